@@ -1,0 +1,536 @@
+# SPDX-License-Identifier: ((GPL-2.0 WITH Linux-syscall-note) OR BSD-3-Clause)
+---
+name: qlb
+protocol: genetlink
+kernel-policy: per-op
+
+doc: |
+  Configures and observes qlb, the QUIC load balancer, in the caller's network
+  namespace. Every operation needs CAP_NET_ADMIN in the initial user namespace.
+
+  The service, layout and backend operations edit a draft. Between begin and
+  commit that is the socket's own draft, which nobody else sees and which is
+  discarded when an edit fails or the socket closes. Without begin, each edit
+  is committed alone.
+
+  A refusal carries its cause as extack text. When the cause lies in an object,
+  a culprit message that names the object comes before the error.
+
+definitions:
+  - {type: const, name: name-max, value: 63}
+  - {type: const, name: text-max, value: 255}
+  - {type: const, name: key-max, value: 32}
+  - {type: const, name: server-id-max, value: 15}
+  - {type: const, name: services-max, value: 4096}
+  - {type: const, name: backends-max, value: 32768}
+  - {type: const, name: listeners-max, value: 64}
+  - {type: const, name: server-ids-max, value: 16}
+  - {type: const, name: table-max, value: 16777216}
+  - {type: const, name: timeout-max, value: 86400000}
+  - type: enum
+    name: mode
+    entries: [nat, stateless-nat, direct, ipip, gue, handoff]
+  - type: enum
+    name: affinity
+    entries: [tuple, address]
+  - type: enum
+    name: unknown-id
+    entries: [fallback, drop]
+  - type: enum
+    name: bypass-guard
+    entries: [none, lone-initial, any-initial]
+  - type: enum
+    name: guard-action
+    entries: [drop, count]
+  - type: enum
+    name: format
+    entries: [quic-lb, aws-nlb, mvfst, msquic, hmac]
+  - type: enum
+    name: state
+    entries: [active, draining, disabled]
+  - type: enum
+    name: health
+    entries: [unchecked, healthy, unhealthy]
+  - type: enum
+    name: cid-check
+    entries: [unchecked, ok, wrong-key, wrong-id, wrong-length, no-layout]
+  - type: enum
+    name: packet
+    entries: [short, initial, zero-rtt, handshake]
+  - type: enum
+    name: action
+    entries: [added, changed, removed]
+
+attribute-sets:
+  - name: address
+    doc: One of ipv4 and ipv6, and a port.
+    attributes:
+      - {name: ipv4, type: u32, byte-order: big-endian, display-hint: ipv4}
+      - {name: ipv6, type: binary, display-hint: ipv6, checks: {exact-len: 16}}
+      - {name: port, type: u16, byte-order: big-endian}
+
+  - name: counter
+    doc: The kernel names its counters, so that any tool can show a new one.
+    attributes:
+      - {name: pad, type: pad}
+      - {name: name, type: string}
+      - {name: value, type: u64}
+
+  - name: traffic
+    doc: Whole IP packets; "in" is from clients and "out" is to them.
+    attributes:
+      - {name: pad, type: pad}
+      - {name: family, type: u8, doc: AF_INET or AF_INET6.}
+      - {name: protocol, type: u8, doc: IPPROTO_UDP or IPPROTO_TCP.}
+      - {name: in-packets, type: u64}
+      - {name: in-bytes, type: u64}
+      - {name: out-packets, type: u64}
+      - {name: out-bytes, type: u64}
+
+  - name: table
+    attributes:
+      - name: name
+        type: string
+        doc: flows, handshake-pins, held-pins, published-cids or learned-cids.
+      - {name: entries, type: u32}
+      - {name: limit, type: u32}
+
+  - name: usage
+    doc: Packets that one layout decoded to one backend.
+    attributes:
+      - {name: pad, type: pad}
+      - {name: format, type: u32, enum: format}
+      - {name: config-id, type: u8}
+      - {name: packets, type: u64}
+      - {name: idle-ms, type: u64, doc: Since the last of them.}
+
+  - name: config
+    attributes:
+      - name: replace
+        type: flag
+        doc: Start from an empty draft, not from the running configuration.
+      - name: zone-min
+        type: u16
+        doc: The conntrack zones that qlb may use; 32768 to 63999 by default.
+      - {name: zone-max, type: u16}
+      - {name: check, type: flag, doc: Check the draft and discard it.}
+      - name: force
+        type: flag
+        doc: Allow rekeying or removing a layout that is in use.
+      - {name: generation, type: u32, doc: Counts the commits.}
+      - {name: version, type: string, doc: The module's release.}
+
+  - name: service
+    attributes:
+      - name: name
+        type: string
+        doc: Letters, digits and "_.-:@"; the first is not a "-".
+        checks: {max-len: name-max}
+      - {name: listen, type: nest, nested-attributes: address, multi-attr: true}
+      - {name: listen-tcp, type: nest, nested-attributes: address, multi-attr: true}
+      - {name: mode, type: u32, enum: mode}
+      - {name: fast-path, type: flag}
+      - {name: affinity, type: u32, enum: affinity}
+      - {name: unknown-id, type: u32, enum: unknown-id}
+      - {name: handshake-timeout-ms, type: u32, doc: 10 s by default.}
+      - {name: flow-timeout-ms, type: u32, doc: 120 s by default.}
+      - name: flow-limit
+        type: u32
+        doc: Most conntrack entries; by default half of nf_conntrack_max.
+      - name: pin-limit
+        type: u32
+        doc: Most handshake pins, and most held pins; 262144 by default.
+      - name: cid-table-length
+        type: u8
+        doc: The length of the table's CIDs, 4 to 20. Without it there is no table.
+      - {name: cid-table-learn, type: flag}
+      - {name: cid-table-size, type: u32, doc: 262144 by default.}
+      - {name: cid-table-ttl-ms, type: u32, doc: 120 s by default.}
+      - {name: bypass-guard, type: u32, enum: bypass-guard}
+      - {name: zero-rtt-packets, type: u32, doc: At most 65534. Without it there is no limit.}
+      - {name: zero-rtt-period-ms, type: u32, doc: 1 s by default.}
+      - {name: guard-action, type: u32, enum: guard-action}
+      - {name: traffic, type: nest, nested-attributes: traffic, multi-attr: true}
+      - name: routed
+        type: nest
+        nested-attributes: counter
+        multi-attr: true
+        doc: QUIC packets by the rule that chose their backend.
+      - name: dropped
+        type: nest
+        nested-attributes: counter
+        multi-attr: true
+        doc: Packets by the reason for which they were dropped.
+      - name: events
+        type: nest
+        nested-attributes: counter
+        multi-attr: true
+        doc: What else happened on the way.
+      - {name: tables, type: nest, nested-attributes: table, multi-attr: true}
+
+  - name: layout
+    attributes:
+      - {name: pad, type: pad}
+      - {name: service, type: string, checks: {max-len: name-max}}
+      - {name: format, type: u32, enum: format}
+      - name: config-id
+        type: u8
+        doc: The key generation for hmac. For mvfst it is reported as the version.
+      - {name: version, type: u8, doc: For mvfst.}
+      - {name: server-id-length, type: u8}
+      - {name: nonce-length, type: u8}
+      - name: key
+        type: binary
+        doc: Never reported. Without it the layout is plaintext.
+      - name: key-file
+        type: string
+        doc: A label; the kernel does not open it.
+        checks: {max-len: text-max}
+      - {name: force, type: flag, doc: As in commit.}
+      - name: fingerprint
+        type: binary
+        doc: The first four bytes of the key's SHA-256.
+      - {name: cid-length, type: u8, doc: The shortest CID that it decodes.}
+      - {name: packets, type: u64, doc: Packets that it decoded to a backend.}
+      - {name: unknown-ids, type: u64, doc: Short-header packets that named no backend.}
+      - {name: idle-ms, type: u64, doc: Since it last routed one; absent if it never has.}
+
+  - name: backend
+    attributes:
+      - {name: pad, type: pad}
+      - {name: service, type: string, checks: {max-len: name-max}}
+      - {name: name, type: string, checks: {max-len: name-max}}
+      - name: address
+        type: nest
+        nested-attributes: address
+        multi-attr: true
+        doc: |
+          One per family. The port is required in the modes that rewrite the
+          destination, ignored by direct and ipip, and for gue is the
+          receiver's (6080 when absent).
+      - name: preferred-address
+        type: nest
+        nested-attributes: address
+        multi-attr: true
+        doc: One per family, for the guards to cover. An empty nest means none.
+      - name: server-id
+        type: binary
+        multi-attr: true
+        doc: An empty one means none.
+      - {name: weight, type: u16, doc: 1 by default; 0 gets no new connections.}
+      - name: tcp-port
+        type: u16
+        byte-order: big-endian
+        doc: When 0, the address's port, or in direct and tunnel modes the listener's.
+      - name: state
+        type: u32
+        enum: state
+        doc: When absent, a running backend keeps its state and a new one is active.
+      - name: take-ids
+        type: flag
+        doc: Take these server IDs from whichever backends hold them.
+      - {name: zone, type: u16, doc: Its conntrack zone in nat mode.}
+      - {name: state-age-ms, type: u64, doc: Since the state last changed.}
+      - name: idle-ms
+        type: u64
+        doc: Since it was last sent a packet, or else since it was added.
+      - {name: health, type: u32, enum: health}
+      - {name: health-age-ms, type: u64, doc: Since the last report.}
+      - {name: health-stale, type: flag, doc: The last report has outlived its TTL.}
+      - {name: health-detail, type: string}
+      - {name: cid-check, type: u32, enum: cid-check}
+      - {name: traffic, type: nest, nested-attributes: traffic, multi-attr: true}
+      - {name: usage, type: nest, nested-attributes: usage, multi-attr: true}
+
+  - name: report
+    attributes:
+      - {name: backend, type: string, checks: {max-len: name-max}}
+      - {name: health, type: u32, enum: health}
+      - {name: cid-check, type: u32, enum: cid-check}
+      - {name: detail, type: string, checks: {max-len: text-max}}
+
+  - name: checks
+    attributes:
+      - {name: service, type: string, checks: {max-len: name-max}}
+      - {name: ttl-ms, type: u32, doc: When these reports become stale.}
+      - {name: report, type: nest, nested-attributes: report, multi-attr: true}
+
+  - name: mapping
+    attributes:
+      - {name: cid, type: binary}
+      - {name: backend, type: string, checks: {max-len: name-max}}
+      - {name: ttl-ms, type: u32, doc: The table's by default.}
+
+  - name: cids
+    attributes:
+      - {name: service, type: string, checks: {max-len: name-max}}
+      - {name: mapping, type: nest, nested-attributes: mapping, multi-attr: true}
+
+  - name: entry
+    doc: A pin, which has a client and a listener, or an entry of the CID table.
+    attributes:
+      - {name: service, type: string, checks: {max-len: name-max}}
+      - {name: table, type: string, doc: As in the table attribute set.}
+      - {name: backend, type: string}
+      - {name: client, type: nest, nested-attributes: address}
+      - {name: listener, type: nest, nested-attributes: address}
+      - {name: cid, type: binary}
+      - {name: expires-ms, type: u32}
+
+  - name: step
+    attributes:
+      - {name: rule, type: string, doc: As in the routed counters.}
+      - {name: outcome, type: string, doc: For people; the wording may change.}
+
+  - name: query
+    attributes:
+      - {name: service, type: string, checks: {max-len: name-max}}
+      - name: client
+        type: nest
+        nested-attributes: address
+        doc: Without it the CID is decoded and nothing is chosen.
+      - name: listener
+        type: nest
+        nested-attributes: address
+        doc: By default the first of the client's family.
+      - {name: cid, type: binary}
+      - name: packet
+        type: u32
+        enum: packet
+        doc: By default short with a CID and initial without.
+      - {name: format, type: u32, enum: format, doc: Of the layout that the CID selects.}
+      - {name: config-id, type: u8}
+      - {name: cid-length, type: u8, doc: The length that this layout needs.}
+      - {name: server-id, type: binary, doc: Absent if the CID is too short.}
+      - {name: owner, type: string, doc: The backend that holds this server ID.}
+      - {name: step, type: nest, nested-attributes: step, multi-attr: true}
+      - {name: routed, type: string, doc: The rule that chose the backend.}
+      - {name: dropped, type: string, doc: Or the reason for which none is chosen.}
+      - {name: backend, type: string}
+      - {name: address, type: nest, nested-attributes: address}
+
+  - name: change
+    doc: With neither backend nor config-id, it is the service's own.
+    attributes:
+      - {name: action, type: u32, enum: action}
+      - {name: service, type: string}
+      - {name: backend, type: string}
+      - {name: config-id, type: u8}
+      - {name: state, type: u32, enum: state, doc: Present if it changed.}
+      - {name: health, type: u32, enum: health, doc: Present if it changed.}
+      - {name: cid-check, type: u32, enum: cid-check, doc: Present if it changed.}
+
+  - name: event
+    attributes:
+      - {name: generation, type: u32}
+      - {name: change, type: nest, nested-attributes: change, multi-attr: true}
+      - {name: omitted, type: u32, doc: Changes that did not fit in the message.}
+
+  - name: culprit
+    attributes:
+      - {name: service, type: string}
+      - {name: backend, type: string}
+      - {name: config-id, type: u8}
+      - {name: address, type: nest, nested-attributes: address}
+      - {name: server-id, type: binary}
+      - {name: other-service, type: string, doc: What it conflicts with.}
+      - {name: other-backend, type: string}
+
+operations:
+  list:
+    - name: config-get
+      doc: Report the namespace's settings. It is answered in any namespace.
+      attribute-set: config
+      flags: [admin-perm]
+      do:
+        reply:
+          attributes: [zone-min, zone-max, generation, version]
+    - name: begin
+      doc: Open a draft for this socket, discarding any that it had.
+      attribute-set: config
+      flags: [admin-perm]
+      do:
+        request:
+          attributes: [replace, zone-min, zone-max]
+    - name: commit
+      doc: |
+        Check the draft and put all of it in force. When this returns, no packet
+        follows the old configuration. Counters, pins and health stay with the
+        services and backends whose names stay. EAGAIN means that another commit
+        came after begin, and EBUSY that force is needed. A draft that changes
+        nothing succeeds without a notification.
+      attribute-set: config
+      flags: [admin-perm]
+      do:
+        request:
+          attributes: [check, force]
+
+    - name: service-set
+      doc: |
+        Add a service or replace its settings; an absent one takes its default.
+        Its layouts and backends stay.
+      attribute-set: service
+      flags: [admin-perm]
+      do:
+        request:
+          attributes: [name, listen, listen-tcp, mode, fast-path, affinity,
+                       unknown-id, handshake-timeout-ms, flow-timeout-ms,
+                       flow-limit, pin-limit, cid-table-length, cid-table-learn,
+                       cid-table-size, cid-table-ttl-ms, bypass-guard,
+                       zero-rtt-packets, zero-rtt-period-ms, guard-action]
+    - name: service-del
+      doc: Remove a service, if it is there.
+      attribute-set: service
+      flags: [admin-perm]
+      do:
+        request:
+          attributes: [name]
+    - name: service-get
+      doc: |
+        List the services, or the one named (ENOENT if there is none). In every
+        dump of the configuration, NLM_F_DUMP_INTR shows that it changed midway.
+      attribute-set: service
+      flags: [admin-perm]
+      dump:
+        request:
+          attributes: [name]
+        reply:
+          attributes: [name, listen, listen-tcp, mode, fast-path, affinity,
+                       unknown-id, handshake-timeout-ms, flow-timeout-ms,
+                       flow-limit, pin-limit, cid-table-length, cid-table-learn,
+                       cid-table-size, cid-table-ttl-ms, bypass-guard,
+                       zero-rtt-packets, zero-rtt-period-ms, guard-action,
+                       traffic, routed, dropped, events, tables]
+
+    - name: layout-set
+      doc: Add a layout, or replace the one with this format and config ID.
+      attribute-set: layout
+      flags: [admin-perm]
+      do:
+        request:
+          attributes: [service, format, config-id, version, server-id-length,
+                       nonce-length, key, key-file, force]
+    - name: layout-del
+      doc: |
+        Remove a layout, if it is there. The format is needed only when two
+        layouts have the config ID.
+      attribute-set: layout
+      flags: [admin-perm]
+      do:
+        request:
+          attributes: [service, format, config-id, force]
+    - name: layout-get
+      doc: List the layouts of all services, or of the one named.
+      attribute-set: layout
+      flags: [admin-perm]
+      dump:
+        request:
+          attributes: [service]
+        reply:
+          attributes: [service, format, config-id, version, server-id-length,
+                       nonce-length, key-file, fingerprint, cid-length, packets,
+                       unknown-ids, idle-ms]
+
+    - name: backend-new
+      doc: |
+        Add a backend. If the name is taken, it succeeds when the settings are
+        the same and is EEXIST when they are not.
+      attribute-set: backend
+      flags: [admin-perm]
+      do:
+        request:
+          attributes: &backend-settings [service, name, address,
+                                         preferred-address, server-id, weight,
+                                         tcp-port, state, take-ids]
+    - name: backend-set
+      doc: Change the settings that are given. A list is replaced whole.
+      attribute-set: backend
+      flags: [admin-perm]
+      do:
+        request:
+          attributes: *backend-settings
+    - name: backend-del
+      doc: Remove a backend, if it is there.
+      attribute-set: backend
+      flags: [admin-perm]
+      do:
+        request:
+          attributes: [service, name]
+    - name: backend-get
+      doc: List the backends of all services, of the one named, or one of its own.
+      attribute-set: backend
+      flags: [admin-perm]
+      dump:
+        request:
+          attributes: [service, name]
+        reply:
+          attributes: [service, name, address, preferred-address, server-id,
+                       weight, tcp-port, state, zone, state-age-ms, idle-ms,
+                       health, health-age-ms, health-stale, health-detail,
+                       cid-check, traffic, usage]
+
+    - name: health-set
+      doc: |
+        Report checks of a service's backends. Reports of backends that have
+        gone are ignored. A stale verdict stays in force.
+      attribute-set: checks
+      flags: [admin-perm]
+      do:
+        request:
+          attributes: [service, ttl-ms, report]
+
+    - name: cid-publish
+      doc: |
+        Map CIDs to backends, all or none of them, replacing what the table
+        holds for them. They are in force when this returns.
+      attribute-set: cids
+      flags: [admin-perm]
+      do:
+        request:
+          attributes: [service, mapping]
+    - name: cid-withdraw
+      doc: Remove CIDs from the table, if they are there.
+      attribute-set: cids
+      flags: [admin-perm]
+      do:
+        request:
+          attributes: [service, mapping]
+    - name: entry-get
+      doc: |
+        List the live pins and CID table entries of one service. An entry may
+        be missed or repeated while a table grows.
+      attribute-set: entry
+      flags: [admin-perm]
+      dump:
+        request:
+          attributes: [service]
+        reply:
+          attributes: [service, table, backend, client, listener, cid, expires-ms]
+
+    - name: explain
+      doc: Decide as for a packet, changing no state and no counter.
+      attribute-set: query
+      flags: [admin-perm]
+      do:
+        request:
+          attributes: [service, client, listener, cid, packet]
+        reply:
+          attributes: [service, listener, format, config-id, cid-length,
+                       server-id, owner, step, routed, dropped, backend, address]
+
+    - name: change-ntf
+      doc: One for each commit or health report that changed something.
+      attribute-set: event
+      mcgrp: changes
+      event:
+        attributes: [generation, change, omitted]
+    - name: culprit-ntf
+      doc: Sent to the caller alone, with its sequence number, before a refusal.
+      attribute-set: culprit
+      event:
+        attributes: [service, backend, config-id, address, server-id,
+                     other-service, other-backend]
+
+mcast-groups:
+  list:
+    - name: changes
