@@ -1,7 +1,8 @@
 # SPDX-License-Identifier: ((GPL-2.0 WITH Linux-syscall-note) OR BSD-3-Clause)
 ---
 name: qlb
-protocol: genetlink
+# Split ops, which the plain genetlink schema implies, are newer than Linux 6.1.
+protocol: genetlink-legacy
 kernel-policy: per-op
 
 doc: |
