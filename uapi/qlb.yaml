@@ -120,6 +120,7 @@ attribute-sets:
         doc: Allow rekeying or removing a layout that is in use.
       - {name: generation, type: u32, doc: Counts the commits.}
       - {name: version, type: string, doc: The module's release.}
+      - {name: pad, type: pad}
 
   - name: service
     attributes:
@@ -340,10 +341,13 @@ attribute-sets:
 operations:
   list:
     - name: config-get
-      doc: Report the namespace's settings. It is answered in any namespace.
+      doc: Report the namespace's settings.
       attribute-set: config
       flags: [admin-perm]
       do:
+        request:
+          # The generator cannot write a policy with no attributes.
+          attributes: [pad]
         reply:
           attributes: [zone-min, zone-max, generation, version]
     - name: begin
