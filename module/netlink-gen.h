@@ -16,36 +16,8 @@ extern const struct nla_policy qlb_address_nl_policy[QLB_A_ADDRESS_PORT + 1];
 extern const struct nla_policy qlb_mapping_nl_policy[QLB_A_MAPPING_TTL_MS + 1];
 extern const struct nla_policy qlb_report_nl_policy[QLB_A_REPORT_DETAIL + 1];
 
-extern const struct nla_policy qlb_config_get_nl_policy[QLB_A_CONFIG_PAD + 1];
-
-extern const struct nla_policy qlb_begin_nl_policy[QLB_A_CONFIG_ZONE_MAX + 1];
-
-extern const struct nla_policy qlb_commit_nl_policy[QLB_A_CONFIG_FORCE + 1];
-
-extern const struct nla_policy qlb_service_set_nl_policy[QLB_A_SERVICE_GUARD_ACTION + 1];
-
-extern const struct nla_policy qlb_service_del_nl_policy[QLB_A_SERVICE_NAME + 1];
-
-extern const struct nla_policy qlb_layout_set_nl_policy[QLB_A_LAYOUT_FORCE + 1];
-
-extern const struct nla_policy qlb_layout_del_nl_policy[QLB_A_LAYOUT_FORCE + 1];
-
-extern const struct nla_policy qlb_backend_new_nl_policy[QLB_A_BACKEND_TAKE_IDS + 1];
-
-extern const struct nla_policy qlb_backend_set_nl_policy[QLB_A_BACKEND_TAKE_IDS + 1];
-
-extern const struct nla_policy qlb_backend_del_nl_policy[QLB_A_BACKEND_NAME + 1];
-
-extern const struct nla_policy qlb_health_set_nl_policy[QLB_A_CHECKS_REPORT + 1];
-
-extern const struct nla_policy qlb_cid_publish_nl_policy[QLB_A_CIDS_MAPPING + 1];
-
-extern const struct nla_policy qlb_cid_withdraw_nl_policy[QLB_A_CIDS_MAPPING + 1];
-
-extern const struct nla_policy qlb_explain_nl_policy[QLB_A_QUERY_PACKET + 1];
-
-/* Ops table for qlb */
-extern const struct genl_ops qlb_nl_ops[18];
+int qlb_nl_entry_get_start(struct netlink_callback *cb);
+int qlb_nl_entry_get_done(struct netlink_callback *cb);
 
 int qlb_nl_config_get_doit(struct sk_buff *skb, struct genl_info *info);
 int qlb_nl_begin_doit(struct sk_buff *skb, struct genl_info *info);
@@ -69,5 +41,7 @@ int qlb_nl_explain_doit(struct sk_buff *skb, struct genl_info *info);
 enum {
 	QLB_NLGRP_CHANGES,
 };
+
+extern struct genl_family qlb_nl_family;
 
 #endif /* _LINUX_QLB_GEN_H */

@@ -1,9 +1,7 @@
 # SPDX-License-Identifier: ((GPL-2.0 WITH Linux-syscall-note) OR BSD-3-Clause)
 ---
 name: qlb
-# Split ops, which the plain genetlink schema implies, are newer than Linux 6.1.
-protocol: genetlink-legacy
-kernel-policy: per-op
+protocol: genetlink
 
 doc: |
   Configures and observes qlb, the QUIC load balancer, in the caller's network
@@ -120,7 +118,6 @@ attribute-sets:
         doc: Allow rekeying or removing a layout that is in use.
       - {name: generation, type: u32, doc: Counts the commits.}
       - {name: version, type: string, doc: The module's release.}
-      - {name: pad, type: pad}
 
   - name: service
     attributes:
@@ -345,9 +342,6 @@ operations:
       attribute-set: config
       flags: [admin-perm]
       do:
-        request:
-          # The generator cannot write a policy with no attributes.
-          attributes: [pad]
         reply:
           attributes: [zone-min, zone-max, generation, version]
     - name: begin
@@ -507,6 +501,8 @@ operations:
       attribute-set: entry
       flags: [admin-perm]
       dump:
+        pre: qlb-nl-entry-get-start
+        post: qlb-nl-entry-get-done
         request:
           attributes: [service]
         reply:
