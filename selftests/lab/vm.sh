@@ -1,0 +1,138 @@
+# SPDX-License-Identifier: GPL-2.0-only
+# shellcheck shell=bash disable=SC2154
+# Boots one VM for one command. Its files are in $job, which the root sees as $inside.
+
+KERNEL_TROUBLE='WARNING:|BUG:|UBSAN:|Oops|Kernel panic|cut here|general protection fault'
+KERNEL_TROUBLE+='|detected stall|blocked for more than|waiting for .* to become free'
+
+# The VM gets a copy of the checkout, so editing can go on while it waits or runs.
+pack_job() {
+	local cwd=$TOP others
+
+	[[ $PWD/ != "$TOP"/* ]] || cwd=$PWD
+	{
+		printf 'export QLB_LAB_KERNEL=%q QLB_LAB_OUT=%q\n' "$kernel" "$TOP/build/out"
+		printf 'cd %q && exec' "$cwd"
+		printf ' %q' "${command[@]}"
+	} >"$job/command"
+
+	mkdir -p "$job/initramfs/bin"
+	cp "$ROOT/usr/bin/busybox" "$job/initramfs/bin"
+	cp -r "$LAB/init" "$CACHE/kernels/$kernel/early" "$job/initramfs"
+	printf 'top=%q kernel=%q\n' "$TOP" "$kernel" >"$job/initramfs/settings"
+	as_root env -C "$inside/initramfs" sh -c 'find . | cpio --quiet -o -H newc >../initrd'
+
+	others=$(find "$TOP/build" -mindepth 1 -maxdepth 1 ! -name "$kernel" -type d \
+		-exec test -e {}/lib/modules \; -printf '--exclude-path=build/%f ')
+	# shellcheck disable=SC2086
+	as_root mkfs.erofs --quiet -x -1 --exclude-path=.git --exclude-path=build/out $others \
+		--exclude-regex='\.\(o\|cmd\)$' "$inside/checkout.img" "$TOP"
+}
+
+# One VM at a time, first come first served: wait for every older job's lock.
+wait_for_turn() {
+	local other
+
+	for other in "$CACHE"/jobs/*; do
+		[[ $other < $job ]] || break
+		{
+			flock -n -s 7 || { say "waiting for another VM"; flock -s 7; }
+		} 2>&3 7<"$other" || true
+		rm -rf "$other"
+	done 3>&2 2>/dev/null
+}
+
+# boot SECONDS kvm|tcg
+boot() {
+	local options=(-m 3G -nodefaults -display none -nic none -no-reboot) disk
+	local arguments="console=ttyS0 loglevel=5 panic=-1 oops=panic reboot=t mitigations=off"
+
+	arguments+=" nokaslr no_timer_check nowatchdog tsc=reliable cryptomgr.notests"
+	arguments+=" rcupdate.rcu_cpu_stall_timeout=120 audit=0 lsm=capability"
+	if [[ $icount ]]; then
+		options+=(-accel tcg -cpu "max,la57=off" -smp 1 -icount "shift=0,sleep=off")
+		arguments+=" tsc_early_khz=1000000"
+	elif [[ $2 == kvm ]]; then
+		options+=(-accel kvm -cpu host -smp "$cpus,sockets=$cpus")
+	else
+		# Wide vectors and string instructions are slower to emulate than plain code.
+		options+=(-accel "tcg,thread=multi" -smp "$cpus,sockets=$cpus"
+			-cpu "Westmere,+rdrand")
+		arguments+=" tsc_early_khz=$(as_root /lab/tsc-khz)"
+	fi
+	for disk in /lab/root.img "$inside/checkout.img" "/lab/kernels/$kernel/modules.img"; do
+		options+=(-drive "file=$disk,format=raw,if=none,readonly=on,id=${disk##*/}"
+			-device "virtio-blk-pci,drive=${disk##*/}")
+	done
+
+	as_root timeout --foreground -k 5 "$1" qemu-system-x86_64 "${options[@]}" \
+		-kernel "/lab/kernels/$kernel/vmlinuz" -initrd "$inside/initrd" \
+		-append "$arguments" -serial "file:$inside/console" \
+		-virtfs "local,path=$inside,mount_tag=job,security_model=none" \
+		-virtfs "local,path=${TOP//,/,,}/build/out,mount_tag=out,security_model=none" \
+		-chardev file,id=output,path=/dev/stdout -device virtio-serial-pci \
+		-device virtserialport,chardev=output </dev/null | cat
+}
+
+# /dev/kvm can exist and still be unable to run a stock kernel.
+try_kvm() {
+	local icount=''
+
+	echo tcg >"$CACHE/accelerator"
+	[[ -w /dev/kvm ]] || return 0
+	say "trying KVM"
+	mv "$job/command" "$job/command.real"
+	echo true >"$job/command"
+	if boot 15 kvm &>/dev/null && [[ -e $job/verdict ]]; then
+		echo kvm >"$CACHE/accelerator"
+	else
+		say "KVM does not work here; emulating instead"
+	fi
+	rm -f "$job/verdict"
+	mv "$job/command.real" "$job/command"
+}
+
+# judge QEMU_STATUS: return the command's status, unless the kernel has complained.
+judge() {
+	local log=$TOP/build/out/console-$kernel.log
+
+	cp "$job/console" "$log"
+	chown -hR "${QLB_LAB_USER:-0:0}" "$TOP/build/out"
+	if grep -Eq "$KERNEL_TROUBLE" "$log"; then
+		grep -E -m 1 -B 3 -A 80 "$KERNEL_TROUBLE" "$log" >&2
+		die "the kernel reported a problem; its whole log is $log"
+	elif (($1 == 124)); then
+		die "the VM was stopped after $timeout seconds"
+	elif [[ ! -s $job/verdict ]]; then
+		tail -n 30 "$log" >&2
+		die "the VM ended without a verdict"
+	elif [[ -s $job/leaks ]]; then
+		head -n 100 "$job/leaks" >&2
+		die "the kernel leaked memory"
+	fi
+	return "$(<"$job/verdict")"
+}
+
+run_vm() {
+	local status=0
+
+	[[ -d $TOP/build/$kernel/lib ]] || die "nothing is built for kernel $kernel yet"
+	once tsc-khz as_root cc -O2 -o /lab/tsc-khz "$LAB/tsc-khz.c"
+
+	mkdir -p "$CACHE/jobs" "$TOP/build/out"
+	{
+		flock 6
+		inside=/lab/jobs/$(date +%s%N)
+		job=$CACHE${inside#/lab}
+		mkdir "$job"
+		exec 8<"$job"
+		flock 8
+	} 6<"$CACHE/jobs"
+	trap 'rm -rf "$job"' EXIT
+
+	pack_job
+	wait_for_turn
+	once accelerator try_kvm
+	boot "$timeout" "$(<"$CACHE/accelerator")" || status=$?
+	judge "$status"
+}
