@@ -41,4 +41,13 @@ clean:
 demo:
 	@$(LAB) run -- selftests/demo
 
-.PHONY: all module programs $(DIRS) clean demo
+check check-all lint:
+	@selftests/lab/check $@
+
+bench:
+	@$(LAB) run --icount --timeout 1800 -- selftests/bench/bench $(BENCH)
+
+fuzz:
+	@$(LAB) exec make -C selftests/fuzz fuzz $(MAKEOVERRIDES)
+
+.PHONY: all module programs $(DIRS) clean demo check check-all lint bench fuzz
