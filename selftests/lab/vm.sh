@@ -11,7 +11,8 @@ pack_job() {
 
 	[[ $PWD/ != "$TOP"/* ]] || cwd=$PWD
 	{
-		printf 'export QLB_LAB_KERNEL=%q QLB_LAB_OUT=%q\n' "$kernel" "$TOP/build/out"
+		printf 'export QLB_LAB_KERNEL=%q QLB_LAB_OUT=%q QLB_LAB_ICOUNT=%q\n' \
+			"$kernel" "$TOP/build/out" "$icount"
 		printf 'cd %q && exec' "$cwd"
 		printf ' %q' "${command[@]}"
 	} >"$job/command"

@@ -1,0 +1,11 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
+#ifndef SAMPLE_H
+#define SAMPLE_H
+
+/* Samples this process's instruction pointer on a timer. */
+void sample_start(void);
+
+/* Writes the samples as native 64-bit addresses. */
+void sample_stop(const char *path);
+
+#endif

@@ -1,0 +1,250 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/*
+ * The benchmark's traffic source: QUIC-shaped frames through a packet socket.
+ * A veth runs the receive path inside our system call, so the time that
+ * sending takes includes all that the balancer does. Prints the nanoseconds.
+ */
+#define _GNU_SOURCE
+#include <arpa/inet.h>
+#include <err.h>
+#include <linux/if_packet.h>
+#include <linux/virtio_net.h>
+#include <net/ethernet.h>
+#include <net/if.h>
+#include <netinet/ether.h>
+#include <netinet/ip.h>
+#include <netinet/ip6.h>
+#include <netinet/udp.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+#include "sample.h"
+
+#define PAYLOAD_LEN	1200
+#define UDP_LEN		(sizeof(struct udphdr) + PAYLOAD_LEN)
+#define BATCH		50
+#define CLIENT_PORT	40000
+
+struct endpoint {
+	int family;
+	size_t len;
+	uint8_t address[16];
+	uint16_t port;
+};
+
+struct traffic {
+	struct ether_addr mac;
+	struct endpoint client, server;
+	enum { SHORT, INITIAL, REPLY } kind;
+	bool checksum;
+	uint8_t *cids;
+	size_t cid_len, cid_count;
+};
+
+struct frame {
+	struct virtio_net_hdr offload;
+	struct ether_header eth;
+	uint8_t ip[sizeof(struct ip6_hdr) + UDP_LEN];
+};
+
+static struct endpoint parse_endpoint(const char *address, int port)
+{
+	struct endpoint e = { .family = strchr(address, ':') ? AF_INET6 : AF_INET };
+
+	e.len = e.family == AF_INET ? 4 : 16;
+	e.port = htons(port);
+	if (inet_pton(e.family, address, e.address) != 1)
+		errx(2, "%s is not an address", address);
+	return e;
+}
+
+/* The file holds one byte for the length of a CID, then CIDs end to end. */
+static void read_cids(struct traffic *t, const char *path)
+{
+	FILE *file = fopen(path, "r");
+	long size;
+
+	if (!file || fseek(file, 0, SEEK_END))
+		err(1, "%s", path);
+	size = ftell(file) - 1;
+	rewind(file);
+	t->cid_len = fgetc(file);
+	if (!t->cid_len || t->cid_len > 20 || size < (long)t->cid_len)
+		errx(1, "%s holds no CIDs", path);
+	t->cid_count = size / t->cid_len;
+	t->cids = malloc(size);
+	if (!t->cids || fread(t->cids, size, 1, file) != 1)
+		err(1, "%s", path);
+	fclose(file);
+}
+
+static uint16_t sum16(const void *data, size_t len, uint32_t sum)
+{
+	for (uint16_t word; len; len -= 2, data += 2) {
+		memcpy(&word, data, 2);
+		sum += word;
+	}
+	sum = (sum & 0xffff) + (sum >> 16);
+	return sum + (sum >> 16);
+}
+
+static size_t put_ip(struct frame *f, const struct endpoint *from, const struct endpoint *to)
+{
+	if (from->family == AF_INET) {
+		struct iphdr ip = {
+			.version = 4, .ihl = 5, .ttl = 64, .protocol = IPPROTO_UDP,
+			.tot_len = htons(sizeof(ip) + UDP_LEN), .frag_off = htons(IP_DF),
+		};
+
+		memcpy(&ip.saddr, from->address, 4);
+		memcpy(&ip.daddr, to->address, 4);
+		ip.check = ~sum16(&ip, sizeof(ip), 0);
+		f->eth.ether_type = htons(ETHERTYPE_IP);
+		memcpy(f->ip, &ip, sizeof(ip));
+		return sizeof(ip);
+	}
+
+	struct ip6_hdr ip = {
+		.ip6_flow = htonl(6 << 28), .ip6_plen = htons(UDP_LEN),
+		.ip6_nxt = IPPROTO_UDP, .ip6_hlim = 64,
+	};
+
+	memcpy(&ip.ip6_src, from->address, 16);
+	memcpy(&ip.ip6_dst, to->address, 16);
+	f->eth.ether_type = htons(ETHERTYPE_IPV6);
+	memcpy(f->ip, &ip, sizeof(ip));
+	return sizeof(ip);
+}
+
+/* A checksum is left to offload, so that nobody on the path has to verify it. */
+static void put_udp(struct frame *f, size_t offset, const struct endpoint *from,
+		    const struct endpoint *to, bool checksum)
+{
+	uint16_t pseudo = sum16(from->address, from->len, htons(IPPROTO_UDP + UDP_LEN));
+	struct udphdr udp = {
+		.source = from->port, .dest = to->port, .len = htons(UDP_LEN),
+		.check = checksum ? sum16(to->address, to->len, pseudo) : 0,
+	};
+
+	memcpy(f->ip + offset, &udp, sizeof(udp));
+	f->offload.flags = checksum ? VIRTIO_NET_HDR_F_NEEDS_CSUM : 0;
+	f->offload.csum_start = ETH_HLEN + offset;
+	f->offload.csum_offset = offsetof(struct udphdr, check);
+	f->offload.hdr_len = ETH_HLEN + offset + UDP_LEN;
+}
+
+static void put_quic(uint8_t *p, bool initial, const uint8_t *cid, size_t cid_len)
+{
+	const uint8_t *end = p + PAYLOAD_LEN;
+	uint16_t length;
+
+	if (!initial) {
+		*p++ = 0x40;
+		memcpy(p, cid, cid_len);
+		return;
+	}
+	p = mempcpy(p, "\xc0\0\0\0\1", 5);
+	*p++ = cid_len;
+	p = mempcpy(p, cid, cid_len);
+	*p++ = 0;	/* no source CID */
+	*p++ = 0;	/* no token */
+	length = htons(0x4000 | (end - p - sizeof(length)));
+	memcpy(p, &length, sizeof(length));
+}
+
+/* Flow n is the client's address plus n. Returns the frame's length. */
+static size_t build(struct frame *f, const struct traffic *t, uint32_t flow, size_t cid)
+{
+	struct endpoint client = t->client;
+	const struct endpoint *from = t->kind == REPLY ? &t->server : &client;
+	const struct endpoint *to = t->kind == REPLY ? &client : &t->server;
+	size_t offset;
+	uint32_t low;
+
+	memcpy(&low, client.address + client.len - 4, 4);
+	low = htonl(ntohl(low) + flow);
+	memcpy(client.address + client.len - 4, &low, 4);
+
+	memcpy(f->eth.ether_dhost, &t->mac, ETH_ALEN);
+	f->eth.ether_shost[0] = 2;
+	offset = put_ip(f, from, to);
+	put_udp(f, offset, from, to, t->checksum);
+	put_quic(f->ip + offset + sizeof(struct udphdr), t->kind == INITIAL,
+		 t->cids + cid % t->cid_count * t->cid_len, t->cid_len);
+	return offsetof(struct frame, ip) + offset + UDP_LEN;
+}
+
+static int open_socket(const char *device)
+{
+	struct sockaddr_ll link = { .sll_family = AF_PACKET };
+	int fd = socket(AF_PACKET, SOCK_RAW, 0), on = 1;
+
+	link.sll_ifindex = if_nametoindex(device);
+	if (fd < 0 || !link.sll_ifindex || bind(fd, (void *)&link, sizeof(link)) ||
+	    setsockopt(fd, SOL_PACKET, PACKET_VNET_HDR, &on, sizeof(on)) ||
+	    setsockopt(fd, SOL_PACKET, PACKET_QDISC_BYPASS, &on, sizeof(on)))
+		err(1, "%s", device);
+	return fd;
+}
+
+static long long now_ns(void)
+{
+	struct timespec ts;
+
+	clock_gettime(CLOCK_MONOTONIC, &ts);
+	return ts.tv_sec * 1000000000LL + ts.tv_nsec;
+}
+
+/* Packet n belongs to flow n % flows and carries CID n, for n from first on. */
+static void send_all(int fd, const struct traffic *t, size_t flows, size_t first, size_t count)
+{
+	static struct mmsghdr messages[BATCH];
+	static struct frame frames[BATCH];
+	static struct iovec iov[BATCH];
+
+	while (count) {
+		int n;
+
+		for (n = 0; n < BATCH && count; n++, count--, first++) {
+			iov[n].iov_base = &frames[n];
+			iov[n].iov_len = build(&frames[n], t, first % flows, first);
+			messages[n].msg_hdr.msg_iov = &iov[n];
+			messages[n].msg_hdr.msg_iovlen = 1;
+		}
+		if (sendmmsg(fd, messages, n, 0) != n)
+			err(1, "sendmmsg");
+	}
+}
+
+int main(int argc, char **argv)
+{
+	struct traffic t = {};
+	long long start;
+	int fd;
+
+	if (argc < 11 || !ether_aton_r(argv[2], &t.mac) || atol(argv[8]) < 1)
+		errx(2, "usage: send DEVICE MAC short|initial|reply[+checksum] %s",
+		     "CLIENT SERVER PORT CID_FILE FLOWS FIRST COUNT [SAMPLE_FILE]");
+	if (strstr(argv[3], "initial"))
+		t.kind = INITIAL;
+	else if (strstr(argv[3], "reply"))
+		t.kind = REPLY;
+	t.checksum = strstr(argv[3], "+checksum");
+	t.client = parse_endpoint(argv[4], CLIENT_PORT);
+	t.server = parse_endpoint(argv[5], atoi(argv[6]));
+	read_cids(&t, argv[7]);
+	fd = open_socket(argv[1]);
+
+	if (argv[11])
+		sample_start();
+	start = now_ns();
+	send_all(fd, &t, atol(argv[8]), atol(argv[9]), atol(argv[10]));
+	printf("%lld\n", now_ns() - start);
+	if (argv[11])
+		sample_stop(argv[11]);
+	return 0;
+}
