@@ -27,14 +27,25 @@ module:
 
 programs: $(DIRS)
 
-$(DIRS):
+# The lab and the host both build in place, and their objects do not mix.
+toolchain:
+	@now="$$($(CC) --version | head -n 1)"; \
+	if [ -e .toolchain ] && [ "$$now" != "$$(cat .toolchain)" ]; then \
+		$(MAKE) -s clean-programs; \
+	fi; \
+	[ -e .toolchain ] || echo "$$now" >.toolchain
+
+$(DIRS): toolchain
 	+@$(if $(call missing,$@),echo "Left out $@: it needs $(call missing,$@)",$(MAKE) -C $@)
 
 examples selftests selftests/bench: $(filter tools/libqlb,$(DIRS))
 tools/qlbd: $(filter tools/qlbadm,$(DIRS))
 
-clean:
+clean-programs:
 	for dir in $(DIRS); do $(MAKE) -C $$dir clean || exit; done
+	rm -f .toolchain
+
+clean: clean-programs
 	if [ -d $(KDIR) ]; then $(MAKE) -C $(KDIR) M=$(CURDIR) clean; fi
 	rm -rf build
 
@@ -44,10 +55,16 @@ demo:
 check check-all lint:
 	@selftests/lab/check $@
 
+check-install:
+	@$(LAB) check-install $(PARTS)
+
 bench:
 	@$(LAB) run --icount --timeout 1800 -- selftests/bench/bench $(BENCH)
 
 fuzz:
 	@$(LAB) exec make -C selftests/fuzz fuzz $(MAKEOVERRIDES)
 
-.PHONY: all module programs $(DIRS) clean demo check check-all lint bench fuzz
+include packaging/install.mk
+
+.PHONY: all module programs toolchain $(DIRS) clean-programs clean
+.PHONY: demo check check-all lint check-install bench fuzz

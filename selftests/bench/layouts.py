@@ -5,8 +5,6 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from network import run
-
 RANDOM_CID_LENGTH = 16
 
 

@@ -4,7 +4,7 @@
 
 ROOT=$CACHE/root
 
-enter() { unshare --mount "$LAB/enter" "$CACHE" "$TOP" "$@"; }
+enter() { unshare --mount "$LAB/enter" "$ROOT" "$CACHE" "$TOP" "$@"; }
 as_root() { enter rw 0:0 "$@"; }
 as_user() { enter ro "${QLB_LAB_USER:-0:0}" "$@"; }
 
@@ -70,15 +70,19 @@ create_root() {
 		>"$ROOT/etc/apt/preferences.d/kernels"
 }
 
+# install_packages LIST
 install_packages() {
 	local packages
 
 	say "installing packages"
-	read -r -d '' -a packages < <(grep -v '^#' "$LAB/packages") || true
+	read -r -d '' -a packages < <(grep -v '^#' "$1") || true
 	apt_update
 	apt_get install "${packages[@]}"
 	apt_get clean
+}
 
+fill_root() {
+	install_packages "$LAB/packages"
 	say "packing the root for the VM"
 	as_root mkfs.erofs --quiet -x -1 \
 		--exclude-regex='^usr/\(src\|include\|libexec/gcc\|lib/\(llvm\|go-\|gcc\).*\)$' \
@@ -102,5 +106,5 @@ fetch_linux_source() {
 
 setup_root() {
 	once root create_root
-	once "packages@$(digest "$LAB/packages")" install_packages
+	once "packages@$(digest "$LAB/packages")" fill_root
 }

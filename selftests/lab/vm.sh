@@ -30,6 +30,25 @@ pack_job() {
 		--exclude-regex='\.\(o\|cmd\)$' "$inside/checkout.img" "$TOP"
 }
 
+# Takes a place in the queue: a directory named by the time, and locked while we live.
+open_job() {
+	mkdir -p "$CACHE/jobs"
+	{
+		flock 6
+		inside=/lab/jobs/$(date +%s%N)
+		job=$CACHE${inside#/lab}
+		mkdir "$job"
+		exec 8<"$job"
+		flock 8
+	} 6<"$CACHE/jobs"
+	trap close_job EXIT
+}
+
+close_job() {
+	rm -rf "$job"
+	exec 8<&-
+}
+
 # One VM at a time, first come first served: wait for every older job's lock.
 wait_for_turn() {
 	local other
@@ -43,9 +62,9 @@ wait_for_turn() {
 	done 3>&2 2>/dev/null
 }
 
-# boot SECONDS kvm|tcg
-boot() {
-	local options=(-m 3G -nodefaults -display none -nic none -no-reboot) disk
+# qemu SECONDS kvm|tcg KERNEL KERNEL_ARGUMENTS OPTION...
+qemu() {
+	local options=(-m 3G -nodefaults -display none -nic none -no-reboot)
 	local arguments="console=ttyS0 loglevel=5 panic=-1 oops=panic reboot=t mitigations=off"
 
 	arguments+=" nokaslr no_timer_check nowatchdog tsc=reliable cryptomgr.notests"
@@ -59,20 +78,27 @@ boot() {
 		# Wide vectors and string instructions are slower to emulate than plain code.
 		options+=(-accel "tcg,thread=multi" -smp "$cpus,sockets=$cpus"
 			-cpu "Westmere,+rdrand")
+		once tsc-khz as_root cc -O2 -o /lab/tsc-khz "$LAB/tsc-khz.c"
 		arguments+=" tsc_early_khz=$(as_root /lab/tsc-khz)"
 	fi
+	as_root timeout --foreground -k 5 "$1" qemu-system-x86_64 "${options[@]}" \
+		-kernel "$3" -initrd "$inside/initrd" -append "$arguments $4" \
+		-serial "file:$inside/console" "${@:5}" </dev/null | cat
+}
+
+# boot SECONDS kvm|tcg
+boot() {
+	local disks=() disk
+
 	for disk in /lab/root.img "$inside/checkout.img" "/lab/kernels/$kernel/modules.img"; do
-		options+=(-drive "file=$disk,format=raw,if=none,readonly=on,id=${disk##*/}"
+		disks+=(-drive "file=$disk,format=raw,if=none,readonly=on,id=${disk##*/}"
 			-device "virtio-blk-pci,drive=${disk##*/}")
 	done
-
-	as_root timeout --foreground -k 5 "$1" qemu-system-x86_64 "${options[@]}" \
-		-kernel "/lab/kernels/$kernel/vmlinuz" -initrd "$inside/initrd" \
-		-append "$arguments" -serial "file:$inside/console" \
+	qemu "$1" "$2" "/lab/kernels/$kernel/vmlinuz" "" "${disks[@]}" \
 		-virtfs "local,path=$inside,mount_tag=job,security_model=none" \
 		-virtfs "local,path=${TOP//,/,,}/build/out,mount_tag=out,security_model=none" \
 		-chardev file,id=output,path=/dev/stdout -device virtio-serial-pci \
-		-device virtserialport,chardev=output </dev/null | cat
+		-device virtserialport,chardev=output
 }
 
 # /dev/kvm can exist and still be unable to run a stock kernel.
@@ -118,19 +144,8 @@ run_vm() {
 	local status=0
 
 	[[ -d $TOP/build/$kernel/lib ]] || die "nothing is built for kernel $kernel yet"
-	once tsc-khz as_root cc -O2 -o /lab/tsc-khz "$LAB/tsc-khz.c"
-
-	mkdir -p "$CACHE/jobs" "$TOP/build/out"
-	{
-		flock 6
-		inside=/lab/jobs/$(date +%s%N)
-		job=$CACHE${inside#/lab}
-		mkdir "$job"
-		exec 8<"$job"
-		flock 8
-	} 6<"$CACHE/jobs"
-	trap 'rm -rf "$job"' EXIT
-
+	mkdir -p "$TOP/build/out"
+	open_job
 	pack_job
 	wait_for_turn
 	once accelerator try_kvm

@@ -1,0 +1,103 @@
+# SPDX-License-Identifier: GPL-2.0-only
+# install, uninstall, purge and dist. With DESTDIR, nothing outside it is touched.
+
+PREFIX ?= /usr/local
+SBINDIR ?= $(PREFIX)/sbin
+LIBDIR ?= $(PREFIX)/lib
+UNITDIR ?= $(PREFIX)/lib/systemd/system
+export PREFIX SBINDIR LIBDIR
+
+VERSION := $(file <VERSION)
+DKMS_DIR := /usr/src/qlb-$(VERSION)
+KERNEL_RELEASE = $(shell sed -n 's/.*UTS_RELEASE "\(.*\)"/\1/p' \
+	$(KDIR)/include/generated/utsrelease.h)
+HAVE_DKMS := $(shell PATH=$$PATH:/usr/sbin command -v dkms)
+TOOLS := $(filter tools/%,$(DIRS))
+BUILDABLE_TOOLS = $(foreach dir,$(TOOLS),$(if $(call missing,$(dir)),,$(dir)))
+UNITS = qlb $(if $(filter tools/qlbd,$(BUILDABLE_TOOLS)),qlbd)
+
+define refresh_system
+ldconfig
+if [ -d /run/systemd/system ]; then systemctl daemon-reload; fi
+endef
+
+define remove_from_dkms
+for version in $$(dkms status qlb | sed -E 's|^qlb[/, ]+([^,:]+).*|\1|' | sort -u); do \
+	dkms remove "qlb/$$version" --all && rm -rf "/usr/src/qlb-$$version" || exit; \
+done
+endef
+
+ifneq ($(DESTDIR),)
+install: install-tools install-source
+else
+install: install-tools
+	$(MAKE) $(if $(HAVE_DKMS),install-dkms,install-module)
+	$(refresh_system)
+endif
+
+install-tools: $(TOOLS)
+	$(if $(call missing,tools/qlbadm),$(error qlbadm needs $(call missing,tools/qlbadm)))
+	for dir in $(BUILDABLE_TOOLS); do $(MAKE) -C $$dir install || exit; done
+	install -d "$(DESTDIR)/etc/qlb" "$(DESTDIR)$(UNITDIR)"
+	for unit in $(UNITS); do \
+		sed 's|@SBINDIR@|$(SBINDIR)|' packaging/$$unit.service.in | \
+		install -m 644 /dev/stdin "$(DESTDIR)$(UNITDIR)/$$unit.service" || exit; \
+	done
+
+# What DKMS needs to build the module.
+install-source:
+	for file in Kbuild VERSION $$(find module uapi/linux -type f ! -name '.*' \
+			! -name '*.o' ! -name '*.mod*' ! -path '*/generated/*'); do \
+		install -D -m $$([ -x $$file ] && echo 755 || echo 644) $$file \
+			"$(DESTDIR)$(DKMS_DIR)/$$file" || exit; \
+	done
+	sed 's/^PACKAGE_VERSION=.*/PACKAGE_VERSION="$(VERSION)"/' dkms.conf | \
+		install -m 644 /dev/stdin "$(DESTDIR)$(DKMS_DIR)/dkms.conf"
+
+install-dkms:
+	$(remove_from_dkms)
+	$(MAKE) install-source
+	dkms install qlb/$(VERSION) -k $(KERNEL_RELEASE)
+
+install-module: module
+	install -D -m 644 qlb.ko /lib/modules/$(KERNEL_RELEASE)/updates/qlb.ko
+	depmod $(KERNEL_RELEASE)
+	@echo "Without DKMS, run 'make install' again after each kernel upgrade."
+
+# Removes the files that a trial installation holds, so that no list can go stale.
+uninstall:
+ifeq ($(DESTDIR),)
+	if [ -d /run/systemd/system ]; then \
+		for unit in qlbd qlb; do \
+			[ ! -e $(UNITDIR)/$$unit.service ] || systemctl disable --now $$unit; \
+		done; \
+	fi
+	$(if $(HAVE_DKMS),$(remove_from_dkms))
+	for file in /lib/modules/*/updates/qlb.ko; do \
+		[ ! -e $$file ] || { rm $$file && depmod $$(echo $$file | cut -d/ -f4); } || exit; \
+	done
+	! grep -qs '^qlb ' /proc/modules || rmmod qlb || echo "qlb is in use and stays loaded."
+endif
+	trial=$$(mktemp -d) && trap 'rm -r $$trial' EXIT && \
+	$(MAKE) -s install DESTDIR=$$trial && \
+	find $$trial ! -type d -printf '/%P\n' | while read -r file; do \
+		rm -f "$(DESTDIR)$$file" || exit; \
+	done && \
+	find $$trial -depth -type d -printf '/%P\n' | grep qlb | while read -r dir; do \
+		rmdir "$(DESTDIR)$$dir" 2>/dev/null || true; \
+	done
+	$(if $(DESTDIR),,$(refresh_system))
+
+# Also removes the configuration, but never a key.
+purge: uninstall
+	rm -f "$(DESTDIR)/etc/qlb/qlb.yaml" "$(DESTDIR)/etc/qlb/qlbd.yaml"
+	rmdir "$(DESTDIR)/etc/qlb" 2>/dev/null || true
+
+# The last commit, with a spec file for "rpmbuild -tb".
+dist:
+	mkdir -p build/dist
+	sed 's/@VERSION@/$(VERSION)/' packaging/qlb.spec.in >build/dist/qlb.spec
+	git archive --prefix=qlb-$(VERSION)/ --add-file=build/dist/qlb.spec \
+		-o build/dist/qlb-$(VERSION).tar.gz HEAD
+
+.PHONY: install install-tools install-source install-dkms install-module uninstall purge dist
