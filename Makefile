@@ -61,10 +61,14 @@ check-install:
 bench:
 	@$(LAB) run --icount --timeout 1800 -- selftests/bench/bench $(BENCH)
 
+bench-docs:
+	@$(MAKE) bench BENCH='--json build/out/bench.json'
+	@$(LAB) exec selftests/bench/publish build/out/bench.json
+
 fuzz:
 	@$(LAB) exec make -C selftests/fuzz fuzz $(MAKEOVERRIDES)
 
 include packaging/install.mk
 
 .PHONY: all module programs toolchain $(DIRS) clean-programs clean
-.PHONY: demo check check-all lint check-install bench fuzz
+.PHONY: demo check check-all lint check-install bench bench-docs fuzz
