@@ -1,0 +1,35 @@
+# SPDX-License-Identifier: GPL-2.0-only
+"""System calls that Python 3.11 lacks."""
+
+import ctypes
+import os
+
+CLONE_NEWNS = 0x00020000
+CLONE_NEWUSER = 0x10000000
+CLONE_NEWPID = 0x20000000
+CLONE_NEWNET = 0x40000000
+MS_BIND = 0x1000
+MS_REC = 0x4000
+MS_PRIVATE = 0x40000
+MNT_DETACH = 2
+PR_SET_PDEATHSIG = 1
+
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+def _system_call(name):
+    function = getattr(_libc, name)
+
+    def call(*arguments):
+        if function(*(a.encode() if isinstance(a, str) else a for a in arguments)) < 0:
+            error = ctypes.get_errno()
+            raise OSError(error, f"{name}: {os.strerror(error)}")
+
+    return call
+
+
+mount = _system_call("mount")
+umount2 = _system_call("umount2")
+prctl = _system_call("prctl")
+setns = _system_call("setns")
+unshare = _system_call("unshare")

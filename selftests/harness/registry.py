@@ -1,0 +1,54 @@
+# SPDX-License-Identifier: GPL-2.0-only
+"""Declaring scenarios, and selecting them by set and name."""
+
+import fnmatch
+import functools
+import itertools
+from collections import namedtuple
+
+Variant = namedtuple("Variant", "name function sets timeout exclusive needs preload")
+
+_variants = []
+
+
+def scenario(*, core=False, stress=False, timeout=90, exclusive=False, needs=(), preload=(),
+             **parameters):
+    """Declare one variant of the function for each combination of the parameters.
+
+    core       True, or {parameter: values} for some variants: run on every kernel
+    stress     for the debug kernel, and no part of "all"
+    exclusive  run alone, because it changes or measures something global
+    needs      programs without which it is skipped
+    preload    slow Python modules, imported once for all the scenarios that name them
+    """
+    def is_core(arguments):
+        if isinstance(core, dict):
+            return all(arguments[name] in values for name, values in core.items())
+        return core
+
+    def declare(function):
+        topic = function.__module__.rpartition(".")[2]
+        base = f"{topic}.{function.__name__}".replace("_", "-")
+        for values in itertools.product(*parameters.values()):
+            arguments = dict(zip(parameters, values))
+            sets = {"stress" if stress else "all"} | ({"core"} if is_core(arguments) else set())
+            _variants.append(Variant(":".join([base, *map(str, values)]),
+                                     functools.partial(function, **arguments),
+                                     sets, timeout, exclusive, needs, preload))
+        return function
+
+    return declare
+
+
+def select(set_name, patterns):
+    if not patterns:
+        set_name = set_name or "all"
+    candidates = [v for v in _variants if not set_name or set_name in v.sets]
+    names = [variant.name for variant in candidates]
+    chosen = set() if patterns else set(names)
+    for pattern in patterns:
+        matches = fnmatch.filter(names, pattern) + fnmatch.filter(names, pattern + "[.:]*")
+        if not matches:
+            raise LookupError(f"no scenario matches {pattern}; --list shows them")
+        chosen.update(matches)
+    return [variant for variant in candidates if variant.name in chosen]
