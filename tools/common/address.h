@@ -1,0 +1,34 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
+#ifndef QLB_TOOLS_ADDRESS_H
+#define QLB_TOOLS_ADDRESS_H
+
+#include <netinet/in.h>
+#include <sys/socket.h>
+
+#include "text.h"
+
+/* Unused bytes are zero. A family of 0 means no address, and a port of 0 no port. */
+struct address {
+	sa_family_t family;
+	uint16_t port;			/* in host order */
+	union {
+		uint8_t bytes[16];
+		struct in_addr v4;
+		struct in6_addr v6;
+	};
+};
+
+/* "192.0.2.1", "192.0.2.1:443", "2001:db8::1" or "[2001:db8::1]:443". Returns why not, or NULL. */
+const char *address_parse(const char *text, struct address *address);
+
+struct text address_text(const struct address *address);
+struct text address_host_text(const struct address *address);	/* without port and brackets */
+
+int address_compare(const struct address *a, const struct address *b);
+bool address_same_host(const struct address *a, const struct address *b);
+bool address_is_loopback(const struct address *address);
+bool address_is_unicast(const struct address *address);
+
+socklen_t address_to_sockaddr(const struct address *address, struct sockaddr_storage *sa);
+
+#endif

@@ -1,0 +1,34 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
+#ifndef QLB_TOOLS_TEXT_H
+#define QLB_TOOLS_TEXT_H
+
+#include "util.h"
+
+/*
+ * Short text returned by value, for use within one expression:
+ * printf("%s", address_text(&a).s).
+ */
+struct text {
+	char s[80];
+};
+
+struct long_text {
+	char s[4096];
+};
+
+__printf(1, 2) struct text text_format(const char *format, ...);
+struct text text_hex(const uint8_t *bytes, size_t len);
+
+/* Valid UTF-8 that is safe on a terminal: control characters and stray bytes become \xNN. */
+struct long_text text_escape(const char *text);
+
+/* Decimal digits alone; false if there is anything else or the value passes @max. */
+bool text_to_uint(const char *text, uint64_t max, uint64_t *value);
+
+/* These take a list of words that ends with NULL. */
+int words_find(const char *const *words, const char *word);	/* in any case; -1 if absent */
+const char *words_at(const char *const *words, unsigned int index);	/* or "unknown" */
+const char *words_closest(const char *const *words, const char *word);	/* or NULL */
+struct long_text words_join(const char *const *words);		/* "a, b or c" */
+
+#endif
