@@ -22,5 +22,7 @@ void attr_copy_str_sized(char *to, size_t size, const struct nlattr *attr);
 
 /* The last attribute of a type in a nest, or NULL; the readers above accept NULL. */
 const struct nlattr *attr_find(const struct nlattr *nest, uint16_t type);
+/* The same for each type of a message, into a zeroed array. */
+void attr_index(const struct nlmsghdr *msg, const struct nlattr **by_type, size_t count);
 
 #endif

@@ -1,0 +1,147 @@
+// SPDX-License-Identifier: GPL-2.0-only
+#include <stdlib.h>
+#include <string.h>
+
+#include "config.h"
+
+const struct service service_defaults = {
+	.handshake_timeout_ms = 10000,
+	.flow_timeout_ms = 120000,
+	.pin_limit = 262144,
+	.cid_table = { .size = 262144, .ttl_ms = 120000 },
+	.zero_rtt = { .period_ms = 1000 },
+};
+
+void layout_free(struct layout *layout)
+{
+	if (layout->key)
+		explicit_bzero(layout->key, layout->key_len);
+	free(layout->key);
+	*layout = (struct layout){};
+}
+
+void backend_free(struct backend *backend)
+{
+	free(backend->server_ids);
+	free(backend->health_detail);
+	free(backend->traffic.items);
+	free(backend->usage);
+	*backend = (struct backend){};
+}
+
+static void service_free(struct service *service)
+{
+	for_each(layout, service->layouts, service->n_layouts)
+		layout_free(layout);
+	for_each(backend, service->backends, service->n_backends)
+		backend_free(backend);
+	free(service->layouts);
+	free(service->backends);
+	free(service->listen);
+	free(service->listen_tcp);
+	free(service->traffic.items);
+	free(service->routed.items);
+	free(service->dropped.items);
+	free(service->events.items);
+	free(service->tables);
+}
+
+void config_free(struct config *config)
+{
+	for_each(service, config->services, config->n_services)
+		service_free(service);
+	free(config->services);
+	*config = (struct config){};
+}
+
+/* Services and backends both start with their name. */
+static int compare_names(const void *a, const void *b)
+{
+	return strverscmp(a, b);
+}
+
+static int compare_layouts(const void *left, const void *right)
+{
+	const struct layout *a = left, *b = right;
+
+	return a->config_id - b->config_id ?: (int)a->format - (int)b->format;
+}
+
+void config_sort(struct config *config)
+{
+	sort(config->services, config->n_services, sizeof(struct service), compare_names);
+	for_each(service, config->services, config->n_services) {
+		sort(service->backends, service->n_backends, sizeof(struct backend), compare_names);
+		sort(service->layouts, service->n_layouts, sizeof(struct layout), compare_layouts);
+	}
+}
+
+struct service *config_service(const struct config *config, const char *name)
+{
+	return search(name, config->services, config->n_services, sizeof(struct service),
+		      compare_names);
+}
+
+struct backend *service_backend(const struct service *service, const char *name)
+{
+	return search(name, service->backends, service->n_backends, sizeof(struct backend),
+		      compare_names);
+}
+
+struct layout *service_layout(const struct service *service, uint32_t format, uint8_t config_id)
+{
+	for_each(layout, service->layouts, service->n_layouts)
+		if (layout->format == format && layout->config_id == config_id)
+			return layout;
+	return NULL;
+}
+
+bool mode_rewrites(uint32_t mode)
+{
+	return mode == QLB_MODE_NAT || mode == QLB_MODE_STATELESS_NAT || mode == QLB_MODE_HANDOFF;
+}
+
+const struct address *backend_address(const struct backend *backend, int family)
+{
+	for_each(address, backend->addresses, backend->n_addresses)
+		if (address->family == family)
+			return address;
+	return NULL;
+}
+
+static int compare_addresses(const void *a, const void *b)
+{
+	return address_compare(a, b);
+}
+
+void backend_sort_addresses(struct backend *backend)
+{
+	sort(backend->addresses, backend->n_addresses, sizeof(struct address), compare_addresses);
+	sort(backend->preferred, backend->n_preferred, sizeof(struct address), compare_addresses);
+}
+
+uint64_t counter_value(const struct counters *counters, const char *name)
+{
+	for_each(counter, counters->items, counters->count)
+		if (!strcmp(counter->name, name))
+			return counter->value;
+	return 0;
+}
+
+struct traffic traffic_total(const struct traffic_list *list)
+{
+	struct traffic total = {};
+
+	for_each(part, list->items, list->count) {
+		total.in_packets += part->in_packets;
+		total.in_bytes += part->in_bytes;
+		total.out_packets += part->out_packets;
+		total.out_bytes += part->out_bytes;
+	}
+	return total;
+}
+
+struct text server_id_text(const struct id *id)
+{
+	return text_format("0x%s", text_hex(id->bytes, id->len).s);
+}

@@ -1,0 +1,358 @@
+// SPDX-License-Identifier: GPL-2.0-only
+#include <errno.h>
+#include <search.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
+#include <yaml.h>
+
+#include "document.h"
+
+#define TAG_DIRECTIVES_MAX 16
+
+struct anchor {
+	const char *name;
+	struct node node;
+	size_t nodes;
+};
+
+/* The tree is built from events, since libyaml's own loader has no limits. */
+struct loader {
+	struct document *doc;
+	yaml_parser_t parser;
+	yaml_event_t event;
+	const unsigned char *data;
+	size_t len, consumed;
+	size_t nodes;
+	void *anchors;
+};
+
+void document_fail(struct document *doc, unsigned int line, const char *format, ...)
+{
+	va_list args;
+
+	if (doc->failed)
+		return;
+	doc->failed = true;
+	va_start(args, format);
+	vsnprintf(doc->err->text, sizeof(doc->err->text), format, args);
+	va_end(args);
+	if (line)
+		error_prefix(doc->err, 0, "%s:%u", doc->name, line);
+	else if (doc->name)
+		error_prefix(doc->err, 0, "%s", doc->name);
+}
+
+static void *keep(struct document *doc, void *block)
+{
+	*append(doc->blocks, doc->n_blocks) = block;
+	return block;
+}
+
+static unsigned int event_line(const struct loader *l)
+{
+	return l->event.start_mark.line + 1;
+}
+
+static void fail_syntax(struct loader *l)
+{
+	const yaml_parser_t *p = &l->parser;
+	unsigned int line = p->problem_mark.line + 1;
+
+	if (p->error == YAML_READER_ERROR) {
+		line = 1;
+		for (size_t i = 0; i < MIN(p->problem_offset, l->len); i++)
+			line += l->data[i] == '\n';
+		document_fail(l->doc, line, "not UTF-8 text: %s", p->problem);
+	} else if (p->buffer.pointer && *p->buffer.pointer == '\t') {
+		document_fail(l->doc, line, "YAML is indented with spaces, and this is a tab");
+	} else if (p->context) {
+		document_fail(l->doc, line, "not valid YAML: %s (%s from line %zu)", p->problem,
+			      p->context, p->context_mark.line + 1);
+	} else {
+		document_fail(l->doc, line, "not valid YAML: %s", p->problem ?: "out of memory");
+	}
+}
+
+static bool next_event(struct loader *l)
+{
+	yaml_event_delete(&l->event);
+	if (!l->doc->failed && !yaml_parser_parse(&l->parser, &l->event))
+		fail_syntax(l);
+	return !l->doc->failed;
+}
+
+static void count_nodes(struct loader *l, size_t nodes)
+{
+	l->nodes += nodes;
+	if (l->nodes > DOCUMENT_NODES_MAX)
+		document_fail(l->doc, event_line(l),
+			      "more than the limit of %d values, with aliases expanded",
+			      DOCUMENT_NODES_MAX);
+}
+
+static int compare_anchors(const void *a, const void *b)
+{
+	return strcmp(((const struct anchor *)a)->name, ((const struct anchor *)b)->name);
+}
+
+static void load_alias(struct loader *l, struct node *node)
+{
+	struct anchor wanted = { .name = (char *)l->event.data.alias.anchor };
+	struct anchor **found = tfind(&wanted, &l->anchors, compare_anchors);
+
+	if (!found) {
+		document_fail(l->doc, event_line(l), "the alias *%.64s has no anchor before it",
+			      wanted.name);
+		return;
+	}
+	node->kind = (*found)->node.kind;
+	node->text = (*found)->node.text;
+	node->items = (*found)->node.items;
+	node->count = (*found)->node.count;
+	count_nodes(l, (*found)->nodes);
+}
+
+static void add_anchor(struct loader *l, const char *name, const struct node *node, size_t nodes)
+{
+	struct anchor *anchor = keep(l->doc, xcalloc(1, sizeof(*anchor))), **slot;
+
+	*anchor = (struct anchor){ name, *node, nodes };
+	slot = tsearch(anchor, &l->anchors, compare_anchors);
+	if (slot)
+		*slot = anchor;
+	else
+		document_fail(l->doc, node->line, "out of memory");
+}
+
+static void load_scalar(struct loader *l, struct node *node)
+{
+	static const char *const nulls[] = { "", "~", "null", NULL };
+	const char *text = (char *)l->event.data.scalar.value;
+	size_t len = l->event.data.scalar.length;
+
+	if (len > DOCUMENT_SCALAR_MAX)
+		document_fail(l->doc, event_line(l), "a value is longer than the limit of %d bytes",
+			      DOCUMENT_SCALAR_MAX);
+	else if (strlen(text) != len)
+		document_fail(l->doc, event_line(l), "a value holds a NUL character");
+	node->text = keep(l->doc, xstrndup(text, DOCUMENT_SCALAR_MAX));
+	node->kind = l->event.data.scalar.plain_implicit && words_find(nulls, text) >= 0 ?
+		     NODE_NULL : NODE_SCALAR;
+}
+
+static void load_node(struct loader *l, struct node *node, int depth);
+
+static void load_list(struct loader *l, struct node *list, int depth)
+{
+	list->kind = NODE_LIST;
+	while (next_event(l) && l->event.type != YAML_SEQUENCE_END_EVENT) {
+		struct node *item = append(list->items, list->count);
+
+		item->key = list->key;
+		item->line = event_line(l);
+		load_node(l, item, depth + 1);
+	}
+	keep(l->doc, list->items);
+}
+
+static int compare_keys(const void *a, const void *b)
+{
+	return strcmp(((const struct node *)a)->key, ((const struct node *)b)->key);
+}
+
+/* Returns an earlier item with the same key, if any. It keeps copies, since items move. */
+static const struct node *note_key(struct loader *l, void **seen, const struct node *item)
+{
+	struct node *copy = memcpy(xcalloc(1, sizeof(*copy)), item, sizeof(*copy));
+	struct node **slot = tsearch(copy, seen, compare_keys);
+
+	if (slot && *slot == copy)
+		return NULL;
+	free(copy);
+	if (!slot)
+		document_fail(l->doc, item->line, "out of memory");
+	return slot ? *slot : NULL;
+}
+
+/* "<<" adds the keys of other maps that this one lacks. */
+static void merge_maps(struct loader *l, struct node *map, const struct node *from, void **seen)
+{
+	bool several = from->kind == NODE_LIST;
+
+	for_each(source, several ? from->items : from, several ? from->count : 1) {
+		if (source->kind != NODE_MAP) {
+			document_fail(l->doc, from->line, "<< needs a mapping or a list of them");
+			return;
+		}
+		for_each(item, source->items, source->count)
+			if (!note_key(l, seen, item))
+				*append(map->items, map->count) = *item;
+	}
+}
+
+static void load_map(struct loader *l, struct node *map, int depth)
+{
+	struct node merged = {};
+	void *seen = NULL;
+
+	map->kind = NODE_MAP;
+	while (next_event(l) && l->event.type != YAML_MAPPING_END_EVENT) {
+		struct node key = { .line = event_line(l) }, item = key;
+		const struct node *first;
+
+		load_node(l, &key, depth + 1);
+		if (!key.text)
+			document_fail(l->doc, key.line, "a key must be plain text");
+		if (!next_event(l))
+			break;
+		item.key = key.text;
+		first = note_key(l, &seen, &item);
+		if (first)
+			document_fail(l->doc, key.line,
+				      "duplicate \"%.64s\"%s%.64s; the first is on line %u",
+				      key.text, map->key ? " in " : "", map->key ?: "",
+				      first->line);
+		load_node(l, &item, depth + 1);
+		if (!strcmp(item.key, "<<"))
+			merged = item;
+		else
+			*append(map->items, map->count) = item;
+	}
+	if (merged.key && !l->doc->failed)
+		merge_maps(l, map, &merged, &seen);
+	tdestroy(seen, free);
+	keep(l->doc, map->items);
+}
+
+static const char *event_anchor(struct loader *l)
+{
+	const yaml_event_t *e = &l->event;
+	const yaml_char_t *name = e->type == YAML_SCALAR_EVENT ? e->data.scalar.anchor :
+		e->type == YAML_SEQUENCE_START_EVENT ? e->data.sequence_start.anchor :
+		e->type == YAML_MAPPING_START_EVENT ? e->data.mapping_start.anchor : NULL;
+
+	return name ? keep(l->doc, xstrndup((char *)name, DOCUMENT_BYTES_MAX)) : NULL;
+}
+
+/* Loads the value that starts at the current event; the caller has set its key and line. */
+static void load_node(struct loader *l, struct node *node, int depth)
+{
+	const char *anchor = event_anchor(l);
+	size_t before = l->nodes;
+
+	node->doc = l->doc;
+	count_nodes(l, 1);
+	if (depth > DOCUMENT_DEPTH_MAX)
+		document_fail(l->doc, event_line(l), "nested deeper than the limit of %d levels",
+			      DOCUMENT_DEPTH_MAX);
+	else if (l->event.type == YAML_ALIAS_EVENT)
+		load_alias(l, node);
+	else if (l->event.type == YAML_SCALAR_EVENT)
+		load_scalar(l, node);
+	else if (l->event.type == YAML_SEQUENCE_START_EVENT)
+		load_list(l, node, depth);
+	else
+		load_map(l, node, depth);
+	if (anchor)
+		add_anchor(l, anchor, node, l->nodes - before);
+}
+
+/* Empty documents, such as one after a closing "---", do no harm. */
+static void load_stream(struct loader *l)
+{
+	while (next_event(l) && l->event.type != YAML_STREAM_END_EVENT) {
+		struct node root = {};
+
+		if (l->event.type != YAML_DOCUMENT_START_EVENT || !next_event(l))
+			continue;
+		root.line = event_line(l);
+		load_node(l, &root, 0);
+		if (root.kind == NODE_NULL)
+			continue;
+		if (l->doc->root.kind != NODE_NULL)
+			document_fail(l->doc, root.line, "a second YAML document; one is allowed");
+		l->doc->root = root;
+	}
+}
+
+/* libyaml takes quadratic time over directives, before any event could stop it. */
+static int feed(void *arg, unsigned char *buffer, size_t size, size_t *len)
+{
+	struct loader *l = arg;
+
+	if (l->parser.tag_directives.top - l->parser.tag_directives.start > TAG_DIRECTIVES_MAX) {
+		document_fail(l->doc, l->parser.mark.line + 1, "too many %%TAG directives");
+		return 0;
+	}
+	*len = MIN(size, l->len - l->consumed);
+	if (*len)
+		memcpy(buffer, l->data + l->consumed, *len);
+	l->consumed += *len;
+	return 1;
+}
+
+static void document_init(struct document *doc, const char *name, struct error *err)
+{
+	*doc = (struct document){ .name = name, .err = err, .root = { .doc = doc, .line = 1 } };
+}
+
+static void keep_anchor(void *anchor)
+{
+	(void)anchor;
+}
+
+int document_parse(struct document *doc, const char *name, const void *data, size_t len,
+		   struct error *err)
+{
+	struct loader l = { .doc = doc, .data = data, .len = len };
+
+	document_init(doc, name, err);
+	if (len > DOCUMENT_BYTES_MAX) {
+		document_fail(doc, 0, "larger than the limit of %d MiB", DOCUMENT_BYTES_MAX >> 20);
+		return -EFBIG;
+	}
+	if (!yaml_parser_initialize(&l.parser)) {
+		document_fail(doc, 0, "out of memory");
+		return -ENOMEM;
+	}
+	yaml_parser_set_input(&l.parser, feed, &l);
+	load_stream(&l);
+	yaml_event_delete(&l.event);
+	yaml_parser_delete(&l.parser);
+	tdestroy(l.anchors, keep_anchor);
+	return doc->failed ? -EINVAL : 0;
+}
+
+int document_read(struct document *doc, const char *path, struct error *err)
+{
+	bool is_stdin = !strcmp(path, "-");
+	const char *name = is_stdin ? "stdin" : path;
+	/* Pages that stay untouched cost nothing. */
+	char *data = xcalloc(DOCUMENT_BYTES_MAX + 1, 1);
+	FILE *file = is_stdin ? stdin : fopen(path, "re");
+	size_t len = file ? fread(data, 1, DOCUMENT_BYTES_MAX + 1, file) : 0;
+	int ret = !file || ferror(file) ? -errno : 0;
+
+	if (ret) {
+		document_init(doc, name, err);
+		document_fail(doc, 0, "%s", strerror(-ret));
+	} else {
+		ret = document_parse(doc, name, data, len, err);
+	}
+	if (file && !is_stdin)
+		fclose(file);
+	free(data);
+	return ret;
+}
+
+void document_free(struct document *doc)
+{
+	for_each(block, doc->blocks, doc->n_blocks)
+		free(*block);
+	free(doc->blocks);
+	doc->blocks = NULL;
+	doc->n_blocks = 0;
+}

@@ -1,0 +1,22 @@
+// SPDX-License-Identifier: GPL-2.0-only
+#include <stddef.h>
+
+#include "names.h"
+
+const char *const mode_names[] = {
+	"nat", "stateless-nat", "direct", "ipip", "gue", "handoff", NULL
+};
+
+const char *const cid_check_names[] = {
+	"unchecked", "ok", "wrong-key", "wrong-id", "wrong-length", "no-layout", NULL
+};
+
+const char *const affinity_names[] = { "tuple", "address", NULL };
+const char *const unknown_id_names[] = { "fallback", "drop", NULL };
+const char *const bypass_guard_names[] = { "none", "lone-initial", "any-initial", NULL };
+const char *const guard_action_names[] = { "drop", "count", NULL };
+const char *const format_names[] = { "quic-lb", "aws-nlb", "mvfst", "msquic", "hmac", NULL };
+const char *const state_names[] = { "active", "draining", "disabled", NULL };
+const char *const health_names[] = { "unchecked", "healthy", "unhealthy", NULL };
+const char *const packet_names[] = { "short", "initial", "zero-rtt", "handshake", NULL };
+const char *const action_names[] = { "added", "changed", "removed", NULL };

@@ -1,0 +1,151 @@
+// SPDX-License-Identifier: GPL-2.0-only
+#include <ctype.h>
+#include <errno.h>
+#include <nettle/base16.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
+
+#include "text.h"
+
+#define WORD_MAX 32
+
+struct text text_format(const char *format, ...)
+{
+	struct text text;
+	va_list args;
+
+	va_start(args, format);
+	vsnprintf(text.s, sizeof(text.s), format, args);
+	va_end(args);
+	return text;
+}
+
+struct text text_hex(const uint8_t *bytes, size_t len)
+{
+	struct text text = {};
+
+	base16_encode_update(text.s, MIN(len, sizeof(text.s) / 2 - 1), bytes);
+	return text;
+}
+
+/* The length of the printable UTF-8 character at @s, or 0. */
+static size_t printable_len(const unsigned char *s)
+{
+	static const uint32_t least[] = { [2] = 0xa0, [3] = 0x800, [4] = 0x10000 };
+	size_t len = *s >= 0xf0 ? 4 : *s >= 0xe0 ? 3 : 2;
+	uint32_t code = *s & (0x7f >> len);
+
+	if (*s < 0xc0 || *s > 0xf4)
+		return *s >= 0x20 && *s < 0x7f;
+	for (size_t i = 1; i < len; i++) {
+		if ((s[i] & 0xc0) != 0x80)
+			return 0;
+		code = code << 6 | (s[i] & 0x3f);
+	}
+	if (code < least[len] || code > 0x10ffff || (code >= 0xd800 && code <= 0xdfff))
+		return 0;
+	/* Line separators and overrides of the writing direction */
+	if ((code >= 0x2028 && code <= 0x202e) || (code >= 0x2066 && code <= 0x2069))
+		return 0;
+	return len;
+}
+
+struct long_text text_escape(const char *text)
+{
+	const unsigned char *from = (const unsigned char *)text;
+	struct long_text escaped;
+	char *to = escaped.s;
+
+	while (*from && to + sizeof("\\xNN") <= escaped.s + sizeof(escaped.s)) {
+		size_t len = printable_len(from);
+
+		if (len)
+			to = mempcpy(to, from, len);
+		else
+			to += sprintf(to, "\\x%02x", *from);
+		from += len ?: 1;
+	}
+	*to = '\0';
+	return escaped;
+}
+
+bool text_to_uint(const char *text, uint64_t max, uint64_t *value)
+{
+	char *end;
+
+	if (!isdigit((unsigned char)*text))
+		return false;
+	errno = 0;
+	*value = strtoull(text, &end, 10);
+	return !errno && !*end && *value <= max;
+}
+
+int words_find(const char *const *words, const char *word)
+{
+	for (int i = 0; words[i]; i++)
+		if (!strcasecmp(words[i], word))
+			return i;
+	return -1;
+}
+
+const char *words_at(const char *const *words, unsigned int index)
+{
+	for (unsigned int i = 0; words[i]; i++)
+		if (i == index)
+			return words[i];
+	return "unknown";
+}
+
+/* Levenshtein's, blind to case; @b is shorter than WORD_MAX. */
+static size_t edit_distance(const char *a, const char *b)
+{
+	size_t row[WORD_MAX], len = strlen(b);
+
+	for (size_t j = 0; j <= len; j++)
+		row[j] = j;
+	for (; *a; a++) {
+		size_t diagonal = row[0]++;
+
+		for (size_t j = 1; j <= len; j++) {
+			size_t replaced = diagonal + !!strncasecmp(a, &b[j - 1], 1);
+
+			diagonal = row[j];
+			row[j] = MIN(replaced, MIN(row[j], row[j - 1]) + 1);
+		}
+	}
+	return row[len];
+}
+
+const char *words_closest(const char *const *words, const char *word)
+{
+	size_t len = strlen(word), best = MAX(2, len / 3) + 1;
+	const char *closest = NULL;
+
+	if (len >= WORD_MAX)
+		return NULL;
+	for (; *words; words++) {
+		size_t distance = edit_distance(*words, word);
+
+		if (distance < best && distance < len) {
+			best = distance;
+			closest = *words;
+		}
+	}
+	return closest;
+}
+
+struct long_text words_join(const char *const *words)
+{
+	struct long_text list = {};
+
+	for (size_t i = 0; words[i]; i++) {
+		size_t len = strlen(list.s);
+
+		snprintf(list.s + len, sizeof(list.s) - len, "%s%s",
+			 !i ? "" : words[i + 1] ? ", " : " or ", words[i]);
+	}
+	return list;
+}
