@@ -195,6 +195,7 @@ void connection_read(struct connection *connection, const ngtcp2_path *path, con
 
 	if (connection->closed_until)
 		return;
+	connection->arrival = path;
 	result = ngtcp2_conn_read_pkt(connection->quic, path, NULL, data, len, now);
 	if (result)
 		close_for(connection, result, now);

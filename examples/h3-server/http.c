@@ -113,7 +113,7 @@ static int on_request(nghttp3_conn *http, int64_t stream, void *connection_data,
 	server.stats.early_requests += early;
 	snprintf(length, sizeof(length), "%" PRIu64, request->length);
 	snprintf(worker, sizeof(worker), "%u", connection->worker->index);
-	udp_format_address(&ngtcp2_conn_get_path(connection->quic)->remote, client);
+	udp_format_address(&connection->arrival->remote, client);
 
 	headers[0] = header(":status", "200");
 	headers[1] = header("content-length", length);
