@@ -158,6 +158,13 @@ struct layout *service_layout(const struct service *service, uint32_t format, ui
 /* Whether the mode sends to the backend's own address and port, not to the VIP. */
 bool mode_rewrites(uint32_t mode);
 
+/* Whether it can be given new connections. */
+static inline bool backend_is_usable(const struct backend *backend)
+{
+	return backend->state == QLB_STATE_ACTIVE && backend->weight &&
+	       backend->health != QLB_HEALTH_UNHEALTHY;
+}
+
 const struct address *backend_address(const struct backend *backend, int family);
 void backend_sort_addresses(struct backend *backend);
 

@@ -1,0 +1,112 @@
+# SPDX-License-Identifier: GPL-2.0-only
+# promtool test rules alerts-test.yml
+rule_files: [alerts.yml]
+
+tests:
+  - name: no healthy backend
+    input_series:
+      - {series: 'qlb_service_usable_backends{service="web"}', values: 2 1 0 0 0}
+      - {series: 'qlb_service_usable_backends{service="fine"}', values: 1x4}
+    alert_rule_test:
+      - {eval_time: 2m, alertname: QlbNoHealthyBackend}
+      - eval_time: 3m
+        alertname: QlbNoHealthyBackend
+        exp_alerts:
+          - exp_labels: {severity: critical, service: web}
+            exp_annotations: {summary: web has no healthy backend for new connections}
+
+  - name: an unhealthy backend matters only while it is active
+    input_series:
+      - {series: 'qlb_backend_health{service="web", backend="a", health="unhealthy"}', values: 1x6}
+      - {series: 'qlb_backend_state{service="web", backend="a", state="active"}', values: 1x6}
+      - {series: 'qlb_backend_health{service="web", backend="b", health="unhealthy"}', values: 1x6}
+      - {series: 'qlb_backend_state{service="web", backend="b", state="active"}', values: 0x6}
+    alert_rule_test:
+      - eval_time: 6m
+        alertname: QlbBackendUnhealthy
+        exp_alerts:
+          - exp_labels: {severity: warning, service: web, backend: a, health: unhealthy}
+            exp_annotations: {summary: web/a fails its health check}
+
+  - name: unroutable CIDs alert through a change of diagnosis
+    input_series:
+      - {series: 'qlb_backend_cid_check{service="web", backend="a", result="wrong-key"}', values: 1 0}
+      - {series: 'qlb_backend_cid_check{service="web", backend="a", result="no-layout"}', values: 0 1}
+      - {series: 'qlb_backend_cid_check{service="web", backend="b", result="ok"}', values: 1 1}
+      - {series: 'qlb_backend_cid_check{service="web", backend="c", result="wrong-id"}', values: 1 1}
+      - {series: 'qlb_backend_state{service="web", backend="c", state="disabled"}', values: 1 1}
+    alert_rule_test:
+      - eval_time: 1m
+        alertname: QlbBackendCidsUnroutable
+        exp_alerts:
+          - exp_labels: {severity: critical, service: web, backend: a}
+            exp_annotations: {summary: web/a issues CIDs that do not lead back to it}
+
+  - name: unknown server IDs, beyond a trickle
+    input_series:
+      - {series: 'qlb_layout_unknown_id_packets_total{service="web", config_id="0"}', values: 0+600x15}
+      - {series: 'qlb_layout_packets_total{service="web", config_id="0"}', values: 0+6000x15}
+      - {series: 'qlb_layout_unknown_id_packets_total{service="busy", config_id="0"}', values: 0+600x15}
+      - {series: 'qlb_layout_packets_total{service="busy", config_id="0"}', values: 0+6000000x15}
+      - {series: 'qlb_layout_unknown_id_packets_total{service="idle", config_id="0"}', values: 0+5x15}
+      - {series: 'qlb_layout_packets_total{service="idle", config_id="0"}', values: 0x15}
+    alert_rule_test:
+      - eval_time: 15m
+        alertname: QlbUnknownServerIds
+        exp_alerts:
+          - exp_labels: {severity: warning, service: web}
+            exp_annotations: {summary: web gets packets whose server ID names no backend}
+
+  - name: clients move from QUIC to TCP, as opposed to leaving
+    input_series:
+      - series: 'qlb_service_packets_total{service="web", direction="in", protocol="udp"}'
+        values: 0+9000x60 541000+1000x30
+      - series: 'qlb_service_packets_total{service="web", direction="in", protocol="tcp"}'
+        values: 0+1000x60 69000+9000x30
+      - series: 'qlb_service_packets_total{service="night", direction="in", protocol="udp"}'
+        values: 0+9000x60 540900+900x30
+      - series: 'qlb_service_packets_total{service="night", direction="in", protocol="tcp"}'
+        values: 0+1000x60 60100+100x30
+    alert_rule_test:
+      - {eval_time: 60m, alertname: QlbQuicShareFalling}
+      - eval_time: 80m
+        alertname: QlbQuicShareFalling
+        exp_alerts:
+          - exp_labels: {severity: warning, service: web}
+            exp_annotations: {summary: "QUIC has fallen to 10% of web's packets"}
+
+  - name: tables nearly full
+    input_series:
+      - {series: 'qlb_table_entries{service="web", table="flows"}', values: 72x6}
+      - {series: 'qlb_table_capacity{service="web", table="flows"}', values: 100x6}
+      - {series: 'qlb_table_entries{service="web", table="held-pins"}', values: 95x6}
+      - {series: 'qlb_table_capacity{service="web", table="held-pins"}', values: 100x6}
+      - {series: 'qlb_table_entries{service="web", table="handshake-pins"}', values: 72x6}
+      - {series: 'qlb_table_capacity{service="web", table="handshake-pins"}', values: 100x6}
+      - {series: 'qlb_table_entries{service="web", table="learned-cids"}', values: 0x6}
+      - {series: 'qlb_table_capacity{service="web", table="learned-cids"}', values: 0x6}
+    alert_rule_test:
+      - eval_time: 6m
+        alertname: QlbTableNearlyFull
+        exp_alerts:
+          - exp_labels: {severity: warning, service: web, table: flows}
+            exp_annotations: {summary: "web's flows table is 72% full"}
+          - exp_labels: {severity: warning, service: web, table: held-pins}
+            exp_annotations: {summary: "web's held-pins table is 95% full"}
+
+  - name: checks have stopped
+    input_series:
+      - {series: 'qlb_backend_health_stale{service="web", backend="a"}', values: 0 1x3}
+      - {series: 'qlb_backend_health_stale{service="fine", backend="a"}', values: 0x4}
+      - {series: 'up{job="qlb", instance="lb2"}', values: 1 0x3}
+    alert_rule_test:
+      - eval_time: 3m
+        alertname: QlbHealthStale
+        exp_alerts:
+          - exp_labels: {severity: warning, service: web}
+            exp_annotations: {summary: web has backends that are no longer being checked}
+      - eval_time: 3m
+        alertname: QlbScrapeFailing
+        exp_alerts:
+          - exp_labels: {severity: warning, job: qlb, instance: lb2}
+            exp_annotations: {summary: qlbd on lb2 gives no metrics}

@@ -1,0 +1,81 @@
+# SPDX-License-Identifier: GPL-2.0-only
+groups:
+  - name: qlb
+    rules:
+      - alert: QlbNoHealthyBackend
+        expr: qlb_service_usable_backends == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.service }} has no healthy backend for new connections"
+
+      - alert: QlbBackendUnhealthy
+        expr: |
+          qlb_backend_health{health="unhealthy"} == 1
+          and ignoring (health, state) qlb_backend_state{state="active"} == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.service }}/{{ $labels.backend }} fails its health check"
+
+      - alert: QlbBackendCidsUnroutable
+        expr: |
+          max without (result) (qlb_backend_cid_check{result!~"ok|unchecked"}) == 1
+          unless ignoring (state) qlb_backend_state{state="disabled"} == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.service }}/{{ $labels.backend }} issues CIDs that do not lead back to it"
+
+      # Random CIDs match a layout now and then, so a trickle is normal.
+      - alert: QlbUnknownServerIds
+        expr: |
+          sum without (format, config_id) (rate(qlb_layout_unknown_id_packets_total[5m])) > 1
+          and
+          sum without (format, config_id) (rate(qlb_layout_unknown_id_packets_total[5m]))
+            > 0.01 * sum without (format, config_id) (rate(qlb_layout_packets_total[5m]))
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.service }} gets packets whose server ID names no backend"
+
+      # Browsers fall back to TCP without a word when QUIC breaks.
+      - record: service:qlb_quic_share:ratio_rate5m
+        expr: |
+          sum without (family, protocol, direction)
+            (rate(qlb_service_packets_total{direction="in", protocol="udp"}[5m]))
+          / (sum without (family, protocol, direction)
+            (rate(qlb_service_packets_total{direction="in"}[5m])) > 10)
+
+      - alert: QlbQuicShareFalling
+        expr: |
+          service:qlb_quic_share:ratio_rate5m
+            < 0.5 * avg_over_time(service:qlb_quic_share:ratio_rate5m[1d] offset 15m)
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "QUIC has fallen to {{ $value | humanizePercentage }} of {{ $labels.service }}'s packets"
+
+      # The last quarter of the flows is kept for established connections.
+      - alert: QlbTableNearlyFull
+        expr: |
+          qlb_table_entries{table!="flows"} / qlb_table_capacity > 0.9
+          or qlb_table_entries{table="flows"} / qlb_table_capacity > 0.7
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.service }}'s {{ $labels.table }} table is {{ $value | humanizePercentage }} full"
+
+      - alert: QlbHealthStale
+        expr: max without (backend) (qlb_backend_health_stale) == 1
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.service }} has backends that are no longer being checked"
+
+      - alert: QlbScrapeFailing
+        expr: up{job="qlb"} == 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "qlbd on {{ $labels.instance }} gives no metrics"

@@ -1,0 +1,12 @@
+# SPDX-License-Identifier: GPL-2.0-only
+global:
+  scrape_interval: 15s
+  evaluation_interval: 15s
+
+rule_files:
+  - alerts.yml
+
+scrape_configs:
+  - job_name: qlb
+    static_configs:
+      - targets: ["127.0.0.1:9742"]

@@ -1,0 +1,12 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
+#ifndef QLB_TOOLS_METRICS_H
+#define QLB_TOOLS_METRICS_H
+
+#include <stdio.h>
+
+#include "config.h"
+
+/* Writes a running configuration in Prometheus's text format. */
+void metrics_write(FILE *out, const struct config *state);
+
+#endif

@@ -1,0 +1,31 @@
+# SPDX-License-Identifier: GPL-2.0-only
+
+PREFIX ?= /usr/local
+SBINDIR ?= $(PREFIX)/sbin
+
+all: qlbd
+
+include ../common/common.mk
+
+PACKAGES := libevent_core libngtcp2 libngtcp2_crypto_gnutls libnghttp3 gnutls libmicrohttpd libcurl
+# The libraries dictate their callbacks' parameters.
+OWN_CFLAGS := -Wno-unused-parameter $(shell $(PKG_CONFIG) --cflags $(PACKAGES))
+OBJS := $(patsubst %.c,%.o,$(wildcard *.c))
+
+qlbd: $(OBJS) $(COMMON_OBJS)
+	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(COMMON_LIBS) $(shell $(PKG_CONFIG) --libs $(PACKAGES))
+
+$(OBJS): %.o: %.c
+	$(CC) $(COMMON_CPPFLAGS) $(CPPFLAGS) $(CFLAGS) $(OWN_CFLAGS) -c -o $@ $<
+
+install: qlbd
+	install -D -m 755 qlbd "$(DESTDIR)$(SBINDIR)/qlbd"
+	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/share/man/man8" qlbd.8
+	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/share/man/man5" qlbd.yaml.5
+
+clean:
+	rm -rf qlbd *.o *.d common
+
+-include $(OBJS:.o=.d)
+
+.PHONY: all install clean

@@ -1,0 +1,11 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
+#ifndef QLBD_EXPORTER_H
+#define QLBD_EXPORTER_H
+
+#include "common/address.h"
+#include "common/error.h"
+
+int exporter_start(const struct address *address, struct error *err);
+void exporter_stop(void);
+
+#endif

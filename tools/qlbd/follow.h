@@ -1,0 +1,11 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
+#ifndef QLBD_FOLLOW_H
+#define QLBD_FOLLOW_H
+
+#include "settings.h"
+
+/* Fails only for want of privilege: a module that is missing is waited for. */
+int follow_start(const struct settings *settings, struct error *err);
+void follow_stop(void);
+
+#endif

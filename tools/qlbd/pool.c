@@ -1,0 +1,142 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/* Keeps a target for each backend of a service, and reports their verdicts. */
+#include <errno.h>
+#include <stdlib.h>
+
+#include "pool.h"
+
+#define REPORT_DELAY_MS 100
+#define REPORTS_PER_REQUEST 128
+
+/* A backend that has begun to fail is not reported until it falls. */
+static uint32_t report_ttl_ms(const struct check_settings *settings)
+{
+	return (settings->fall + 1) * settings->interval_ms + settings->timeout_ms +
+	       REPORT_DELAY_MS;
+}
+
+static void put_report(struct nl *nl, const struct target *target)
+{
+	const struct cid_verdict *cids = &target->cid_check.verdict;
+	const char *detail = target->health == QLB_HEALTH_UNHEALTHY ? target->failure : cids->detail;
+	struct nlattr *nest = nl_nest(nl, QLB_A_CHECKS_REPORT);
+
+	nl_put_str(nl, QLB_A_REPORT_BACKEND, target->backend->name);
+	nl_put_u32(nl, QLB_A_REPORT_HEALTH, target->health);
+	nl_put_u32(nl, QLB_A_REPORT_CID_CHECK, cids->result);
+	if (*detail)
+		nl_put_str(nl, QLB_A_REPORT_DETAIL, detail);
+	nl_nest_end(nl, nest);
+}
+
+/* A report that is lost is made again after the next check. */
+static void send_request(struct pool *pool)
+{
+	struct error err;
+	int ret = nl_call(pool->nl, NULL, NULL, &err);
+
+	if (ret && ret != -ENOENT)
+		warning("cannot report on %s: %s", pool->service->name, err.text);
+}
+
+static void send_reports(int fd, short what, void *arg)
+{
+	struct pool *pool = arg;
+	unsigned int count = 0;
+
+	for_each(target, pool->targets, pool->service->n_backends) {
+		if (!(*target)->unreported)
+			continue;
+		if (!count) {
+			nl_start(pool->nl, QLB_CMD_HEALTH_SET);
+			nl_put_str(pool->nl, QLB_A_CHECKS_SERVICE, pool->service->name);
+			nl_put_u32(pool->nl, QLB_A_CHECKS_TTL_MS, report_ttl_ms(pool->settings));
+		}
+		put_report(pool->nl, *target);
+		(*target)->unreported = false;
+		count = (count + 1) % REPORTS_PER_REQUEST;
+		if (!count)
+			send_request(pool);
+	}
+	if (count)
+		send_request(pool);
+}
+
+void pool_report(struct target *target, bool urgent)
+{
+	struct event *reporter = target->pool->reporter;
+
+	target->unreported = true;
+	if (urgent)
+		event_active(reporter, EV_TIMEOUT, 0);
+	else if (!evtimer_pending(reporter, NULL))
+		loop_arm(reporter, REPORT_DELAY_MS);
+}
+
+struct pool *pool_new(const struct check_settings *settings, struct nl *nl)
+{
+	struct pool *pool = xcalloc(1, sizeof(*pool));
+
+	pool->settings = settings;
+	pool->nl = nl;
+	pool->reporter = loop_timer(LOOP_DEADLINE, send_reports, pool);
+	return pool;
+}
+
+static void free_targets(struct pool *pool)
+{
+	for_each(target, pool->targets, pool->service->n_backends)
+		target_free(*target);
+	free(pool->targets);
+}
+
+/* Results from another address say nothing about this one. */
+static struct target *take_target(struct pool *pool, const struct backend *backend)
+{
+	const struct backend *old = pool->service ? service_backend(pool->service, backend->name) :
+						    NULL;
+	struct target **slot, *target;
+
+	if (!old || old->zone != backend->zone ||
+	    memcmp(old->addresses, backend->addresses, sizeof(old->addresses)))
+		return NULL;
+	slot = &pool->targets[old - pool->service->backends];
+	target = *slot;
+	*slot = NULL;
+	target->backend = backend;
+	return target;
+}
+
+void pool_follow(struct pool *pool, const struct service *service, struct stagger *stagger)
+{
+	struct target **targets = xcalloc(service->n_backends, sizeof(*targets));
+	const struct check_settings *settings = pool->settings;
+
+	pool->kind = settings->kind;
+	if (pool->kind == CHECK_BY_LISTENERS)
+		pool->kind = service->n_listen ? CHECK_QUIC : CHECK_TCP;
+	pool->good_lengths = 0;
+
+	for (size_t i = 0; i < service->n_backends; i++) {
+		uint64_t phase = stagger->next % stagger->count;
+
+		targets[i] = take_target(pool, &service->backends[i]);
+		if (targets[i])
+			continue;
+		targets[i] = target_new(pool, &service->backends[i],
+					phase * settings->interval_ms / stagger->count);
+		stagger->next++;
+	}
+	free_targets(pool);
+	pool->targets = targets;
+	pool->service = service;
+}
+
+void pool_free(struct pool *pool)
+{
+	if (!pool)
+		return;
+	free_targets(pool);
+	loop_forget(pool->reporter);
+	free(pool);
+}

@@ -1,0 +1,36 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
+#ifndef QLBD_PROBE_QUIC_H
+#define QLBD_PROBE_QUIC_H
+
+#include <gnutls/gnutls.h>
+#include <ngtcp2/ngtcp2_crypto.h>
+
+#include "probe.h"
+
+struct quic_probe {
+	struct probe probe;
+	const struct quic_application *application;
+	ngtcp2_conn *conn;
+	ngtcp2_crypto_conn_ref conn_ref;
+	gnutls_session_t tls;
+	ngtcp2_path_storage ends;
+	struct event *timer;
+	bool confirmed;
+};
+
+/* What runs over the connection. Without one, the handshake decides the probe. */
+struct quic_application {
+	void (*begin)(struct quic_probe *quic);
+	ngtcp2_recv_stream_data receive;
+	ngtcp2_stream_close closed;
+	/* Fills @data with the next bytes to send, and returns how many pieces. */
+	size_t (*pending)(struct quic_probe *quic, int64_t *stream, bool *fin, ngtcp2_vec *data,
+			  size_t room);
+	void (*sent)(struct quic_probe *quic, int64_t stream, size_t len);
+};
+
+void quic_start(struct probe *probe);
+void quic_ready(struct probe *probe);
+void quic_release(struct probe *probe);
+
+#endif

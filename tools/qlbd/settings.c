@@ -1,0 +1,168 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/* Reads qlbd.yaml. */
+#include <ctype.h>
+#include <errno.h>
+#include <string.h>
+#include <strings.h>
+#include <sys/param.h>
+#include <unistd.h>
+
+#include "common/node.h"
+#include "settings.h"
+
+#define METRICS_DEFAULT "127.0.0.1:9742"
+#define INTERVAL_MIN_MS 50
+#define INTERVAL_MAX_MS 600000
+#define TIMEOUT_MIN_MS 10
+#define STREAK_MAX 100
+
+#define CHECK_KEYS "check", "interval", "timeout", "rise", "fall", "port", "sni", "alpn", "path", \
+		   "verify-cids"
+
+static const char *const kind_names[] = {
+	[CHECK_QUIC] = "quic",
+	[CHECK_HTTP3] = "http3",
+	[CHECK_VERSION] = "version-negotiation",
+	[CHECK_TCP] = "tcp",
+	[CHECK_HTTP] = "http",
+	[CHECK_NONE] = "none",
+	NULL
+};
+
+static const struct check_settings built_in = {
+	.kind = CHECK_BY_LISTENERS,
+	.interval_ms = 2000,
+	.timeout_ms = 2000,
+	.rise = 2,
+	.fall = 3,
+	.verify_cids = true,
+	.alpn = "h3",
+	.path = "/",
+};
+
+/* These words go into requests as they are. Returns whether it took one. */
+static bool read_word(const struct node *node, char *word, size_t size)
+{
+	const char *text = node_text(node, NULL);
+
+	if (!text)
+		return false;
+	if (!*text || strlen(text) >= size) {
+		node_fail(node, "must have from 1 to %zu characters", size - 1);
+		return false;
+	}
+	for (const char *c = text; *c; c++) {
+		if (!isgraph((unsigned char)*c)) {
+			node_fail(node, "must be printable ASCII without spaces");
+			return false;
+		}
+	}
+	memcpy(word, text, strlen(text) + 1);
+	return true;
+}
+
+static void read_request(const struct node *map, struct check_settings *check)
+{
+	const struct node *sni = node_get(map, "sni"), *path = node_get(map, "path");
+
+	if (read_word(sni, check->sni, sizeof(check->sni)) && strpbrk(check->sni, ":/*"))
+		node_fail(sni, "must be a host name alone, such as www.example.org");
+	if (read_word(path, check->path, sizeof(check->path)) && check->path[0] != '/')
+		node_fail(path, "must start with \"/\"");
+	read_word(node_get(map, "alpn"), check->alpn, sizeof(check->alpn));
+}
+
+/* @check holds what it inherits. */
+static void read_check(const struct node *map, struct check_settings *check)
+{
+	const struct node *timeout = node_get(map, "timeout");
+
+	check->kind = node_word(node_get(map, "check"), kind_names, check->kind);
+	check->interval_ms = node_duration(node_get(map, "interval"), INTERVAL_MIN_MS,
+					   INTERVAL_MAX_MS, check->interval_ms);
+	check->timeout_ms = node_duration(timeout, TIMEOUT_MIN_MS, INTERVAL_MAX_MS,
+					  check->timeout_ms);
+	if (timeout && check->timeout_ms > check->interval_ms)
+		node_fail(timeout, "must not be longer than the interval (%u ms)",
+			  check->interval_ms);
+	check->rise = node_uint(node_get(map, "rise"), 1, STREAK_MAX, check->rise);
+	check->fall = node_uint(node_get(map, "fall"), 1, STREAK_MAX, check->fall);
+	check->port = node_uint(node_get(map, "port"), 1, UINT16_MAX, check->port);
+	check->verify_cids = node_bool(node_get(map, "verify-cids"), check->verify_cids);
+	read_request(map, check);
+}
+
+static void read_services(const struct node *map, struct settings *settings)
+{
+	static const char *const keys[] = { CHECK_KEYS, NULL };
+
+	if (!node_is_map(map))
+		return;
+	if (map->count > QLB_SERVICES_MAX) {
+		node_fail(map, "there can be at most %d", QLB_SERVICES_MAX);
+		return;
+	}
+	for_each(node, map->items, map->count) {
+		struct check_settings *check = append(settings->services, settings->n_services);
+
+		*check = settings->defaults;
+		if (!memccpy(check->service, node->key, 0, sizeof(check->service)))
+			node_fail(node, "a name has at most %d characters", QLB_NAME_MAX);
+		if (node_check_keys(node, keys))
+			read_check(node, check);
+		check->timeout_ms = MIN(check->timeout_ms, check->interval_ms);
+	}
+}
+
+static void read_metrics(const struct node *node, struct address *address)
+{
+	const char *text = node_text(node, NULL);
+
+	if (!text)
+		return;
+	if (!strcasecmp(text, "off") || !strcasecmp(text, "false")) {
+		*address = (struct address){};
+		return;
+	}
+	*address = node_address(node);
+	if (!address->port)
+		node_fail(node, "needs a port, as in " METRICS_DEFAULT);
+}
+
+static int compare_services(const void *a, const void *b)
+{
+	return strcmp(a, b);
+}
+
+int settings_read(struct settings *settings, const char *path, struct error *err)
+{
+	static const char *const keys[] = { "metrics", "services", CHECK_KEYS, NULL };
+	struct check_settings *defaults = &settings->defaults;
+	struct document doc;
+	int ret;
+
+	*settings = (struct settings){ .defaults = built_in };
+	address_parse(METRICS_DEFAULT, &settings->metrics);
+	if (!path && access(SETTINGS_FILE, F_OK) && errno == ENOENT)
+		return 0;
+
+	ret = document_read(&doc, path ?: SETTINGS_FILE, err);
+	if (!ret && node_check_keys(&doc.root, keys)) {
+		read_metrics(node_get(&doc.root, "metrics"), &settings->metrics);
+		read_check(&doc.root, defaults);
+		read_services(node_get(&doc.root, "services"), settings);
+		defaults->timeout_ms = MIN(defaults->timeout_ms, defaults->interval_ms);
+	}
+	if (!ret && doc.failed)
+		ret = -EINVAL;
+	document_free(&doc);
+	if (!ret)
+		sort(settings->services, settings->n_services, sizeof(*defaults), compare_services);
+	return ret;
+}
+
+const struct check_settings *settings_for(const struct settings *settings, const char *service)
+{
+	return search(service, settings->services, settings->n_services,
+		      sizeof(*settings->services), compare_services) ?: &settings->defaults;
+}
