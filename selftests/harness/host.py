@@ -134,6 +134,10 @@ class Host:
         made.bind(bind)
         return made
 
+    def tcp_server(self, address):
+        with self:
+            return socket.create_server(address, family=address_family(address[0]))
+
     def qlbadm(self, *arguments, **options):
         return self.run(QLBADM, *arguments, **options)
 

@@ -1,12 +1,14 @@
 # SPDX-License-Identifier: GPL-2.0-only
 """Netlink's framing: messages, attributes and acknowledgements."""
 
+import contextlib
+import errno
 import socket
 import struct
 
 from .checks import PATIENCE
 
-NETLINK_NETFILTER, NETLINK_GENERIC = 12, 16
+NETLINK_GENERIC = 16
 NLM_F_REQUEST, NLM_F_ACK, NLM_F_DUMP = 0x1, 0x4, 0x300
 NLMSG_ERROR, NLMSG_DONE = 2, 3
 NLA_F_NESTED, NLA_TYPE_MASK = 0x8000, 0x3fff
@@ -19,6 +21,17 @@ _ATTRIBUTE = struct.Struct("HH")
 
 class NetlinkError(OSError):
     """A refusal; strerror is the kernel's extack text, if it gave any."""
+
+    @staticmethod
+    @contextlib.contextmanager
+    def expected(*numbers):
+        try:
+            yield
+        except OSError as error:
+            if error.errno not in numbers:
+                raise
+        else:
+            raise AssertionError(f"expected a refusal with {errno.errorcode[numbers[0]]}")
 
 
 def attribute(kind, payload):

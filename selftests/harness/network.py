@@ -30,6 +30,7 @@ from .host import Host, endpoint, load_modules, write_key
 FAMILIES = ("ipv4", "ipv6")
 MODES = ("nat", "stateless-nat", "direct", "ipip", "gue", "handoff")
 FAST_MODES = tuple(f"{mode}+fast" for mode in MODES[1:])
+ALL_MODES = MODES + FAST_MODES
 DIRECT_RETURN = ("direct", "ipip", "gue")
 
 VIPS = {"ipv4": ("198.51.100.1", 443), "ipv6": ("2001:db8::1", 443)}

@@ -34,6 +34,20 @@ def start(variant, output):
     return pid
 
 
+def in_child(function):
+    """Call a function in a process of its own, where it may give up privileges."""
+    pid = os.fork()
+    if not pid:
+        try:
+            function()
+            os._exit(PASS)
+        except Exception:
+            traceback.print_exc()
+        finally:
+            os._exit(FAIL)
+    checks.expect(os.waitpid(pid, 0)[1], 0, f"the status of {function.__name__}")
+
+
 def _redirect(output):
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(output, 1)

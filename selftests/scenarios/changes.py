@@ -1,0 +1,181 @@
+# SPDX-License-Identifier: GPL-2.0-only
+"""Changing the configuration over netlink: all or nothing, and in one namespace."""
+
+import errno
+import json
+import os
+import subprocess
+import time
+
+from harness import (QLBADM, Host, NetlinkError, Rig, endpoint, expect, note, scenario, wait_for,
+                     wire)
+from harness.family import spec
+from harness.network import FRONT, VIP_NETWORKS
+
+LISTENER = "198.51.100.1", 443
+
+
+def backend(number, **more):
+    return {"service": "web", "name": f"b{number}",
+            "address": (f"10.{number >> 16}.{number >> 8 & 255}.{number & 255}", 443), **more}
+
+
+def big_config(count, port=443):
+    backends = {f"b{n}": {"address": endpoint((backend(n)["address"][0], port)),
+                          "server-id": f"0x{n:08x}"} for n in range(1, count + 1)}
+    layout = {"server-id-length": 4, "nonce-length": 8, "plaintext": True}
+    return {"services": {"web": {"listen": endpoint(LISTENER), "cid-layouts": [layout],
+                                 "backends": backends}}}
+
+
+def names(host):
+    return list(host.qlb.backends())
+
+
+@scenario(core=True)
+def drafts():
+    host = Host("lb")
+    host.apply(big_config(1))
+    editor = host.open_qlb()
+
+    editor.request("begin")
+    editor.request("backend-new", backend(2))
+    expect(names(host), ["b1"], "before the commit")
+    editor.request("commit", {"check": True})
+    expect(names(host), ["b1"], "after a check")
+
+    editor.request("begin")
+    editor.request("backend-new", backend(2))
+    with NetlinkError.expected(errno.ENOENT):
+        editor.request("backend-set", backend(9))
+    for operation, values in ("backend-new", backend(3)), ("commit", {}):
+        with NetlinkError.expected(errno.ECANCELED):
+            editor.request(operation, values)
+    expect(names(host), ["b1"], "after a failed edit")
+
+    editor.request("begin")
+    editor.request("backend-new", backend(2))
+    host.qlb.request("backend-new", backend(3))
+    with NetlinkError.expected(errno.EAGAIN):
+        editor.request("commit")
+
+    editor.request("begin", {"replace": True})
+    editor.close()
+    expect(names(host), ["b1", "b3"], "after the editor has gone")
+
+
+@scenario(timeout=300)
+def killed_midway():
+    host = Host("lb")
+    count, outcomes = 1000, []
+    for port in 1, 2:
+        with open(f"{port}.json", "w") as file:
+            json.dump(big_config(count, port), file)
+    started = time.monotonic()
+    host.qlbadm("apply", "1.json")
+    duration = time.monotonic() - started
+
+    def port():
+        ports = {line.rpartition(":")[2] for line in host.qlbadm("save").stdout.splitlines()
+                 if "10.0." in line}
+        assert len(ports) == 1, f"a mixture of {ports}"
+        return int(ports.pop().strip("\"']"))
+
+    now = 1
+    for share in 0.3, 0.45, 0.6, 0.75, 0.9:
+        process = host.spawn(QLBADM, "apply", f"{3 - now}.json")
+        time.sleep(share * duration)
+        process.kill()
+        process.wait()
+        outcomes.append(port() != now)
+        now = 3 - now if outcomes[-1] else now
+    note(f"{sum(outcomes)} of {len(outcomes)} killed applies took effect, each of them whole")
+
+
+@scenario()
+def one_event():
+    """A drain, an addition and a removal in one file are seen together; no change is not seen."""
+    host = Host("lb")
+    config = big_config(3)
+    host.apply(config)
+    watcher = host.open_qlb().subscribe()
+    backends = config["services"]["web"]["backends"]
+    backends["b3"]["state"] = "draining"
+    backends["b4"] = {"address": "10.0.0.4:443"}
+    del backends["b2"]
+    for _ in range(2):
+        host.apply(config)
+    event, = watcher.events()
+    expect(sorted((c["backend"], c["action"], c.get("state")) for c in event["change"]
+                  if c["action"] != "added"),
+           [("b2", "removed", None), ("b3", "changed", "draining")])
+    expect([c["backend"] for c in event["change"] if c["action"] == "added"], ["b4"])
+    expect(event["generation"], host.qlb.request("config-get")["generation"])
+
+    host.apply(big_config(3000))
+    event, = watcher.events()
+    assert len(event["change"]) + event.get("omitted", 0) >= 2997
+
+
+@scenario(core=True)
+def namespaces():
+    """Two namespaces serve one VIP differently, and one goes away with its service live."""
+    rig = Rig(backends=2, balancers=2, applied=False)
+    first, second = rig.balancers
+    watcher = second.open_qlb().subscribe()
+    for balancer, server in zip(rig.balancers, rig.backends):
+        expect(balancer.qlb.dump("service-get") + watcher.events(), [], "another's state")
+        balancer.apply({"services": {"web": dict(rig.service, backends={"be": server.config})}})
+
+    for number, server in enumerate(rig.backends, 1):
+        rig.router.ip(*FRONT.route(VIP_NETWORKS, number))
+        for _ in rig.families():
+            expect(rig.deliver(rig.socket(), wire.initial()).backend, server)
+    for balancer in rig.balancers:
+        expect(balancer.qlb.counters()["in-packets"], 2)
+
+    first.delete()
+    wait_for(lambda: "lb1" not in rig.router.read("/proc/thread-self/net/dev"), "lb1 to go")
+    expect(rig.deliver(rig.socket(), wire.initial()).backend, rig.backends[1])
+
+
+@scenario(timeout=600)
+def limits():
+    host = Host("lb")
+    limit = spec().constants
+    assert limit["services-max"] >= 1024 and limit["backends-max"] >= 16384
+
+    host.apply({"services": {f"s{n}": {"listen": endpoint((LISTENER[0], n + 1))}
+                             for n in range(limit["services-max"])}})
+    with NetlinkError.expected(errno.ENOSPC, errno.E2BIG):
+        host.qlb.request("service-set", {"name": "extra", "listen": ("198.51.100.2", 443)})
+
+    host.apply({"services": {}})
+    with NetlinkError.expected(errno.ENOSPC, errno.E2BIG, errno.EINVAL):
+        host.qlb.request("service-set", {"name": "web", "listen": [
+            (LISTENER[0], port + 1) for port in range(limit["listeners-max"] + 1)]})
+
+    config = big_config(limit["backends-max"])
+    config["conntrack-zones"] = "1-65535"
+    host.apply(config)
+    answer = host.qlb.request("explain", {"service": "web", "cid": b"\0" + limit[
+        "backends-max"].to_bytes(4, "big") + bytes(8)})
+    expect(answer["owner"], f"b{limit['backends-max']}")
+    with NetlinkError.expected(errno.ENOSPC, errno.E2BIG):
+        host.qlb.request("backend-new", backend(1 << 16))
+
+
+@scenario(timeout=300)
+def linear_cost():
+    """Ten times the backends cost ten times as much; anything quadratic would cost a hundred."""
+    def cost(count):
+        with open("big.json", "w") as file:
+            json.dump(big_config(count), file)
+        process = Host(f"lb{count}").spawn(QLBADM, "apply", "big.json", stdout=subprocess.DEVNULL)
+        _, status, usage = os.wait4(process.pid, 0)
+        expect(status, 0)
+        note(f"{count} backends: {usage.ru_utime:.2f} s in qlbadm, {usage.ru_stime:.2f} s in "
+             "the kernel")
+        return usage.ru_utime + usage.ru_stime
+
+    assert cost(10000) < 25 * cost(1000)

@@ -1,0 +1,77 @@
+# SPDX-License-Identifier: GPL-2.0-only
+"""Many datagrams from forged sources."""
+
+from harness import Rig, expect, machine, note, scenario, wire
+from harness.kernel_log import KernelLog
+
+CONNTRACK_MAX = 4096
+PIN_LIMIT = 20000
+# Generous sizes, since a debug kernel adds to every object.
+FLOW_BYTES, PIN_BYTES, NOISE_BYTES = 1024, 256, 8 << 20
+
+
+@scenario(exclusive=True, timeout=900)
+def forged_sources():
+    """Connections survive and migrate, and the host's other traffic still gets entries."""
+    rig = Rig(backends=2, applied=False)
+    owner, stock = rig.backends
+    rig.router.ip("route add blackhole 172.16.0.0/12", "route add blackhole 3fff::/20")
+    with machine.conntrack_max(CONNTRACK_MAX):
+        rig.apply(handshake_timeout="900s", flow_timeout="900s", pin_limit=PIN_LIMIT)
+        routable = {family: rig.socket() for family in rig.families()}
+        pinned = {family: rig.socket_hashed_to(stock) for family in rig.families()}
+
+        def check_connections():
+            for family in rig.families():
+                expect(rig.route(routable[family], rig.short(owner)), owner)
+                expect(rig.route(pinned[family], wire.short()), stock)
+                expect(rig.route(rig.socket(), rig.short(owner)), owner, "a migration")
+
+        check_connections()
+        # The flood is hashed, so it goes to backends that discard it.
+        for backend in rig.backends:
+            backend.config["weight"] = 0
+        rig.apply(backends={**rig.service["backends"], **rig.sinks(2)})
+        log, memory, before = KernelLog(), machine.kernel_memory(), rig.lb.qlb.counters()
+        for first, datagram in (1, wire.initial()), (100000, wire.short()):
+            floods = [rig.flood(datagram, 50000, first) for _ in rig.families()]
+            for _ in range(5):
+                check_connections()
+            expect([flood.wait() for flood in floods], [0, 0])
+            check_connections()
+
+        growth, counters = machine.kernel_memory() - memory, rig.lb.qlb.counters()
+        for family in rig.families():
+            address = owner.addr[family], 5000
+            rig.serve(owner, owner, address)
+            for _ in range(50):
+                client = rig.socket()
+                rig.answer(rig.deliver(client, wire.short(), address), client, address)
+        assert rig.conntrack_count() >= counters["tables.flows"] + 100
+
+    note(f"{counters['tables.flows']} flows, {counters['dropped.flow-limit']} drops, "
+         f"{growth >> 10} KiB of kernel memory")
+    expect(counters["routed.hashed"] - before["routed.hashed"] + counters["dropped.flow-limit"],
+           200000, "datagrams accounted for")
+    assert counters["tables.flows"] <= CONNTRACK_MAX // 2
+    assert max(counters["tables.handshake-pins"], counters["tables.held-pins"]) <= PIN_LIMIT
+    assert growth < CONNTRACK_MAX // 2 * FLOW_BYTES + 2 * PIN_LIMIT * PIN_BYTES + NOISE_BYTES
+    expect([line for line in log.read() if "qlb" in line or "conntrack" in line], [], "the log")
+
+
+@scenario()
+def reserve():
+    """The last quarter of flow-limit is for short headers with a routable CID."""
+    rig = Rig(backends=1, flow_limit=16, handshake_timeout="600s")
+    backend = rig.backends[0]
+    for _ in rig.families():
+        for _ in range(6):
+            rig.deliver(rig.socket(), wire.initial())
+    for _ in rig.families():
+        for datagram in wire.initial(), wire.short(), wire.initial(rig.cid(backend)):
+            rig.expect_drop(rig.socket(), datagram, "flow-limit")
+        for _ in range(2):
+            client = rig.socket()
+            rig.expect_route(client, rig.short(backend), backend, "decoded")
+    rig.expect_drop(rig.socket(), rig.short(backend), "flow-limit")
+    rig.expect_route(client, rig.short(backend), backend, "decoded")

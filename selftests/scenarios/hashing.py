@@ -1,0 +1,67 @@
+# SPDX-License-Identifier: GPL-2.0-only
+"""The fallback hash: stable, weighted, and the same on every balancer."""
+
+from harness import Rig, endpoint, expect, inet, note, scenario, wire
+from harness.family import traffic
+
+
+@scenario(timeout=180)
+def stability():
+    rig = Rig("stateless-nat", backends=1, applied=False)
+    host = rig.backends[0]
+    pool = {}
+    for port in range(9000, 9100):
+        addresses = [(address, port) for address in host.addr.values()]
+        pool[f"port{port}"] = {"address": list(map(endpoint, addresses))}
+        for address in addresses:
+            rig.serve(f"port{port}", host, address)
+    datagram = wire.short()
+
+    def placement(backends):
+        # A new service has no pins, so this is the hash alone.
+        rig.lb.apply({"services": {}})
+        rig.apply(backends=backends)
+        placed = []
+        for _ in rig.families():
+            for port in range(1024, 1524):
+                rig.injector.send(inet.udp((rig.client_address(0), port), rig.vip, datagram))
+                placed.append(rig.receive().backend)
+        return placed
+
+    before = placement(pool)
+    leaver = before[0]
+    # The order of the file must not matter either.
+    after = placement({name: pool[name] for name in reversed(pool) if name != leaver})
+    others = [old != new for old, new in zip(before, after) if old != leaver]
+    note(f"removing 1 backend of 100 moved {sum(others)} of the others' {len(others)} tuples")
+    assert leaver not in after and len(set(before)) > 95
+    assert sum(others) < 0.02 * len(others)
+
+
+@scenario(timeout=300)
+def weights():
+    rig = Rig("stateless-nat+fast", backends=0, applied=False)
+    sinks, tuples = rig.sinks(4), 15000
+    shares = dict(zip(sinks, (0, 2, 3, 5)))
+    rig.apply(backends={name: dict(sinks[name], weight=shares[name]) for name in sinks},
+              pin_limit=1)
+    for _ in rig.families():
+        expect(rig.flood(wire.short(), tuples).wait(), 0)
+    for name, backend in rig.lb.qlb.backends().items():
+        got, due = traffic(backend)["in-packets"], 2 * tuples * shares[name] // 10
+        note(f"weight {shares[name]}: {got} tuples, for a share of {due}")
+        assert abs(got - due) <= 0.05 * due
+
+
+@scenario()
+def two_balancers():
+    """Requests and replies may cross different balancers, which agree on every tuple."""
+    rig = Rig("stateless-nat", balancers=2)
+    for _ in rig.families():
+        for number in range(1000, 1020):
+            client = rig.client_address(number), 40000
+            answers = {lb.qlb.request("explain", {"service": "web", "client": client})["backend"]
+                       for lb in rig.balancers}
+            expect(answers, {rig.route(rig.client.udp(client), wire.initial()).name})
+    for balancer in rig.balancers:
+        assert balancer.qlb.counters()["routed.hashed"], f"the router sent {balancer} nothing"

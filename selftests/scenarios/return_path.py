@@ -1,0 +1,171 @@
+# SPDX-License-Identifier: GPL-2.0-only
+"""Replies, and the ICMP errors that they draw."""
+
+import errno
+
+from harness import MODES, Rig, endpoint, expect, inet, scenario, udp, wait_for, wire
+from harness.links import Tap
+
+EGRESS_FILTER = """
+    table inet edge {
+        chain forward {
+            type filter hook forward priority filter
+            oifname "client" ip saddr != 198.51.100.0/24 drop
+            oifname "client" ip6 saddr != 2001:db8::/64 drop
+        }
+    }"""
+
+
+@scenario(mode=MODES[:-1], needs=["nft"])
+def egress_filter(mode):
+    """Replies pass a router that lets out only the VIP, with strict reverse path filtering on."""
+    rig = Rig(mode, backends=2)
+    rig.router.nft(EGRESS_FILTER)
+    rig.lb.sysctl({"net.ipv4.conf.all.rp_filter": 1})
+    for _ in rig.families():
+        rig.check_every_backend()
+
+
+@scenario(needs=["conntrack"], core=True)
+def backend_speaks_first():
+    rig = Rig(backends=2)
+    backend = rig.backends[0]
+    outside = Tap(rig.lb, "front")
+    for _ in rig.families():
+        client = rig.socket()
+        arrival = rig.deliver(client, rig.short(backend))
+        rig.lb.run("conntrack", "-F")
+        with rig.counts({"events.untracked-reply": 1, "out-packets": 1}):
+            rig.answer(arrival, client)
+        # That reply must not have tied the tuple to its backend.
+        for other in reversed(rig.backends):
+            expect(rig.route(client, rig.short(other)), other)
+
+    # With two listeners, nothing says which one the client knows.
+    rig.apply(listen=[endpoint((host, port)) for host, _ in rig.vips.values()
+                      for port in (443, 4433)])
+    for family in rig.families():
+        client = rig.socket()
+        arrival = rig.deliver(client, rig.short(backend))
+        rig.answer(arrival, client)
+        rig.lb.run("conntrack", "-F")
+        with rig.counts({"dropped.orphan-reply": 1}):
+            arrival.server.sendto(wire.short(), arrival.source)
+        expect(outside.mentioning(backend.addr[family]), [], "packets with the backend's address")
+
+
+@scenario()
+def two_listeners():
+    """One client socket talks to one backend through two listeners."""
+    rig = Rig(backends=1, applied=False)
+    rig.apply(listen=[endpoint((host, port)) for host, _ in rig.vips.values()
+                      for port in (443, 4433)])
+    for _ in rig.families():
+        client = rig.socket()
+        listeners = [rig.vip, (rig.vip[0], 4433)]
+        arrivals = [rig.deliver(client, rig.short(rig.backends[0]), to) for to in listeners]
+        for arrival, listener in zip(arrivals, listeners):
+            rig.answer(arrival, client, listener)
+
+
+@scenario(needs=["conntrack"])
+def flow_timeout():
+    """Entries follow the service's timeouts and not the host's."""
+    rig = Rig(backends=1, handshake_timeout="300s", flow_timeout="900s")
+    rig.lb.sysctl({"net.netfilter.nf_conntrack_udp_timeout": 1,
+                   "net.netfilter.nf_conntrack_udp_timeout_stream": 1})
+
+    def seconds_left():
+        entry, = rig.conntrack("-p", "udp", "-s", udp.name(client)[0])
+        return int(entry.split()[2])
+
+    for _ in rig.families():
+        client = rig.socket()
+        arrival = rig.deliver(client, wire.initial())
+        assert 200 < seconds_left() <= 300
+        rig.answer(arrival, client)
+        assert 800 < seconds_left() <= 900
+        rig.deliver(client, rig.short(rig.backends[0]))
+        assert 800 < seconds_left() <= 900
+
+    rig.lb.sysctl({"net.netfilter.nf_conntrack_udp_timeout": 600})
+    rig.apply(flow_timeout="1s", handshake_timeout="1s")
+    client = rig.socket()
+    rig.route(client, wire.initial())
+    wait_for(lambda: not rig.conntrack("-s", udp.name(client)[0]), "the entry to expire")
+
+
+def errors_at(rig):
+    """Return the backends that have been sent an ICMP error, and forget the errors."""
+    told = [backend for backend in rig.backends if udp.has_error(backend.servers[rig.family])]
+    for backend in told:
+        udp.read_error(backend.servers[rig.family])
+    return told
+
+
+@scenario(mode=MODES[:-1] + ("stateless-nat+fast", "ipip+fast"), core={"mode": ("nat", "gue")})
+def icmp(mode):
+    """The router finds replies too big, and tells the VIP."""
+    rig = Rig(mode, handshake_timeout="600s")
+    rig.router.ip("link set client mtu 1300")
+    owner = rig.backends[1]
+
+    def expect_too_big(client, reply):
+        server.sendto(reply, udp.name(client))
+        error = udp.read_error(server)
+        expect(error[:3], (errno.EMSGSIZE, 1300, udp.name(client)))
+        expect(error.data[:64], reply[:64], "the quote")
+
+    for family in rig.families():
+        for backend in rig.backends:
+            udp.set_options(backend.servers[family], report_errors=1)
+        server = owner.servers[family]
+        rig.check_every_backend()
+
+        with rig.counts({"events.icmp-forwarded": 2, "events.icmp-copied": 0}, others=True):
+            # By the quoted SCID, although the tuple is pinned to another backend.
+            client = rig.socket_hashed_away_from(owner)
+            rig.route(client, wire.initial())
+            expect_too_big(client, wire.handshake(b"client", size=1400, scid=rig.cid(owner)))
+
+            # By the tuple. A short header's DCID is the client's, and must not be decoded.
+            client = rig.socket_hashed_away_from(owner)
+            rig.route(client, wire.initial(rig.cid(owner)))
+            expect_too_big(client, rig.short(rig.backends[0], 1400))
+        expect(errors_at(rig), [], "other backends with errors")
+
+        # After a migration only nat knows the tuple. The other modes tell every backend.
+        client = rig.socket_hashed_away_from(owner)
+        rig.route(client, rig.short(owner))
+        expect_too_big(client, wire.short(size=1400))
+        expect(errors_at(rig), [] if mode == "nat" else [rig.backends[0], rig.backends[2]])
+
+        client = rig.socket_hashed_to(owner)
+        arrival = rig.deliver(client, wire.initial())
+        client.close()
+        server.sendto(wire.short(), arrival.source)
+        expect(udp.read_error(server).errno, errno.ECONNREFUSED)
+
+
+@scenario(mode=("nat", "stateless-nat"))
+def icmp_without_a_flow(mode):
+    rig = Rig(mode, backends=2)
+
+    def send_error(kind):
+        quote = inet.udp(rig.vip, (rig.client_address(5000), 40000), wire.short())
+        rig.injector.send(inet.icmp_error(rig.router.addr[rig.family], rig.vip[0], kind, quote))
+
+    for _ in rig.families():
+        with rig.counts({"dropped.icmp-unroutable": 1}):
+            send_error("unreachable")
+    limited = wait_for(lambda: [send_error("too-big") for _ in range(200)] and
+                       rig.lb.qlb.counters()["dropped.icmp-rate-limit"], "the rate limit")
+    assert limited and rig.lb.qlb.counters()["events.icmp-copied"]
+
+    # In a large pool a copy for each backend would amplify, so one is chosen by hash.
+    rig.apply(backends=rig.sinks(65))
+    sink = Tap(rig.lb, "sink")
+    for _ in rig.families():
+        with rig.counts({"events.icmp-forwarded": 1, "events.icmp-copied": 0}):
+            send_error("too-big")
+        expect(len(sink.mentioning(rig.client_address(5000))), 1, "copies")

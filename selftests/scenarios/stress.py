@@ -1,0 +1,193 @@
+# SPDX-License-Identifier: GPL-2.0-only
+"""Changes and faults under traffic, for a kernel with sanitizers."""
+
+import contextlib
+import itertools
+import os
+import subprocess
+from pathlib import Path
+
+from harness import (Host, NetlinkError, Rig, Skip, expect, inet, machine, note, scenario, wait_for,
+                     wire)
+from harness.family import message
+from harness.links import Injector
+from harness.mutation import seeded
+from harness.network import FORWARDING, FRONT, VIPS
+
+PAUSE_US = 20000
+BALANCER_MAC = bytes.fromhex("020000000001")
+WEB = {"service": "web"}
+
+
+def sink(number, port=8443):
+    return {**WEB, "name": f"sink{number}", "server-id": bytes([0, 0, 0, number]),
+            "address": [(f"10.128.0.{number}", port), (f"fd00:1::{number:x}", port)]}
+
+
+def service(**settings):
+    return {"name": "web", "listen": list(VIPS.values()), "listen-tcp": list(VIPS.values()),
+            "handshake-timeout-ms": 500, "flow-timeout-ms": 500, **settings}
+
+
+def layout(config_id, key):
+    return {**WEB, "config-id": config_id, "server-id-length": 4, "nonce-length": 8, "key": key,
+            "force": True}
+
+
+def whole_change(settings, layouts, backends):
+    """Return the requests that qlbadm apply would make."""
+    return [("begin", {"replace": True}), ("service-set", service(**settings)),
+            *(("layout-set", values) for values in layouts),
+            *(("backend-new", values) for values in backends), ("commit", {"force": True})]
+
+
+def start_traffic(injector, pause_us=PAUSE_US):
+    """New tuples of both families arrive, one family on each of two CPUs."""
+    sources = {"ipv4": "172.16.0.1", "ipv6": "3fff::1"}
+    datagrams = {"ipv4": wire.initial(bytes(13)) + wire.zero_rtt(bytes(13)),
+                 "ipv6": wire.short(bytes(13))}
+    floods = [injector.flood(inet.udp((sources[family], 40000), vip, datagrams[family]), 1 << 20,
+                             pause_us) for family, vip in VIPS.items()]
+    for flood, cpu in zip(floods, itertools.cycle(sorted(os.sched_getaffinity(0)))):
+        os.sched_setaffinity(flood.pid, {cpu})
+    return floods
+
+
+def busy_rig():
+    rig = Rig(backends=1, applied=False)
+    rig.sinks(0)
+    return rig, start_traffic(rig.injector)
+
+
+def check_recovery(rig, floods):
+    expect([flood.poll() for flood in floods], [None, None], "the senders' status")
+    for flood in floods:
+        flood.stop()
+    rig.apply("--force")
+    rig.discard_arrivals()
+    for _ in rig.families():
+        rig.check_every_backend()
+
+
+def random_change(rng):
+    mode = rng.choice(("nat", "nat", "stateless-nat", "direct", "ipip", "gue", "handoff"))
+    settings = {"mode": mode, "cid-table-length": rng.choice((8, 13)), "cid-table-learn": True,
+                "bypass-guard": "lone-initial", "zero-rtt-packets": rng.randrange(1, 3)}
+    if mode != "nat" and rng.getrandbits(1):
+        settings["fast-path"] = True
+    number = rng.randrange(1, 5)
+    return rng.choice((
+        [("service-set", service(**settings))],
+        [("backend-del", {**WEB, "name": f"sink{number}"})],
+        [("begin", {}), ("backend-del", {**WEB, "name": f"sink{number}"}),
+         ("backend-new", dict(sink(number, rng.randrange(1, 60000)),
+                              state=rng.choice(("active", "active", "draining", "disabled")))),
+         ("commit", {})],
+        [("layout-set", layout(0, rng.randbytes(16)))],
+        whole_change(settings, [layout(0, rng.randbytes(16))], map(sink, range(1, number + 1))),
+    ))
+
+
+@scenario(stress=True, timeout=900)
+def changes():
+    rig, floods = busy_rig()
+    rng, qlb, packets = seeded(), rig.lb.qlb, 0
+    qlb.request("service-set", service())
+    while qlb.request("config-get")["generation"] < 1000:
+        for _ in range(50):
+            for request in random_change(rng):
+                qlb.request(*request)
+        packets = qlb.counters()["in-packets"]
+    note(f"{qlb.request('config-get')['generation']} changes while {packets} packets were routed")
+    assert packets > 100
+    check_recovery(rig, floods)
+
+
+def add_busy_service(host, mode):
+    for request in whole_change(mode, [layout(0, bytes(16))], [sink(1), sink(2)]):
+        host.qlb.request(*request)
+    wait_for(lambda: sum(row["in-packets"] for row in
+                         host.qlb.dump("backend-get")[0].get("traffic", [])), "traffic")
+
+
+@scenario(stress=True, exclusive=True, timeout=900)
+def lifecycle():
+    """Each cycle loads the module, deletes a namespace under traffic, and unloads it."""
+    if subprocess.call(["modprobe", "-qn", "qlb"]):
+        raise Skip("modprobe could not load qlb again")
+    router = Host("router")
+    router.ip("link add out up type veth peer name feed", "link set feed up")
+    modes = itertools.cycle(({"mode": "nat"}, {"mode": "gue", "fast-path": True},
+                             {"mode": "stateless-nat"}))
+    start_traffic(Injector(router, "out", BALANCER_MAC), PAUSE_US // 4)
+
+    def unloaded():
+        return not subprocess.call(["rmmod", "qlb"], stderr=subprocess.DEVNULL)
+
+    for _ in range(50):
+        host = Host("lb")
+        host.sysctl(FORWARDING)
+        router.ip(f"link add front link feed netns lb address {BALANCER_MAC.hex(':')} up "
+                  "type macvlan")
+        host.ip("link add sink up type dummy", "route add default dev sink",
+                "route add ::/0 dev sink", *FRONT.join("sink", 1))
+        add_busy_service(host, next(modes))
+        assert int(Path("/sys/module/qlb/refcnt").read_text()), "a service must hold the module"
+        host.delete()
+        wait_for(unloaded, "the module to be free")
+    subprocess.check_call(["modprobe", "qlb"])
+
+
+@contextlib.contextmanager
+def failing_slabs():
+    with machine.setting("/sys/kernel/debug/failslab/ignore-gfp-wait", "N"), \
+            machine.setting("/sys/kernel/debug/failslab/verbose", 0):
+        yield os.open("/proc/thread-self/fail-nth", os.O_RDWR)
+
+
+@scenario(stress=True, exclusive=True, timeout=900)
+def allocation_failures():
+    """An apply loses each of its allocations in turn, and takes effect whole or not at all."""
+    rig, floods = busy_rig()
+    old = whole_change({"mode": "stateless-nat"}, [layout(0, bytes(16))], [sink(1), sink(2)])
+    new = whole_change({"cid-table-length": 13, "cid-table-learn": True, "zero-rtt-packets": 1},
+                       [layout(1, bytes(16))], [sink(2, 1), sink(3)])
+    messages = [message(*request) for request in new]
+    qlb = rig.lb.qlb
+
+    def state():
+        return (qlb.service()["mode"], [item["config-id"] for item in qlb.dump("layout-get")],
+                [(item["name"], item["address"]) for item in qlb.dump("backend-get")])
+
+    def state_after(requests):
+        for request in requests:
+            qlb.request(*request)
+        return state()
+
+    after, before = state_after(new), state_after(old)
+    with failing_slabs() as fail_nth:
+        for nth in itertools.count(1):
+            editor = rig.lb.open_qlb()
+            os.write(fail_nth, str(nth).encode())
+            try:
+                for payload in messages:
+                    editor.netlink.transact(editor.id, payload)
+                refusal = None
+            except OSError as error:
+                refusal = error
+            unspent = int(os.pread(fail_nth, 16, 0))
+            os.write(fail_nth, b"0")
+            editor.close()
+
+            now = state()
+            # Without an acknowledgement, the caller cannot know which it was.
+            allowed = ([after] if not refusal else [before] if isinstance(refusal, NetlinkError)
+                       else [before, after])
+            assert now in allowed, f"allocation {nth}: {refusal!r} left {now}"
+            if unspent:
+                break
+            if now == after:
+                state_after(old)
+    note(f"each of {nth - 1} allocations was failed")
+    assert nth > 20
+    check_recovery(rig, floods)
