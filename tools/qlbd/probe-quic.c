@@ -14,19 +14,18 @@
 #define DATAGRAM_MAX 2048
 #define DATAGRAMS_PER_TURN 16
 
+#define TLS_VERSION "%DISABLE_TLS13_COMPAT_MODE:NORMAL:-VERS-ALL:+VERS-TLS1.3"
+/* The cheapest is first: only its key share is computed. */
+#define TLS_GROUPS ":-GROUP-ALL:+GROUP-X25519:+GROUP-SECP256R1:+GROUP-SECP384R1:+GROUP-SECP521R1"
+
 static gnutls_certificate_credentials_t credentials;
 static gnutls_priority_t priorities;
 
 int quic_probes_init(void)
 {
-	/* X25519 first: only the first group's key share is computed. */
-	static const char text[] = "%DISABLE_TLS13_COMPAT_MODE:NORMAL:-VERS-ALL:+VERS-TLS1.3:"
-				   "-GROUP-ALL:+GROUP-X25519:+GROUP-SECP256R1:+GROUP-SECP384R1:"
-				   "+GROUP-SECP521R1";
-
 	if (gnutls_certificate_allocate_credentials(&credentials))
 		return -1;
-	return gnutls_priority_init(&priorities, text, NULL) ? -1 : 0;
+	return gnutls_priority_init(&priorities, TLS_VERSION TLS_GROUPS, NULL) ? -1 : 0;
 }
 
 /* The socket is connected, so ngtcp2 need not know which local port it has. */

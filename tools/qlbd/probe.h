@@ -56,8 +56,8 @@ void probe_free(struct probe *probe);
 
 /* For the kinds of probe. The first outcome stands. */
 void probe_pass(struct probe *probe);
-void probe_end(struct probe *probe, enum probe_outcome outcome, const char *format, ...)
-	__attribute__((format(printf, 3, 4)));
+__printf(3, 4) void probe_end(struct probe *probe, enum probe_outcome outcome, const char *format,
+			      ...);
 void probe_end_errno(struct probe *probe, int error);
 void probe_judge_status(struct probe *probe, long status);
 int probe_socket(struct probe *probe, int type);

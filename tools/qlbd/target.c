@@ -187,14 +187,17 @@ static void add_cid_probe(struct target *target)
 {
 	uint64_t intervals = cid_check_in_doubt(&target->cid_check) ? CID_INTERVALS_IN_DOUBT :
 								      CID_INTERVALS;
+	struct path_wish wish = { .family = AF_INET };
 
 	if (target->cids_fetched_ms &&
 	    target->due_ms < target->cids_fetched_ms +
 			     intervals * target->pool->settings->interval_ms)
 		return;
 	target->cids_fetched_ms = target->due_ms;
-	if (!add_probe(target, CID_PROBE, &quic_probe, (struct path_wish){ .family = AF_INET }))
-		add_probe(target, CID_PROBE, &quic_probe, (struct path_wish){ .family = AF_INET6 });
+	if (add_probe(target, CID_PROBE, &quic_probe, wish))
+		return;
+	wish.family = AF_INET6;
+	add_probe(target, CID_PROBE, &quic_probe, wish);
 }
 
 static void begin_check(struct target *target)

@@ -26,6 +26,7 @@ struct target {
 
 	struct event *timer;
 	uint64_t due_ms, cids_fetched_ms;
+
 	TAILQ_ENTRY(target) in_queue;
 	bool queued;
 
