@@ -61,7 +61,7 @@ struct layout {
 	char key_file[QLB_TEXT_MAX + 1];
 
 	/* From a file */
-	unsigned int line;
+	unsigned int line, key_line;
 	uint8_t *key;
 	size_t key_len;
 

@@ -45,7 +45,7 @@ void document_fail(struct document *doc, unsigned int line, const char *format, 
 		error_prefix(doc->err, 0, "%s", doc->name);
 }
 
-static void *keep(struct document *doc, void *block)
+void *document_keep(struct document *doc, void *block)
 {
 	*append(doc->blocks, doc->n_blocks) = block;
 	return block;
@@ -117,7 +117,7 @@ static void load_alias(struct loader *l, struct node *node)
 
 static void add_anchor(struct loader *l, const char *name, const struct node *node, size_t nodes)
 {
-	struct anchor *anchor = keep(l->doc, xcalloc(1, sizeof(*anchor))), **slot;
+	struct anchor *anchor = document_keep(l->doc, xcalloc(1, sizeof(*anchor))), **slot;
 
 	*anchor = (struct anchor){ name, *node, nodes };
 	slot = tsearch(anchor, &l->anchors, compare_anchors);
@@ -138,7 +138,7 @@ static void load_scalar(struct loader *l, struct node *node)
 			      DOCUMENT_SCALAR_MAX);
 	else if (strlen(text) != len)
 		document_fail(l->doc, event_line(l), "a value holds a NUL character");
-	node->text = keep(l->doc, xstrndup(text, DOCUMENT_SCALAR_MAX));
+	node->text = document_keep(l->doc, xstrndup(text, DOCUMENT_SCALAR_MAX));
 	node->kind = l->event.data.scalar.plain_implicit && words_find(nulls, text) >= 0 ?
 		     NODE_NULL : NODE_SCALAR;
 }
@@ -155,7 +155,7 @@ static void load_list(struct loader *l, struct node *list, int depth)
 		item->line = event_line(l);
 		load_node(l, item, depth + 1);
 	}
-	keep(l->doc, list->items);
+	document_keep(l->doc, list->items);
 }
 
 static int compare_keys(const void *a, const void *b)
@@ -224,7 +224,7 @@ static void load_map(struct loader *l, struct node *map, int depth)
 	if (merged.key && !l->doc->failed)
 		merge_maps(l, map, &merged, &seen);
 	tdestroy(seen, free);
-	keep(l->doc, map->items);
+	document_keep(l->doc, map->items);
 }
 
 static const char *event_anchor(struct loader *l)
@@ -234,7 +234,7 @@ static const char *event_anchor(struct loader *l)
 		e->type == YAML_SEQUENCE_START_EVENT ? e->data.sequence_start.anchor :
 		e->type == YAML_MAPPING_START_EVENT ? e->data.mapping_start.anchor : NULL;
 
-	return name ? keep(l->doc, xstrndup((char *)name, DOCUMENT_BYTES_MAX)) : NULL;
+	return name ? document_keep(l->doc, xstrndup((char *)name, DOCUMENT_BYTES_MAX)) : NULL;
 }
 
 /* Loads the value that starts at the current event; the caller has set its key and line. */

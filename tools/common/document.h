@@ -42,6 +42,9 @@ int document_parse(struct document *doc, const char *name, const void *data, siz
 		   struct error *err);
 void document_free(struct document *doc);
 
+/* Returns @block, which the document now owns. */
+void *document_keep(struct document *doc, void *block);
+
 /* Records "NAME:LINE: text", unless a failure is recorded already. */
 __printf(3, 4) void document_fail(struct document *doc, unsigned int line, const char *format, ...);
 

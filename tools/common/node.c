@@ -126,7 +126,11 @@ uint32_t node_duration(const struct node *node, uint32_t min_ms, uint32_t max_ms
 
 	if (!text)
 		return fallback;
-	problem = duration_parse(text, &ms);
+	/* On a command line a bare number is seconds, as for sleep(1). */
+	if (!node->line && *text && !text[strspn(text, "0123456789.")])
+		problem = duration_parse(text_format("%.64ss", text).s, &ms);
+	else
+		problem = duration_parse(text, &ms);
 	if (problem)
 		node_fail(node, "\"%.64s\" %s", text, problem);
 	else if (ms < min_ms || ms > max_ms)

@@ -210,7 +210,7 @@ struct scope {
 	bool with_backends;
 };
 
-static int get_config(struct nl *nl, struct config *config, struct error *err)
+int state_read_settings(struct nl *nl, struct config *config, struct error *err)
 {
 	nl_start(nl, QLB_CMD_CONFIG_GET);
 	return nl_call(nl, read_config, config, err);
@@ -254,12 +254,15 @@ static int read_scope(struct nl *nl, const struct scope *scope, struct config *s
 		      struct error *err)
 {
 	*state = (struct config){};
+	if (strlen(scope->service ?: "") > QLB_NAME_MAX ||
+	    strlen(scope->backend ?: "") > QLB_NAME_MAX)
+		return error_set(err, -EINVAL, "a name has at most %d characters", QLB_NAME_MAX);
 	for (int attempt = 0; attempt < ATTEMPTS; attempt++) {
 		struct config after = {};
 		int ret;
 
-		ret = get_config(nl, state, err) ?: dump_all(nl, scope, state, err) ?:
-		      get_config(nl, &after, err);
+		ret = state_read_settings(nl, state, err) ?: dump_all(nl, scope, state, err) ?:
+		      state_read_settings(nl, &after, err);
 		if (!ret && after.generation == state->generation) {
 			config_sort(state);
 			return 0;

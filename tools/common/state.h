@@ -17,4 +17,7 @@ int state_read(struct nl *nl, const char *service, const char *backend, struct c
 int state_read_service(struct nl *nl, const char *service, struct config *state,
 		       struct error *err);
 
+/* Only the zones, the generation and the version; nothing needs freeing. */
+int state_read_settings(struct nl *nl, struct config *config, struct error *err);
+
 #endif

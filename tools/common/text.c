@@ -31,24 +31,46 @@ struct text text_hex(const uint8_t *bytes, size_t len)
 	return text;
 }
 
-/* The length of the printable UTF-8 character at @s, or 0. */
-static size_t printable_len(const unsigned char *s)
+/* Returns the length of the UTF-8 character at @s, or 0 if it is malformed. */
+static size_t decode_utf8(const unsigned char *s, uint32_t *code)
 {
-	static const uint32_t least[] = { [2] = 0xa0, [3] = 0x800, [4] = 0x10000 };
+	static const uint32_t least[] = { [2] = 0x80, [3] = 0x800, [4] = 0x10000 };
 	size_t len = *s >= 0xf0 ? 4 : *s >= 0xe0 ? 3 : 2;
-	uint32_t code = *s & (0x7f >> len);
 
+	*code = *s;
 	if (*s < 0xc0 || *s > 0xf4)
-		return *s >= 0x20 && *s < 0x7f;
+		return *s < 0x80;
+	*code &= 0x7f >> len;
 	for (size_t i = 1; i < len; i++) {
 		if ((s[i] & 0xc0) != 0x80)
 			return 0;
-		code = code << 6 | (s[i] & 0x3f);
+		*code = *code << 6 | (s[i] & 0x3f);
 	}
-	if (code < least[len] || code > 0x10ffff || (code >= 0xd800 && code <= 0xdfff))
+	if (*code < least[len] || *code > 0x10ffff || (*code >= 0xd800 && *code <= 0xdfff))
 		return 0;
-	/* Line separators and overrides of the writing direction */
-	if ((code >= 0x2028 && code <= 0x202e) || (code >= 0x2066 && code <= 0x2069))
+	return len;
+}
+
+bool text_is_utf8(const char *text)
+{
+	uint32_t code;
+
+	for (size_t len; *text; text += len) {
+		len = decode_utf8((const unsigned char *)text, &code);
+		if (!len)
+			return false;
+	}
+	return true;
+}
+
+/* Control characters, line separators and overrides of the writing direction are not. */
+static size_t printable_len(const unsigned char *s)
+{
+	uint32_t code;
+	size_t len = decode_utf8(s, &code);
+
+	if (code < 0x20 || (code >= 0x7f && code < 0xa0) || (code >= 0x2028 && code <= 0x202e) ||
+	    (code >= 0x2066 && code <= 0x2069))
 		return 0;
 	return len;
 }

@@ -21,6 +21,7 @@ struct text text_hex(const uint8_t *bytes, size_t len);
 
 /* Valid UTF-8 that is safe on a terminal: control characters and stray bytes become \xNN. */
 struct long_text text_escape(const char *text);
+bool text_is_utf8(const char *text);
 
 /* Decimal digits alone; false if there is anything else or the value passes @max. */
 bool text_to_uint(const char *text, uint64_t max, uint64_t *value);

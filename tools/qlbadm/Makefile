@@ -1,0 +1,39 @@
+# SPDX-License-Identifier: GPL-2.0-only
+
+PREFIX ?= /usr/local
+SBINDIR ?= $(PREFIX)/sbin
+DATADIR ?= $(PREFIX)/share
+
+all: qlbadm
+
+include ../common/common.mk
+
+CODEC_SOURCES := module/cid.c $(addprefix tools/libqlb/,cipher.c encode.c key-file.c server-id.c)
+OBJS := $(patsubst %.c,%.o,$(wildcard *.c)) $(CODEC_SOURCES:%.c=codec/%.o)
+JSON_CFLAGS := $(shell $(PKG_CONFIG) --cflags json-c)
+COMPILE = $(CC) $(COMMON_CPPFLAGS) $(JSON_CFLAGS) $(CPPFLAGS) $(CFLAGS) -c -o $@ $<
+
+qlbadm: $(OBJS) $(COMMON_OBJS)
+	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(COMMON_LIBS) $(shell $(PKG_CONFIG) --libs json-c)
+
+%.o: %.c
+	$(COMPILE)
+
+codec/%.o: ../../%.c
+	@mkdir -p $(@D)
+	$(COMPILE)
+
+version.o common/refusal.o: ../../VERSION
+
+install: qlbadm
+	install -D -m 755 qlbadm "$(DESTDIR)$(SBINDIR)/qlbadm"
+	install -D -m 644 qlbadm.8 "$(DESTDIR)$(DATADIR)/man/man8/qlbadm.8"
+	install -D -m 644 qlb.yaml.5 "$(DESTDIR)$(DATADIR)/man/man5/qlb.yaml.5"
+	install -D -m 644 qlbadm.bash "$(DESTDIR)$(DATADIR)/bash-completion/completions/qlbadm"
+
+clean:
+	rm -rf qlbadm *.o *.d codec common
+
+-include $(OBJS:.o=.d)
+
+.PHONY: all install clean

@@ -1,0 +1,42 @@
+// SPDX-License-Identifier: GPL-2.0-only
+#include "command.h"
+
+const struct node *call_flag(const struct call *call, const char *name)
+{
+	return node_get(&call->flags.root, name);
+}
+
+bool call_switch(const struct call *call, const char *name)
+{
+	return node_bool(call_flag(call, name), false);
+}
+
+const char *call_value(struct call *call, const char *name, size_t index)
+{
+	const struct node *flag = call_flag(call, name);
+
+	if (flag && call->args[index])
+		node_fail(flag, "already given as \"%s\"", call->args[index]);
+	return node_text(flag, call->args[index]);
+}
+
+int call_connect(struct call *call)
+{
+	if (call->flags.failed)
+		return -EINVAL;
+	return call->nl ? 0 : nl_open(&call->nl, &call->err);
+}
+
+int call_read_state(struct call *call, const char *service, const char *backend)
+{
+	config_free(&call->state);
+	return call_connect(call) ?:
+	       state_read(call->nl, service, backend, &call->state, &call->err);
+}
+
+int call_read_service(struct call *call, const char *service)
+{
+	config_free(&call->state);
+	return call_connect(call) ?:
+	       state_read_service(call->nl, service, &call->state, &call->err);
+}
