@@ -1,8 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 /* The codec's ciphers, from the kernel's crypto API. */
 
-#include "compat/compat.h"
-
 #include <crypto/hash.h>
 #include <crypto/internal/cipher.h>
 #include <crypto/sha2.h>
