@@ -12,6 +12,12 @@ helpers/%: helpers/%.c $(wildcard helpers/*.h)
 	$(CC) -D_GNU_SOURCE -Wall -Wextra -Werror $(CPPFLAGS) $(CFLAGS) $(LDFLAGS) -o $@ $< \
 		$(if $(PACKAGES),$(shell $(PKG_CONFIG) --cflags --libs $(PACKAGES))) $(LDLIBS)
 
+helpers/libqlb-units: ../tools/libqlb/libqlb.a
+helpers/libqlb-units: LDLIBS = ../tools/libqlb/libqlb.a -lnettle -pthread
+
+../tools/libqlb/libqlb.a:
+	$(MAKE) -C $(@D)
+
 run_tests: all
 	./run
 

@@ -80,7 +80,7 @@ const char *qlb_key_read_fd(int fd, size_t len, struct qlb_key *key)
 
 	if (fstat(fd, &file))
 		return strerror(errno);
-	key->exposed = S_ISREG(file.st_mode) && (file.st_mode & S_IROTH);
+	key->exposed = S_ISREG(file.st_mode) && (file.st_mode & 0004);
 
 	fault = read_text(fd, text) ?: parse(text, len, key);
 	explicit_bzero(text, sizeof(text));

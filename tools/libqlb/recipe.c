@@ -128,7 +128,7 @@ struct qlb_recipe *qlb_recipe_new(const struct qlb_minter_config *config, char *
 	struct qlb_recipe *recipe = calloc(1, sizeof(*recipe));
 
 	if (!recipe) {
-		strcpy(error, "out of memory");
+		snprintf(error, QLB_ERROR_LEN, "out of memory");
 		return NULL;
 	}
 	if (set_layout(recipe, config, error) || set_server_id(recipe, config, error) ||
