@@ -2,23 +2,27 @@
 # make fuzz [TARGETS=...] [SECONDS=600]: run each fuzzer in turn; its corpus is kept.
 # make check: a fixed number of seeded runs, as TAP.
 
-TARGETS ?= packet codec
+TARGETS ?= packet codec config
 SECONDS ?= 600
 
 TOP := ../..
 OUT := $(TOP)/build/fuzz
 PKG_CONFIG ?= pkg-config
-PACKAGES := nettle
+PACKAGES := nettle yaml-0.1
 
 SANITIZERS := -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all
-FUZZ_CFLAGS := -O1 -g -Wall -Werror -MMD -MP $(SANITIZERS)
+FUZZ_CFLAGS := -O1 -g -Wall -Werror -MMD -MP $(SANITIZERS) \
+	-D_GNU_SOURCE -I$(TOP)/tools -I$(TOP)/uapi
 
 CODEC := module/quic module/cid tools/libqlb/cipher tools/libqlb/encode
+READER := $(addprefix tools/qlbadm/,reader rules layout-codec) tools/libqlb/server-id \
+	$(addprefix tools/common/,document node config address duration text names error util)
 objects = $(patsubst %,$(OUT)/obj/%.o,$1)
 
 all: $(addprefix $(OUT)/,$(TARGETS))
 
 $(OUT)/packet $(OUT)/codec: $(call objects,$(CODEC) kunit/properties)
+$(OUT)/config: $(call objects,$(CODEC) $(READER))
 
 $(addprefix $(OUT)/,$(TARGETS)): $(OUT)/%: $(call objects,selftests/fuzz/%)
 	clang $(SANITIZERS) -o $@ $^ $(shell $(PKG_CONFIG) --libs $(PACKAGES))
