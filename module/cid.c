@@ -164,10 +164,10 @@ const char *qlb_cid_layout_init(struct qlb_cid_layout *layout, const struct qlb_
 	return NULL;
 }
 
-static void decode_four_pass(const struct qlb_cid_layout *layout, const u8 *cid,
-			     struct qlb_server_id *id)
+void qlb_cid_undo_four_pass(const struct qlb_cid_layout *layout, const u8 *cid,
+			    struct qlb_server_id *id)
 {
-	u8 block[QLB_CID_MAX - 1];
+	u8 block[QLB_CID_MAX - 1] = {};
 	union qlb_block half[2];
 
 	qlb_passes_split(layout, cid, half);
@@ -181,14 +181,13 @@ static void decode_four_pass(const struct qlb_cid_layout *layout, const u8 *cid,
 		return;
 	}
 
-	memset(block, 0, sizeof(block));
 	qlb_passes_run(layout, half, 1);
 	qlb_passes_join(layout, half, block);
 	qlb_cid_extract(layout, block, id);
 }
 
-static void decode_single_pass(const struct qlb_cid_layout *layout, const u8 *cid,
-			       struct qlb_server_id *id)
+static void undo_single_pass(const struct qlb_cid_layout *layout, const u8 *cid,
+			     struct qlb_server_id *id)
 {
 	union qlb_block clear;
 
@@ -196,8 +195,8 @@ static void decode_single_pass(const struct qlb_cid_layout *layout, const u8 *ci
 	qlb_cid_extract(layout, clear.bytes, id);
 }
 
-static void decode_hmac_mask(const struct qlb_cid_layout *layout, const u8 *cid,
-			     struct qlb_server_id *id)
+static void undo_hmac_mask(const struct qlb_cid_layout *layout, const u8 *cid,
+			   struct qlb_server_id *id)
 {
 	u8 clear[QLB_HMAC_LEN];
 	unsigned int i;
@@ -208,8 +207,8 @@ static void decode_hmac_mask(const struct qlb_cid_layout *layout, const u8 *cid,
 	qlb_cid_extract(layout, clear, id);
 }
 
-static void decode_shifted(const struct qlb_cid_layout *layout, const u8 *cid,
-			   struct qlb_server_id *id)
+static void undo_shift(const struct qlb_cid_layout *layout, const u8 *cid,
+		       struct qlb_server_id *id)
 {
 	const union qlb_block clear = {
 		.bytes = { cid[0] << 2 | cid[1] >> 6, cid[1] << 2 | cid[2] >> 6 },
@@ -218,33 +217,24 @@ static void decode_shifted(const struct qlb_cid_layout *layout, const u8 *cid,
 	qlb_cid_extract(layout, clear.bytes, id);
 }
 
-/* @cid has QLB_CID_MAX bytes, so that it can be read in whole words. */
-static void decode(const struct qlb_cid_layout *layout, const u8 *cid, struct qlb_server_id *id)
-{
-	if (layout->transform == QLB_CID_FOUR_PASS)
-		decode_four_pass(layout, cid, id);
-	else if (layout->transform == QLB_CID_SINGLE_PASS)
-		decode_single_pass(layout, cid, id);
-	else if (layout->transform == QLB_CID_HMAC_MASK)
-		decode_hmac_mask(layout, cid, id);
-	else if (layout->transform == QLB_CID_SHIFTED)
-		decode_shifted(layout, cid, id);
-	else
-		qlb_cid_extract(layout, cid + 1, id);
-}
-
-bool qlb_cid_decode_any(const struct qlb_cid_layout *layout, const u8 *cid, size_t len,
+void qlb_cid_undo_other(const struct qlb_cid_layout *layout, const u8 *cid,
 			struct qlb_server_id *id)
 {
-	u8 padded[QLB_CID_MAX];
+	if (layout->transform == QLB_CID_SINGLE_PASS)
+		undo_single_pass(layout, cid, id);
+	else if (layout->transform == QLB_CID_HMAC_MASK)
+		undo_hmac_mask(layout, cid, id);
+	else
+		undo_shift(layout, cid, id);
+}
 
-	if (len < layout->min_len || (cid[0] & layout->mask) != layout->value)
+bool qlb_cid_decode_padded(const struct qlb_cid_layout *layout, const u8 *cid, size_t len,
+			   struct qlb_server_id *id)
+{
+	u8 padded[QLB_CID_MAX] = {};
+
+	if (len < layout->min_len)
 		return false;
-
-	if (unlikely(len < QLB_CID_MAX)) {
-		memset(padded, 0, sizeof(padded));
-		cid = memcpy(padded, cid, len);
-	}
-	decode(layout, cid, id);
-	return true;
+	memcpy(padded, cid, layout->min_len);
+	return qlb_cid_decode_full(layout, padded, id);
 }

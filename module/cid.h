@@ -67,9 +67,6 @@ struct qlb_cid_layout {
 /* Returns NULL, or the reason for which @spec is refused. */
 const char *qlb_cid_layout_init(struct qlb_cid_layout *layout, const struct qlb_cid_spec *spec);
 
-bool qlb_cid_decode_any(const struct qlb_cid_layout *layout, const u8 *cid, size_t len,
-			struct qlb_server_id *id);
-
 static inline unsigned int qlb_cid_slot(u8 first_byte)
 {
 	return first_byte >> QLB_CID_SLOT_SHIFT;
@@ -105,18 +102,37 @@ static inline void qlb_cid_extract(const struct qlb_cid_layout *layout, const u8
 	id->words[1] = (qlb_load_word(clear + 8) & layout->id_mask.words[1]) | layout->id_len_word;
 }
 
+/* The parts of qlb_cid_decode() that are not worth inlining. */
+bool qlb_cid_decode_padded(const struct qlb_cid_layout *layout, const u8 *cid, size_t len,
+			   struct qlb_server_id *id);
+void qlb_cid_undo_four_pass(const struct qlb_cid_layout *layout, const u8 *cid,
+			    struct qlb_server_id *id);
+void qlb_cid_undo_other(const struct qlb_cid_layout *layout, const u8 *cid,
+			struct qlb_server_id *id);
+
+/* @cid has QLB_CID_MAX bytes, as in any short header, so it can be read in whole words. */
+static inline bool qlb_cid_decode_full(const struct qlb_cid_layout *layout, const u8 *cid,
+				       struct qlb_server_id *id)
+{
+	if ((cid[0] & layout->mask) != layout->value)
+		return false;
+
+	if (layout->transform == QLB_CID_PLAIN)
+		qlb_cid_extract(layout, cid + 1, id);
+	else if (layout->transform == QLB_CID_FOUR_PASS)
+		qlb_cid_undo_four_pass(layout, cid, id);
+	else
+		qlb_cid_undo_other(layout, cid, id);
+	return true;
+}
+
 /* Fails if the CID is too short or not this layout's. Trailing bytes are ignored. */
 static inline bool qlb_cid_decode(const struct qlb_cid_layout *layout, const u8 *cid, size_t len,
 				  struct qlb_server_id *id)
 {
-	/* Plaintext in a short header is too cheap to be worth a call. */
-	if (layout->transform != QLB_CID_PLAIN || len < QLB_CID_MAX)
-		return qlb_cid_decode_any(layout, cid, len, id);
-	if ((cid[0] & layout->mask) != layout->value)
-		return false;
-
-	qlb_cid_extract(layout, cid + 1, id);
-	return true;
+	if (unlikely(len < QLB_CID_MAX))
+		return qlb_cid_decode_padded(layout, cid, len, id);
+	return qlb_cid_decode_full(layout, cid, id);
 }
 
 #endif
