@@ -29,6 +29,8 @@ const struct command *const commands[] = {
 	&ready_command,
 	&flows_command,
 	&monitor_command,
+	&metrics_command,
+	&doctor_command,
 	&version_command,
 	NULL
 };
