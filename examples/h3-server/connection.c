@@ -269,11 +269,15 @@ static ngtcp2_tstamp wind_down(struct connection *connection, ngtcp2_tstamp now)
 	if (!connection->http || !ngtcp2_conn_get_handshake_completed(connection->quic))
 		return stop_at;
 
-	if (!connection->goaway_until) {
+	if (!connection->close_at)
 		nghttp3_conn_shutdown(connection->http);
-		connection->goaway_until = after_round_trips(connection, now);
-	}
-	return connection->requests ? stop_at : MIN(stop_at, connection->goaway_until);
+	else if (connection->close_at < stop_at && !connection->requests)
+		return connection->close_at;
+
+	/* A client may discard what it has acknowledged but not yet read when it sees a close. */
+	connection->close_at = connection->requests ? stop_at :
+			       MIN(stop_at, after_round_trips(connection, now) + NGTCP2_SECONDS);
+	return connection->close_at;
 }
 
 static void advance(struct connection *connection, ngtcp2_tstamp now)

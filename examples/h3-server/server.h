@@ -71,7 +71,7 @@ struct connection {
 	ngtcp2_crypto_conn_ref tls_ref;
 	ngtcp2_ccerr error;
 	const ngtcp2_path *arrival;	/* of the packet being read */
-	ngtcp2_tstamp goaway_until;	/* the earliest time to close after a GOAWAY */
+	ngtcp2_tstamp close_at;		/* set once GOAWAY is sent */
 	ngtcp2_tstamp closed_until;	/* it absorbs late packets until then */
 	ngtcp2_tstamp due;		/* when connection_run() is next needed */
 };
