@@ -5,8 +5,15 @@
 PKG_CONFIG ?= pkg-config
 CFLAGS ?= -O2 -g
 HELPERS := $(basename $(wildcard helpers/*.c))
+# Where Debian keeps the sources of Go libraries.
+GOCODE ?= /usr/share/gocode
+GO_CLIENT := quic-go-client/quic-go-client
 
-all: $(HELPERS)
+all: $(HELPERS) $(if $(wildcard $(GOCODE)/src/github.com/quic-go/quic-go),$(GO_CLIENT))
+	$(MAKE) -C crowd
+
+$(GO_CLIENT): quic-go-client/main.go
+	GO111MODULE=off GOPATH=$(GOCODE) CGO_ENABLED=0 go build -ldflags=-s -o $@ $<
 
 helpers/%: helpers/%.c $(wildcard helpers/*.h)
 	$(CC) -D_GNU_SOURCE -Wall -Wextra -Werror $(CPPFLAGS) $(CFLAGS) $(LDFLAGS) -o $@ $< \
@@ -22,6 +29,7 @@ run_tests: all
 	./run
 
 clean:
-	$(RM) $(HELPERS)
+	$(RM) $(HELPERS) $(GO_CLIENT)
+	$(MAKE) -C crowd clean
 
 .PHONY: all run_tests clean

@@ -1,0 +1,133 @@
+# SPDX-License-Identifier: GPL-2.0-only
+"""Real HTTP/3 servers on the backends. Each names itself in an x-backend header."""
+
+import functools
+import hashlib
+import os
+import shutil
+import signal
+import subprocess
+from pathlib import Path
+
+from .checks import wait_for
+from .host import endpoint, write_key
+from .network import BACKEND_PORT
+from .paths import TOP
+
+EXAMPLES = TOP / "examples"
+H3_SERVER = EXAMPLES / "h3-server/h3-server"
+DOWNLOAD_SIZE = 251 * 800
+DOWNLOAD = f"/bytes/{DOWNLOAD_SIZE}"
+
+
+def download_body():
+    return bytes(range(251)) * (DOWNLOAD_SIZE // 251)
+
+
+def download_digest():
+    return hashlib.sha256(download_body()).hexdigest()
+
+
+@functools.cache
+def certificate():
+    """Return the files of a certificate and its key, of a kind that is cheap to emulate."""
+    subprocess.run("openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -noenc "
+                   "-subj /CN=qlb.test -addext subjectAltName=DNS:qlb.test "
+                   "-out cert.pem -keyout key.pem".split(), check=True, capture_output=True)
+    return Path("cert.pem").absolute(), Path("key.pem").absolute()
+
+
+@functools.cache
+def shared_reset_key():
+    return write_key("reset.key", 32)
+
+
+def flags(settings):
+    """Turn {"listen": [a, b], "retry": True, "name": None} into arguments."""
+    arguments = []
+    for name, values in settings.items():
+        for value in values if isinstance(values, list) else [values]:
+            if value is not None:
+                arguments += ["--" + name.replace("_", "-")] + ([] if value is True else [value])
+    return arguments
+
+
+class H3Server:
+    """examples/h3-server. Settings are its flags."""
+
+    def __init__(self, host, **settings):
+        cert, key = certificate()
+        defaults = {"cert": cert, "key": key, "name": host.name, "idle_timeout": 120,
+                    "reset_key_file": shared_reset_key()}
+        self.process = host.spawn(H3_SERVER, *flags(defaults | settings))
+
+    def ready(self):
+        self.process.wait_for_output("^ready")
+        return self
+
+    def _ask(self, signal_number, word):
+        def answers():
+            return [line for line in self.process.output().splitlines() if line.startswith(word)]
+
+        before = len(answers())
+        self.process.send_signal(signal_number)
+        return wait_for(lambda: answers()[before:], f"the server to say {word}")[0]
+
+    def stats(self):
+        pairs = (word.split("=") for word in self._ask(signal.SIGUSR1, "stats").split()[1:])
+        return {name: int(value) for name, value in pairs}
+
+    def reload(self):
+        self._ask(signal.SIGHUP, "reloaded")
+
+    def crash(self):
+        self.process.stop(signal.SIGKILL)
+
+
+def layout_flags(net):
+    return {name.replace("-", "_"): value for name, value in net.service["cid-layouts"][0].items()}
+
+
+def serve(net, backends=None, each=lambda backend: {}, **settings):
+    """Start the example server, with the service's layout, as `server` of each backend."""
+    backends = backends or net.backends
+    for backend in backends:
+        own = {"listen": [endpoint(address) for address in backend.listens.values()],
+               "server_id": backend.server_id}
+        backend.server = H3Server(backend, **layout_flags(net) | own | settings | each(backend))
+    for backend in backends:
+        backend.server.ready()
+
+
+def total(backends, statistic):
+    return sum(backend.server.stats()[statistic] for backend in backends)
+
+
+def _serve_stock(backend, *command):
+    """Run a server in a directory and under a host name of its own."""
+    home = Path(backend.name).absolute()
+    (home / "www/bytes").mkdir(parents=True)
+    (home / "www/index.html").write_text(f"{backend}\n")
+    (home / f"www{DOWNLOAD}").write_bytes(download_body())
+    for file in *certificate(), *(EXAMPLES / "stock-servers").iterdir():
+        shutil.copy(file, home)
+    del backend.config["server-id"]
+    backend.server = backend.spawn("unshare", "--uts", "sh", "-c",
+                                   'echo $0 >/proc/sys/kernel/hostname && exec "$@"', backend,
+                                   *command, cwd=home, env=os.environ | {"HOME": str(home)})
+
+
+def serve_nginx(backend):
+    _serve_stock(backend, "nginx", "-p", ".", "-c", "nginx.conf", "-g", "daemon off;")
+
+
+def serve_caddy(backend):
+    _serve_stock(backend, "caddy", "run")
+
+
+def wait_for_ports(backends, tables=("udp6", "tcp6")):
+    def listening(backend, table):
+        return f":{BACKEND_PORT:04X} " in backend.read(f"/proc/thread-self/net/{table}")
+
+    wait_for(lambda: all(listening(backend, table) for backend in backends for table in tables),
+             "the servers to listen", 60)

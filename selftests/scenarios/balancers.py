@@ -1,0 +1,181 @@
+# SPDX-License-Identifier: GPL-2.0-only
+"""Two balancers, with the files of examples/bird and examples/keepalived as they are."""
+
+import os
+import signal
+
+from harness import QLBADM, Network, expect, note, scenario, wait_for
+from harness.crowd import HASH_PORTS, Crowd, repeating
+from harness.network import BACK, DEFAULT, FRONT, VIP_NETWORKS
+from harness.servers import EXAMPLES, serve, serve_nginx, wait_for_ports
+
+GATEWAY = 100
+
+
+def start_daemon(host, *command):
+    path = f"{os.path.dirname(QLBADM)}:{os.environ['PATH']}"
+    daemon = host.spawn(*command, start_new_session=True, env=os.environ | {"PATH": path})
+    vars(host).setdefault("daemons", []).append(daemon)
+
+
+def start_bird(host, config):
+    start_daemon(host, "bird", "-f", "-c", EXAMPLES / "bird" / config, "-s", f"{host}.ctl")
+
+
+def start_keepalived(lb, config):
+    name = os.path.abspath(f"{lb}-{len(os.listdir())}")
+    start_daemon(lb, "keepalived", "--dont-fork", "--log-console", "--no-syslog", "--vrrp",
+                 "--use-file", EXAMPLES / "keepalived" / config,
+                 *(f"--{part}pid={name}.{part}pid" for part in ("", "vrrp_", "checkers_", "bfd_")))
+
+
+def set_links(net, lb, state):
+    net.router.ip(*(f"link set {lb}-{side} {state}" for side in ("front", "back")))
+
+
+def kill(net, lb):
+    """As a power cut: no goodbye, and no state left."""
+    set_links(net, lb, "down")
+    while lb.daemons:
+        os.killpg(lb.daemons.pop().pid, signal.SIGKILL)
+    lb.qlbadm("service", "del", "web")
+    lb.ip("address flush dev front to 198.51.100.0/24", "address flush dev front to 2001:db8::/64",
+          *(f"address flush dev back to {host}" for host in BACK.host(GATEWAY).values()))
+
+
+def use_floating_gateway(net):
+    for backend in net.backends:
+        backend.ip(*BACK.route(DEFAULT, GATEWAY))
+
+
+def gateway_holder(among):
+    def holder():
+        holders = [lb for lb in among if BACK.host(GATEWAY)["ipv4"] in lb.ip("address show back")]
+        return len(holders) == 1 and holders[0]
+
+    return wait_for(holder, "one balancer to hold the gateway", 40)
+
+
+def wait_for_next_hops(net, balancers):
+    def next_hops(family):
+        routes = net.router.run("ip", "-" + family[-1], "route", "show", net.vips[family][0])
+        return [lb for lb in net.balancers if f"via {lb.addr[family]} " in routes.stdout]
+
+    wait_for(lambda: all(next_hops(family) == balancers for family in net.vips),
+             f"the VIPs to be routed to {balancers}", 40)
+
+
+def make_unready(net, lb):
+    backends = {name: backend | {"state": "disabled"}
+                for name, backend in net.service["backends"].items()}
+    lb.apply({"services": {"web": net.service | {"backends": backends}}})
+
+
+def received(lb):
+    return lb.qlb.counters()["in-packets"]
+
+
+@scenario(mode=["stateless-nat", "ipip"], needs=["bird", "keepalived"], timeout=240)
+def ecmp(mode):
+    def boot(lb):
+        start_bird(lb, "bird.conf")
+        start_daemon(lb, EXAMPLES / "bird/qlb-announce", "web", "-s", f"{lb}.ctl")
+        if mode == "stateless-nat":
+            start_keepalived(lb, "gateway.conf")
+
+    net = Network(mode, balancers=2)
+    net.router.sysctl(HASH_PORTS)
+    net.router.ip(*(f"route del {network}" for network in VIP_NETWORKS.values()))
+    net.apply()
+    start_bird(net.router, "router.conf")
+    for lb in net.balancers:
+        boot(lb)
+    serve(net)
+    wait_for_next_hops(net, net.balancers)
+    victim = net.lb
+    if mode == "stateless-nat":
+        use_floating_gateway(net)
+        victim = gateway_holder(net.balancers)
+    survivor, = set(net.balancers) - {victim}
+
+    crowd = Crowd(net).connect(100).expect_alive("connecting")
+    assert received(victim) and received(survivor)
+    with repeating(lambda: crowd.migrate(patience=40).expect_alive("a migration")) as another_round:
+        kill(net, victim)
+        wait_for_next_hops(net, [survivor])
+        another_round()
+        set_links(net, victim, "up")
+        boot(victim)
+        victim.apply(net.config)
+        wait_for_next_hops(net, net.balancers)
+        wait_for(lambda: received(victim) > 100, "the restored balancer to carry traffic")
+    note(f"{mode}: {sum(c['moves'] for c in crowd.connections)} migrations, none lost")
+
+    make_unready(net, victim)
+    wait_for_next_hops(net, [survivor])
+
+
+@scenario(needs=["keepalived"], timeout=240)
+def keepalived_pair():
+    net = Network(balancers=2)
+    net.router.ip(*(f"route replace {network} dev front" for network in VIP_NETWORKS.values()))
+    use_floating_gateway(net)
+    net.apply()
+    for lb in net.balancers:
+        lb.ip("address flush dev lo scope global")
+        start_keepalived(lb, "pair.conf")
+    serve(net)
+    first = gateway_holder(net.balancers)
+    second, = set(net.balancers) - {first}
+
+    crowd = Crowd(net).connect(100).expect_alive("connecting")
+    with repeating(lambda: crowd.migrate(patience=40).expect_alive("a migration")) as another_round:
+        kill(net, first)
+        gateway_holder([second])
+        another_round()
+    assert received(second)
+
+    set_links(net, first, "up")
+    first.apply(net.config)
+    start_keepalived(first, "pair.conf")
+    make_unready(net, second)
+    gateway_holder([first])
+    crowd.get(patience=40).expect_alive("the active balancer stopped being ready")
+
+
+@scenario(needs=["nginx"], timeout=240)
+def stock_server_losses():
+    """The figures of docs/balancers.md."""
+    def route_through(*numbers):
+        net.router.ip(*FRONT.route(VIP_NETWORKS, *numbers))
+        for backend in net.backends:
+            backend.ip(*BACK.route(DEFAULT, *numbers))
+
+    def report(event):
+        note(f"nginx loses {crowd.lost()} of 100 to {event}")
+        assert 0 < crowd.lost() < 100
+
+    net = Network("stateless-nat", backends=4, balancers=2)
+    net.router.sysctl(HASH_PORTS)
+    for backend in net.backends:
+        serve_nginx(backend)
+    wait_for_ports(net.backends)
+    spare = net.service["backends"].pop("be4")
+    net.apply(cid_layouts=None, cid_table={"length": 20, "learn": True})
+    crowd = Crowd(net)
+
+    crowd.connect(100).expect_alive("connecting").rebind(patience=3)
+    report("a rebinding under ECMP")
+    crowd.connect(100).expect_alive("connecting").migrate(patience=3)
+    report("a migration")
+
+    route_through(1)
+    crowd.connect(100).expect_alive("connecting")
+    route_through(2)
+    expect(crowd.get().lost(), 0, "connections lost to a failover")
+    net.lb.qlbadm("service", "del", "web")
+    net.service["backends"]["be4"] = spare
+    net.apply()
+    route_through(1)
+    crowd.get(patience=3)
+    report("a failover after a fourth backend joined")
