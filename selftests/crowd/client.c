@@ -175,10 +175,12 @@ static void fill_random(uint8_t *data, size_t len, const ngtcp2_rand_ctx *contex
 	gnutls_rnd(GNUTLS_RND_NONCE, data, len);
 }
 
-/* Required, but never called for an endpoint whose CID is empty. */
 static int new_cid(ngtcp2_conn *quic, ngtcp2_cid *cid, uint8_t *token, size_t len, void *user)
 {
-	return NGTCP2_ERR_CALLBACK_FAILURE;
+	cid->datalen = len;
+	fill_random(cid->data, len, NULL);
+	fill_random(token, NGTCP2_STATELESS_RESET_TOKENLEN, NULL);
+	return 0;
 }
 
 static ngtcp2_conn *quic_of(ngtcp2_crypto_conn_ref *ref)
@@ -227,11 +229,8 @@ void client_open(struct client *client)
 		.recv_retry = ngtcp2_crypto_recv_retry_cb,
 		.update_key = ngtcp2_crypto_update_key_cb,
 	};
-	/*
-	 * Our own CID is empty. A server on ngtcp2 1.11 miscounts the client's CIDs
-	 * after an outage has timed its path validation out, and closes the connection.
-	 */
-	ngtcp2_cid dcid = { .datalen = CID_LEN }, scid = { .datalen = 0 };
+	ngtcp2_cid scid = { .datalen = client->setup.empty_cid ? 0 : CID_LEN };
+	ngtcp2_cid dcid = { .datalen = CID_LEN };
 	ngtcp2_transport_params params;
 	ngtcp2_settings settings;
 	ngtcp2_path path;
@@ -240,6 +239,7 @@ void client_open(struct client *client)
 	learn_local_address(client);
 	path = (ngtcp2_path){ addr_of(&client->local), addr_of(&client->setup.server), NULL };
 	fill_random(dcid.data, CID_LEN, NULL);
+	fill_random(scid.data, CID_LEN, NULL);
 
 	ngtcp2_settings_default(&settings);
 	settings.initial_ts = now();

@@ -20,6 +20,7 @@ struct client_setup {
 	ngtcp2_sockaddr_union server;
 	ngtcp2_sockaddr_union sources[2];
 	bool take_preferred_address;
+	bool empty_cid;		/* the client's own */
 };
 
 struct response {

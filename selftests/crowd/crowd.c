@@ -3,7 +3,7 @@
  * Many HTTP/3 connections in one process. Each line of input is an order in JSON:
  *
  *   open       close all connections and open these: a list of
- *              {count, host, port, sources: [two addresses], preferred}
+ *              {count, host, port, sources: [two addresses], preferred, empty-cid}
  *   move       "migrate" or "rebind"
  *   get        a path to request; without it, an unfinished response is resumed
  *   hold       stall the response after its first bytes
@@ -60,6 +60,7 @@ static void enlist(json_object *group)
 {
 	struct client_setup setup = {
 		.take_preferred_address = json_object_get_boolean(field(group, "preferred")),
+		.empty_cid = json_object_get_boolean(field(group, "empty-cid")),
 	};
 
 	parse_address(&setup.server, field(group, "host"), field(group, "port"));

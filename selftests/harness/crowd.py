@@ -42,12 +42,12 @@ class Crowd:
     def source(self, family, migrations=0):
         return self._net.client_address(self._addresses + migrations % 2, family)
 
-    def connect(self, count, servers=None, preferred=False, **options):
+    def connect(self, count, servers=None, preferred=False, empty_cid=False, **options):
         """Replace the connections by new ones, split evenly over {family: (host, port)}."""
         servers = servers or self._net.vips
         self._addresses += 2
         groups = [{"count": count // len(servers), "host": host, "port": port,
-                   "preferred": preferred,
+                   "preferred": preferred, "empty-cid": empty_cid,
                    "sources": [self.source(family), self.source(family, 1)]}
                   for family, (host, port) in servers.items()]
         self._order(open=groups, get="/", **options)

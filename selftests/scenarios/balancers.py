@@ -71,6 +71,14 @@ def make_unready(net, lb):
     lb.apply({"services": {"web": net.service | {"backends": backends}}})
 
 
+def connect_for_outage(net):
+    """ngtcp2 1.11 can miscount a client's own CIDs when an outage interrupts a migration.
+
+    The server then closes with CONNECTION_ID_LIMIT_ERROR, balancer or none. So have none.
+    """
+    return Crowd(net).connect(100, empty_cid=True).expect_alive("connecting")
+
+
 def received(lb):
     return lb.qlb.counters()["in-packets"]
 
@@ -98,7 +106,7 @@ def ecmp(mode):
         victim = gateway_holder(net.balancers)
     survivor, = set(net.balancers) - {victim}
 
-    crowd = Crowd(net).connect(100).expect_alive("connecting")
+    crowd = connect_for_outage(net)
     assert received(victim) and received(survivor)
     with repeating(lambda: crowd.migrate(patience=40).expect_alive("a migration")) as another_round:
         kill(net, victim)
@@ -128,7 +136,7 @@ def keepalived_pair():
     first = gateway_holder(net.balancers)
     second, = set(net.balancers) - {first}
 
-    crowd = Crowd(net).connect(100).expect_alive("connecting")
+    crowd = connect_for_outage(net)
     with repeating(lambda: crowd.migrate(patience=40).expect_alive("a migration")) as another_round:
         kill(net, first)
         gateway_holder([second])

@@ -107,15 +107,13 @@ def check_split_client_hello(net, family):
 def handshakes(mode):
     net = Network(mode)
     serve(net)
-    # The servers share no ticket key, so a client must come back to the same one.
-    net.apply(affinity="address")
+    net.apply()
     for family in FAMILIES:
         check_split_client_hello(net, family)
     for vip in net.vips.values():
         check_curl(net, vip)
         check_version_2(net, vip)
         check_early_data(net, vip)
-    net.apply(affinity="tuple")
     roam_with_aioquic(net, 2)
 
 

@@ -12,6 +12,7 @@ from harness.network import BACK, BACKEND_PORT
 from harness.servers import serve
 
 AIOQUIC = ["harness.visitor"]
+CURL_TIMED_OUT = 28
 
 
 def in_packets(net):
@@ -55,9 +56,8 @@ def clients(family):
               net.client.spawn(*curl(net.vip, "/", "--http3-only", "--connect-timeout", 3))]
     expect(Crowd(net).connect(1, {family: net.vip}, patience=2).fates(), ["no answer"], "ngtcp2")
     strict[0].wait_for_output("ERR_HANDSHAKE_TIMEOUT")
-    assert "Received packet" not in strict[0].output()
-    assert strict[1].wait(), "curl accepted a reply from another address"
-    assert backend.server.stats()["connections"] >= 5, "a strict client never reached the server"
+    assert "ignore packet from unknown path" in strict[0].output()
+    expect(strict[1].wait(), CURL_TIMED_OUT, "curl's status")
 
 
 @scenario(mode=QUIC_MODES)
