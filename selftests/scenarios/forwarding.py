@@ -8,7 +8,7 @@ import sys
 from harness import (ALL_MODES, FAST_MODES, MODES, Rig, expect, inet, scenario, udp, wait_for,
                      wire)
 from harness.links import Tap, mac_address
-from harness.network import BACK, FRONT, ROUTER, veth
+from harness.network import BACK, FORWARDING, FRONT, ROUTER, veth
 
 TUNNELS = ("ipip", "gue", "ipip+fast", "gue+fast")
 GUE_OVERHEAD = inet.UDP_HEADER_SIZE + 4
@@ -35,7 +35,7 @@ def check_ttl(rig):
 
 
 def check_mtu(rig, outer):
-    """The balancer's back link must have an MTU of 1400."""
+    """The path to the backends must have an MTU of 1400."""
     mtu = 1400 - overhead(rig.mode, outer)
     fits = mtu - inet.HEADER_SIZE[rig.family] - inet.UDP_HEADER_SIZE
     backend = rig.backends[0]
@@ -236,6 +236,28 @@ def backend_behind_a_router(mode):
                 rig.socket().sendto(rig.short(backend), rig.vip)
         else:
             rig.check_every_backend()
+    if rig.mode == "direct":
+        return
+
+    # The router tells the balancer of a narrower path, and the balancer then tells clients.
+    rig.router.ip("link set back mtu 1400")
+    for family in rig.families():
+        rig.socket().sendto(rig.short(backend, 1380), rig.vip)
+        wait_for(lambda: "mtu 1400" in rig.lb.ip(f"route get {backend.addr[family]}"), "the MTU")
+        check_mtu(rig, family)
+
+
+@scenario(mode=("nat", "stateless-nat+fast", "direct", "ipip+fast"))
+def forwarding_off(mode):
+    rig = Rig(mode, backends=1)
+    for _ in rig.families():
+        rig.check_every_backend()
+    rig.lb.sysctl({"net.ipv4.ip_forward": 0, "net.ipv6.conf.all.forwarding": 0})
+    for _ in rig.families():
+        rig.socket().sendto(rig.short(rig.backends[0]), rig.vip)
+    rig.lb.sysctl(FORWARDING)
+    for _ in rig.families():
+        rig.check_every_backend()
 
 
 @scenario(mode=MODES)

@@ -5,6 +5,7 @@ from harness import MODES, Rig, endpoint, expect, inet, note, scenario, udp, wai
 from harness.network import BACK
 
 SOME_FAST = ("stateless-nat+fast", "ipip+fast")
+LONG_HEADER = 32
 
 
 def own_address(rig, backend):
@@ -97,7 +98,7 @@ def zero_rtt(mode):
                 client.sendto(first + early, rig.vip)
                 rig.injector.send(inet.udp(udp.name(client), rig.vip, first + early))
                 for arrival in rig.receive(), rig.receive():
-                    expect(arrival.data, first + bytes(len(early)))
+                    expect(arrival.data, (first + early[:LONG_HEADER]).ljust(1200, b"\0"))
             for datagram in first, wire.handshake(cid, version=version), wire.short(cid):
                 expect(rig.route(client, datagram), backend)
 
@@ -137,16 +138,18 @@ def zero_rtt_crowd():
     rig = Rig("stateless-nat+fast", backends=0, applied=False)
     rig.apply(backends=rig.sinks(1), zero_rtt_limit={"packets": 10, "per": "80000s"}, pin_limit=1)
     for _ in rig.families():
+        replayer = rig.socket()
+        udp.send_batch(replayer, [wire.zero_rtt()] * 10, rig.vip)
         expect(rig.flood(wire.zero_rtt(), 50000).wait(), 0)
+        rig.expect_drop(replayer, wire.zero_rtt(), "zero-rtt-limit")
     crowd = rig.lb.qlb.counters()
-    expect(crowd["routed.hashed"] + crowd["routed.pinned"] + crowd["dropped.zero-rtt-limit"],
-           100000)
+    expect(crowd["in-packets"] + crowd["dropped.zero-rtt-limit"], 100000 + 2 * 11)
 
     innocents = 500
     for _ in rig.families():
         for _ in range(5):
             expect(rig.flood(wire.zero_rtt(), innocents, first=200000).wait(), 0)
     # A limited source loses at least one packet, so this is an upper bound.
-    limited = rig.lb.qlb.counters()["dropped.zero-rtt-limit"]
+    limited = rig.lb.qlb.counters()["dropped.zero-rtt-limit"] - 2
     note(f"at most {limited} of {2 * innocents} innocent sources were limited")
     assert limited < 0.01 * 2 * innocents

@@ -169,3 +169,18 @@ def icmp_without_a_flow(mode):
         with rig.counts({"events.icmp-forwarded": 1, "events.icmp-copied": 0}):
             send_error("too-big")
         expect(len(sink.mentioning(rig.client_address(5000))), 1, "copies")
+
+
+@scenario(mode=("nat", "stateless-nat", "stateless-nat+fast", "direct"))
+def closed_port(mode):
+    """A backend's own ICMP error reaches the client as the VIP's."""
+    rig = Rig(mode, backends=1)
+    backend = rig.backends[0]
+    outside = Tap(rig.client, "eth0")
+    for family in rig.families():
+        backend.servers[family].close()
+        client = udp.set_options(rig.socket(), report_errors=1)
+        client.sendto(rig.short(backend), rig.vip)
+        error = udp.read_error(client)
+        expect((error.errno, error.destination), (errno.ECONNREFUSED, rig.vip))
+        expect(outside.mentioning(backend.addr[family]), [], "packets with the backend's address")

@@ -87,6 +87,11 @@ def docker():
             expect((arrival.backend, arrival.source[0]), (backend, rig.lb.back_addr[family]))
             rig.answer(arrival, client)
 
+        # Only conntrack knew the client.
+        rig.lb.run("conntrack", "-F")
+        with rig.counts({"dropped.orphan-reply": 1}):
+            arrival.server.sendto(wire.short(), arrival.source)
+
 
 @scenario(needs=["nft"])
 def stateless_behind_a_firewall():

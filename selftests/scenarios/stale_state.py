@@ -118,7 +118,7 @@ def mass_removal():
         rig.apply(backends=rig.sinks(100), handshake_timeout="900s", pin_limit=1)
         floods = [rig.flood(wire.short(), entries // 2) for _ in rig.families()]
         expect([flood.wait() for flood in floods], [0, 0])
-        expect(rig.lb.qlb.counters()["tables.flows"], entries, "flows")
+        assert rig.conntrack_count() >= entries
 
         with machine.tracing("qlb_sweep") as trace:
             started = time.monotonic()
@@ -129,4 +129,5 @@ def mass_removal():
             wait_for(lambda: rig.conntrack_count() < 100, "the entries to go", 300)
             note(f"apply returned in {applied - started:.2f} s, and the entries were gone in "
                  f"{time.monotonic() - started:.2f} s")
-            expect(len(trace()), 1, "walks")
+            # A periodic walk may have been under way already.
+            assert 1 <= len(wait_for(trace, "the walk's end")) <= 2, trace()
