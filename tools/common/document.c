@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only
+#include <ctype.h>
 #include <errno.h>
 #include <search.h>
 #include <stdarg.h>
@@ -56,6 +57,30 @@ static unsigned int event_line(const struct loader *l)
 	return l->event.start_mark.line + 1;
 }
 
+/* Whether a line has the end of [2001:db8::1]:443, with no quote after it. */
+static bool has_bare_ipv6_address(const struct loader *l, unsigned int line)
+{
+	for (size_t i = 0; i + 2 < l->len && line; i++) {
+		size_t end = i + 2;
+
+		line -= l->data[i] == '\n';
+		if (line != 1 || memcmp(&l->data[i], "]:", 2))
+			continue;
+		while (end < l->len && isdigit(l->data[end]))
+			end++;
+		if (end > i + 2 && (end == l->len || !strchr("\"'", l->data[end])))
+			return true;
+	}
+	return false;
+}
+
+/* YAML takes such an address for a list, and stumbles over the port. */
+static void blame_bare_ipv6_address(struct loader *l, unsigned int line)
+{
+	if (!l->doc->failed && has_bare_ipv6_address(l, line))
+		document_fail(l->doc, line, "an IPv6 address in brackets needs quotes");
+}
+
 static void fail_syntax(struct loader *l)
 {
 	const yaml_parser_t *p = &l->parser;
@@ -66,14 +91,17 @@ static void fail_syntax(struct loader *l)
 		for (size_t i = 0; i < MIN(p->problem_offset, l->len); i++)
 			line += l->data[i] == '\n';
 		document_fail(l->doc, line, "not UTF-8 text: %s", p->problem);
-	} else if (p->buffer.pointer && *p->buffer.pointer == '\t') {
+		return;
+	}
+
+	blame_bare_ipv6_address(l, line);
+	if (p->buffer.pointer && *p->buffer.pointer == '\t')
 		document_fail(l->doc, line, "YAML is indented with spaces, and this is a tab");
-	} else if (p->context) {
+	else if (p->context)
 		document_fail(l->doc, line, "not valid YAML: %s (%s from line %zu)", p->problem,
 			      p->context, p->context_mark.line + 1);
-	} else {
+	else
 		document_fail(l->doc, line, "not valid YAML: %s", p->problem ?: "out of memory");
-	}
 }
 
 static bool next_event(struct loader *l)
@@ -204,8 +232,10 @@ static void load_map(struct loader *l, struct node *map, int depth)
 		const struct node *first;
 
 		load_node(l, &key, depth + 1);
-		if (!key.text)
+		if (!key.text) {
+			blame_bare_ipv6_address(l, key.line);
 			document_fail(l->doc, key.line, "a key must be plain text");
+		}
 		if (!next_event(l))
 			break;
 		item.key = key.text;

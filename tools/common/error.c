@@ -43,5 +43,5 @@ void warning(const char *format, ...)
 	va_start(args, format);
 	vsnprintf(note.text, sizeof(note.text), format, args);
 	va_end(args);
-	warnx("warning: %s", text_escape(note.text).s);
+	warnx("%s: %s", __func__, text_escape(note.text).s);
 }

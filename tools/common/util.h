@@ -10,7 +10,7 @@
 #define ARRAY_SIZE(a) (sizeof(a) / sizeof(*(a)))
 #endif
 #ifndef __printf
-#define __printf(f, a) __attribute__((__format__(__printf__, f, a)))
+#define __printf(f, a) __attribute((format(printf, f, a)))
 #endif
 
 /* For each element of a counted array; @it is declared here. */

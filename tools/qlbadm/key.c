@@ -50,7 +50,7 @@ static int write_to_stdout(struct call *call, const struct qlb_key *key)
 
 	if (ret)
 		return error_set(&call->err, ret, "cannot write the key: %s", strerror(-ret));
-	if (!fstat(STDOUT_FILENO, &file) && S_ISREG(file.st_mode) && (file.st_mode & S_IROTH))
+	if (!fstat(STDOUT_FILENO, &file) && S_ISREG(file.st_mode) && (file.st_mode & 0004))
 		warning("the key's file is readable by other users; \"chmod 600\" it");
 	return 0;
 }

@@ -66,12 +66,8 @@ static size_t read_items(const struct node *node, size_t max, const struct node 
 
 static struct address read_unicast(const struct node *node)
 {
-	struct address address;
+	struct address address = node_address(node);
 
-	/* YAML takes [2001:db8::1] for a list, and what follows it for an error. */
-	if (node->kind == NODE_LIST)
-		node_fail(node, "an IPv6 address in brackets needs quotes");
-	address = node_address(node);
 	if (address.family && !address_is_unicast(&address))
 		node_fail(node, "%s is not the address of one host", node->text);
 	return address;

@@ -1,0 +1,67 @@
+# SPDX-License-Identifier: GPL-2.0-only
+# Completion for qlbadm. Commands and flags come from its help, so they cannot go stale.
+# shellcheck shell=bash
+
+_qlbadm_offer() {
+	mapfile -t COMPREPLY < <(compgen "$@" -- "${COMP_WORDS[COMP_CWORD]#=}")
+}
+
+_qlbadm_offer_files() {
+	compopt -o filenames 2>/dev/null
+	_qlbadm_offer -f
+}
+
+# _qlbadm_offer_names service, or: backend [SERVICE]
+_qlbadm_offer_names() {
+	_qlbadm_offer -W "$("$program" show ${2:+"$2"} 2>/dev/null | sed -n "s/^ *$1: //p")"
+}
+
+_qlbadm_flag_value() {
+	case $1 in
+	--key-file) _qlbadm_offer_files ;;
+	--state) _qlbadm_offer -W 'active draining disabled' ;;
+	--format) _qlbadm_offer -W 'quic-lb aws-nlb mvfst msquic hmac' ;;
+	--packet) _qlbadm_offer -W 'short initial zero-rtt handshake' ;;
+	--service) _qlbadm_offer_names service ;;
+	--backend) _qlbadm_offer_names backend "${words[length]-}" ;;
+	esac
+}
+
+_qlbadm_argument() {
+	case "${words[*]:0:length}:$((${#words[@]} - length))" in
+	apply:0 | key\ *:0) _qlbadm_offer_files ;;
+	backend\ add:1) ;;
+	backend\ *:1 | cid\ encode:1 | cid\ publish:2) _qlbadm_offer_names backend "${words[2]}" ;;
+	*\ *:0 | show:0 | explain:0 | ready:0 | flows:0) _qlbadm_offer_names service ;;
+	esac
+}
+
+_qlbadm() {
+	local program=${COMP_WORDS[0]} words=() length=1 flag='' word
+
+	# Bash splits at "=" and ":", so a flag's value may be several words.
+	for word in "${COMP_WORDS[@]:1:COMP_CWORD-1}"; do
+		case $word in
+		--json | --help | --check | --force | --watch | --wait | --move | --plaintext) ;;
+		--* | :) flag=$word ;;
+		=) ;;
+		*) [[ $flag ]] || words+=("$word"); flag= ;;
+		esac
+	done
+	[[ ${words[0]-} == @(service|backend|layout|key|cid) ]] && length=2
+
+	COMPREPLY=()
+	if [[ $flag ]]; then
+		_qlbadm_flag_value "$flag"
+	elif [[ ${COMP_WORDS[COMP_CWORD]} == -* ]]; then
+		_qlbadm_offer -W "$("$program" "${words[@]:0:length}" --help 2>/dev/null |
+			sed -n 's/^  \(--[a-z-]*\).*/\1/p') --help"
+	elif ((${#words[@]} < length)); then
+		_qlbadm_offer -W "$("$program" "${words[@]}" --help |
+			awk -v n=$((${#words[@]} + 1)) '/^Flags/ { exit } /^  / && !seen[$n]++ { print $n }')"
+	else
+		_qlbadm_argument
+	fi
+}
+
+complete -F _qlbadm qlbadm
