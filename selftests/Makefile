@@ -22,6 +22,12 @@ helpers/%: helpers/%.c $(wildcard helpers/*.h)
 helpers/libqlb-units: ../tools/libqlb/libqlb.a
 helpers/libqlb-units: LDLIBS = ../tools/libqlb/libqlb.a -lnettle -pthread
 
+NETLINK_CLIENT := $(addprefix ../tools/common/,$(addsuffix .c, \
+	netlink refusal attr address config text error util))
+helpers/newer-client: $(NETLINK_CLIENT)
+helpers/newer-client: LDLIBS = -I../tools -I../uapi -DQLB_VERSION='"next"' $(NETLINK_CLIENT) \
+	-lmnl -lnettle
+
 ../tools/libqlb/libqlb.a:
 	$(MAKE) -C $(@D)
 
