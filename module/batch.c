@@ -1,0 +1,98 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/* Batches of datagrams, which share a tuple but need not share a CID. */
+
+#include "batch.h"
+#include "compat/gso.h"
+#include "hooks.h"
+
+struct qlb_volume qlb_batch_volume(const struct qlb_packet *pkt)
+{
+	const struct sk_buff *skb = pkt->skb;
+	unsigned int headers = qlb_payload_offset(pkt), packets;
+	const struct tcphdr *tcp;
+	struct tcphdr copy;
+
+	if (skb_is_gso_tcp(skb)) {
+		tcp = skb_header_pointer(skb, pkt->l4off, sizeof(copy), &copy);
+		headers = tcp ? pkt->l4off + __tcp_hdrlen(tcp) : skb->len;
+	} else if (!qlb_is_batch(pkt)) {
+		headers = skb->len;
+	}
+	if (headers >= skb->len)
+		return (struct qlb_volume){ 1, skb->len };
+
+	/* Not gso_segs, which a guest or a packet socket may have left unset. */
+	packets = DIV_ROUND_UP(skb->len - headers, skb_shinfo(skb)->gso_size);
+	return (struct qlb_volume){ packets, skb->len + (packets - 1) * headers };
+}
+
+/* Whether all the datagrams have short headers, and CIDs that begin alike. */
+bool qlb_batch_is_short(const struct qlb_packet *pkt, unsigned int same_cid_bytes)
+{
+	unsigned int step = skb_shinfo(pkt->skb)->gso_size, offset = qlb_payload_offset(pkt);
+	u8 first[QLB_DATAGRAM_MIN], copy[QLB_DATAGRAM_MIN];
+	const u8 *start;
+
+	if (step < sizeof(first) || skb_copy_bits(pkt->skb, offset, first, sizeof(first)))
+		return false;
+
+	for (; offset < pkt->skb->len; offset += step) {
+		start = skb_header_pointer(pkt->skb, offset, sizeof(copy), copy);
+		if (!start || start[0] & QLB_QUIC_LONG_FORM ||
+		    memcmp(start + 1, first + 1, same_cid_bytes))
+			return false;
+	}
+	return true;
+}
+
+/* Whether one decision holds for all the datagrams, and they can travel together. */
+bool qlb_batch_is_uniform(const struct qlb_packet *pkt)
+{
+	const struct qlb_service *service = pkt->service;
+	const struct qlb_layout *layout;
+	unsigned int decisive = 1;
+	u8 first_cid_byte;
+
+	/* A list keeps each datagram's own headers, and not every kernel mends those. */
+	if (skb_shinfo(pkt->skb)->gso_type & SKB_GSO_FRAGLIST &&
+	    (qlb_service_is_tunnel(service) || qlb_packet_is_v6(pkt)))
+		return false;
+	if (skb_copy_bits(pkt->skb, qlb_payload_offset(pkt) + 1, &first_cid_byte, 1))
+		return false;
+
+	layout = service->layout_by_slot[qlb_cid_slot(first_cid_byte)];
+	if (layout)
+		decisive = layout->codec.min_len;
+	return qlb_batch_is_short(pkt, max_t(unsigned int, decisive, service->set.cid_length));
+}
+
+/* Each datagram then comes to qlb's hook on its own. */
+unsigned int qlb_batch_split(const struct qlb_packet *pkt)
+{
+	struct sk_buff *skb = pkt->skb, *segments, *segment, *next;
+	unsigned int link_len = 0;
+
+	/* Bridges and later rules want the link header too. */
+	if (!qlb_packet_is_local(pkt) && skb_mac_header_was_set(skb) && skb_mac_offset(skb) < 0)
+		link_len = -skb_mac_offset(skb);
+	/* Decapsulation leaves a batch so, and segmenting would warn of a bad offload. */
+	if (skb->ip_summed == CHECKSUM_NONE)
+		skb->ip_summed = CHECKSUM_UNNECESSARY;
+
+	__skb_push(skb, link_len);
+	segments = __skb_gso_segment(skb, NETIF_F_SG | NETIF_F_HW_CSUM, false);
+	if (IS_ERR_OR_NULL(segments)) {
+		__skb_pull(skb, skb_network_offset(skb));
+		return qlb_drop(pkt, PTR_ERR(segments) == -ENOMEM ? QLB_DROP_NO_MEMORY :
+								    QLB_DROP_MALFORMED);
+	}
+	qlb_count_event(pkt->service, QLB_EVENT_BATCH_SPLIT);
+	consume_skb(skb);
+
+	skb_list_walk_safe(segments, segment, next) {
+		skb_mark_not_on_list(segment);
+		__skb_pull(segment, skb_network_offset(segment));
+		qlb_hooks_resume(pkt, segment, QLB_RESUME_AT_QLB);
+	}
+	return NF_STOLEN;
+}

@@ -1,0 +1,43 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
+#ifndef QLB_BATCH_H
+#define QLB_BATCH_H
+
+#include "packet.h"
+
+/* RFC 9000, section 10.3: no QUIC packet is shorter. */
+#define QLB_DATAGRAM_MIN	(1 + QLB_CID_MAX)
+
+static inline unsigned int qlb_payload_offset(const struct qlb_packet *pkt)
+{
+	return pkt->l4off + sizeof(struct udphdr);
+}
+
+/* Whether GRO or a sender's GSO has put several datagrams behind one UDP header. */
+static inline bool qlb_is_batch(const struct qlb_packet *pkt)
+{
+	const struct skb_shared_info *shinfo = skb_shinfo(pkt->skb);
+
+	return unlikely(shinfo->gso_size) && shinfo->gso_type & SKB_GSO_UDP_L4 &&
+	       pkt->skb->len > qlb_payload_offset(pkt) + shinfo->gso_size;
+}
+
+/* The length of the first datagram's payload, or a negative number if its header lies. */
+static inline int qlb_payload_len(const struct qlb_packet *pkt)
+{
+	const struct sk_buff *skb = pkt->skb;
+	unsigned int len;
+
+	if (qlb_is_batch(pkt))
+		return skb_shinfo(skb)->gso_size;
+	if (unlikely(!pskb_may_pull(pkt->skb, qlb_payload_offset(pkt))))
+		return -1;
+
+	len = ntohs(((const struct udphdr *)(skb->data + pkt->l4off))->len);
+	return likely(pkt->l4off + len <= skb->len) ? (int)(len - sizeof(struct udphdr)) : -1;
+}
+
+bool qlb_batch_is_short(const struct qlb_packet *pkt, unsigned int same_cid_bytes);
+bool qlb_batch_is_uniform(const struct qlb_packet *pkt);
+unsigned int qlb_batch_split(const struct qlb_packet *pkt);
+
+#endif

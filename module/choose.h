@@ -1,0 +1,49 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
+#ifndef QLB_CHOOSE_H
+#define QLB_CHOOSE_H
+
+#include "service.h"
+
+struct qlb_decoded {
+	const struct qlb_layout *layout;	/* NULL if none could decode the CID */
+	const struct qlb_backend *owner;
+	struct qlb_server_id id;
+};
+
+struct qlb_choice {
+	const struct qlb_service *service;
+	const struct qlb_tuple *tuple;
+	struct qlb_quic_header header;
+	bool continuation;	/* see qlb_quic_is_continuation() */
+	struct qlb_decoded decoded;
+
+	/* If set, nothing is changed or counted, and each rule says here what it found. */
+	const char **outcomes;
+
+	enum qlb_rule rule;	/* that gave the backend */
+	enum qlb_drop drop;	/* or why there is none */
+};
+
+static __always_inline void qlb_decode(const struct qlb_service *service, const u8 *cid,
+				       size_t len, struct qlb_decoded *decoded)
+{
+	const struct qlb_layout *layout = len ? service->layout_by_slot[qlb_cid_slot(*cid)] : NULL;
+
+	if (likely(layout && qlb_cid_decode(&layout->codec, cid, len, &decoded->id))) {
+		decoded->layout = layout;
+		decoded->owner = qlb_service_owner(service, &decoded->id)->backend;
+	} else {
+		decoded->layout = NULL;
+		decoded->owner = NULL;
+	}
+}
+
+const struct qlb_backend *qlb_choose(struct qlb_choice *choice);
+const struct qlb_backend *qlb_choose_tcp(const struct qlb_service *service,
+					 const struct qlb_tuple *tuple, bool syn);
+const struct qlb_backend *qlb_choose_pinned(const struct qlb_service *service,
+					    const struct qlb_tuple *tuple);
+const struct qlb_backend *qlb_choose_hashed(const struct qlb_service *service,
+					    const struct qlb_tuple *tuple);
+
+#endif

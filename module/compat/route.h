@@ -1,0 +1,20 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
+#ifndef QLB_COMPAT_ROUTE_H
+#define QLB_COMPAT_ROUTE_H
+
+#include <net/ip.h>
+#include <net/route.h>
+
+#include "generated/features.h"
+
+/* Zero on success, whether the kernel returns an errno or a drop reason. */
+static inline int qlb_route_input(struct sk_buff *skb, const struct iphdr *ip)
+{
+#ifdef HAVE_ROUTE_INPUT_DSCP
+	return ip_route_input_noref(skb, ip->daddr, ip->saddr, ip4h_dscp(ip), skb->dev);
+#else
+	return ip_route_input_noref(skb, ip->daddr, ip->saddr, ip->tos, skb->dev);
+#endif
+}
+
+#endif

@@ -1,0 +1,47 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/* direct: hand the packet, as it is, to a backend on the link. */
+
+#include "forward.h"
+#include "transmit.h"
+
+static noinline unsigned int forward_normally(struct qlb_packet *pkt,
+					      const struct qlb_backend *backend,
+					      const struct qlb_route *route)
+{
+	const struct nf_hook_state *state = pkt->state;
+	struct sk_buff *skb = pkt->skb;
+	unsigned int mtu, verdict;
+
+	qlb_count_slow_path(pkt->service);
+	if (!route)
+		return qlb_drop(pkt, QLB_DROP_NO_ROUTE);
+	/* The server is on this host, which holds the listener's address. */
+	if (route->local)
+		return NF_ACCEPT;
+
+	mtu = dst_mtu(route->dst);
+	if (!qlb_fits(skb, mtu) && !qlb_may_fragment(pkt, mtu))
+		return qlb_refuse_too_big(pkt, mtu);
+
+	verdict = qlb_start_normal_path(pkt, backend, route, 0);
+	if (verdict != NF_ACCEPT || qlb_packet_is_local(pkt))
+		return verdict;
+
+	NF_HOOK(state->pf, NF_INET_FORWARD, state->net, NULL, skb, state->in, route->dst->dev,
+		dst_output);
+	return NF_STOLEN;
+}
+
+unsigned int qlb_direct_forward(struct qlb_packet *pkt, const struct qlb_backend *backend)
+{
+	bool v6 = qlb_packet_is_v6(pkt);
+	const struct qlb_route *route = qlb_route_get(pkt, backend, v6);
+
+	if (!pkt->service->set.fast_path || !qlb_is_ordinary(pkt, v6, route, 0) ||
+	    !qlb_make_room(pkt->skb, route, 0))
+		return forward_normally(pkt, backend, route);
+
+	qlb_take_hop(pkt->skb, v6);
+	qlb_transmit(pkt->skb, route);
+	return NF_STOLEN;
+}

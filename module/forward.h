@@ -1,0 +1,30 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
+/* The forwarders. Each returns a verdict, and has counted the reason if that is NF_DROP. */
+#ifndef QLB_FORWARD_H
+#define QLB_FORWARD_H
+
+#include "nat.h"
+#include "packet.h"
+
+unsigned int qlb_stateless_forward(struct qlb_packet *pkt, const struct qlb_backend *backend);
+unsigned int qlb_direct_forward(struct qlb_packet *pkt, const struct qlb_backend *backend);
+unsigned int qlb_tunnel_forward(struct qlb_packet *pkt, const struct qlb_backend *backend);
+
+/* A packet is @routable if its CID shows that it belongs to an established connection. */
+static __always_inline unsigned int qlb_forward(struct qlb_packet *pkt,
+						const struct qlb_backend *backend, bool routable)
+{
+	u8 mode = pkt->service->set.mode;
+
+	if (unlikely(!qlb_service_reaches(pkt->service, backend, qlb_packet_is_v6(pkt))))
+		return qlb_drop(pkt, QLB_DROP_NO_ADDRESS);
+	if (mode == QLB_MODE_STATELESS_NAT || mode == QLB_MODE_HANDOFF)
+		return qlb_stateless_forward(pkt, backend);
+	if (mode == QLB_MODE_NAT)
+		return qlb_nat_forward(pkt, backend, routable);
+	if (mode == QLB_MODE_DIRECT)
+		return qlb_direct_forward(pkt, backend);
+	return qlb_tunnel_forward(pkt, backend);
+}
+
+#endif

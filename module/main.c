@@ -1,0 +1,52 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/* qlb: a QUIC load balancer that routes by connection ID. */
+
+#include <linux/module.h>
+
+#include "draft.h"
+#include "net.h"
+#include "netlink-gen.h"
+#include "pool.h"
+
+static int __init qlb_init(void)
+{
+	int err;
+
+	qlb_pool_init();
+
+	err = qlb_net_register();
+	if (err)
+		return err;
+
+	err = qlb_drafts_register();
+	if (err)
+		goto undo_net;
+
+	err = genl_register_family(&qlb_nl_family);
+	if (err)
+		goto undo_drafts;
+	return 0;
+
+undo_drafts:
+	qlb_drafts_unregister();
+undo_net:
+	qlb_net_unregister();
+	return err;
+}
+
+static void __exit qlb_exit(void)
+{
+	genl_unregister_family(&qlb_nl_family);
+	qlb_drafts_unregister();
+	qlb_net_unregister();
+}
+
+module_init(qlb_init);
+module_exit(qlb_exit);
+
+MODULE_DESCRIPTION("QUIC load balancer that routes by connection ID");
+MODULE_LICENSE("GPL");
+MODULE_VERSION(QLB_VERSION);
+MODULE_ALIAS_GENL_FAMILY(QLB_FAMILY_NAME);
+/* Not MODULE_IMPORT_NS(), whose argument became a string in Linux 6.13. */
+MODULE_INFO(import_ns, "CRYPTO_INTERNAL");

@@ -1,0 +1,71 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
+#ifndef QLB_MATCH_H
+#define QLB_MATCH_H
+
+#include <linux/hash.h>
+
+#include "endpoint.h"
+
+struct qlb_backend;
+struct qlb_service;
+
+enum qlb_role {
+	QLB_ROLE_LISTENER	= BIT(0),
+	QLB_ROLE_TRACKED	= BIT(1),	/* a backend whose replies conntrack translates */
+	QLB_ROLE_STATELESS	= BIT(2),	/* a backend whose replies qlb translates */
+	QLB_ROLE_GUARDED	= BIT(3),
+	/* These two have an address alone as their key. */
+	QLB_ROLE_REASSEMBLE	= BIT(4),
+	QLB_ROLE_TUNNEL_END	= BIT(5),
+};
+
+/* What an endpoint is to qlb. */
+struct qlb_match {
+	struct qlb_endpoint key;
+	u32 roles;
+	const struct qlb_service *service;
+	const struct qlb_backend *backend;
+	const struct qlb_endpoint *listener;	/* the backend's, if it has only one */
+	const struct qlb_service *guard;
+};
+
+/* A hash table that is filled once. Packets cannot add to it, so a weak hash will do. */
+struct qlb_matcher {
+	struct qlb_match **places;
+	u32 mask;
+	u8 shift;
+	unsigned int count;
+	struct qlb_match *matches;
+};
+
+/* The place that holds @key, or else the free one where it belongs. */
+static __always_inline struct qlb_match **qlb_matcher_place(const struct qlb_matcher *matcher,
+							    const struct qlb_endpoint *key, bool v6)
+{
+	u64 word = key->addr.all[0] | (u64)key->rest << 32;
+	const struct qlb_match *match;
+	u32 place;
+
+	if (v6) {
+		word = word * GOLDEN_RATIO_64 + key->addr.all[1];
+		word = word * GOLDEN_RATIO_64 + (key->addr.all[2] | (u64)key->addr.all[3] << 32);
+	}
+	place = ((word ^ word >> 29) * GOLDEN_RATIO_64) >> matcher->shift;
+
+	while ((match = matcher->places[place])) {
+		if (likely(match->key.rest == key->rest &&
+			   (v6 ? nf_inet_addr_cmp(&match->key.addr, &key->addr) :
+				 match->key.addr.ip == key->addr.ip)))
+			break;
+		place = (place + 1) & matcher->mask;
+	}
+	return &matcher->places[place];
+}
+
+int qlb_matcher_init(struct qlb_matcher *matcher, unsigned int capacity);
+void qlb_matcher_destroy(struct qlb_matcher *matcher);
+struct qlb_match *qlb_matcher_add(struct qlb_matcher *matcher, const struct qlb_endpoint *key);
+const struct qlb_match *qlb_matcher_find(const struct qlb_matcher *matcher,
+					 const struct qlb_endpoint *key, u32 roles);
+
+#endif

@@ -1,0 +1,190 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/* Route lookups. */
+
+#include <net/addrconf.h>
+#include <net/ip6_route.h>
+#include <net/lwtunnel.h>
+#include <net/route.h>
+
+#include "compat/route.h"
+#include "packet.h"
+
+/* IPsec policies select on it, and so apply to tunnels alone. */
+static u8 outer_protocol(const struct qlb_service *service, bool v6)
+{
+	if (service->set.mode == QLB_MODE_GUE)
+		return IPPROTO_UDP;
+	if (service->set.mode == QLB_MODE_IPIP)
+		return v6 ? IPPROTO_IPV6 : IPPROTO_IPIP;
+	return 0;
+}
+
+/* In direct mode the packet will not say where it is going, so the route has to. */
+static u8 flow_flags(const struct qlb_service *service)
+{
+	return service->set.mode == QLB_MODE_DIRECT ? FLOWI_FLAG_KNOWN_NH : 0;
+}
+
+static struct dst_entry *look_up_ipv4(struct net *net, const struct qlb_service *service,
+				      const struct qlb_endpoint *to, struct qlb_route *route)
+{
+	struct flowi4 flow = {
+		.daddr = to->addr.ip,
+		.fl4_dport = to->port,
+		.flowi4_proto = outer_protocol(service, false),
+		.flowi4_flags = flow_flags(service),
+	};
+	struct rtable *rt = ip_route_output_flow(net, &flow, NULL);
+
+	if (IS_ERR(rt))
+		return NULL;
+
+	route->src.ip = flow.saddr;
+	route->cookie = 0;
+	return &rt->dst;
+}
+
+static struct dst_entry *look_up_ipv6(struct net *net, const struct qlb_service *service,
+				      const struct qlb_endpoint *to, struct qlb_route *route)
+{
+	struct flowi6 flow = {
+		.daddr = to->addr.in6,
+		.fl6_dport = to->port,
+		.flowi6_proto = outer_protocol(service, true),
+		.flowi6_flags = flow_flags(service),
+	};
+	struct dst_entry *dst;
+
+	if (flow.flowi6_proto)
+		dst = ip6_dst_lookup_flow(net, NULL, &flow, NULL);
+	else if (ip6_dst_lookup(net, NULL, &dst, &flow))
+		dst = NULL;
+	if (IS_ERR_OR_NULL(dst))
+		return NULL;
+
+	route->src.in6 = flow.saddr;
+	route->cookie = rt6_get_cookie((struct rt6_info *)dst);
+	return dst;
+}
+
+void qlb_route_describe(struct qlb_route *route, struct dst_entry *dst,
+			const struct qlb_endpoint *to)
+{
+	const struct rt6_info *rt6 = (const struct rt6_info *)dst;
+	const struct rtable *rt = (const struct rtable *)dst;
+	bool unicast;
+
+	route->dst = dst;
+	if (qlb_is_v6(to)) {
+		route->local = rt6->rt6i_flags & (RTF_LOCAL | RTF_ANYCAST);
+		unicast = !route->local && !ipv6_addr_is_multicast(&to->addr.in6);
+		route->hop_v6 = true;
+		route->hop.in6 = *rt6_nexthop(rt6, &to->addr.in6);
+	} else {
+		route->local = rt->rt_type == RTN_LOCAL;
+		unicast = rt->rt_type == RTN_UNICAST;
+		route->hop_v6 = rt->rt_gw_family == AF_INET6;
+		if (route->hop_v6)
+			route->hop.in6 = rt->rt_gw6;
+		else
+			route->hop.ip = rt->rt_gw_family ? rt->rt_gw4 : to->addr.ip;
+	}
+	route->plain = unicast && !dst->error && !dst->lwtstate && !dst_xfrm(dst) &&
+		       !netif_is_l3_master(dst->dev) && !(dst->dev->flags & IFF_LOOPBACK);
+}
+
+static bool is_on_link(const struct qlb_route *route, const struct qlb_endpoint *to)
+{
+	if (route->hop_v6 != qlb_is_v6(to))
+		return false;
+	return route->hop_v6 ? ipv6_addr_equal(&route->hop.in6, &to->addr.in6) :
+			       route->hop.ip == to->addr.ip;
+}
+
+/* A packet that still uses the old route is safe: the kernel frees it after a grace period. */
+const struct qlb_route *qlb_route_renew(const struct qlb_packet *pkt, struct qlb_route *route,
+					const struct qlb_endpoint *to)
+{
+	const struct qlb_service *service = pkt->service;
+	struct net *net = pkt->state->net;
+	struct dst_entry *dst;
+
+	dst_release(route->dst);
+	route->dst = NULL;
+	route->version = 0;
+
+	dst = qlb_is_v6(to) ? look_up_ipv6(net, service, to, route) :
+			      look_up_ipv4(net, service, to, route);
+	if (!dst)
+		return NULL;
+
+	qlb_route_describe(route, dst, to);
+	if (service->set.mode == QLB_MODE_DIRECT && !route->local && !is_on_link(route, to))
+		return NULL;
+
+	route->version = service->version;
+	return route;
+}
+
+/* A local packet leaves the RCU section with its hooks, and so needs a reference. */
+void qlb_route_attach(const struct qlb_packet *pkt, const struct qlb_route *route)
+{
+	skb_dst_drop(pkt->skb);
+	if (qlb_packet_is_local(pkt))
+		skb_dst_set(pkt->skb, dst_clone(route->dst));
+	else
+		skb_dst_set_noref(pkt->skb, route->dst);
+}
+
+/* Gives @skb the route on which this host would send to @addr. */
+bool qlb_route_to_host(struct net *net, struct sk_buff *skb, __be32 addr)
+{
+	struct flowi4 flow = { .daddr = addr };
+	struct rtable *rt = ip_route_output_key(net, &flow);
+
+	if (IS_ERR(rt))
+		return false;
+
+	skb_dst_drop(skb);
+	skb_dst_set(skb, &rt->dst);
+	return true;
+}
+
+/* Routes the packet now, as the stack would next. It then keeps this route. */
+struct dst_entry *qlb_route_onward(const struct qlb_packet *pkt)
+{
+	struct sk_buff *skb = pkt->skb;
+	const struct iphdr *ip = ip_hdr(skb);
+
+	if (qlb_packet_is_local(pkt))
+		return skb_dst(skb);
+
+	skb_dst_drop(skb);
+	if (qlb_packet_is_v6(pkt)) {
+		const struct ipv6hdr *ip6 = ipv6_hdr(skb);
+		struct flowi6 flow = {
+			.flowi6_iif = skb->dev->ifindex,
+			.daddr = ip6->daddr,
+			.saddr = ip6->saddr,
+			.flowlabel = ip6_flowinfo(ip6),
+			.flowi6_mark = skb->mark,
+			.flowi6_proto = ip6->nexthdr,
+			.fl6_sport = pkt->tuple.src.port,
+			.fl6_dport = pkt->tuple.dst.port,
+		};
+		int flags = RT6_LOOKUP_F_HAS_SADDR | RT6_LOOKUP_F_DST_NOREF;
+
+		skb_dst_set_noref(skb, ip6_route_input_lookup(pkt->state->net, skb->dev, &flow,
+							      skb, flags));
+	} else if (qlb_route_input(skb, ip)) {
+		return NULL;
+	}
+	return skb_dst(skb);
+}
+
+bool qlb_is_host_address(struct net *net, const struct qlb_endpoint *endpoint)
+{
+	if (qlb_is_v6(endpoint))
+		return ipv6_chk_addr(net, &endpoint->addr.in6, NULL, 0);
+	return inet_addr_type(net, endpoint->addr.ip) == RTN_LOCAL;
+}

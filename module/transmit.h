@@ -1,0 +1,127 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
+/* The steps of forwarding, for packets that qlb routes itself. */
+#ifndef QLB_TRANSMIT_H
+#define QLB_TRANSMIT_H
+
+#include <linux/inetdevice.h>
+#include <net/ip.h>
+#include <net/route.h>
+
+#include "compat/gso.h"
+#include "packet.h"
+
+/* The route to the backend's address of one family; NULL if there is none. */
+static __always_inline const struct qlb_route *qlb_route_get(const struct qlb_packet *pkt,
+							     const struct qlb_backend *backend,
+							     bool v6)
+{
+	struct qlb_route *route = this_cpu_ptr(&backend->cpu->routes[v6]);
+
+	if (likely(route->version == pkt->service->version && dst_check(route->dst, route->cookie)))
+		return route;
+	return qlb_route_renew(pkt, route, &backend->set.address[v6]);
+}
+
+static __always_inline bool qlb_is_forwarding(const struct qlb_packet *pkt, bool v6)
+{
+	const struct in_device *in;
+
+	if (v6)
+		return READ_ONCE(pkt->state->net->ipv6.devconf_all->forwarding);
+
+	in = __in_dev_get_rcu(pkt->state->in);
+	return in && IN_DEV_FORWARD(in);
+}
+
+static __always_inline bool qlb_fits(const struct sk_buff *skb, unsigned int mtu)
+{
+	return likely(skb->len <= mtu) ||
+	       (skb_is_gso(skb) && skb_gso_validate_network_len(skb, mtu));
+}
+
+static __always_inline bool qlb_has_ipsec(const struct net *net)
+{
+#ifdef CONFIG_XFRM
+	return net->xfrm.policy_count[XFRM_POLICY_OUT] | net->xfrm.policy_count[XFRM_POLICY_FWD];
+#else
+	return false;
+#endif
+}
+
+/* Whether nothing about the packet or its route needs the normal path. */
+static __always_inline bool qlb_is_ordinary(const struct qlb_packet *pkt, bool v6,
+					    const struct qlb_route *route, unsigned int overhead)
+{
+	struct sk_buff *skb = pkt->skb;
+
+	return route && route->plain && !qlb_packet_is_local(pkt) && !qlb_packet_is_icmp(pkt) &&
+	       pkt->l4off == qlb_ip_header_len(v6) && qlb_ttl(skb, v6) > 1 && !skb->ignore_df &&
+	       !skb_has_extensions(skb) && qlb_is_forwarding(pkt, v6) &&
+	       !qlb_has_ipsec(pkt->state->net) &&
+	       qlb_fits(skb, max(dst_mtu(route->dst), overhead) - overhead);
+}
+
+/* Makes the headers writable, with room for @overhead and the link's header. */
+static __always_inline bool qlb_make_room(struct sk_buff *skb, const struct qlb_route *route,
+					  unsigned int overhead)
+{
+	return !skb_cow(skb, overhead + LL_RESERVED_SPACE(route->dst->dev));
+}
+
+static __always_inline void qlb_take_hop(struct sk_buff *skb, bool v6)
+{
+	if (v6)
+		((struct ipv6hdr *)skb->data)->hop_limit--;
+	else
+		ip_decrease_ttl((struct iphdr *)skb->data);
+	skb_forward_csum(skb);
+	skb_clear_tstamp(skb);
+	qlb_untrack(skb);
+}
+
+/* Hands @skb, which has the route, to the next hop's neighbour, past all remaining hooks. */
+static __always_inline void qlb_transmit_routed(struct sk_buff *skb, const struct qlb_route *route)
+{
+	struct net_device *dev = route->dst->dev;
+	struct neighbour *neigh;
+
+	skb->dev = dev;
+	neigh = route->hop_v6 ? ip_neigh_gw6(dev, &route->hop.in6) :
+				ip_neigh_gw4(dev, route->hop.ip);
+	if (unlikely(IS_ERR(neigh)))
+		kfree_skb_reason(skb, SKB_DROP_REASON_NEIGH_CREATEFAIL);
+	else
+		/* The cached link header names the neighbour's protocol. */
+		neigh_output(neigh, skb, route->hop_v6 != (skb->protocol == htons(ETH_P_IPV6)));
+}
+
+static __always_inline void qlb_transmit(struct sk_buff *skb, const struct qlb_route *route)
+{
+	skb_dst_drop(skb);
+	skb_dst_set_noref(skb, route->dst);
+	qlb_transmit_routed(skb, route);
+}
+
+static inline void qlb_count_slow_path(const struct qlb_service *service)
+{
+	if (service->set.fast_path)
+		qlb_count_event(service, QLB_EVENT_SLOW_PATH);
+}
+
+/* These two tell the sender, and return NF_DROP. */
+unsigned int qlb_refuse_expired(const struct qlb_packet *pkt);
+unsigned int qlb_refuse_too_big(const struct qlb_packet *pkt, unsigned int mtu);
+
+/* Whether a packet that the stack will forward to @to has no hop left for that. */
+static __always_inline bool qlb_has_expired(const struct qlb_packet *pkt,
+					    const struct qlb_endpoint *to)
+{
+	return unlikely(qlb_ttl(pkt->skb, qlb_is_v6(to)) <= 1) && !qlb_packet_is_local(pkt) &&
+	       !qlb_is_host_address(pkt->state->net, to);
+}
+
+bool qlb_may_fragment(const struct qlb_packet *pkt, unsigned int mtu);
+unsigned int qlb_start_normal_path(const struct qlb_packet *pkt, const struct qlb_backend *backend,
+				   const struct qlb_route *route, unsigned int overhead);
+
+#endif
