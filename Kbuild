@@ -9,9 +9,11 @@ qlb-objects += nat.o stateless.o direct.o tunnel.o route.o transmit.o reply.o ic
 # What it looks up
 qlb-objects += match.o pool.o table.o hint.o flows.o limiter.o stats.o
 # The configuration
-qlb-objects += net.o attach.o config.o service.o layout.o backend.o draft.o check.o commit.o
-qlb-objects += netlink-gen.o netlink.o netlink-edit.o netlink-dump.o netlink-event.o
-qlb-objects += netlink-health.o netlink-table.o netlink-explain.o
+qlb-objects += net.o attach.o config.o service.o layout.o backend.o
+qlb-objects += draft.o check.o index.o roles.o commit.o
+# The netlink family
+qlb-objects += netlink-gen.o netlink.o netlink-config.o netlink-service.o netlink-layout.o
+qlb-objects += netlink-backend.o netlink-health.o netlink-table.o netlink-explain.o netlink-event.o
 qlb-y := $(addprefix module/,$(qlb-objects))
 
 ccflags-y := -I$(src)/uapi -I$(src)/module -DQLB_VERSION='"$(shell cat $(src)/VERSION)"'

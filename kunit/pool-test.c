@@ -29,7 +29,7 @@ static int init_members(struct kunit *test)
 
 static void put_pool(void *pool)
 {
-	qlb_pool_put(pool);
+	qlb_pool_free(pool);
 }
 
 static struct qlb_pool *make_pool(struct kunit *test, unsigned int first, unsigned int count)

@@ -49,7 +49,12 @@ struct qlb_backend *qlb_backend_new(const char *name, const struct qlb_backend_s
 	return backend;
 }
 
-/* Takes over from the running backend of the same name, if there is one. */
+static bool has_moved(const struct qlb_backend *backend, const struct qlb_backend *running)
+{
+	return memcmp(backend->set.address, running->set.address, sizeof(running->set.address));
+}
+
+/* Shares the record of the running backend of the same name, if there is one. */
 int qlb_backend_adopt(struct qlb_backend *backend, const struct qlb_backend *running)
 {
 	backend->state_since = jiffies;
@@ -61,6 +66,8 @@ int qlb_backend_adopt(struct qlb_backend *backend, const struct qlb_backend *run
 			backend->state_since = running->state_since;
 		if (!qlb_backend_is_open(running))
 			backend->closed_since = running->closed_since;
+		if (!has_moved(backend, running))
+			backend->next_health = backend->record->health;
 	} else {
 		backend->record = record_new();
 		if (!backend->record)
@@ -68,6 +75,19 @@ int qlb_backend_adopt(struct qlb_backend *backend, const struct qlb_backend *run
 	}
 	backend->cpu = backend->record->cpu;
 	return 0;
+}
+
+/* Once nothing can stop the commit. What was found at the old address no longer holds. */
+void qlb_backend_take_over(const struct qlb_backend *backend, const struct qlb_backend *running)
+{
+	struct qlb_backend_record *record = backend->record;
+
+	if (!running || !has_moved(backend, running))
+		return;
+
+	WRITE_ONCE(record->health, QLB_HEALTH_UNCHECKED);
+	record->cid_check = QLB_CID_CHECK_UNCHECKED;
+	record->detail[0] = '\0';
 }
 
 void qlb_backend_free(struct qlb_backend *backend)

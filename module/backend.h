@@ -36,12 +36,10 @@ struct qlb_backend_record {
 	struct qlb_backend_cpu __percpu *cpu;
 
 	u8 health;
-	u8 next_health;		/* differs only while pools are built for a report */
 	u8 cid_check;
-	u8 next_cid_check;
 	unsigned long unhealthy_since;
 	unsigned long reported_at;
-	unsigned long stale_at;
+	unsigned long report_ttl;	/* zero if it never goes stale */
 	char detail[QLB_TEXT_MAX + 1];
 };
 
@@ -52,6 +50,7 @@ struct qlb_backend {
 	struct qlb_backend_settings set;
 
 	struct qlb_backend_record *record;
+	u8 next_health;			/* the record's, but for while a pool is being built */
 	unsigned long state_since;
 	unsigned long closed_since;	/* while it is draining or has no weight */
 	struct rb_node node;
@@ -76,7 +75,14 @@ static inline bool qlb_backend_is_unhealthy(const struct qlb_backend *backend)
 	return READ_ONCE(backend->record->health) == QLB_HEALTH_UNHEALTHY;
 }
 
-/* The backend's address for a listener; its family is AF_UNSPEC if it has none. */
+/* Its address in a family. Only a tunnel's end may lack that, and then it is the other. */
+static inline const struct qlb_endpoint *qlb_backend_address(const struct qlb_backend *backend,
+							     bool v6)
+{
+	return &backend->set.address[backend->set.address[v6].family ? v6 : !v6];
+}
+
+/* The backend's address for a listener, in the modes that rewrite. */
 static inline struct qlb_endpoint qlb_backend_endpoint(const struct qlb_backend *backend,
 						       const struct qlb_endpoint *listener)
 {
@@ -91,6 +97,7 @@ static inline struct qlb_endpoint qlb_backend_endpoint(const struct qlb_backend 
 
 struct qlb_backend *qlb_backend_new(const char *name, const struct qlb_backend_settings *set);
 int qlb_backend_adopt(struct qlb_backend *backend, const struct qlb_backend *running);
+void qlb_backend_take_over(const struct qlb_backend *backend, const struct qlb_backend *running);
 void qlb_backend_free(struct qlb_backend *backend);
 void qlb_backend_drop_id(struct qlb_backend *backend, const struct qlb_server_id *id);
 void qlb_backend_reset_usage(const struct qlb_backend *backend, unsigned int index);

@@ -40,7 +40,7 @@ static bool is_short(const struct qlb_choice *choice)
 const struct qlb_backend *qlb_choose_hashed(const struct qlb_service *service,
 					    const struct qlb_tuple *tuple)
 {
-	const struct qlb_pool *pool = rcu_dereference(service->pools[qlb_is_v6(&tuple->dst)]);
+	const struct qlb_pool *pool = rcu_dereference(service->pool);
 
 	if (!pool)
 		return NULL;

@@ -28,6 +28,11 @@ struct qlb_config {
 	struct qlb_service **services;	/* by name */
 };
 
+static inline unsigned int qlb_config_zone_count(const struct qlb_config *config)
+{
+	return config->zone_max - config->zone_min + 1;
+}
+
 /* It wraps for a service that is too big for the zones, and so does not use conntrack. */
 static inline u16 qlb_config_zone(const struct qlb_config *config,
 				  const struct qlb_backend *backend)

@@ -11,6 +11,7 @@
 #include <net/netfilter/nf_conntrack_zones.h>
 
 #include "flows.h"
+#include "trace.h"
 
 #define WALK_INTERVAL	(10 * HZ)
 /* Even at the limit, the walker rests for a second and this many times its work. */
@@ -18,7 +19,7 @@
 
 struct walk {
 	struct qlb_net *qn;
-	int seen;
+	int seen, removed;
 };
 
 static u32 host_limit(void)
@@ -123,6 +124,7 @@ static int count_or_kill(struct nf_conn *ct, void *data)
 		walk->seen++;
 	}
 	rcu_read_unlock();
+	walk->removed += !live;
 	return !live;
 }
 
@@ -163,6 +165,7 @@ static void walk_table(struct work_struct *work)
 	for_each_record(qn, start_count);
 	nf_ct_iterate_cleanup_net(count_or_kill, &iter);
 	for_each_record(qn, finish_count);
+	trace_qlb_sweep(walk.seen, walk.removed);
 
 	WRITE_ONCE(flows->rested_at, jiffies + HZ + REST_FACTOR * (jiffies - start));
 	WRITE_ONCE(flows->hurried, false);

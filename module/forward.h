@@ -16,8 +16,6 @@ static __always_inline unsigned int qlb_forward(struct qlb_packet *pkt,
 {
 	u8 mode = pkt->service->set.mode;
 
-	if (unlikely(!qlb_service_reaches(pkt->service, backend, qlb_packet_is_v6(pkt))))
-		return qlb_drop(pkt, QLB_DROP_NO_ADDRESS);
 	if (mode == QLB_MODE_STATELESS_NAT || mode == QLB_MODE_HANDOFF)
 		return qlb_stateless_forward(pkt, backend);
 	if (mode == QLB_MODE_NAT)

@@ -213,8 +213,7 @@ static unsigned int copy_to_all(const struct qlb_packet *pkt)
 	for (i = 0; i < service->backend_count; i++) {
 		const struct qlb_backend *backend = service->backends[i];
 
-		if (backend->set.state == QLB_STATE_DISABLED ||
-		    !qlb_service_reaches(service, backend, qlb_packet_is_v6(pkt)))
+		if (backend->set.state == QLB_STATE_DISABLED)
 			continue;
 
 		copy.skb = skb_copy(pkt->skb, GFP_ATOMIC | __GFP_NOWARN);

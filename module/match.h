@@ -13,10 +13,11 @@ enum qlb_role {
 	QLB_ROLE_LISTENER	= BIT(0),
 	QLB_ROLE_TRACKED	= BIT(1),	/* a backend whose replies conntrack translates */
 	QLB_ROLE_STATELESS	= BIT(2),	/* a backend whose replies qlb translates */
-	QLB_ROLE_GUARDED	= BIT(3),
+	QLB_ROLE_HANDOFF	= BIT(3),	/* a backend whose replies nothing may translate */
+	QLB_ROLE_GUARDED	= BIT(4),
 	/* These two have an address alone as their key. */
-	QLB_ROLE_REASSEMBLE	= BIT(4),
-	QLB_ROLE_TUNNEL_END	= BIT(5),
+	QLB_ROLE_REASSEMBLE	= BIT(5),
+	QLB_ROLE_TUNNEL_END	= BIT(6),
 };
 
 /* What an endpoint is to qlb. */

@@ -13,7 +13,6 @@
  * Balancers of different releases must agree: nothing that decides a winner may change.
  */
 
-#include <linux/refcount.h>
 #include <linux/sched.h>
 #include <linux/siphash.h>
 #include <linux/slab.h>
@@ -42,7 +41,6 @@ struct class {
 };
 
 struct qlb_pool {
-	refcount_t refs;
 	unsigned int seat_count, class_count;
 	struct seat *seats;
 	struct class *classes;
@@ -242,7 +240,6 @@ struct qlb_pool *qlb_pool_new(const struct qlb_pool_member *members, unsigned in
 	if (!pool)
 		return NULL;
 
-	refcount_set(&pool->refs, 1);
 	pool->seat_count = count;
 	pool->seats = kvcalloc(count, sizeof(*pool->seats), GFP_KERNEL);
 	pool->classes = kvcalloc(count, sizeof(*pool->classes), GFP_KERNEL);
@@ -255,20 +252,13 @@ struct qlb_pool *qlb_pool_new(const struct qlb_pool_member *members, unsigned in
 	return pool;
 
 fail:
-	qlb_pool_put(pool);
+	qlb_pool_free(pool);
 	return NULL;
 }
 
-struct qlb_pool *qlb_pool_get(struct qlb_pool *pool)
+void qlb_pool_free(struct qlb_pool *pool)
 {
-	if (pool)
-		refcount_inc(&pool->refs);
-	return pool;
-}
-
-void qlb_pool_put(struct qlb_pool *pool)
-{
-	if (!pool || !refcount_dec_and_test(&pool->refs))
+	if (!pool)
 		return;
 
 	kvfree(pool->table);

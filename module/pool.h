@@ -19,8 +19,7 @@ void qlb_pool_init(void);
 
 /* Makes a pool of 1 to 65535 members. NULL means that memory ran out. */
 struct qlb_pool *qlb_pool_new(const struct qlb_pool_member *members, unsigned int count);
-struct qlb_pool *qlb_pool_get(struct qlb_pool *pool);
-void qlb_pool_put(struct qlb_pool *pool);
+void qlb_pool_free(struct qlb_pool *pool);
 
 /* Both give the value of the member that wins @bucket; the second never uses a table. */
 const void *qlb_pool_pick(const struct qlb_pool *pool, u32 bucket);

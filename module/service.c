@@ -96,8 +96,7 @@ void qlb_service_put(struct qlb_service *service)
 	}
 	for (i = 0; i < QLB_CID_SLOTS; i++)
 		qlb_layout_put(service->layouts[i]);
-	for (i = 0; i < QLB_FAMILIES; i++)
-		qlb_pool_put(rcu_dereference_protected(service->pools[i], true));
+	qlb_pool_free(rcu_dereference_protected(service->pool, true));
 	qlb_matcher_destroy(&service->tcp_backends);
 	kvfree(service->owners);
 	kvfree(service->backend_by_slot);
@@ -168,15 +167,43 @@ void qlb_service_set_layout(struct qlb_service *service, unsigned int index,
 const struct qlb_endpoint *qlb_service_listener(const struct qlb_service *service, bool v6,
 						u8 protocol)
 {
-	unsigned int i;
+	const struct qlb_endpoint *listener;
 
-	for (i = 0; i < service->set.listener_count; i++) {
-		const struct qlb_endpoint *listener = &service->set.listeners[i];
-
+	qlb_for_each_listener(listener, service)
 		if (qlb_is_v6(listener) == v6 && listener->protocol == protocol)
 			return listener;
-	}
 	return NULL;
+}
+
+static unsigned int list_open(const struct qlb_service *service, bool unhealthy_too,
+			      struct qlb_pool_member *members)
+{
+	const struct qlb_backend *backend;
+	unsigned int count = 0;
+
+	qlb_for_each_backend(backend, service)
+		if (qlb_backend_is_open(backend) &&
+		    (unhealthy_too || backend->next_health != QLB_HEALTH_UNHEALTHY))
+			members[count++] = (struct qlb_pool_member){
+				backend->name, backend->set.weight, backend
+			};
+	return count;
+}
+
+/* If every check fails, the checker is the likelier culprit, so then health is ignored. */
+int qlb_service_build_pool(const struct qlb_service *service, struct qlb_pool **pool)
+{
+	struct qlb_pool_member *members;
+	unsigned int count;
+
+	members = kvcalloc(service->backend_count, sizeof(*members), GFP_KERNEL);
+	if (!members)
+		return -ENOMEM;
+
+	count = list_open(service, false, members) ?: list_open(service, true, members);
+	*pool = count ? qlb_pool_new(members, count) : NULL;
+	kvfree(members);
+	return count && !*pool ? -ENOMEM : 0;
 }
 
 static int adopt_record(struct qlb_service *service, const struct qlb_service *running)

@@ -55,7 +55,7 @@ struct qlb_owner {
 
 /*
  * One version of a service. A draft edits the settings, layouts and tree, and
- * its commit fills in the rest. From then on only the pools change.
+ * its commit fills in the rest. From then on only the pool changes.
  */
 struct qlb_service {
 	struct qlb_service_stats __percpu *stats;
@@ -70,7 +70,7 @@ struct qlb_service {
 	struct qlb_service_record *record;
 	struct qlb_backend **backend_by_slot;
 	unsigned int slot_count;
-	struct qlb_pool __rcu *pools[QLB_FAMILIES];
+	struct qlb_pool __rcu *pool;	/* NULL if no backend takes new connections */
 	struct qlb_matcher tcp_backends;
 
 	struct qlb_service_settings set;
@@ -86,6 +86,10 @@ struct qlb_service {
 #define qlb_for_each_backend(backend, service)						\
 	for (backend = qlb_backend_at(rb_first(&(service)->tree)); backend;		\
 	     backend = qlb_backend_at(rb_next(&(backend)->node)))
+
+#define qlb_for_each_listener(listener, service)					\
+	for (listener = (service)->set.listeners;					\
+	     listener < (service)->set.listeners + (service)->set.listener_count; listener++)
 
 static inline struct qlb_backend *qlb_backend_at(struct rb_node *node)
 {
@@ -113,12 +117,6 @@ static inline bool qlb_service_tracks(const struct qlb_service *service, u8 prot
 {
 	return service->set.mode == QLB_MODE_NAT ||
 	       (service->set.mode == QLB_MODE_HANDOFF && protocol == IPPROTO_TCP);
-}
-
-static inline bool qlb_service_reaches(const struct qlb_service *service,
-				       const struct qlb_backend *backend, bool v6)
-{
-	return backend->set.address[v6].family || qlb_service_is_tunnel(service);
 }
 
 static inline void qlb_count_event(const struct qlb_service *service, enum qlb_event event)
@@ -176,6 +174,7 @@ void qlb_service_add(struct qlb_service *service, struct qlb_backend *backend);
 void qlb_service_remove(struct qlb_service *service, struct qlb_backend *backend);
 void qlb_service_set_layout(struct qlb_service *service, unsigned int index,
 			    struct qlb_layout *layout, const char *key_file);
+int qlb_service_build_pool(const struct qlb_service *service, struct qlb_pool **pool);
 const struct qlb_endpoint *qlb_service_listener(const struct qlb_service *service, bool v6,
 						u8 protocol);
 

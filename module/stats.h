@@ -22,7 +22,6 @@
 	X(BAD_SOURCE,		"bad-source")		\
 	X(UNKNOWN_ID,		"unknown-id")		\
 	X(NO_BACKEND,		"no-backend")		\
-	X(NO_ADDRESS,		"no-address")		\
 	X(FLOW_LIMIT,		"flow-limit")		\
 	X(CONNTRACK,		"conntrack")		\
 	X(NO_MEMORY,		"no-memory")		\

@@ -70,6 +70,16 @@ TRACE_EVENT(qlb_drop,
 		      __entry->service, __entry->src, __entry->dst, __entry->reason)
 );
 
+TRACE_EVENT(qlb_sweep,
+	    TP_PROTO(unsigned int kept, unsigned int removed),
+	    TP_ARGS(kept, removed),
+	    TP_STRUCT__entry(__field(unsigned int, kept)
+			     __field(unsigned int, removed)),
+	    TP_fast_assign(__entry->kept = kept;
+			   __entry->removed = removed;),
+	    TP_printk("kept=%u removed=%u", __entry->kept, __entry->removed)
+);
+
 #endif
 
 #undef TRACE_INCLUDE_PATH

@@ -11,7 +11,6 @@
 #include "transmit.h"
 
 #define OUTER_TTL		64
-#define GUE_DEFAULT_PORT	6080
 #define GUE_LEN			(sizeof(struct udphdr) + sizeof(struct guehdr))
 #define EPHEMERAL_PORTS		0xc000
 
@@ -212,16 +211,16 @@ static noinline unsigned int forward_normally(struct qlb_packet *pkt,
 unsigned int qlb_tunnel_forward(struct qlb_packet *pkt, const struct qlb_backend *backend)
 {
 	bool v6 = qlb_packet_is_v6(pkt);
-	struct wrapping wrapping = { .v6 = backend->set.address[v6].family ? v6 : !v6 };
+	const struct qlb_endpoint *to = qlb_backend_address(backend, v6);
+	struct wrapping wrapping = { .v6 = qlb_is_v6(to) };
 	const struct qlb_route *route = qlb_route_get(pkt, backend, wrapping.v6);
-	const struct qlb_endpoint *to = &backend->set.address[wrapping.v6];
 	struct sk_buff *skb = pkt->skb;
 	unsigned int overhead;
 
 	wrapping.dst = to->addr;
 	if (pkt->service->set.mode == QLB_MODE_GUE) {
 		wrapping.gue_src_port = gue_source_port(&pkt->tuple.src);
-		wrapping.gue_dst_port = to->port ?: htons(GUE_DEFAULT_PORT);
+		wrapping.gue_dst_port = to->port ?: htons(QLB_GUE_PORT);
 	}
 	overhead = overhead_of(&wrapping);
 	skb_set_transport_header(skb, pkt->l4off);

@@ -9,8 +9,10 @@ doc: |
 
   The service, layout and backend operations edit a draft. Between begin and
   commit that is the socket's own draft, which nobody else sees and which is
-  discarded when an edit fails or the socket closes. Without begin, each edit
-  is committed alone.
+  discarded when the socket closes. After qlb has refused an edit, later edits
+  and the commit are ECANCELED. The netlink core may refuse a message without
+  qlb seeing it, so read every acknowledgement before committing. Without
+  begin, each edit is committed alone.
 
   A refusal carries its cause as extack text. When the cause lies in an object,
   a culprit message that names the object comes before the error.
@@ -26,6 +28,13 @@ definitions:
   - {type: const, name: server-ids-max, value: 16}
   - {type: const, name: table-max, value: 16777216}
   - {type: const, name: timeout-max, value: 86400000}
+  - {type: const, name: gue-port, value: 6080}
+  - type: const
+    name: probe-mark
+    value: 0x716c0000
+    doc: |
+      In the direct and tunnel modes, a packet from this host to a listener goes
+      to the backend whose zone is the low 16 bits of such a mark.
   - type: enum
     name: mode
     entries: [nat, stateless-nat, direct, ipip, gue, handoff]
@@ -228,7 +237,7 @@ attribute-sets:
       - name: take-ids
         type: flag
         doc: Take these server IDs from whichever backends hold them.
-      - {name: zone, type: u16, doc: Its conntrack zone in nat mode.}
+      - {name: zone, type: u16, doc: "Its conntrack zone in nat mode; in all modes, its number for probe-mark."}
       - {name: state-age-ms, type: u64, doc: Since the state last changed.}
       - name: idle-ms
         type: u64
@@ -251,7 +260,7 @@ attribute-sets:
   - name: checks
     attributes:
       - {name: service, type: string, checks: {max-len: name-max}}
-      - {name: ttl-ms, type: u32, doc: When these reports become stale.}
+      - {name: ttl-ms, type: u32, doc: When these reports become stale; by default never.}
       - {name: report, type: nest, nested-attributes: report, multi-attr: true}
 
   - name: mapping
@@ -356,8 +365,8 @@ operations:
         Check the draft and put all of it in force. When this returns, no packet
         follows the old configuration. Counters, pins and health stay with the
         services and backends whose names stay. EAGAIN means that another commit
-        came after begin, and EBUSY that force is needed. A draft that changes
-        nothing succeeds without a notification.
+        came after a begin without replace, and EBUSY that force is needed. A
+        draft that changes nothing succeeds without a notification.
       attribute-set: config
       flags: [admin-perm]
       do:
@@ -391,6 +400,7 @@ operations:
       attribute-set: service
       flags: [admin-perm]
       dump:
+        pre: qlb-nl-service-get-start
         request:
           attributes: [name]
         reply:
@@ -471,7 +481,8 @@ operations:
     - name: health-set
       doc: |
         Report checks of a service's backends. Reports of backends that have
-        gone are ignored. A stale verdict stays in force.
+        gone are ignored. A stale verdict stays in force, until it is reported
+        as unchecked or the backend's address changes.
       attribute-set: checks
       flags: [admin-perm]
       do:

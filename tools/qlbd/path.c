@@ -8,7 +8,6 @@
 
 #include "path.h"
 
-#define PROBE_MARK 0x716c0000
 
 static struct address host_of(const struct sockaddr *sa)
 {
@@ -85,7 +84,7 @@ static int aim_at_vip(const struct service *service, const struct backend *backe
 	const struct address *own = backend_address(backend, vip->family) ?: backend->addresses;
 
 	path->to = *vip;
-	path->mark = PROBE_MARK | backend->zone;
+	path->mark = QLB_PROBE_MARK | backend->zone;
 	path->from = source_toward(own);
 	if (path->from.family != vip->family || !can_be_answered(service, &path->from))
 		path->from = source_beside(service, vip->family, &path->from);
