@@ -1,8 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /* Guards against handshakes that bypass the balancer, and against replayed 0-RTT. */
 
-#include <net/checksum.h>
-
 #include "batch.h"
 #include "guard.h"
 #include "limiter.h"

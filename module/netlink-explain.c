@@ -5,10 +5,10 @@
 #include "netlink.h"
 
 static const enum qlb_quic_type packet_types[] = {
-	[QLB_PACKET_SHORT]	= QLB_QUIC_SHORT,
-	[QLB_PACKET_INITIAL]	= QLB_QUIC_INITIAL,
-	[QLB_PACKET_ZERO_RTT]	= QLB_QUIC_0RTT,
-	[QLB_PACKET_HANDSHAKE]	= QLB_QUIC_HANDSHAKE,
+	[QLB_PACKET_TYPE_SHORT]	= QLB_QUIC_SHORT,
+	[QLB_PACKET_TYPE_INITIAL]	= QLB_QUIC_INITIAL,
+	[QLB_PACKET_TYPE_ZERO_RTT]	= QLB_QUIC_0RTT,
+	[QLB_PACKET_TYPE_HANDSHAKE]	= QLB_QUIC_HANDSHAKE,
 };
 
 struct explanation {
@@ -21,7 +21,7 @@ struct explanation {
 static int read_header(struct genl_info *info, struct qlb_quic_header *header)
 {
 	const struct nlattr *cid = info->attrs[QLB_A_QUERY_CID];
-	u32 packet = cid ? QLB_PACKET_SHORT : QLB_PACKET_INITIAL;
+	u32 packet = cid ? QLB_PACKET_TYPE_SHORT : QLB_PACKET_TYPE_INITIAL;
 
 	if (cid && nla_len(cid) > QLB_CID_MAX)
 		return qlb_nl_refuse_attr(info, -ERANGE, "a CID has at most 20 bytes", cid);

@@ -210,6 +210,7 @@ static const struct genl_split_ops qlb_nl_ops[] = {
 	},
 	{
 		.cmd		= QLB_CMD_SERVICE_GET,
+		.start		= qlb_nl_service_get_start,
 		.dumpit		= qlb_nl_service_get_dumpit,
 		.policy		= qlb_service_get_nl_policy,
 		.maxattr	= QLB_A_SERVICE_NAME,

@@ -16,6 +16,7 @@ extern const struct nla_policy qlb_address_nl_policy[QLB_A_ADDRESS_PORT + 1];
 extern const struct nla_policy qlb_mapping_nl_policy[QLB_A_MAPPING_TTL_MS + 1];
 extern const struct nla_policy qlb_report_nl_policy[QLB_A_REPORT_DETAIL + 1];
 
+int qlb_nl_service_get_start(struct netlink_callback *cb);
 int qlb_nl_entry_get_start(struct netlink_callback *cb);
 int qlb_nl_entry_get_done(struct netlink_callback *cb);
 

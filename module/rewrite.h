@@ -3,8 +3,6 @@
 #ifndef QLB_REWRITE_H
 #define QLB_REWRITE_H
 
-#include <net/checksum.h>
-
 #include "icmp.h"
 #include "packet.h"
 

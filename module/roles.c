@@ -179,7 +179,7 @@ static void guard_port(struct walk *walk, struct qlb_endpoint key, __be16 port)
 }
 
 /* Without a port of its own, the server is on the listeners'. */
-static void guard(struct walk *walk, const struct qlb_endpoint *endpoint, __be16 port)
+static void guard_address(struct walk *walk, const struct qlb_endpoint *endpoint, __be16 port)
 {
 	const struct qlb_endpoint *listener;
 	__be16 last = 0;
@@ -212,8 +212,9 @@ static int add_guards(struct walk *walk)
 		for (v6 = 0; v6 < QLB_FAMILIES; v6++) {
 			const struct qlb_endpoint *address = &backend->set.address[v6];
 
-			guard(walk, address, qlb_service_is_dsr(service) ? 0 : address->port);
-			guard(walk, &backend->set.preferred[v6], backend->set.preferred[v6].port);
+			guard_address(walk, address, qlb_service_is_dsr(service) ? 0 : address->port);
+			guard_address(walk, &backend->set.preferred[v6],
+				      backend->set.preferred[v6].port);
 		}
 		cond_resched();
 	}

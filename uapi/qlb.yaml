@@ -63,7 +63,7 @@ definitions:
     name: cid-check
     entries: [unchecked, ok, wrong-key, wrong-id, wrong-length, no-layout]
   - type: enum
-    name: packet
+    name: packet-type
     entries: [short, initial, zero-rtt, handshake]
   - type: enum
     name: action
@@ -304,7 +304,7 @@ attribute-sets:
       - {name: cid, type: binary}
       - name: packet
         type: u32
-        enum: packet
+        enum: packet-type
         doc: By default short with a CID and initial without.
       - {name: format, type: u32, enum: format, doc: Of the layout that the CID selects.}
       - {name: config-id, type: u8}

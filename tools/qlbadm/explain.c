@@ -137,7 +137,7 @@ static int explain(struct call *call)
 
 	read_cid(call, &query);
 	query.packet = node_word(call_flag(call, "packet"), packet_names,
-				 query.cid.len ? QLB_PACKET_SHORT : QLB_PACKET_INITIAL);
+				 query.cid.len ? QLB_PACKET_TYPE_SHORT : QLB_PACKET_TYPE_INITIAL);
 	ret = ask(call, &query, &answer);
 	if (ret)
 		return ret;

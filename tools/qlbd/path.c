@@ -8,7 +8,6 @@
 
 #include "path.h"
 
-
 static struct address host_of(const struct sockaddr *sa)
 {
 	struct address address = { .family = sa ? sa->sa_family : AF_UNSPEC };
