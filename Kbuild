@@ -9,7 +9,7 @@ qlb-objects += nat.o stateless.o direct.o tunnel.o route.o transmit.o reply.o ic
 # What it looks up
 qlb-objects += match.o pool.o table.o hint.o flows.o limiter.o stats.o
 # The configuration
-qlb-objects += net.o attach.o config.o service.o layout.o backend.o
+qlb-objects += net.o attach.o devices.o config.o service.o layout.o backend.o
 qlb-objects += draft.o check.o index.o roles.o commit.o
 # The netlink family
 qlb-objects += netlink-gen.o netlink.o netlink-config.o netlink-service.o netlink-layout.o

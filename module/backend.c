@@ -24,16 +24,24 @@ static struct qlb_backend_record *record_new(void)
 	return record;
 }
 
+/* No packet may be using them. */
+void qlb_backend_forget_routes(const struct qlb_backend_record *record, int cpu)
+{
+	int v6;
+
+	for (v6 = 0; v6 < QLB_FAMILIES; v6++)
+		qlb_route_forget(&per_cpu_ptr(record->cpu, cpu)->routes[v6]);
+}
+
 static void record_put(struct qlb_backend_record *record)
 {
-	int cpu, v6;
+	int cpu;
 
 	if (!record || !refcount_dec_and_test(&record->refs))
 		return;
 
 	for_each_possible_cpu(cpu)
-		for (v6 = 0; v6 < QLB_FAMILIES; v6++)
-			dst_release(per_cpu_ptr(record->cpu, cpu)->routes[v6].dst);
+		qlb_backend_forget_routes(record, cpu);
 	free_percpu(record->cpu);
 	kfree(record);
 }

@@ -99,6 +99,7 @@ struct qlb_backend *qlb_backend_new(const char *name, const struct qlb_backend_s
 int qlb_backend_adopt(struct qlb_backend *backend, const struct qlb_backend *running);
 void qlb_backend_take_over(const struct qlb_backend *backend, const struct qlb_backend *running);
 void qlb_backend_free(struct qlb_backend *backend);
+void qlb_backend_forget_routes(const struct qlb_backend_record *record, int cpu);
 void qlb_backend_drop_id(struct qlb_backend *backend, const struct qlb_server_id *id);
 void qlb_backend_reset_usage(const struct qlb_backend *backend, unsigned int index);
 unsigned long qlb_backend_last_sent(const struct qlb_backend *backend);

@@ -10,7 +10,7 @@ static noinline unsigned int forward_normally(struct qlb_packet *pkt,
 {
 	const struct nf_hook_state *state = pkt->state;
 	struct sk_buff *skb = pkt->skb;
-	unsigned int mtu, verdict;
+	unsigned int verdict;
 
 	qlb_count_slow_path(pkt->service);
 	if (!route)
@@ -19,9 +19,8 @@ static noinline unsigned int forward_normally(struct qlb_packet *pkt,
 	if (route->local)
 		return NF_ACCEPT;
 
-	mtu = dst_mtu(route->dst);
-	if (!qlb_fits(skb, mtu) && !qlb_may_fragment(pkt, mtu))
-		return qlb_refuse_too_big(pkt, mtu);
+	if (qlb_check_mtu(pkt, dst_mtu(route->dst)) == NF_DROP)
+		return NF_DROP;
 
 	verdict = qlb_start_normal_path(pkt, backend, route, 0);
 	if (verdict != NF_ACCEPT || qlb_packet_is_local(pkt))

@@ -3,6 +3,7 @@
 
 #include <linux/module.h>
 
+#include "devices.h"
 #include "draft.h"
 #include "net.h"
 #include "netlink-gen.h"
@@ -18,9 +19,13 @@ static int __init qlb_init(void)
 	if (err)
 		return err;
 
-	err = qlb_drafts_register();
+	err = qlb_devices_register();
 	if (err)
 		goto undo_net;
+
+	err = qlb_drafts_register();
+	if (err)
+		goto undo_devices;
 
 	err = genl_register_family(&qlb_nl_family);
 	if (err)
@@ -29,6 +34,8 @@ static int __init qlb_init(void)
 
 undo_drafts:
 	qlb_drafts_unregister();
+undo_devices:
+	qlb_devices_unregister();
 undo_net:
 	qlb_net_unregister();
 	return err;
@@ -38,6 +45,7 @@ static void __exit qlb_exit(void)
 {
 	genl_unregister_family(&qlb_nl_family);
 	qlb_drafts_unregister();
+	qlb_devices_unregister();
 	qlb_net_unregister();
 }
 

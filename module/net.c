@@ -6,6 +6,7 @@
 #include <net/netns/generic.h>
 
 #include "attach.h"
+#include "devices.h"
 #include "draft.h"
 #include "flows.h"
 #include "hint.h"
@@ -87,6 +88,7 @@ static int __net_init net_init(struct net *net)
 	spin_lock_init(&qn->drafts_lock);
 	INIT_LIST_HEAD(&qn->drafts);
 	qlb_flows_init(qn);
+	qlb_devices_init(qn);
 	return 0;
 }
 
@@ -105,6 +107,7 @@ static void __net_exit net_exit(struct net *net)
 {
 	struct qlb_net *qn = qlb_net(net);
 
+	qlb_devices_stop(qn);
 	qlb_flows_stop(qn);
 	qlb_nat_templates_free(qn->templates);
 	qlb_hints_free(qn->hints);

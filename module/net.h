@@ -37,6 +37,7 @@ struct qlb_net {
 	struct list_head drafts;
 	spinlock_t drafts_lock;		/* lets the list be read without the mutex */
 	struct qlb_family_hooks hooks[QLB_FAMILIES];
+	struct work_struct route_flusher;
 
 	struct qlb_flows flows ____cacheline_aligned_in_smp;
 };

@@ -305,7 +305,7 @@ static const struct genl_split_ops qlb_nl_ops[] = {
 };
 
 static const struct genl_multicast_group qlb_nl_mcgrps[] = {
-	[QLB_NLGRP_CHANGES] = { "changes", },
+	[QLB_NLGRP_CHANGES] = { "changes", .flags = GENL_MCAST_CAP_NET_ADMIN },
 };
 
 struct genl_family qlb_nl_family __ro_after_init = {

@@ -109,10 +109,7 @@ const struct qlb_route *qlb_route_renew(const struct qlb_packet *pkt, struct qlb
 	struct net *net = pkt->state->net;
 	struct dst_entry *dst;
 
-	dst_release(route->dst);
-	route->dst = NULL;
-	route->version = 0;
-
+	qlb_route_forget(route);
 	dst = qlb_is_v6(to) ? look_up_ipv6(net, service, to, route) :
 			      look_up_ipv4(net, service, to, route);
 	if (!dst)

@@ -21,6 +21,13 @@ struct qlb_route {
 	union nf_inet_addr src;
 };
 
+static inline void qlb_route_forget(struct qlb_route *route)
+{
+	dst_release(route->dst);
+	route->dst = NULL;
+	route->version = 0;
+}
+
 const struct qlb_route *qlb_route_renew(const struct qlb_packet *pkt, struct qlb_route *route,
 					const struct qlb_endpoint *to);
 void qlb_route_describe(struct qlb_route *route, struct dst_entry *dst,

@@ -23,6 +23,15 @@ static noinline unsigned int reroute_local(struct qlb_packet *pkt,
 	return err ? qlb_drop(pkt, QLB_DROP_NO_ROUTE) : NF_ACCEPT;
 }
 
+/* The stack's own too-big would quote the backend, and in handoff mode nothing mends that. */
+static noinline unsigned int check_handoff_mtu(const struct qlb_packet *pkt,
+					       const struct qlb_backend *backend)
+{
+	const struct qlb_route *route = qlb_route_get(pkt, backend, qlb_packet_is_v6(pkt));
+
+	return route && !route->local ? qlb_check_mtu(pkt, dst_mtu(route->dst)) : NF_ACCEPT;
+}
+
 static noinline unsigned int forward_normally(struct qlb_packet *pkt,
 					      const struct qlb_backend *backend)
 {
@@ -31,6 +40,9 @@ static noinline unsigned int forward_normally(struct qlb_packet *pkt,
 	qlb_count_slow_path(pkt->service);
 	if (qlb_has_expired(pkt, &to))
 		return qlb_refuse_expired(pkt);
+	if (pkt->service->set.mode == QLB_MODE_HANDOFF &&
+	    check_handoff_mtu(pkt, backend) == NF_DROP)
+		return NF_DROP;
 	if (unlikely(!qlb_rewrite(pkt, QLB_DST, &to)))
 		return qlb_drop(pkt, QLB_DROP_NO_MEMORY);
 

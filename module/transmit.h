@@ -24,7 +24,7 @@ static __always_inline const struct qlb_route *qlb_route_get(const struct qlb_pa
 
 static __always_inline bool qlb_is_forwarding(const struct qlb_packet *pkt, bool v6)
 {
-	const struct in_device *in;
+	struct in_device *in;
 
 	if (v6)
 		return READ_ONCE(pkt->state->net->ipv6.devconf_all->forwarding);
@@ -121,6 +121,13 @@ static __always_inline bool qlb_has_expired(const struct qlb_packet *pkt,
 }
 
 bool qlb_may_fragment(const struct qlb_packet *pkt, unsigned int mtu);
+
+static inline unsigned int qlb_check_mtu(const struct qlb_packet *pkt, unsigned int mtu)
+{
+	return qlb_fits(pkt->skb, mtu) || qlb_may_fragment(pkt, mtu) ?
+	       NF_ACCEPT : qlb_refuse_too_big(pkt, mtu);
+}
+
 unsigned int qlb_start_normal_path(const struct qlb_packet *pkt, const struct qlb_backend *backend,
 				   const struct qlb_route *route, unsigned int overhead);
 

@@ -94,11 +94,12 @@ static __always_inline void push_ipv6(struct sk_buff *skb, const struct wrapping
 	skb->protocol = htons(ETH_P_IPV6);
 }
 
+/* To segmentation, GUE is a UDP tunnel around an IP one. */
 static __always_inline int gso_type(const struct wrapping *wrapping)
 {
-	if (wrapping->gue_dst_port)
-		return wrapping->v6 ? SKB_GSO_UDP_TUNNEL_CSUM : SKB_GSO_UDP_TUNNEL;
-	return wrapping->v6 ? SKB_GSO_IPXIP6 : SKB_GSO_IPXIP4;
+	int udp = wrapping->v6 ? SKB_GSO_UDP_TUNNEL_CSUM : SKB_GSO_UDP_TUNNEL;
+
+	return (wrapping->v6 ? SKB_GSO_IPXIP6 : SKB_GSO_IPXIP4) | (wrapping->gue_dst_port ? udp : 0);
 }
 
 /* The caller has made room, so that nothing here can fail. */

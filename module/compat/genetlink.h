@@ -13,6 +13,10 @@
 #define n_split_ops	n_ops
 #endif
 
+#ifndef GENL_MCAST_CAP_NET_ADMIN
+#define GENL_MCAST_CAP_NET_ADMIN	GENL_UNS_ADMIN_PERM
+#endif
+
 /* Only for its attributes. */
 #ifndef HAVE_GENL_INFO_DUMP
 #define genl_info_dump	genl_dumpit_info

@@ -113,7 +113,10 @@ class Rig(Network):
     def route(self, client, datagram):
         """Exchange a datagram and its reply, and return the backend."""
         arrival = self.deliver(client, datagram)
-        expect(arrival.source, udp.name(client), "the client's address at the backend")
+        if udp.name(arrival.server)[0].startswith("127."):
+            assert arrival.source[0].startswith("127."), f"{arrival.source} cannot be answered"
+        else:
+            expect(arrival.source, udp.name(client), "the client's address at the backend")
         self.answer(arrival, client)
         return arrival.backend
 

@@ -8,6 +8,7 @@ import select
 import signal
 import time
 from collections import Counter, deque
+from itertools import dropwhile
 
 from . import family, sandbox
 from .checks import NOTE
@@ -42,9 +43,9 @@ class Job:
             lines = self._output.read().splitlines()
         if status < 0:
             lines.append(f"killed by {signal.Signals(-status).name}")
-        if any(map(TROUBLE.search, self.kernel_messages)):
+        if trouble := list(dropwhile(lambda line: not TROUBLE.search(line), self.kernel_messages)):
             status = sandbox.FAIL
-            lines += ["the kernel reported a problem:", *self.kernel_messages[:150]]
+            lines += ["the kernel reported a problem:", *trouble[:150]]
 
         result = f"{number} {self.variant.name}"
         if status == sandbox.SKIP:

@@ -9,12 +9,15 @@ from collections import namedtuple
 from .checks import PATIENCE
 
 UDP_SEGMENT = 103
+# For mtu_discover: never fragment, and ignore what is known of the path.
+PMTUDISC_PROBE = 3
 _OPTIONS = {
     "ttl": (socket.IP_TTL, socket.IPV6_UNICAST_HOPS),
     "tos": (socket.IP_TOS, socket.IPV6_TCLASS),
     "report_ttl": (12, socket.IPV6_RECVHOPLIMIT),
     "report_tos": (socket.IP_RECVTOS, socket.IPV6_RECVTCLASS),
     "report_errors": (11, 25),
+    "mtu_discover": (10, 23),
 }
 
 # `destination` and `data` are those of the packet that the error quotes.

@@ -4,6 +4,7 @@
 import errno
 import json
 import os
+import re
 import subprocess
 import time
 
@@ -76,10 +77,9 @@ def killed_midway():
     duration = time.monotonic() - started
 
     def port():
-        ports = {line.rpartition(":")[2] for line in host.qlbadm("save").stdout.splitlines()
-                 if "10.0." in line}
+        ports = set(re.findall(r"\b10\.0\.\d+\.\d+:(\d+)", host.qlbadm("save").stdout))
         assert len(ports) == 1, f"a mixture of {ports}"
-        return int(ports.pop().strip("\"']"))
+        return int(ports.pop())
 
     now = 1
     for share in 0.3, 0.45, 0.6, 0.75, 0.9:

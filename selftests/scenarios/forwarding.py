@@ -8,7 +8,7 @@ import sys
 from harness import (ALL_MODES, FAST_MODES, MODES, Rig, expect, inet, scenario, udp, wait_for,
                      wire)
 from harness.links import Tap, mac_address
-from harness.network import BACK, FORWARDING, FRONT, ROUTER, veth
+from harness.network import BACK, DIRECT_RETURN, FORWARDING, FRONT, ROUTER, veth
 
 TUNNELS = ("ipip", "gue", "ipip+fast", "gue+fast")
 GUE_OVERHEAD = inet.UDP_HEADER_SIZE + 4
@@ -40,7 +40,7 @@ def check_mtu(rig, outer):
     fits = mtu - inet.HEADER_SIZE[rig.family] - inet.UDP_HEADER_SIZE
     backend = rig.backends[0]
     for batch in 1, 3:
-        client = udp.set_options(rig.socket(), report_errors=1)
+        client = udp.set_options(rig.socket(), report_errors=1, mtu_discover=udp.PMTUDISC_PROBE)
         expect(rig.route(client, rig.short(backend, fits)), backend)
         datagram = rig.short(backend, fits + 1)
         udp.send_batch(client, [datagram] * batch, rig.vip)
@@ -103,11 +103,12 @@ def mixed_families(mode):
         check_checksums(rig)
 
 
-def check_batches(rig, whole_on=None):
+def check_batches(rig, whole_on=None, always_split=False):
     one, two = rig.backends
     client = rig.socket()
     rig.check_every_backend()
-    for owners, splits in ([one] * 5, 0), ([one, two, two, one, two], 1), ([one] * 4 + [two], 1):
+    for owners in [one] * 5, [one, two, two, one, two], [one] * 4 + [two]:
+        splits = int(always_split or two in owners)
         cid = {owner: rig.cid(owner) for owner in owners}
         datagrams = [wire.short(cid[owner], 1000) for owner in owners]
         datagrams[-1] = datagrams[-1][:300]
@@ -135,8 +136,8 @@ def batches(mode):
         print(f"rx-gro-list {lists}")
         rig.lb.run("ethtool", "-K", "front", "gro", "on", "rx-udp-gro-forwarding", "on",
                    "rx-gro-list", lists)
-        for _ in rig.families():
-            check_batches(rig)
+        for family in rig.families():
+            check_batches(rig, always_split=lists == "on" and (mode in TUNNELS or family == "ipv6"))
 
 
 @scenario(mode=MODES + ("stateless-nat+fast",), needs=["nft", "conntrack"])
@@ -211,7 +212,9 @@ def fast_path_follows(mode):
         expect_fast("back")
 
         rig.lb.ip(f"route add unreachable {address}")
-        with rig.counts({"dropped.no-route": 1}, others=True):
+        # Where the destination is rewritten, the stack has the last word on the route.
+        refusal = "dropped.no-route" if rig.mode in DIRECT_RETURN else "events.slow-path"
+        with rig.counts({refusal: 1}, others=True):
             client.sendto(rig.short(backend), rig.vip)
         rig.expect_silence()
         rig.lb.ip(f"route del unreachable {address}", "link set side up", *detour)
