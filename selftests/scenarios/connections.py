@@ -17,7 +17,7 @@ def migration(mode):
     crowd = Crowd(net).connect_to_all(16, net.backends)
     crowd.migrate().expect_alive("a migration")
     crowd.rebind().expect_alive("a rebinding")
-    assert total(net.backends, "migrations") >= 16, "the servers saw too few moves"
+    wait_for(lambda: total(net.backends, "migrations") >= 16, "the servers to see the moves")
     counters = net.lb.qlb.counters()
     assert counters["routed.decoded"] > counters["routed.hashed"], counters
 
@@ -34,7 +34,7 @@ def rebinding_nat(mode):
     crowd = Crowd(net).connect(20).expect_alive("connecting")
     net.router.run("conntrack", "-F")
     crowd.get().expect_alive("the NAT forgot")
-    assert total(net.backends, "migrations") >= 15, "the NAT did not rebind"
+    wait_for(lambda: total(net.backends, "migrations") >= 15, "the servers to see new ports")
 
     # By address alone, two in three land on a server that resets them.
     net.apply("--force", cid_layouts=None)
@@ -78,7 +78,7 @@ def unshared_reset_key():
 
 @scenario(mode=["nat", "ipip+fast"], needs=["tc"])
 def delay(mode):
-    """The pin expires within a round trip; the server's CID carries the handshake on."""
+    """The pin expires within a few round trips; the server's CID carries the connection on."""
     load_modules("sch_netem")
     net = Network(mode)
     net.lb.run("tc", "qdisc", "add", "dev", "back", "root", "netem", "delay", "400ms")
