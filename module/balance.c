@@ -26,13 +26,6 @@ static __always_inline bool has_bad_source(const struct qlb_packet *pkt)
 	return unlikely(!src->port) || (unlikely(martian) && !qlb_packet_is_local(pkt));
 }
 
-/* Where only the listener's address reaches a server, a health check names it in the mark. */
-static __always_inline bool is_probe(const struct qlb_packet *pkt)
-{
-	return unlikely(qlb_packet_is_local(pkt)) && qlb_service_is_dsr(pkt->service) &&
-	       (pkt->skb->mark & ~U16_MAX) == QLB_PROBE_MARK;
-}
-
 static noinline unsigned int forward_probe(struct qlb_packet *pkt)
 {
 	const struct qlb_backend *backend;
@@ -126,7 +119,7 @@ unsigned int qlb_balance_quic(struct qlb_packet *pkt)
 
 	if (has_bad_source(pkt))
 		return qlb_drop(pkt, QLB_DROP_BAD_SOURCE);
-	if (is_probe(pkt))
+	if (qlb_packet_is_probe(pkt))
 		return forward_probe(pkt);
 	if (qlb_is_batch(pkt) && !qlb_batch_is_uniform(pkt))
 		return qlb_batch_split(pkt);
@@ -163,7 +156,7 @@ unsigned int qlb_balance_tcp(struct qlb_packet *pkt)
 		return qlb_drop(pkt, QLB_DROP_BAD_SOURCE);
 	if (!pskb_may_pull(pkt->skb, pkt->l4off + sizeof(*tcp)))
 		return qlb_drop(pkt, QLB_DROP_MALFORMED);
-	if (is_probe(pkt))
+	if (qlb_packet_is_probe(pkt))
 		return forward_probe(pkt);
 
 	tcp = (const void *)(pkt->skb->data + pkt->l4off);

@@ -45,6 +45,13 @@ static inline bool qlb_packet_is_local(const struct qlb_packet *pkt)
 	return pkt->state->hook == NF_INET_LOCAL_OUT;
 }
 
+/* Where only the listener's address reaches a server, a health check names it in the mark. */
+static __always_inline bool qlb_packet_is_probe(const struct qlb_packet *pkt)
+{
+	return unlikely(qlb_packet_is_local(pkt)) && qlb_service_is_dsr(pkt->service) &&
+	       (pkt->skb->mark & ~U16_MAX) == QLB_PROBE_MARK;
+}
+
 static inline unsigned int qlb_ip_header_len(bool v6)
 {
 	return v6 ? sizeof(struct ipv6hdr) : sizeof(struct iphdr);

@@ -62,7 +62,7 @@ static unsigned int reply_stateless(struct qlb_packet *pkt, const struct qlb_mat
 	count_reply(pkt, from->backend);
 	if (!pkt->service->set.fast_path || !qlb_is_ordinary(pkt, v6, &route, 0) ||
 	    !pskb_may_pull(skb, end) || !qlb_make_room(skb, &route, 0)) {
-		qlb_count_slow_path(pkt->service);
+		qlb_count_slow_path(pkt);
 		qlb_untrack(skb);
 		return NF_ACCEPT;
 	}

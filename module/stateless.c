@@ -37,7 +37,7 @@ static noinline unsigned int forward_normally(struct qlb_packet *pkt,
 {
 	struct qlb_endpoint to = qlb_backend_endpoint(backend, &pkt->tuple.dst);
 
-	qlb_count_slow_path(pkt->service);
+	qlb_count_slow_path(pkt);
 	if (qlb_has_expired(pkt, &to))
 		return qlb_refuse_expired(pkt);
 	if (pkt->service->set.mode == QLB_MODE_HANDOFF &&

@@ -102,10 +102,10 @@ static __always_inline void qlb_transmit(struct sk_buff *skb, const struct qlb_r
 	qlb_transmit_routed(skb, route);
 }
 
-static inline void qlb_count_slow_path(const struct qlb_service *service)
+static inline void qlb_count_slow_path(const struct qlb_packet *pkt)
 {
-	if (service->set.fast_path)
-		qlb_count_event(service, QLB_EVENT_SLOW_PATH);
+	if (pkt->service->set.fast_path && !qlb_packet_is_probe(pkt))
+		qlb_count_event(pkt->service, QLB_EVENT_SLOW_PATH);
 }
 
 /* These two tell the sender, and return NF_DROP. */

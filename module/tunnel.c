@@ -181,7 +181,7 @@ static noinline unsigned int forward_normally(struct qlb_packet *pkt,
 	struct sk_buff *skb = pkt->skb;
 	union nf_inet_addr src;
 
-	qlb_count_slow_path(pkt->service);
+	qlb_count_slow_path(pkt);
 	if (!route)
 		return qlb_drop(pkt, QLB_DROP_NO_ROUTE);
 	/* The server is on this host, which holds the listener's address. */
