@@ -15,7 +15,6 @@ needs.tools/libqlb := nettle
 needs.tools/qlbd := $(needs.tools/qlbadm) $(QUIC_LIBS) libmicrohttpd libcurl
 needs.examples := $(needs.tools/libqlb) $(QUIC_LIBS)
 needs.selftests := $(needs.tools/qlbadm) $(QUIC_LIBS)
-needs.selftests/bench := $(needs.tools/libqlb)
 
 missing = $(strip $(foreach lib,$(needs.$1), \
 	$(shell $(PKG_CONFIG) --exists '$(lib)' 2>/dev/null || echo '$(lib)')))
@@ -38,7 +37,7 @@ toolchain:
 $(DIRS): toolchain
 	+@$(if $(call missing,$@),echo "Left out $@: it needs $(call missing,$@)",$(MAKE) -C $@)
 
-examples selftests selftests/bench: $(filter tools/libqlb,$(DIRS))
+examples selftests: $(filter tools/libqlb,$(DIRS))
 tools/qlbd: $(filter tools/qlbadm,$(DIRS))
 
 clean-programs:

@@ -8,7 +8,7 @@ send: send.o sample.o
 send.o sample.o: sample.h
 
 clean:
-	rm -f send mint *.o
+	rm -f send *.o
 
 install:
 

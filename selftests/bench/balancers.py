@@ -5,11 +5,10 @@ import json
 from pathlib import Path
 
 from layouts import LAYOUTS, layout_config, server_id
-from network import BACKEND_PORT, PORT, VIP, backend_addresses, endpoint, run
+from network import BACKEND_PORT, PORT, QLBADM, VIP, backend_addresses, endpoint, run
 from rows import Row
 
 HERE = Path(__file__).resolve().parent
-QLBADM = HERE.parents[1] / "tools/qlbadm/qlbadm"
 
 MASQUERADE = """
 table ip host {

@@ -1,9 +1,11 @@
 # SPDX-License-Identifier: GPL-2.0-only
-"""The CID layouts under test, and files of CIDs for the sender."""
+"""The CID layouts under test, and CIDs in each."""
 
 import os
 from dataclasses import dataclass
 from pathlib import Path
+
+from network import QLBADM, run
 
 RANDOM_CID_LENGTH = 16
 
@@ -50,16 +52,19 @@ def layout_config(layout: Layout, scratch: Path) -> dict[str, object]:
     return config
 
 
-def write_cids(path: Path, layout: Layout | None, owners: list[int], count: int) -> None:
+def mint(layout: Layout, backend: int, count: int) -> list[bytes]:
+    """The peers have no service to ask, and their CIDs need no key."""
+    name = server_id(layout, backend)
+    if not layout.key_length:
+        start = b"\0" + bytes.fromhex(name[2:])
+        return [start + os.urandom(layout.nonce_length) for _ in range(count)]
+    lines = run(QLBADM, "cid", "encode", "bench", "--server-id", name, "--count", count)
+    return [bytes.fromhex(line) for line in lines.split()]
+
+
+def make_cids(layout: Layout | None, owners: list[int], count: int) -> list[bytes]:
     """CID n belongs to backend owners[n % len(owners)]. Random CIDs are unroutable."""
     if layout is None:
-        cids = (b"\xff" + os.urandom(RANDOM_CID_LENGTH - 1) for _ in range(count))
-        path.write_bytes(bytes([RANDOM_CID_LENGTH]) + b"".join(cids))
-        return
-    ids = [bytes.fromhex(server_id(layout, n)[2:]) for n in owners]
-    path.write_bytes(bytes([1 + layout.server_id_length + layout.nonce_length]) + b"".join(b"\0" + ids[n % len(ids)] + os.urandom(layout.nonce_length) for n in range(count)))
-
-
-def read_cids(path: Path) -> list[bytes]:
-    data = path.read_bytes()
-    return [data[at:at + data[0]] for at in range(1, len(data), data[0])]
+        return [b"\xff" + os.urandom(RANDOM_CID_LENGTH - 1) for _ in range(count)]
+    by_owner = [mint(layout, owner, count // len(owners)) for owner in owners]
+    return [cid for turn in zip(*by_owner) for cid in turn]

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import balancers
 import network
-from layouts import LAYOUTS, read_cids, write_cids
+from layouts import LAYOUTS, make_cids
 from network import Failure
 from rows import Row
 
@@ -55,10 +55,11 @@ class Trial:
         network.create()
         balancers.set_up(row, scratch)
         unroutable = row.packet == "initial"
-        write_cids(self.cid_file, None if unroutable else LAYOUTS[row.layout], self.owners,
-                   min(self.packets * (ROUNDS + 1), 100 * FLOWS) if row.new_cids else FLOWS)
+        cids = make_cids(None if unroutable else LAYOUTS[row.layout], self.owners,
+                         min(self.packets * (ROUNDS + 1), 100 * FLOWS) if row.new_cids else FLOWS)
+        self.cid_file.write_bytes(bytes([len(cids[0])]) + b"".join(cids))
         if row.rule == "published":
-            balancers.publish(read_cids(self.cid_file), row.backends)
+            balancers.publish(cids, row.backends)
 
         # Let the previous namespace's teardown finish.
         time.sleep(1)

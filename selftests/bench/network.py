@@ -15,6 +15,7 @@ from contextlib import contextmanager
 from ipaddress import ip_address
 from pathlib import Path
 
+QLBADM = Path(__file__).resolve().parents[2] / "tools/qlbadm/qlbadm"
 CLONE_NEWNET = 0x40000000
 ETH_P_ALL = 3
 MAC = "02:00:00:00:00:01"
