@@ -12,7 +12,7 @@ DIRS := $(patsubst %/Makefile,%,$(wildcard $(addsuffix /Makefile, \
 QUIC_LIBS := libngtcp2 libngtcp2_crypto_gnutls libnghttp3 gnutls
 needs.tools/qlbadm := libmnl yaml-0.1 json-c nettle
 needs.tools/libqlb := nettle
-needs.tools/qlbd := $(needs.tools/qlbadm) $(QUIC_LIBS) libmicrohttpd libcurl
+needs.tools/qlbd := $(needs.tools/qlbadm) $(QUIC_LIBS) libevent_core libmicrohttpd libcurl
 needs.examples := $(needs.tools/libqlb) $(QUIC_LIBS)
 needs.selftests := $(needs.tools/qlbadm) $(QUIC_LIBS)
 

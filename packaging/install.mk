@@ -43,6 +43,8 @@ install-tools: $(TOOLS)
 		sed 's|@SBINDIR@|$(SBINDIR)|' packaging/$$unit.service.in | \
 		install -m 644 /dev/stdin "$(DESTDIR)$(UNITDIR)/$$unit.service" || exit; \
 	done
+	$(if $(filter qlbd,$(UNITS)),install -D -m 644 -t "$(DESTDIR)$(PREFIX)/share/qlb" \
+		examples/prometheus/alerts.yml examples/prometheus/dashboard.json)
 
 # What DKMS needs to build the module.
 install-source:

@@ -91,7 +91,7 @@ part_packages() {
 part_make() {
 	local quic=libgnutls28-dev,libngtcp2-dev,libngtcp2-crypto-gnutls-dev,libnghttp3-dev
 
-	create_guest "$TOOL_LIBRARIES,$quic,libmicrohttpd-dev,libcurl4-gnutls-dev"
+	create_guest "$TOOL_LIBRARIES,$quic,libevent-dev,libmicrohttpd-dev,libcurl4-gnutls-dev"
 	run_step install_by_make
 	run_step route_and_add_kernel
 	run_step route_and_purge_by_make
@@ -111,7 +111,7 @@ check_install() {
 	exec 5<"$work"
 	flock 5
 	rm -rf "$work/source.git"
-	git -c safe.directory='*' clone -q --bare --no-hardlinks "$TOP" "$work/source.git"
+	git -c safe.directory='*' clone -q --bare --no-local "$TOP" "$work/source.git"
 	echo "1..$#"
 	for part; do
 		"part_$part"
