@@ -5,6 +5,7 @@
 #include <net/netfilter/nf_nat.h>
 
 #include "attach.h"
+#include "flows.h"
 #include "hooks.h"
 
 /* After the user's raw rules, and before conntrack. IPv6 has the same priorities. */
@@ -28,11 +29,35 @@ static struct nf_hook_ops ops_for(struct qlb_net *qn, bool v6, nf_hookfn *hook,
 	};
 }
 
-/* The NAT core translates only while someone has a function registered with it. */
-static unsigned int keep_nat_running(void *priv, struct sk_buff *skb,
-				     const struct nf_hook_state *state)
+static int register_nat(struct net *net, const struct nf_hook_ops *ops)
 {
-	return NF_ACCEPT;
+	return ops->pf == NFPROTO_IPV6 ? nf_nat_ipv6_register_fn(net, ops) :
+					 nf_nat_ipv4_register_fn(net, ops);
+}
+
+static void unregister_nat(struct net *net, const struct nf_hook_ops *ops)
+{
+	if (ops->pf == NFPROTO_IPV6)
+		nf_nat_ipv6_unregister_fn(net, ops);
+	else
+		nf_nat_ipv4_unregister_fn(net, ops);
+}
+
+/* The NAT core also needs this to run at all. Any rule that binds a source ends its list. */
+static int attach_nat(struct qlb_net *qn, bool v6, struct nf_hook_ops ops[2])
+{
+	int err;
+
+	ops[0] = ops_for(qn, v6, qlb_flows_hook, NF_INET_POST_ROUTING, NF_IP_PRI_FIRST);
+	ops[1] = ops_for(qn, v6, qlb_flows_hook, NF_INET_LOCAL_IN, NF_IP_PRI_FIRST);
+	err = register_nat(qn->net, &ops[0]);
+	if (err)
+		return err;
+
+	err = register_nat(qn->net, &ops[1]);
+	if (err)
+		unregister_nat(qn->net, &ops[0]);
+	return err;
 }
 
 static int attach(struct qlb_net *qn, bool v6, enum qlb_need need)
@@ -44,10 +69,7 @@ static int attach(struct qlb_net *qn, bool v6, enum qlb_need need)
 	case QLB_NEED_CONNTRACK:
 		return nf_ct_netns_get(qn->net, nfproto(v6));
 	case QLB_NEED_NAT:
-		hooks->nat = ops_for(qn, v6, keep_nat_running, NF_INET_PRE_ROUTING,
-				     NF_IP_PRI_NAT_DST);
-		return v6 ? nf_nat_ipv6_register_fn(qn->net, &hooks->nat) :
-			    nf_nat_ipv4_register_fn(qn->net, &hooks->nat);
+		return attach_nat(qn, v6, hooks->nat);
 	case QLB_NEED_POSTROUTING:
 		hooks->postrouting = ops_for(qn, v6, qlb_hook_postrouting, NF_INET_POST_ROUTING,
 					     POSTROUTING_PRIORITY);
@@ -68,10 +90,8 @@ static void detach(struct qlb_net *qn, bool v6, enum qlb_need need)
 		nf_ct_netns_put(qn->net, nfproto(v6));
 		break;
 	case QLB_NEED_NAT:
-		if (v6)
-			nf_nat_ipv6_unregister_fn(qn->net, &hooks->nat);
-		else
-			nf_nat_ipv4_unregister_fn(qn->net, &hooks->nat);
+		unregister_nat(qn->net, &hooks->nat[1]);
+		unregister_nat(qn->net, &hooks->nat[0]);
 		break;
 	case QLB_NEED_POSTROUTING:
 		nf_unregister_net_hook(qn->net, &hooks->postrouting);

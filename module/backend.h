@@ -82,6 +82,11 @@ static inline const struct qlb_endpoint *qlb_backend_address(const struct qlb_ba
 	return &backend->set.address[backend->set.address[v6].family ? v6 : !v6];
 }
 
+static inline __be16 qlb_gue_port(const struct qlb_endpoint *address)
+{
+	return address->port ?: htons(QLB_GUE_PORT);
+}
+
 /* The backend's address for a listener, in the modes that rewrite. */
 static inline struct qlb_endpoint qlb_backend_endpoint(const struct qlb_backend *backend,
 						       const struct qlb_endpoint *listener)

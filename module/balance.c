@@ -31,7 +31,7 @@ static noinline unsigned int forward_probe(struct qlb_packet *pkt)
 	const struct qlb_backend *backend;
 
 	backend = qlb_config_zone_owner(pkt->config, pkt->service, pkt->skb->mark);
-	return backend ? qlb_forward(pkt, backend, false) : NF_DROP;
+	return backend ? qlb_forward(pkt, backend, false) : qlb_drop(pkt, QLB_DROP_NO_BACKEND);
 }
 
 static __always_inline void count_use(struct qlb_use __percpu *use, u64 packets)
@@ -158,6 +158,8 @@ unsigned int qlb_balance_tcp(struct qlb_packet *pkt)
 		return qlb_drop(pkt, QLB_DROP_MALFORMED);
 	if (qlb_packet_is_probe(pkt))
 		return forward_probe(pkt);
+	if (qlb_batch_is_too_long(pkt))
+		return qlb_batch_split(pkt);
 
 	tcp = (const void *)(pkt->skb->data + pkt->l4off);
 	if (qlb_service_tracks(pkt->service, IPPROTO_TCP)) {

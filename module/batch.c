@@ -57,7 +57,8 @@ bool qlb_batch_is_uniform(const struct qlb_packet *pkt)
 	if (skb_shinfo(pkt->skb)->gso_type & SKB_GSO_FRAGLIST &&
 	    (qlb_service_is_tunnel(service) || qlb_packet_is_v6(pkt)))
 		return false;
-	if (skb_copy_bits(pkt->skb, qlb_payload_offset(pkt) + 1, &first_cid_byte, 1))
+	if (qlb_batch_is_too_long(pkt) ||
+	    skb_copy_bits(pkt->skb, qlb_payload_offset(pkt) + 1, &first_cid_byte, 1))
 		return false;
 
 	layout = service->layout_by_slot[qlb_cid_slot(first_cid_byte)];

@@ -7,6 +7,9 @@
 /* RFC 9000, section 10.3: no QUIC packet is shorter. */
 #define QLB_DATAGRAM_MIN	(1 + QLB_CID_MAX)
 
+/* GUE over IPv6. */
+#define QLB_TUNNEL_HEADERS_MAX	52
+
 static inline unsigned int qlb_payload_offset(const struct qlb_packet *pkt)
 {
 	return pkt->l4off + sizeof(struct udphdr);
@@ -34,6 +37,13 @@ static inline int qlb_payload_len(const struct qlb_packet *pkt)
 
 	len = ntohs(((const struct udphdr *)(skb->data + pkt->l4off))->len);
 	return likely(pkt->l4off + len <= skb->len) ? (int)(len - sizeof(struct udphdr)) : -1;
+}
+
+/* Whether the headers of a tunnel could make the batch longer than an IP packet may be. */
+static inline bool qlb_batch_is_too_long(const struct qlb_packet *pkt)
+{
+	return unlikely(pkt->skb->len > IP_MAX_MTU - QLB_TUNNEL_HEADERS_MAX) &&
+	       skb_is_gso(pkt->skb) && qlb_service_is_tunnel(pkt->service);
 }
 
 bool qlb_batch_is_short(const struct qlb_packet *pkt, unsigned int same_cid_bytes);

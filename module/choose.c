@@ -271,7 +271,8 @@ const struct qlb_backend *qlb_choose(struct qlb_choice *choice)
 	look_up_pin(choice, &pin);
 	if (!backend)
 		backend = by_tuple(choice, &pin, &cid);
-	if (backend && !pin.backend && !choice->outcomes)
+	if (backend && !pin.backend && !choice->outcomes &&
+	    (!is_short(choice) || choice->rule == QLB_RULE_LEARNED))
 		add_pin(choice->service, &pin, backend, is_short(choice));
 	return backend;
 }
@@ -294,7 +295,7 @@ const struct qlb_backend *qlb_choose_tcp(const struct qlb_service *service,
 
 	backend = qlb_choose_hashed(service, tuple);
 	if (backend) {
-		add_pin(service, &pin, backend, !syn);
+		add_pin(service, &pin, backend, false);
 		if (syn)
 			qlb_count_event(service, QLB_EVENT_TCP_CONNECTION);
 	}

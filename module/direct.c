@@ -41,6 +41,5 @@ unsigned int qlb_direct_forward(struct qlb_packet *pkt, const struct qlb_backend
 		return forward_normally(pkt, backend, route);
 
 	qlb_take_hop(pkt->skb, v6);
-	qlb_transmit(pkt->skb, route);
-	return NF_STOLEN;
+	return qlb_transmit(pkt, route);
 }

@@ -41,10 +41,12 @@ static bool is_below(const atomic_t *count, u32 limit, bool routable)
 bool qlb_flows_have_room(const struct qlb_packet *pkt, bool routable)
 {
 	struct qlb_flows *flows = &pkt->qn->flows;
+	bool tcp = qlb_packet_is_tcp(pkt);
 	unsigned long rested_at;
 
 	/* All services together leave the host a quarter of its table. */
-	if (is_below(&pkt->service->record->flows, qlb_flows_limit(pkt->service), routable) &&
+	if (is_below(&pkt->service->record->flows[tcp].now, qlb_flows_limit(pkt->service),
+		     routable || tcp) &&
 	    is_below(&flows->count, host_limit() - host_limit() / 4, routable))
 		return true;
 
@@ -57,11 +59,16 @@ bool qlb_flows_have_room(const struct qlb_packet *pkt, bool routable)
 	return false;
 }
 
-void qlb_flows_add(const struct qlb_packet *pkt)
+static struct qlb_flow_count *count_of(const struct qlb_service *service, const struct nf_conn *ct)
 {
-	struct qlb_flows *flows = &pkt->qn->flows;
+	return &service->record->flows[nf_ct_protonum(ct) == IPPROTO_TCP];
+}
 
-	atomic_inc(&pkt->service->record->flows);
+void qlb_flows_add(struct qlb_net *qn, const struct qlb_service *service, const struct nf_conn *ct)
+{
+	struct qlb_flows *flows = &qn->flows;
+
+	atomic_inc(&count_of(service, ct)->now);
 	atomic_inc(&flows->count);
 	if (!delayed_work_pending(&flows->walker))
 		queue_delayed_work(qlb_workqueue, &flows->walker, WALK_INTERVAL);
@@ -107,6 +114,21 @@ const struct qlb_backend *qlb_flow_backend(const struct qlb_config *config,
 	return backend;
 }
 
+/*
+ * The NAT core calls this for an entry's first packet, once that is past the firewall.
+ * Counting any sooner would let a client who is turned away use up the quota.
+ */
+unsigned int qlb_flows_hook(void *priv, struct sk_buff *skb, const struct nf_hook_state *state)
+{
+	const struct nf_conn *ct = (const struct nf_conn *)skb_nfct(skb);
+	const struct qlb_service *service;
+	struct qlb_net *qn = priv;
+
+	if (qlb_flow_is_ours(ct) && qlb_flow_backend(rcu_dereference(qn->config), ct, &service))
+		qlb_flows_add(qn, service, ct);
+	return NF_ACCEPT;
+}
+
 static int count_or_kill(struct nf_conn *ct, void *data)
 {
 	const struct qlb_service *service;
@@ -119,8 +141,8 @@ static int count_or_kill(struct nf_conn *ct, void *data)
 	rcu_read_lock();
 	live = !nf_ct_is_expired(ct) &&
 	       qlb_flow_backend(rcu_dereference(walk->qn->config), ct, &service);
-	if (live && nf_ct_protonum(ct) == IPPROTO_UDP) {
-		service->record->flows_seen++;
+	if (live) {
+		count_of(service, ct)->seen++;
 		walk->seen++;
 	}
 	rcu_read_unlock();
@@ -128,28 +150,30 @@ static int count_or_kill(struct nf_conn *ct, void *data)
 	return !live;
 }
 
-static void start_count(struct qlb_service_record *record)
+static void start_count(struct qlb_flow_count *count)
 {
-	record->flows_before_walk = atomic_read(&record->flows);
+	count->before_walk = atomic_read(&count->now);
 }
 
 /* An entry made during the walk may count twice, until the next. */
-static void finish_count(struct qlb_service_record *record)
+static void finish_count(struct qlb_flow_count *count)
 {
-	atomic_add(record->flows_seen - record->flows_before_walk, &record->flows);
-	record->flows_before_walk = 0;
-	record->flows_seen = 0;
+	atomic_add(count->seen - count->before_walk, &count->now);
+	count->before_walk = 0;
+	count->seen = 0;
 }
 
-static void for_each_record(struct qlb_net *qn, void (*visit)(struct qlb_service_record *))
+static void for_each_count(struct qlb_net *qn, void (*visit)(struct qlb_flow_count *count))
 {
 	const struct qlb_config *config;
 	unsigned int i;
 
 	rcu_read_lock();
 	config = rcu_dereference(qn->config);
-	for (i = 0; i < config->service_count; i++)
-		visit(config->services[i]->record);
+	for (i = 0; i < config->service_count; i++) {
+		visit(&config->services[i]->record->flows[0]);
+		visit(&config->services[i]->record->flows[1]);
+	}
 	rcu_read_unlock();
 }
 
@@ -162,9 +186,9 @@ static void walk_table(struct work_struct *work)
 	int before = atomic_read(&flows->count);
 	unsigned long start = jiffies;
 
-	for_each_record(qn, start_count);
+	for_each_count(qn, start_count);
 	nf_ct_iterate_cleanup_net(count_or_kill, &iter);
-	for_each_record(qn, finish_count);
+	for_each_count(qn, finish_count);
 	trace_qlb_sweep(walk.seen, walk.removed);
 
 	WRITE_ONCE(flows->rested_at, jiffies + HZ + REST_FACTOR * (jiffies - start));

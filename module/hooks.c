@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /* The netfilter hooks: find out cheaply whether a packet is qlb's, and hand it on. */
 
-#include <linux/netfilter_bridge.h>
 #include <net/ip.h>
 
 #include "balance.h"
+#include "bridge.h"
 #include "fragment.h"
 #include "guard.h"
 #include "hooks.h"
@@ -32,16 +32,6 @@ static __always_inline void read_tuple(struct qlb_tuple *tuple, const struct sk_
 			 protocol);
 }
 
-/* A frame for another host, which a bridge is only showing to the IP hooks. */
-static __always_inline bool is_bridged(const struct sk_buff *skb)
-{
-#if IS_ENABLED(CONFIG_BRIDGE_NETFILTER)
-	return unlikely(nf_bridge_info_exists(skb)) && nf_bridge_info_get(skb)->pkt_otherhost;
-#else
-	return false;
-#endif
-}
-
 /* Loopback and VRF devices bring a packet to the hooks a second time. */
 static __always_inline bool is_ours_to_decide(const struct sk_buff *skb,
 					      const struct nf_hook_state *state)
@@ -50,7 +40,7 @@ static __always_inline bool is_ours_to_decide(const struct sk_buff *skb,
 
 	if (likely(state->hook == NF_INET_PRE_ROUTING))
 		return skb->pkt_type == PACKET_HOST && !(state->in->flags & IFF_LOOPBACK) &&
-		       !netif_is_l3_master(state->in) && !is_bridged(skb);
+		       !netif_is_l3_master(state->in) && !qlb_is_only_bridged(skb);
 
 	ct = (const struct nf_conn *)skb_nfct(skb);
 	return !ct || nf_ct_is_template(ct);
@@ -224,29 +214,38 @@ unsigned int qlb_hook_ipv6(void *priv, struct sk_buff *skb, const struct nf_hook
 	return hook(priv, skb, state, true);
 }
 
+/* Fills in a packet that has only its skb, state and namespace, if @side has one of @roles. */
+const struct qlb_match *qlb_hooks_recognise(struct qlb_packet *pkt, enum qlb_side side, u32 roles)
+{
+	bool v6 = pkt->state->pf == NFPROTO_IPV6, fragment;
+	const struct qlb_match *match;
+	u8 protocol;
+	int l4off;
+
+	l4off = find_transport(pkt->skb, v6, &protocol, &fragment);
+	if (l4off < 0 || fragment ||
+	    !read_any_tuple(&pkt->tuple, pkt->skb, v6, l4off, protocol, &pkt->quote_l4off))
+		return NULL;
+
+	pkt->l4off = l4off;
+	pkt->config = rcu_dereference(pkt->qn->config);
+	match = qlb_matcher_find(&pkt->config->matcher,
+				 side == QLB_SRC ? &pkt->tuple.src : &pkt->tuple.dst, roles);
+	pkt->service = match ? match->service : NULL;
+	return match;
+}
+
 static noinline unsigned int postrouting_reply(struct qlb_net *qn, struct sk_buff *skb,
 					       const struct nf_hook_state *state)
 {
 	struct qlb_packet pkt = { .skb = skb, .state = state, .qn = qn };
-	bool v6 = state->pf == NFPROTO_IPV6, fragment;
 	const struct qlb_match *from;
-	u8 protocol;
-	int l4off;
 
-	l4off = find_transport(skb, v6, &protocol, &fragment);
-	if (l4off < 0 || fragment || state->out->flags & IFF_LOOPBACK ||
-	    !read_any_tuple(&pkt.tuple, skb, v6, l4off, protocol, &pkt.quote_l4off))
+	if (state->out->flags & IFF_LOOPBACK)
 		return NF_ACCEPT;
 
-	pkt.l4off = l4off;
-	pkt.config = rcu_dereference(qn->config);
-	from = qlb_matcher_find(&pkt.config->matcher, &pkt.tuple.src,
-				QLB_ROLE_TRACKED | QLB_ROLE_STATELESS);
-	if (!from)
-		return NF_ACCEPT;
-
-	pkt.service = from->service;
-	return qlb_reply_finish(&pkt, from);
+	from = qlb_hooks_recognise(&pkt, QLB_SRC, QLB_ROLE_TRACKED | QLB_ROLE_STATELESS);
+	return from ? qlb_reply_finish(&pkt, from) : NF_ACCEPT;
 }
 
 /* A reply keeps the backend's address until here, or routing would see a martian. */

@@ -9,6 +9,8 @@ unsigned int qlb_hook_ipv6(void *priv, struct sk_buff *skb, const struct nf_hook
 unsigned int qlb_hook_postrouting(void *priv, struct sk_buff *skb,
 				  const struct nf_hook_state *state);
 
+const struct qlb_match *qlb_hooks_recognise(struct qlb_packet *pkt, enum qlb_side side, u32 roles);
+
 enum qlb_resume {
 	QLB_RESUME_AT_QLB,
 	QLB_RESUME_AFTER_QLB,

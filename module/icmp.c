@@ -207,6 +207,9 @@ static unsigned int copy_to_all(const struct qlb_packet *pkt)
 	struct qlb_packet copy = *pkt;
 	unsigned int i, verdict;
 
+	/* No router sends a longer one, and copies would multiply it. */
+	if (pkt->skb->len > IPV6_MIN_MTU)
+		return qlb_drop(pkt, QLB_DROP_MALFORMED);
 	if (!may_copy())
 		return qlb_drop(pkt, QLB_DROP_ICMP_RATE_LIMIT);
 

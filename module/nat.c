@@ -14,6 +14,7 @@
 #include <net/netfilter/nf_conntrack_zones.h>
 #include <net/netfilter/nf_nat.h>
 
+#include "bridge.h"
 #include "choose.h"
 #include "flows.h"
 #include "forward.h"
@@ -102,7 +103,7 @@ static bool needs_loopback_client(const struct qlb_endpoint *backend)
 	return !qlb_is_v6(backend) && qlb_is_loopback(backend);
 }
 
-static bool bind_to(struct nf_conn *ct, const struct qlb_endpoint *to)
+static bool bind_to(const struct qlb_packet *pkt, struct nf_conn *ct, const struct qlb_endpoint *to)
 {
 	struct nf_nat_range2 backend = {
 		.flags = NF_NAT_RANGE_MAP_IPS | NF_NAT_RANGE_PROTO_SPECIFIED,
@@ -121,8 +122,13 @@ static bool bind_to(struct nf_conn *ct, const struct qlb_endpoint *to)
 	if (ct->status & IPS_NAT_DONE_MASK || nfct_help(ct) ||
 	    nf_nat_setup_info(ct, &backend, NF_NAT_MANIP_DST) != NF_ACCEPT)
 		return false;
-	if (needs_loopback_client(to) && nf_nat_setup_info(ct, &client, NF_NAT_MANIP_SRC) != NF_ACCEPT)
-		return false;
+
+	if (needs_loopback_client(to)) {
+		if (nf_nat_setup_info(ct, &client, NF_NAT_MANIP_SRC) != NF_ACCEPT)
+			return false;
+		/* With its source bound, the NAT core will not show it to qlb_flows_hook(). */
+		qlb_flows_add(pkt->qn, pkt->service, ct);
+	}
 
 	/* A flowtable would take the tuple past qlb, but leaves alone what has this. */
 	return nf_ct_helper_ext_add(ct, GFP_ATOMIC);
@@ -162,8 +168,9 @@ static noinline unsigned int deliver_to_loopback(struct qlb_packet *pkt,
 	if (qlb_packet_is_local(pkt))
 		return NF_ACCEPT;
 
+	/* A bridge would route it again, and fail. */
 	route = qlb_route_get(pkt, backend, v6);
-	if (!route || !route->local)
+	if (!route || !route->local || qlb_is_in_bridge(skb))
 		return qlb_drop(pkt, QLB_DROP_NO_ROUTE);
 
 	/* The NAT hook will do this again, to no effect. */
@@ -178,10 +185,13 @@ static noinline unsigned int deliver_to_loopback(struct qlb_packet *pkt,
 
 	/* A server may answer through the interface that it is told of. */
 	skb->skb_iif = LOOPBACK_IFINDEX;
-	if (v6)
+	if (v6) {
 		IP6CB(skb)->iif = LOOPBACK_IFINDEX;
-	else
+	} else {
 		IPCB(skb)->iif = LOOPBACK_IFINDEX;
+		/* Or the next packet to 127.0.0.1, on any port, would be given this one's route. */
+		IPCB(skb)->flags |= IPSKB_MULTIPATH;
+	}
 	qlb_route_attach(pkt, route);
 	return NF_ACCEPT;
 }
@@ -210,12 +220,11 @@ static noinline unsigned int open_flow(struct qlb_packet *pkt, const struct qlb_
 
 	/* Another CPU may have been quicker. */
 	if (!nf_ct_is_confirmed(ct)) {
-		if (!bind_to(ct, to))
+		if (!bind_to(pkt, ct, to))
 			return qlb_drop(pkt, QLB_DROP_CONNTRACK);
 
 		__set_bit(IPS_FIXED_TIMEOUT_BIT, &ct->status);
 		WRITE_ONCE(ct->timeout, pkt->service->handshake_timeout);
-		qlb_flows_add(pkt);
 		qlb_hint_set(pkt->qn->hints, &pkt->tuple, backend);
 	}
 	return deliver(pkt, backend, to);
@@ -316,8 +325,10 @@ unsigned int qlb_nat_forward_tcp(struct qlb_packet *pkt, const struct qlb_backen
 		/* The client's next try finds another backend, which resets it. */
 		if (!*backend)
 			nf_ct_kill(ct);
-	} else {
+	} else if (qlb_flows_have_room(pkt, false)) {
 		*backend = qlb_choose_hashed(service, &pkt->tuple);
+	} else {
+		return qlb_drop(pkt, QLB_DROP_FLOW_LIMIT);
 	}
 	if (!*backend)
 		return qlb_drop(pkt, QLB_DROP_NO_BACKEND);
@@ -326,7 +337,7 @@ unsigned int qlb_nat_forward_tcp(struct qlb_packet *pkt, const struct qlb_backen
 	if (qlb_has_expired(pkt, &to))
 		return qlb_refuse_expired(pkt);
 	if (!nf_ct_is_confirmed(ct)) {
-		if (!bind_to(ct, &to))
+		if (!bind_to(pkt, ct, &to))
 			return qlb_drop(pkt, QLB_DROP_CONNTRACK);
 		qlb_count_event(service, QLB_EVENT_TCP_CONNECTION);
 	}

@@ -58,11 +58,29 @@ static void hand_over_tables(const struct qlb_config *old, const struct qlb_conf
 		qlb_table_follow(&new->services[i]->record->table, new->services[i]);
 }
 
+/* A draft or a dump may keep a removed backend for long, and must not keep its devices. */
+static void forget_routes(const struct qlb_service *old, const struct qlb_service *new)
+{
+	const struct qlb_backend *backend;
+	int cpu;
+
+	if (old == new)
+		return;
+
+	qlb_for_each_backend(backend, old) {
+		if (!qlb_service_find(new, backend->name))
+			for_each_possible_cpu(cpu)
+				qlb_backend_forget_routes(backend->record, cpu);
+		cond_resched();
+	}
+}
+
 /* When this returns, no packet follows the old configuration. */
 void qlb_net_publish(struct qlb_net *qn, struct qlb_config *config)
 {
 	struct qlb_config *old = qlb_running(qn);
 	bool last = old->service_count && !config->service_count;
+	unsigned int i;
 
 	hand_over_tables(old, config);
 	rcu_assign_pointer(qn->config, config);
@@ -73,6 +91,8 @@ void qlb_net_publish(struct qlb_net *qn, struct qlb_config *config)
 	qlb_detach_unneeded(qn, config);
 	if ((old->needs[0] | old->needs[1]) & BIT(QLB_NEED_CONNTRACK))
 		qlb_flows_clean(qn);
+	for (i = 0; i < old->service_count; i++)
+		forget_routes(old->services[i], qlb_config_find(config, old->services[i]->name));
 	qlb_config_free(old);
 	if (last)
 		module_put(THIS_MODULE);

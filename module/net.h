@@ -24,7 +24,7 @@ struct qlb_family_hooks {
 	unsigned long met;		/* a mask of enum qlb_need */
 	struct nf_hook_ops entry[2];
 	struct nf_hook_ops postrouting;
-	struct nf_hook_ops nat;
+	struct nf_hook_ops nat[2];
 };
 
 struct qlb_net {

@@ -43,34 +43,43 @@ static noinline unsigned int reply_to_this_host(struct qlb_packet *pkt,
 	return NF_ACCEPT;
 }
 
+/* qlb_reply_finish() will rewrite it. */
+static unsigned int reply_normally(struct qlb_packet *pkt, const struct qlb_match *from)
+{
+	count_reply(pkt, from->backend);
+	qlb_count_slow_path(pkt);
+	qlb_untrack(pkt->skb);
+	return NF_ACCEPT;
+}
+
 static unsigned int reply_stateless(struct qlb_packet *pkt, const struct qlb_match *from)
 {
 	unsigned int end = pkt->l4off + (qlb_packet_is_tcp(pkt) ? sizeof(struct tcphdr) :
 								  sizeof(struct udphdr));
-	struct dst_entry *dst = qlb_route_onward(pkt);
-	bool v6 = qlb_packet_is_v6(pkt);
+	bool fast = pkt->service->set.fast_path, v6 = qlb_packet_is_v6(pkt);
 	struct sk_buff *skb = pkt->skb;
 	struct qlb_route route;
+	struct dst_entry *dst;
 
+	/* Routing it here would be too early for the marks that later rules set. */
+	if (!fast && !qlb_is_host_address(pkt->state->net, &pkt->tuple.dst))
+		return reply_normally(pkt, from);
+
+	dst = qlb_route_onward(pkt);
 	if (unlikely(!dst))
 		return qlb_drop(pkt, QLB_DROP_NO_ROUTE);
 
 	qlb_route_describe(&route, dst, &pkt->tuple.dst);
 	if (unlikely(route.local))
 		return reply_to_this_host(pkt, from);
+	if (!fast || !qlb_is_ordinary(pkt, v6, &route, 0) || !pskb_may_pull(skb, end) ||
+	    !qlb_make_room(skb, &route, 0))
+		return reply_normally(pkt, from);
 
 	count_reply(pkt, from->backend);
-	if (!pkt->service->set.fast_path || !qlb_is_ordinary(pkt, v6, &route, 0) ||
-	    !pskb_may_pull(skb, end) || !qlb_make_room(skb, &route, 0)) {
-		qlb_count_slow_path(pkt);
-		qlb_untrack(skb);
-		return NF_ACCEPT;
-	}
-
 	__qlb_rewrite(pkt, v6, QLB_SRC, from->listener);
 	qlb_take_hop(skb, v6);
-	qlb_transmit_routed(skb, &route);
-	return NF_STOLEN;
+	return qlb_transmit_routed(pkt, &route);
 }
 
 /* An entry for an orphan would capture every CID on its tuple, so it goes untracked. */

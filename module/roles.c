@@ -143,7 +143,7 @@ static int add_tunnel_end(struct walk *walk, const struct qlb_backend *backend, 
 	if (walk->counting || walk->service->set.mode != QLB_MODE_GUE)
 		return 0;
 
-	end.port = end.port ?: htons(QLB_GUE_PORT);
+	end.port = qlb_gue_port(&end);
 	match = qlb_matcher_find(&walk->config->matcher, &end, QLB_ROLE_LISTENER);
 	return match ? qlb_refuse(walk->info, -EADDRINUSE, conflict_of(match, 0, NULL), walk->service,
 				  backend, .address = &end, .other_service = match->service) : 0;

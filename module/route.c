@@ -10,12 +10,12 @@
 #include "packet.h"
 
 /* IPsec policies select on it, and so apply to tunnels alone. */
-static u8 outer_protocol(const struct qlb_service *service, bool v6)
+static u8 outer_protocol(const struct qlb_packet *pkt)
 {
-	if (service->set.mode == QLB_MODE_GUE)
+	if (pkt->service->set.mode == QLB_MODE_GUE)
 		return IPPROTO_UDP;
-	if (service->set.mode == QLB_MODE_IPIP)
-		return v6 ? IPPROTO_IPV6 : IPPROTO_IPIP;
+	if (pkt->service->set.mode == QLB_MODE_IPIP)
+		return qlb_packet_is_v6(pkt) ? IPPROTO_IPV6 : IPPROTO_IPIP;
 	return 0;
 }
 
@@ -25,16 +25,16 @@ static u8 flow_flags(const struct qlb_service *service)
 	return service->set.mode == QLB_MODE_DIRECT ? FLOWI_FLAG_KNOWN_NH : 0;
 }
 
-static struct dst_entry *look_up_ipv4(struct net *net, const struct qlb_service *service,
-				      const struct qlb_endpoint *to, struct qlb_route *route)
+static struct dst_entry *look_up_ipv4(const struct qlb_packet *pkt, const struct qlb_endpoint *to,
+				      struct qlb_route *route)
 {
 	struct flowi4 flow = {
 		.daddr = to->addr.ip,
-		.fl4_dport = to->port,
-		.flowi4_proto = outer_protocol(service, false),
-		.flowi4_flags = flow_flags(service),
+		.fl4_dport = qlb_gue_port(to),
+		.flowi4_proto = outer_protocol(pkt),
+		.flowi4_flags = flow_flags(pkt->service),
 	};
-	struct rtable *rt = ip_route_output_flow(net, &flow, NULL);
+	struct rtable *rt = ip_route_output_flow(pkt->state->net, &flow, NULL);
 
 	if (IS_ERR(rt))
 		return NULL;
@@ -44,20 +44,20 @@ static struct dst_entry *look_up_ipv4(struct net *net, const struct qlb_service 
 	return &rt->dst;
 }
 
-static struct dst_entry *look_up_ipv6(struct net *net, const struct qlb_service *service,
-				      const struct qlb_endpoint *to, struct qlb_route *route)
+static struct dst_entry *look_up_ipv6(const struct qlb_packet *pkt, const struct qlb_endpoint *to,
+				      struct qlb_route *route)
 {
 	struct flowi6 flow = {
 		.daddr = to->addr.in6,
-		.fl6_dport = to->port,
-		.flowi6_proto = outer_protocol(service, true),
-		.flowi6_flags = flow_flags(service),
+		.fl6_dport = qlb_gue_port(to),
+		.flowi6_proto = outer_protocol(pkt),
+		.flowi6_flags = flow_flags(pkt->service),
 	};
 	struct dst_entry *dst;
 
 	if (flow.flowi6_proto)
-		dst = ip6_dst_lookup_flow(net, NULL, &flow, NULL);
-	else if (ip6_dst_lookup(net, NULL, &dst, &flow))
+		dst = ip6_dst_lookup_flow(pkt->state->net, NULL, &flow, NULL);
+	else if (ip6_dst_lookup(pkt->state->net, NULL, &dst, &flow))
 		dst = NULL;
 	if (IS_ERR_OR_NULL(dst))
 		return NULL;
@@ -106,12 +106,10 @@ const struct qlb_route *qlb_route_renew(const struct qlb_packet *pkt, struct qlb
 					const struct qlb_endpoint *to)
 {
 	const struct qlb_service *service = pkt->service;
-	struct net *net = pkt->state->net;
 	struct dst_entry *dst;
 
 	qlb_route_forget(route);
-	dst = qlb_is_v6(to) ? look_up_ipv6(net, service, to, route) :
-			      look_up_ipv4(net, service, to, route);
+	dst = qlb_is_v6(to) ? look_up_ipv6(pkt, to, route) : look_up_ipv4(pkt, to, route);
 	if (!dst)
 		return NULL;
 
@@ -144,6 +142,19 @@ bool qlb_route_to_host(struct net *net, struct sk_buff *skb, __be32 addr)
 
 	skb_dst_drop(skb);
 	skb_dst_set(skb, &rt->dst);
+	return true;
+}
+
+/* Gives the packet the route to its sender. */
+bool qlb_route_back(const struct qlb_packet *pkt)
+{
+	struct flowi6 flow = { .daddr = pkt->tuple.src.addr.in6 };
+
+	if (!qlb_packet_is_v6(pkt))
+		return qlb_route_to_host(pkt->state->net, pkt->skb, pkt->tuple.src.addr.ip);
+
+	skb_dst_drop(pkt->skb);
+	skb_dst_set(pkt->skb, ip6_route_output(pkt->state->net, NULL, &flow));
 	return true;
 }
 

@@ -34,6 +34,13 @@ struct qlb_service_settings {
 	struct qlb_endpoint listeners[2 * QLB_LISTENERS_MAX];	/* UDP, then TCP */
 };
 
+/* Conntrack entries, as flows.c estimates them. */
+struct qlb_flow_count {
+	atomic_t now;
+	int before_walk;
+	int seen;
+};
+
 /* What outlives a change of the configuration. */
 struct qlb_service_record {
 	refcount_t refs;
@@ -42,10 +49,7 @@ struct qlb_service_record {
 	struct qlb_table table;
 	u64 last_serial;		/* of the backends' references */
 
-	/* Conntrack entries, as flows.c estimates them. */
-	atomic_t flows ____cacheline_aligned_in_smp;
-	int flows_before_walk;
-	int flows_seen;
+	struct qlb_flow_count flows[2] ____cacheline_aligned_in_smp;	/* by "is TCP" */
 };
 
 struct qlb_owner {

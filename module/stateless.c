@@ -67,8 +67,7 @@ static __always_inline unsigned int forward_fast(struct qlb_packet *pkt,
 		to = qlb_backend_endpoint(backend, &pkt->tuple.dst);
 	__qlb_rewrite(pkt, v6, QLB_DST, &to);
 	qlb_take_hop(pkt->skb, v6);
-	qlb_transmit(pkt->skb, route);
-	return NF_STOLEN;
+	return qlb_transmit(pkt, route);
 }
 
 unsigned int qlb_stateless_forward(struct qlb_packet *pkt, const struct qlb_backend *backend)

@@ -137,6 +137,10 @@ int qlb_table_add(const struct qlb_service *service, const union qlb_key *key, e
 	entry = qlb_entry_new(key, kind, backend, lifetime, GFP_ATOMIC | __GFP_NOWARN);
 	if (!entry)
 		return -ENOMEM;
+	if (old && old->ref == entry->ref) {
+		entry->lessons = READ_ONCE(old->lessons);
+		entry->lessons_end = READ_ONCE(old->lessons_end);
+	}
 
 	err = qlb_table_insert(service, entry, old);
 	if (err)

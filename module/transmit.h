@@ -10,7 +10,7 @@
 #include "compat/gso.h"
 #include "packet.h"
 
-/* The route to the backend's address of one family; NULL if there is none. */
+/* The route to the backend for a packet of this family; NULL if there is none. */
 static __always_inline const struct qlb_route *qlb_route_get(const struct qlb_packet *pkt,
 							     const struct qlb_backend *backend,
 							     bool v6)
@@ -19,7 +19,7 @@ static __always_inline const struct qlb_route *qlb_route_get(const struct qlb_pa
 
 	if (likely(route->version == pkt->service->version && dst_check(route->dst, route->cookie)))
 		return route;
-	return qlb_route_renew(pkt, route, &backend->set.address[v6]);
+	return qlb_route_renew(pkt, route, qlb_backend_address(backend, v6));
 }
 
 static __always_inline bool qlb_is_forwarding(const struct qlb_packet *pkt, bool v6)
@@ -79,27 +79,31 @@ static __always_inline void qlb_take_hop(struct sk_buff *skb, bool v6)
 	qlb_untrack(skb);
 }
 
-/* Hands @skb, which has the route, to the next hop's neighbour, past all remaining hooks. */
-static __always_inline void qlb_transmit_routed(struct sk_buff *skb, const struct qlb_route *route)
+/* Hands the packet, which has the route, to the next hop's neighbour, past all remaining hooks. */
+static __always_inline unsigned int qlb_transmit_routed(const struct qlb_packet *pkt,
+							const struct qlb_route *route)
 {
 	struct net_device *dev = route->dst->dev;
+	struct sk_buff *skb = pkt->skb;
 	struct neighbour *neigh;
 
 	skb->dev = dev;
 	neigh = route->hop_v6 ? ip_neigh_gw6(dev, &route->hop.in6) :
 				ip_neigh_gw4(dev, route->hop.ip);
 	if (unlikely(IS_ERR(neigh)))
-		kfree_skb_reason(skb, SKB_DROP_REASON_NEIGH_CREATEFAIL);
-	else
-		/* The cached link header names the neighbour's protocol. */
-		neigh_output(neigh, skb, route->hop_v6 != (skb->protocol == htons(ETH_P_IPV6)));
+		return qlb_drop(pkt, QLB_DROP_NO_ROUTE);
+
+	/* The cached link header names the neighbour's protocol. */
+	neigh_output(neigh, skb, route->hop_v6 != (skb->protocol == htons(ETH_P_IPV6)));
+	return NF_STOLEN;
 }
 
-static __always_inline void qlb_transmit(struct sk_buff *skb, const struct qlb_route *route)
+static __always_inline unsigned int qlb_transmit(const struct qlb_packet *pkt,
+						 const struct qlb_route *route)
 {
-	skb_dst_drop(skb);
-	skb_dst_set_noref(skb, route->dst);
-	qlb_transmit_routed(skb, route);
+	skb_dst_drop(pkt->skb);
+	skb_dst_set_noref(pkt->skb, route->dst);
+	return qlb_transmit_routed(pkt, route);
 }
 
 static inline void qlb_count_slow_path(const struct qlb_packet *pkt)

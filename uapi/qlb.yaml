@@ -99,7 +99,7 @@ attribute-sets:
     attributes:
       - name: name
         type: string
-        doc: flows, handshake-pins, held-pins, published-cids or learned-cids.
+        doc: flows, tcp-flows, handshake-pins, held-pins, published-cids or learned-cids.
       - {name: entries, type: u32}
       - {name: limit, type: u32}
 
@@ -144,7 +144,7 @@ attribute-sets:
       - {name: flow-timeout-ms, type: u32, doc: 120 s by default.}
       - name: flow-limit
         type: u32
-        doc: Most conntrack entries; by default half of nf_conntrack_max.
+        doc: Most conntrack entries for QUIC, and most for TCP; by default half of nf_conntrack_max.
       - name: pin-limit
         type: u32
         doc: Most handshake pins, and most held pins; 262144 by default.

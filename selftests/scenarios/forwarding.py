@@ -162,7 +162,8 @@ def netfilter(mode):
         rig.client.udp(("192.0.2.10", 0)).sendto(wire.initial(), rig.vip)
     for _ in rig.families():
         rig.check_every_backend()
-    entries = rig.conntrack("-p", "udp")
+    # After a handoff, what a backend sends is the host's own to track.
+    entries = rig.conntrack("-p", "udp", *["--sport", "40000"] * (mode == "handoff"))
     expect(len(entries), 4 if mode == "nat" else 0, "\n".join(entries))
 
     rig.lb.nft("insert rule inet host forward meta l4proto != ipv6-icmp drop")
@@ -205,7 +206,7 @@ def fast_path_follows(mode):
         expect_fast("back")
 
         detour = [f"neighbour replace {address} dev side lladdr {side_mac}",
-                  f"route add {address} dev side"]
+                  f"route add {address} dev side src {rig.lb.back_addr[family]}"]
         rig.lb.ip(*detour)
         expect_fast("side")
         rig.lb.ip("link set side down")
@@ -213,7 +214,7 @@ def fast_path_follows(mode):
 
         rig.lb.ip(f"route add unreachable {address}")
         # Where the destination is rewritten, the stack has the last word on the route.
-        refusal = "dropped.no-route" if rig.mode in DIRECT_RETURN else "events.slow-path"
+        refusal = "dropped.no-route" if rig.mode in DIRECT_RETURN else "in-packets"
         with rig.counts({refusal: 1}, others=True):
             client.sendto(rig.short(backend), rig.vip)
         rig.expect_silence()
