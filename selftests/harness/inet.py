@@ -66,6 +66,12 @@ def udp(source, destination, data, options=b"", **fields):
               udp_segment(source, destination, data, **fields), options)
 
 
+def tcp_syn(source, destination):
+    segment = struct.pack("!HHIIBBHHH", source[1], destination[1], 1, 0, 5 << 4, 0x02, 65535, 0, 0)
+    prefix = _pseudo_header(source[0], destination[0], socket.IPPROTO_TCP, len(segment))
+    return ip(source[0], destination[0], socket.IPPROTO_TCP, _with_checksum(segment, 16, prefix))
+
+
 def fragments(source, destination, data, size=512):
     segment, pieces = udp_segment(source, destination, data), []
     for offset in range(0, len(segment), size):

@@ -52,7 +52,7 @@ def unknown_id(mode):
     target = rig.backends[1]
     for _ in rig.families():
         client = rig.socket_hashed_to(target)
-        with rig.counts({"routed.hashed": 1, "routed.pinned": 4, "events.unknown-id": 1}):
+        with rig.counts({"routed.hashed": 4, "routed.pinned": 1, "events.unknown-id": 1}):
             for datagram in (wire.short(stranger), wire.short(), wire.short(other_layout),
                              wire.initial(b""), wire.handshake(rig.cid(rig.backends[0])[:-1])):
                 expect(rig.route(client, datagram), target)
@@ -74,12 +74,16 @@ def pins(mode):
     for _ in rig.families():
         rig.restore()
         rig.apply(**FOREVER)
-        client, holder = rig.socket_hashed_to(new), rig.socket_hashed_to(new)
+        client, holder, stray = (rig.socket_hashed_to(new) for _ in range(3))
         rig.apply(backends={old.name: old.config})
         rig.expect_route(client, wire.initial(), old, "hashed")
-        rig.expect_route(holder, wire.short(), old, "hashed")
+        rig.expect_route(holder, wire.initial(), old, "hashed")
+        rig.expect_route(holder, wire.short(), old, "pinned")
+        # A short header holds a pin, but makes none.
+        rig.expect_route(stray, wire.short(), old, "hashed")
 
         rig.restore()
+        rig.expect_route(stray, wire.short(), new, "hashed")
         # Another connection on the tuple is routed by its CID, and moves nothing.
         rig.expect_route(client, wire.initial(rig.cid(new)), new, "decoded")
         with rig.counts({"routed.pinned": 6}):
@@ -117,7 +121,7 @@ def drain(mode):
 
         rig.restore()
         again = rig.socket_hashed_to(leaver)
-        rig.expect_route(again, wire.short(), leaver, "hashed")
+        rig.expect_route(again, wire.initial(), leaver, "hashed")
         rig.remove(leaver)
         with rig.counts({"routed.hashed": 1, "events.unknown-id": 1}):
             assert rig.route(again, wire.short(cid)) != leaver
@@ -201,7 +205,8 @@ def pin_lifetime():
     target = rig.backends[0]
     shaking, holding = rig.socket_hashed_to(target), rig.socket_hashed_to(target)
     rig.deliver(shaking, wire.initial())
-    rig.deliver(holding, wire.short())
+    for form in wire.initial, wire.short:
+        rig.deliver(holding, form())
     wait_for(lambda: not rig.lb.qlb.dump("entry-get", {"service": "web"}), "the pins to expire")
     with rig.counts({"routed.hashed": 2}):
         rig.deliver(shaking, wire.initial())
@@ -212,15 +217,22 @@ def pin_lifetime():
 def pin_quotas():
     """A full table evicts nothing, and handshakes cannot use up the held pins."""
     rig = Rig("stateless-nat", pin_limit=8, **FOREVER)
-    for form, table in (wire.initial, "handshake-pins"), (wire.short, "held-pins"):
-        clients = [rig.socket() for _ in range(12)]
+
+    def send(clients, form):
+        for client in clients:
+            rig.route(client, form())
+
+    def expect_entries(table, clients):
+        expect({entry["client"] for entry in rig.entries(table)}, set(map(udp.name, clients)))
+
+    first, second = ([rig.socket() for _ in range(12)] for _ in range(2))
+    for clients, unheld in (first, 0), (second, 8):
         with rig.counts({"routed.hashed": 12, "events.pin-table-full": 4}):
-            for client in clients:
-                rig.route(client, form())
-        expect({entry["client"] for entry in rig.entries(table)}, set(map(udp.name, clients[:8])))
-        with rig.counts({"routed.pinned": 8, "routed.hashed": 4}):
-            for client in clients:
-                rig.route(client, form())
+            send(clients, wire.initial)
+        expect_entries("handshake-pins", clients[:8])
+        with rig.counts({"routed.pinned": 8, "routed.hashed": 4, "events.pin-table-full": unheld}):
+            send(clients, wire.short)
+        expect_entries("held-pins", first[:8])
 
 
 @scenario()

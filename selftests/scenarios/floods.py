@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0-only
 """Many datagrams from forged sources."""
 
-from harness import Rig, expect, machine, note, scenario, wire
+from harness import Rig, expect, inet, machine, note, scenario, wire
 from harness.kernel_log import KernelLog
 
 CONNTRACK_MAX = 4096
@@ -20,6 +20,8 @@ def forged_sources():
         rig.apply(handshake_timeout="900s", flow_timeout="900s", pin_limit=PIN_LIMIT)
         routable = {family: rig.socket() for family in rig.families()}
         pinned = {family: rig.socket_hashed_to(stock) for family in rig.families()}
+        for family in rig.families():
+            rig.route(pinned[family], wire.initial())
 
         def check_connections():
             for family in rig.families():
@@ -75,3 +77,38 @@ def reserve():
             rig.expect_route(client, rig.short(backend), backend, "decoded")
     rig.expect_drop(rig.socket(), rig.short(backend), "flow-limit")
     rig.expect_route(client, rig.short(backend), backend, "decoded")
+
+
+@scenario(needs=["nft"])
+def turned_away():
+    """Packets that the firewall drops make no entry, and so use none of the quota."""
+    rig = Rig(backends=1, flow_limit=16)
+    rig.lb.nft("""
+        table inet host {
+            chain forward {
+                type filter hook forward priority filter
+                udp sport 666 drop
+            }
+        }""")
+    for _ in rig.families():
+        banned = rig.client.udp((rig.client_address(999), 666))
+        with rig.counts({"routed.decoded": 40}):
+            for _ in range(40):
+                banned.sendto(rig.short(rig.backends[0]), rig.vip)
+        rig.check_every_backend()
+    expect(rig.lb.qlb.counters()["tables.flows"], 2)
+
+
+@scenario(needs=["conntrack"])
+def syn_flood():
+    """TCP has a quota of its own."""
+    rig = Rig(backends=1, applied=False)
+    rig.apply(flow_limit=16, listen_tcp=rig.service["listen"], backends=rig.sinks(1))
+    with rig.counts({"dropped.flow-limit": 24, "tables.tcp-flows": 16}):
+        for _ in rig.families():
+            for number in range(20):
+                rig.injector.send(inet.tcp_syn((rig.client_address(number), 40000), rig.vip))
+    expect(len(rig.conntrack("-p", "tcp")), 16)
+    rig.restore()
+    for _ in rig.families():
+        rig.check_every_backend()

@@ -9,6 +9,7 @@ from harness import (ALL_MODES, FAST_MODES, MODES, Rig, expect, inet, scenario, 
                      wire)
 from harness.links import Tap, mac_address
 from harness.network import BACK, DIRECT_RETURN, FORWARDING, FRONT, ROUTER, veth
+from harness.nfqueue import Queue
 
 TUNNELS = ("ipip", "gue", "ipip+fast", "gue+fast")
 GUE_OVERHEAD = inet.UDP_HEADER_SIZE + 4
@@ -138,6 +139,48 @@ def batches(mode):
                    "rx-gro-list", lists)
         for family in rig.families():
             check_batches(rig, always_split=lists == "on" and (mode in TUNNELS or family == "ipv6"))
+
+
+@scenario(mode=("ipip", "gue+fast"))
+def longest_batch(mode):
+    """A tunnel's headers would make this batch longer than an IP packet can be."""
+    rig = Rig(mode, backends=1)
+    cid = rig.cid(rig.backends[0])
+    datagrams = [wire.short(cid, 1364) for _ in range(48)]
+    for _ in rig.families():
+        rig.check_every_backend()
+        with rig.counts({"routed.decoded": 48, "in-packets": 48}):
+            udp.send_batch(rig.socket(), datagrams, rig.vip)
+            expect({rig.receive().data for _ in datagrams}, set(datagrams))
+
+
+@scenario(mode=("nat", "direct", "ipip", "gue"), needs=["nft"])
+def queued(mode):
+    """A program that inspects the forward chain's packets gets a batch in segments."""
+    rig = Rig(mode, backends=1)
+    backend = rig.backends[0]
+    with rig.lb:
+        queue = Queue(0)
+    rig.lb.nft("""
+        table inet host {
+            chain forward {
+                type filter hook forward priority filter
+                meta l4proto udp queue to 0
+            }
+        }""")
+    both = backend.config["address"]
+    for _ in rig.families():
+        for outer in backend.addr if mode in TUNNELS else [None]:
+            backend.config["address"] = backend.addr.get(outer, both)
+            rig.apply()
+            cid, client = rig.cid(backend), rig.socket()
+            # Conntrack takes a flow's first packet alone.
+            for count in 1, 3:
+                datagrams = [wire.short(cid, 1000) for _ in range(count)]
+                udp.send_batch(client, datagrams, rig.vip)
+                for datagram in datagrams:
+                    queue.accept()
+                    rig.arrival_of(datagram)
 
 
 @scenario(mode=MODES + ("stateless-nat+fast",), needs=["nft", "conntrack"])

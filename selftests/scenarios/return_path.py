@@ -5,6 +5,7 @@ import errno
 
 from harness import MODES, Rig, endpoint, expect, inet, scenario, udp, wait_for, wire
 from harness.links import Tap
+from harness.network import FRONT, MORE_CLIENTS, ROUTER
 
 EGRESS_FILTER = """
     table inet edge {
@@ -151,13 +152,15 @@ def icmp(mode):
 def icmp_without_a_flow(mode):
     rig = Rig(mode, backends=2)
 
-    def send_error(kind):
-        quote = inet.udp(rig.vip, (rig.client_address(5000), 40000), wire.short())
+    def send_error(kind, size=64):
+        quote = inet.udp(rig.vip, (rig.client_address(5000), 40000), wire.short(size=size))
         rig.injector.send(inet.icmp_error(rig.router.addr[rig.family], rig.vip[0], kind, quote))
 
     for _ in rig.families():
         with rig.counts({"dropped.icmp-unroutable": 1}):
             send_error("unreachable")
+        with rig.counts({"dropped.malformed": 1, "events.icmp-copied": 0}):
+            send_error("too-big", 1300)
     limited = wait_for(lambda: [send_error("too-big") for _ in range(200)] and
                        rig.lb.qlb.counters()["dropped.icmp-rate-limit"], "the rate limit")
     assert limited and rig.lb.qlb.counters()["events.icmp-copied"]
@@ -184,3 +187,22 @@ def closed_port(mode):
         error = udp.read_error(client)
         expect((error.errno, error.destination), (errno.ECONNREFUSED, rig.vip))
         expect(outside.mentioning(backend.addr[family]), [], "packets with the backend's address")
+
+
+@scenario(mode=("nat", "stateless-nat"), needs=["nft"])
+def marked_replies(mode):
+    """A reply is routed by the mark that the host's rules give it."""
+    rig = Rig(mode, backends=1)
+    rig.lb.nft("""
+        table inet host {
+            chain mangle {
+                type filter hook prerouting priority mangle
+                iifname "back" meta mark set 7
+            }
+        }""")
+    rig.lb.ip(*(route.replace("replace", "replace table 7")
+                for route in FRONT.route(MORE_CLIENTS, ROUTER)),
+              *(f"route add {network} dev back" for network in MORE_CLIENTS.values()))
+    for family in rig.families():
+        rig.lb.run("ip", f"-{family[-1]}", "rule", "add", "fwmark", "7", "table", "7")
+        rig.check_every_backend()
