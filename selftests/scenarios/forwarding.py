@@ -154,7 +154,7 @@ def longest_batch(mode):
             expect({rig.receive().data for _ in datagrams}, set(datagrams))
 
 
-@scenario(mode=("nat", "direct", "ipip", "gue"), needs=["nft"])
+@scenario(mode=("nat", "direct", "ipip", "gue"), needs=["nft"], core={"mode": ("gue",)})
 def queued(mode):
     """A program that inspects the forward chain's packets gets a batch in segments."""
     rig = Rig(mode, backends=1)
