@@ -97,6 +97,46 @@ static void walks_the_rfc_initial(struct kunit *test)
 	KUNIT_EXPECT_FALSE(test, qlb_quic_next(datagram, 1199, &packet));
 }
 
+/* The first two are appendix A.4 of RFC 9001 and of RFC 9369. */
+static void retry_fills_its_datagram(struct kunit *test)
+{
+	static const struct {
+		const char *dcid, *scid, *hex;
+	} retries[] = {
+		{ "", "f067a5502a4262b5",
+		  "ff000000010008f067a5502a4262b5746f6b656e04a265ba2eff4d829058fb3f0f2496ba" },
+		{ "", "f067a5502a4262b5",
+		  "cf6b3343cf0008f067a5502a4262b5746f6b656ec8646ce8bfe33952d955543665dcc7b6" },
+		{ "7c3f3111a9ad68ac", "5498155892c052c980617c8bf52fe48f0f",
+		  "ff00000001087c3f3111a9ad68ac115498155892c052c980617c8bf52fe48f0f145b5962"
+		  "88010d7096c732c01f60ff77266e08a656c26d7843d02f92946ccde6735d2f52dc0a6b59"
+		  "6acfe490368794921e23b5bd06391235e4199934f0" },
+		{ "9ca0a53910e30a31", "549e92a7c6ad5e70b5713d77a095c6b3d6",
+		  "cf6b3343cf089ca0a53910e30a3111549e92a7c6ad5e70b5713d77a095c6b3d614886ca9"
+		  "de60a73c26fc9d1ce2ab66362be9415b10a624abeaa1e4d79a1768d4e2a7d1b76559977c"
+		  "03552decfc0cc9491ab7f26286bc81a5f9a36839af" },
+	};
+	size_t i;
+
+	for (i = 0; i < ARRAY_SIZE(retries); i++) {
+		struct bytes dcid = from_hex(test, retries[i].dcid);
+		struct bytes scid = from_hex(test, retries[i].scid);
+		struct bytes retry = from_hex(test, retries[i].hex);
+		struct qlb_quic_packet packet = {};
+		const u8 *found;
+		u8 len;
+
+		KUNIT_ASSERT_TRUE(test, qlb_quic_next(retry.data, retry.len, &packet));
+		KUNIT_EXPECT_EQ(test, packet.header.type, QLB_QUIC_RETRY);
+		KUNIT_EXPECT_EQ(test, packet.len, retry.len);
+		KUNIT_ASSERT_EQ(test, packet.header.dcid_len, dcid.len);
+		KUNIT_EXPECT_MEMEQ(test, packet.header.dcid, dcid.data, dcid.len);
+		KUNIT_ASSERT_TRUE(test, qlb_quic_scid(retry.data, retry.len, &found, &len));
+		KUNIT_ASSERT_EQ(test, len, scid.len);
+		KUNIT_EXPECT_MEMEQ(test, found, scid.data, len);
+	}
+}
+
 static void continuations(struct kunit *test)
 {
 	static const struct {
@@ -254,6 +294,7 @@ static struct kunit_case cases[] = {
 	KUNIT_CASE(cut_headers_are_refused),
 	KUNIT_CASE(scid_is_the_senders_own),
 	KUNIT_CASE(walks_the_rfc_initial),
+	KUNIT_CASE(retry_fills_its_datagram),
 	KUNIT_CASE(continuations),
 	KUNIT_CASE(walk_finds_what_was_built),
 	KUNIT_CASE(damaged_datagrams_stay_in_bounds),
