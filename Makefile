@@ -21,7 +21,11 @@ missing = $(strip $(foreach lib,$(needs.$1), \
 
 all: module programs
 
-module:
+kernel-headers:
+	$(if $(wildcard $(KDIR)/Makefile),,$(error no kernel headers in $(KDIR): \
+		install linux-headers-$(shell uname -r), or set KDIR))
+
+module: kernel-headers
 	$(MAKE) -C $(KDIR) M=$(CURDIR) modules
 
 programs: $(DIRS)
@@ -69,5 +73,5 @@ fuzz:
 
 include packaging/install.mk
 
-.PHONY: all module programs toolchain $(DIRS) clean-programs clean
+.PHONY: all kernel-headers module programs toolchain $(DIRS) clean-programs clean
 .PHONY: demo check check-all lint check-install bench bench-docs fuzz

@@ -11,10 +11,17 @@ VERSION := $(file <VERSION)
 DKMS_DIR := /usr/src/qlb-$(VERSION)
 KERNEL_RELEASE = $(shell sed -n 's/.*UTS_RELEASE "\(.*\)"/\1/p' \
 	$(KDIR)/include/generated/utsrelease.h)
+KERNELS_WITH_HEADERS = $(patsubst /lib/modules/%/build/Makefile,%, \
+	$(wildcard /lib/modules/*/build/Makefile))
 HAVE_DKMS := $(shell PATH=$$PATH:/usr/sbin command -v dkms)
 TOOLS := $(filter tools/%,$(DIRS))
 BUILDABLE_TOOLS = $(foreach dir,$(TOOLS),$(if $(call missing,$(dir)),,$(dir)))
 UNITS = qlb $(if $(filter tools/qlbd,$(BUILDABLE_TOOLS)),qlbd)
+INSTALLED = $(addprefix $(SBINDIR)/,qlbadm qlbd) \
+	$(addprefix $(UNITDIR)/,qlb.service qlbd.service) \
+	$(addprefix $(LIBDIR)/,libqlb.a libqlb.so libqlb.so.0 pkgconfig/libqlb.pc) \
+	$(addprefix $(PREFIX)/,include/libqlb.h share/bash-completion/completions/qlbadm) \
+	$(addprefix $(PREFIX)/share/man/,man8/qlbadm.8 man8/qlbd.8 man5/qlb.yaml.5 man5/qlbd.yaml.5)
 
 define refresh_system
 ldconfig
@@ -30,7 +37,8 @@ endef
 ifneq ($(DESTDIR),)
 install: install-tools install-source
 else
-install: install-tools
+install: kernel-headers
+	$(MAKE) install-tools
 	$(MAKE) $(if $(HAVE_DKMS),install-dkms,install-module)
 	$(refresh_system)
 endif
@@ -56,17 +64,20 @@ install-source:
 	sed 's/^PACKAGE_VERSION=.*/PACKAGE_VERSION="$(VERSION)"/' dkms.conf | \
 		install -m 644 /dev/stdin "$(DESTDIR)$(DKMS_DIR)/dkms.conf"
 
+# A kernel that is installed already may be the next to boot.
 install-dkms:
 	$(remove_from_dkms)
 	$(MAKE) install-source
 	dkms install qlb/$(VERSION) -k $(KERNEL_RELEASE)
+	for kernel in $(filter-out $(KERNEL_RELEASE),$(KERNELS_WITH_HEADERS)); do \
+		dkms install qlb/$(VERSION) -k $$kernel || echo "Linux $$kernel will lack qlb."; \
+	done
 
 install-module: module
 	install -D -m 644 qlb.ko /lib/modules/$(KERNEL_RELEASE)/updates/qlb.ko
 	depmod $(KERNEL_RELEASE)
 	@echo "Without DKMS, run 'make install' again after each kernel upgrade."
 
-# Removes the files that a trial installation holds, so that no list can go stale.
 uninstall:
 ifeq ($(DESTDIR),)
 	if [ -d /run/systemd/system ]; then \
@@ -80,14 +91,9 @@ ifeq ($(DESTDIR),)
 	done
 	! grep -qs '^qlb ' /proc/modules || rmmod qlb || echo "qlb is in use and stays loaded."
 endif
-	trial=$$(mktemp -d) && trap 'rm -r $$trial' EXIT && \
-	$(MAKE) -s install DESTDIR=$$trial && \
-	find $$trial ! -type d -printf '/%P\n' | while read -r file; do \
-		rm -f "$(DESTDIR)$$file" || exit; \
-	done && \
-	find $$trial -depth -type d -printf '/%P\n' | grep qlb | while read -r dir; do \
-		rmdir "$(DESTDIR)$$dir" 2>/dev/null || true; \
-	done
+	for file in $(INSTALLED); do rm -f "$(DESTDIR)$$file" || exit; done
+	rm -rf "$(DESTDIR)$(PREFIX)/share/qlb" "$(DESTDIR)$(DKMS_DIR)"
+	rmdir "$(DESTDIR)/etc/qlb" 2>/dev/null || true
 	$(if $(DESTDIR),,$(refresh_system))
 
 # Also removes the configuration, but never a key.

@@ -73,5 +73,5 @@ def publish(cids: list[bytes], backends: int) -> None:
 
 
 def routed_by(rule: str) -> int:
-    service, = json.loads(run(QLBADM, "show", "bench", "--json"))["services"]
+    service = json.loads(run(QLBADM, "show", "bench", "--json"))["services"]["bench"]
     return int(service["routed"].get(rule, 0))
