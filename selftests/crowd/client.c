@@ -192,11 +192,13 @@ static void start_tls(struct client *client)
 {
 	static const gnutls_datum_t alpn = { (unsigned char *)"h3", 2 };
 	static gnutls_certificate_credentials_t credentials;
+	static gnutls_priority_t priorities;
 	static const char name[] = "qlb.test";
 
 	if ((!credentials && gnutls_certificate_allocate_credentials(&credentials)) ||
+	    (!priorities && gnutls_priority_init(&priorities, TLS_PRIORITIES, NULL)) ||
 	    gnutls_init(&client->tls, GNUTLS_CLIENT) ||
-	    gnutls_priority_set_direct(client->tls, TLS_PRIORITIES, NULL) ||
+	    gnutls_priority_set(client->tls, priorities) ||
 	    ngtcp2_crypto_gnutls_configure_client_session(client->tls) ||
 	    gnutls_credentials_set(client->tls, GNUTLS_CRD_CERTIFICATE, credentials) ||
 	    gnutls_alpn_set_protocols(client->tls, &alpn, 1, GNUTLS_ALPN_MANDATORY) ||
@@ -249,7 +251,7 @@ void client_open(struct client *client)
 	params.initial_max_stream_data_uni = STREAM_WINDOW;
 	params.initial_max_stream_data_bidi_local = STREAM_WINDOW;
 	params.initial_max_data = UINT32_MAX;
-	params.active_connection_id_limit = 7;
+	params.active_connection_id_limit = 4;
 	if (ngtcp2_conn_client_new(&client->quic, &dcid, &scid, &path, NGTCP2_PROTO_VER_V1,
 				   &callbacks, &settings, &params, NULL, client) ||
 	    gnutls_hash_init(&client->response.hash, GNUTLS_DIG_SHA256))

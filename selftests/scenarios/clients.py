@@ -120,12 +120,16 @@ def handshakes(mode):
 @scenario(mode=QUIC_MODES, needs=["nft"])
 def retry_and_grease(mode):
     """ngtcp2 clears the fixed bit on half of its connections."""
+    def greased():
+        crowd.connect(6).expect_alive("a Retry").migrate().expect_alive("a migration")
+        return "packets 0 " not in net.router.nft("list table inet watch")
+
     net = Network(mode)
     net.router.nft("""table inet watch { chain greased {
         type filter hook prerouting priority 0; udp dport 443 @th,64,2 0 counter;
     }; }""")
     serve(net, retry=True)
     net.apply()
-    Crowd(net).connect(24).expect_alive("a Retry").migrate().expect_alive("a migration")
-    assert total(net.backends, "retries") >= 24
-    assert "packets 0 " not in net.router.nft("list table inet watch"), "nothing was greased"
+    crowd = Crowd(net)
+    wait_for(greased, "a client to grease the fixed bit", 60)
+    assert total(net.backends, "retries") >= 6

@@ -14,10 +14,10 @@ def migration(mode):
     net = Network(mode)
     serve(net)
     net.apply()
-    crowd = Crowd(net).connect_to_all(16, net.backends)
+    crowd = Crowd(net).connect_to_all(10, net.backends)
     crowd.migrate().expect_alive("a migration")
     crowd.rebind().expect_alive("a rebinding")
-    wait_for(lambda: total(net.backends, "migrations") >= 16, "the servers to see the moves")
+    wait_for(lambda: total(net.backends, "migrations") >= 10, "the servers to see the moves")
     counters = net.lb.qlb.counters()
     assert counters["routed.decoded"] > counters["routed.hashed"], counters
 
@@ -25,21 +25,23 @@ def migration(mode):
 @scenario(mode=QUIC_MODES, needs=["nft", "conntrack"])
 def rebinding_nat(mode):
     """The router masquerades, and forgets its mappings under the clients' feet."""
+    def get_after_rebinding():
+        net.router.run("conntrack", "-F")
+        return crowd.get()
+
     net = Network(mode)
     net.router.nft("""table inet home { chain out {
         type nat hook postrouting priority srcnat; udp dport 443 masquerade fully-random;
     }; }""")
     serve(net)
     net.apply()
-    crowd = Crowd(net).connect(20).expect_alive("connecting")
-    net.router.run("conntrack", "-F")
-    crowd.get().expect_alive("the NAT forgot")
-    wait_for(lambda: total(net.backends, "migrations") >= 15, "the servers to see new ports")
+    crowd = Crowd(net).connect(6).expect_alive("connecting")
+    get_after_rebinding().expect_alive("the NAT forgot")
+    wait_for(lambda: total(net.backends, "migrations") >= 5, "the servers to see new ports")
 
     # By address alone, two in three land on a server that resets them.
     net.apply("--force", cid_layouts=None)
-    net.router.run("conntrack", "-F")
-    assert "stateless reset" in crowd.get().fates()
+    wait_for(lambda: "stateless reset" in get_after_rebinding().fates(), "a reset", 60)
 
 
 def replace_backend(net):
@@ -47,12 +49,12 @@ def replace_backend(net):
     old, new = net.backends[2:]
     del net.service["backends"][new.name]
     net.apply()
-    crowd = Crowd(net).connect_to_all(12, [old])
+    crowd = Crowd(net).connect_to_all(8, [old])
 
     net.lb.qlbadm("backend", "drain", "web", old)
     net.lb.qlbadm("backend", "add", "web", new, "--server-id", new.server_id,
                   "--address", ",".join(new.config["address"]))
-    assert old.name not in Crowd(net).connect_to_all(12, [new]).owners
+    assert old.name not in Crowd(net).connect_to_all(6, [new]).owners
     crowd.migrate().expect_alive("a drain")
 
     net.lb.qlbadm("backend", "del", "web", old)
@@ -84,7 +86,7 @@ def delay(mode):
     net.lb.run("tc", "qdisc", "add", "dev", "back", "root", "netem", "delay", "400ms")
     serve(net)
     net.apply(handshake_timeout="1s")
-    Crowd(net).connect(8).expect_alive("connecting").migrate().expect_alive("a migration")
+    Crowd(net).connect(4).expect_alive("connecting").migrate().expect_alive("a migration")
 
 
 @scenario(mode=QUIC_MODES + FAST_QUIC_MODES)

@@ -1,31 +1,49 @@
 # SPDX-License-Identifier: GPL-2.0-only
 """The quic-go and aioquic servers in examples/."""
 
+import multiprocessing
+import runpy
+import sys
+
 from harness import QLBADM, Network, endpoint, expect, scenario
 from harness.crowd import HASH_PORTS, Crowd
 from harness.network import BACKEND_PORT
-from harness.servers import EXAMPLES, certificate, flags
+from harness.servers import EXAMPLES, certificate, flags, wait_for_ports
 
 QUIC_GO = EXAMPLES / "quic-go/server"
+AIOQUIC = ["aioquic.asyncio", "aioquic.h3.connection"]
+
+
+def run_script(script, arguments):
+    sys.path.insert(0, str(script.parent))
+    sys.argv[1:] = map(str, arguments)
+    runpy.run_path(str(script), run_name="__main__")
 
 
 def start(backend, program, **settings):
     cert, key = certificate()
     settings.setdefault("listen", [*map(endpoint, backend.listens.values())])
-    return backend.spawn(program, *flags({"cert": cert, "key": key, "name": backend, **settings}))
+    arguments = flags({"cert": cert, "key": key, "name": backend, **settings})
+    if program.suffix != ".py":
+        backend.spawn(program, *arguments)
+        return
+    # A fork need not import aioquic again, which takes an emulator seconds.
+    with backend:
+        multiprocessing.get_context("fork").Process(target=run_script,
+                                                    args=(program, arguments)).start()
 
 
-def connect(net, servers):
-    for server in servers:
-        server.wait_for_output("^ready", 60)
-    return Crowd(net).connect_to_all(12, net.service["backends"])
+def connect(net):
+    wait_for_ports(net.backends[:2], ["udp6"])
+    return Crowd(net).connect_to_all(8, net.service["backends"])
 
 
 def serve_routable(program, **settings):
     net = Network(backends=2)
     net.apply(unknown_id="drop")
-    return connect(net, [start(backend, program, server_id=backend.server_id,
-                               key_file=net.key_file, **settings) for backend in net.backends])
+    for backend in net.backends:
+        start(backend, program, server_id=backend.server_id, key_file=net.key_file, **settings)
+    return connect(net)
 
 
 @scenario(needs=[QUIC_GO])
@@ -34,13 +52,13 @@ def quic_go():
     serve_routable(QUIC_GO, listen=f":{BACKEND_PORT}").rebind().expect_alive("a rebinding")
 
 
-@scenario(timeout=180)
+@scenario(preload=AIOQUIC, timeout=180)
 def aioquic():
     crowd = serve_routable(EXAMPLES / "aioquic/quic_lb_server.py")
     crowd.migrate().expect_alive("a migration").rebind().expect_alive("a rebinding")
 
 
-@scenario(timeout=180)
+@scenario(preload=AIOQUIC, timeout=180)
 def publishing():
     net = Network("stateless-nat", balancers=2)
     net.router.sysctl(HASH_PORTS)
@@ -53,10 +71,10 @@ def publishing():
     }
     net.apply(cid_layouts=None, cid_table=table)
     balancers = [f"nsenter --net=/run/netns/{lb} {QLBADM}" for lb in net.balancers]
-    crowd = connect(net, [start(backend, EXAMPLES / "aioquic/publishing_server.py", service="web",
-                                qlbadm=balancers) for backend in net.backends[:2]])
+    for backend in net.backends[:2]:
+        start(backend, EXAMPLES / "aioquic/publishing_server.py", service="web", qlbadm=balancers)
+    crowd = connect(net)
     crowd.migrate().expect_alive("a migration")
-    assert all(lb.qlb.counters()["routed.published"] for lb in net.balancers)
 
     cids = [flow["cid"] for flow in net.lb.qlbadm_json("flows", "web")["flows"] if "cid" in flow]
     for lb in net.balancers:
@@ -68,3 +86,4 @@ def publishing():
     for lb in net.balancers:
         lb.qlbadm("cid", "withdraw", "other", input="\n".join(cids))
     crowd.migrate().expect_alive("the other service withdrew them")
+    assert all(lb.qlb.counters()["routed.published"] for lb in net.balancers)

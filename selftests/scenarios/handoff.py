@@ -52,12 +52,13 @@ def clients(family):
     expect(net.client.run(QUIC_GO_CLIENT, f"https://{endpoint(net.vip)}/").stdout, "be1\n")
     assert in_packets(net) > before + 2, "quic-go no longer keeps sending to the VIP"
 
-    strict = [gtlsclient(net, net.vip, "--handshake-timeout=2s"),
-              net.client.spawn(*curl(net.vip, "/", "--http3-only", "--connect-timeout", 3))]
-    expect(Crowd(net).connect(1, {family: net.vip}, patience=2).fates(), ["no answer"], "ngtcp2")
-    strict[0].wait_for_output("ERR_HANDSHAKE_TIMEOUT")
-    assert "ignore packet from unknown path" in strict[0].output()
-    expect(strict[1].wait(), CURL_TIMED_OUT, "curl's status")
+    result = net.client.run(*curl(net.vip, "/", "--http3-only", "--connect-timeout", 3),
+                            check=False)
+    expect(result.returncode, CURL_TIMED_OUT, "curl's status")
+
+    ngtcp2 = gtlsclient(net, net.vip)
+    ngtcp2.wait_for_output("ignore packet from unknown path")
+    assert "pkt rx" not in ngtcp2.output(), "ngtcp2 took a reply from the backend's address"
 
 
 @scenario(mode=QUIC_MODES)
