@@ -25,6 +25,7 @@ class Visitor:
         self.tickets = []
         self.peer = None
         self._responses = {}
+        self._finished = set()
         self.quic = QuicConnection(
             configuration=QuicConfiguration(alpn_protocols=list(alpn), server_name="qlb.test",
                                             verify_mode=ssl.CERT_NONE, session_ticket=ticket,
@@ -53,6 +54,8 @@ class Visitor:
                 if isinstance(message, HeadersReceived):
                     self._responses[message.stream_id] = {
                         name.decode(): value.decode() for name, value in message.headers}
+                if message.stream_ended:
+                    self._finished.add(message.stream_id)
 
     def run_until(self, condition, what):
         deadline = time.monotonic() + PATIENCE
@@ -68,20 +71,21 @@ class Visitor:
             self._handle_events()
             self._send()
 
-    def request(self):
+    def request(self, path="/"):
         stream = self.quic.get_next_available_stream_id()
         self._http.send_headers(stream, [(b":method", b"GET"), (b":scheme", b"https"),
-                                         (b":authority", b"qlb.test"), (b":path", b"/")], True)
+                                         (b":authority", b"qlb.test"), (b":path", path.encode())],
+                                end_stream=True)
         return stream
 
     def response(self, stream):
-        self.run_until(lambda: stream in self._responses, "a response")
+        self.run_until(lambda: stream in self._finished, "a response")
         assert self._responses[stream][":status"] == "200", self._responses[stream]
         return self._responses[stream]
 
-    def get(self):
-        """Return the response's headers."""
-        return self.response(self.request())
+    def get(self, path="/"):
+        """Return the response's headers, once its body has arrived."""
+        return self.response(self.request(path))
 
     def rebind(self, source=None):
         old = self.socket

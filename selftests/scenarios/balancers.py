@@ -133,10 +133,11 @@ def keepalived_pair():
         lb.ip("address flush dev lo scope global")
         start_keepalived(lb, "pair.conf")
     serve(net)
+    gateway_holder(net.balancers)
+    crowd = connect_for_outage(net)
     first = gateway_holder(net.balancers)
     second, = set(net.balancers) - {first}
 
-    crowd = connect_for_outage(net)
     with repeating(lambda: crowd.migrate(patience=40).expect_alive("a migration")) as another_round:
         kill(net, first)
         gateway_holder([second])

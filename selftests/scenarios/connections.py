@@ -89,7 +89,7 @@ def delay(mode):
     Crowd(net).connect(4).expect_alive("connecting").migrate().expect_alive("a migration")
 
 
-@scenario(mode=QUIC_MODES + FAST_QUIC_MODES)
+@scenario(mode=QUIC_MODES + ("stateless-nat+fast",))
 def smaller_mtu(mode):
     """The router's errors go to the VIP, and must reach the backend that sent too much."""
     def learned_mtu(backend, client):

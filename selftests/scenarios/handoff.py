@@ -45,7 +45,7 @@ def clients(family):
     visitor = Visitor(net, net.client.addr[family], net.vip)
     visitor.get()
     before = in_packets(net)
-    visitor.get()
+    visitor.get("/bytes/50000")
     expect((visitor.peer, in_packets(net)), (backend.listen, before), "aioquic leaves the VIP")
     visitor.close()
 
