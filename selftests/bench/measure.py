@@ -143,4 +143,4 @@ class Trial:
         overhead = min(self.send(self.packets, mac=NOBODYS_MAC) for _ in range(ROUNDS - 1))
         return Result(cost=(elapsed - overhead) / self.packets,
                       rate=self.packets * len(self.cpus) / elapsed * 1e9,
-                      memory=max(0, round(memory / total)) if self.row.new_flows else None)
+                      memory=max(0, 10 * round(memory / total / 10)) if self.row.new_flows else None)
