@@ -9,6 +9,7 @@ export PREFIX SBINDIR LIBDIR
 
 VERSION := $(file <VERSION)
 DKMS_DIR := /usr/src/qlb-$(VERSION)
+DKMS_INSTALL := MAKEFLAGS= dkms install qlb/$(VERSION)
 KERNEL_RELEASE = $(shell sed -n 's/.*UTS_RELEASE "\(.*\)"/\1/p' \
 	$(KDIR)/include/generated/utsrelease.h)
 KERNELS_WITH_HEADERS = $(patsubst /lib/modules/%/build/Makefile,%, \
@@ -68,9 +69,9 @@ install-source:
 install-dkms:
 	$(remove_from_dkms)
 	$(MAKE) install-source
-	dkms install qlb/$(VERSION) -k $(KERNEL_RELEASE)
+	$(DKMS_INSTALL) -k $(KERNEL_RELEASE)
 	for kernel in $(filter-out $(KERNEL_RELEASE),$(KERNELS_WITH_HEADERS)); do \
-		dkms install qlb/$(VERSION) -k $$kernel || echo "Linux $$kernel will lack qlb."; \
+		$(DKMS_INSTALL) -k $$kernel || echo "Linux $$kernel will lack qlb."; \
 	done
 
 install-module: module
