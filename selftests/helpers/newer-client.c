@@ -18,10 +18,12 @@ int main(void)
 		return 1;
 	}
 
+	/* As in an apply, the refused request is not the last of its batch. */
 	nl_start(nl, QLB_CMD_SERVICE_SET);
 	nl_put_str(nl, QLB_A_SERVICE_NAME, "web");
 	nl_put_u32(nl, QLB_A_SERVICE_NEW_SETTING, 1);
-	if (nl_call(nl, NULL, NULL, &err))
+	nl_start(nl, QLB_CMD_CONFIG_GET);
+	if (nl_flush(nl, &err))
 		puts(err.text);
 
 	nl_start(nl, QLB_CMD_NEW_REQUEST);

@@ -36,7 +36,9 @@ def exit_status():
         ("show api", 1, 'no service "api"'),
         ("apply absent.yaml", 1, "absent.yaml: No such file"),
         ("backend drain web be9", 1, 'no backend "be9"'),
-        ("backend add web be1 --address 10.0.0.9,fd00::9", 1, "be1"),
+        ("backend add web be1 --address 10.0.0.9,fd00::9", 1, '"backend set"'),
+        ("backend set web be9 --weight 1", 1, 'no backend "be9"'),
+        ("cid publish web 01zz be1", 2, "not hex"),
         ("backend set web be2 --server-id 0x5c1e0001", 1, "backend be1"),
         ("layout add web --format msquic", 1, "overlap"),
     ]:
@@ -102,10 +104,11 @@ def odd_text():
 @scenario()
 def keys():
     host = Host("lb")
-    fingerprint = host.qlbadm("key", "gen", "web.key").stdout.strip()
+    created = host.qlbadm("key", "gen", "web.key").stdout
     key = bytes.fromhex(Path("web.key").read_text())
     expect((len(key), os.stat("web.key").st_mode & 0o777), (16, 0o600))
-    expect(fingerprint, hashlib.sha256(key).hexdigest()[:8])
+    fingerprint = hashlib.sha256(key).hexdigest()[:8]
+    expect(created, f"created web.key, with fingerprint {fingerprint}\n")
     expect_failure(host, "key gen web.key", 1, "never overwritten")
     expect(host.qlbadm("key", "fingerprint", input=key.hex()).stdout.strip(), fingerprint)
     expect(len(bytes.fromhex(host.qlbadm("key", "gen", "--format", "hmac").stdout)), 32)
@@ -139,6 +142,10 @@ def encode_and_decode():
 
     expect_failure(host, "cid decode web 285c1e000901020304", 1, "no backend", "0x5c1e0009")
     expect_failure(host, "cid decode web 285c1e", 1, "needs 9")
+    host.qlbadm("backend", "disable", "web", "be1")
+    expect_failure(host, f"cid decode web {cid}", 1, "be1 is disabled")
+    answer = host.qlbadm_json("explain", "web", "--from", "192.0.2.1:1", "--cid", cid)
+    expect((answer["unroutable"], answer["backend"]), ("be1 is disabled", "be2"))
     expect_failure(host, "cid encode web be1", 1, "choose with --config-id")
     write_key("web.key")
     expect_failure(host, "cid encode web be1 --config-id 0", 1, "runs with key")
@@ -207,7 +214,7 @@ def monitor():
 
 @scenario(core=True)
 def with_traffic():
-    rig = Rig(backends=2)
+    rig = Rig(backends=2, **{"handshake-timeout": "1h"})
     lb, owner = rig.lb, rig.backends[0]
     clients = []
     for _ in rig.families():
@@ -246,7 +253,7 @@ def with_traffic():
     # The kernel's own refusal gets the file's line too.
     write_key(rig.key_file)
     write_file(lb.qlbadm("save").stdout)
-    expect_failure(lb, "apply qlb.yaml", 1, "qlb.yaml:5: ", "--force")
+    expect_failure(lb, "apply qlb.yaml", 1, "qlb.yaml:6: ", "--force")
     expect_failure(lb, "layout del web --config-id 0", 1, "--force")
     assert "fingerprint" in lb.qlbadm("apply", "--force", "qlb.yaml").stdout
 

@@ -82,6 +82,7 @@ def bad_values():
         (edited("weight", "wieght"), 8, '"wieght"', 'did you mean "weight"'),
         (edited("listen", "Listen"), 3, 'did you mean "listen"'),
         (edited("weight: 2", "weight: -2"), 8, "weight", "0 to 65535"),
+        (edited("weight: 2", "weight: 2.5"), 8, "weight", "whole number"),
         (edited('"0x5c1e0002"', "1234"), 8, "server-id", "bare number"),
         (edited("10.0.0.12", "10.0.0.256"), 8, '"10.0.0.256:8443" is not an IP address'),
         (edited("100.1:443", "100.1"), 3, "listen", "needs a port"),
@@ -130,6 +131,9 @@ def broken_files():
         (edited('"[2001:db8::1]:443"', "[2001:db8::1]:443"), 3, "needs quotes"),
         (with_setting("listen-tcp: [2001:db8::1]:443"), 4, "needs quotes"),
         (SAMPLE.encode() + b"# caf\xe9 au lait\n", 9, "UTF-8"),
+        (with_setting("mode:\u00a0nat"), 4, "no-break space"),
+        (edited("weight", "\u200bweight"), 8, r'"\xe2\x80\x8bweight"'),
+        (f"```yaml\n{SAMPLE}```\n", 1, "starts with `"),
         (SAMPLE + "---\n" + SAMPLE, 10, "second"),
         ("[" * 100000, 1, "16 levels"),
         ("a0: &a0 x\n" + doubling, 19, "aliases"),
@@ -153,6 +157,7 @@ def as_people_save_it():
         with_setting("flow-timeout: 2m").replace('"0x5c1e0001"', "0x5c1e0001").rstrip(),
         merged,
         as_json,
+        edited("weight: 2", "weight: 2.0"),
     ]:
         expect(host.qlbadm("apply", write_file(content)).stdout, "no changes\n", content)
 
@@ -239,6 +244,11 @@ def printed_changes():
         "10.0.0.21:8443, [fd00::11]:8443",
         "added backend web/be3"])
     expect(host.qlb.backends()["be1"]["state"], "draining")
+    host.qlbadm("apply", write_file(with_setting("cid-table: {length: 8}")))
+    assert "cid-table:\n      length: 8\n    cid-layouts" in host.qlbadm("save").stdout
+    write_file(with_setting("cid-table: {length: 8, learn: true, ttl: 5s}"))
+    expect(host.qlbadm("apply", "qlb.yaml").stdout,
+           "changed service web: cid-table learn false -> true, ttl 120s -> 5s\n")
     expect(host.apply({"services": {}}).stdout, "removed service web\n")
 
 
@@ -287,7 +297,8 @@ def documented_configurations():
             yield page.name, textwrap.dedent(block)
         for block in re.findall(r"<<-? ?'?EOF'?[^\n]*\n(.*?)^EOF", page.read_text(),
                                 re.MULTILINE | re.DOTALL):
-            yield page.name, block
+            if block.startswith("services:"):
+                yield page.name, block
     manual = (TOP / "tools/qlbadm/qlb.yaml.5").read_text()
     for block in re.findall(r"^\.Bd -literal.*?\n(.*?)^\.Ed", manual, re.MULTILINE | re.DOTALL):
         yield "qlb.yaml.5", block
@@ -297,6 +308,7 @@ def documented_configurations():
 
 @scenario()
 def documented_examples():
+    """Every YAML or JSON block is a whole file, one layout, or marked as qlbd's."""
     def with_own_key(line):
         return re.sub(r"key-file: *[^\s,}]+",
                       "key-file: " + ("hmac.key" if "hmac" in line else "web.key"), line)
@@ -305,8 +317,10 @@ def documented_examples():
     write_key("web.key")
     write_key("hmac.key", 32)
     for source, text in documented_configurations():
-        if "qlbd" in source + text.partition("\n")[0] or not re.search("^services:", text, re.M):
+        if "qlbd" in source + text.partition("\n")[0]:
             continue
+        if text.startswith("{config-id"):
+            text = re.sub(r"\{config-id.*", text.strip(), SAMPLE)
         print(f"from {source}:\n{text}")
         text = "\n".join(map(with_own_key, text.splitlines()))
         assert host.qlbadm_json("apply", "--check", "-", input=text)["kernel-checked"]

@@ -11,7 +11,8 @@
 
 #include "document.h"
 
-#define TAG_DIRECTIVES_MAX 16
+#define TAG_DIRECTIVES_MAX	16
+#define NO_BREAK_SPACE		"\xc2\xa0"
 
 struct anchor {
 	const char *name;
@@ -81,22 +82,44 @@ static void blame_bare_ipv6_address(struct loader *l, unsigned int line)
 		document_fail(l->doc, line, "an IPv6 address in brackets needs quotes");
 }
 
+static unsigned int line_at(const struct loader *l, size_t offset)
+{
+	unsigned int line = 1;
+
+	for (size_t i = 0; i < MIN(offset, l->len); i++)
+		line += l->data[i] == '\n';
+	return line;
+}
+
+/* Text from a web page brings them. YAML joins the next line on, and may stumble only there. */
+static void blame_no_break_space(struct loader *l, unsigned int line)
+{
+	const unsigned char *space = memmem(l->data, l->len, NO_BREAK_SPACE, strlen(NO_BREAK_SPACE));
+	unsigned int found = space ? line_at(l, space - l->data) : 0;
+
+	if (space && (found == line || found + 1 == line))
+		document_fail(l->doc, found, "a no-break space (U+00A0) is not a space to YAML");
+}
+
 static void fail_syntax(struct loader *l)
 {
 	const yaml_parser_t *p = &l->parser;
 	unsigned int line = p->problem_mark.line + 1;
+	char stopped_at = p->buffer.pointer ? *p->buffer.pointer : '\0';
 
 	if (p->error == YAML_READER_ERROR) {
-		line = 1;
-		for (size_t i = 0; i < MIN(p->problem_offset, l->len); i++)
-			line += l->data[i] == '\n';
-		document_fail(l->doc, line, "not UTF-8 text: %s", p->problem);
+		document_fail(l->doc, line_at(l, p->problem_offset), "not UTF-8 text: %s",
+			      p->problem);
 		return;
 	}
 
 	blame_bare_ipv6_address(l, line);
-	if (p->buffer.pointer && *p->buffer.pointer == '\t')
+	blame_no_break_space(l, line);
+	if (stopped_at == '\t')
 		document_fail(l->doc, line, "YAML is indented with spaces, and this is a tab");
+	else if (stopped_at == '`' || stopped_at == '@')
+		document_fail(l->doc, line, "not valid YAML: outside quotes, nothing starts with %c",
+			      stopped_at);
 	else if (p->context)
 		document_fail(l->doc, line, "not valid YAML: %s (%s from line %zu)", p->problem,
 			      p->context, p->context_mark.line + 1);

@@ -108,11 +108,16 @@ bool node_bool(const struct node *node, bool fallback)
 uint32_t node_uint(const struct node *node, uint32_t min, uint32_t max, uint32_t fallback)
 {
 	const char *text = node_text(node, NULL);
+	struct text digits = text_format("%s", text ?: "");
+	char *point = strchrnul(digits.s, '.');
 	uint64_t value;
 
 	if (!text)
 		return fallback;
-	if (text_to_uint(text, max, &value) && value >= min)
+	/* Programs that write JSON may turn 2 into 2.0. */
+	if (!strcmp(point, ".0"))
+		*point = '\0';
+	if (strlen(text) < sizeof(digits.s) && text_to_uint(digits.s, max, &value) && value >= min)
 		return value;
 	node_fail(node, "\"%.64s\" is not a whole number from %u to %u", text, min, max);
 	return fallback;

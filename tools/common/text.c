@@ -63,14 +63,14 @@ bool text_is_utf8(const char *text)
 	return true;
 }
 
-/* Control characters, line separators and overrides of the writing direction are not. */
+/* Not: controls, line separators, overrides of direction, no-break and zero-width spaces. */
 static size_t printable_len(const unsigned char *s)
 {
 	uint32_t code;
 	size_t len = decode_utf8(s, &code);
 
-	if (code < 0x20 || (code >= 0x7f && code < 0xa0) || (code >= 0x2028 && code <= 0x202e) ||
-	    (code >= 0x2066 && code <= 0x2069))
+	if (code < 0x20 || (code >= 0x7f && code <= 0xa0) || code == 0x200b || code == 0xfeff ||
+	    (code >= 0x2028 && code <= 0x202f) || (code >= 0x2066 && code <= 0x2069))
 		return 0;
 	return len;
 }

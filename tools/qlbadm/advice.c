@@ -43,7 +43,7 @@ bool advise_on_backend(const struct service *s, const struct backend *b)
 void advise_on_service(const struct service *service)
 {
 	if (service->mode == QLB_MODE_HANDOFF)
-		warning("service %s: in handoff mode backends answer from their own address, which RFC 9000 tells clients to ignore; a preferred-address works with all of them",
+		warning("service %s: in handoff mode backends answer from their own address, which RFC 9000 tells clients to ignore: aioquic and quic-go connect, but ngtcp2 and curl time out; the standard way is a preferred-address",
 			service->name);
 
 	/* One backend is example enough. */

@@ -190,6 +190,6 @@ const struct command apply_command = {
 	},
 	.examples = "qlbadm apply --check /etc/qlb/qlb.yaml\n"
 		    "qlbadm apply /etc/qlb/qlb.yaml\n"
-		    "echo 'services: {}' | qlbadm apply --force -",
+		    "echo 'services: {}' | qlbadm apply -",
 	.run = apply,
 };

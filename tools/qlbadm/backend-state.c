@@ -29,7 +29,7 @@ static int judge_drain(struct wait *wait, const struct service *service, const s
 	if (b->state == QLB_STATE_ACTIVE)
 		return error_set(&wait->progress, -ECANCELED, "it was enabled again");
 	if (b->idle_ms >= quiet_ms)
-		return error_set(&wait->progress, 0, "drained: sent nothing for %s",
+		return error_set(&wait->progress, 0, "drained: no packet for %s",
 				 duration_text(quiet_ms).s);
 	return error_set(&wait->progress, -EINPROGRESS, "quiet for %s of %s, after %s",
 			 duration_rough(b->idle_ms).s, duration_text(quiet_ms).s,

@@ -26,6 +26,7 @@ static int send_backend(struct call *call, uint8_t cmd, struct backend *backend)
 	struct edit_scope scope = { call->args[0], .backend = move ? NULL : backend->name };
 	const struct service *service;
 	const char *problem;
+	bool exists;
 	int ret;
 
 	if (move)
@@ -34,6 +35,10 @@ static int send_backend(struct call *call, uint8_t cmd, struct backend *backend)
 	if (ret)
 		return ret;
 	service = call->state.services;
+	exists = service_backend(service, backend->name);
+	if (cmd == QLB_CMD_BACKEND_SET && !exists)
+		return error_set(&call->err, -ENOENT, "service %s has no backend \"%s\"",
+				 service->name, backend->name);
 	problem = backend_default_ports(backend, service);
 	if (problem)
 		return error_set(&call->err, -EINVAL, "backend %s: %s", backend->name, problem);
@@ -44,6 +49,9 @@ static int send_backend(struct call *call, uint8_t cmd, struct backend *backend)
 	if (move)
 		nl_put_flag(call->nl, QLB_A_BACKEND_TAKE_IDS);
 	ret = edit_send_and_print(call, &scope);
+	if (ret == -EEXIST && exists && cmd == QLB_CMD_BACKEND_NEW)
+		return error_set(&call->err, ret, "%s; \"backend set\" changes a backend",
+				 call->err.text);
 	if (!ret)
 		advise_on_backend(service, backend);
 	return ret;

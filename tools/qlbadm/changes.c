@@ -186,6 +186,27 @@ static void print_subject(struct json_object *change)
 		printf(" (%s)", text_of(change, "format"));
 }
 
+/* Of a group such as cid-table, only the members that differ. */
+static void print_difference(const char *key, struct json_object *from, struct json_object *to)
+{
+	const char *separator = "";
+	struct json_object_iter it;
+
+	printf(" %s", key);
+	if (!json_object_is_type(from, json_type_object) ||
+	    !json_object_is_type(to, json_type_object)) {
+		printf(" %s -> %s", value_text(from).s, value_text(to).s);
+		return;
+	}
+	json_object_object_foreachC(to, it) {
+		if (json_object_equal(member(from, it.key), it.val))
+			continue;
+		fputs(separator, stdout);
+		print_difference(it.key, member(from, it.key), it.val);
+		separator = ",";
+	}
+}
+
 void change_print(struct json_object *change)
 {
 	static const char *const news[] = { "state", "health", "cid-check" };
@@ -203,9 +224,8 @@ void change_print(struct json_object *change)
 	}
 	if (settings) {
 		json_object_object_foreachC(settings, it) {
-			printf("%s %s %s -> %s", separator, it.key,
-			       value_text(member(it.val, "from")).s,
-			       value_text(member(it.val, "to")).s);
+			fputs(separator, stdout);
+			print_difference(it.key, member(it.val, "from"), member(it.val, "to"));
 			separator = ";";
 		}
 	}

@@ -46,17 +46,31 @@ static void print_decoding(const struct answer *a)
 		printf("server-id: %s\n", server_id_text(&a->server_id).s);
 }
 
-static int explain_unroutable(const struct query *query, const struct answer *a, struct error *err)
+static const struct backend *holder_of(const struct service *service, const struct id *wanted)
 {
+	for_each(backend, service->backends, service->n_backends)
+		for_each(id, backend->server_ids, backend->n_server_ids)
+			if (id->len == wanted->len && !memcmp(id->bytes, wanted->bytes, id->len))
+				return backend;
+	return NULL;
+}
+
+static struct text why_unroutable(struct call *call, const struct query *query,
+				  const struct answer *a)
+{
+	const struct backend *holder = NULL;
+
 	if (!a->has_layout)
-		return error_set(err, -ENOENT, "unroutable: its first byte selects no layout of %s",
-				 query->service);
+		return text_format("its first byte selects no layout");
 	if (!a->server_id.len)
-		return error_set(err, -ENOENT, "unroutable: it has %u bytes, and layout %s needs %u",
-				 query->cid.len, layout_id_text(a->format, a->config_id).s,
-				 a->cid_len);
-	return error_set(err, -ENOENT, "unroutable: no backend of %s has server-id %s",
-			 query->service, server_id_text(&a->server_id).s);
+		return text_format("it has %u bytes, and the layout needs %u", query->cid.len,
+				   a->cid_len);
+	/* The kernel's index leaves disabled backends out. */
+	if (!call_read_state(call, query->service, NULL))
+		holder = holder_of(call->state.services, &a->server_id);
+	if (holder && holder->state == QLB_STATE_DISABLED)
+		return text_format("%s is disabled", holder->name);
+	return text_format("no backend has server-id %s", server_id_text(&a->server_id).s);
 }
 
 static int cid_decode(struct call *call)
@@ -73,7 +87,9 @@ static int cid_decode(struct call *call)
 	if (ret)
 		return ret;
 
-	ret = *answer.owner ? 0 : explain_unroutable(&query, &answer, &call->err);
+	if (!*answer.owner)
+		ret = error_set(&call->err, -ENOENT, "unroutable: %s",
+				why_unroutable(call, &query, &answer).s);
 	call->answered = true;
 	if (call->json) {
 		object = decoding_json(&query, &answer);
@@ -87,10 +103,13 @@ static int cid_decode(struct call *call)
 	return ret;
 }
 
-static void print_decision_json(const struct query *query, const struct answer *a)
+static void print_decision_json(const struct query *query, const struct answer *a,
+				const char *unroutable)
 {
 	struct json_object *o = decoding_json(query, a), *steps;
 
+	if (*unroutable)
+		json_put_text(o, "unroutable", unroutable);
 	json_put_text(o, "client", address_text(&query->client).s);
 	json_put_text(o, "listener", address_text(&a->listener).s);
 	steps = json_put_array(o, "steps");
@@ -110,11 +129,16 @@ static void print_decision_json(const struct query *query, const struct answer *
 	json_print(o);
 }
 
-static void print_decision(const struct query *query, const struct answer *a)
+static void print_decision(const struct query *query, const struct answer *a,
+			   const char *unroutable)
 {
 	printf("packet: %s, from %s to %s\n", packet_names[query->packet],
 	       address_text(&query->client).s, address_text(&a->listener).s);
+	if (!query->cid.len)
+		puts("cid: none given, so only the client's address counts");
 	print_decoding(a);
+	if (*unroutable)
+		printf("cid: unroutable: %s\n", unroutable);
 	for (size_t i = 0; i < a->n_steps; i++)
 		printf("  %zu. %-10s %s\n", i + 1, a->steps[i].rule, a->steps[i].outcome);
 	if (*a->dropped)
@@ -132,6 +156,7 @@ static int explain(struct call *call)
 		.listener = node_address(call_flag(call, "to")),
 		.has_packet = true,
 	};
+	struct text unroutable = {};
 	struct answer answer;
 	int ret;
 
@@ -144,10 +169,12 @@ static int explain(struct call *call)
 	if (!query.client.port && !strcmp(answer.routed, "hashed") &&
 	    call->state.services->affinity == QLB_AFFINITY_TUPLE)
 		warning("the hash also depends on the client's port; give one in --from");
+	if (query.cid.len && !*answer.owner && strcmp(answer.routed, "published"))
+		unroutable = why_unroutable(call, &query, &answer);
 	if (call->json)
-		print_decision_json(&query, &answer);
+		print_decision_json(&query, &answer, unroutable.s);
 	else
-		print_decision(&query, &answer);
+		print_decision(&query, &answer, unroutable.s);
 	return 0;
 }
 

@@ -12,7 +12,8 @@
 #include "libqlb/key-file.h"
 #include "output.h"
 
-static void print_fingerprint(const struct call *call, const struct qlb_key *key)
+static void print_fingerprint(const struct call *call, const struct qlb_key *key,
+			      const char *created)
 {
 	uint8_t fingerprint[QLB_FINGERPRINT_LEN];
 	struct json_object *object;
@@ -21,6 +22,9 @@ static void print_fingerprint(const struct call *call, const struct qlb_key *key
 	qlb_key_fingerprint(key->bytes, key->len, fingerprint);
 	hex = text_hex(fingerprint, sizeof(fingerprint));
 	if (!call->json) {
+		/* Bare hex from "key gen" would pass for the key. */
+		if (created)
+			printf("created %s, with fingerprint ", text_escape(created).s);
 		puts(hex.s);
 		return;
 	}
@@ -70,7 +74,7 @@ static int write_to_new_file(struct call *call, const char *path, const struct q
 	if (ret)
 		return error_set(&call->err, ret, "%s: %s", path, ret == -EEXIST ?
 				 "the file exists, and a key is never overwritten" : strerror(-ret));
-	print_fingerprint(call, key);
+	print_fingerprint(call, key, path);
 	return 0;
 }
 
@@ -116,7 +120,7 @@ static int key_fingerprint(struct call *call)
 		return error_set(&call->err, -EINVAL, "%s: %s", path ?: "stdin", problem);
 	if (key.exposed)
 		warn_of_exposed_key(path ?: "on stdin");
-	print_fingerprint(call, &key);
+	print_fingerprint(call, &key, NULL);
 	qlb_key_wipe(&key);
 	return 0;
 }

@@ -115,7 +115,19 @@ struct json_object *config_own_settings(const struct config *config)
 
 struct json_object *service_own_settings(const struct service *service)
 {
-	return without(service_settings(service), service_settings(&service_defaults));
+	struct json_object *own = without(service_settings(service),
+					  service_settings(&service_defaults));
+	struct json_object *table = json_object_object_get(own, "cid-table");
+
+	if (!table)
+		return own;
+	if (!service->cid_table.learn)
+		json_object_object_del(table, "learn");
+	if (service->cid_table.size == service_defaults.cid_table.size)
+		json_object_object_del(table, "size");
+	if (service->cid_table.ttl_ms == service_defaults.cid_table.ttl_ms)
+		json_object_object_del(table, "ttl");
+	return own;
 }
 
 struct json_object *layout_own_settings(const struct layout *layout)
