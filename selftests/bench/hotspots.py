@@ -9,7 +9,7 @@ from pathlib import Path
 from measure import NOBODYS_MAC, Trial
 from network import run
 
-SMALLEST = 8
+SMALLEST = 12
 
 
 class Symbols:

@@ -2,6 +2,7 @@
 #include <err.h>
 #include <linux/perf_event.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
@@ -9,7 +10,6 @@
 
 #include "sample.h"
 
-/* A prime, so that the timer does not fall in step with the packets. */
 #define PERIOD_NS	10007
 #define BUFFER_SIZE	(16 << 20)
 
@@ -39,6 +39,13 @@ void sample_start(void)
 		    event, 0);
 	if (page == MAP_FAILED || ioctl(event, PERF_EVENT_IOC_ENABLE, 0))
 		err(1, "starting to sample");
+}
+
+/* Every packet takes the same time, so the timer would fall in step with them. */
+void sample_dither(void)
+{
+	for (long spins = page ? random() % (PERIOD_NS / 2) : 0; spins; spins--)
+		asm("nop");
 }
 
 /* Nothing is consumed before this, so the buffer fills once and never wraps. */

@@ -6,6 +6,7 @@
 void sample_start(void);
 
 /* Writes the samples as native 64-bit addresses. */
+void sample_dither(void);
 void sample_stop(const char *path);
 
 #endif

@@ -217,6 +217,7 @@ static void send_all(int fd, const struct traffic *t, size_t flows, size_t first
 		}
 		if (sendmmsg(fd, messages, n, 0) != n)
 			err(1, "sendmmsg");
+		sample_dither();
 	}
 }
 
