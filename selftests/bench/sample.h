@@ -5,8 +5,10 @@
 /* Samples this process's instruction pointer on a timer. */
 void sample_start(void);
 
-/* Writes the samples as native 64-bit addresses. */
+/* While sampling, wastes a random time. */
 void sample_dither(void);
+
+/* Writes the samples as native 64-bit addresses. */
 void sample_stop(const char *path);
 
 #endif
