@@ -163,7 +163,7 @@ static void finish_count(struct qlb_flow_count *count)
 	count->seen = 0;
 }
 
-static void for_each_count(struct qlb_net *qn, void (*visit)(struct qlb_flow_count *count))
+static void visit_counts(struct qlb_net *qn, void (*visit)(struct qlb_flow_count *count))
 {
 	const struct qlb_config *config;
 	unsigned int i;
@@ -186,9 +186,9 @@ static void walk_table(struct work_struct *work)
 	int before = atomic_read(&flows->count);
 	unsigned long start = jiffies;
 
-	for_each_count(qn, start_count);
+	visit_counts(qn, start_count);
 	nf_ct_iterate_cleanup_net(count_or_kill, &iter);
-	for_each_count(qn, finish_count);
+	visit_counts(qn, finish_count);
 	trace_qlb_sweep(walk.seen, walk.removed);
 
 	WRITE_ONCE(flows->rested_at, jiffies + HZ + REST_FACTOR * (jiffies - start));

@@ -55,6 +55,8 @@ module_exit(qlb_exit);
 MODULE_DESCRIPTION("QUIC load balancer that routes by connection ID");
 MODULE_LICENSE("GPL");
 MODULE_VERSION(QLB_VERSION);
+/* Or a generic AES would be taken although the processor has a faster one. */
+MODULE_SOFTDEP("pre: aes");
 MODULE_ALIAS_GENL_FAMILY(QLB_FAMILY_NAME);
 /* Not MODULE_IMPORT_NS(), whose argument became a string in Linux 6.13. */
 MODULE_INFO(import_ns, "CRYPTO_INTERNAL");

@@ -6,11 +6,53 @@
 #define CREATE_TRACE_POINTS
 #include "trace.h"
 
-#define NAME(id, name) name,
+/* The names are the interface: tools and metrics show them as they are. */
+const char *const qlb_rule_names[] = {
+	[QLB_RULE_DECODED]	= "decoded",
+	[QLB_RULE_PUBLISHED]	= "published",
+	[QLB_RULE_PINNED]	= "pinned",
+	[QLB_RULE_LEARNED]	= "learned",
+	[QLB_RULE_HASHED]	= "hashed",
+};
 
-const char *const qlb_rule_names[] = { QLB_RULES(NAME) };
-const char *const qlb_drop_names[] = { QLB_DROPS(NAME) };
-const char *const qlb_event_names[] = { QLB_EVENTS(NAME) };
+const char *const qlb_drop_names[] = {
+	[QLB_DROP_TOO_SHORT]		= "too-short",
+	[QLB_DROP_MALFORMED]		= "malformed",
+	[QLB_DROP_BAD_CHECKSUM]		= "bad-checksum",
+	[QLB_DROP_BAD_SOURCE]		= "bad-source",
+	[QLB_DROP_UNKNOWN_ID]		= "unknown-id",
+	[QLB_DROP_NO_BACKEND]		= "no-backend",
+	[QLB_DROP_FLOW_LIMIT]		= "flow-limit",
+	[QLB_DROP_CONNTRACK]		= "conntrack",
+	[QLB_DROP_NO_MEMORY]		= "no-memory",
+	[QLB_DROP_NO_ROUTE]		= "no-route",
+	[QLB_DROP_TTL_EXCEEDED]		= "ttl-exceeded",
+	[QLB_DROP_TOO_BIG]		= "too-big",
+	[QLB_DROP_ORPHAN_REPLY]		= "orphan-reply",
+	[QLB_DROP_ICMP_UNROUTABLE]	= "icmp-unroutable",
+	[QLB_DROP_ICMP_RATE_LIMIT]	= "icmp-rate-limit",
+	[QLB_DROP_BYPASS_GUARD]		= "bypass-guard",
+	[QLB_DROP_ZERO_RTT_LIMIT]	= "zero-rtt-limit",
+};
+
+const char *const qlb_event_names[] = {
+	[QLB_EVENT_UNKNOWN_ID]		= "unknown-id",
+	[QLB_EVENT_PIN_TABLE_FULL]	= "pin-table-full",
+	[QLB_EVENT_BATCH_SPLIT]		= "batch-split",
+	[QLB_EVENT_REASSEMBLED]		= "reassembled",
+	[QLB_EVENT_ICMP_FORWARDED]	= "icmp-forwarded",
+	[QLB_EVENT_ICMP_COPIED]		= "icmp-copied",
+	[QLB_EVENT_UNTRACKED_REPLY]	= "untracked-reply",
+	[QLB_EVENT_SLOW_PATH]		= "slow-path",
+	[QLB_EVENT_TCP_CONNECTION]	= "tcp-connection",
+	[QLB_EVENT_CID_TABLE_HIT]	= "cid-table-hit",
+	[QLB_EVENT_CID_TABLE_MISS]	= "cid-table-miss",
+	[QLB_EVENT_CID_TABLE_FULL]	= "cid-table-full",
+	[QLB_EVENT_CID_TABLE_EXPIRED]	= "cid-table-expired",
+	[QLB_EVENT_BYPASS_SEEN]		= "bypass-seen",
+	[QLB_EVENT_ZERO_RTT_OVER_LIMIT]	= "zero-rtt-over-limit",
+	[QLB_EVENT_ZERO_RTT_BLANKED]	= "zero-rtt-blanked",
+};
 
 unsigned int qlb_drop(const struct qlb_packet *pkt, enum qlb_drop reason)
 {

@@ -7,58 +7,55 @@
 
 #include "endpoint.h"
 
-/* The names are the interface: tools and metrics show them as they are. */
-#define QLB_RULES(X)					\
-	X(DECODED,		"decoded")		\
-	X(PUBLISHED,		"published")		\
-	X(PINNED,		"pinned")		\
-	X(LEARNED,		"learned")		\
-	X(HASHED,		"hashed")
+enum qlb_rule {
+	QLB_RULE_DECODED,
+	QLB_RULE_PUBLISHED,
+	QLB_RULE_PINNED,
+	QLB_RULE_LEARNED,
+	QLB_RULE_HASHED,
+	QLB_RULE_COUNT
+};
 
-#define QLB_DROPS(X)					\
-	X(TOO_SHORT,		"too-short")		\
-	X(MALFORMED,		"malformed")		\
-	X(BAD_CHECKSUM,		"bad-checksum")		\
-	X(BAD_SOURCE,		"bad-source")		\
-	X(UNKNOWN_ID,		"unknown-id")		\
-	X(NO_BACKEND,		"no-backend")		\
-	X(FLOW_LIMIT,		"flow-limit")		\
-	X(CONNTRACK,		"conntrack")		\
-	X(NO_MEMORY,		"no-memory")		\
-	X(NO_ROUTE,		"no-route")		\
-	X(TTL_EXCEEDED,		"ttl-exceeded")		\
-	X(TOO_BIG,		"too-big")		\
-	X(ORPHAN_REPLY,		"orphan-reply")		\
-	X(ICMP_UNROUTABLE,	"icmp-unroutable")	\
-	X(ICMP_RATE_LIMIT,	"icmp-rate-limit")	\
-	X(BYPASS_GUARD,		"bypass-guard")		\
-	X(ZERO_RTT_LIMIT,	"zero-rtt-limit")
+enum qlb_drop {
+	QLB_DROP_TOO_SHORT,
+	QLB_DROP_MALFORMED,
+	QLB_DROP_BAD_CHECKSUM,
+	QLB_DROP_BAD_SOURCE,
+	QLB_DROP_UNKNOWN_ID,
+	QLB_DROP_NO_BACKEND,
+	QLB_DROP_FLOW_LIMIT,
+	QLB_DROP_CONNTRACK,
+	QLB_DROP_NO_MEMORY,
+	QLB_DROP_NO_ROUTE,
+	QLB_DROP_TTL_EXCEEDED,
+	QLB_DROP_TOO_BIG,
+	QLB_DROP_ORPHAN_REPLY,
+	QLB_DROP_ICMP_UNROUTABLE,
+	QLB_DROP_ICMP_RATE_LIMIT,
+	QLB_DROP_BYPASS_GUARD,
+	QLB_DROP_ZERO_RTT_LIMIT,
+	QLB_DROP_COUNT
+};
 
-#define QLB_EVENTS(X)					\
-	X(UNKNOWN_ID,		"unknown-id")		\
-	X(PIN_TABLE_FULL,	"pin-table-full")	\
-	X(BATCH_SPLIT,		"batch-split")		\
-	X(REASSEMBLED,		"reassembled")		\
-	X(ICMP_FORWARDED,	"icmp-forwarded")	\
-	X(ICMP_COPIED,		"icmp-copied")		\
-	X(UNTRACKED_REPLY,	"untracked-reply")	\
-	X(SLOW_PATH,		"slow-path")		\
-	X(TCP_CONNECTION,	"tcp-connection")	\
-	X(CID_TABLE_HIT,	"cid-table-hit")	\
-	X(CID_TABLE_MISS,	"cid-table-miss")	\
-	X(CID_TABLE_FULL,	"cid-table-full")	\
-	X(CID_TABLE_EXPIRED,	"cid-table-expired")	\
-	X(BYPASS_SEEN,		"bypass-seen")		\
-	X(ZERO_RTT_OVER_LIMIT,	"zero-rtt-over-limit")	\
-	X(ZERO_RTT_BLANKED,	"zero-rtt-blanked")
-
-#define QLB_RULE_ID(id, name)	QLB_RULE_##id,
-#define QLB_DROP_ID(id, name)	QLB_DROP_##id,
-#define QLB_EVENT_ID(id, name)	QLB_EVENT_##id,
-
-enum qlb_rule { QLB_RULES(QLB_RULE_ID) QLB_RULE_COUNT };
-enum qlb_drop { QLB_DROPS(QLB_DROP_ID) QLB_DROP_COUNT };
-enum qlb_event { QLB_EVENTS(QLB_EVENT_ID) QLB_EVENT_COUNT };
+enum qlb_event {
+	QLB_EVENT_UNKNOWN_ID,
+	QLB_EVENT_PIN_TABLE_FULL,
+	QLB_EVENT_BATCH_SPLIT,
+	QLB_EVENT_REASSEMBLED,
+	QLB_EVENT_ICMP_FORWARDED,
+	QLB_EVENT_ICMP_COPIED,
+	QLB_EVENT_UNTRACKED_REPLY,
+	QLB_EVENT_SLOW_PATH,
+	QLB_EVENT_TCP_CONNECTION,
+	QLB_EVENT_CID_TABLE_HIT,
+	QLB_EVENT_CID_TABLE_MISS,
+	QLB_EVENT_CID_TABLE_FULL,
+	QLB_EVENT_CID_TABLE_EXPIRED,
+	QLB_EVENT_BYPASS_SEEN,
+	QLB_EVENT_ZERO_RTT_OVER_LIMIT,
+	QLB_EVENT_ZERO_RTT_BLANKED,
+	QLB_EVENT_COUNT
+};
 
 extern const char *const qlb_rule_names[QLB_RULE_COUNT];
 extern const char *const qlb_drop_names[QLB_DROP_COUNT];

@@ -90,7 +90,7 @@ static __always_inline unsigned int qlb_transmit_routed(const struct qlb_packet 
 	skb->dev = dev;
 	neigh = route->hop_v6 ? ip_neigh_gw6(dev, &route->hop.in6) :
 				ip_neigh_gw4(dev, route->hop.ip);
-	if (unlikely(IS_ERR(neigh)))
+	if (IS_ERR(neigh))
 		return qlb_drop(pkt, QLB_DROP_NO_ROUTE);
 
 	/* The cached link header names the neighbour's protocol. */

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only
-/* Linux 6.13 made input routing take a DSCP, and added the function that reads one. */
-#include <net/ip.h>
+/* Linux 6.13 made input routing take a DSCP, and give a drop reason. */
+#include <net/route.h>
 
 #ifdef PROBE
-void *probe = ip4h_dscp;
+static_assert(__same_type(ip_route_input_noref(NULL, 0, 0, 0, NULL), enum skb_drop_reason));
 #endif
