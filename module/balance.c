@@ -49,7 +49,7 @@ static __always_inline unsigned int send(struct qlb_packet *pkt,
 	struct qlb_volume volume = qlb_packet_volume(pkt);
 	unsigned int verdict;
 
-	trace_qlb_route(pkt->service, &pkt->tuple, header, rule, backend);
+	trace_qlb_route(pkt->service, &pkt->tuple, header->dcid, header->dcid_len, rule, backend);
 	verdict = qlb_forward(pkt, backend, established && rule != QLB_RULE_PINNED);
 	if (unlikely(verdict == NF_DROP))
 		return verdict;

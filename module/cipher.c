@@ -11,8 +11,14 @@
 
 struct qlb_cipher {
 	struct crypto_cipher *aes;
+	void (*encrypt)(struct crypto_tfm *tfm, u8 *out, const u8 *in);
 	struct crypto_shash *hmac;
 };
+
+static void encrypt_aligned(struct crypto_tfm *tfm, u8 *out, const u8 *in)
+{
+	crypto_cipher_encrypt_one(__crypto_cipher_cast(tfm), out, in);
+}
 
 static int set_aes_key(struct qlb_cipher *cipher, const u8 *key)
 {
@@ -21,6 +27,9 @@ static int set_aes_key(struct qlb_cipher *cipher, const u8 *key)
 	if (IS_ERR(aes))
 		return PTR_ERR(aes);
 	cipher->aes = aes;
+	/* As the kernel's own modes do: the wrapper only aligns, at a quarter of a block's cost. */
+	cipher->encrypt = crypto_cipher_alignmask(aes) ? encrypt_aligned :
+							 crypto_cipher_alg(aes)->cia_encrypt;
 	return crypto_cipher_setkey(aes, key, QLB_AES_KEY_LEN);
 }
 
@@ -64,7 +73,7 @@ void qlb_cipher_free(struct qlb_cipher *cipher)
 
 void qlb_cipher_encrypt(const struct qlb_cipher *cipher, u8 *out, const u8 *in)
 {
-	crypto_cipher_encrypt_one(cipher->aes, out, in);
+	cipher->encrypt(crypto_cipher_tfm(cipher->aes), out, in);
 }
 
 void qlb_cipher_decrypt(const struct qlb_cipher *cipher, u8 *out, const u8 *in)

@@ -43,18 +43,22 @@ static inline bool qlb_is_v6(const struct qlb_endpoint *endpoint)
 	return endpoint->family == AF_INET6;
 }
 
-static __always_inline void qlb_endpoint_set(struct qlb_endpoint *endpoint, bool v6,
-					     const void *addr, __be16 port, u8 protocol)
+/* An endpoint's last word, made without going through memory. */
+static __always_inline u32 qlb_endpoint_rest(bool v6, __be16 port, u8 protocol)
 {
-	*endpoint = (struct qlb_endpoint){
-		.port = port,
-		.family = qlb_family(v6),
-		.protocol = protocol,
+	return (__force u32)cpu_to_le32(le16_to_cpu((__force __le16)port) | qlb_family(v6) << 16 |
+					(u32)protocol << 24);
+}
+
+static __always_inline struct qlb_endpoint qlb_endpoint(bool v6, const void *addr, __be16 port,
+							u8 protocol)
+{
+	const u32 *words = addr;
+
+	return (struct qlb_endpoint){
+		.addr.all = { words[0], v6 ? words[1] : 0, v6 ? words[2] : 0, v6 ? words[3] : 0 },
+		.rest = qlb_endpoint_rest(v6, port, protocol),
 	};
-	if (v6)
-		endpoint->addr.in6 = *(const struct in6_addr *)addr;
-	else
-		endpoint->addr.ip = *(const __be32 *)addr;
 }
 
 static inline bool qlb_endpoint_equal(const struct qlb_endpoint *a, const struct qlb_endpoint *b)

@@ -23,15 +23,15 @@ const struct qlb_backend *qlb_flow_backend(const struct qlb_config *config,
 static __always_inline void qlb_flow_source(struct qlb_endpoint *endpoint,
 					    const struct nf_conntrack_tuple *tuple)
 {
-	qlb_endpoint_set(endpoint, tuple->src.l3num == AF_INET6, &tuple->src.u3, tuple->src.u.all,
-			 tuple->dst.protonum);
+	*endpoint = qlb_endpoint(tuple->src.l3num == AF_INET6, &tuple->src.u3, tuple->src.u.all,
+				 tuple->dst.protonum);
 }
 
 static __always_inline void qlb_flow_destination(struct qlb_endpoint *endpoint,
 						 const struct nf_conntrack_tuple *tuple)
 {
-	qlb_endpoint_set(endpoint, tuple->src.l3num == AF_INET6, &tuple->dst.u3, tuple->dst.u.all,
-			 tuple->dst.protonum);
+	*endpoint = qlb_endpoint(tuple->src.l3num == AF_INET6, &tuple->dst.u3, tuple->dst.u.all,
+				 tuple->dst.protonum);
 }
 
 static __always_inline bool qlb_flow_leads_to(const struct nf_conn *ct,

@@ -14,7 +14,7 @@ static bool is_listed(const struct qlb_config *config, bool v6, const void *addr
 {
 	struct qlb_endpoint key;
 
-	qlb_endpoint_set(&key, v6, addr, 0, 0);
+	key = qlb_endpoint(v6, addr, 0, 0);
 	return qlb_matcher_find(&config->matcher, &key, QLB_ROLE_REASSEMBLE);
 }
 

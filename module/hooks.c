@@ -12,24 +12,62 @@
 #include "reply.h"
 
 #define PORTS_LEN	4
+#define REPLY_ROLES	(QLB_ROLE_TRACKED | QLB_ROLE_STATELESS | QLB_ROLE_LISTENER)
 
 static __always_inline bool is_balanced(u8 protocol)
 {
 	return protocol == IPPROTO_UDP || protocol == IPPROTO_TCP;
 }
 
-/* The caller has pulled the ports. */
-static __always_inline void read_tuple(struct qlb_tuple *tuple, const struct sk_buff *skb,
-				       bool v6, unsigned int l4off, u8 protocol)
+static __always_inline u8 protocol_of(const struct sk_buff *skb, bool v6)
 {
 	const struct ipv6hdr *ip6 = (const void *)skb->data;
 	const struct iphdr *ip = (const void *)skb->data;
+
+	return v6 ? ip6->nexthdr : ip->protocol;
+}
+
+static __always_inline const void *address_of(const struct sk_buff *skb, bool v6,
+					      enum qlb_side side)
+{
+	const struct ipv6hdr *ip6 = (const void *)skb->data;
+	const struct iphdr *ip = (const void *)skb->data;
+
+	if (v6)
+		return side == QLB_SRC ? &ip6->saddr : &ip6->daddr;
+	return side == QLB_SRC ? &ip->saddr : &ip->daddr;
+}
+
+/* A whole UDP or TCP packet with a bare IP header, and its ports at hand. */
+static __always_inline bool is_plain(const struct sk_buff *skb, bool v6)
+{
+	const struct iphdr *ip = (const void *)skb->data;
+
+	return likely(is_balanced(protocol_of(skb, v6)) &&
+		      skb_headlen(skb) >= qlb_ip_header_len(v6) + PORTS_LEN &&
+		      (v6 || (ip->ihl == sizeof(*ip) / 4 && !ip_is_fragment(ip))));
+}
+
+static __always_inline const struct qlb_match *match_plain(const struct qlb_config *config,
+							   const struct sk_buff *skb, bool v6,
+							   enum qlb_side side)
+{
+	const __be16 *ports = (const void *)(skb->data + qlb_ip_header_len(v6));
+
+	return *qlb_matcher_place(&config->matcher, v6, address_of(skb, v6, side),
+				  qlb_endpoint_rest(v6, ports[side], protocol_of(skb, v6)));
+}
+
+/* The caller has pulled the ports. */
+static __always_inline struct qlb_tuple tuple_of(const struct sk_buff *skb, bool v6,
+						 unsigned int l4off, u8 protocol)
+{
 	const __be16 *ports = (const void *)(skb->data + l4off);
 
-	qlb_endpoint_set(&tuple->src, v6, v6 ? (const void *)&ip6->saddr : &ip->saddr, ports[0],
-			 protocol);
-	qlb_endpoint_set(&tuple->dst, v6, v6 ? (const void *)&ip6->daddr : &ip->daddr, ports[1],
-			 protocol);
+	return (struct qlb_tuple){
+		qlb_endpoint(v6, address_of(skb, v6, QLB_SRC), ports[QLB_SRC], protocol),
+		qlb_endpoint(v6, address_of(skb, v6, QLB_DST), ports[QLB_DST], protocol),
+	};
 }
 
 /* Loopback and VRF devices bring a packet to the hooks a second time. */
@@ -46,16 +84,19 @@ static __always_inline bool is_ours_to_decide(const struct sk_buff *skb,
 	return !ct || nf_ct_is_template(ct);
 }
 
-static noinline unsigned int dispatch(struct qlb_packet *pkt, const struct qlb_match *to,
-				      const struct qlb_match *from)
+static unsigned int dispatch(struct qlb_packet *pkt)
 {
+	const struct qlb_match *to, *from;
+
+	to = qlb_matcher_find(&pkt->config->matcher, &pkt->tuple.dst, QLB_ROLES_ANY);
 	if (to && to->roles & QLB_ROLE_LISTENER) {
 		pkt->service = to->service;
 		if (qlb_packet_is_icmp(pkt))
 			return qlb_icmp_balance(pkt);
 		return qlb_packet_is_tcp(pkt) ? qlb_balance_tcp(pkt) : qlb_balance_quic(pkt);
 	}
-	if (from && from->roles & (QLB_ROLE_TRACKED | QLB_ROLE_STATELESS | QLB_ROLE_LISTENER)) {
+	from = qlb_matcher_find(&pkt->config->matcher, &pkt->tuple.src, REPLY_ROLES);
+	if (from) {
 		pkt->service = from->service;
 		return qlb_reply(pkt, from);
 	}
@@ -70,64 +111,6 @@ static noinline unsigned int dispatch(struct qlb_packet *pkt, const struct qlb_m
 		return qlb_guard_backend(pkt);
 	}
 	return NF_ACCEPT;
-}
-
-/* Sockets and NFQUEUE enter with bottom halves on; the per-CPU state needs them off. */
-static noinline unsigned int dispatch_from_task(struct qlb_packet *pkt, const struct qlb_match *to,
-						const struct qlb_match *from)
-{
-	unsigned int verdict;
-
-	local_bh_disable();
-	verdict = dispatch(pkt, to, from);
-	local_bh_enable();
-	return verdict;
-}
-
-/* Others' traffic should not pay for the stack frame that holds the packet. */
-static __always_inline unsigned int claim(struct qlb_net *qn, struct sk_buff *skb,
-					  const struct nf_hook_state *state, unsigned int l4off,
-					  const struct qlb_config *config,
-					  const struct qlb_tuple *tuple,
-					  const struct qlb_match *to, const struct qlb_match *from,
-					  unsigned int quote_l4off)
-{
-	struct qlb_packet pkt = {
-		.skb = skb,
-		.state = state,
-		.qn = qn,
-		.config = config,
-		.service = to ? to->service : NULL,
-		.tuple = *tuple,
-		.l4off = l4off,
-		.quote_l4off = quote_l4off,
-	};
-
-	if (unlikely(!is_ours_to_decide(skb, state)))
-		return NF_ACCEPT;
-	if (unlikely(!in_softirq()))
-		return dispatch_from_task(&pkt, to, from);
-	if (likely(!from && to->roles & QLB_ROLE_LISTENER && !quote_l4off &&
-		   tuple->dst.protocol == IPPROTO_UDP))
-		return qlb_balance_quic(&pkt);
-	return dispatch(&pkt, to, from);
-}
-
-static __always_inline unsigned int match(struct qlb_net *qn, struct sk_buff *skb,
-					  const struct nf_hook_state *state, bool v6,
-					  const struct qlb_tuple *tuple, unsigned int l4off,
-					  unsigned int quote_l4off)
-{
-	const struct qlb_config *config = rcu_dereference(qn->config);
-	const struct qlb_match *to, *from = NULL;
-
-	to = *qlb_matcher_place(&config->matcher, &tuple->dst, v6);
-	if (!to || unlikely(!(to->roles & QLB_ROLE_LISTENER))) {
-		from = *qlb_matcher_place(&config->matcher, &tuple->src, v6);
-		if (!to && !from)
-			return NF_ACCEPT;
-	}
-	return claim(qn, skb, state, l4off, config, tuple, to, from, quote_l4off);
 }
 
 /* Finds the transport header, behind options or extension headers. Fails on a fragment. */
@@ -156,52 +139,95 @@ static bool read_any_tuple(struct qlb_tuple *tuple, struct sk_buff *skb, bool v6
 	if (!is_balanced(protocol) || !pskb_may_pull(skb, l4off + PORTS_LEN))
 		return false;
 
-	read_tuple(tuple, skb, v6, l4off, protocol);
+	*tuple = tuple_of(skb, v6, l4off, protocol);
 	return true;
 }
 
-/* Anything but a whole UDP or TCP packet with a plain IP header. */
-static noinline unsigned int hook_unusual(struct qlb_net *qn, struct sk_buff *skb,
-					  const struct nf_hook_state *state)
+/* Takes any packet. hook() is this with short cuts. */
+static noinline unsigned int hook_any(struct qlb_net *qn, struct sk_buff *skb,
+				      const struct nf_hook_state *state)
 {
+	struct qlb_packet pkt = { skb, state, qn, rcu_dereference(qn->config) };
 	bool v6 = state->pf == NFPROTO_IPV6, fragment;
-	unsigned int quote_l4off, verdict;
-	struct qlb_tuple tuple;
+	unsigned int verdict;
 	u8 protocol;
 	int l4off;
 
+	if (!is_ours_to_decide(skb, state))
+		return NF_ACCEPT;
+
 	l4off = find_transport(skb, v6, &protocol, &fragment);
-	if (fragment) {
-		if (state->hook != NF_INET_PRE_ROUTING || !is_ours_to_decide(skb, state))
-			return NF_ACCEPT;
+	if (fragment && state->hook == NF_INET_PRE_ROUTING) {
 		verdict = qlb_reassemble(qn, skb, v6);
 		if (verdict != NF_ACCEPT)
 			return verdict;
 		l4off = find_transport(skb, v6, &protocol, &fragment);
 	}
-	if (l4off < 0 || fragment || !read_any_tuple(&tuple, skb, v6, l4off, protocol, &quote_l4off))
+	if (l4off < 0 || fragment ||
+	    !read_any_tuple(&pkt.tuple, skb, v6, l4off, protocol, &pkt.quote_l4off))
 		return NF_ACCEPT;
 
-	if (quote_l4off)
-		qlb_icmp_note_tunnel_mtu(qn, skb, state, l4off, &tuple);
-	return match(qn, skb, state, v6, &tuple, l4off, quote_l4off);
+	pkt.l4off = l4off;
+	if (qlb_packet_is_icmp(&pkt))
+		qlb_icmp_note_tunnel_mtu(qn, skb, state, l4off, &pkt.tuple);
+
+	/* Sockets and NFQUEUE enter with bottom halves on; the per-CPU state needs them off. */
+	local_bh_disable();
+	verdict = dispatch(&pkt);
+	local_bh_enable();
+	return verdict;
+}
+
+static __always_inline bool is_routine(const struct sk_buff *skb, const struct nf_hook_state *state)
+{
+	return likely(state->hook == NF_INET_PRE_ROUTING && is_ours_to_decide(skb, state) &&
+		      in_softirq());
+}
+
+/* For a plain packet that is @to a listener, or else is a reply @from somewhere. */
+static __always_inline unsigned int claim(struct qlb_net *qn, struct sk_buff *skb,
+					  const struct nf_hook_state *state, bool v6,
+					  const struct qlb_config *config,
+					  const struct qlb_match *to, const struct qlb_match *from)
+{
+	struct qlb_packet pkt = {
+		.skb = skb,
+		.state = state,
+		.qn = qn,
+		.config = config,
+		.service = (to ?: from)->service,
+		.tuple = tuple_of(skb, v6, qlb_ip_header_len(v6), protocol_of(skb, v6)),
+		.l4off = qlb_ip_header_len(v6),
+		.quote_l4off = 0,
+	};
+
+	if (!to)
+		return qlb_reply(&pkt, from);
+	return qlb_packet_is_tcp(&pkt) ? qlb_balance_tcp(&pkt) : qlb_balance_quic(&pkt);
 }
 
 static __always_inline unsigned int hook(struct qlb_net *qn, struct sk_buff *skb,
 					 const struct nf_hook_state *state, bool v6)
 {
-	const struct ipv6hdr *ip6 = (const void *)skb->data;
-	const struct iphdr *ip = (const void *)skb->data;
-	u8 protocol = v6 ? ip6->nexthdr : ip->protocol;
-	unsigned int l4off = qlb_ip_header_len(v6);
-	struct qlb_tuple tuple;
+	const struct qlb_config *config = rcu_dereference(qn->config);
+	const struct qlb_match *to, *from;
 
-	if (unlikely(!is_balanced(protocol) || skb_headlen(skb) < l4off + PORTS_LEN ||
-		     (!v6 && (ip->ihl * 4 != l4off || ip_is_fragment(ip)))))
-		return hook_unusual(qn, skb, state);
+	if (!is_plain(skb, v6))
+		return hook_any(qn, skb, state);
 
-	read_tuple(&tuple, skb, v6, l4off, protocol);
-	return match(qn, skb, state, v6, &tuple, l4off, 0);
+	to = match_plain(config, skb, v6, QLB_DST);
+	if (to) {
+		if (likely(to->roles & QLB_ROLE_LISTENER) && is_routine(skb, state))
+			return claim(qn, skb, state, v6, config, to, NULL);
+		return hook_any(qn, skb, state);
+	}
+
+	from = match_plain(config, skb, v6, QLB_SRC);
+	if (!from || !(from->roles & REPLY_ROLES))
+		return NF_ACCEPT;
+	if (is_routine(skb, state))
+		return claim(qn, skb, state, v6, config, NULL, from);
+	return hook_any(qn, skb, state);
 }
 
 unsigned int qlb_hook_ipv4(void *priv, struct sk_buff *skb, const struct nf_hook_state *state)
@@ -248,13 +274,23 @@ static noinline unsigned int postrouting_reply(struct qlb_net *qn, struct sk_buf
 	return from ? qlb_reply_finish(&pkt, from) : NF_ACCEPT;
 }
 
+static __always_inline bool is_from_stranger(struct qlb_net *qn, const struct sk_buff *skb, bool v6)
+{
+	return is_plain(skb, v6) && !match_plain(rcu_dereference(qn->config), skb, v6, QLB_SRC);
+}
+
 /* A reply keeps the backend's address until here, or routing would see a martian. */
 unsigned int qlb_hook_postrouting(void *priv, struct sk_buff *skb,
 				  const struct nf_hook_state *state)
 {
+	struct qlb_net *qn = priv;
+
 	if (likely(skb_get_nfct(skb) != IP_CT_UNTRACKED))
 		return NF_ACCEPT;
-	return postrouting_reply(priv, skb, state);
+	if (state->pf == NFPROTO_IPV6 ? is_from_stranger(qn, skb, true) :
+					is_from_stranger(qn, skb, false))
+		return NF_ACCEPT;
+	return postrouting_reply(qn, skb, state);
 }
 
 void qlb_hooks_resume(const struct qlb_packet *pkt, struct sk_buff *skb, enum qlb_resume where)

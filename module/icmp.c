@@ -59,8 +59,8 @@ static int read_quoted_ipv4(const struct sk_buff *skb, unsigned int offset, stru
 	    ip.frag_off & htons(IP_OFFSET) || ip.saddr != ip_hdr(skb)->daddr)
 		return -1;
 
-	qlb_endpoint_set(&tuple->src, false, &ip.daddr, 0, ip.protocol);
-	qlb_endpoint_set(&tuple->dst, false, &ip.saddr, 0, ip.protocol);
+	tuple->src = qlb_endpoint(false, &ip.daddr, 0, ip.protocol);
+	tuple->dst = qlb_endpoint(false, &ip.saddr, 0, ip.protocol);
 	return offset + ip.ihl * 4;
 }
 
@@ -75,8 +75,8 @@ static int read_quoted_ipv6(const struct sk_buff *skb, unsigned int offset, stru
 		return -1;
 
 	l4off = ipv6_skip_exthdr(skb, offset + sizeof(ip6), &ip6.nexthdr, &frag_off);
-	qlb_endpoint_set(&tuple->src, true, &ip6.daddr, 0, ip6.nexthdr);
-	qlb_endpoint_set(&tuple->dst, true, &ip6.saddr, 0, ip6.nexthdr);
+	tuple->src = qlb_endpoint(true, &ip6.daddr, 0, ip6.nexthdr);
+	tuple->dst = qlb_endpoint(true, &ip6.saddr, 0, ip6.nexthdr);
 	return frag_off & htons(IP6_OFFSET) ? -1 : l4off;
 }
 

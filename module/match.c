@@ -26,10 +26,15 @@ void qlb_matcher_destroy(struct qlb_matcher *matcher)
 	kvfree(matcher->matches);
 }
 
+static struct qlb_match **place_of(const struct qlb_matcher *matcher, const struct qlb_endpoint *key)
+{
+	return qlb_matcher_place(matcher, qlb_is_v6(key), key->addr.all, key->rest);
+}
+
 /* The match for @key, which has no role if it is new. The caller keeps to the capacity. */
 struct qlb_match *qlb_matcher_add(struct qlb_matcher *matcher, const struct qlb_endpoint *key)
 {
-	struct qlb_match **place = qlb_matcher_place(matcher, key, qlb_is_v6(key));
+	struct qlb_match **place = place_of(matcher, key);
 
 	if (!*place) {
 		*place = &matcher->matches[matcher->count++];
@@ -42,7 +47,7 @@ struct qlb_match *qlb_matcher_add(struct qlb_matcher *matcher, const struct qlb_
 const struct qlb_match *qlb_matcher_find(const struct qlb_matcher *matcher,
 					 const struct qlb_endpoint *key, u32 roles)
 {
-	const struct qlb_match *match = *qlb_matcher_place(matcher, key, qlb_is_v6(key));
+	const struct qlb_match *match = *place_of(matcher, key);
 
 	return match && match->roles & roles ? match : NULL;
 }

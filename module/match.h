@@ -18,6 +18,7 @@ enum qlb_role {
 	/* These two have an address alone as their key. */
 	QLB_ROLE_REASSEMBLE	= BIT(5),
 	QLB_ROLE_TUNNEL_END	= BIT(6),
+	QLB_ROLES_ANY		= BIT(7) - 1,
 };
 
 /* What an endpoint is to qlb. */
@@ -39,24 +40,24 @@ struct qlb_matcher {
 	struct qlb_match *matches;
 };
 
-/* The place that holds @key, or else the free one where it belongs. */
+/* The place that holds an endpoint, given in parts, or else the free one where it belongs. */
 static __always_inline struct qlb_match **qlb_matcher_place(const struct qlb_matcher *matcher,
-							    const struct qlb_endpoint *key, bool v6)
+							    bool v6, const u32 *addr, u32 rest)
 {
-	u64 word = key->addr.all[0] | (u64)key->rest << 32;
+	u64 word = addr[0] | (u64)rest << 32;
 	const struct qlb_match *match;
-	u32 place;
+	u64 place;
 
 	if (v6) {
-		word = word * GOLDEN_RATIO_64 + key->addr.all[1];
-		word = word * GOLDEN_RATIO_64 + (key->addr.all[2] | (u64)key->addr.all[3] << 32);
+		word = word * GOLDEN_RATIO_64 + addr[1];
+		word = word * GOLDEN_RATIO_64 + (addr[2] | (u64)addr[3] << 32);
 	}
 	place = ((word ^ word >> 29) * GOLDEN_RATIO_64) >> matcher->shift;
 
 	while ((match = matcher->places[place])) {
-		if (likely(match->key.rest == key->rest &&
-			   (v6 ? nf_inet_addr_cmp(&match->key.addr, &key->addr) :
-				 match->key.addr.ip == key->addr.ip)))
+		if (likely(match->key.rest == rest &&
+			   (v6 ? ipv6_addr_equal(&match->key.addr.in6, (const void *)addr) :
+				 match->key.addr.all[0] == addr[0])))
 			break;
 		place = (place + 1) & matcher->mask;
 	}

@@ -287,7 +287,7 @@ unsigned int qlb_nat_forward(struct qlb_packet *pkt, const struct qlb_backend *b
 	enum ip_conntrack_dir dir;
 	struct nf_conn *ct;
 
-	if (qlb_has_expired(pkt, to))
+	if (qlb_has_expired(pkt, qlb_packet_is_v6(pkt), to))
 		return qlb_refuse_expired(pkt);
 
 	/* What a former holder of the zone left is no good, and must not wait for the walk. */
@@ -334,7 +334,7 @@ unsigned int qlb_nat_forward_tcp(struct qlb_packet *pkt, const struct qlb_backen
 		return qlb_drop(pkt, QLB_DROP_NO_BACKEND);
 
 	to = qlb_backend_endpoint(*backend, &pkt->tuple.dst);
-	if (qlb_has_expired(pkt, &to))
+	if (qlb_has_expired(pkt, qlb_packet_is_v6(pkt), &to))
 		return qlb_refuse_expired(pkt);
 	if (!nf_ct_is_confirmed(ct)) {
 		if (!bind_to(pkt, ct, &to))

@@ -145,8 +145,8 @@ int qlb_nl_endpoint(struct genl_info *info, const struct nlattr *nest, u8 protoc
 	if (!ipv4 == !ipv6)
 		return qlb_nl_refuse_attr(info, -EINVAL, "an address is either IPv4 or IPv6", nest);
 
-	qlb_endpoint_set(endpoint, ipv6, nla_data(ipv6 ?: ipv4), port ? nla_get_be16(port) : 0,
-			 protocol);
+	*endpoint = qlb_endpoint(ipv6, nla_data(ipv6 ?: ipv4), port ? nla_get_be16(port) : 0,
+				 protocol);
 	return 0;
 }
 

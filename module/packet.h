@@ -59,7 +59,10 @@ static inline unsigned int qlb_ip_header_len(bool v6)
 
 static inline u8 qlb_ttl(const struct sk_buff *skb, bool v6)
 {
-	return v6 ? ipv6_hdr(skb)->hop_limit : ip_hdr(skb)->ttl;
+	const struct ipv6hdr *ip6 = (const void *)skb->data;
+	const struct iphdr *ip = (const void *)skb->data;
+
+	return v6 ? ip6->hop_limit : ip->ttl;
 }
 
 /* The size of its largest fragment, or zero if it came whole. */

@@ -35,7 +35,7 @@ static noinline unsigned int reply_to_this_host(struct qlb_packet *pkt,
 {
 	if (!is_for_local_client(pkt, from->listener))
 		return NF_ACCEPT;
-	if (!qlb_rewrite(pkt, QLB_SRC, from->listener))
+	if (!qlb_rewrite(pkt, qlb_packet_is_v6(pkt), QLB_SRC, from->listener))
 		return qlb_drop(pkt, QLB_DROP_NO_MEMORY);
 
 	count_reply(pkt, from->backend);
@@ -126,6 +126,7 @@ unsigned int qlb_reply_finish(struct qlb_packet *pkt, const struct qlb_match *fr
 {
 	if (!from->listener || (from->roles & QLB_ROLE_TRACKED && qlb_packet_is_tcp(pkt)))
 		return NF_ACCEPT;
-	return qlb_rewrite(pkt, QLB_SRC, from->listener) ? NF_ACCEPT :
-							   qlb_drop(pkt, QLB_DROP_MALFORMED);
+	if (!qlb_rewrite(pkt, qlb_packet_is_v6(pkt), QLB_SRC, from->listener))
+		return qlb_drop(pkt, QLB_DROP_MALFORMED);
+	return NF_ACCEPT;
 }

@@ -78,8 +78,8 @@ static __always_inline void __qlb_rewrite(const struct qlb_packet *pkt, bool v6,
 }
 
 /* Fails when memory runs out, or the transport header is cut short. */
-static inline bool qlb_rewrite(const struct qlb_packet *pkt, enum qlb_side side,
-			       const struct qlb_endpoint *to)
+static __always_inline bool qlb_rewrite(const struct qlb_packet *pkt, bool v6, enum qlb_side side,
+					const struct qlb_endpoint *to)
 {
 	unsigned int end = pkt->l4off + qlb_check_offset(to->protocol) + sizeof(__sum16);
 	struct sk_buff *skb = pkt->skb;
@@ -89,7 +89,7 @@ static inline bool qlb_rewrite(const struct qlb_packet *pkt, enum qlb_side side,
 	if (unlikely(skb_cloned(skb) || skb_headlen(skb) < end) && skb_ensure_writable(skb, end))
 		return false;
 
-	__qlb_rewrite(pkt, qlb_is_v6(to), side, to);
+	__qlb_rewrite(pkt, v6, side, to);
 	return true;
 }
 

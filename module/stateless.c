@@ -4,6 +4,7 @@
 #include <linux/netfilter_ipv4.h>
 #include <linux/netfilter_ipv6.h>
 
+#include "compat/route.h"
 #include "forward.h"
 #include "hint.h"
 #include "rewrite.h"
@@ -32,18 +33,26 @@ static noinline unsigned int check_handoff_mtu(const struct qlb_packet *pkt,
 	return route && !route->local ? qlb_check_mtu(pkt, dst_mtu(route->dst)) : NF_ACCEPT;
 }
 
-static noinline unsigned int forward_normally(struct qlb_packet *pkt,
-					      const struct qlb_backend *backend)
+/* With no hook left to change its route, routing now spares the search for a local socket. */
+static __always_inline void route_early(const struct qlb_packet *pkt)
 {
-	struct qlb_endpoint to = qlb_backend_endpoint(backend, &pkt->tuple.dst);
+	const struct nf_hook_entries *hooks =
+		rcu_dereference(pkt->state->net->nf.hooks_ipv4[NF_INET_PRE_ROUTING]);
 
-	qlb_count_slow_path(pkt);
-	if (qlb_has_expired(pkt, &to))
+	if (hooks && hooks->num_hook_entries == 1 && !netif_is_l3_slave(pkt->state->in))
+		qlb_route_input(pkt->skb, (const struct iphdr *)pkt->skb->data);
+}
+
+static __always_inline unsigned int forward_normally(struct qlb_packet *pkt,
+						     const struct qlb_backend *backend,
+						     const struct qlb_endpoint *to, bool v6)
+{
+	if (qlb_has_expired(pkt, v6, to))
 		return qlb_refuse_expired(pkt);
-	if (pkt->service->set.mode == QLB_MODE_HANDOFF &&
+	if (unlikely(pkt->service->set.mode == QLB_MODE_HANDOFF) &&
 	    check_handoff_mtu(pkt, backend) == NF_DROP)
 		return NF_DROP;
-	if (unlikely(!qlb_rewrite(pkt, QLB_DST, &to)))
+	if (unlikely(!qlb_rewrite(pkt, v6, QLB_DST, to)))
 		return qlb_drop(pkt, QLB_DROP_NO_MEMORY);
 
 	qlb_untrack(pkt->skb);
@@ -51,29 +60,53 @@ static noinline unsigned int forward_normally(struct qlb_packet *pkt,
 		return reroute_local(pkt, backend);
 
 	skb_dst_drop(pkt->skb);
+	if (!v6)
+		route_early(pkt);
 	return NF_ACCEPT;
 }
 
-static __always_inline unsigned int forward_fast(struct qlb_packet *pkt,
-						 const struct qlb_backend *backend, bool v6)
+static __always_inline unsigned int forward(struct qlb_packet *pkt,
+					    const struct qlb_backend *backend,
+					    const struct qlb_endpoint *to, bool v6)
 {
-	const struct qlb_route *route = qlb_route_get(pkt, backend, v6);
-	struct qlb_endpoint to = backend->set.address[v6];
+	const struct qlb_route *route;
 
-	if (unlikely(!qlb_is_ordinary(pkt, v6, route, 0) || !qlb_make_room(pkt->skb, route, 0)))
-		return forward_normally(pkt, backend);
+	if (pkt->service->set.fast_path) {
+		route = qlb_route_get(pkt, backend, v6);
+		if (likely(qlb_is_ordinary(pkt, v6, route, 0) && qlb_make_room(pkt->skb, route, 0))) {
+			__qlb_rewrite(pkt, v6, QLB_DST, to);
+			qlb_take_hop(pkt->skb, v6);
+			return qlb_transmit(pkt, route);
+		}
+		qlb_count_slow_path(pkt);
+	}
+	return forward_normally(pkt, backend, to, v6);
+}
 
-	if (unlikely(qlb_packet_is_tcp(pkt)))
-		to = qlb_backend_endpoint(backend, &pkt->tuple.dst);
-	__qlb_rewrite(pkt, v6, QLB_DST, &to);
-	qlb_take_hop(pkt->skb, v6);
-	return qlb_transmit(pkt, route);
+static noinline unsigned int forward_ipv4(struct qlb_packet *pkt, const struct qlb_backend *backend,
+					  const struct qlb_endpoint *to)
+{
+	return forward(pkt, backend, to, false);
+}
+
+static noinline unsigned int forward_ipv6(struct qlb_packet *pkt, const struct qlb_backend *backend,
+					  const struct qlb_endpoint *to)
+{
+	return forward(pkt, backend, to, true);
+}
+
+static noinline unsigned int forward_tcp(struct qlb_packet *pkt, const struct qlb_backend *backend)
+{
+	struct qlb_endpoint to = qlb_backend_endpoint(backend, &pkt->tuple.dst);
+
+	return qlb_is_v6(&to) ? forward_ipv6(pkt, backend, &to) : forward_ipv4(pkt, backend, &to);
 }
 
 unsigned int qlb_stateless_forward(struct qlb_packet *pkt, const struct qlb_backend *backend)
 {
-	if (!pkt->service->set.fast_path)
-		return forward_normally(pkt, backend);
-	return qlb_packet_is_v6(pkt) ? forward_fast(pkt, backend, true) :
-				       forward_fast(pkt, backend, false);
+	if (unlikely(qlb_packet_is_tcp(pkt)))
+		return forward_tcp(pkt, backend);
+	if (qlb_packet_is_v6(pkt))
+		return forward_ipv6(pkt, backend, &backend->set.address[1]);
+	return forward_ipv4(pkt, backend, &backend->set.address[0]);
 }

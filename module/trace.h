@@ -30,9 +30,9 @@ static inline void qlb_trace_endpoint(u8 *to, const struct qlb_endpoint *endpoin
 
 TRACE_EVENT(qlb_route,
 	    TP_PROTO(const struct qlb_service *service, const struct qlb_tuple *tuple,
-		     const struct qlb_quic_header *header, enum qlb_rule rule,
+		     const u8 *cid, u8 cid_len, enum qlb_rule rule,
 		     const struct qlb_backend *backend),
-	    TP_ARGS(service, tuple, header, rule, backend),
+	    TP_ARGS(service, tuple, cid, cid_len, rule, backend),
 	    TP_STRUCT__entry(__array(char, service, QLB_NAME_MAX + 1)
 			     __array(char, backend, QLB_NAME_MAX + 1)
 			     __array(char, rule, QLB_TRACE_WORD_MAX)
@@ -45,9 +45,8 @@ TRACE_EVENT(qlb_route,
 			   strscpy_pad(__entry->rule, qlb_rule_names[rule], QLB_TRACE_WORD_MAX);
 			   qlb_trace_endpoint(__entry->src, &tuple->src);
 			   qlb_trace_endpoint(__entry->dst, &tuple->dst);
-			   __entry->cid_len = min_t(u8, header->dcid_len, QLB_CID_MAX);
-			   memcpy_and_pad(__entry->cid, QLB_CID_MAX, header->dcid,
-					  __entry->cid_len, 0);),
+			   __entry->cid_len = min_t(u8, cid_len, QLB_CID_MAX);
+			   memcpy_and_pad(__entry->cid, QLB_CID_MAX, cid, __entry->cid_len, 0);),
 	    TP_printk("service=%s src=%pISpc dst=%pISpc cid=%s rule=%s backend=%s",
 		      __entry->service, __entry->src, __entry->dst,
 		      __print_hex_str(__entry->cid, __entry->cid_len),

@@ -117,10 +117,10 @@ unsigned int qlb_refuse_expired(const struct qlb_packet *pkt);
 unsigned int qlb_refuse_too_big(const struct qlb_packet *pkt, unsigned int mtu);
 
 /* Whether a packet that the stack will forward to @to has no hop left for that. */
-static __always_inline bool qlb_has_expired(const struct qlb_packet *pkt,
+static __always_inline bool qlb_has_expired(const struct qlb_packet *pkt, bool v6,
 					    const struct qlb_endpoint *to)
 {
-	return unlikely(qlb_ttl(pkt->skb, qlb_is_v6(to)) <= 1) && !qlb_packet_is_local(pkt) &&
+	return unlikely(qlb_ttl(pkt->skb, v6) <= 1) && !qlb_packet_is_local(pkt) &&
 	       !qlb_is_host_address(pkt->state->net, to);
 }
 

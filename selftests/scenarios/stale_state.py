@@ -2,6 +2,7 @@
 """No state may outlive the configuration that made it, and none may be lost with it."""
 
 import time
+from collections import Counter
 
 from harness import Rig, endpoint, expect, machine, note, scenario, wait_for, wire
 from harness.family import traffic
@@ -78,7 +79,7 @@ def reapplying():
     def state():
         backend = rig.lb.qlb.backends()[drained.name]
         flows = sorted(entry.split()[-1] for entry in rig.conntrack("-p", "udp", "-o", "id"))
-        return (rig.lb.qlb.counters(), flows, traffic(backend),
+        return (+Counter(rig.lb.qlb.counters()), flows, traffic(backend),
                 [backend[key] for key in ("state", "zone", "health")])
 
     before = state()
