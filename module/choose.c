@@ -92,7 +92,8 @@ static const struct qlb_backend *by_server_id(const struct qlb_choice *choice)
 
 	if (!owner) {
 		note(choice, QLB_RULE_DECODED, choice->decoded.layout ?
-		     "no backend holds the CID's server ID" : "no layout decodes the CID");
+		     "no enabled backend holds the CID's server ID" :
+		     "no layout decodes the CID");
 		return NULL;
 	}
 	/* No handshake can still be under way there, so the client's own DCID decoded by chance. */
