@@ -41,15 +41,15 @@ static __always_inline void count_use(struct qlb_use __percpu *use, u64 packets)
 }
 
 static __always_inline unsigned int send(struct qlb_packet *pkt,
-					 const struct qlb_quic_header *header,
+					 struct qlb_quic_header header,
 					 const struct qlb_layout *layout, enum qlb_rule rule,
 					 const struct qlb_backend *backend)
 {
-	bool established = header->type == QLB_QUIC_SHORT && rule != QLB_RULE_HASHED;
+	bool established = header.type == QLB_QUIC_SHORT && rule != QLB_RULE_HASHED;
 	struct qlb_volume volume = qlb_packet_volume(pkt);
 	unsigned int verdict;
 
-	trace_qlb_route(pkt->service, &pkt->tuple, header->dcid, header->dcid_len, rule, backend);
+	trace_qlb_route(pkt->service, &pkt->tuple, header.dcid, header.dcid_len, rule, backend);
 	verdict = qlb_forward(pkt, backend, established && rule != QLB_RULE_PINNED);
 	if (unlikely(verdict == NF_DROP))
 		return verdict;
@@ -72,7 +72,7 @@ static unsigned int choose_and_send(struct qlb_packet *pkt, struct qlb_choice *c
 	backend = qlb_choose(choice);
 	if (!backend)
 		return qlb_drop(pkt, choice->drop);
-	return send(pkt, &choice->header, choice->decoded.layout, choice->rule, backend);
+	return send(pkt, choice->header, choice->decoded.layout, choice->rule, backend);
 }
 
 static noinline unsigned int balance_long(struct qlb_packet *pkt, unsigned int len)
@@ -98,24 +98,38 @@ static noinline unsigned int balance_long(struct qlb_packet *pkt, unsigned int l
 	return choose_and_send(pkt, &choice);
 }
 
-static noinline unsigned int balance_unroutable(struct qlb_packet *pkt, const u8 *cid,
+static __always_inline struct qlb_quic_header short_header(const u8 *data)
+{
+	return (struct qlb_quic_header){ data + 1, QLB_CID_MAX, QLB_QUIC_SHORT };
+}
+
+static noinline unsigned int balance_unroutable(struct qlb_packet *pkt, const u8 *data,
 						const struct qlb_layout *layout)
 {
-	struct qlb_choice choice = {
-		.header = { cid, QLB_CID_MAX, QLB_QUIC_SHORT },
-		.decoded.layout = layout,
-	};
+	struct qlb_choice choice = { .header = short_header(data), .decoded.layout = layout };
 
 	return choose_and_send(pkt, &choice);
+}
+
+static noinline unsigned int refuse_short(struct qlb_packet *pkt)
+{
+	unsigned int offset = qlb_payload_offset(pkt);
+	int len;
+
+	if (!pskb_may_pull(pkt->skb, offset))
+		return qlb_drop(pkt, pkt->skb->len < offset ? QLB_DROP_MALFORMED : QLB_DROP_NO_MEMORY);
+
+	len = qlb_payload_len(pkt);
+	if (len < 0)
+		return qlb_drop(pkt, QLB_DROP_MALFORMED);
+	return qlb_drop(pkt, len < QLB_DATAGRAM_MIN ? QLB_DROP_TOO_SHORT : QLB_DROP_NO_MEMORY);
 }
 
 unsigned int qlb_balance_quic(struct qlb_packet *pkt)
 {
 	unsigned int offset = qlb_payload_offset(pkt);
-	struct qlb_quic_header header;
 	struct qlb_decoded decoded;
 	const u8 *data;
-	int len;
 
 	if (has_bad_source(pkt))
 		return qlb_drop(pkt, QLB_DROP_BAD_SOURCE);
@@ -126,23 +140,19 @@ unsigned int qlb_balance_quic(struct qlb_packet *pkt)
 	if (unlikely(pkt->skb->ignore_df) && !qlb_packet_is_local(pkt) &&
 	    qlb_fragment_size(pkt->skb, qlb_packet_is_v6(pkt)))
 		qlb_count_event(pkt->service, QLB_EVENT_REASSEMBLED);
-
-	len = qlb_payload_len(pkt);
-	if (unlikely(len < QLB_DATAGRAM_MIN))
-		return qlb_drop(pkt, len < 0 ? QLB_DROP_MALFORMED : QLB_DROP_TOO_SHORT);
-	if (unlikely(!pskb_may_pull(pkt->skb, offset + QLB_DATAGRAM_MIN)))
-		return qlb_drop(pkt, QLB_DROP_NO_MEMORY);
+	if (unlikely(!pskb_may_pull(pkt->skb, offset + QLB_DATAGRAM_MIN) ||
+		     qlb_payload_len(pkt) < QLB_DATAGRAM_MIN))
+		return refuse_short(pkt);
 
 	data = pkt->skb->data + offset;
 	if (unlikely(data[0] & QLB_QUIC_LONG_FORM))
-		return balance_long(pkt, len);
+		return balance_long(pkt, qlb_payload_len(pkt));
 
 	/* Nearly all packets end here: no other rule can overrule the server ID. */
-	qlb_quic_parse(data, QLB_DATAGRAM_MIN, &header);
-	qlb_decode(pkt->service, header.dcid, header.dcid_len, &decoded);
+	qlb_decode(pkt->service, data + 1, QLB_CID_MAX, &decoded);
 	if (unlikely(!decoded.owner))
-		return balance_unroutable(pkt, header.dcid, decoded.layout);
-	return send(pkt, &header, decoded.layout, QLB_RULE_DECODED, decoded.owner);
+		return balance_unroutable(pkt, data, decoded.layout);
+	return send(pkt, short_header(data), decoded.layout, QLB_RULE_DECODED, decoded.owner);
 }
 
 unsigned int qlb_balance_tcp(struct qlb_packet *pkt)

@@ -24,7 +24,10 @@ static inline bool qlb_is_batch(const struct qlb_packet *pkt)
 	       pkt->skb->len > qlb_payload_offset(pkt) + shinfo->gso_size;
 }
 
-/* The length of the first datagram's payload, or a negative number if its header lies. */
+/*
+ * The length of the first datagram's payload, or a negative number if its header
+ * lies. The caller has pulled that header.
+ */
 static inline int qlb_payload_len(const struct qlb_packet *pkt)
 {
 	const struct sk_buff *skb = pkt->skb;
@@ -32,8 +35,6 @@ static inline int qlb_payload_len(const struct qlb_packet *pkt)
 
 	if (qlb_is_batch(pkt))
 		return skb_shinfo(skb)->gso_size;
-	if (unlikely(!pskb_may_pull(pkt->skb, qlb_payload_offset(pkt))))
-		return -1;
 
 	len = ntohs(((const struct udphdr *)(skb->data + pkt->l4off))->len);
 	return likely(pkt->l4off + len <= skb->len) ? (int)(len - sizeof(struct udphdr)) : -1;

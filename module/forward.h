@@ -6,9 +6,20 @@
 #include "nat.h"
 #include "packet.h"
 
-unsigned int qlb_stateless_forward(struct qlb_packet *pkt, const struct qlb_backend *backend);
+unsigned int qlb_stateless_forward_ipv4(struct qlb_packet *pkt, const struct qlb_backend *backend);
+unsigned int qlb_stateless_forward_ipv6(struct qlb_packet *pkt, const struct qlb_backend *backend);
+unsigned int qlb_stateless_forward_tcp(struct qlb_packet *pkt, const struct qlb_backend *backend);
 unsigned int qlb_direct_forward(struct qlb_packet *pkt, const struct qlb_backend *backend);
 unsigned int qlb_tunnel_forward(struct qlb_packet *pkt, const struct qlb_backend *backend);
+
+static __always_inline unsigned int qlb_stateless_forward(struct qlb_packet *pkt,
+							  const struct qlb_backend *backend)
+{
+	if (unlikely(qlb_packet_is_tcp(pkt)))
+		return qlb_stateless_forward_tcp(pkt, backend);
+	return qlb_packet_is_v6(pkt) ? qlb_stateless_forward_ipv6(pkt, backend) :
+				       qlb_stateless_forward_ipv4(pkt, backend);
+}
 
 /* A packet is @routable if its CID shows that it belongs to an established connection. */
 static __always_inline unsigned int qlb_forward(struct qlb_packet *pkt,

@@ -101,12 +101,13 @@ unsigned int qlb_guard_backend(struct qlb_packet *pkt)
 	if (qlb_is_batch(pkt))
 		return qlb_batch_is_short(pkt, 0) ? NF_ACCEPT : qlb_batch_split(pkt);
 
-	len = qlb_payload_len(pkt);
-	if (len < 1)
+	if (pkt->skb->len <= offset)
 		return NF_ACCEPT;
 	if (!pskb_may_pull(pkt->skb, offset + 1))
 		return qlb_drop(pkt, QLB_DROP_NO_MEMORY);
-	if (!(*payload(pkt) & QLB_QUIC_LONG_FORM))
+
+	len = qlb_payload_len(pkt);
+	if (len < 1 || !(*payload(pkt) & QLB_QUIC_LONG_FORM))
 		return NF_ACCEPT;
 	if (!pskb_may_pull(pkt->skb, offset + len))
 		return qlb_drop(pkt, QLB_DROP_NO_MEMORY);

@@ -54,6 +54,9 @@ static __always_inline const struct qlb_match *match_plain(const struct qlb_conf
 {
 	const __be16 *ports = (const void *)(skb->data + qlb_ip_header_len(v6));
 
+	/* A source is usually a client's, where a destination is usually a listener. */
+	if (side == QLB_SRC && !qlb_matcher_may_hold(&config->matcher, ports[side]))
+		return NULL;
 	return *qlb_matcher_place(&config->matcher, v6, address_of(skb, v6, side),
 				  qlb_endpoint_rest(v6, ports[side], protocol_of(skb, v6)));
 }

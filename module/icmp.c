@@ -164,7 +164,7 @@ bool qlb_icmp_rewrite(const struct qlb_packet *pkt, enum qlb_side side,
 	icmp = (void *)(skb->data + pkt->l4off);
 	qlb_replace_endpoint(icmp + 1, (void *)(skb->data + pkt->quote_l4off),
 			     has_check ? (void *)(skb->data + check) : NULL, false, v6,
-			     side == QLB_DST ? QLB_SRC : QLB_DST, to);
+			     to->protocol, side == QLB_DST ? QLB_SRC : QLB_DST, to);
 	icmp->checksum = 0;
 	icmp->checksum = checksum_of(skb, v6, pkt->l4off);
 	skb->ip_summed = CHECKSUM_NONE;

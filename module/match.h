@@ -36,9 +36,16 @@ struct qlb_matcher {
 	struct qlb_match **places;
 	u32 mask;
 	u8 shift;
+	u64 ports;	/* a bit for each key's port, modulo 64 */
 	unsigned int count;
 	struct qlb_match *matches;
 };
+
+/* Rules out most endpoints for less than a lookup. */
+static __always_inline bool qlb_matcher_may_hold(const struct qlb_matcher *matcher, __be16 port)
+{
+	return matcher->ports >> ntohs(port) % 64 & 1;
+}
 
 /* The place that holds an endpoint, given in parts, or else the free one where it belongs. */
 static __always_inline struct qlb_match **qlb_matcher_place(const struct qlb_matcher *matcher,

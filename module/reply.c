@@ -14,6 +14,11 @@ static void count_reply(const struct qlb_packet *pkt, const struct qlb_backend *
 				  qlb_packet_volume(pkt));
 }
 
+static bool restore_source(const struct qlb_packet *pkt, const struct qlb_endpoint *listener)
+{
+	return qlb_rewrite(pkt, qlb_is_v6(listener), listener->protocol, QLB_SRC, listener);
+}
+
 /* Whether a socket of this host has sent to @listener from where the reply is going. */
 static bool is_for_local_client(const struct qlb_packet *pkt, const struct qlb_endpoint *listener)
 {
@@ -35,7 +40,7 @@ static noinline unsigned int reply_to_this_host(struct qlb_packet *pkt,
 {
 	if (!is_for_local_client(pkt, from->listener))
 		return NF_ACCEPT;
-	if (!qlb_rewrite(pkt, qlb_packet_is_v6(pkt), QLB_SRC, from->listener))
+	if (!restore_source(pkt, from->listener))
 		return qlb_drop(pkt, QLB_DROP_NO_MEMORY);
 
 	count_reply(pkt, from->backend);
@@ -77,7 +82,7 @@ static unsigned int reply_stateless(struct qlb_packet *pkt, const struct qlb_mat
 		return reply_normally(pkt, from);
 
 	count_reply(pkt, from->backend);
-	__qlb_rewrite(pkt, v6, QLB_SRC, from->listener);
+	__qlb_rewrite(pkt, v6, from->key.protocol, QLB_SRC, from->listener);
 	qlb_take_hop(skb, v6);
 	return qlb_transmit_routed(pkt, &route);
 }
@@ -126,7 +131,7 @@ unsigned int qlb_reply_finish(struct qlb_packet *pkt, const struct qlb_match *fr
 {
 	if (!from->listener || (from->roles & QLB_ROLE_TRACKED && qlb_packet_is_tcp(pkt)))
 		return NF_ACCEPT;
-	if (!qlb_rewrite(pkt, qlb_packet_is_v6(pkt), QLB_SRC, from->listener))
+	if (!restore_source(pkt, from->listener))
 		return qlb_drop(pkt, QLB_DROP_MALFORMED);
 	return NF_ACCEPT;
 }

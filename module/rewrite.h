@@ -43,17 +43,17 @@ static __always_inline __wsum qlb_replace_address(void *header, bool v6, enum ql
 
 /* @check may be NULL. If it is @partial, it holds the pseudo-header's sum alone. */
 static __always_inline void qlb_replace_endpoint(void *header, __be16 *ports, __sum16 *check,
-						 bool partial, bool v6, enum qlb_side side,
-						 const struct qlb_endpoint *to)
+						 bool partial, bool v6, u8 protocol,
+						 enum qlb_side side, const struct qlb_endpoint *to)
 {
 	__wsum diff = qlb_replace_address(header, v6, side, &to->addr);
 
 	if (check && partial) {
 		*check = ~csum_fold(csum_add(csum_unfold(*check), diff));
-	} else if (check && (*check || to->protocol == IPPROTO_TCP)) {
+	} else if (check && (*check || protocol == IPPROTO_TCP)) {
 		diff = qlb_csum_diff(diff, (__force __be32)ports[side], (__force __be32)to->port);
 		*check = qlb_csum_adjust(*check, diff);
-		if (!*check && to->protocol == IPPROTO_UDP)
+		if (!*check && protocol == IPPROTO_UDP)
 			*check = CSUM_MANGLED_0;
 	}
 	ports[side] = to->port;
@@ -66,22 +66,22 @@ static __always_inline unsigned int qlb_check_offset(u8 protocol)
 }
 
 /* The transport header's checksum is linear and writable. */
-static __always_inline void __qlb_rewrite(const struct qlb_packet *pkt, bool v6,
+static __always_inline void __qlb_rewrite(const struct qlb_packet *pkt, bool v6, u8 protocol,
 					  enum qlb_side side, const struct qlb_endpoint *to)
 {
 	struct sk_buff *skb = pkt->skb;
 	void *l4 = skb->data + pkt->l4off;
 
-	qlb_replace_endpoint(skb->data, l4, l4 + qlb_check_offset(to->protocol),
-			     skb->ip_summed == CHECKSUM_PARTIAL, v6, side, to);
+	qlb_replace_endpoint(skb->data, l4, l4 + qlb_check_offset(protocol),
+			     skb->ip_summed == CHECKSUM_PARTIAL, v6, protocol, side, to);
 	skb_forward_csum(skb);
 }
 
 /* Fails when memory runs out, or the transport header is cut short. */
-static __always_inline bool qlb_rewrite(const struct qlb_packet *pkt, bool v6, enum qlb_side side,
-					const struct qlb_endpoint *to)
+static __always_inline bool qlb_rewrite(const struct qlb_packet *pkt, bool v6, u8 protocol,
+					enum qlb_side side, const struct qlb_endpoint *to)
 {
-	unsigned int end = pkt->l4off + qlb_check_offset(to->protocol) + sizeof(__sum16);
+	unsigned int end = pkt->l4off + qlb_check_offset(protocol) + sizeof(__sum16);
 	struct sk_buff *skb = pkt->skb;
 
 	if (unlikely(qlb_packet_is_icmp(pkt)))
@@ -89,7 +89,7 @@ static __always_inline bool qlb_rewrite(const struct qlb_packet *pkt, bool v6, e
 	if (unlikely(skb_cloned(skb) || skb_headlen(skb) < end) && skb_ensure_writable(skb, end))
 		return false;
 
-	__qlb_rewrite(pkt, v6, side, to);
+	__qlb_rewrite(pkt, v6, protocol, side, to);
 	return true;
 }
 

@@ -45,14 +45,15 @@ static __always_inline void route_early(const struct qlb_packet *pkt)
 
 static __always_inline unsigned int forward_normally(struct qlb_packet *pkt,
 						     const struct qlb_backend *backend,
-						     const struct qlb_endpoint *to, bool v6)
+						     const struct qlb_endpoint *to, bool v6,
+						     u8 protocol)
 {
 	if (qlb_has_expired(pkt, v6, to))
 		return qlb_refuse_expired(pkt);
 	if (unlikely(pkt->service->set.mode == QLB_MODE_HANDOFF) &&
 	    check_handoff_mtu(pkt, backend) == NF_DROP)
 		return NF_DROP;
-	if (unlikely(!qlb_rewrite(pkt, v6, QLB_DST, to)))
+	if (unlikely(!qlb_rewrite(pkt, v6, protocol, QLB_DST, to)))
 		return qlb_drop(pkt, QLB_DROP_NO_MEMORY);
 
 	qlb_untrack(pkt->skb);
@@ -67,46 +68,35 @@ static __always_inline unsigned int forward_normally(struct qlb_packet *pkt,
 
 static __always_inline unsigned int forward(struct qlb_packet *pkt,
 					    const struct qlb_backend *backend,
-					    const struct qlb_endpoint *to, bool v6)
+					    const struct qlb_endpoint *to, bool v6, u8 protocol)
 {
 	const struct qlb_route *route;
 
 	if (pkt->service->set.fast_path) {
 		route = qlb_route_get(pkt, backend, v6);
 		if (likely(qlb_is_ordinary(pkt, v6, route, 0) && qlb_make_room(pkt->skb, route, 0))) {
-			__qlb_rewrite(pkt, v6, QLB_DST, to);
+			__qlb_rewrite(pkt, v6, protocol, QLB_DST, to);
 			qlb_take_hop(pkt->skb, v6);
 			return qlb_transmit(pkt, route);
 		}
 		qlb_count_slow_path(pkt);
 	}
-	return forward_normally(pkt, backend, to, v6);
+	return forward_normally(pkt, backend, to, v6, protocol);
 }
 
-static noinline unsigned int forward_ipv4(struct qlb_packet *pkt, const struct qlb_backend *backend,
-					  const struct qlb_endpoint *to)
+unsigned int qlb_stateless_forward_ipv4(struct qlb_packet *pkt, const struct qlb_backend *backend)
 {
-	return forward(pkt, backend, to, false);
+	return forward(pkt, backend, &backend->set.address[0], false, IPPROTO_UDP);
 }
 
-static noinline unsigned int forward_ipv6(struct qlb_packet *pkt, const struct qlb_backend *backend,
-					  const struct qlb_endpoint *to)
+unsigned int qlb_stateless_forward_ipv6(struct qlb_packet *pkt, const struct qlb_backend *backend)
 {
-	return forward(pkt, backend, to, true);
+	return forward(pkt, backend, &backend->set.address[1], true, IPPROTO_UDP);
 }
 
-static noinline unsigned int forward_tcp(struct qlb_packet *pkt, const struct qlb_backend *backend)
+unsigned int qlb_stateless_forward_tcp(struct qlb_packet *pkt, const struct qlb_backend *backend)
 {
 	struct qlb_endpoint to = qlb_backend_endpoint(backend, &pkt->tuple.dst);
 
-	return qlb_is_v6(&to) ? forward_ipv6(pkt, backend, &to) : forward_ipv4(pkt, backend, &to);
-}
-
-unsigned int qlb_stateless_forward(struct qlb_packet *pkt, const struct qlb_backend *backend)
-{
-	if (unlikely(qlb_packet_is_tcp(pkt)))
-		return forward_tcp(pkt, backend);
-	if (qlb_packet_is_v6(pkt))
-		return forward_ipv6(pkt, backend, &backend->set.address[1]);
-	return forward_ipv4(pkt, backend, &backend->set.address[0]);
+	return forward(pkt, backend, &to, qlb_is_v6(&to), IPPROTO_TCP);
 }
