@@ -2,11 +2,14 @@
 /* Keeps a target for each backend of a service, and reports their verdicts. */
 #include <errno.h>
 #include <stdlib.h>
+#include <sys/param.h>
 
 #include "pool.h"
 
 #define REPORT_DELAY_MS 100
 #define REPORTS_PER_REQUEST 128
+/* A small pool need not wait a whole interval for its first verdicts. */
+#define SPACING_MAX_MS 10
 
 /* A backend that has begun to fail is not reported until it falls. */
 static uint32_t report_ttl_ms(const struct check_settings *settings)
@@ -119,12 +122,13 @@ void pool_follow(struct pool *pool, const struct service *service, struct stagge
 
 	for (size_t i = 0; i < service->n_backends; i++) {
 		uint64_t phase = stagger->next % stagger->count;
+		uint64_t round_ms = MIN(settings->interval_ms, stagger->count * SPACING_MAX_MS);
 
 		targets[i] = take_target(pool, &service->backends[i]);
 		if (targets[i])
 			continue;
 		targets[i] = target_new(pool, &service->backends[i],
-					phase * settings->interval_ms / stagger->count);
+					phase * round_ms / stagger->count);
 		stagger->next++;
 	}
 	free_targets(pool);

@@ -15,7 +15,7 @@ struct pool {
 	struct event *reporter;
 };
 
-/* Spreads the first checks of @count new targets over an interval. */
+/* Spreads the first checks of @count new targets over at most an interval. */
 struct stagger {
 	size_t count, next;
 };
