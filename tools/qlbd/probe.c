@@ -7,6 +7,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "linger.h"
 #include "probe.h"
 
 static void conclude(int fd, short what, void *arg)
@@ -47,7 +48,9 @@ void probe_free(struct probe *probe)
 		probe->kind->release(probe);
 	loop_forget(probe->io);
 	loop_forget(probe->deadline);
-	if (probe->fd >= 0)
+	if (probe->lingers)
+		linger_close(probe->fd, probe->settings->timeout_ms);
+	else if (probe->fd >= 0)
 		close(probe->fd);
 	free(probe);
 }
@@ -133,6 +136,7 @@ bool probe_connect(struct probe *probe, int type)
 		probe_end_errno(probe, errno);
 		return false;
 	}
+	probe->lingers = type == SOCK_DGRAM && probe->path.mark;
 	probe->io = loop_watch(probe->fd, type == SOCK_STREAM ? EV_WRITE : EV_READ, ready, probe);
 	return true;
 }

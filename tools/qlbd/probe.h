@@ -31,6 +31,7 @@ struct probe {
 	struct probe_result result;
 	const char *awaiting;	/* names what a timeout cut short */
 	int fd;
+	bool lingers;
 	struct event *io;
 	struct event *deadline;
 	probe_done_fn *done;

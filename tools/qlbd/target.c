@@ -9,10 +9,14 @@
 
 #include "common/duration.h"
 #include "common/names.h"
+#include "linger.h"
 #include "pool.h"
 
 #define CHECKS_MAX 1024
 #define SPARE_FILES 64
+#define LINGERERS_PER_CHECK 2
+#define FILES_PER_CHECK (TARGET_PROBES + LINGERERS_PER_CHECK)
+#define FILES_MIN (SPARE_FILES + FILES_PER_CHECK)
 #define CID_PROBE (TARGET_PROBES - 1)
 /* How many intervals pass between the handshakes that only fetch CIDs. */
 #define CID_INTERVALS 15
@@ -249,12 +253,13 @@ void targets_init(void)
 {
 	struct rlimit files;
 
-	if (getrlimit(RLIMIT_NOFILE, &files) || files.rlim_max < SPARE_FILES + TARGET_PROBES)
-		errx(1, "the limit on open files must be at least %d", SPARE_FILES + TARGET_PROBES);
-	files.rlim_cur = MIN(files.rlim_max, SPARE_FILES + CHECKS_MAX * TARGET_PROBES);
+	if (getrlimit(RLIMIT_NOFILE, &files) || files.rlim_max < FILES_MIN)
+		errx(1, "the limit on open files must be at least %d", FILES_MIN);
+	files.rlim_cur = MIN(files.rlim_max, SPARE_FILES + CHECKS_MAX * FILES_PER_CHECK);
 	if (setrlimit(RLIMIT_NOFILE, &files))
 		err(1, "cannot set the limit on open files");
-	free_slots = (files.rlim_cur - SPARE_FILES) / TARGET_PROBES;
+	free_slots = (files.rlim_cur - SPARE_FILES) / FILES_PER_CHECK;
+	linger_init(free_slots * LINGERERS_PER_CHECK);
 	dispatcher = loop_timer(LOOP_NEW_WORK, dispatch, NULL);
 }
 
