@@ -1,0 +1,313 @@
+# SPDX-License-Identifier: GPL-2.0-only
+"""qlbd against real servers."""
+
+import re
+import select
+import signal
+import socket
+import subprocess
+import time
+from pathlib import Path
+
+from harness import Network, cids, endpoint, expect, note, scenario, wait_for, write_key
+from harness.crowd import Crowd
+from harness.daemon import QLBD, UNPRIVILEGED, await_verdicts, lone_host, many_backends, start_qlbd
+from harness.network import DIRECT_RETURN
+from harness.servers import H3Server, certificate, serve
+
+LAYOUT = {"config-id": 0, "server-id-length": 4, "nonce-length": 12}
+# The first checks come at once, so this costs no time, and suits a slow machine.
+PATIENT = {"interval": "8s", "timeout": "8s", "fall": 1, "rise": 1}
+NGINX = """
+daemon off; master_process off; pid nginx.pid; error_log stderr; events {}
+http {
+    access_log off;
+    server {
+        listen 8443 quic default_server; listen 8443 default_server;
+        ssl_certificate cert.pem; ssl_certificate_key key.pem;
+        location / { return 200 ok; }
+        location /sick { return 503; }
+    }
+    server {
+        listen 8443 quic; listen 8443; listen 8080; server_name moved.test;
+        ssl_certificate cert.pem; ssl_certificate_key key.pem;
+        return 410;
+    }
+}
+"""
+
+
+def service(number, ports, listen="listen"):
+    return {listen: f"198.51.100.{number}:443",
+            "backends": {name: {"address": f"127.0.0.1:{port}"} for name, port in ports.items()}}
+
+
+def everyone(net, verdict):
+    return {backend.name: verdict for backend in net.backends}
+
+
+def checks_until_unhealthy(host, name, silent, most):
+    """Count the handshakes that the balancer tries with a silent socket, by their DCIDs."""
+    def count():
+        while select.select([silent], [], [], 0)[0]:
+            datagram, (source, _) = silent.recvfrom(2048)
+            if source in ("127.0.0.1", "10.0.0.1") and len(datagram) >= 1200:
+                checks.add(datagram[6:14])
+        return len(checks)
+
+    def fallen():
+        begun = count()
+        unhealthy = host.qlb.backends()[name]["health"] == "unhealthy"
+        assert unhealthy or begun <= most, f"{name} is still in after {most} failed checks"
+        return unhealthy
+
+    checks = set()
+    wait_for(fallen, f"{name} to fall")
+    return count()
+
+
+@scenario()
+def killed_backend():
+    net = Network()
+    victim = net.backends[1]
+    serve(net)
+    net.apply(listen=endpoint(net.vip))
+    servers = {"ipv4": net.vip}
+    crowd = Crowd(net)
+    wait_for(lambda: len(set(crowd.connect(9, servers).expect_alive("connecting").owners)) == 3,
+             "connections to every backend", 60)
+    start_qlbd(net.lb, interval="1s", fall=3)
+    await_verdicts(net.lb, "health", everyone(net, "healthy"))
+
+    # Silence is the slow case: each check runs to its timeout.
+    victim.server.crash()
+    killed = time.monotonic()
+    with victim.udp(victim.listen) as silent:
+        checks_until_unhealthy(net.lb, victim.name, silent, most=3)
+        note(f"seen to be out after {time.monotonic() - killed:.1f} s; fall x interval + timeout is 4 s")
+        await_verdicts(net.lb, "health-detail",
+                       {victim.name: "10.0.0.12:8443: no answer within 1000 ms"})
+    backends = await_verdicts(net.lb, "health",
+                              everyone(net, "healthy") | {victim.name: "unhealthy"})
+    expect(backends[victim.name]["state"], "active")
+    cid = cids.mint(net.service["cid-layouts"][0], victim.server_id)
+    query = {"service": "web", "client": (net.client.addr["ipv4"], 1), "cid": cid}
+    expect(net.lb.qlb.request("explain", query)["backend"], victim.name, "where its CID leads")
+    newcomers = Crowd(net).connect(9, servers).expect_alive("connecting without the victim")
+    assert victim.name not in newcomers.owners
+
+    serve(net, [victim])
+    await_verdicts(net.lb, "health", everyone(net, "healthy"))
+    expect([fate == "alive" for fate in crowd.migrate().fates()],
+           [owner != victim.name for owner in crowd.owners], "who is alive")
+    newcomers.migrate().expect_alive("the victim's return")
+    wait_for(lambda: victim.name in newcomers.connect(4, servers).owners, "a new connection to it")
+
+
+@scenario(mode=("stateless-nat", "direct+fast", "ipip", "gue", "handoff"))
+def modes(mode):
+    """Both families are checked where the clients' packets go, and are not counted."""
+    net = Network(mode, backends=2)
+    whole, half = net.backends
+    if net.mode == "ipip":
+        whole.config["address"] = whole.addr["ipv4"]
+    serve(net, each=lambda be: {"listen": endpoint(be.listens["ipv4"])} if be is half else {})
+    if net.mode in DIRECT_RETURN:
+        net.config["services"]["tcp"] = {
+            "listen-tcp": endpoint(net.vip), "mode": net.mode,
+            "backends": {be.name: {"address": be.addr["ipv4"]} for be in net.backends}}
+        listener = half.socket(socket.AF_INET, socket.SOCK_STREAM)
+        listener.bind(net.vip)
+        listener.listen(1000)
+    net.apply()
+
+    start_qlbd(net.lb, **PATIENT)
+    backends = await_verdicts(net.lb, "health", {whole.name: "healthy", half.name: "unhealthy"})
+    assert backends[half.name]["health-detail"].startswith(endpoint(half.listens["ipv6"]))
+    await_verdicts(net.lb, "cid-check", everyone(net, "ok"))
+    if net.mode in DIRECT_RETURN:
+        await_verdicts(net.lb, "health", {whole.name: "unhealthy", half.name: "healthy"}, "tcp")
+    expect({name: n for name, n in net.lb.qlb.counters().items() if n}, {}, "the counters")
+    expect(net.lb.qlbadm_json("doctor", check=False), {"findings": []})
+
+
+@scenario()
+def wrong_cids():
+    host, key = lone_host(), write_key("web.key")
+    cases = {
+        "good": ("ok", {}),
+        "workers": ("ok", {"workers": 2}),
+        "key": ("wrong-key", {"key_file": write_key("other.key")}),
+        "id": ("wrong-id", {"server_id": "0x5c1e0000"}),
+        "short": ("wrong-length", {"nonce_length": 8}),
+        "long": ("wrong-length", {"nonce_length": 15}),
+        "split": ("wrong-length", {"server_id": "0x5c1e00", "server_id_length": 3,
+                                   "nonce_length": 13}),
+        "config": ("no-layout", {"config_id": 1}),
+        "exempt": ("unchecked", {"key_file": write_key("third.key")}),
+    }
+    web = service(1, {name: 8000 + n for n, name in enumerate(cases)})
+    web["cid-layouts"] = [LAYOUT | {"key-file": key}]
+    servers = []
+    for number, (name, (_, flags)) in enumerate(cases.items()):
+        backend = web["backends"][name]
+        backend["server-id"] = f"0x5c1e{number:04x}"
+        own = {"listen": backend["address"], "server_id": backend["server-id"], "key_file": key}
+        servers.append(H3Server(host, **{k.replace("-", "_"): v for k, v in LAYOUT.items()} |
+                                own | flags))
+    del web["backends"]["exempt"]["server-id"]
+    for server in servers:
+        server.ready()
+    cheap = web | {"listen": "198.51.100.2:443",
+                   "backends": {name: web["backends"][name] for name in ("good", "key")}}
+    often = web | {"listen": "198.51.100.3:443", "backends": {"key": web["backends"]["key"]}}
+    host.apply({"services": {"web": web, "cheap": cheap, "often": often}})
+
+    qlbd = start_qlbd(host, interval="5s", timeout="5s", services={
+        "cheap": {"check": "version-negotiation"}, "often": {"interval": "1s"}})
+    await_verdicts(host, "health", dict.fromkeys(cases, "healthy"))
+    backends = await_verdicts(host, "cid-check", {name: case[0] for name, case in cases.items()})
+    await_verdicts(host, "cid-check", {"good": "ok", "key": "wrong-key"}, "cheap")
+    expect(backends["id"]["health-detail"],
+           "its CIDs hold the server ID 0x5c1e0000, which belongs to good")
+    qlbd.wait_for_output("web/key: CIDs wrong-key: .* config ID 0")
+    assert key.read_text().strip() not in qlbd.output()
+    expect({f["backend"] for f in host.qlbadm_json("doctor", check=False)["findings"]
+            if f["id"] == "unroutable-cids"}, set(cases) - {"good", "workers", "exempt"})
+
+    await_verdicts(host, "cid-check", {"key": "wrong-key"}, "often")
+    write_key("other.key").write_text(key.read_text())
+    servers[2].reload()
+    await_verdicts(host, "cid-check", {"key": "ok"}, "often")
+
+
+@scenario(needs=["nginx"])
+def kinds():
+    """Stock nginx passes each kind of check, and each kind can fail."""
+    host = lone_host()
+    certificate()
+    Path("nginx.conf").write_text(NGINX)
+    host.spawn("nginx", "-p", ".", "-c", "nginx.conf", "-e", "stderr")
+    wait_for(Path("nginx.pid").exists, "nginx")
+    cases = [
+        ({}, None),
+        *(({"check": kind}, None) for kind in ("http3", "version-negotiation", "tcp", "http")),
+        ({"alpn": "doq"}, "TLS alert 120"),
+        ({"check": "tcp", "port": 8081}, "127.0.0.1:8081: Connection refused"),
+        ({"check": "http", "port": 8080}, "127.0.0.1:8080: HTTP status 410"),
+        *(({"check": kind, "path": "/sick"}, "status 503") for kind in ("http3", "http")),
+        *(({"check": kind, "sni": "moved.test"}, "status 410") for kind in ("http3", "http")),
+    ]
+    services = {f"s{n}": service(n + 1, {"nginx": 8443, "closed": 9}) for n in range(len(cases))}
+    services["tcp-only"] = service(100, {"nginx": 8080}, "listen-tcp")
+    host.apply({"services": services})
+
+    start_qlbd(host, **PATIENT,
+               services={f"s{n}": settings for n, (settings, _) in enumerate(cases)})
+    await_verdicts(host, "health", {"nginx": "healthy"}, "tcp-only")
+    for name, (settings, failure) in zip(services, cases):
+        verdicts = {"nginx": "unhealthy" if failure else "healthy", "closed": "unhealthy"}
+        backends = await_verdicts(host, "health", verdicts, name)
+        assert (failure or "") in backends["nginx"].get("health-detail", ""), (settings, backends)
+
+
+@scenario()
+def lifetime():
+    """It needs no settings, follows changes, and can die without harm."""
+    host = lone_host()
+    H3Server(host, listen="127.0.0.1:8443").ready()
+    qlbd = start_qlbd(host)
+    qlbd.wait_for_output("0 services")
+    status = Path(f"/proc/{qlbd.pid}/status").read_text()
+    expect(re.findall(r"^(?:Uid|CapEff):\s+(\w+)", status, re.MULTILINE), ["65534", f"{1 << 12:016x}"])
+    host.apply({"services": {"web": service(1, {"up": 8443})}})
+    await_verdicts(host, "health", {"up": "healthy"})
+    expect(qlbd.stop(), 0, "the exit status")
+
+    brisk = {"check": "version-negotiation", "interval": "400ms", "fall": 1, "rise": 1}
+    qlbd = start_qlbd(host, **brisk)
+    host.qlbadm("backend", "add", "web", "down", "--address", "127.0.0.1:9")
+    host.qlbadm("backend", "drain", "web", "up")
+    verdicts = {"up": "healthy", "down": "unhealthy"}
+    expect(await_verdicts(host, "health", verdicts)["up"]["state"], "draining")
+    host.qlbadm("backend", "enable", "web", "up", "--wait")
+    expect(host.qlbadm("backend", "enable", "web", "down", "--wait", "--timeout", "500ms",
+                       check=False).returncode, 1, "waiting for a dead backend")
+
+    qlbd.stop(signal.SIGKILL)
+    backends = await_verdicts(host, "health-stale", {"up": True, "down": True})
+    expect(backends["down"]["health"], "unhealthy")
+    assert "stale" in host.qlbadm("show").stdout
+    H3Server(host, listen="127.0.0.1:8444").ready()
+    with host.udp(("127.0.0.1", 8445)) as server, host.udp(("127.0.0.1", 0)) as client:
+        host.ip("address add 198.51.100.1 dev lo")
+        host.qlbadm("backend", "set", "web", "up", "--address", "127.0.0.1:8445")
+        client.sendto(b"\x40" * 64, ("198.51.100.1", 443))
+        expect(server.recv(100), b"\x40" * 64, "what is forwarded without qlbd")
+
+    qlbd = start_qlbd(host, **brisk)
+    await_verdicts(host, "health-stale", {"up": None, "down": None})
+    host.qlbadm("backend", "set", "web", "down", "--address", "127.0.0.1:8444")
+    await_verdicts(host, "health", {"up": "unhealthy", "down": "healthy"})
+    qlbd.stop()
+    start_qlbd(host, check="none")
+    await_verdicts(host, "health", {"up": "unchecked", "down": "unchecked"})
+
+
+@scenario()
+def fall_and_rise():
+    """A slow machine may add checks, which the lower bounds allow."""
+    host = lone_host()
+    host.apply({"services": {"web": service(1, {"be": 8443}), "tcp": service(2, {"be": 8443})}})
+    with host.udp(("127.0.0.1", 8443)) as silent:
+        start_qlbd(host, interval="200ms", fall=4, rise=5, services={"tcp": {"check": "tcp"}})
+        assert checks_until_unhealthy(host, "be", silent, most=4) >= 4
+
+    await_verdicts(host, "health", {"be": "unhealthy"}, "tcp")
+    with host.tcp_server(("127.0.0.1", 8443)) as server:
+        await_verdicts(host, "health", {"be": "healthy"}, "tcp")
+        for passed in range(5):
+            assert select.select([server], [], [], 0)[0], f"it rose after {passed} checks"
+            server.accept()[0].close()
+
+
+@scenario()
+def thousand_backends():
+    """One server answers on a thousand addresses; qlbd may hold only 100 files."""
+    host = lone_host()
+    H3Server(host, listen="0.0.0.0:8443").ready()
+    backends = many_backends(1000)
+    dead = list(backends)[::100]
+    for name in dead:
+        backends[name]["address"] = backends[name]["address"].replace(":8443", ":9")
+    host.apply({"services": {"web": {"listen": "198.51.100.1:443", "backends": backends}}})
+    qlbd = start_qlbd(host, "prlimit", "--nofile=100", check="version-negotiation",
+                      interval="4s", timeout="4s", fall=1)
+    qlbd.wait_for_output(f"web/{dead[-1]}: unhealthy", 60)
+    await_verdicts(host, "health", {name: "unhealthy" if name in dead else "healthy"
+                                    for name in backends}, timeout=60)
+    assert "cannot probe" not in qlbd.output(), qlbd.output()
+
+
+@scenario()
+def bad_settings():
+    def check(text):
+        return subprocess.run([QLBD, "--check", "--config", "-"], input=text, text=True,
+                              capture_output=True)
+
+    for text in "", "metrics: off", "\ufeffinterval: 1S\r\n\r\nservices:\r\n  web: {check: HTTP3}\r\n":
+        result = check(text)
+        expect((result.returncode, result.stderr), (0, ""), text)
+    for text, message in (
+            ("rise: 2\nintervall: 1s", r":2: .*intervall.*interval"),
+            ("services:\n  web:\n    check: ping", r":3: check: .*version-negotiation"),
+            ("interval: 1s\ntimeout: 2s", r":2: timeout: .*longer than the interval"),
+            ("fall: 0", r":1: fall: "),
+            ("metrics: 127.0.0.1", r":1: metrics: needs a port"),
+            ('path: "/a\\r\\nHost: b"', r":1: path: .*without spaces"),
+            ("sni: https://example.org", r":1: sni: .*host name")):
+        result = check(text)
+        assert result.returncode == 1 and re.search(message, result.stderr), (text, result)
+
+    result = lone_host().run(*UNPRIVILEGED, QLBD, check=False)
+    assert result.returncode == 1 and "CAP_NET_ADMIN" in result.stderr, result
