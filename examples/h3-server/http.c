@@ -102,9 +102,9 @@ static nghttp3_nv header(const char *name, const char *value)
 
 static int on_request(nghttp3_conn *http, int64_t stream, void *connection_data, void *data)
 {
+	static const nghttp3_data_reader reader = { read_body };
 	nghttp3_nv headers[6];
 	char length[NUMBER_LEN], worker[NUMBER_LEN], client[ADDRESS_TEXT_LEN];
-	static const nghttp3_data_reader reader = { read_body };
 	struct connection *connection = connection_data;
 	bool early = !ngtcp2_conn_get_handshake_completed(connection->quic);
 	struct request *request = data;
