@@ -5,8 +5,8 @@
 #include <net/netfilter/nf_nat.h>
 
 #include "attach.h"
-#include "flows.h"
 #include "hooks.h"
+#include "nat.h"
 
 /* After the user's raw rules, and before conntrack. IPv6 has the same priorities. */
 #define ENTRY_PRIORITY		(NF_IP_PRI_RAW + 1)
@@ -48,8 +48,8 @@ static int attach_nat(struct qlb_net *qn, bool v6, struct nf_hook_ops ops[2])
 {
 	int err;
 
-	ops[0] = ops_for(qn, v6, qlb_flows_hook, NF_INET_POST_ROUTING, NF_IP_PRI_FIRST);
-	ops[1] = ops_for(qn, v6, qlb_flows_hook, NF_INET_LOCAL_IN, NF_IP_PRI_FIRST);
+	ops[0] = ops_for(qn, v6, qlb_nat_source_hook, NF_INET_POST_ROUTING, NF_IP_PRI_FIRST);
+	ops[1] = ops_for(qn, v6, qlb_nat_source_hook, NF_INET_LOCAL_IN, NF_IP_PRI_FIRST);
 	err = register_nat(qn->net, &ops[0]);
 	if (err)
 		return err;

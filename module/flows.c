@@ -27,27 +27,36 @@ static u32 host_limit(void)
 	return min_not_zero(READ_ONCE(nf_conntrack_max), (unsigned int)INT_MAX);
 }
 
-u32 qlb_flows_limit(const struct qlb_service *service)
+/* No more than this, or a SYN flood would leave no room for QUIC's handshakes. */
+static u32 tcp_share(void)
 {
-	return service->set.flow_limit ?: host_limit() / 2;
+	return host_limit() / 4;
+}
+
+u32 qlb_flows_limit(const struct qlb_service *service, bool tcp)
+{
+	return tcp ? min_not_zero(service->set.flow_limit, tcp_share()) :
+		     service->set.flow_limit ?: host_limit() / 2;
 }
 
 /* The last quarter is kept for connections that migrate. */
-static bool is_below(const atomic_t *count, u32 limit, bool routable)
+static bool is_below(int count, u32 limit, bool routable)
 {
-	return atomic_read(count) < (s64)(routable ? limit : limit - limit / 4);
+	return count < (s64)(routable ? limit : limit - limit / 4);
 }
 
 bool qlb_flows_have_room(const struct qlb_packet *pkt, bool routable)
 {
 	struct qlb_flows *flows = &pkt->qn->flows;
+	int all_udp = atomic_read(&flows->counts[0].now), all_tcp = atomic_read(&flows->counts[1].now);
 	bool tcp = qlb_packet_is_tcp(pkt);
 	unsigned long rested_at;
 
 	/* All services together leave the host a quarter of its table. */
-	if (is_below(&pkt->service->record->flows[tcp].now, qlb_flows_limit(pkt->service),
-		     routable || tcp) &&
-	    is_below(&flows->count, host_limit() - host_limit() / 4, routable))
+	if (is_below(atomic_read(&pkt->service->record->flows[tcp].now),
+		     qlb_flows_limit(pkt->service, tcp), routable || tcp) &&
+	    is_below(all_udp + all_tcp, host_limit() - host_limit() / 4, routable) &&
+	    (!tcp || is_below(all_tcp, tcp_share(), true)))
 		return true;
 
 	if (!READ_ONCE(flows->hurried)) {
@@ -59,17 +68,17 @@ bool qlb_flows_have_room(const struct qlb_packet *pkt, bool routable)
 	return false;
 }
 
-static struct qlb_flow_count *count_of(const struct qlb_service *service, const struct nf_conn *ct)
+static bool is_tcp(const struct nf_conn *ct)
 {
-	return &service->record->flows[nf_ct_protonum(ct) == IPPROTO_TCP];
+	return nf_ct_protonum(ct) == IPPROTO_TCP;
 }
 
 void qlb_flows_add(struct qlb_net *qn, const struct qlb_service *service, const struct nf_conn *ct)
 {
 	struct qlb_flows *flows = &qn->flows;
 
-	atomic_inc(&count_of(service, ct)->now);
-	atomic_inc(&flows->count);
+	atomic_inc(&service->record->flows[is_tcp(ct)].now);
+	atomic_inc(&flows->counts[is_tcp(ct)].now);
 	if (!delayed_work_pending(&flows->walker))
 		queue_delayed_work(qlb_workqueue, &flows->walker, WALK_INTERVAL);
 }
@@ -114,21 +123,6 @@ const struct qlb_backend *qlb_flow_backend(const struct qlb_config *config,
 	return backend;
 }
 
-/*
- * The NAT core calls this for an entry's first packet, once that is past the firewall.
- * Counting any sooner would let a client who is turned away use up the quota.
- */
-unsigned int qlb_flows_hook(void *priv, struct sk_buff *skb, const struct nf_hook_state *state)
-{
-	const struct nf_conn *ct = (const struct nf_conn *)skb_nfct(skb);
-	const struct qlb_service *service;
-	struct qlb_net *qn = priv;
-
-	if (qlb_flow_is_ours(ct) && qlb_flow_backend(rcu_dereference(qn->config), ct, &service))
-		qlb_flows_add(qn, service, ct);
-	return NF_ACCEPT;
-}
-
 static int count_or_kill(struct nf_conn *ct, void *data)
 {
 	const struct qlb_service *service;
@@ -142,7 +136,8 @@ static int count_or_kill(struct nf_conn *ct, void *data)
 	live = !nf_ct_is_expired(ct) &&
 	       qlb_flow_backend(rcu_dereference(walk->qn->config), ct, &service);
 	if (live) {
-		count_of(service, ct)->seen++;
+		service->record->flows[is_tcp(ct)].seen++;
+		walk->qn->flows.counts[is_tcp(ct)].seen++;
 		walk->seen++;
 	}
 	rcu_read_unlock();
@@ -166,13 +161,14 @@ static void finish_count(struct qlb_flow_count *count)
 static void visit_counts(struct qlb_net *qn, void (*visit)(struct qlb_flow_count *count))
 {
 	const struct qlb_config *config;
-	unsigned int i;
+	unsigned int i, tcp;
 
 	rcu_read_lock();
 	config = rcu_dereference(qn->config);
-	for (i = 0; i < config->service_count; i++) {
-		visit(&config->services[i]->record->flows[0]);
-		visit(&config->services[i]->record->flows[1]);
+	for (tcp = 0; tcp < ARRAY_SIZE(qn->flows.counts); tcp++) {
+		visit(&qn->flows.counts[tcp]);
+		for (i = 0; i < config->service_count; i++)
+			visit(&config->services[i]->record->flows[tcp]);
 	}
 	rcu_read_unlock();
 }
@@ -183,7 +179,6 @@ static void walk_table(struct work_struct *work)
 	struct walk walk = { .qn = qn };
 	struct nf_ct_iter_data iter = { .net = qn->net, .data = &walk };
 	struct qlb_flows *flows = &qn->flows;
-	int before = atomic_read(&flows->count);
 	unsigned long start = jiffies;
 
 	visit_counts(qn, start_count);
@@ -193,7 +188,7 @@ static void walk_table(struct work_struct *work)
 
 	WRITE_ONCE(flows->rested_at, jiffies + HZ + REST_FACTOR * (jiffies - start));
 	WRITE_ONCE(flows->hurried, false);
-	if (atomic_add_return(walk.seen - before, &flows->count))
+	if (atomic_read(&flows->counts[0].now) || atomic_read(&flows->counts[1].now))
 		queue_delayed_work(qlb_workqueue, &flows->walker,
 				   WALK_INTERVAL + REST_FACTOR * (jiffies - start));
 }

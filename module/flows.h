@@ -10,10 +10,9 @@ void qlb_flows_stop(struct qlb_net *qn);
 /* Soon removes the entries that the configuration no longer has a backend for. */
 void qlb_flows_clean(struct qlb_net *qn);
 
-u32 qlb_flows_limit(const struct qlb_service *service);
+u32 qlb_flows_limit(const struct qlb_service *service, bool tcp);
 bool qlb_flows_have_room(const struct qlb_packet *pkt, bool routable);
 void qlb_flows_add(struct qlb_net *qn, const struct qlb_service *service, const struct nf_conn *ct);
-unsigned int qlb_flows_hook(void *priv, struct sk_buff *skb, const struct nf_hook_state *state);
 
 bool qlb_flow_is_ours(const struct nf_conn *ct);
 const struct qlb_backend *qlb_flow_backend(const struct qlb_config *config,

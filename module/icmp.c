@@ -127,7 +127,7 @@ void qlb_icmp_note_tunnel_mtu(struct qlb_net *qn, struct sk_buff *skb,
 
 	if ((protocol != IPPROTO_IPIP && protocol != IPPROTO_IPV6 && protocol != IPPROTO_UDP) ||
 	    !qlb_matcher_find(&rcu_dereference(qn->config)->matcher, &end, QLB_ROLE_TUNNEL_END) ||
-	    !is_too_big(skb, v6, l4off, &mtu) || !qlb_is_host_address(state->net, &tuple->dst) ||
+	    !is_too_big(skb, v6, l4off, &mtu) || !qlb_is_host_address(state, &tuple->dst) ||
 	    checksum_of(skb, v6, l4off) || !pskb_may_pull(skb, quote + qlb_ip_header_len(v6)))
 		return;
 

@@ -103,7 +103,7 @@ static bool needs_loopback_client(const struct qlb_endpoint *backend)
 	return !qlb_is_v6(backend) && qlb_is_loopback(backend);
 }
 
-static bool bind_to(const struct qlb_packet *pkt, struct nf_conn *ct, const struct qlb_endpoint *to)
+static bool bind_to(struct nf_conn *ct, const struct qlb_endpoint *to)
 {
 	struct nf_nat_range2 backend = {
 		.flags = NF_NAT_RANGE_MAP_IPS | NF_NAT_RANGE_PROTO_SPECIFIED,
@@ -112,26 +112,40 @@ static bool bind_to(const struct qlb_packet *pkt, struct nf_conn *ct, const stru
 		.min_proto.all = to->port,
 		.max_proto.all = to->port,
 	};
-	struct nf_nat_range2 client = {
-		.flags = NF_NAT_RANGE_MAP_IPS | NF_NAT_RANGE_PERSISTENT,
-		.min_addr.ip = htonl(LOOPBACK_CLIENT_FIRST),
-		.max_addr.ip = htonl(LOOPBACK_CLIENT_LAST),
-	};
 
 	/* An expectation may have bound it already. */
 	if (ct->status & IPS_NAT_DONE_MASK || nfct_help(ct) ||
 	    nf_nat_setup_info(ct, &backend, NF_NAT_MANIP_DST) != NF_ACCEPT)
 		return false;
 
-	if (needs_loopback_client(to)) {
-		if (nf_nat_setup_info(ct, &client, NF_NAT_MANIP_SRC) != NF_ACCEPT)
-			return false;
-		/* With its source bound, the NAT core will not show it to qlb_flows_hook(). */
-		qlb_flows_add(pkt->qn, pkt->service, ct);
-	}
-
 	/* A flowtable would take the tuple past qlb, but leaves alone what has this. */
 	return nf_ct_helper_ext_add(ct, GFP_ATOMIC);
+}
+
+/*
+ * The NAT core calls this for an entry's first packet, once that is past the firewall.
+ * Counting any sooner would let a client who is turned away use up the quota.
+ */
+unsigned int qlb_nat_source_hook(void *priv, struct sk_buff *skb, const struct nf_hook_state *state)
+{
+	static const struct nf_nat_range2 loopback_clients = {
+		.flags = NF_NAT_RANGE_MAP_IPS | NF_NAT_RANGE_PERSISTENT,
+		.min_addr.ip = htonl(LOOPBACK_CLIENT_FIRST),
+		.max_addr.ip = htonl(LOOPBACK_CLIENT_LAST),
+	};
+	struct nf_conn *ct = (struct nf_conn *)skb_nfct(skb);
+	const struct qlb_service *service;
+	struct qlb_net *qn = priv;
+	struct qlb_endpoint to;
+
+	if (!qlb_flow_is_ours(ct) || !qlb_flow_backend(rcu_dereference(qn->config), ct, &service))
+		return NF_ACCEPT;
+
+	qlb_flows_add(qn, service, ct);
+	qlb_flow_source(&to, &ct->tuplehash[IP_CT_DIR_REPLY].tuple);
+	if (!needs_loopback_client(&to))
+		return NF_ACCEPT;
+	return nf_nat_setup_info(ct, &loopback_clients, NF_NAT_MANIP_SRC);
 }
 
 /*
@@ -220,7 +234,7 @@ static noinline unsigned int open_flow(struct qlb_packet *pkt, const struct qlb_
 
 	/* Another CPU may have been quicker. */
 	if (!nf_ct_is_confirmed(ct)) {
-		if (!bind_to(pkt, ct, to))
+		if (!bind_to(ct, to))
 			return qlb_drop(pkt, QLB_DROP_CONNTRACK);
 
 		__set_bit(IPS_FIXED_TIMEOUT_BIT, &ct->status);
@@ -337,7 +351,7 @@ unsigned int qlb_nat_forward_tcp(struct qlb_packet *pkt, const struct qlb_backen
 	if (qlb_has_expired(pkt, qlb_packet_is_v6(pkt), &to))
 		return qlb_refuse_expired(pkt);
 	if (!nf_ct_is_confirmed(ct)) {
-		if (!bind_to(pkt, ct, &to))
+		if (!bind_to(ct, &to))
 			return qlb_drop(pkt, QLB_DROP_CONNTRACK);
 		qlb_count_event(service, QLB_EVENT_TCP_CONNECTION);
 	}

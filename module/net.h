@@ -14,7 +14,7 @@ extern struct workqueue_struct *qlb_workqueue;
 
 /* A namespace's conntrack entries, as flows.c estimates them. */
 struct qlb_flows {
-	atomic_t count;
+	struct qlb_flow_count counts[2];	/* by "is TCP" */
 	struct delayed_work walker;
 	unsigned long rested_at;	/* when the next walk may start */
 	bool hurried;

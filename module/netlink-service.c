@@ -187,13 +187,12 @@ static int put_table(struct sk_buff *skb, const char *name, const atomic_t *entr
 static int put_tables(struct sk_buff *skb, const struct qlb_service *service)
 {
 	const struct qlb_service_record *record = service->record;
-	u32 flow_limit = qlb_flows_limit(service);
 	int kind, err = 0;
 
 	if (qlb_service_tracks(service, IPPROTO_UDP))
-		err = put_table(skb, "flows", &record->flows[0].now, flow_limit);
+		err = put_table(skb, "flows", &record->flows[0].now, qlb_flows_limit(service, false));
 	if (!err && service->tcp_backends.places)
-		err = put_table(skb, "tcp-flows", &record->flows[1].now, flow_limit);
+		err = put_table(skb, "tcp-flows", &record->flows[1].now, qlb_flows_limit(service, true));
 	for (kind = 0; !err && kind < QLB_KINDS; kind++)
 		if (service->set.cid_length || !qlb_kind_is_cid(kind))
 			err = put_table(skb, qlb_kind_names[kind], &record->table.count[kind],

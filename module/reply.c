@@ -67,7 +67,7 @@ static unsigned int reply_stateless(struct qlb_packet *pkt, const struct qlb_mat
 	struct dst_entry *dst;
 
 	/* Routing it here would be too early for the marks that later rules set. */
-	if (!fast && !qlb_is_host_address(pkt->state->net, &pkt->tuple.dst))
+	if (!fast && !qlb_is_host_address(pkt->state, &pkt->tuple.dst))
 		return reply_normally(pkt, from);
 
 	dst = qlb_route_onward(pkt);
@@ -91,7 +91,7 @@ static unsigned int reply_stateless(struct qlb_packet *pkt, const struct qlb_mat
 static noinline unsigned int reply_orphan(struct qlb_packet *pkt, const struct qlb_match *from)
 {
 	/* It is for a client behind source NAT, or else answers a probe that is not tracked. */
-	if (qlb_is_host_address(pkt->state->net, &pkt->tuple.dst))
+	if (qlb_is_host_address(pkt->state, &pkt->tuple.dst))
 		return skb_get_nfct(pkt->skb) == IP_CT_UNTRACKED ?
 		       NF_ACCEPT : qlb_drop(pkt, QLB_DROP_ORPHAN_REPLY);
 	if (!from->listener)
@@ -110,7 +110,7 @@ static noinline unsigned int reply_from_listener(struct qlb_packet *pkt)
 
 	if (qlb_service_is_dsr(pkt->service) && !qlb_packet_is_v6(pkt) &&
 	    !qlb_packet_is_local(pkt) && is_for_local_client(pkt, &pkt->tuple.src) &&
-	    qlb_is_host_address(net, &pkt->tuple.dst))
+	    qlb_is_host_address(pkt->state, &pkt->tuple.dst))
 		qlb_route_to_host(net, pkt->skb, pkt->tuple.dst.addr.ip);
 	return NF_ACCEPT;
 }

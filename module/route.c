@@ -145,16 +145,18 @@ bool qlb_route_to_host(struct net *net, struct sk_buff *skb, __be32 addr)
 	return true;
 }
 
-/* Gives the packet the route to its sender. */
+/* Gives the packet a route of its own family: if there is one, that to its sender. */
 bool qlb_route_back(const struct qlb_packet *pkt)
 {
 	struct flowi6 flow = { .daddr = pkt->tuple.src.addr.in6 };
+	struct net *net = pkt->state->net;
 
 	if (!qlb_packet_is_v6(pkt))
-		return qlb_route_to_host(pkt->state->net, pkt->skb, pkt->tuple.src.addr.ip);
+		return qlb_route_to_host(net, pkt->skb, pkt->tuple.src.addr.ip) ||
+		       qlb_route_to_host(net, pkt->skb, htonl(INADDR_ANY));
 
 	skb_dst_drop(pkt->skb);
-	skb_dst_set(pkt->skb, ip6_route_output(pkt->state->net, NULL, &flow));
+	skb_dst_set(pkt->skb, ip6_route_output(net, NULL, &flow));
 	return true;
 }
 
@@ -190,9 +192,11 @@ struct dst_entry *qlb_route_onward(const struct qlb_packet *pkt)
 	return skb_dst(skb);
 }
 
-bool qlb_is_host_address(struct net *net, const struct qlb_endpoint *endpoint)
+/* In the VRF through which the packet came, if any. */
+bool qlb_is_host_address(const struct nf_hook_state *state, const struct qlb_endpoint *endpoint)
 {
 	if (qlb_is_v6(endpoint))
-		return ipv6_chk_addr(net, &endpoint->addr.in6, NULL, 0);
-	return inet_addr_type(net, endpoint->addr.ip) == RTN_LOCAL;
+		return ipv6_chk_addr_and_flags(state->net, &endpoint->addr.in6, state->in, true, 0,
+					       IFA_F_TENTATIVE);
+	return inet_addr_type_dev_table(state->net, state->in, endpoint->addr.ip) == RTN_LOCAL;
 }

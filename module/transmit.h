@@ -121,7 +121,7 @@ static __always_inline bool qlb_has_expired(const struct qlb_packet *pkt, bool v
 					    const struct qlb_endpoint *to)
 {
 	return unlikely(qlb_ttl(pkt->skb, v6) <= 1) && !qlb_packet_is_local(pkt) &&
-	       !qlb_is_host_address(pkt->state->net, to);
+	       !qlb_is_host_address(pkt->state, to);
 }
 
 bool qlb_may_fragment(const struct qlb_packet *pkt, unsigned int mtu);

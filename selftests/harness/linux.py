@@ -28,6 +28,7 @@ def _system_call(name):
     return call
 
 
+delete_module = _system_call("delete_module")
 mount = _system_call("mount")
 umount2 = _system_call("umount2")
 prctl = _system_call("prctl")

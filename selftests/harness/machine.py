@@ -13,24 +13,31 @@ from .checks import Skip
 _initial_namespace = os.open("/proc/self/ns/net", os.O_RDONLY)
 
 
-@contextlib.contextmanager
-def setting(path, value):
-    """Change a file of /proc/sys or debugfs, as the host sees it, for a while."""
+def _open_as_host(path, mode):
     with open("/proc/thread-self/ns/net") as ours:
         linux.setns(_initial_namespace, linux.CLONE_NEWNET)
         try:
-            fd = os.open(path, os.O_RDWR)
+            return open(path, mode)
         except FileNotFoundError:
             raise Skip(f"needs {path}") from None
         finally:
             linux.setns(ours.fileno(), linux.CLONE_NEWNET)
-    old = os.read(fd, 64)
-    os.pwrite(fd, str(value).encode(), 0)
+
+
+@contextlib.contextmanager
+def setting(path, value):
+    """Change a file of /proc/sys or debugfs, as the host sees it, for a while."""
+    def write(text):
+        with _open_as_host(path, "w") as file:
+            file.write(text)
+
+    with _open_as_host(path, "r") as file:
+        old = file.read()
+    write(str(value))
     try:
         yield
     finally:
-        os.pwrite(fd, old, 0)
-        os.close(fd)
+        write(old)
 
 
 def conntrack_max(entries):

@@ -176,6 +176,15 @@ class Rig(Network):
             backend.config["state"] = "active"
         self.apply(backends={backend.name: backend.config for backend in self.backends})
 
+    def add_local_backends(self, hosts):
+        """Replace the pool with sockets on the balancer, which stand in for the same names."""
+        for backend in self.backends:
+            addresses = [(host, 9000 + backend.number) for host in hosts]
+            backend.config["address"] = list(map(endpoint, addresses))
+            for address in addresses:
+                self.serve(backend, self.lb, address)
+        self.apply()
+
     def sinks(self, count):
         """Return the configuration of backends whose packets the balancer discards."""
         self.lb.ip("link add sink up type dummy", "route add 10.128.0.0/9 dev sink",

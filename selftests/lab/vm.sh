@@ -68,7 +68,7 @@ qemu() {
 	local arguments="console=ttyS0 loglevel=5 panic=-1 oops=panic reboot=t mitigations=off"
 
 	arguments+=" nokaslr no_timer_check nowatchdog tsc=reliable cryptomgr.notests"
-	arguments+=" rcupdate.rcu_cpu_stall_timeout=120 audit=0 lsm=capability"
+	arguments+=" rcupdate.rcu_cpu_stall_timeout=120 rcupdate.rcu_expedited=1 audit=0 lsm=capability"
 	if [[ $icount ]]; then
 		options+=(-accel tcg -cpu "max,la57=off" -smp 1 -icount "shift=0,sleep=off")
 		arguments+=" tsc_early_khz=1000000"

@@ -79,17 +79,20 @@ def reserve():
     rig.expect_route(client, rig.short(backend), backend, "decoded")
 
 
-@scenario(needs=["nft"])
-def turned_away():
+@scenario(chain=("forward", "input"), needs=["nft"])
+def turned_away(chain):
     """Packets that the firewall drops make no entry, and so use none of the quota."""
-    rig = Rig(backends=1, flow_limit=16)
-    rig.lb.nft("""
-        table inet host {
-            chain forward {
-                type filter hook forward priority filter
+    rig = Rig(backends=1, applied=False)
+    if chain == "input":
+        rig.add_local_backends(["127.0.0.1", "::1"])
+    rig.apply(flow_limit=16)
+    rig.lb.nft(f"""
+        table inet host {{
+            chain {chain} {{
+                type filter hook {chain} priority filter
                 udp sport 666 drop
-            }
-        }""")
+            }}
+        }}""")
     for _ in rig.families():
         banned = rig.client.udp((rig.client_address(999), 666))
         with rig.counts({"routed.decoded": 40}):

@@ -157,20 +157,10 @@ def local_client(mode):
                    dict(zip(datagrams, owners)))
 
 
-def add_local_backends(rig, hosts):
-    """Replace the pool with sockets on the balancer, which stand in for the same names."""
-    for backend in rig.backends:
-        addresses = [(host, 9000 + backend.number) for host in hosts]
-        backend.config["address"] = list(map(endpoint, addresses))
-        for address in addresses:
-            rig.serve(backend, rig.lb, address)
-    rig.apply()
-
-
 @scenario(mode=("nat", "stateless-nat", "stateless-nat+fast"))
 def local_backends(mode):
     rig = Rig(mode, backends=2, applied=False)
-    add_local_backends(rig, BACK.host(1).values())
+    rig.add_local_backends(BACK.host(1).values())
     for family in rig.families():
         rig.check_every_backend()
         client = rig.lb.udp((FRONT.host(1)[family], 0))
@@ -182,7 +172,7 @@ def local_backends(mode):
 def loopback_backends():
     rig = Rig(backends=2, applied=False)
     loopback = {"ipv4": "127.0.0.1", "ipv6": "::1"}
-    add_local_backends(rig, loopback.values())
+    rig.add_local_backends(loopback.values())
     rig.lb.sysctl({"net.ipv4.conf.all.route_localnet": 0, "net.ipv4.conf.front.route_localnet": 0})
     old, survivor = rig.backends
     for family in rig.families():

@@ -7,8 +7,8 @@ import os
 import subprocess
 from pathlib import Path
 
-from harness import (Host, NetlinkError, Rig, Skip, expect, inet, machine, note, scenario, wait_for,
-                     wire)
+from harness import (Host, NetlinkError, Rig, Skip, expect, inet, linux, machine, note, scenario,
+                     wait_for, wire)
 from harness.family import message
 from harness.links import Injector
 from harness.mutation import seeded
@@ -106,8 +106,7 @@ def changes():
 def add_busy_service(host, mode):
     for request in whole_change(mode, [layout(0, bytes(16))], [sink(1), sink(2)]):
         host.qlb.request(*request)
-    wait_for(lambda: sum(row["in-packets"] for row in
-                         host.qlb.dump("backend-get")[0].get("traffic", [])), "traffic")
+    wait_for(lambda: host.qlb.dump("entry-get", WEB), "traffic")
 
 
 @scenario(stress=True, exclusive=True, timeout=900)
@@ -119,10 +118,10 @@ def lifecycle():
     router.ip("link add out up type veth peer name feed", "link set feed up")
     modes = itertools.cycle(({"mode": "nat"}, {"mode": "gue", "fast-path": True},
                              {"mode": "stateless-nat"}))
-    start_traffic(Injector(router, "out", BALANCER_MAC), PAUSE_US // 4)
+    start_traffic(Injector(router, "out", BALANCER_MAC), 2 * PAUSE_US)
 
-    def unloaded():
-        return not subprocess.call(["rmmod", "qlb"], stderr=subprocess.DEVNULL)
+    def users():
+        return int(Path("/sys/module/qlb/refcnt").read_text())
 
     for _ in range(50):
         host = Host("lb")
@@ -132,9 +131,10 @@ def lifecycle():
         host.ip("link add sink up type dummy", "route add default dev sink",
                 "route add ::/0 dev sink", *FRONT.join("sink", 1))
         add_busy_service(host, next(modes))
-        assert int(Path("/sys/module/qlb/refcnt").read_text()), "a service must hold the module"
+        assert users(), "a service must hold the module"
         host.delete()
-        wait_for(unloaded, "the module to be free")
+        wait_for(lambda: not users(), "the module to be free")
+        linux.delete_module("qlb", os.O_NONBLOCK)
     subprocess.check_call(["modprobe", "qlb"])
 
 
