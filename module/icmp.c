@@ -17,15 +17,8 @@
 #define ICMP_LEN		sizeof(struct icmphdr)
 
 #define COPY_BACKENDS_MAX	64
-/* Errors that each CPU copies in a second. */
+/* Errors that each CPU copies for a service in a second. */
 #define COPY_RATE		100
-
-struct copy_budget {
-	unsigned long since;
-	unsigned int spent;
-};
-
-static DEFINE_PER_CPU(struct copy_budget, copy_budget);
 
 static bool is_error(u8 type, bool v6)
 {
@@ -187,12 +180,12 @@ static const struct qlb_backend *by_quoted_cid(const struct qlb_packet *pkt)
 	return decoded.owner;
 }
 
-static bool may_copy(void)
+static bool may_copy(const struct qlb_service *service)
 {
-	struct copy_budget *budget = this_cpu_ptr(&copy_budget);
+	struct qlb_budget *budget = this_cpu_ptr(&service->stats->icmp_copies);
 
-	if (jiffies - budget->since >= HZ)
-		*budget = (struct copy_budget){ .since = jiffies };
+	if (!budget->spent || jiffies - budget->since >= HZ)
+		*budget = (struct qlb_budget){ .since = jiffies };
 	if (budget->spent == COPY_RATE)
 		return false;
 
@@ -210,7 +203,7 @@ static unsigned int copy_to_all(const struct qlb_packet *pkt)
 	/* No router sends a longer one, and copies would multiply it. */
 	if (pkt->skb->len > IPV6_MIN_MTU)
 		return qlb_drop(pkt, QLB_DROP_MALFORMED);
-	if (!may_copy())
+	if (!may_copy(service))
 		return qlb_drop(pkt, QLB_DROP_ICMP_RATE_LIMIT);
 
 	for (i = 0; i < service->backend_count; i++) {

@@ -78,8 +78,11 @@ static unsigned int reply_stateless(struct qlb_packet *pkt, const struct qlb_mat
 	if (unlikely(route.local))
 		return reply_to_this_host(pkt, from);
 	if (!fast || !qlb_is_ordinary(pkt, v6, &route, 0) || !pskb_may_pull(skb, end) ||
-	    !qlb_make_room(skb, &route, 0))
+	    !qlb_make_room(skb, &route, 0)) {
+		if (!qlb_packet_is_local(pkt))
+			skb_dst_drop(skb);
 		return reply_normally(pkt, from);
+	}
 
 	count_reply(pkt, from->backend);
 	__qlb_rewrite(pkt, v6, from->key.protocol, QLB_SRC, from->listener);

@@ -38,8 +38,11 @@ static __always_inline void route_early(const struct qlb_packet *pkt)
 {
 	const struct nf_hook_entries *hooks =
 		rcu_dereference(pkt->state->net->nf.hooks_ipv4[NF_INET_PRE_ROUTING]);
+	const struct net_device *in = pkt->state->in;
 
-	if (hooks && hooks->num_hook_entries == 1 && !netif_is_l3_slave(pkt->state->in))
+	/* A VRF or an ipvlan port has yet to route the packet in its own way. */
+	if (hooks && hooks->num_hook_entries == 1 && !netif_is_l3_slave(in) &&
+	    !netif_has_l3_rx_handler(in))
 		qlb_route_input(pkt->skb, (const struct iphdr *)pkt->skb->data);
 }
 

@@ -82,11 +82,17 @@ struct qlb_use {
 	unsigned long last;	/* in jiffies; meaningless until there are packets */
 };
 
+struct qlb_budget {
+	unsigned long since;	/* in jiffies; meaningless until some is spent */
+	unsigned int spent;
+};
+
 struct qlb_service_stats {
 	struct qlb_traffic traffic;
 	u64 routed[QLB_RULE_COUNT];
 	u64 dropped[QLB_DROP_COUNT];
 	u64 events[QLB_EVENT_COUNT];
+	struct qlb_budget icmp_copies;
 };
 
 u64 qlb_sum(const u64 __percpu *counter);

@@ -2,6 +2,7 @@
 #ifndef QLB_COMPAT_ROUTE_H
 #define QLB_COMPAT_ROUTE_H
 
+#include <net/inet_ecn.h>
 #include <net/ip.h>
 #include <net/route.h>
 
@@ -13,7 +14,7 @@ static inline int qlb_route_input(struct sk_buff *skb, const struct iphdr *ip)
 #ifdef HAVE_ROUTE_INPUT_DSCP
 	return ip_route_input_noref(skb, ip->daddr, ip->saddr, ip4h_dscp(ip), skb->dev);
 #else
-	return ip_route_input_noref(skb, ip->daddr, ip->saddr, ip->tos, skb->dev);
+	return ip_route_input_noref(skb, ip->daddr, ip->saddr, ip->tos & ~INET_ECN_MASK, skb->dev);
 #endif
 }
 

@@ -17,7 +17,7 @@ def _aes(key, block):
     return result.raw
 
 
-def _four_pass(key, block):
+def four_pass(key, block):
     size = len(block)
     bits, half = 4 * size, (size + 1) // 2
     spare = 8 * half - bits
@@ -49,7 +49,7 @@ def quic_lb(config_id, server_id_length, nonce_length, keyed=True):
 def _mint_quic_lb(layout, server_id):
     block = server_id + os.urandom(layout["nonce-length"])
     if "key-file" in layout:
-        block = (_aes if len(block) == 16 else _four_pass)(_read_key(layout["key-file"]), block)
+        block = (_aes if len(block) == 16 else four_pass)(_read_key(layout["key-file"]), block)
     return bytes([layout["config-id"] << 5 | len(block)]) + block
 
 

@@ -13,9 +13,11 @@ from aioquic.h3.connection import H3Connection
 from aioquic.h3.events import HeadersReceived
 from aioquic.quic.configuration import QuicConfiguration
 from aioquic.quic.connection import QuicConnection
-from aioquic.quic.events import ConnectionTerminated
+from aioquic.quic.events import ConnectionTerminated, StreamDataReceived
 
 from .checks import PATIENCE
+
+SERVER_CONTROL_STREAM = 3
 
 
 class Visitor:
@@ -24,7 +26,8 @@ class Visitor:
         self.socket = net.client.udp((source, 0))
         self.tickets = []
         self.peer = None
-        self._responses = {}
+        self.control_stream = b""
+        self.responses = {}
         self._finished = set()
         self.quic = QuicConnection(
             configuration=QuicConfiguration(alpn_protocols=list(alpn), server_name="qlb.test",
@@ -50,9 +53,11 @@ class Visitor:
     def _handle_events(self):
         while event := self.quic.next_event():
             assert not isinstance(event, ConnectionTerminated), event
+            if isinstance(event, StreamDataReceived) and event.stream_id == SERVER_CONTROL_STREAM:
+                self.control_stream += event.data
             for message in self._http.handle_event(event):
                 if isinstance(message, HeadersReceived):
-                    self._responses[message.stream_id] = {
+                    self.responses[message.stream_id] = {
                         name.decode(): value.decode() for name, value in message.headers}
                 if message.stream_ended:
                     self._finished.add(message.stream_id)
@@ -80,8 +85,8 @@ class Visitor:
 
     def response(self, stream):
         self.run_until(lambda: stream in self._finished, "a response")
-        assert self._responses[stream][":status"] == "200", self._responses[stream]
-        return self._responses[stream]
+        assert self.responses[stream][":status"] == "200", self.responses[stream]
+        return self.responses[stream]
 
     def get(self, path="/"):
         """Return the response's headers, once its body has arrived."""

@@ -5,6 +5,7 @@ import itertools
 import re
 
 from harness import FAMILIES, Network, expect, note, scenario, wait_for
+from harness.checks import PATIENCE
 from harness.clients import curl, gtlsclient, gtlsclient_log, header
 from harness.crowd import QUIC_MODES, Crowd
 from harness.family import traffic
@@ -12,6 +13,7 @@ from harness.servers import DOWNLOAD, download_body, serve, total
 
 MOVES = {"migrate": [], "rebind": ["--nat-rebinding"]}
 AIOQUIC = ["harness.visitor"]
+GOAWAY = 0x07
 
 
 def gtlsclient_moves(net, server, *options):
@@ -133,3 +135,26 @@ def retry_and_grease(mode):
     crowd = Crowd(net)
     wait_for(greased, "a client to grease the fixed bit", 60)
     assert total(net.backends, "retries") >= 6
+
+
+@scenario(preload=AIOQUIC)
+def goaway():
+    """On SIGTERM the example server says GOAWAY, finishes what it has begun, and exits."""
+    from harness.visitor import Visitor
+
+    net = Network(backends=1)
+    serve(net)
+    net.apply()
+    server = net.backends[0].server.process
+    visitor = Visitor(net, net.client_address(0), net.vip)
+    visitor.get()
+    settings = visitor.control_stream
+    download = visitor.request(DOWNLOAD)
+    visitor.run_until(lambda: download in visitor.responses, "the download to begin")
+
+    server.terminate()
+    visitor.run_until(lambda: visitor.control_stream != settings, "GOAWAY")
+    expect(visitor.control_stream.removeprefix(settings), bytes([GOAWAY, 1, download + 4]))
+    visitor.response(download)
+    visitor.close()
+    expect(server.wait(PATIENCE), 0, "the server's status")

@@ -5,8 +5,8 @@ import errno
 import socket
 import sys
 
-from harness import (ALL_MODES, FAST_MODES, MODES, Rig, expect, inet, scenario, udp, wait_for,
-                     wire)
+from harness import (ALL_MODES, FAST_MODES, MODES, Rig, expect, inet, load_modules, scenario, udp,
+                     wait_for, wire)
 from harness.links import Tap, mac_address
 from harness.network import BACK, DIRECT_RETURN, FORWARDING, FRONT, ROUTER, veth
 from harness.nfqueue import Queue
@@ -29,7 +29,8 @@ def check_ttl(rig):
         expect([int.from_bytes(data, sys.byteorder) for _, _, data in arrival.ancillary],
                [1, 0x2a], "the TTL, and the DSCP with ECN")
 
-    udp.set_options(client, ttl=2).sendto(rig.short(backend), rig.vip)
+    with rig.counts({"dropped.ttl-exceeded": 1}, others=True):
+        udp.set_options(client, ttl=2).sendto(rig.short(backend), rig.vip)
     error = udp.read_error(client)
     expect((error.errno, error.destination), (errno.EHOSTUNREACH, rig.vip), "time exceeded")
     rig.expect_silence()
@@ -44,8 +45,11 @@ def check_mtu(rig, outer):
         client = udp.set_options(rig.socket(), report_errors=1, mtu_discover=udp.PMTUDISC_PROBE)
         expect(rig.route(client, rig.short(backend, fits)), backend)
         datagram = rig.short(backend, fits + 1)
+        dropped = rig.lb.qlb.counters()["dropped.too-big"]
         udp.send_batch(client, [datagram] * batch, rig.vip)
         error = udp.read_error(client)
+        if "nat" not in rig.mode:
+            wait_for(lambda: rig.lb.qlb.counters()["dropped.too-big"] > dropped, "the counter")
         expect(error[:3], (errno.EMSGSIZE, mtu, rig.vip), f"too big, in a batch of {batch}")
         expect(error.data[:64], datagram[:64], "the quote")
         rig.expect_silence()
@@ -102,6 +106,22 @@ def mixed_families(mode):
         check_ttl(rig)
         check_mtu(rig, outer)
         check_checksums(rig)
+
+
+@scenario(mode=("ipip", "gue+fast"))
+def narrow_tunnel(mode):
+    """QUIC cannot shrink its Initial, so the outer packet is fragmented."""
+    rig = Rig(mode, backends=1, applied=False)
+    backend = rig.backends[0]
+    rig.lb.ip("link set back mtu 1280")
+    for backend.config["address"] in backend.addr.values():
+        rig.apply()
+        for family in rig.families():
+            fits = 1280 - inet.HEADER_SIZE[family] - inet.UDP_HEADER_SIZE
+            client = udp.set_options(rig.socket(), report_errors=1, mtu_discover=udp.PMTUDISC_PROBE)
+            expect(rig.route(client, wire.initial(size=fits)), backend)
+            client.sendto(wire.initial(size=fits + 1), rig.vip)
+            expect(udp.read_error(client)[:3], (errno.EMSGSIZE, 1280, rig.vip))
 
 
 def check_batches(rig, whole_on=None, always_split=False):
@@ -268,6 +288,27 @@ def fast_path_follows(mode):
     # This hangs if a cached route still holds the device.
     rig.lb.ip("link del side")
     expect_fast("back")
+
+
+@scenario(mode=("stateless-nat+fast", "ipip+fast"))
+def fast_path_yields(mode):
+    """An IPsec policy and a lightweight tunnel each take the normal path."""
+    def expect_slow(slow):
+        for _ in rig.families():
+            with rig.counts({"events.slow-path": slow}, others=True):
+                rig.deliver(rig.socket(), rig.short(backend))
+
+    load_modules("xfrm_user")
+    rig = Rig(mode, backends=1)
+    backend = rig.backends[0]
+    expect_slow(0)
+    rig.lb.ip("xfrm policy add dst 10.9.9.9 dir out action block")
+    expect_slow(1)
+    rig.lb.ip("xfrm policy flush")
+    expect_slow(0)
+    rig.lb.ip(*(f"route add {address} encap ip id 1 dst 10.9.9.9 dev back"
+                for address in backend.addr.values()))
+    expect_slow(1)
 
 
 @scenario(mode=("direct", "ipip", "gue+fast"))

@@ -152,6 +152,21 @@ def encode_and_decode():
 
 
 @scenario()
+def encode_other_formats():
+    host = Host("lb")
+    for layout, server_id in (({"format": "aws-nlb"}, "0x0102030405060708"),
+                              ({"format": "msquic"}, "0x01020304"),
+                              ({"format": "mvfst", "version": 1}, "0x0102"),
+                              ({"format": "mvfst", "version": 3}, "0x01020304")):
+        host.apply({"services": {"web": {
+            "listen": "198.51.100.1:443", "cid-layouts": [layout],
+            "backends": {"be1": {"address": "10.0.0.11:443", "server-id": server_id}}}}}, "--force")
+        cid = host.qlbadm("cid", "encode", "web", "be1").stdout.strip()
+        answer = host.qlb.request("explain", {"service": "web", "cid": bytes.fromhex(cid)})
+        expect(answer["owner"], "be1", str(layout))
+
+
+@scenario()
 def publish_in_bulk():
     host = sample_host(TABLE)
 

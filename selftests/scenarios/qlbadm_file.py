@@ -15,6 +15,7 @@ from pathlib import Path
 from harness import QLBADM, TOP, Host, expect, note, scenario, write_key
 from harness.admin import (SAMPLE, edited, expect_failure, generation, sample_host, with_setting,
                            write_file)
+from harness.daemon import QLBD
 from harness.family import spec
 
 NOBODY = 65534
@@ -318,6 +319,8 @@ def documented_examples():
     write_key("hmac.key", 32)
     for source, text in documented_configurations():
         if "qlbd" in source + text.partition("\n")[0]:
+            host.run(QLBD, "--check", "--config", "-", input=text)
+            checked.append(source)
             continue
         if text.startswith("{config-id"):
             text = re.sub(r"\{config-id.*", text.strip(), SAMPLE)
@@ -325,5 +328,5 @@ def documented_examples():
         text = "\n".join(map(with_own_key, text.splitlines()))
         assert host.qlbadm_json("apply", "--check", "-", input=text)["kernel-checked"]
         checked.append(source)
-    assert {"README.md", "configuration.md", "qlb.yaml.5"} <= set(checked), checked
+    assert {"README.md", "configuration.md", "monitoring.md", "qlb.yaml.5"} <= set(checked), checked
     note(f"{len(checked)} examples in {len(set(checked))} files")

@@ -165,6 +165,16 @@ def icmp_without_a_flow(mode):
                        rig.lb.qlb.counters()["dropped.icmp-rate-limit"], "the rate limit")
     assert limited and rig.lb.qlb.counters()["events.icmp-copied"]
 
+    # The allowance is the service's own, so a flood elsewhere cannot use it up.
+    rig.config["services"]["other"] = {"listen": "198.51.100.2:443",
+                                       "backends": {"far": {"address": "10.0.0.99:443"}}}
+    rig.apply()
+    for _ in range(200):
+        send_error("too-big")
+    quote = inet.udp(("198.51.100.2", 443), ("192.0.2.99", 40000), wire.short())
+    rig.injector.send(inet.icmp_error(rig.router.addr["ipv4"], "198.51.100.2", "too-big", quote))
+    wait_for(lambda: rig.lb.qlb.counters("other")["events.icmp-copied"], "the other service's copy")
+
     # In a large pool a copy for each backend would amplify, so one is chosen by hash.
     rig.apply(backends=rig.sinks(65))
     sink = Tap(rig.lb, "sink")

@@ -5,10 +5,12 @@ import contextlib
 import itertools
 import os
 import subprocess
+import time
 from pathlib import Path
 
-from harness import (Host, NetlinkError, Rig, Skip, expect, inet, linux, machine, note, scenario,
-                     wait_for, wire)
+from harness import (Host, NetlinkError, Rig, Skip, cids, expect, inet, linux, machine, note,
+                     scenario, wait_for, wire)
+from harness.crowd import repeating
 from harness.family import message
 from harness.links import Injector
 from harness.mutation import seeded
@@ -17,11 +19,17 @@ from harness.network import FORWARDING, FRONT, VIPS
 PAUSE_US = 20000
 BALANCER_MAC = bytes.fromhex("020000000001")
 WEB = {"service": "web"}
+KEY = bytes(16)
+SOURCES = {"ipv4": ("172.16.0.1", 40000), "ipv6": ("3fff::1", 40000)}
 
 
 def sink(number, port=8443):
     return {**WEB, "name": f"sink{number}", "server-id": bytes([0, 0, 0, number]),
             "address": [(f"10.128.0.{number}", port), (f"fd00:1::{number:x}", port)]}
+
+
+def cid(number):
+    return b"\x0c" + cids.four_pass(KEY, sink(number)["server-id"] + bytes(8))
 
 
 def service(**settings):
@@ -43,11 +51,10 @@ def whole_change(settings, layouts, backends):
 
 def start_traffic(injector, pause_us=PAUSE_US):
     """New tuples of both families arrive, one family on each of two CPUs."""
-    sources = {"ipv4": "172.16.0.1", "ipv6": "3fff::1"}
     datagrams = {"ipv4": wire.initial(bytes(13)) + wire.zero_rtt(bytes(13)),
-                 "ipv6": wire.short(bytes(13))}
-    floods = [injector.flood(inet.udp((sources[family], 40000), vip, datagrams[family]), 1 << 20,
-                             pause_us) for family, vip in VIPS.items()]
+                 "ipv6": wire.short(cid(2))}
+    floods = [injector.flood(inet.udp(SOURCES[family], vip, datagrams[family]), 1 << 20, pause_us)
+              for family, vip in VIPS.items()]
     for flood, cpu in zip(floods, itertools.cycle(sorted(os.sched_getaffinity(0)))):
         os.sched_setaffinity(flood.pid, {cpu})
     return floods
@@ -75,7 +82,7 @@ def random_change(rng):
                 "bypass-guard": "lone-initial", "zero-rtt-packets": rng.randrange(1, 3)}
     if mode != "nat" and rng.getrandbits(1):
         settings["fast-path"] = True
-    number = rng.randrange(1, 5)
+    number, key = rng.randrange(1, 5), rng.choice((KEY, KEY, rng.randbytes(16)))
     return rng.choice((
         [("service-set", service(**settings))],
         [("backend-del", {**WEB, "name": f"sink{number}"})],
@@ -83,28 +90,49 @@ def random_change(rng):
          ("backend-new", dict(sink(number, rng.randrange(1, 60000)),
                               state=rng.choice(("active", "active", "draining", "disabled")))),
          ("commit", {})],
-        [("layout-set", layout(0, rng.randbytes(16)))],
-        whole_change(settings, [layout(0, rng.randbytes(16))], map(sink, range(1, number + 1))),
+        [("layout-set", layout(0, key))],
+        [("health-set", {**WEB, "ttl-ms": 100, "report": [
+            {"backend": f"sink{number}", "health": rng.choice(("healthy", "unhealthy"))}]})],
+        whole_change(settings, [layout(0, key)], map(sink, range(1, number + 1))),
     ))
+
+
+def conversations(router):
+    """Requests routed by their CID, their replies, and ICMP errors about those."""
+    for number in 1, 2:
+        for (family, vip), backend in zip(VIPS.items(), sink(number)["address"]):
+            client = SOURCES[family]
+            yield inet.udp(client, vip, wire.short(cid(number)))
+            yield inet.udp(backend, client, wire.short())
+            yield inet.icmp_error(router.addr[family], vip[0], "too-big",
+                                  inet.udp(vip, client, wire.short()))
 
 
 @scenario(stress=True, timeout=900)
 def changes():
+    def converse():
+        injector.send(next(packets))
+        time.sleep(PAUSE_US / 1e6)
+
     rig, floods = busy_rig()
-    rng, qlb, packets = seeded(), rig.lb.qlb, 0
+    rng, qlb, injector = seeded(), rig.lb.qlb, rig.injector
+    packets = itertools.cycle(conversations(rig.router))
     qlb.request("service-set", service())
-    while qlb.request("config-get")["generation"] < 1000:
-        for _ in range(50):
-            for request in random_change(rng):
-                qlb.request(*request)
-        packets = qlb.counters()["in-packets"]
-    note(f"{qlb.request('config-get')['generation']} changes while {packets} packets were routed")
-    assert packets > 100
+    with repeating(converse):
+        while qlb.request("config-get")["generation"] < 1000:
+            for _ in range(50):
+                for request in random_change(rng):
+                    qlb.request(*request)
+    counters = qlb.counters()
+    note(f"{qlb.request('config-get')['generation']} changes while {counters['in-packets']} "
+         "packets were routed")
+    for counter in "routed.decoded", "routed.hashed", "out-packets", "events.icmp-forwarded":
+        assert counters[counter], counters
     check_recovery(rig, floods)
 
 
 def add_busy_service(host, mode):
-    for request in whole_change(mode, [layout(0, bytes(16))], [sink(1), sink(2)]):
+    for request in whole_change(mode, [layout(0, KEY)], [sink(1), sink(2)]):
         host.qlb.request(*request)
     wait_for(lambda: host.qlb.dump("entry-get", WEB), "traffic")
 
@@ -149,9 +177,9 @@ def failing_slabs():
 def allocation_failures():
     """An apply loses each of its allocations in turn, and takes effect whole or not at all."""
     rig, floods = busy_rig()
-    old = whole_change({"mode": "stateless-nat"}, [layout(0, bytes(16))], [sink(1), sink(2)])
+    old = whole_change({"mode": "stateless-nat"}, [layout(0, KEY)], [sink(1), sink(2)])
     new = whole_change({"cid-table-length": 13, "cid-table-learn": True, "zero-rtt-packets": 1},
-                       [layout(1, bytes(16))], [sink(2, 1), sink(3)])
+                       [layout(1, KEY)], [sink(2, 1), sink(3)])
     messages = [message(*request) for request in new]
     qlb = rig.lb.qlb
 

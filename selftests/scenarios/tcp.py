@@ -10,6 +10,7 @@ from collections import namedtuple
 from harness import MODES, Rig, expect, scenario
 from harness.checks import PATIENCE
 from harness.family import address_family, traffic
+from harness.network import DIRECT_RETURN
 
 Connection = namedtuple("Connection", "backend client server")
 
@@ -22,12 +23,13 @@ def exchange(connection, size=100):
             expect(stream.read(size), data)
 
 
-@scenario(mode=MODES[:-1] + ("stateless-nat+fast", "ipip+fast"), core={"mode": ("nat",)})
+@scenario(mode=MODES + ("stateless-nat+fast", "ipip+fast"), core={"mode": ("nat",)})
 def pool(mode):
     rig = Rig(mode, applied=False)
     one, two, three = rig.backends
     listeners, numbers = {}, itertools.count()
-    if "nat" in mode:
+    translated = rig.mode not in DIRECT_RETURN
+    if translated:
         two.config["tcp-port"] = 8080
     for backend in rig.backends:
         for host, port in backend.listens.values():
@@ -63,6 +65,6 @@ def pool(mode):
         only = {"family": address_family(rig.vip[0])}
         service = rig.lb.qlb.service()
         counted = traffic(service, protocol=socket.IPPROTO_TCP, **only)
-        assert counted["in-bytes"] > 30000 and (counted["out-bytes"] > 30000) == ("nat" in mode)
+        assert counted["in-bytes"] > 30000 and (counted["out-bytes"] > 30000) == translated
         expect(traffic(service, protocol=socket.IPPROTO_UDP, **only)["in-packets"], 0)
         rig.check_every_backend()
