@@ -135,14 +135,17 @@ unsigned int qlb_balance_quic(struct qlb_packet *pkt)
 		return qlb_drop(pkt, QLB_DROP_BAD_SOURCE);
 	if (qlb_packet_is_probe(pkt))
 		return forward_probe(pkt);
-	if (qlb_is_batch(pkt) && !qlb_batch_is_uniform(pkt))
-		return qlb_batch_split(pkt);
 	if (unlikely(pkt->skb->ignore_df) && !qlb_packet_is_local(pkt) &&
 	    qlb_fragment_size(pkt->skb, qlb_packet_is_v6(pkt)))
 		qlb_count_event(pkt->service, QLB_EVENT_REASSEMBLED);
-	if (unlikely(!pskb_may_pull(pkt->skb, offset + QLB_DATAGRAM_MIN) ||
-		     qlb_payload_len(pkt) < QLB_DATAGRAM_MIN))
+	if (unlikely(!pskb_may_pull(pkt->skb, offset + QLB_DATAGRAM_MIN)))
 		return refuse_short(pkt);
+	if (qlb_is_batch(pkt)) {
+		if (!qlb_batch_is_uniform(pkt))
+			return qlb_batch_split(pkt);
+	} else if (unlikely(qlb_payload_len(pkt) < QLB_DATAGRAM_MIN)) {
+		return refuse_short(pkt);
+	}
 
 	data = pkt->skb->data + offset;
 	if (unlikely(data[0] & QLB_QUIC_LONG_FORM))

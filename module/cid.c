@@ -164,8 +164,7 @@ const char *qlb_cid_layout_init(struct qlb_cid_layout *layout, const struct qlb_
 	return NULL;
 }
 
-void qlb_cid_undo_four_pass(const struct qlb_cid_layout *layout, const u8 *cid,
-			    struct qlb_server_id *id)
+struct qlb_server_id qlb_cid_undo_four_pass(const struct qlb_cid_layout *layout, const u8 *cid)
 {
 	u8 block[QLB_CID_MAX - 1] = {};
 	union qlb_block half[2];
@@ -176,27 +175,23 @@ void qlb_cid_undo_four_pass(const struct qlb_cid_layout *layout, const u8 *cid,
 	qlb_passes_run(layout, half, 2);
 
 	/* The left half is now clear, and often holds the whole server ID. */
-	if (layout->server_id_len <= layout->spec.nonce_len) {
-		qlb_cid_extract(layout, half[QLB_LEFT].bytes, id);
-		return;
-	}
+	if (layout->server_id_len <= layout->spec.nonce_len)
+		return qlb_cid_extract(layout, half[QLB_LEFT].bytes);
 
 	qlb_passes_run(layout, half, 1);
 	qlb_passes_join(layout, half, block);
-	qlb_cid_extract(layout, block, id);
+	return qlb_cid_extract(layout, block);
 }
 
-static void undo_single_pass(const struct qlb_cid_layout *layout, const u8 *cid,
-			     struct qlb_server_id *id)
+static struct qlb_server_id undo_single_pass(const struct qlb_cid_layout *layout, const u8 *cid)
 {
 	union qlb_block clear;
 
 	qlb_cipher_decrypt(layout->cipher, clear.bytes, cid + 1);
-	qlb_cid_extract(layout, clear.bytes, id);
+	return qlb_cid_extract(layout, clear.bytes);
 }
 
-static void undo_hmac_mask(const struct qlb_cid_layout *layout, const u8 *cid,
-			   struct qlb_server_id *id)
+static struct qlb_server_id undo_hmac_mask(const struct qlb_cid_layout *layout, const u8 *cid)
 {
 	u8 clear[QLB_HMAC_LEN];
 	unsigned int i;
@@ -204,28 +199,25 @@ static void undo_hmac_mask(const struct qlb_cid_layout *layout, const u8 *cid,
 	qlb_cipher_hmac(layout->cipher, clear, cid, layout->server_id_offset);
 	for (i = 0; i < layout->server_id_len; i++)
 		clear[i] ^= cid[layout->server_id_offset + i];
-	qlb_cid_extract(layout, clear, id);
+	return qlb_cid_extract(layout, clear);
 }
 
-static void undo_shift(const struct qlb_cid_layout *layout, const u8 *cid,
-		       struct qlb_server_id *id)
+static struct qlb_server_id undo_shift(const struct qlb_cid_layout *layout, const u8 *cid)
 {
 	const union qlb_block clear = {
 		.bytes = { cid[0] << 2 | cid[1] >> 6, cid[1] << 2 | cid[2] >> 6 },
 	};
 
-	qlb_cid_extract(layout, clear.bytes, id);
+	return qlb_cid_extract(layout, clear.bytes);
 }
 
-void qlb_cid_undo_other(const struct qlb_cid_layout *layout, const u8 *cid,
-			struct qlb_server_id *id)
+struct qlb_server_id qlb_cid_undo_other(const struct qlb_cid_layout *layout, const u8 *cid)
 {
 	if (layout->transform == QLB_CID_SINGLE_PASS)
-		undo_single_pass(layout, cid, id);
-	else if (layout->transform == QLB_CID_HMAC_MASK)
-		undo_hmac_mask(layout, cid, id);
-	else
-		undo_shift(layout, cid, id);
+		return undo_single_pass(layout, cid);
+	if (layout->transform == QLB_CID_HMAC_MASK)
+		return undo_hmac_mask(layout, cid);
+	return undo_shift(layout, cid);
 }
 
 bool qlb_cid_decode_padded(const struct qlb_cid_layout *layout, const u8 *cid, size_t len,

@@ -95,20 +95,20 @@ static inline bool qlb_server_id_equal(const struct qlb_server_id *a, const stru
 }
 
 /* Takes the server ID from the start of @clear, which has 16 bytes. */
-static inline void qlb_cid_extract(const struct qlb_cid_layout *layout, const u8 *clear,
-				   struct qlb_server_id *id)
+static inline struct qlb_server_id qlb_cid_extract(const struct qlb_cid_layout *layout,
+						   const u8 *clear)
 {
-	id->words[0] = qlb_load_word(clear) & layout->id_mask.words[0];
-	id->words[1] = (qlb_load_word(clear + 8) & layout->id_mask.words[1]) | layout->id_len_word;
+	return (struct qlb_server_id){ .words = {
+		qlb_load_word(clear) & layout->id_mask.words[0],
+		(qlb_load_word(clear + 8) & layout->id_mask.words[1]) | layout->id_len_word,
+	} };
 }
 
 /* The parts of qlb_cid_decode() that are not worth inlining. */
 bool qlb_cid_decode_padded(const struct qlb_cid_layout *layout, const u8 *cid, size_t len,
 			   struct qlb_server_id *id);
-void qlb_cid_undo_four_pass(const struct qlb_cid_layout *layout, const u8 *cid,
-			    struct qlb_server_id *id);
-void qlb_cid_undo_other(const struct qlb_cid_layout *layout, const u8 *cid,
-			struct qlb_server_id *id);
+struct qlb_server_id qlb_cid_undo_four_pass(const struct qlb_cid_layout *layout, const u8 *cid);
+struct qlb_server_id qlb_cid_undo_other(const struct qlb_cid_layout *layout, const u8 *cid);
 
 /* @cid has QLB_CID_MAX bytes, as in any short header, so it can be read in whole words. */
 static inline bool qlb_cid_decode_full(const struct qlb_cid_layout *layout, const u8 *cid,
@@ -118,11 +118,11 @@ static inline bool qlb_cid_decode_full(const struct qlb_cid_layout *layout, cons
 		return false;
 
 	if (layout->transform == QLB_CID_PLAIN)
-		qlb_cid_extract(layout, cid + 1, id);
+		*id = qlb_cid_extract(layout, cid + 1);
 	else if (layout->transform == QLB_CID_FOUR_PASS)
-		qlb_cid_undo_four_pass(layout, cid, id);
+		*id = qlb_cid_undo_four_pass(layout, cid);
 	else
-		qlb_cid_undo_other(layout, cid, id);
+		*id = qlb_cid_undo_other(layout, cid);
 	return true;
 }
 

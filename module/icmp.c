@@ -146,6 +146,7 @@ bool qlb_icmp_rewrite(const struct qlb_packet *pkt, enum qlb_side side,
 	bool v6 = qlb_is_v6(to), has_check = check + sizeof(__sum16) <= pkt->skb->len;
 	struct sk_buff *skb = pkt->skb;
 	struct icmphdr *icmp;
+	__sum16 unquoted = 0;
 
 	if (checksum_of(skb, v6, pkt->l4off) || skb_ensure_writable(skb, skb->len))
 		return false;
@@ -156,7 +157,7 @@ bool qlb_icmp_rewrite(const struct qlb_packet *pkt, enum qlb_side side,
 
 	icmp = (void *)(skb->data + pkt->l4off);
 	qlb_replace_endpoint(icmp + 1, (void *)(skb->data + pkt->quote_l4off),
-			     has_check ? (void *)(skb->data + check) : NULL, false, v6,
+			     has_check ? (void *)(skb->data + check) : &unquoted, false, v6,
 			     to->protocol, side == QLB_DST ? QLB_SRC : QLB_DST, to);
 	icmp->checksum = 0;
 	icmp->checksum = checksum_of(skb, v6, pkt->l4off);

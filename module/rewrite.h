@@ -41,16 +41,16 @@ static __always_inline __wsum qlb_replace_address(void *header, bool v6, enum ql
 	return diff;
 }
 
-/* @check may be NULL. If it is @partial, it holds the pseudo-header's sum alone. */
+/* If @check is @partial, it holds the pseudo-header's sum alone. */
 static __always_inline void qlb_replace_endpoint(void *header, __be16 *ports, __sum16 *check,
 						 bool partial, bool v6, u8 protocol,
 						 enum qlb_side side, const struct qlb_endpoint *to)
 {
 	__wsum diff = qlb_replace_address(header, v6, side, &to->addr);
 
-	if (check && partial) {
+	if (partial) {
 		*check = ~csum_fold(csum_add(csum_unfold(*check), diff));
-	} else if (check && (*check || protocol == IPPROTO_TCP)) {
+	} else if (*check || protocol == IPPROTO_TCP) {
 		diff = qlb_csum_diff(diff, (__force __be32)ports[side], (__force __be32)to->port);
 		*check = qlb_csum_adjust(*check, diff);
 		if (!*check && protocol == IPPROTO_UDP)
