@@ -45,7 +45,7 @@ part_arm64() {
 
 # A server with a kernel and its headers. What the steps install is only downloaded.
 create_guest() {
-	local base=systemd-sysv,udev,kmod,initramfs-tools,lz4,iproute2,curl,openssl,git
+	local base=systemd-sysv,udev,kmod,initramfs-tools,lz4,iproute2,curl,openssl,git,sudo,procps
 
 	bootstrap "$work/guest" --skip=cleanup/apt \
 		--include="$base,ngtcp2-client,ngtcp2-server" trixie
@@ -82,7 +82,7 @@ run_step() {
 }
 
 part_packages() {
-	create_guest
+	create_guest cloud-amd64
 	run_step install_packages
 	run_step route_and_add_kernel
 	run_step route_and_purge_packages
@@ -90,8 +90,9 @@ part_packages() {
 
 part_make() {
 	local quic=libgnutls28-dev,libngtcp2-dev,libngtcp2-crypto-gnutls-dev,libnghttp3-dev
+	local qlbd=$quic,libevent-dev,libmicrohttpd-dev,libcurl4-gnutls-dev
 
-	create_guest "$TOOL_LIBRARIES,$quic,libevent-dev,libmicrohttpd-dev,libcurl4-gnutls-dev"
+	create_guest amd64 "build-essential,dkms,$TOOL_LIBRARIES,$qlbd"
 	run_step install_by_make
 	run_step route_and_add_kernel
 	run_step route_and_purge_by_make
