@@ -2,7 +2,7 @@
 """Other users of netfilter and of the balancer's host, as docs/netfilter.md describes them."""
 
 from harness import MODES, Rig, endpoint, expect, inet, load_modules, scenario, udp, wait_for, wire
-from harness.network import BACK, FRONT
+from harness.network import BACK, DEFAULT, FRONT, ROUTER, wait_for_links
 
 
 def other_traffic(rig, port):
@@ -190,6 +190,44 @@ def loopback_backends():
     for _ in rig.families():
         rig.check_every_backend()
         rig.expect_route(rig.socket_hashed_to(survivor), stale, survivor, "hashed")
+
+
+@scenario(needs=["ethtool", "tc"])
+def loopback_route_is_not_lent():
+    """Among packets that arrive together, IPv4 reuses one's route for the next to that address."""
+    load_modules("sch_netem")
+    rig = Rig(backends=1, applied=False)
+    rig.add_local_backends(["127.0.0.1", "::1"])
+    rig.check_every_backend()
+    rig.router.run("ethtool", "-K", "lb1-front", "tso", "off")
+    rig.lb.run("ethtool", "-K", "front", "gro", "on")
+    rig.router.run("tc", "qdisc", "add", "dev", "lb1-front", "root", "netem",
+                   "slot", "200ms", "200ms")
+    rig.serve("a private socket", rig.lb, ("127.0.0.1", 5000))
+
+    source = rig.client_address(0), 40000
+    datagrams = [rig.short(rig.backends[0]) for _ in range(4)]
+    for datagram in datagrams:
+        rig.injector.send(inet.udp(source, rig.vip, datagram))
+        rig.injector.send(inet.udp(source, ("127.0.0.1", 5000), wire.short()))
+    for datagram in datagrams:
+        rig.arrival_of(datagram)
+    rig.expect_silence()
+
+
+@scenario(mode=("nat", "stateless-nat"))
+def vrf(mode):
+    """A VRF shows each packet to the hooks twice, and has routes of its own."""
+    rig = Rig(mode, backends=2)
+    rig.lb.sysctl({"net.ipv6.conf.all.keep_addr_on_down": 1})
+    rig.lb.ip("link add blue up type vrf table 7", "link set front master blue",
+              "link set back master blue",
+              *(f"route add {network} via {FRONT.host(ROUTER)[family]} vrf blue"
+                for family, network in DEFAULT.items()))
+    wait_for_links(rig.lb, "front", "back")
+    for _ in rig.families():
+        with rig.counts({"routed.decoded": 2, "out-packets": 2}):
+            rig.check_every_backend()
 
 
 @scenario(needs=["ipvsadm"])

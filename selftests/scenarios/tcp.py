@@ -7,7 +7,7 @@ import select
 import socket
 from collections import namedtuple
 
-from harness import MODES, Rig, expect, scenario
+from harness import MODES, Rig, expect, inet, scenario
 from harness.checks import PATIENCE
 from harness.family import address_family, traffic
 from harness.network import DIRECT_RETURN
@@ -68,3 +68,12 @@ def pool(mode):
         assert counted["in-bytes"] > 30000 and (counted["out-bytes"] > 30000) == translated
         expect(traffic(service, protocol=socket.IPPROTO_UDP, **only)["in-packets"], 0)
         rig.check_every_backend()
+
+
+@scenario()
+def invalid_segment():
+    rig = Rig(backends=1, applied=False)
+    rig.apply(listen_tcp=rig.service["listen"])
+    for _ in rig.families():
+        with rig.counts({"dropped.conntrack": 1, "tables.tcp-flows": 0}):
+            rig.injector.send(inet.tcp_syn((rig.client_address(0), 40000), rig.vip, inet.FIN))
