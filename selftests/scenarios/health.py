@@ -13,7 +13,7 @@ from harness import Network, cids, endpoint, expect, note, scenario, wait_for, w
 from harness.crowd import Crowd
 from harness.daemon import QLBD, UNPRIVILEGED, await_verdicts, lone_host, many_backends, start_qlbd
 from harness.network import DIRECT_RETURN
-from harness.servers import H3Server, certificate, serve
+from harness.servers import H3Server, certificate, serve, serve_caddy, wait_for_ports
 
 LAYOUT = {"config-id": 0, "server-id-length": 4, "nonce-length": 12}
 # The first checks come at once, so this costs no time, and suits a slow machine.
@@ -179,6 +179,26 @@ def wrong_cids():
     write_key("other.key").write_text(key.read_text())
     servers[2].reload()
     await_verdicts(host, "cid-check", {"key": "ok"}, "often")
+
+
+@scenario(needs=["caddy"])
+def random_cids():
+    """A quarter of them fit one of the two layouts, and the verdict stays the same."""
+    net = Network(backends=1)
+    caddy, = net.backends
+    serve_caddy(caddy)
+    wait_for_ports([caddy])
+    caddy.config["server-id"] = caddy.server_id
+    net.service["cid-layouts"] = [cids.quic_lb(config_id, 4, 12) for config_id in (0, 1)]
+    net.apply(listen=endpoint(net.vip))
+
+    qlbd = start_qlbd(net.lb, interval="300ms", timeout="300ms")
+    qlbd.wait_for_output("CIDs no-layout", 60)
+    tap, checks = caddy.socket(socket.AF_INET, socket.SOCK_RAW, socket.IPPROTO_UDP), set()
+    tap.settimeout(20)
+    while len(checks) < 30:
+        checks.add(tap.recv(22)[20:])  # each comes from a port of its own
+    expect(re.findall(r"CIDs ([a-z-]+):", qlbd.output().partition("CIDs no-layout")[2]), [])
 
 
 @scenario(needs=["nginx"])

@@ -103,6 +103,14 @@ static void judge_cid(struct cid_check *check, const struct cid_sample *sample,
 	}
 }
 
+/* Noise can look like anything once, and random CIDs often fit a layout several times running. */
+static unsigned int checks_to_change(enum qlb_cid_check from, enum qlb_cid_check to)
+{
+	if (from == QLB_CID_CHECK_UNCHECKED || from == to)
+		return 1;
+	return from == QLB_CID_CHECK_NO_LAYOUT && to != QLB_CID_CHECK_OK ? 10 : 2;
+}
+
 void cid_check_judge(struct cid_check *check, struct nl *nl, const struct cid_sample *sample)
 {
 	struct cid_verdict verdict = { .result = QLB_CID_CHECK_OK };
@@ -123,9 +131,8 @@ void cid_check_judge(struct cid_check *check, struct nl *nl, const struct cid_sa
 		check->suspected = QLB_CID_CHECK_UNCHECKED;
 		return;
 	}
-	/* Noise can look like anything once, so a change must show twice running. */
-	if (check->verdict.result == QLB_CID_CHECK_UNCHECKED || verdict.result == check->suspected ||
-	    verdict.result == check->verdict.result)
-		check->verdict = verdict;
+	check->streak = verdict.result == check->suspected ? check->streak + 1 : 1;
 	check->suspected = verdict.result;
+	if (check->streak >= checks_to_change(check->verdict.result, verdict.result))
+		check->verdict = verdict;
 }

@@ -12,7 +12,8 @@ struct cid_verdict {
 /* What a backend's CIDs have shown so far. */
 struct cid_check {
 	struct cid_verdict verdict;
-	enum qlb_cid_check suspected;	/* a change that one more check must confirm */
+	enum qlb_cid_check suspected;	/* what the last checks have shown */
+	unsigned int streak;		/* and how many of them */
 	struct id stray_id;		/* the last wrong server ID */
 };
 
