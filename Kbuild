@@ -3,17 +3,13 @@
 obj-m := qlb.o
 
 qlb-objects := main.o
-# A packet's way
-qlb-objects += hooks.o fragment.o batch.o balance.o quic.o cid.o cipher.o choose.o guard.o
-qlb-objects += nat.o stateless.o direct.o tunnel.o route.o transmit.o reply.o icmp.o
-# What it looks up
-qlb-objects += match.o pool.o table.o hint.o flows.o limiter.o stats.o
-# The configuration
-qlb-objects += net.o attach.o devices.o config.o service.o layout.o backend.o
-qlb-objects += draft.o check.o index.o roles.o commit.o
-# The netlink family
-qlb-objects += netlink-gen.o netlink.o netlink-config.o netlink-service.o netlink-layout.o
-qlb-objects += netlink-backend.o netlink-health.o netlink-table.o netlink-explain.o netlink-event.o
+qlb-objects += $(addprefix codec/,cid.o cipher.o quic.o)
+qlb-objects += $(addprefix rules/,service.o)
+qlb-objects += $(addprefix core/,backend.o choose.o config.o last-backend.o layout.o limiter.o matcher.o pins.o pool.o service.o stats.o)
+qlb-objects += $(addprefix forward/,conntrack.o direct.o nat.o route.o stateless.o transmit.o tunnel.o)
+qlb-objects += $(addprefix path/,balance.o batch.o fragment.o guard.o hooks.o icmp.o reply.o)
+qlb-objects += $(addprefix control/,commit.o devices.o draft.o index.o namespaces.o netfilter.o roles.o)
+qlb-objects += $(addprefix netlink/,backend.o config.o entries.o event.o explain.o gen.o health.o layout.o message.o service.o)
 qlb-y := $(addprefix module/,$(qlb-objects))
 
 ccflags-y := -I$(src)/uapi -I$(src)/module -DQLB_VERSION='"$(shell cat $(src)/VERSION)"'

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /* The weighted consistent hash. A pool of over 128 members uses a table. */
 
-#include "../module/pool.h"
+#include "../module/core/pool.h"
 #include "support.h"
 
 #define MEMBERS_MAX 300

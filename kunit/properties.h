@@ -6,7 +6,7 @@
 #ifndef QLB_PROPERTIES_H
 #define QLB_PROPERTIES_H
 
-#include "../module/cid.h"
+#include "../module/codec/cid.h"
 
 const char *check_datagram(const u8 *data, size_t len);
 const char *check_decode(const struct qlb_cid_layout *layout, const u8 *cid, size_t len);

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /* The code under test, from the sources that ship. qlb.ko exports none of it. */
 
-#include "../module/cid.c"
-#include "../module/cipher.c"
-#include "../module/pool.c"
-#include "../module/quic.c"
+#include "../module/codec/cid.c"
+#include "../module/codec/cipher.c"
+#include "../module/codec/quic.c"
+#include "../module/core/pool.c"
 #include "../tools/libqlb/encode.c"

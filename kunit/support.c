@@ -3,7 +3,7 @@
 #include <linux/module.h>
 #include <linux/slab.h>
 
-#include "../module/pool.h"
+#include "../module/core/pool.h"
 #include "support.h"
 
 static unsigned long seed = 1;

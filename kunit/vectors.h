@@ -2,7 +2,7 @@
 #ifndef QLB_VECTORS_H
 #define QLB_VECTORS_H
 
-#include "../module/cid.h"
+#include "../module/codec/cid.h"
 
 /* Byte strings are hex. */
 struct cid_vector {

@@ -3,11 +3,11 @@
 
 #include <linux/module.h>
 
-#include "devices.h"
-#include "draft.h"
-#include "net.h"
-#include "netlink-gen.h"
-#include "pool.h"
+#include "control/devices.h"
+#include "control/draft.h"
+#include "control/namespaces.h"
+#include "core/pool.h"
+#include "netlink/gen.h"
 
 static int __init qlb_init(void)
 {

@@ -14,7 +14,7 @@ SANITIZERS := -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all
 FUZZ_CFLAGS := -O1 -g -Wall -Werror -MMD -MP $(SANITIZERS) \
 	-D_GNU_SOURCE -I$(TOP)/tools -I$(TOP)/uapi
 
-CODEC := module/quic module/cid tools/libqlb/cipher tools/libqlb/encode
+CODEC := module/codec/quic module/codec/cid tools/libqlb/cipher tools/libqlb/encode
 READER := $(addprefix tools/qlbadm/,reader rules layout-codec) tools/libqlb/server-id \
 	$(addprefix tools/common/,document node config address duration text names error util)
 objects = $(patsubst %,$(OUT)/obj/%.o,$1)

@@ -17,7 +17,7 @@ all: libqlb.a $(SONAME)
 %.o: %.c
 	$(COMPILE)
 
-cid.o: ../../module/cid.c
+cid.o: ../../module/codec/cid.c
 	$(COMPILE)
 
 libqlb.a: $(OBJECTS)

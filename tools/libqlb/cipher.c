@@ -6,7 +6,7 @@
 #include <nettle/sha2.h>
 #include <stdlib.h>
 
-#include "../../module/cipher.h"
+#include "../../module/codec/cipher.h"
 
 struct qlb_cipher {
 	struct aes128_ctx encrypt;

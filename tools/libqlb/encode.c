@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-#include "../../module/cid-passes.h"
+#include "../../module/codec/cid-passes.h"
 #include "encode.h"
 
 static void encrypt_four_pass(const struct qlb_cid_layout *layout, u8 *cid)

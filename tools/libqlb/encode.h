@@ -3,7 +3,7 @@
 #ifndef QLB_ENCODE_H
 #define QLB_ENCODE_H
 
-#include "../../module/cid.h"
+#include "../../module/codec/cid.h"
 
 /* The length of the CIDs that this layout's servers issue. */
 static inline size_t qlb_cid_len(const struct qlb_cid_layout *layout)

@@ -3,7 +3,7 @@
 #ifndef QLB_KEY_FILE_H
 #define QLB_KEY_FILE_H
 
-#include "../../module/cipher.h"
+#include "../../module/codec/cipher.h"
 
 struct qlb_key {
 	u8 bytes[QLB_KEY_MAX];

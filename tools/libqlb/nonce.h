@@ -8,8 +8,8 @@
 
 #include <stdatomic.h>
 
-#include "../../module/cipher.h"
-#include "../../module/quic.h"
+#include "../../module/codec/cipher.h"
+#include "../../module/codec/quic.h"
 
 struct qlb_key_use {
 	u8 fingerprint[QLB_FINGERPRINT_LEN];

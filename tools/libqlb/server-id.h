@@ -3,7 +3,7 @@
 #ifndef QLB_SERVER_ID_H
 #define QLB_SERVER_ID_H
 
-#include "../../module/cid.h"
+#include "../../module/codec/cid.h"
 
 /* "0x" and hex, or "base64:" and base64. */
 const char *qlb_server_id_parse(const char *text, struct qlb_server_id *id);

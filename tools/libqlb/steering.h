@@ -3,7 +3,7 @@
 #ifndef QLB_STEERING_H
 #define QLB_STEERING_H
 
-#include "../../module/cid.h"
+#include "../../module/codec/cid.h"
 
 struct qlb_steering {
 	unsigned int workers;

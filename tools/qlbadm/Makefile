@@ -8,7 +8,7 @@ all: qlbadm
 
 include ../common/common.mk
 
-CODEC_SOURCES := module/cid.c $(addprefix tools/libqlb/,cipher.c encode.c key-file.c server-id.c)
+CODEC_SOURCES := module/codec/cid.c $(addprefix tools/libqlb/,cipher.c encode.c key-file.c server-id.c)
 OBJS := $(patsubst %.c,%.o,$(wildcard *.c)) $(CODEC_SOURCES:%.c=codec/%.o)
 JSON_CFLAGS := $(shell $(PKG_CONFIG) --cflags json-c)
 COMPILE = $(CC) $(COMMON_CPPFLAGS) $(JSON_CFLAGS) $(CPPFLAGS) $(CFLAGS) -c -o $@ $<

@@ -1,0 +1,131 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/* Attaches qlb to netfilter, in a namespace and family only as far as its services need. */
+
+#include <linux/netfilter_ipv4.h>
+#include <net/netfilter/nf_nat.h>
+
+#include "forward/nat.h"
+#include "netfilter.h"
+#include "path/hooks.h"
+
+/* After the user's raw rules, and before conntrack. IPv6 has the same priorities. */
+#define ENTRY_PRIORITY		(NF_IP_PRI_RAW + 1)
+#define POSTROUTING_PRIORITY	(NF_IP_PRI_NAT_SRC + 1)
+
+static u8 nfproto(bool v6)
+{
+	return v6 ? NFPROTO_IPV6 : NFPROTO_IPV4;
+}
+
+static struct nf_hook_ops ops_for(struct qlb_net *qn, bool v6, nf_hookfn *hook,
+				  unsigned int hooknum, int priority)
+{
+	return (struct nf_hook_ops){
+		.hook = hook,
+		.priv = qn,
+		.pf = nfproto(v6),
+		.hooknum = hooknum,
+		.priority = priority,
+	};
+}
+
+static int register_nat(struct net *net, const struct nf_hook_ops *ops)
+{
+	return ops->pf == NFPROTO_IPV6 ? nf_nat_ipv6_register_fn(net, ops) :
+					 nf_nat_ipv4_register_fn(net, ops);
+}
+
+static void unregister_nat(struct net *net, const struct nf_hook_ops *ops)
+{
+	if (ops->pf == NFPROTO_IPV6)
+		nf_nat_ipv6_unregister_fn(net, ops);
+	else
+		nf_nat_ipv4_unregister_fn(net, ops);
+}
+
+/* The NAT core also needs this to run at all. Any rule that binds a source ends its list. */
+static int attach_nat(struct qlb_net *qn, bool v6, struct nf_hook_ops ops[2])
+{
+	int err;
+
+	ops[0] = ops_for(qn, v6, qlb_nat_source_hook, NF_INET_POST_ROUTING, NF_IP_PRI_FIRST);
+	ops[1] = ops_for(qn, v6, qlb_nat_source_hook, NF_INET_LOCAL_IN, NF_IP_PRI_FIRST);
+	err = register_nat(qn->net, &ops[0]);
+	if (err)
+		return err;
+
+	err = register_nat(qn->net, &ops[1]);
+	if (err)
+		unregister_nat(qn->net, &ops[0]);
+	return err;
+}
+
+static int attach(struct qlb_net *qn, bool v6, enum qlb_need need)
+{
+	nf_hookfn *entry = v6 ? qlb_hook_ipv6 : qlb_hook_ipv4;
+	struct qlb_family_hooks *hooks = &qn->hooks[v6];
+
+	switch (need) {
+	case QLB_NEED_CONNTRACK:
+		return nf_ct_netns_get(qn->net, nfproto(v6));
+	case QLB_NEED_NAT:
+		return attach_nat(qn, v6, hooks->nat);
+	case QLB_NEED_POSTROUTING:
+		hooks->postrouting = ops_for(qn, v6, qlb_hook_postrouting, NF_INET_POST_ROUTING,
+					     POSTROUTING_PRIORITY);
+		return nf_register_net_hook(qn->net, &hooks->postrouting);
+	default:
+		hooks->entry[0] = ops_for(qn, v6, entry, NF_INET_PRE_ROUTING, ENTRY_PRIORITY);
+		hooks->entry[1] = ops_for(qn, v6, entry, NF_INET_LOCAL_OUT, ENTRY_PRIORITY);
+		return nf_register_net_hooks(qn->net, hooks->entry, ARRAY_SIZE(hooks->entry));
+	}
+}
+
+static void detach(struct qlb_net *qn, bool v6, enum qlb_need need)
+{
+	struct qlb_family_hooks *hooks = &qn->hooks[v6];
+
+	switch (need) {
+	case QLB_NEED_CONNTRACK:
+		nf_ct_netns_put(qn->net, nfproto(v6));
+		break;
+	case QLB_NEED_NAT:
+		unregister_nat(qn->net, &hooks->nat[1]);
+		unregister_nat(qn->net, &hooks->nat[0]);
+		break;
+	case QLB_NEED_POSTROUTING:
+		nf_unregister_net_hook(qn->net, &hooks->postrouting);
+		break;
+	default:
+		nf_unregister_net_hooks(qn->net, hooks->entry, ARRAY_SIZE(hooks->entry));
+	}
+}
+
+int qlb_attach_needed(struct qlb_net *qn, const struct qlb_config *config)
+{
+	int v6, need, err;
+
+	for (v6 = 0; v6 < QLB_FAMILIES; v6++) {
+		for (need = 0; need < QLB_NEEDS; need++) {
+			if (!(config->needs[v6] & ~qn->hooks[v6].met & BIT(need)))
+				continue;
+			err = attach(qn, v6, need);
+			if (err)
+				return err;
+			qn->hooks[v6].met |= BIT(need);
+		}
+	}
+	return 0;
+}
+
+void qlb_detach_unneeded(struct qlb_net *qn, const struct qlb_config *config)
+{
+	int v6, need;
+
+	for (v6 = 0; v6 < QLB_FAMILIES; v6++) {
+		for (need = QLB_NEEDS; need--;)
+			if (qn->hooks[v6].met & ~config->needs[v6] & BIT(need))
+				detach(qn, v6, need);
+		qn->hooks[v6].met &= config->needs[v6];
+	}
+}

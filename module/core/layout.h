@@ -1,0 +1,30 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
+#ifndef QLB_LAYOUT_H
+#define QLB_LAYOUT_H
+
+#include <linux/refcount.h>
+
+#include "codec/cid.h"
+#include "stats.h"
+
+struct qlb_layout_stats {
+	struct qlb_use use;
+	u64 unknown_ids;
+};
+
+/* Never changes, and is shared by the versions of a service that have it. */
+struct qlb_layout {
+	struct qlb_cid_layout codec;
+	struct qlb_layout_stats __percpu *stats;
+	unsigned int index;	/* the first of its slots */
+
+	refcount_t refs;
+	u8 key[QLB_KEY_MAX];	/* only to tell whether a new layout is the same */
+};
+
+struct qlb_layout *qlb_layout_new(const struct qlb_cid_layout *codec, const u8 *key);
+struct qlb_layout *qlb_layout_get(struct qlb_layout *layout);
+void qlb_layout_put(struct qlb_layout *layout);
+bool qlb_layout_equal(const struct qlb_layout *a, const struct qlb_layout *b);
+
+#endif

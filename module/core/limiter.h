@@ -1,0 +1,18 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
+#ifndef QLB_LIMITER_H
+#define QLB_LIMITER_H
+
+#include "rules/endpoint.h"
+
+#define QLB_LIMITER_PACKETS_MAX	(U16_MAX - 1)
+
+struct qlb_limiter;
+
+struct qlb_limiter *qlb_limiter_new(void);
+void qlb_limiter_free(struct qlb_limiter *limiter);
+
+/* Counts @packets against @source, and tells whether it is within @limit for the @period. */
+bool qlb_limiter_admit(struct qlb_limiter *limiter, const struct qlb_endpoint *source,
+		       unsigned int packets, unsigned int limit, unsigned long period);
+
+#endif

@@ -1,0 +1,80 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
+#ifndef QLB_MATCH_H
+#define QLB_MATCH_H
+
+#include <linux/hash.h>
+
+#include "rules/endpoint.h"
+
+struct qlb_backend;
+struct qlb_service;
+
+enum qlb_role {
+	QLB_ROLE_LISTENER	= BIT(0),
+	QLB_ROLE_TRACKED	= BIT(1),	/* a backend whose replies conntrack translates */
+	QLB_ROLE_STATELESS	= BIT(2),	/* a backend whose replies qlb translates */
+	QLB_ROLE_HANDOFF	= BIT(3),	/* a backend whose replies nothing may translate */
+	QLB_ROLE_GUARDED	= BIT(4),
+	/* These two have an address alone as their key. */
+	QLB_ROLE_REASSEMBLE	= BIT(5),
+	QLB_ROLE_TUNNEL_END	= BIT(6),
+	QLB_ROLES_ANY		= BIT(7) - 1,
+};
+
+/* What an endpoint is to qlb. */
+struct qlb_match {
+	struct qlb_endpoint key;
+	u32 roles;
+	const struct qlb_service *service;
+	const struct qlb_backend *backend;
+	const struct qlb_endpoint *listener;	/* the backend's, if it has only one */
+	const struct qlb_service *guard;
+};
+
+/* A hash table that is filled once. Packets cannot add to it, so a weak hash will do. */
+struct qlb_matcher {
+	struct qlb_match **places;
+	u32 mask;
+	u8 shift;
+	u64 ports;	/* a bit for each key's port, modulo 64 */
+	unsigned int count;
+	struct qlb_match *matches;
+};
+
+/* Rules out most endpoints for less than a lookup. */
+static __always_inline bool qlb_matcher_may_hold(const struct qlb_matcher *matcher, __be16 port)
+{
+	return matcher->ports >> ntohs(port) % 64 & 1;
+}
+
+/* The place that holds an endpoint, given in parts, or else the free one where it belongs. */
+static __always_inline struct qlb_match **qlb_matcher_place(const struct qlb_matcher *matcher,
+							    bool v6, const u32 *addr, u32 rest)
+{
+	u64 word = addr[0] | (u64)rest << 32;
+	const struct qlb_match *match;
+	u64 place;
+
+	if (v6) {
+		word = word * GOLDEN_RATIO_64 + addr[1];
+		word = word * GOLDEN_RATIO_64 + (addr[2] | (u64)addr[3] << 32);
+	}
+	place = ((word ^ word >> 29) * GOLDEN_RATIO_64) >> matcher->shift;
+
+	while ((match = matcher->places[place])) {
+		if (likely(match->key.rest == rest &&
+			   (v6 ? ipv6_addr_equal(&match->key.addr.in6, (const void *)addr) :
+				 match->key.addr.all[0] == addr[0])))
+			break;
+		place = (place + 1) & matcher->mask;
+	}
+	return &matcher->places[place];
+}
+
+int qlb_matcher_init(struct qlb_matcher *matcher, unsigned int capacity);
+void qlb_matcher_destroy(struct qlb_matcher *matcher);
+struct qlb_match *qlb_matcher_add(struct qlb_matcher *matcher, const struct qlb_endpoint *key);
+const struct qlb_match *qlb_matcher_find(const struct qlb_matcher *matcher,
+					 const struct qlb_endpoint *key, u32 roles);
+
+#endif

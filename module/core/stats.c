@@ -1,0 +1,89 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/* The counters' names and totals, and the tracepoints. */
+
+#include "forward/packet.h"
+
+#define CREATE_TRACE_POINTS
+#include "trace.h"
+
+/* The names are the interface: tools and metrics show them as they are. */
+const char *const qlb_rule_names[] = {
+	[QLB_RULE_DECODED]	= "decoded",
+	[QLB_RULE_PUBLISHED]	= "published",
+	[QLB_RULE_PINNED]	= "pinned",
+	[QLB_RULE_LEARNED]	= "learned",
+	[QLB_RULE_HASHED]	= "hashed",
+};
+
+const char *const qlb_drop_names[] = {
+	[QLB_DROP_TOO_SHORT]		= "too-short",
+	[QLB_DROP_MALFORMED]		= "malformed",
+	[QLB_DROP_BAD_CHECKSUM]		= "bad-checksum",
+	[QLB_DROP_BAD_SOURCE]		= "bad-source",
+	[QLB_DROP_UNKNOWN_ID]		= "unknown-id",
+	[QLB_DROP_NO_BACKEND]		= "no-backend",
+	[QLB_DROP_FLOW_LIMIT]		= "flow-limit",
+	[QLB_DROP_CONNTRACK]		= "conntrack",
+	[QLB_DROP_NO_MEMORY]		= "no-memory",
+	[QLB_DROP_NO_ROUTE]		= "no-route",
+	[QLB_DROP_TTL_EXCEEDED]		= "ttl-exceeded",
+	[QLB_DROP_TOO_BIG]		= "too-big",
+	[QLB_DROP_ORPHAN_REPLY]		= "orphan-reply",
+	[QLB_DROP_ICMP_UNROUTABLE]	= "icmp-unroutable",
+	[QLB_DROP_ICMP_RATE_LIMIT]	= "icmp-rate-limit",
+	[QLB_DROP_BYPASS_GUARD]		= "bypass-guard",
+	[QLB_DROP_ZERO_RTT_LIMIT]	= "zero-rtt-limit",
+};
+
+const char *const qlb_event_names[] = {
+	[QLB_EVENT_UNKNOWN_ID]		= "unknown-id",
+	[QLB_EVENT_PIN_TABLE_FULL]	= "pin-table-full",
+	[QLB_EVENT_BATCH_SPLIT]		= "batch-split",
+	[QLB_EVENT_REASSEMBLED]		= "reassembled",
+	[QLB_EVENT_ICMP_FORWARDED]	= "icmp-forwarded",
+	[QLB_EVENT_ICMP_COPIED]		= "icmp-copied",
+	[QLB_EVENT_UNTRACKED_REPLY]	= "untracked-reply",
+	[QLB_EVENT_SLOW_PATH]		= "slow-path",
+	[QLB_EVENT_TCP_CONNECTION]	= "tcp-connection",
+	[QLB_EVENT_CID_TABLE_HIT]	= "cid-table-hit",
+	[QLB_EVENT_CID_TABLE_MISS]	= "cid-table-miss",
+	[QLB_EVENT_CID_TABLE_FULL]	= "cid-table-full",
+	[QLB_EVENT_CID_TABLE_EXPIRED]	= "cid-table-expired",
+	[QLB_EVENT_BYPASS_SEEN]		= "bypass-seen",
+	[QLB_EVENT_ZERO_RTT_OVER_LIMIT]	= "zero-rtt-over-limit",
+	[QLB_EVENT_ZERO_RTT_BLANKED]	= "zero-rtt-blanked",
+};
+
+unsigned int qlb_drop(const struct qlb_packet *pkt, enum qlb_drop reason)
+{
+	this_cpu_add(pkt->service->stats->dropped[reason], qlb_packet_volume(pkt).packets);
+	trace_qlb_drop(pkt->service, &pkt->tuple, reason);
+	return NF_DROP;
+}
+
+u64 qlb_sum(const u64 __percpu *counter)
+{
+	u64 sum = 0;
+	int cpu;
+
+	for_each_possible_cpu(cpu)
+		sum += READ_ONCE(*per_cpu_ptr(counter, cpu));
+	return sum;
+}
+
+struct qlb_use qlb_sum_use(const struct qlb_use __percpu *use)
+{
+	struct qlb_use sum = {};
+	int cpu;
+
+	for_each_possible_cpu(cpu) {
+		const struct qlb_use *part = per_cpu_ptr(use, cpu);
+		unsigned long last = READ_ONCE(part->last);
+		u64 packets = READ_ONCE(part->packets);
+
+		if (packets && (!sum.packets || time_after(last, sum.last)))
+			sum.last = last;
+		sum.packets += packets;
+	}
+	return sum;
+}

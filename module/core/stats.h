@@ -1,0 +1,101 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
+#ifndef QLB_STATS_H
+#define QLB_STATS_H
+
+#include <linux/in.h>
+#include <linux/percpu.h>
+
+#include "rules/endpoint.h"
+
+enum qlb_rule {
+	QLB_RULE_DECODED,
+	QLB_RULE_PUBLISHED,
+	QLB_RULE_PINNED,
+	QLB_RULE_LEARNED,
+	QLB_RULE_HASHED,
+	QLB_RULE_COUNT
+};
+
+enum qlb_drop {
+	QLB_DROP_TOO_SHORT,
+	QLB_DROP_MALFORMED,
+	QLB_DROP_BAD_CHECKSUM,
+	QLB_DROP_BAD_SOURCE,
+	QLB_DROP_UNKNOWN_ID,
+	QLB_DROP_NO_BACKEND,
+	QLB_DROP_FLOW_LIMIT,
+	QLB_DROP_CONNTRACK,
+	QLB_DROP_NO_MEMORY,
+	QLB_DROP_NO_ROUTE,
+	QLB_DROP_TTL_EXCEEDED,
+	QLB_DROP_TOO_BIG,
+	QLB_DROP_ORPHAN_REPLY,
+	QLB_DROP_ICMP_UNROUTABLE,
+	QLB_DROP_ICMP_RATE_LIMIT,
+	QLB_DROP_BYPASS_GUARD,
+	QLB_DROP_ZERO_RTT_LIMIT,
+	QLB_DROP_COUNT
+};
+
+enum qlb_event {
+	QLB_EVENT_UNKNOWN_ID,
+	QLB_EVENT_PIN_TABLE_FULL,
+	QLB_EVENT_BATCH_SPLIT,
+	QLB_EVENT_REASSEMBLED,
+	QLB_EVENT_ICMP_FORWARDED,
+	QLB_EVENT_ICMP_COPIED,
+	QLB_EVENT_UNTRACKED_REPLY,
+	QLB_EVENT_SLOW_PATH,
+	QLB_EVENT_TCP_CONNECTION,
+	QLB_EVENT_CID_TABLE_HIT,
+	QLB_EVENT_CID_TABLE_MISS,
+	QLB_EVENT_CID_TABLE_FULL,
+	QLB_EVENT_CID_TABLE_EXPIRED,
+	QLB_EVENT_BYPASS_SEEN,
+	QLB_EVENT_ZERO_RTT_OVER_LIMIT,
+	QLB_EVENT_ZERO_RTT_BLANKED,
+	QLB_EVENT_COUNT
+};
+
+extern const char *const qlb_rule_names[QLB_RULE_COUNT];
+extern const char *const qlb_drop_names[QLB_DROP_COUNT];
+extern const char *const qlb_event_names[QLB_EVENT_COUNT];
+
+enum qlb_direction {
+	QLB_IN,		/* from a client */
+	QLB_OUT,
+	QLB_DIRECTIONS
+};
+
+struct qlb_volume {
+	u64 packets;
+	u64 bytes;
+};
+
+/* By family, then by "is TCP". */
+struct qlb_traffic {
+	struct qlb_volume of[QLB_FAMILIES][2][QLB_DIRECTIONS];
+};
+
+struct qlb_use {
+	u64 packets;
+	unsigned long last;	/* in jiffies; meaningless until there are packets */
+};
+
+struct qlb_budget {
+	unsigned long since;	/* in jiffies; meaningless until some is spent */
+	unsigned int spent;
+};
+
+struct qlb_service_stats {
+	struct qlb_traffic traffic;
+	u64 routed[QLB_RULE_COUNT];
+	u64 dropped[QLB_DROP_COUNT];
+	u64 events[QLB_EVENT_COUNT];
+	struct qlb_budget icmp_copies;
+};
+
+u64 qlb_sum(const u64 __percpu *counter);
+struct qlb_use qlb_sum_use(const struct qlb_use __percpu *use);
+
+#endif

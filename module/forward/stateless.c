@@ -1,0 +1,105 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/* stateless-nat and handoff: rewrite the destination, and keep conntrack out of it. */
+
+#include <linux/netfilter_ipv4.h>
+#include <linux/netfilter_ipv6.h>
+
+#include "compat/route.h"
+#include "core/last-backend.h"
+#include "forward.h"
+#include "rewrite.h"
+#include "transmit.h"
+
+static noinline unsigned int reroute_local(struct qlb_packet *pkt,
+					   const struct qlb_backend *backend)
+{
+	const struct nf_hook_state *state = pkt->state;
+	int err;
+
+	if (!qlb_packet_is_icmp(pkt))
+		qlb_hint_set(pkt->qn->hints, &pkt->tuple, backend);
+
+	err = qlb_packet_is_v6(pkt) ? ip6_route_me_harder(state->net, state->sk, pkt->skb) :
+				      ip_route_me_harder(state->net, state->sk, pkt->skb, RTN_UNSPEC);
+	return err ? qlb_drop(pkt, QLB_DROP_NO_ROUTE) : NF_ACCEPT;
+}
+
+/* The stack's own too-big would quote the backend, and in handoff mode nothing mends that. */
+static noinline unsigned int check_handoff_mtu(const struct qlb_packet *pkt,
+					       const struct qlb_backend *backend)
+{
+	const struct qlb_route *route = qlb_route_get(pkt, backend, qlb_packet_is_v6(pkt));
+
+	return route && !route->local ? qlb_check_mtu(pkt, dst_mtu(route->dst)) : NF_ACCEPT;
+}
+
+/* With no hook left to change its route, routing now spares the search for a local socket. */
+static __always_inline void route_early(const struct qlb_packet *pkt)
+{
+	const struct nf_hook_entries *hooks =
+		rcu_dereference(pkt->state->net->nf.hooks_ipv4[NF_INET_PRE_ROUTING]);
+	const struct net_device *in = pkt->state->in;
+
+	/* A VRF or an ipvlan port has yet to route the packet in its own way. */
+	if (hooks && hooks->num_hook_entries == 1 && !netif_is_l3_slave(in) &&
+	    !netif_has_l3_rx_handler(in))
+		qlb_route_input(pkt->skb, (const struct iphdr *)pkt->skb->data);
+}
+
+static __always_inline unsigned int forward_normally(struct qlb_packet *pkt,
+						     const struct qlb_backend *backend,
+						     const struct qlb_endpoint *to, bool v6,
+						     u8 protocol)
+{
+	if (qlb_has_expired(pkt, v6, to))
+		return qlb_refuse_expired(pkt);
+	if (unlikely(pkt->service->set.mode == QLB_MODE_HANDOFF) &&
+	    check_handoff_mtu(pkt, backend) == NF_DROP)
+		return NF_DROP;
+	if (unlikely(!qlb_rewrite(pkt, v6, protocol, QLB_DST, to)))
+		return qlb_drop(pkt, QLB_DROP_NO_MEMORY);
+
+	qlb_untrack(pkt->skb);
+	if (unlikely(qlb_packet_is_local(pkt)))
+		return reroute_local(pkt, backend);
+
+	skb_dst_drop(pkt->skb);
+	if (!v6)
+		route_early(pkt);
+	return NF_ACCEPT;
+}
+
+static __always_inline unsigned int forward(struct qlb_packet *pkt,
+					    const struct qlb_backend *backend,
+					    const struct qlb_endpoint *to, bool v6, u8 protocol)
+{
+	const struct qlb_route *route;
+
+	if (pkt->service->set.fast_path) {
+		route = qlb_route_get(pkt, backend, v6);
+		if (likely(qlb_is_ordinary(pkt, v6, route, 0) && qlb_make_room(pkt->skb, route, 0))) {
+			__qlb_rewrite(pkt, v6, protocol, QLB_DST, to);
+			qlb_take_hop(pkt->skb, v6);
+			return qlb_transmit(pkt, route);
+		}
+		qlb_count_slow_path(pkt);
+	}
+	return forward_normally(pkt, backend, to, v6, protocol);
+}
+
+unsigned int qlb_stateless_forward_ipv4(struct qlb_packet *pkt, const struct qlb_backend *backend)
+{
+	return forward(pkt, backend, &backend->set.address[0], false, IPPROTO_UDP);
+}
+
+unsigned int qlb_stateless_forward_ipv6(struct qlb_packet *pkt, const struct qlb_backend *backend)
+{
+	return forward(pkt, backend, &backend->set.address[1], true, IPPROTO_UDP);
+}
+
+unsigned int qlb_stateless_forward_tcp(struct qlb_packet *pkt, const struct qlb_backend *backend)
+{
+	struct qlb_endpoint to = qlb_backend_endpoint(backend, &pkt->tuple.dst);
+
+	return forward(pkt, backend, &to, qlb_is_v6(&to), IPPROTO_TCP);
+}

@@ -1,0 +1,85 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/* What a router owes a packet that it cannot simply send on. */
+
+#include <linux/icmpv6.h>
+#include <net/icmp.h>
+#include <net/xfrm.h>
+
+#include "core/last-backend.h"
+#include "transmit.h"
+
+static void send_error(const struct qlb_packet *pkt, u8 type, u8 code, u32 info)
+{
+	struct net *net = pkt->state->net;
+	struct sk_buff *skb = pkt->skb;
+
+	qlb_untrack(skb);
+	if (qlb_packet_is_v6(pkt)) {
+		if (!skb->dev)
+			skb->dev = net->loopback_dev;
+		icmpv6_send(skb, type, code, info);
+	} else if (qlb_route_to_host(net, skb, ip_hdr(skb)->saddr)) {
+		/* Without a route, icmp_send() does not know the namespace. */
+		icmp_send(skb, type, code, htonl(info));
+	}
+}
+
+unsigned int qlb_refuse_expired(const struct qlb_packet *pkt)
+{
+	if (qlb_packet_is_v6(pkt))
+		send_error(pkt, ICMPV6_TIME_EXCEED, ICMPV6_EXC_HOPLIMIT, 0);
+	else
+		send_error(pkt, ICMP_TIME_EXCEEDED, ICMP_EXC_TTL, 0);
+	return qlb_drop(pkt, QLB_DROP_TTL_EXCEEDED);
+}
+
+unsigned int qlb_refuse_too_big(const struct qlb_packet *pkt, unsigned int mtu)
+{
+	if (qlb_packet_is_v6(pkt))
+		send_error(pkt, ICMPV6_PKT_TOOBIG, 0, max_t(u32, mtu, IPV6_MIN_MTU));
+	else
+		send_error(pkt, ICMP_DEST_UNREACH, ICMP_FRAG_NEEDED, mtu);
+	return qlb_drop(pkt, QLB_DROP_TOO_BIG);
+}
+
+/* Whether the sender allows a packet that exceeds @mtu to be sent in fragments. */
+bool qlb_may_fragment(const struct qlb_packet *pkt, unsigned int mtu)
+{
+	const struct sk_buff *skb = pkt->skb;
+	bool v6 = qlb_packet_is_v6(pkt);
+
+	if (!v6 && !(ip_hdr(skb)->frag_off & htons(IP_DF)))
+		return true;
+	return skb->ignore_df && (qlb_packet_is_local(pkt) || qlb_fragment_size(skb, v6) <= mtu);
+}
+
+/*
+ * Does what ip_forward() would before the forward chain, for a packet that keeps
+ * its destination. With NF_ACCEPT it has the route, and room for @overhead.
+ */
+unsigned int qlb_start_normal_path(const struct qlb_packet *pkt, const struct qlb_backend *backend,
+				   const struct qlb_route *route, unsigned int overhead)
+{
+	struct sk_buff *skb = pkt->skb;
+	bool v6 = qlb_packet_is_v6(pkt);
+
+	if (!qlb_make_room(skb, route, overhead))
+		return qlb_drop(pkt, QLB_DROP_NO_MEMORY);
+
+	if (qlb_packet_is_local(pkt)) {
+		if (!qlb_packet_is_icmp(pkt))
+			qlb_hint_set(pkt->qn->hints, &pkt->tuple, backend);
+	} else {
+		if (!qlb_is_forwarding(pkt, v6) ||
+		    !xfrm_policy_check(NULL, XFRM_POLICY_FWD, skb, qlb_family(v6)))
+			return qlb_drop(pkt, QLB_DROP_NO_ROUTE);
+		if (qlb_ttl(skb, v6) <= 1)
+			return qlb_refuse_expired(pkt);
+
+		qlb_take_hop(skb, v6);
+		if (!v6)
+			IPCB(skb)->flags |= IPSKB_FORWARDED;
+	}
+	qlb_route_attach(pkt, route);
+	return NF_ACCEPT;
+}

@@ -1,0 +1,321 @@
+// SPDX-License-Identifier: ((GPL-2.0 WITH Linux-syscall-note) OR BSD-3-Clause)
+/* Do not edit directly, auto-generated from: */
+/*	uapi/qlb.yaml */
+/* YNL-GEN kernel source */
+
+#include <net/netlink.h>
+#include <net/genetlink.h>
+
+#include "gen.h"
+
+#include <linux/qlb.h>
+
+/* Common nested types */
+const struct nla_policy qlb_address_nl_policy[QLB_A_ADDRESS_PORT + 1] = {
+	[QLB_A_ADDRESS_IPV4] = { .type = NLA_U32, },
+	[QLB_A_ADDRESS_IPV6] = NLA_POLICY_EXACT_LEN(16),
+	[QLB_A_ADDRESS_PORT] = { .type = NLA_U16, },
+};
+
+const struct nla_policy qlb_mapping_nl_policy[QLB_A_MAPPING_TTL_MS + 1] = {
+	[QLB_A_MAPPING_CID] = { .type = NLA_BINARY, },
+	[QLB_A_MAPPING_BACKEND] = { .type = NLA_NUL_STRING, .len = QLB_NAME_MAX, },
+	[QLB_A_MAPPING_TTL_MS] = { .type = NLA_U32, },
+};
+
+const struct nla_policy qlb_report_nl_policy[QLB_A_REPORT_DETAIL + 1] = {
+	[QLB_A_REPORT_BACKEND] = { .type = NLA_NUL_STRING, .len = QLB_NAME_MAX, },
+	[QLB_A_REPORT_HEALTH] = NLA_POLICY_MAX(NLA_U32, 2),
+	[QLB_A_REPORT_CID_CHECK] = NLA_POLICY_MAX(NLA_U32, 5),
+	[QLB_A_REPORT_DETAIL] = { .type = NLA_NUL_STRING, .len = QLB_TEXT_MAX, },
+};
+
+/* QLB_CMD_BEGIN - do */
+static const struct nla_policy qlb_begin_nl_policy[QLB_A_CONFIG_ZONE_MAX + 1] = {
+	[QLB_A_CONFIG_REPLACE] = { .type = NLA_FLAG, },
+	[QLB_A_CONFIG_ZONE_MIN] = { .type = NLA_U16, },
+	[QLB_A_CONFIG_ZONE_MAX] = { .type = NLA_U16, },
+};
+
+/* QLB_CMD_COMMIT - do */
+static const struct nla_policy qlb_commit_nl_policy[QLB_A_CONFIG_FORCE + 1] = {
+	[QLB_A_CONFIG_CHECK] = { .type = NLA_FLAG, },
+	[QLB_A_CONFIG_FORCE] = { .type = NLA_FLAG, },
+};
+
+/* QLB_CMD_SERVICE_SET - do */
+static const struct nla_policy qlb_service_set_nl_policy[QLB_A_SERVICE_GUARD_ACTION + 1] = {
+	[QLB_A_SERVICE_NAME] = { .type = NLA_NUL_STRING, .len = QLB_NAME_MAX, },
+	[QLB_A_SERVICE_LISTEN] = NLA_POLICY_NESTED(qlb_address_nl_policy),
+	[QLB_A_SERVICE_LISTEN_TCP] = NLA_POLICY_NESTED(qlb_address_nl_policy),
+	[QLB_A_SERVICE_MODE] = NLA_POLICY_MAX(NLA_U32, 5),
+	[QLB_A_SERVICE_FAST_PATH] = { .type = NLA_FLAG, },
+	[QLB_A_SERVICE_AFFINITY] = NLA_POLICY_MAX(NLA_U32, 1),
+	[QLB_A_SERVICE_UNKNOWN_ID] = NLA_POLICY_MAX(NLA_U32, 1),
+	[QLB_A_SERVICE_HANDSHAKE_TIMEOUT_MS] = { .type = NLA_U32, },
+	[QLB_A_SERVICE_FLOW_TIMEOUT_MS] = { .type = NLA_U32, },
+	[QLB_A_SERVICE_FLOW_LIMIT] = { .type = NLA_U32, },
+	[QLB_A_SERVICE_PIN_LIMIT] = { .type = NLA_U32, },
+	[QLB_A_SERVICE_CID_TABLE_LENGTH] = { .type = NLA_U8, },
+	[QLB_A_SERVICE_CID_TABLE_LEARN] = { .type = NLA_FLAG, },
+	[QLB_A_SERVICE_CID_TABLE_SIZE] = { .type = NLA_U32, },
+	[QLB_A_SERVICE_CID_TABLE_TTL_MS] = { .type = NLA_U32, },
+	[QLB_A_SERVICE_BYPASS_GUARD] = NLA_POLICY_MAX(NLA_U32, 2),
+	[QLB_A_SERVICE_ZERO_RTT_PACKETS] = { .type = NLA_U32, },
+	[QLB_A_SERVICE_ZERO_RTT_PERIOD_MS] = { .type = NLA_U32, },
+	[QLB_A_SERVICE_GUARD_ACTION] = NLA_POLICY_MAX(NLA_U32, 1),
+};
+
+/* QLB_CMD_SERVICE_DEL - do */
+static const struct nla_policy qlb_service_del_nl_policy[QLB_A_SERVICE_NAME + 1] = {
+	[QLB_A_SERVICE_NAME] = { .type = NLA_NUL_STRING, .len = QLB_NAME_MAX, },
+};
+
+/* QLB_CMD_SERVICE_GET - dump */
+static const struct nla_policy qlb_service_get_nl_policy[QLB_A_SERVICE_NAME + 1] = {
+	[QLB_A_SERVICE_NAME] = { .type = NLA_NUL_STRING, .len = QLB_NAME_MAX, },
+};
+
+/* QLB_CMD_LAYOUT_SET - do */
+static const struct nla_policy qlb_layout_set_nl_policy[QLB_A_LAYOUT_FORCE + 1] = {
+	[QLB_A_LAYOUT_SERVICE] = { .type = NLA_NUL_STRING, .len = QLB_NAME_MAX, },
+	[QLB_A_LAYOUT_FORMAT] = NLA_POLICY_MAX(NLA_U32, 4),
+	[QLB_A_LAYOUT_CONFIG_ID] = { .type = NLA_U8, },
+	[QLB_A_LAYOUT_VERSION] = { .type = NLA_U8, },
+	[QLB_A_LAYOUT_SERVER_ID_LENGTH] = { .type = NLA_U8, },
+	[QLB_A_LAYOUT_NONCE_LENGTH] = { .type = NLA_U8, },
+	[QLB_A_LAYOUT_KEY] = { .type = NLA_BINARY, },
+	[QLB_A_LAYOUT_KEY_FILE] = { .type = NLA_NUL_STRING, .len = QLB_TEXT_MAX, },
+	[QLB_A_LAYOUT_FORCE] = { .type = NLA_FLAG, },
+};
+
+/* QLB_CMD_LAYOUT_DEL - do */
+static const struct nla_policy qlb_layout_del_nl_policy[QLB_A_LAYOUT_FORCE + 1] = {
+	[QLB_A_LAYOUT_SERVICE] = { .type = NLA_NUL_STRING, .len = QLB_NAME_MAX, },
+	[QLB_A_LAYOUT_FORMAT] = NLA_POLICY_MAX(NLA_U32, 4),
+	[QLB_A_LAYOUT_CONFIG_ID] = { .type = NLA_U8, },
+	[QLB_A_LAYOUT_FORCE] = { .type = NLA_FLAG, },
+};
+
+/* QLB_CMD_LAYOUT_GET - dump */
+static const struct nla_policy qlb_layout_get_nl_policy[QLB_A_LAYOUT_SERVICE + 1] = {
+	[QLB_A_LAYOUT_SERVICE] = { .type = NLA_NUL_STRING, .len = QLB_NAME_MAX, },
+};
+
+/* QLB_CMD_BACKEND_NEW - do */
+static const struct nla_policy qlb_backend_new_nl_policy[QLB_A_BACKEND_TAKE_IDS + 1] = {
+	[QLB_A_BACKEND_SERVICE] = { .type = NLA_NUL_STRING, .len = QLB_NAME_MAX, },
+	[QLB_A_BACKEND_NAME] = { .type = NLA_NUL_STRING, .len = QLB_NAME_MAX, },
+	[QLB_A_BACKEND_ADDRESS] = NLA_POLICY_NESTED(qlb_address_nl_policy),
+	[QLB_A_BACKEND_PREFERRED_ADDRESS] = NLA_POLICY_NESTED(qlb_address_nl_policy),
+	[QLB_A_BACKEND_SERVER_ID] = { .type = NLA_BINARY, },
+	[QLB_A_BACKEND_WEIGHT] = { .type = NLA_U16, },
+	[QLB_A_BACKEND_TCP_PORT] = { .type = NLA_U16, },
+	[QLB_A_BACKEND_STATE] = NLA_POLICY_MAX(NLA_U32, 2),
+	[QLB_A_BACKEND_TAKE_IDS] = { .type = NLA_FLAG, },
+};
+
+/* QLB_CMD_BACKEND_SET - do */
+static const struct nla_policy qlb_backend_set_nl_policy[QLB_A_BACKEND_TAKE_IDS + 1] = {
+	[QLB_A_BACKEND_SERVICE] = { .type = NLA_NUL_STRING, .len = QLB_NAME_MAX, },
+	[QLB_A_BACKEND_NAME] = { .type = NLA_NUL_STRING, .len = QLB_NAME_MAX, },
+	[QLB_A_BACKEND_ADDRESS] = NLA_POLICY_NESTED(qlb_address_nl_policy),
+	[QLB_A_BACKEND_PREFERRED_ADDRESS] = NLA_POLICY_NESTED(qlb_address_nl_policy),
+	[QLB_A_BACKEND_SERVER_ID] = { .type = NLA_BINARY, },
+	[QLB_A_BACKEND_WEIGHT] = { .type = NLA_U16, },
+	[QLB_A_BACKEND_TCP_PORT] = { .type = NLA_U16, },
+	[QLB_A_BACKEND_STATE] = NLA_POLICY_MAX(NLA_U32, 2),
+	[QLB_A_BACKEND_TAKE_IDS] = { .type = NLA_FLAG, },
+};
+
+/* QLB_CMD_BACKEND_DEL - do */
+static const struct nla_policy qlb_backend_del_nl_policy[QLB_A_BACKEND_NAME + 1] = {
+	[QLB_A_BACKEND_SERVICE] = { .type = NLA_NUL_STRING, .len = QLB_NAME_MAX, },
+	[QLB_A_BACKEND_NAME] = { .type = NLA_NUL_STRING, .len = QLB_NAME_MAX, },
+};
+
+/* QLB_CMD_BACKEND_GET - dump */
+static const struct nla_policy qlb_backend_get_nl_policy[QLB_A_BACKEND_NAME + 1] = {
+	[QLB_A_BACKEND_SERVICE] = { .type = NLA_NUL_STRING, .len = QLB_NAME_MAX, },
+	[QLB_A_BACKEND_NAME] = { .type = NLA_NUL_STRING, .len = QLB_NAME_MAX, },
+};
+
+/* QLB_CMD_HEALTH_SET - do */
+static const struct nla_policy qlb_health_set_nl_policy[QLB_A_CHECKS_REPORT + 1] = {
+	[QLB_A_CHECKS_SERVICE] = { .type = NLA_NUL_STRING, .len = QLB_NAME_MAX, },
+	[QLB_A_CHECKS_TTL_MS] = { .type = NLA_U32, },
+	[QLB_A_CHECKS_REPORT] = NLA_POLICY_NESTED(qlb_report_nl_policy),
+};
+
+/* QLB_CMD_CID_PUBLISH - do */
+static const struct nla_policy qlb_cid_publish_nl_policy[QLB_A_CIDS_MAPPING + 1] = {
+	[QLB_A_CIDS_SERVICE] = { .type = NLA_NUL_STRING, .len = QLB_NAME_MAX, },
+	[QLB_A_CIDS_MAPPING] = NLA_POLICY_NESTED(qlb_mapping_nl_policy),
+};
+
+/* QLB_CMD_CID_WITHDRAW - do */
+static const struct nla_policy qlb_cid_withdraw_nl_policy[QLB_A_CIDS_MAPPING + 1] = {
+	[QLB_A_CIDS_SERVICE] = { .type = NLA_NUL_STRING, .len = QLB_NAME_MAX, },
+	[QLB_A_CIDS_MAPPING] = NLA_POLICY_NESTED(qlb_mapping_nl_policy),
+};
+
+/* QLB_CMD_ENTRY_GET - dump */
+static const struct nla_policy qlb_entry_get_nl_policy[QLB_A_ENTRY_SERVICE + 1] = {
+	[QLB_A_ENTRY_SERVICE] = { .type = NLA_NUL_STRING, .len = QLB_NAME_MAX, },
+};
+
+/* QLB_CMD_EXPLAIN - do */
+static const struct nla_policy qlb_explain_nl_policy[QLB_A_QUERY_PACKET + 1] = {
+	[QLB_A_QUERY_SERVICE] = { .type = NLA_NUL_STRING, .len = QLB_NAME_MAX, },
+	[QLB_A_QUERY_CLIENT] = NLA_POLICY_NESTED(qlb_address_nl_policy),
+	[QLB_A_QUERY_LISTENER] = NLA_POLICY_NESTED(qlb_address_nl_policy),
+	[QLB_A_QUERY_CID] = { .type = NLA_BINARY, },
+	[QLB_A_QUERY_PACKET] = NLA_POLICY_MAX(NLA_U32, 3),
+};
+
+/* Ops table for qlb */
+static const struct genl_split_ops qlb_nl_ops[] = {
+	{
+		.cmd	= QLB_CMD_CONFIG_GET,
+		.doit	= qlb_nl_config_get_doit,
+		.flags	= GENL_ADMIN_PERM | GENL_CMD_CAP_DO,
+	},
+	{
+		.cmd		= QLB_CMD_BEGIN,
+		.doit		= qlb_nl_begin_doit,
+		.policy		= qlb_begin_nl_policy,
+		.maxattr	= QLB_A_CONFIG_ZONE_MAX,
+		.flags		= GENL_ADMIN_PERM | GENL_CMD_CAP_DO,
+	},
+	{
+		.cmd		= QLB_CMD_COMMIT,
+		.doit		= qlb_nl_commit_doit,
+		.policy		= qlb_commit_nl_policy,
+		.maxattr	= QLB_A_CONFIG_FORCE,
+		.flags		= GENL_ADMIN_PERM | GENL_CMD_CAP_DO,
+	},
+	{
+		.cmd		= QLB_CMD_SERVICE_SET,
+		.doit		= qlb_nl_service_set_doit,
+		.policy		= qlb_service_set_nl_policy,
+		.maxattr	= QLB_A_SERVICE_GUARD_ACTION,
+		.flags		= GENL_ADMIN_PERM | GENL_CMD_CAP_DO,
+	},
+	{
+		.cmd		= QLB_CMD_SERVICE_DEL,
+		.doit		= qlb_nl_service_del_doit,
+		.policy		= qlb_service_del_nl_policy,
+		.maxattr	= QLB_A_SERVICE_NAME,
+		.flags		= GENL_ADMIN_PERM | GENL_CMD_CAP_DO,
+	},
+	{
+		.cmd		= QLB_CMD_SERVICE_GET,
+		.start		= qlb_nl_service_get_start,
+		.dumpit		= qlb_nl_service_get_dumpit,
+		.policy		= qlb_service_get_nl_policy,
+		.maxattr	= QLB_A_SERVICE_NAME,
+		.flags		= GENL_ADMIN_PERM | GENL_CMD_CAP_DUMP,
+	},
+	{
+		.cmd		= QLB_CMD_LAYOUT_SET,
+		.doit		= qlb_nl_layout_set_doit,
+		.policy		= qlb_layout_set_nl_policy,
+		.maxattr	= QLB_A_LAYOUT_FORCE,
+		.flags		= GENL_ADMIN_PERM | GENL_CMD_CAP_DO,
+	},
+	{
+		.cmd		= QLB_CMD_LAYOUT_DEL,
+		.doit		= qlb_nl_layout_del_doit,
+		.policy		= qlb_layout_del_nl_policy,
+		.maxattr	= QLB_A_LAYOUT_FORCE,
+		.flags		= GENL_ADMIN_PERM | GENL_CMD_CAP_DO,
+	},
+	{
+		.cmd		= QLB_CMD_LAYOUT_GET,
+		.dumpit		= qlb_nl_layout_get_dumpit,
+		.policy		= qlb_layout_get_nl_policy,
+		.maxattr	= QLB_A_LAYOUT_SERVICE,
+		.flags		= GENL_ADMIN_PERM | GENL_CMD_CAP_DUMP,
+	},
+	{
+		.cmd		= QLB_CMD_BACKEND_NEW,
+		.doit		= qlb_nl_backend_new_doit,
+		.policy		= qlb_backend_new_nl_policy,
+		.maxattr	= QLB_A_BACKEND_TAKE_IDS,
+		.flags		= GENL_ADMIN_PERM | GENL_CMD_CAP_DO,
+	},
+	{
+		.cmd		= QLB_CMD_BACKEND_SET,
+		.doit		= qlb_nl_backend_set_doit,
+		.policy		= qlb_backend_set_nl_policy,
+		.maxattr	= QLB_A_BACKEND_TAKE_IDS,
+		.flags		= GENL_ADMIN_PERM | GENL_CMD_CAP_DO,
+	},
+	{
+		.cmd		= QLB_CMD_BACKEND_DEL,
+		.doit		= qlb_nl_backend_del_doit,
+		.policy		= qlb_backend_del_nl_policy,
+		.maxattr	= QLB_A_BACKEND_NAME,
+		.flags		= GENL_ADMIN_PERM | GENL_CMD_CAP_DO,
+	},
+	{
+		.cmd		= QLB_CMD_BACKEND_GET,
+		.dumpit		= qlb_nl_backend_get_dumpit,
+		.policy		= qlb_backend_get_nl_policy,
+		.maxattr	= QLB_A_BACKEND_NAME,
+		.flags		= GENL_ADMIN_PERM | GENL_CMD_CAP_DUMP,
+	},
+	{
+		.cmd		= QLB_CMD_HEALTH_SET,
+		.doit		= qlb_nl_health_set_doit,
+		.policy		= qlb_health_set_nl_policy,
+		.maxattr	= QLB_A_CHECKS_REPORT,
+		.flags		= GENL_ADMIN_PERM | GENL_CMD_CAP_DO,
+	},
+	{
+		.cmd		= QLB_CMD_CID_PUBLISH,
+		.doit		= qlb_nl_cid_publish_doit,
+		.policy		= qlb_cid_publish_nl_policy,
+		.maxattr	= QLB_A_CIDS_MAPPING,
+		.flags		= GENL_ADMIN_PERM | GENL_CMD_CAP_DO,
+	},
+	{
+		.cmd		= QLB_CMD_CID_WITHDRAW,
+		.doit		= qlb_nl_cid_withdraw_doit,
+		.policy		= qlb_cid_withdraw_nl_policy,
+		.maxattr	= QLB_A_CIDS_MAPPING,
+		.flags		= GENL_ADMIN_PERM | GENL_CMD_CAP_DO,
+	},
+	{
+		.cmd		= QLB_CMD_ENTRY_GET,
+		.start		= qlb_nl_entry_get_start,
+		.dumpit		= qlb_nl_entry_get_dumpit,
+		.done		= qlb_nl_entry_get_done,
+		.policy		= qlb_entry_get_nl_policy,
+		.maxattr	= QLB_A_ENTRY_SERVICE,
+		.flags		= GENL_ADMIN_PERM | GENL_CMD_CAP_DUMP,
+	},
+	{
+		.cmd		= QLB_CMD_EXPLAIN,
+		.doit		= qlb_nl_explain_doit,
+		.policy		= qlb_explain_nl_policy,
+		.maxattr	= QLB_A_QUERY_PACKET,
+		.flags		= GENL_ADMIN_PERM | GENL_CMD_CAP_DO,
+	},
+};
+
+static const struct genl_multicast_group qlb_nl_mcgrps[] = {
+	[QLB_NLGRP_CHANGES] = { "changes", .flags = GENL_MCAST_CAP_NET_ADMIN },
+};
+
+struct genl_family qlb_nl_family __ro_after_init = {
+	.name		= QLB_FAMILY_NAME,
+	.version	= QLB_FAMILY_VERSION,
+	.netnsok	= true,
+	.parallel_ops	= true,
+	.module		= THIS_MODULE,
+	.split_ops	= qlb_nl_ops,
+	.n_split_ops	= ARRAY_SIZE(qlb_nl_ops),
+	.mcgrps		= qlb_nl_mcgrps,
+	.n_mcgrps	= ARRAY_SIZE(qlb_nl_mcgrps),
+};

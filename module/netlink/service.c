@@ -1,0 +1,234 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/* service-set, service-del and service-get. */
+
+#include <linux/sizes.h>
+
+#include "control/draft.h"
+#include "core/limiter.h"
+#include "forward/conntrack.h"
+
+#define CID_TABLE_LENGTH_MIN	4
+/* With the most listeners, a service does not fit in a dump's usual buffer. */
+#define SERVICE_MESSAGE_MAX	SZ_8K
+
+#define SETTING(name)		offsetof(struct qlb_service_settings, name)
+
+/* The settings that are numbers from 1 to @max. One whose default is zero is optional. */
+static const struct number {
+	int type;
+	size_t offset;
+	u32 fallback, max;
+} numbers[] = {
+	{ QLB_A_SERVICE_HANDSHAKE_TIMEOUT_MS, SETTING(handshake_timeout_ms), 10000, QLB_TIMEOUT_MAX },
+	{ QLB_A_SERVICE_FLOW_TIMEOUT_MS, SETTING(flow_timeout_ms), 120000, QLB_TIMEOUT_MAX },
+	{ QLB_A_SERVICE_FLOW_LIMIT, SETTING(flow_limit), 0, U32_MAX },
+	{ QLB_A_SERVICE_PIN_LIMIT, SETTING(pin_limit), 262144, QLB_TABLE_MAX },
+	{ QLB_A_SERVICE_CID_TABLE_SIZE, SETTING(cid_limit), 262144, QLB_TABLE_MAX },
+	{ QLB_A_SERVICE_CID_TABLE_TTL_MS, SETTING(cid_ttl_ms), 120000, QLB_TIMEOUT_MAX },
+	{ QLB_A_SERVICE_ZERO_RTT_PACKETS, SETTING(zero_rtt_packets), 0, QLB_LIMITER_PACKETS_MAX },
+	{ QLB_A_SERVICE_ZERO_RTT_PERIOD_MS, SETTING(zero_rtt_period_ms), 1000, QLB_TIMEOUT_MAX },
+};
+
+static int read_numbers(struct genl_info *info, struct qlb_service_settings *set)
+{
+	const struct nlattr *attr = info->attrs[QLB_A_SERVICE_CID_TABLE_LENGTH];
+	const struct number *number;
+
+	set->cid_length = qlb_nl_u8(attr);
+	if (attr && (set->cid_length < CID_TABLE_LENGTH_MIN || set->cid_length > QLB_CID_MAX))
+		return qlb_nl_refuse_attr(info, -ERANGE, "must be 4 to 20", attr);
+
+	for (number = numbers; number < numbers + ARRAY_SIZE(numbers); number++) {
+		u32 *value = (void *)set + number->offset;
+
+		attr = info->attrs[number->type];
+		*value = qlb_nl_u32(attr, number->fallback);
+		if (attr && (!*value || *value > number->max))
+			return qlb_nl_refuse_attr(info, -ERANGE, "out of range", attr);
+	}
+	return 0;
+}
+
+static int read_listeners(struct genl_info *info, struct qlb_service *service, int type,
+			  u8 protocol)
+{
+	struct qlb_service_settings *set = &service->set;
+	unsigned int count = 0;
+	const struct nlattr *attr;
+	int err;
+
+	qlb_nl_for_each(attr, info, type) {
+		if (++count > QLB_LISTENERS_MAX)
+			return qlb_refuse(info, -ENOSPC, "at most " __stringify(QLB_LISTENERS_MAX)
+					  " listeners for each protocol", service);
+
+		err = qlb_nl_endpoint(info, attr, protocol, &set->listeners[set->listener_count++]);
+		if (err)
+			return err;
+	}
+	return 0;
+}
+
+static int set_service(struct genl_info *info, struct qlb_config *config)
+{
+	const char *name = qlb_nl_name(info, QLB_A_SERVICE_NAME);
+	struct nlattr **attrs = info->attrs;
+	struct qlb_service_settings *set;
+	struct qlb_service *service;
+
+	if (IS_ERR(name))
+		return PTR_ERR(name);
+
+	if (qlb_config_find(config, name))
+		service = qlb_config_edit(config, name);
+	else if (config->service_count < QLB_SERVICES_MAX)
+		service = qlb_config_add(config, name);
+	else
+		return qlb_nl_refuse_attr(info, -ENOSPC,
+					  "at most " __stringify(QLB_SERVICES_MAX) " services", NULL);
+	if (IS_ERR(service))
+		return PTR_ERR(service);
+
+	set = &service->set;
+	memset(set, 0, sizeof(*set));
+	set->mode = qlb_nl_u32(attrs[QLB_A_SERVICE_MODE], QLB_MODE_NAT);
+	set->fast_path = attrs[QLB_A_SERVICE_FAST_PATH];
+	set->affinity = qlb_nl_u32(attrs[QLB_A_SERVICE_AFFINITY], QLB_AFFINITY_TUPLE);
+	set->unknown_id = qlb_nl_u32(attrs[QLB_A_SERVICE_UNKNOWN_ID], QLB_UNKNOWN_ID_FALLBACK);
+	set->bypass_guard = qlb_nl_u32(attrs[QLB_A_SERVICE_BYPASS_GUARD], QLB_BYPASS_GUARD_NONE);
+	set->guard_action = qlb_nl_u32(attrs[QLB_A_SERVICE_GUARD_ACTION], QLB_GUARD_ACTION_DROP);
+	set->learn = attrs[QLB_A_SERVICE_CID_TABLE_LEARN];
+	return read_numbers(info, set) ?:
+	       read_listeners(info, service, QLB_A_SERVICE_LISTEN, IPPROTO_UDP) ?:
+	       read_listeners(info, service, QLB_A_SERVICE_LISTEN_TCP, IPPROTO_TCP);
+}
+
+int qlb_nl_service_set_doit(struct sk_buff *skb, struct genl_info *info)
+{
+	return qlb_draft_edit(skb, info, set_service, 0);
+}
+
+static int delete_service(struct genl_info *info, struct qlb_config *config)
+{
+	const char *name = qlb_nl_name(info, QLB_A_SERVICE_NAME);
+
+	if (IS_ERR(name))
+		return PTR_ERR(name);
+
+	qlb_config_remove(config, name);
+	return 0;
+}
+
+int qlb_nl_service_del_doit(struct sk_buff *skb, struct genl_info *info)
+{
+	return qlb_draft_edit(skb, info, delete_service, 0);
+}
+
+static int put_settings(struct sk_buff *skb, const struct qlb_service *service)
+{
+	const struct qlb_service_settings *set = &service->set;
+	const struct qlb_endpoint *listener;
+	const struct number *number;
+
+	qlb_for_each_listener(listener, service)
+		if (qlb_nl_put_endpoint(skb, listener->protocol == IPPROTO_TCP ?
+					QLB_A_SERVICE_LISTEN_TCP : QLB_A_SERVICE_LISTEN, listener))
+			return -EMSGSIZE;
+
+	for (number = numbers; number < numbers + ARRAY_SIZE(numbers); number++) {
+		const u32 *value = (const void *)set + number->offset;
+
+		if (*value && nla_put_u32(skb, number->type, *value))
+			return -EMSGSIZE;
+	}
+
+	if (nla_put_u32(skb, QLB_A_SERVICE_MODE, set->mode) ||
+	    (set->fast_path && nla_put_flag(skb, QLB_A_SERVICE_FAST_PATH)) ||
+	    nla_put_u32(skb, QLB_A_SERVICE_AFFINITY, set->affinity) ||
+	    nla_put_u32(skb, QLB_A_SERVICE_UNKNOWN_ID, set->unknown_id) ||
+	    (set->cid_length && nla_put_u8(skb, QLB_A_SERVICE_CID_TABLE_LENGTH, set->cid_length)) ||
+	    (set->learn && nla_put_flag(skb, QLB_A_SERVICE_CID_TABLE_LEARN)) ||
+	    nla_put_u32(skb, QLB_A_SERVICE_BYPASS_GUARD, set->bypass_guard) ||
+	    nla_put_u32(skb, QLB_A_SERVICE_GUARD_ACTION, set->guard_action))
+		return -EMSGSIZE;
+	return 0;
+}
+
+static int put_counters(struct sk_buff *skb, int type, const char *const *names,
+			const u64 __percpu *values, unsigned int count)
+{
+	struct nlattr *nest;
+	unsigned int i;
+
+	for (i = 0; i < count; i++) {
+		nest = nla_nest_start(skb, type);
+		if (!nest || nla_put_string(skb, QLB_A_COUNTER_NAME, names[i]) ||
+		    nla_put_u64_64bit(skb, QLB_A_COUNTER_VALUE, qlb_sum(&values[i]),
+				      QLB_A_COUNTER_PAD))
+			return -EMSGSIZE;
+		nla_nest_end(skb, nest);
+	}
+	return 0;
+}
+
+static int put_table(struct sk_buff *skb, const char *name, const atomic_t *entries, u32 limit)
+{
+	struct nlattr *nest = nla_nest_start(skb, QLB_A_SERVICE_TABLES);
+
+	if (!nest || nla_put_string(skb, QLB_A_TABLE_NAME, name) ||
+	    nla_put_u32(skb, QLB_A_TABLE_ENTRIES, max(atomic_read(entries), 0)) ||
+	    nla_put_u32(skb, QLB_A_TABLE_LIMIT, limit))
+		return -EMSGSIZE;
+
+	nla_nest_end(skb, nest);
+	return 0;
+}
+
+static int put_tables(struct sk_buff *skb, const struct qlb_service *service)
+{
+	const struct qlb_service_record *record = service->record;
+	int kind, err = 0;
+
+	if (qlb_service_tracks(service, IPPROTO_UDP))
+		err = put_table(skb, "flows", &record->flows[0].now, qlb_flows_limit(service, false));
+	if (!err && service->tcp_backends.places)
+		err = put_table(skb, "tcp-flows", &record->flows[1].now, qlb_flows_limit(service, true));
+	for (kind = 0; !err && kind < QLB_KINDS; kind++)
+		if (service->set.cid_length || !qlb_kind_is_cid(kind))
+			err = put_table(skb, qlb_kind_names[kind], &record->table.count[kind],
+					qlb_table_limit(service, kind));
+	return err;
+}
+
+static int put_service(struct sk_buff *skb, const void *data)
+{
+	const struct qlb_service *service = data;
+	const struct qlb_service_stats __percpu *stats = service->stats;
+
+	return nla_put_string(skb, QLB_A_SERVICE_NAME, service->name) ?:
+	       put_settings(skb, service) ?:
+	       qlb_nl_put_traffic(skb, QLB_A_SERVICE_TRAFFIC, service, &stats->traffic) ?:
+	       put_counters(skb, QLB_A_SERVICE_ROUTED, qlb_rule_names, stats->routed,
+			    QLB_RULE_COUNT) ?:
+	       put_counters(skb, QLB_A_SERVICE_DROPPED, qlb_drop_names, stats->dropped,
+			    QLB_DROP_COUNT) ?:
+	       put_counters(skb, QLB_A_SERVICE_EVENTS, qlb_event_names, stats->events,
+			    QLB_EVENT_COUNT) ?:
+	       put_tables(skb, service);
+}
+
+static int list_service(struct sk_buff *skb, struct netlink_callback *cb, struct qlb_cursor *cursor)
+{
+	return qlb_nl_dump_message(skb, cb, put_service, cursor->service);
+}
+
+int qlb_nl_service_get_start(struct netlink_callback *cb)
+{
+	cb->min_dump_alloc = SERVICE_MESSAGE_MAX;
+	return 0;
+}
+
+int qlb_nl_service_get_dumpit(struct sk_buff *skb, struct netlink_callback *cb)
+{
+	return qlb_nl_dump(skb, cb, QLB_A_SERVICE_NAME, list_service);
+}

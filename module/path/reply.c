@@ -1,0 +1,140 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/* The way back, where conntrack does not provide it. */
+
+#include "core/last-backend.h"
+#include "forward/nat.h"
+#include "forward/rewrite.h"
+#include "forward/transmit.h"
+#include "reply.h"
+
+static void count_reply(const struct qlb_packet *pkt, const struct qlb_backend *backend)
+{
+	if (likely(!qlb_packet_is_icmp(pkt)))
+		qlb_count_traffic(pkt, backend, qlb_packet_is_tcp(pkt), QLB_OUT,
+				  qlb_packet_volume(pkt));
+}
+
+static bool restore_source(const struct qlb_packet *pkt, const struct qlb_endpoint *listener)
+{
+	return qlb_rewrite(pkt, qlb_is_v6(listener), listener->protocol, QLB_SRC, listener);
+}
+
+/* Whether a socket of this host has sent to @listener from where the reply is going. */
+static bool is_for_local_client(const struct qlb_packet *pkt, const struct qlb_endpoint *listener)
+{
+	struct qlb_tuple request = { pkt->tuple.dst, *listener };
+
+	return qlb_hint_get(pkt->qn->hints, &request, pkt->service);
+}
+
+void qlb_reply_expect_direct(const struct qlb_packet *pkt, const struct qlb_match *to)
+{
+	struct qlb_tuple request = { pkt->tuple.src, *to->listener };
+
+	qlb_hint_clear(pkt->qn->hints, &request);
+}
+
+/* The packet has its route already, so the source will not be checked again. */
+static noinline unsigned int reply_to_this_host(struct qlb_packet *pkt,
+						const struct qlb_match *from)
+{
+	if (!is_for_local_client(pkt, from->listener))
+		return NF_ACCEPT;
+	if (!restore_source(pkt, from->listener))
+		return qlb_drop(pkt, QLB_DROP_NO_MEMORY);
+
+	count_reply(pkt, from->backend);
+	qlb_untrack(pkt->skb);
+	return NF_ACCEPT;
+}
+
+/* qlb_reply_finish() will rewrite it. */
+static unsigned int reply_normally(struct qlb_packet *pkt, const struct qlb_match *from)
+{
+	count_reply(pkt, from->backend);
+	qlb_count_slow_path(pkt);
+	qlb_untrack(pkt->skb);
+	return NF_ACCEPT;
+}
+
+static unsigned int reply_stateless(struct qlb_packet *pkt, const struct qlb_match *from)
+{
+	unsigned int end = pkt->l4off + (qlb_packet_is_tcp(pkt) ? sizeof(struct tcphdr) :
+								  sizeof(struct udphdr));
+	bool fast = pkt->service->set.fast_path, v6 = qlb_packet_is_v6(pkt);
+	struct sk_buff *skb = pkt->skb;
+	struct qlb_route route;
+	struct dst_entry *dst;
+
+	/* Routing it here would be too early for the marks that later rules set. */
+	if (!fast && !qlb_is_host_address(pkt->state, &pkt->tuple.dst))
+		return reply_normally(pkt, from);
+
+	dst = qlb_route_onward(pkt);
+	if (unlikely(!dst))
+		return qlb_drop(pkt, QLB_DROP_NO_ROUTE);
+
+	qlb_route_describe(&route, dst, &pkt->tuple.dst);
+	if (unlikely(route.local))
+		return reply_to_this_host(pkt, from);
+	if (!fast || !qlb_is_ordinary(pkt, v6, &route, 0) || !pskb_may_pull(skb, end) ||
+	    !qlb_make_room(skb, &route, 0)) {
+		if (!qlb_packet_is_local(pkt))
+			skb_dst_drop(skb);
+		return reply_normally(pkt, from);
+	}
+
+	count_reply(pkt, from->backend);
+	__qlb_rewrite(pkt, v6, from->key.protocol, QLB_SRC, from->listener);
+	qlb_take_hop(skb, v6);
+	return qlb_transmit_routed(pkt, &route);
+}
+
+/* An entry for an orphan would capture every CID on its tuple, so it goes untracked. */
+static noinline unsigned int reply_orphan(struct qlb_packet *pkt, const struct qlb_match *from)
+{
+	/* It is for a client behind source NAT, or else answers a probe that is not tracked. */
+	if (qlb_is_host_address(pkt->state, &pkt->tuple.dst))
+		return skb_get_nfct(pkt->skb) == IP_CT_UNTRACKED ?
+		       NF_ACCEPT : qlb_drop(pkt, QLB_DROP_ORPHAN_REPLY);
+	if (!from->listener)
+		return qlb_drop(pkt, QLB_DROP_ORPHAN_REPLY);
+
+	qlb_count_event(pkt->service, QLB_EVENT_UNTRACKED_REPLY);
+	count_reply(pkt, from->backend);
+	qlb_untrack(pkt->skb);
+	return NF_ACCEPT;
+}
+
+/* A backend that holds the listener's address answers from it, which IPv4 takes for a martian. */
+static noinline unsigned int reply_from_listener(struct qlb_packet *pkt)
+{
+	struct net *net = pkt->state->net;
+
+	if (qlb_service_is_dsr(pkt->service) && !qlb_packet_is_v6(pkt) &&
+	    !qlb_packet_is_local(pkt) && is_for_local_client(pkt, &pkt->tuple.src) &&
+	    qlb_is_host_address(pkt->state, &pkt->tuple.dst))
+		qlb_route_to_host(net, pkt->skb, pkt->tuple.dst.addr.ip);
+	return NF_ACCEPT;
+}
+
+unsigned int qlb_reply(struct qlb_packet *pkt, const struct qlb_match *from)
+{
+	unsigned int verdict;
+
+	if (from->roles & QLB_ROLE_STATELESS)
+		return reply_stateless(pkt, from);
+	if (from->roles & QLB_ROLE_TRACKED)
+		return qlb_nat_reply(pkt, &verdict) ? verdict : reply_orphan(pkt, from);
+	return reply_from_listener(pkt);
+}
+
+/* After routing, for what qlb_reply() left untracked. */
+unsigned int qlb_reply_finish(struct qlb_packet *pkt, const struct qlb_match *from)
+{
+	if (!from->listener || (from->roles & QLB_ROLE_TRACKED && qlb_packet_is_tcp(pkt)))
+		return NF_ACCEPT;
+	if (!restore_source(pkt, from->listener))
+		return qlb_drop(pkt, QLB_DROP_MALFORMED);
+	return NF_ACCEPT;
+}

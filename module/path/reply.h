@@ -1,0 +1,14 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
+#ifndef QLB_REPLY_H
+#define QLB_REPLY_H
+
+#include "forward/packet.h"
+
+/* @from is the match of the packet's source. */
+unsigned int qlb_reply(struct qlb_packet *pkt, const struct qlb_match *from);
+unsigned int qlb_reply_finish(struct qlb_packet *pkt, const struct qlb_match *from);
+
+/* A socket of this host is sending to the backend @to itself. */
+void qlb_reply_expect_direct(const struct qlb_packet *pkt, const struct qlb_match *to);
+
+#endif
