@@ -15,8 +15,9 @@ FUZZ_CFLAGS := -O1 -g -Wall -Werror -MMD -MP $(SANITIZERS) \
 	-D_GNU_SOURCE -I$(TOP)/tools -I$(TOP)/uapi
 
 CODEC := module/codec/quic module/codec/cid tools/libqlb/cipher tools/libqlb/encode
-READER := $(addprefix tools/qlbadm/,reader rules layout-codec) tools/libqlb/server-id \
-	$(addprefix tools/common/,document node config address duration text names error util)
+READER := $(addprefix tools/qlbadm/file/,reader rules layout-codec) tools/libqlb/server-id \
+	$(addprefix tools/common/,yaml/document yaml/node model/config model/names) \
+	$(addprefix tools/common/util/,address duration text error util)
 objects = $(patsubst %,$(OUT)/obj/%.o,$1)
 
 all: $(addprefix $(OUT)/,$(TARGETS))

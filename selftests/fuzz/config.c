@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "fuzz.h"
-#include "qlbadm/reader.h"
+#include "qlbadm/file/reader.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t len)
 {

@@ -3,7 +3,7 @@
 
 #include <stdio.h>
 
-#include "common/netlink.h"
+#include "common/netlink/netlink.h"
 
 #define QLB_A_SERVICE_NEW_SETTING	1000
 #define QLB_CMD_NEW_REQUEST		200

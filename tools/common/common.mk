@@ -9,7 +9,7 @@ COMMON_PACKAGES := libmnl yaml-0.1 nettle
 COMMON_CPPFLAGS := -D_GNU_SOURCE -MMD -MP -I../../tools -I../../uapi \
 	-DQLB_VERSION='"$(file <../../VERSION)"' $(shell $(PKG_CONFIG) --cflags $(COMMON_PACKAGES))
 COMMON_LIBS := $(shell $(PKG_CONFIG) --libs $(COMMON_PACKAGES))
-COMMON_OBJS := $(patsubst ../../tools/%.c,%.o,$(wildcard ../../tools/common/*.c))
+COMMON_OBJS := $(patsubst ../../tools/%.c,%.o,$(wildcard ../../tools/common/*/*.c))
 
 common/%.o: ../../tools/common/%.c
 	@mkdir -p $(@D)

@@ -9,7 +9,7 @@ all: qlbadm
 include ../common/common.mk
 
 CODEC_SOURCES := module/codec/cid.c $(addprefix tools/libqlb/,cipher.c encode.c key-file.c server-id.c)
-OBJS := $(patsubst %.c,%.o,$(wildcard *.c)) $(CODEC_SOURCES:%.c=codec/%.o)
+OBJS := $(patsubst %.c,%.o,$(wildcard *.c */*.c)) $(CODEC_SOURCES:%.c=codec/%.o)
 JSON_CFLAGS := $(shell $(PKG_CONFIG) --cflags json-c)
 COMPILE = $(CC) $(COMMON_CPPFLAGS) $(JSON_CFLAGS) $(CPPFLAGS) $(CFLAGS) -c -o $@ $<
 
@@ -23,7 +23,7 @@ codec/%.o: ../../%.c
 	@mkdir -p $(@D)
 	$(COMPILE)
 
-version.o common/refusal.o: ../../VERSION
+cmd/version.o common/netlink/refusal.o: ../../VERSION
 
 install: qlbadm
 	install -D -m 755 qlbadm "$(DESTDIR)$(SBINDIR)/qlbadm"
@@ -32,7 +32,7 @@ install: qlbadm
 	install -D -m 644 qlbadm.bash "$(DESTDIR)$(DATADIR)/bash-completion/completions/qlbadm"
 
 clean:
-	rm -rf qlbadm *.o *.d codec common
+	rm -rf qlbadm codec common $(OBJS) $(OBJS:.o=.d)
 
 -include $(OBJS:.o=.d)
 

@@ -2,9 +2,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "arguments.h"
-#include "help.h"
-#include "output.h"
+#include "qlbadm/cmd/arguments.h"
+#include "qlbadm/cmd/help.h"
+#include "qlbadm/output/json.h"
 
 const struct command *const commands[] = {
 	&show_command,

@@ -10,7 +10,7 @@ include ../common/common.mk
 PACKAGES := libevent_core libngtcp2 libngtcp2_crypto_gnutls libnghttp3 gnutls libmicrohttpd libcurl
 # The libraries dictate their callbacks' parameters.
 OWN_CFLAGS := -Wno-unused-parameter $(shell $(PKG_CONFIG) --cflags $(PACKAGES))
-OBJS := $(patsubst %.c,%.o,$(wildcard *.c))
+OBJS := $(patsubst %.c,%.o,$(wildcard *.c */*.c))
 
 qlbd: $(OBJS) $(COMMON_OBJS)
 	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(COMMON_LIBS) $(shell $(PKG_CONFIG) --libs $(PACKAGES))
@@ -24,7 +24,7 @@ install: qlbd
 	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/share/man/man5" qlbd.yaml.5
 
 clean:
-	rm -rf qlbd *.o *.d common
+	rm -rf qlbd common $(OBJS) $(OBJS:.o=.d)
 
 -include $(OBJS:.o=.d)
 

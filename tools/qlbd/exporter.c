@@ -9,8 +9,8 @@
 
 #include <microhttpd.h>
 
-#include "common/metrics.h"
-#include "common/state.h"
+#include "common/model/metrics.h"
+#include "common/model/state.h"
 #include "exporter.h"
 
 #define CONNECTIONS_MAX 32

@@ -2,8 +2,8 @@
 #ifndef QLBD_EXPORTER_H
 #define QLBD_EXPORTER_H
 
-#include "common/address.h"
-#include "common/error.h"
+#include "common/util/address.h"
+#include "common/util/error.h"
 
 int exporter_start(const struct address *address, struct error *err);
 void exporter_stop(void);

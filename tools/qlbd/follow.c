@@ -4,8 +4,8 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#include "common/attr.h"
-#include "common/state.h"
+#include "common/model/state.h"
+#include "common/netlink/attr.h"
 #include "follow.h"
 #include "pool.h"
 

@@ -7,7 +7,7 @@
 #include <sys/param.h>
 #include <unistd.h>
 
-#include "common/node.h"
+#include "common/yaml/node.h"
 #include "settings.h"
 
 #define METRICS_DEFAULT "127.0.0.1:9742"

@@ -2,8 +2,8 @@
 #ifndef QLBD_SETTINGS_H
 #define QLBD_SETTINGS_H
 
-#include "common/config.h"
-#include "common/error.h"
+#include "common/model/config.h"
+#include "common/util/error.h"
 
 #define SETTINGS_FILE "/etc/qlb/qlbd.yaml"
 #define SETTINGS_PATH_MAX 1024

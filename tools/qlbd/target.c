@@ -7,10 +7,10 @@
 #include <sys/param.h>
 #include <sys/resource.h>
 
-#include "common/duration.h"
-#include "common/names.h"
-#include "linger.h"
+#include "common/model/names.h"
+#include "common/util/duration.h"
 #include "pool.h"
+#include "qlbd/probe/linger.h"
 
 #define CHECKS_MAX 1024
 #define SPARE_FILES 64

@@ -4,8 +4,8 @@
 
 #include <sys/queue.h>
 
-#include "cid-check.h"
-#include "probe.h"
+#include "qlbd/probe/cid-check.h"
+#include "qlbd/probe/probe.h"
 
 /* One for each address family, and a handshake that only fetches CIDs. */
 #define TARGET_PROBES 3

@@ -1,0 +1,177 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
+#ifndef QLB_TOOLS_CONFIG_H
+#define QLB_TOOLS_CONFIG_H
+
+#include <linux/qlb.h>
+
+#include "common/util/address.h"
+
+/*
+ * A namespace's configuration, from a file or from the kernel. Only the kernel's
+ * has the members marked "running". Enums are those of <linux/qlb.h>.
+ */
+
+#define NEVER UINT64_MAX
+
+/* A server ID or a CID. Unused bytes are zero. */
+struct id {
+	uint8_t len;
+	uint8_t bytes[20];
+};
+
+struct counter {
+	char name[32];
+	uint64_t value;
+};
+
+struct counters {
+	struct counter *items;
+	size_t count;
+};
+
+struct traffic {
+	uint8_t family;			/* AF_INET or AF_INET6 */
+	uint8_t protocol;		/* IPPROTO_UDP or IPPROTO_TCP */
+	uint64_t in_packets, in_bytes, out_packets, out_bytes;
+};
+
+struct traffic_list {
+	struct traffic *items;
+	size_t count;
+};
+
+struct table {
+	char name[32];
+	uint32_t entries, limit;
+};
+
+/* What one layout decoded to one backend. */
+struct usage {
+	uint32_t format;
+	uint8_t config_id;
+	uint64_t packets, idle_ms;
+};
+
+struct layout {
+	uint32_t format;
+	uint8_t config_id, version, server_id_len, nonce_len;
+	uint8_t cid_len;
+	bool keyed;
+	uint8_t fingerprint[4];
+	char key_file[QLB_TEXT_MAX + 1];
+
+	/* From a file */
+	unsigned int line, key_line;
+	uint8_t *key;
+	size_t key_len;
+
+	/* Running */
+	uint64_t packets, unknown_ids;
+	uint64_t idle_ms;		/* or NEVER */
+};
+
+struct backend {
+	char name[QLB_NAME_MAX + 1];
+	struct address addresses[2], preferred[2];	/* IPv4 first */
+	size_t n_addresses, n_preferred;
+	struct id *server_ids;
+	size_t n_server_ids;
+	uint16_t weight, tcp_port;
+	uint32_t state;
+
+	/* From a file */
+	unsigned int line;
+	bool has_state;
+
+	/* Running */
+	uint16_t zone;
+	uint64_t state_age_ms, idle_ms;
+	uint32_t health, cid_check;
+	uint64_t health_age_ms;		/* or NEVER */
+	bool health_stale;
+	char *health_detail;		/* or NULL */
+	struct traffic_list traffic;
+	struct usage *usage;
+	size_t n_usage;
+};
+
+struct service {
+	char name[QLB_NAME_MAX + 1];
+	struct address *listen, *listen_tcp;
+	size_t n_listen, n_listen_tcp;
+	uint32_t mode, affinity, unknown_id, bypass_guard, guard_action;
+	bool fast_path;
+	uint32_t handshake_timeout_ms, flow_timeout_ms;
+	uint32_t flow_limit;		/* 0 leaves it to the kernel */
+	uint32_t pin_limit;
+	struct {
+		uint8_t length;		/* 0 if there is none */
+		bool learn;
+		uint32_t size, ttl_ms;
+	} cid_table;
+	struct {
+		uint32_t packets;	/* 0 if there is none */
+		uint32_t period_ms;
+	} zero_rtt;
+	struct layout *layouts;
+	size_t n_layouts;
+	struct backend *backends;
+	size_t n_backends;
+
+	/* From a file */
+	unsigned int line;
+
+	/* Running */
+	struct traffic_list traffic;
+	struct counters routed, dropped, events;
+	struct table *tables;
+	size_t n_tables;
+};
+
+struct config {
+	uint16_t zone_min, zone_max;
+	struct service *services;
+	size_t n_services;
+
+	/* Running */
+	uint32_t generation;
+	char version[64];
+};
+
+/* A service's settings where the file gives none. */
+extern const struct service service_defaults;
+
+#define ZONE_MIN_DEFAULT 32768
+#define ZONE_MAX_DEFAULT 63999
+
+/* Wipes the keys and leaves the object empty. */
+void config_free(struct config *config);
+void layout_free(struct layout *layout);
+void backend_free(struct backend *backend);
+
+/* Sorts services and backends by name, as the lookups need, and layouts by config ID. */
+void config_sort(struct config *config);
+struct service *config_service(const struct config *config, const char *name);
+struct backend *service_backend(const struct service *service, const char *name);
+struct layout *service_layout(const struct service *service, uint32_t format, uint8_t config_id);
+
+/* Whether the mode sends to the backend's own address and port, not to the VIP. */
+bool mode_rewrites(uint32_t mode);
+
+/* Whether it can be given new connections. */
+static inline bool backend_is_usable(const struct backend *backend)
+{
+	return backend->state == QLB_STATE_ACTIVE && backend->weight &&
+	       backend->health != QLB_HEALTH_UNHEALTHY;
+}
+
+const struct address *backend_address(const struct backend *backend, int family);
+void backend_sort_addresses(struct backend *backend);
+
+uint64_t counter_value(const struct counters *counters, const char *name);
+struct traffic traffic_total(const struct traffic_list *list);
+
+/* "0x5c1e0001" */
+struct text server_id_text(const struct id *id);
+
+#endif

@@ -1,0 +1,287 @@
+// SPDX-License-Identifier: GPL-2.0-only
+#include <errno.h>
+
+#include "common/netlink/attr.h"
+#include "state.h"
+
+#define ATTEMPTS 200
+
+static uint64_t nested_uint(const struct nlattr *nest, uint16_t type)
+{
+	return attr_uint(attr_find(nest, type));
+}
+
+static void read_traffic(struct traffic_list *list, const struct nlattr *nest)
+{
+	*append(list->items, list->count) = (struct traffic){
+		.family = nested_uint(nest, QLB_A_TRAFFIC_FAMILY),
+		.protocol = nested_uint(nest, QLB_A_TRAFFIC_PROTOCOL),
+		.in_packets = nested_uint(nest, QLB_A_TRAFFIC_IN_PACKETS),
+		.in_bytes = nested_uint(nest, QLB_A_TRAFFIC_IN_BYTES),
+		.out_packets = nested_uint(nest, QLB_A_TRAFFIC_OUT_PACKETS),
+		.out_bytes = nested_uint(nest, QLB_A_TRAFFIC_OUT_BYTES),
+	};
+}
+
+static void read_counter(struct counters *counters, const struct nlattr *nest)
+{
+	struct counter *counter = append(counters->items, counters->count);
+
+	attr_copy_str(counter->name, attr_find(nest, QLB_A_COUNTER_NAME));
+	counter->value = nested_uint(nest, QLB_A_COUNTER_VALUE);
+}
+
+static void read_table(struct table *table, const struct nlattr *nest)
+{
+	attr_copy_str(table->name, attr_find(nest, QLB_A_TABLE_NAME));
+	table->entries = nested_uint(nest, QLB_A_TABLE_ENTRIES);
+	table->limit = nested_uint(nest, QLB_A_TABLE_LIMIT);
+}
+
+static void read_usage(struct usage *usage, const struct nlattr *nest)
+{
+	usage->format = nested_uint(nest, QLB_A_USAGE_FORMAT);
+	usage->config_id = nested_uint(nest, QLB_A_USAGE_CONFIG_ID);
+	usage->packets = nested_uint(nest, QLB_A_USAGE_PACKETS);
+	usage->idle_ms = nested_uint(nest, QLB_A_USAGE_IDLE_MS);
+}
+
+static uint64_t uint_or(const struct nlattr *attr, uint64_t fallback)
+{
+	return attr ? attr_uint(attr) : fallback;
+}
+
+static void read_config(const struct nlmsghdr *msg, void *arg)
+{
+	const struct nlattr *a[__QLB_A_CONFIG_MAX] = {};
+	struct config *config = arg;
+
+	attr_index(msg, a, ARRAY_SIZE(a));
+	config->zone_min = attr_uint(a[QLB_A_CONFIG_ZONE_MIN]);
+	config->zone_max = attr_uint(a[QLB_A_CONFIG_ZONE_MAX]);
+	config->generation = attr_uint(a[QLB_A_CONFIG_GENERATION]);
+	attr_copy_str(config->version, a[QLB_A_CONFIG_VERSION]);
+}
+
+static void read_service_lists(struct service *s, const struct nlmsghdr *msg)
+{
+	const struct nlattr *attr;
+
+	attr_for_each(attr, msg) {
+		switch (mnl_attr_get_type(attr)) {
+		case QLB_A_SERVICE_LISTEN:
+			*append(s->listen, s->n_listen) = attr_address(attr);
+			break;
+		case QLB_A_SERVICE_LISTEN_TCP:
+			*append(s->listen_tcp, s->n_listen_tcp) = attr_address(attr);
+			break;
+		case QLB_A_SERVICE_TRAFFIC:
+			read_traffic(&s->traffic, attr);
+			break;
+		case QLB_A_SERVICE_ROUTED:
+			read_counter(&s->routed, attr);
+			break;
+		case QLB_A_SERVICE_DROPPED:
+			read_counter(&s->dropped, attr);
+			break;
+		case QLB_A_SERVICE_EVENTS:
+			read_counter(&s->events, attr);
+			break;
+		case QLB_A_SERVICE_TABLES:
+			read_table(append(s->tables, s->n_tables), attr);
+			break;
+		}
+	}
+}
+
+static void read_service(const struct nlmsghdr *msg, void *arg)
+{
+	const struct nlattr *a[__QLB_A_SERVICE_MAX] = {};
+	struct config *config = arg;
+	struct service *s = append(config->services, config->n_services);
+
+	attr_index(msg, a, ARRAY_SIZE(a));
+	*s = service_defaults;
+	attr_copy_str(s->name, a[QLB_A_SERVICE_NAME]);
+	s->mode = attr_uint(a[QLB_A_SERVICE_MODE]);
+	s->fast_path = a[QLB_A_SERVICE_FAST_PATH];
+	s->affinity = attr_uint(a[QLB_A_SERVICE_AFFINITY]);
+	s->unknown_id = attr_uint(a[QLB_A_SERVICE_UNKNOWN_ID]);
+	s->handshake_timeout_ms = attr_uint(a[QLB_A_SERVICE_HANDSHAKE_TIMEOUT_MS]);
+	s->flow_timeout_ms = attr_uint(a[QLB_A_SERVICE_FLOW_TIMEOUT_MS]);
+	s->flow_limit = attr_uint(a[QLB_A_SERVICE_FLOW_LIMIT]);
+	s->pin_limit = uint_or(a[QLB_A_SERVICE_PIN_LIMIT], s->pin_limit);
+	s->cid_table.length = attr_uint(a[QLB_A_SERVICE_CID_TABLE_LENGTH]);
+	s->cid_table.learn = a[QLB_A_SERVICE_CID_TABLE_LEARN];
+	s->cid_table.size = uint_or(a[QLB_A_SERVICE_CID_TABLE_SIZE], s->cid_table.size);
+	s->cid_table.ttl_ms = uint_or(a[QLB_A_SERVICE_CID_TABLE_TTL_MS], s->cid_table.ttl_ms);
+	s->bypass_guard = attr_uint(a[QLB_A_SERVICE_BYPASS_GUARD]);
+	s->zero_rtt.packets = attr_uint(a[QLB_A_SERVICE_ZERO_RTT_PACKETS]);
+	s->zero_rtt.period_ms = uint_or(a[QLB_A_SERVICE_ZERO_RTT_PERIOD_MS], s->zero_rtt.period_ms);
+	s->guard_action = attr_uint(a[QLB_A_SERVICE_GUARD_ACTION]);
+	read_service_lists(s, msg);
+}
+
+static void read_layout(const struct nlmsghdr *msg, void *config)
+{
+	const struct nlattr *a[__QLB_A_LAYOUT_MAX] = {};
+	struct service *service;
+	struct layout *l;
+
+	attr_index(msg, a, ARRAY_SIZE(a));
+	service = config_service(config, attr_str(a[QLB_A_LAYOUT_SERVICE]));
+	if (!service)
+		return;
+	l = append(service->layouts, service->n_layouts);
+	l->format = attr_uint(a[QLB_A_LAYOUT_FORMAT]);
+	l->config_id = attr_uint(a[QLB_A_LAYOUT_CONFIG_ID]);
+	l->version = attr_uint(a[QLB_A_LAYOUT_VERSION]);
+	l->server_id_len = attr_uint(a[QLB_A_LAYOUT_SERVER_ID_LENGTH]);
+	l->nonce_len = attr_uint(a[QLB_A_LAYOUT_NONCE_LENGTH]);
+	l->cid_len = attr_uint(a[QLB_A_LAYOUT_CID_LENGTH]);
+	l->keyed = attr_bytes(a[QLB_A_LAYOUT_FINGERPRINT], l->fingerprint, sizeof(l->fingerprint));
+	attr_copy_str(l->key_file, a[QLB_A_LAYOUT_KEY_FILE]);
+	l->packets = attr_uint(a[QLB_A_LAYOUT_PACKETS]);
+	l->unknown_ids = attr_uint(a[QLB_A_LAYOUT_UNKNOWN_IDS]);
+	l->idle_ms = uint_or(a[QLB_A_LAYOUT_IDLE_MS], NEVER);
+}
+
+static void read_backend_lists(struct backend *b, const struct nlmsghdr *msg)
+{
+	const struct nlattr *attr;
+	struct id *id;
+
+	attr_for_each(attr, msg) {
+		switch (mnl_attr_get_type(attr)) {
+		case QLB_A_BACKEND_ADDRESS:
+			if (b->n_addresses < ARRAY_SIZE(b->addresses))
+				b->addresses[b->n_addresses++] = attr_address(attr);
+			break;
+		case QLB_A_BACKEND_PREFERRED_ADDRESS:
+			if (b->n_preferred < ARRAY_SIZE(b->preferred))
+				b->preferred[b->n_preferred++] = attr_address(attr);
+			break;
+		case QLB_A_BACKEND_SERVER_ID:
+			id = append(b->server_ids, b->n_server_ids);
+			id->len = attr_bytes(attr, id->bytes, sizeof(id->bytes));
+			break;
+		case QLB_A_BACKEND_TRAFFIC:
+			read_traffic(&b->traffic, attr);
+			break;
+		case QLB_A_BACKEND_USAGE:
+			read_usage(append(b->usage, b->n_usage), attr);
+			break;
+		}
+	}
+	backend_sort_addresses(b);
+}
+
+static void read_backend(const struct nlmsghdr *msg, void *config)
+{
+	const struct nlattr *a[__QLB_A_BACKEND_MAX] = {};
+	struct service *service;
+	const char *detail;
+	struct backend *b;
+
+	attr_index(msg, a, ARRAY_SIZE(a));
+	service = config_service(config, attr_str(a[QLB_A_BACKEND_SERVICE]));
+	if (!service)
+		return;
+	b = append(service->backends, service->n_backends);
+	attr_copy_str(b->name, a[QLB_A_BACKEND_NAME]);
+	b->weight = attr_uint(a[QLB_A_BACKEND_WEIGHT]);
+	b->tcp_port = ntohs(attr_uint(a[QLB_A_BACKEND_TCP_PORT]));
+	b->state = attr_uint(a[QLB_A_BACKEND_STATE]);
+	b->zone = attr_uint(a[QLB_A_BACKEND_ZONE]);
+	b->state_age_ms = attr_uint(a[QLB_A_BACKEND_STATE_AGE_MS]);
+	b->idle_ms = attr_uint(a[QLB_A_BACKEND_IDLE_MS]);
+	b->health = attr_uint(a[QLB_A_BACKEND_HEALTH]);
+	b->health_age_ms = uint_or(a[QLB_A_BACKEND_HEALTH_AGE_MS], NEVER);
+	b->health_stale = a[QLB_A_BACKEND_HEALTH_STALE];
+	b->cid_check = attr_uint(a[QLB_A_BACKEND_CID_CHECK]);
+	detail = attr_str(a[QLB_A_BACKEND_HEALTH_DETAIL]);
+	if (*detail)
+		b->health_detail = xstrndup(detail, QLB_TEXT_MAX);
+	read_backend_lists(b, msg);
+}
+
+struct scope {
+	const char *service, *backend;
+	bool with_backends;
+};
+
+int state_read_settings(struct nl *nl, struct config *config, struct error *err)
+{
+	nl_start(nl, QLB_CMD_CONFIG_GET);
+	return nl_call(nl, read_config, config, err);
+}
+
+static int dump_all(struct nl *nl, const struct scope *scope, struct config *state,
+		    struct error *err)
+{
+	int ret;
+
+	nl_start(nl, QLB_CMD_SERVICE_GET);
+	if (scope->service)
+		nl_put_str(nl, QLB_A_SERVICE_NAME, scope->service);
+	ret = nl_dump(nl, read_service, state, err);
+	if (ret == -ENOENT || (!ret && scope->service && !state->n_services))
+		return error_set(err, -ENOENT, "there is no service \"%s\"", scope->service);
+	if (ret)
+		return ret;
+	config_sort(state);
+
+	nl_start(nl, QLB_CMD_LAYOUT_GET);
+	if (scope->service)
+		nl_put_str(nl, QLB_A_LAYOUT_SERVICE, scope->service);
+	ret = nl_dump(nl, read_layout, state, err);
+	if (ret || !scope->with_backends)
+		return ret;
+
+	nl_start(nl, QLB_CMD_BACKEND_GET);
+	if (scope->service)
+		nl_put_str(nl, QLB_A_BACKEND_SERVICE, scope->service);
+	if (scope->backend)
+		nl_put_str(nl, QLB_A_BACKEND_NAME, scope->backend);
+	ret = nl_dump(nl, read_backend, state, err);
+	if (scope->backend && (ret == -ENOENT || (!ret && !state->services->n_backends)))
+		return error_set(err, -ENOENT, "service %s has no backend \"%s\"", scope->service,
+				 scope->backend);
+	return ret;
+}
+
+static int read_scope(struct nl *nl, const struct scope *scope, struct config *state,
+		      struct error *err)
+{
+	*state = (struct config){};
+	if (strlen(scope->service ?: "") > QLB_NAME_MAX ||
+	    strlen(scope->backend ?: "") > QLB_NAME_MAX)
+		return error_set(err, -EINVAL, "a name has at most %d characters", QLB_NAME_MAX);
+	for (int attempt = 0; attempt < ATTEMPTS; attempt++) {
+		struct config after = {};
+		int ret;
+
+		ret = state_read_settings(nl, state, err) ?: dump_all(nl, scope, state, err) ?:
+		      state_read_settings(nl, &after, err);
+		if (!ret && after.generation == state->generation) {
+			config_sort(state);
+			return 0;
+		}
+		config_free(state);
+		if (ret && ret != -EINTR)
+			return ret;
+	}
+	return error_set(err, -EAGAIN, "the configuration changes too often to be read");
+}
+
+int state_read(struct nl *nl, const char *service, const char *backend, struct config *state,
+	       struct error *err)
+{
+	return read_scope(nl, &(struct scope){ service, backend, true }, state, err);
+}
+
+int state_read_service(struct nl *nl, const char *service, struct config *state,
+		       struct error *err)
+{
+	return read_scope(nl, &(struct scope){ .service = service }, state, err);
+}

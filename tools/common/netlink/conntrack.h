@@ -1,0 +1,24 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
+#ifndef QLB_TOOLS_CONNTRACK_H
+#define QLB_TOOLS_CONNTRACK_H
+
+#include "common/util/address.h"
+#include "common/util/error.h"
+
+/* A conntrack entry, as its original direction sees it. */
+struct conntrack_entry {
+	uint8_t protocol;
+	struct address source, destination;
+	struct address reply_source;	/* the destination after NAT */
+	uint16_t zone;
+	bool zone_is_original_only;	/* as qlb's are */
+	uint32_t status;		/* IPS_* */
+	uint32_t timeout_s;
+};
+
+typedef void conntrack_fn(const struct conntrack_entry *entry, void *arg);
+
+/* Calls @fn for each entry in this network namespace. */
+int conntrack_dump(conntrack_fn *fn, void *arg, struct error *err);
+
+#endif

@@ -1,0 +1,146 @@
+// SPDX-License-Identifier: GPL-2.0-only
+#include <stdio.h>
+
+#include "edit.h"
+#include "qlbadm/file/advice.h"
+#include "qlbadm/file/reader.h"
+
+/* In a change, what is absent stays as it is, so a default has to be spelt out. */
+static void put_resets(const struct call *call, const struct backend *backend)
+{
+	struct nl *nl = call->nl;
+
+	if (call_flag(call, "preferred-address") && !backend->n_preferred)
+		nl_put_address(nl, QLB_A_BACKEND_PREFERRED_ADDRESS, &(struct address){});
+	if (call_flag(call, "server-id") && !backend->n_server_ids)
+		nl_put(nl, QLB_A_BACKEND_SERVER_ID, "", 0);
+	if (call_flag(call, "weight") && backend->weight == 1)
+		nl_put_u16(nl, QLB_A_BACKEND_WEIGHT, 1);
+	if (call_flag(call, "tcp-port") && !backend->tcp_port)
+		nl_put_u16(nl, QLB_A_BACKEND_TCP_PORT, 0);
+}
+
+static int send_backend(struct call *call, uint8_t cmd, struct backend *backend)
+{
+	bool move = call_switch(call, "move");
+	struct edit_scope scope = { call->args[0], .backend = move ? NULL : backend->name };
+	const struct service *service;
+	const char *problem;
+	bool exists;
+	int ret;
+
+	if (move)
+		node_require(&call->flags.root, "server-id");
+	ret = edit_prepare(call, &scope);
+	if (ret)
+		return ret;
+	service = call->state.services;
+	exists = service_backend(service, backend->name);
+	if (cmd == QLB_CMD_BACKEND_SET && !exists)
+		return error_set(&call->err, -ENOENT, "service %s has no backend \"%s\"",
+				 service->name, backend->name);
+	problem = backend_default_ports(backend, service);
+	if (problem)
+		return error_set(&call->err, -EINVAL, "backend %s: %s", backend->name, problem);
+
+	edit_backend(call->nl, cmd, service->name, backend);
+	if (cmd == QLB_CMD_BACKEND_SET)
+		put_resets(call, backend);
+	if (move)
+		nl_put_flag(call->nl, QLB_A_BACKEND_TAKE_IDS);
+	ret = edit_send_and_print(call, &scope);
+	if (ret == -EEXIST && exists && cmd == QLB_CMD_BACKEND_NEW)
+		return error_set(&call->err, ret, "%s; \"backend set\" changes a backend",
+				 call->err.text);
+	if (!ret)
+		advise_on_backend(service, backend);
+	return ret;
+}
+
+static int edit_from_flags(struct call *call, uint8_t cmd)
+{
+	const char *problem = name_problem(call->args[1]);
+	struct backend backend = {};
+	int ret;
+
+	if (problem)
+		return call_misuse(call, "\"%s\": %s", call->args[1], problem);
+	snprintf(backend.name, sizeof(backend.name), "%s", call->args[1]);
+	read_backend(&call->flags.root, &backend);
+	ret = send_backend(call, cmd, &backend);
+	backend_free(&backend);
+	return ret;
+}
+
+static int backend_add(struct call *call)
+{
+	node_require(&call->flags.root, "address");
+	return edit_from_flags(call, QLB_CMD_BACKEND_NEW);
+}
+
+static int backend_set(struct call *call)
+{
+	if (call->flags.root.count == !!call_flag(call, "json"))
+		return call_misuse(call, "nothing to set: give a flag such as --weight");
+	return edit_from_flags(call, QLB_CMD_BACKEND_SET);
+}
+
+static int backend_del(struct call *call)
+{
+	struct edit_scope scope = { call->args[0], .backend = call->args[1] };
+	int ret = edit_prepare(call, &scope);
+
+	if (ret)
+		return ret;
+	nl_start(call->nl, QLB_CMD_BACKEND_DEL);
+	nl_put_str(call->nl, QLB_A_BACKEND_SERVICE, scope.service);
+	nl_put_str(call->nl, QLB_A_BACKEND_NAME, scope.backend);
+	return edit_send_and_print(call, &scope);
+}
+
+static const struct flag settings[] = {
+	{ "address", "ADDRESS[:PORT]", "one for each family", true },
+	{ "server-id", "ID", "0x..., base64:... or none", true },
+	{ "weight", "N", "its share of new connections; 1 at first", false },
+	{ "tcp-port", "PORT", "for listen-tcp; 0 means the UDP port", false },
+	{ "state", "STATE", "active, draining or disabled", false },
+	{ "preferred-address", "ADDRESS", "for the guards to cover, or none", true },
+	{ "move", NULL, "take the server IDs from their holders", false },
+	{}
+};
+
+const struct command backend_add_command = {
+	.name = "backend add",
+	.args = "SERVICE NAME",
+	.min_args = 2,
+	.max_args = 2,
+	.summary = "add a backend",
+	.details = "An address without a port gets that of the service's listeners.",
+	.flags = settings,
+	.examples = "qlbadm backend add web be3 --address 10.0.0.13:8443 --server-id 0x5c1e0003",
+	.run = backend_add,
+};
+
+const struct command backend_set_command = {
+	.name = "backend set",
+	.args = "SERVICE NAME",
+	.min_args = 2,
+	.max_args = 2,
+	.summary = "change a backend's settings",
+	.details = "Settings that are left out stay as they are. A list is replaced whole.",
+	.flags = settings,
+	.examples = "qlbadm backend set web be1 --weight 3\n"
+		    "qlbadm backend set web be2 --server-id 0x5c1e0002,0x5c1e0001 --move",
+	.run = backend_set,
+};
+
+const struct command backend_del_command = {
+	.name = "backend del",
+	.args = "SERVICE NAME",
+	.min_args = 2,
+	.max_args = 2,
+	.summary = "remove a backend at once",
+	.details = "Its connections break, so drain it first.",
+	.examples = "qlbadm backend drain web be1 --wait && qlbadm backend del web be1",
+	.run = backend_del,
+};

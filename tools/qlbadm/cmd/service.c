@@ -1,0 +1,29 @@
+// SPDX-License-Identifier: GPL-2.0-only
+#include "edit.h"
+#include "qlbadm/output/changes.h"
+
+static int service_del(struct call *call)
+{
+	struct edit_scope scope = { .service = call->args[0], .without_backends = true };
+	int ret = edit_prepare(call, &scope);
+
+	if (ret == -ENOENT && call->nl) {
+		changes_print(json_object_new_array(), call->json);
+		return 0;
+	}
+	if (ret)
+		return ret;
+	nl_start(call->nl, QLB_CMD_SERVICE_DEL);
+	nl_put_str(call->nl, QLB_A_SERVICE_NAME, scope.service);
+	return edit_send_and_print(call, &scope);
+}
+
+const struct command service_del_command = {
+	.name = "service del",
+	.args = "NAME",
+	.min_args = 1,
+	.max_args = 1,
+	.summary = "remove a service and its flows",
+	.examples = "qlbadm service del web",
+	.run = service_del,
+};

@@ -1,0 +1,107 @@
+// SPDX-License-Identifier: GPL-2.0-only
+#include <stdio.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "command.h"
+#include "common/util/duration.h"
+#include "show.h"
+
+/* A counter starts again if its object was removed and added meanwhile. */
+static uint64_t per_second(const struct view *view, uint64_t now, uint64_t then)
+{
+	return (now < then ? now : now - then) * 1000.0 / view->elapsed_ms + 0.5;
+}
+
+bool view_rate(const struct view *view, const struct service *service,
+	       const struct backend *backend, struct traffic *rate)
+{
+	const struct backend *old_backend;
+	const struct service *old;
+	struct traffic now, then;
+
+	old = view->earlier ? config_service(view->earlier, service->name) : NULL;
+	old_backend = old && backend ? service_backend(old, backend->name) : NULL;
+	if (!old || (backend && !old_backend))
+		return false;
+	now = traffic_total(backend ? &backend->traffic : &service->traffic);
+	then = traffic_total(backend ? &old_backend->traffic : &old->traffic);
+	*rate = (struct traffic){
+		.in_packets = per_second(view, now.in_packets, then.in_packets),
+		.in_bytes = per_second(view, now.in_bytes, then.in_bytes),
+		.out_packets = per_second(view, now.out_packets, then.out_packets),
+		.out_bytes = per_second(view, now.out_bytes, then.out_bytes),
+	};
+	return true;
+}
+
+static int print_frame(struct call *call, const struct view *view)
+{
+	if (call->json) {
+		json_print_compact(show_json(view));
+		putchar('\n');
+	} else {
+		fputs(isatty(STDOUT_FILENO) ? "\033[H\033[2J" : view->earlier ? "\n" : "", stdout);
+		show_text(view);
+	}
+	return output_flush(&call->err);
+}
+
+static int watch(struct call *call, uint32_t interval_ms, uint32_t frames)
+{
+	struct timespec interval = { interval_ms / 1000, interval_ms % 1000 * 1000000 };
+	struct view view = { .state = &call->state };
+	uint64_t read_at = monotonic_ms();
+	struct config earlier = {};
+	int ret = print_frame(call, &view);
+
+	view.earlier = &earlier;
+	while (!ret && (!frames || --frames)) {
+		nanosleep(&interval, NULL);
+		earlier = call->state;
+		ret = state_read(call->nl, call->args[0], NULL, &call->state, &call->err);
+		view.elapsed_ms = monotonic_ms() - read_at;
+		read_at += view.elapsed_ms;
+		ret = ret ?: print_frame(call, &view);
+		config_free(&earlier);
+	}
+	return ret;
+}
+
+static int show(struct call *call)
+{
+	uint32_t interval_ms = node_duration(call_flag(call, "interval"), 100, QLB_TIMEOUT_MAX, 1000);
+	uint32_t frames = node_uint(call_flag(call, "count"), 1, UINT32_MAX, 0);
+	bool watching = call_switch(call, "watch") || call_flag(call, "interval") || frames;
+	int ret = call_read_state(call, call->args[0], NULL);
+	struct view view = { .state = &call->state };
+
+	if (ret)
+		return ret;
+	if (watching)
+		return watch(call, interval_ms, frames);
+	if (call->json)
+		json_print(show_json(&view));
+	else
+		show_text(&view);
+	return 0;
+}
+
+const struct command show_command = {
+	.name = "show",
+	.args = "[SERVICE]",
+	.max_args = 1,
+	.summary = "services, backends, state and counters",
+	.details = "This is what qlbadm does without a command. Defaults and counters at zero are left\n"
+		   "out, except with --json.",
+	.flags = (const struct flag[]){
+		{ "watch", NULL, "repeat, with rates", false },
+		{ "interval", "DURATION", "how often; 1s by default", false },
+		{ "count", "N", "stop after this many times", false },
+		{}
+	},
+	.examples = "qlbadm\n"
+		    "qlbadm show web --watch\n"
+		    "qlbadm show --json | jq '.services.web.backends[].state'",
+	.run = show,
+};

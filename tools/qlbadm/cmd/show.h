@@ -1,0 +1,22 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
+#ifndef QLB_TOOLS_SHOW_H
+#define QLB_TOOLS_SHOW_H
+
+#include "common/model/config.h"
+#include "qlbadm/output/json.h"
+
+/* What to show. With an earlier state, rates are shown too. */
+struct view {
+	const struct config *state;
+	const struct config *earlier;
+	uint64_t elapsed_ms;
+};
+
+/* Per second. Returns false if there is nothing to compare with; @backend may be NULL. */
+bool view_rate(const struct view *view, const struct service *service,
+	       const struct backend *backend, struct traffic *rate);
+
+void show_text(const struct view *view);
+struct json_object *show_json(const struct view *view);
+
+#endif

@@ -1,0 +1,159 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/* Finds trouble with what qlb shares with others: conntrack's table and zones, and the VIPs. */
+#include <stdio.h>
+#include <stdlib.h>
+
+#include <arpa/inet.h>
+
+#include "common/netlink/conntrack.h"
+#include "doctor.h"
+
+#define FULL_PERCENT 90
+
+struct zone_census {
+	const struct config *state;
+	bool foreign[UINT16_MAX + 1];
+};
+
+static const struct service *service_at(const struct config *state, const struct address *address,
+					int protocol)
+{
+	bool tcp = protocol == IPPROTO_TCP;
+
+	for_each(service, state->services, state->n_services)
+		for_each(vip, tcp ? service->listen_tcp : service->listen,
+			 tcp ? service->n_listen_tcp : service->n_listen)
+			if (!address_compare(vip, address))
+				return service;
+	return NULL;
+}
+
+static unsigned long conntrack_setting(const char *name)
+{
+	struct text path = text_format("/proc/sys/net/netfilter/nf_conntrack_%s", name);
+
+	return strtoul(first_line(path.s).s, NULL, 10);
+}
+
+static void examine_conntrack_size(struct doctor *doctor)
+{
+	unsigned long count = conntrack_setting("count"), max = conntrack_setting("max");
+
+	if (!max || 100ULL * count < FULL_PERCENT * (unsigned long long)max)
+		return;
+	doctor_find(doctor, "conntrack-full", NULL, NULL,
+		    "conntrack holds %lu of at most %lu entries, and drops new flows when it is full",
+		    count, max);
+	doctor_mend(doctor, "sysctl -w net.netfilter.nf_conntrack_max=%lu",
+		    2 * (count > max ? count : max));
+}
+
+static void note_zone(const struct conntrack_entry *entry, void *arg)
+{
+	struct zone_census *census = arg;
+
+	if (entry->zone && !census->foreign[entry->zone] &&
+	    !(entry->zone_is_original_only &&
+	      service_at(census->state, &entry->destination, entry->protocol)))
+		census->foreign[entry->zone] = true;
+}
+
+static void suggest_zones(struct doctor *doctor, const struct zone_census *census)
+{
+	unsigned int first = 1, best_first = 0, best_last = 0;
+
+	for (unsigned int zone = 1; zone <= UINT16_MAX; zone++) {
+		if (census->foreign[zone]) {
+			first = zone + 1;
+		} else if (zone - first >= best_last - best_first) {
+			best_first = first;
+			best_last = zone;
+		}
+	}
+	doctor_mend(doctor,
+		    "qlbadm save | sed -e '1i conntrack-zones: %u-%u' -e /^conntrack-zones:/d | qlbadm apply -  # and in qlb.yaml",
+		    best_first, best_last);
+}
+
+static void examine_zones(struct doctor *doctor)
+{
+	struct zone_census *census = xcalloc(1, sizeof(*census));
+	const struct config *state = &doctor->state;
+	unsigned int lowest = 0, count = 0;
+	struct error err;
+
+	census->state = state;
+	if (conntrack_dump(note_zone, census, &err))
+		warning("conntrack's zones were not examined: %s", err.text);
+	for (unsigned int zone = state->zone_min; zone <= state->zone_max; zone++)
+		if (census->foreign[zone] && !count++)
+			lowest = zone;
+	if (count) {
+		doctor_find(doctor, "zones-shared", NULL, NULL,
+			    "something else has conntrack entries in zone %u%s, within qlb's range of %u-%u",
+			    lowest, count > 1 ? text_format(" and %u more", count - 1).s : "",
+			    state->zone_min, state->zone_max);
+		suggest_zones(doctor, census);
+	}
+	free(census);
+}
+
+/* "UDP  C6336401:01BB rr" or "TCP  [2001:0db8:...:0001]:01BB rr" */
+static bool parse_ipvs_service(const char *line, struct address *address, int *protocol)
+{
+	char host[INET6_ADDRSTRLEN];
+	uint32_t v4;
+
+	*address = (struct address){};
+	*protocol = line[0] == 'T' ? IPPROTO_TCP : IPPROTO_UDP;
+	if (strncmp(line, "TCP ", 4) && strncmp(line, "UDP ", 4))
+		return false;
+	if (sscanf(line + 4, " %8x:%4hx", &v4, &address->port) == 2) {
+		address->family = AF_INET;
+		address->v4.s_addr = htonl(v4);
+		return true;
+	}
+	address->family = AF_INET6;
+	return sscanf(line + 4, " [%45[^]]]:%4hx", host, &address->port) == 2 &&
+	       inet_pton(AF_INET6, host, &address->v6) == 1;
+}
+
+/* Asking through netlink would load IPVS. */
+static void examine_ipvs(struct doctor *doctor)
+{
+	FILE *file = fopen("/proc/net/ip_vs", "re");
+	char line[256];
+
+	if (!file)
+		return;
+	while (fgets(line, sizeof(line), file)) {
+		const struct service *service;
+		struct address address;
+		int protocol;
+
+		if (!parse_ipvs_service(line, &address, &protocol))
+			continue;
+		service = service_at(&doctor->state, &address, protocol);
+		if (!service)
+			continue;
+		doctor_find(doctor, "ipvs-conflict", service, NULL,
+			    "IPVS has a service on %.3s %s too, and qlb takes its packets", line,
+			    address_text(&address).s);
+		doctor_mend(doctor, "ipvsadm -D -%c '%s'", protocol == IPPROTO_TCP ? 't' : 'u',
+			    address_text(&address).s);
+	}
+	fclose(file);
+}
+
+void examine_netfilter(struct doctor *doctor)
+{
+	bool tracks = false;
+
+	for_each(service, doctor->state.services, doctor->state.n_services)
+		tracks |= uses_conntrack(service, service->n_listen_tcp);
+	if (tracks) {
+		examine_conntrack_size(doctor);
+		examine_zones(doctor);
+	}
+	examine_ipvs(doctor);
+}

@@ -1,0 +1,57 @@
+// SPDX-License-Identifier: GPL-2.0-only
+#include "route.h"
+
+#include <linux/rtnetlink.h>
+
+#include "common/netlink/attr.h"
+
+static void read_route(const struct nlmsghdr *msg, void *arg)
+{
+	const struct rtmsg *header = mnl_nlmsg_get_payload(msg);
+	struct route *route = arg;
+	const struct nlattr *attr;
+
+	route->local = header->rtm_type == RTN_LOCAL;
+	route->found = route->local || header->rtm_type == RTN_UNICAST;
+	mnl_attr_for_each(attr, msg, sizeof(*header)) {
+		switch (mnl_attr_get_type(attr)) {
+		case RTA_OIF:
+			route->device.index = attr_uint(attr);
+			break;
+		case RTA_GATEWAY:
+		case RTA_VIA:
+			route->has_gateway = true;
+			break;
+		case RTA_PREFSRC:
+			route->source.family = header->rtm_family;
+			attr_bytes(attr, route->source.bytes, sizeof(route->source.bytes));
+			break;
+		}
+	}
+}
+
+static void ask(struct nl *nl, const struct address *to, uint32_t flags, struct route *route)
+{
+	struct rtmsg *header = nl_start_raw(nl, RTM_GETROUTE, sizeof(*header));
+	size_t len = to->family == AF_INET ? sizeof(to->v4) : sizeof(to->v6);
+	struct error err;
+
+	header->rtm_family = to->family;
+	header->rtm_dst_len = 8 * len;
+	header->rtm_flags = flags;
+	nl_put(nl, RTA_DST, to->bytes, len);
+	nl_call(nl, read_route, route, &err);
+}
+
+struct route route_to(struct nl *nl, const struct address *to)
+{
+	struct route route = {};
+	char name[IF_NAMESIZE];
+
+	ask(nl, to, 0, &route);
+	if (route.local)
+		ask(nl, to, RTM_F_FIB_MATCH, &route);
+	if (if_indextoname(route.device.index, name))
+		memcpy(route.device.name, name, strlen(name));
+	return route;
+}

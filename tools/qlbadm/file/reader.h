@@ -1,0 +1,25 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
+#ifndef QLB_TOOLS_READER_H
+#define QLB_TOOLS_READER_H
+
+#include "common/model/config.h"
+#include "common/yaml/node.h"
+
+/*
+ * From a document to a configuration, touching neither files nor the kernel.
+ * Failures are recorded in the document. Free the result either way.
+ */
+void read_config(struct document *doc, struct config *config);
+
+/* These also read a command's flags, and ignore keys that are not theirs. */
+void read_layout(const struct node *map, struct layout *layout);
+void read_backend(const struct node *map, struct backend *backend);
+struct id read_server_id(const struct node *node);
+
+/* Gives each address without a port that of the listeners. Returns why not, or NULL. */
+const char *backend_default_ports(struct backend *backend, const struct service *service);
+
+/* Returns why it is no name for a service or backend, or NULL. */
+const char *name_problem(const char *name);
+
+#endif

@@ -1,0 +1,251 @@
+// SPDX-License-Identifier: GPL-2.0-only
+#include <stdio.h>
+#include <string.h>
+
+#include "changes.h"
+#include "common/model/names.h"
+#include "settings.h"
+
+static struct json_object *member(struct json_object *object, const char *key)
+{
+	return json_object_object_get(object, key);
+}
+
+static void note_difference(struct json_object *differences, const char *key,
+			    struct json_object *before, struct json_object *after)
+{
+	struct json_object *difference;
+
+	if (json_object_equal(member(before, key), member(after, key)))
+		return;
+	difference = json_put_object(differences, key);
+	json_object_object_add(difference, "from", json_object_get(member(before, key)));
+	json_object_object_add(difference, "to", json_object_get(member(after, key)));
+}
+
+/* Frees both. Returns NULL if they are equal. */
+static struct json_object *differences_of(struct json_object *before, struct json_object *after)
+{
+	struct json_object *differences = NULL;
+	struct json_object_iter it;
+
+	if (!json_object_equal(before, after)) {
+		differences = json_object_new_object();
+		json_object_object_foreachC(after, it)
+			note_difference(differences, it.key, before, after);
+		json_object_object_foreachC(before, it)
+			note_difference(differences, it.key, before, after);
+	}
+	json_object_put(before);
+	json_object_put(after);
+	return differences;
+}
+
+struct subject {
+	const struct service *service;
+	const struct layout *layout;
+	const struct backend *backend;
+};
+
+static void add_change(struct json_object *changes, struct subject subject, enum qlb_action action,
+		       struct json_object *differences)
+{
+	struct json_object *change;
+
+	if (action == QLB_ACTION_CHANGED && !differences)
+		return;
+	change = json_append_object(changes);
+	json_put_text(change, "action", action_names[action]);
+	if (subject.service)
+		json_put_text(change, "service", subject.service->name);
+	if (subject.backend)
+		json_put_text(change, "backend", subject.backend->name);
+	if (subject.layout) {
+		json_put_uint(change, "config-id", subject.layout->config_id);
+		json_put_text(change, "format", words_at(format_names, subject.layout->format));
+	}
+	if (differences)
+		json_object_object_add(change, "settings", differences);
+}
+
+static struct json_object *layout_with_key(const struct layout *layout)
+{
+	struct json_object *settings = layout_settings(layout);
+
+	put_fingerprint(settings, layout);
+	return settings;
+}
+
+static void compare_layouts(struct json_object *changes, const struct service *before,
+			    const struct service *after)
+{
+	for_each(old, before->layouts, before->n_layouts)
+		if (!service_layout(after, old->format, old->config_id))
+			add_change(changes, (struct subject){ before, .layout = old },
+				   QLB_ACTION_REMOVED, NULL);
+	for_each(new, after->layouts, after->n_layouts) {
+		const struct layout *old = service_layout(before, new->format, new->config_id);
+		struct subject subject = { after, .layout = new };
+
+		if (old)
+			add_change(changes, subject, QLB_ACTION_CHANGED,
+				   differences_of(layout_with_key(old), layout_with_key(new)));
+		else
+			add_change(changes, subject, QLB_ACTION_ADDED, NULL);
+	}
+}
+
+static void compare_backends(struct json_object *changes, const struct service *before,
+			     const struct service *after)
+{
+	for_each(old, before->backends, before->n_backends)
+		if (!service_backend(after, old->name))
+			add_change(changes, (struct subject){ before, .backend = old },
+				   QLB_ACTION_REMOVED, NULL);
+	for_each(new, after->backends, after->n_backends) {
+		const struct backend *old = service_backend(before, new->name);
+		struct subject subject = { after, .backend = new };
+
+		if (old)
+			add_change(changes, subject, QLB_ACTION_CHANGED,
+				   differences_of(backend_settings(old), backend_settings(new)));
+		else
+			add_change(changes, subject, QLB_ACTION_ADDED, NULL);
+	}
+}
+
+struct json_object *changes_between(const struct config *before, const struct config *after)
+{
+	struct json_object *changes = json_object_new_array();
+	static const struct service empty;
+
+	add_change(changes, (struct subject){}, QLB_ACTION_CHANGED,
+		   differences_of(config_settings(before), config_settings(after)));
+	for_each(old, before->services, before->n_services)
+		if (!config_service(after, old->name))
+			add_change(changes, (struct subject){ .service = old }, QLB_ACTION_REMOVED,
+				   NULL);
+	for_each(new, after->services, after->n_services) {
+		const struct service *old = config_service(before, new->name);
+		struct subject subject = { .service = new };
+
+		if (old)
+			add_change(changes, subject, QLB_ACTION_CHANGED,
+				   differences_of(service_settings(old), service_settings(new)));
+		else
+			add_change(changes, subject, QLB_ACTION_ADDED, NULL);
+		compare_layouts(changes, old ?: &empty, new);
+		compare_backends(changes, old ?: &empty, new);
+	}
+	return changes;
+}
+
+static void add_item(struct long_text *list, const char *key, struct json_object *value)
+{
+	size_t len = strlen(list->s);
+
+	snprintf(list->s + len, sizeof(list->s) - len, "%s%s%s%.256s", len ? ", " : "", key,
+		 *key ? " " : "", json_object_get_string(value));
+}
+
+struct long_text value_text(struct json_object *value)
+{
+	struct long_text text = {};
+	struct json_object_iter it;
+
+	if (json_object_is_type(value, json_type_array)) {
+		for (size_t i = 0; i < json_object_array_length(value); i++)
+			add_item(&text, "", json_object_array_get_idx(value, i));
+	} else if (json_object_is_type(value, json_type_object)) {
+		json_object_object_foreachC(value, it)
+			add_item(&text, it.key, it.val);
+	} else if (value) {
+		add_item(&text, "", value);
+	}
+	return text_escape(*text.s ? text.s : "none");
+}
+
+static const char *text_of(struct json_object *change, const char *key)
+{
+	return json_object_get_string(member(change, key));
+}
+
+static void print_subject(struct json_object *change)
+{
+	const char *service = text_of(change, "service");
+
+	if (member(change, "backend"))
+		printf("backend %s/%s", service, text_of(change, "backend"));
+	else if (member(change, "config-id"))
+		printf("layout %s/%s", service, text_of(change, "config-id"));
+	else if (service)
+		printf("service %s", service);
+	else
+		printf("settings");
+	if (member(change, "format"))
+		printf(" (%s)", text_of(change, "format"));
+}
+
+/* Of a group such as cid-table, only the members that differ. */
+static void print_difference(const char *key, struct json_object *from, struct json_object *to)
+{
+	const char *separator = "";
+	struct json_object_iter it;
+
+	printf(" %s", key);
+	if (!json_object_is_type(from, json_type_object) ||
+	    !json_object_is_type(to, json_type_object)) {
+		printf(" %s -> %s", value_text(from).s, value_text(to).s);
+		return;
+	}
+	json_object_object_foreachC(to, it) {
+		if (json_object_equal(member(from, it.key), it.val))
+			continue;
+		fputs(separator, stdout);
+		print_difference(it.key, member(from, it.key), it.val);
+		separator = ",";
+	}
+}
+
+void change_print(struct json_object *change)
+{
+	static const char *const news[] = { "state", "health", "cid-check" };
+	struct json_object *settings = member(change, "settings");
+	const char *separator = ":";
+	struct json_object_iter it;
+
+	printf("%s ", text_of(change, "action"));
+	print_subject(change);
+	for_each(key, news, ARRAY_SIZE(news)) {
+		if (!member(change, *key))
+			continue;
+		printf("%s %s %s", separator, *key, text_of(change, *key));
+		separator = ";";
+	}
+	if (settings) {
+		json_object_object_foreachC(settings, it) {
+			fputs(separator, stdout);
+			print_difference(it.key, member(it.val, "from"), member(it.val, "to"));
+			separator = ";";
+		}
+	}
+	putchar('\n');
+}
+
+void changes_print(struct json_object *changes, bool json)
+{
+	size_t count = json_object_array_length(changes);
+
+	if (json) {
+		struct json_object *report = json_object_new_object();
+
+		json_object_object_add(report, "changes", changes);
+		json_print(report);
+		return;
+	}
+	for (size_t i = 0; i < count; i++)
+		change_print(json_object_array_get_idx(changes, i));
+	if (!count)
+		puts("no changes");
+	json_object_put(changes);
+}

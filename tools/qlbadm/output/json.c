@@ -1,0 +1,110 @@
+// SPDX-License-Identifier: GPL-2.0-only
+#include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "json.h"
+
+void json_put_text(struct json_object *object, const char *key, const char *text)
+{
+	/* JSON has no way to carry stray bytes. */
+	json_object_object_add(object, key, json_object_new_string(text_is_utf8(text) ?
+								   text : text_escape(text).s));
+}
+
+void json_put_uint(struct json_object *object, const char *key, uint64_t value)
+{
+	json_object_object_add(object, key, json_object_new_uint64(value));
+}
+
+void json_put_bool(struct json_object *object, const char *key, bool value)
+{
+	json_object_object_add(object, key, json_object_new_boolean(value));
+}
+
+struct json_object *json_put_object(struct json_object *object, const char *key)
+{
+	struct json_object *member = json_object_new_object();
+
+	json_object_object_add(object, key, member);
+	return member;
+}
+
+struct json_object *json_put_array(struct json_object *object, const char *key)
+{
+	struct json_object *member = json_object_new_array_ext(2);
+
+	json_object_object_add(object, key, member);
+	return member;
+}
+
+struct json_object *json_append_object(struct json_object *array)
+{
+	struct json_object *item = json_object_new_object();
+
+	json_object_array_add(array, item);
+	return item;
+}
+
+static void print_with(struct json_object *object, int flags)
+{
+	fputs(json_object_to_json_string_ext(object, flags | JSON_C_TO_STRING_NOSLASHESCAPE),
+	      stdout);
+	json_object_put(object);
+}
+
+void json_print(struct json_object *object)
+{
+	print_with(object, isatty(STDOUT_FILENO) ?
+		   JSON_C_TO_STRING_PRETTY | JSON_C_TO_STRING_SPACED : JSON_C_TO_STRING_PLAIN);
+	putchar('\n');
+}
+
+void json_print_compact(struct json_object *object)
+{
+	print_with(object, JSON_C_TO_STRING_PLAIN);
+}
+
+struct text count_text(uint64_t count, const char *noun)
+{
+	return text_format("%" PRIu64 " %s%s", count, noun, count == 1 ? "" : "s");
+}
+
+struct text bytes_text(uint64_t bytes)
+{
+	const char *unit = "KMGTPE";
+	double value = bytes / 1024.0;
+
+	if (bytes < 1024)
+		return text_format("%" PRIu64 " B", bytes);
+	for (; value >= 1024; unit++)
+		value /= 1024;
+	return text_format("%.2f %ciB", value, *unit);
+}
+
+static bool wants_colour(void)
+{
+	static int wanted = -1;
+
+	if (wanted < 0)
+		wanted = isatty(STDOUT_FILENO) && !*(getenv("NO_COLOR") ?: "") &&
+			 strcmp(getenv("TERM") ?: "dumb", "dumb");
+	return wanted;
+}
+
+struct text styled(enum style style, const char *text)
+{
+	if (!wants_colour())
+		return text_format("%s", text);
+	return text_format("\033[%dm%.64s\033[0m", style, text);
+}
+
+int output_flush(struct error *err)
+{
+	if (fflush(stdout) || ferror(stdout))
+		return error_set(err, -EIO, "cannot write the output: %s", strerror(errno));
+	return 0;
+}

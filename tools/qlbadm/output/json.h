@@ -1,0 +1,35 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
+#ifndef QLB_TOOLS_OUTPUT_H
+#define QLB_TOOLS_OUTPUT_H
+
+#include <json.h>
+
+#include "common/util/address.h"
+#include "common/util/error.h"
+
+void json_put_text(struct json_object *object, const char *key, const char *text);
+void json_put_uint(struct json_object *object, const char *key, uint64_t value);
+void json_put_bool(struct json_object *object, const char *key, bool value);
+/* These return the new member. */
+struct json_object *json_put_object(struct json_object *object, const char *key);
+struct json_object *json_put_array(struct json_object *object, const char *key);
+struct json_object *json_append_object(struct json_object *array);
+
+/* Both free @object. The first indents for a terminal; the second ends no line. */
+void json_print(struct json_object *object);
+void json_print_compact(struct json_object *object);
+
+/* "1 packet", "2 packets" */
+struct text count_text(uint64_t count, const char *noun);
+/* "1.50 MiB" */
+struct text bytes_text(uint64_t bytes);
+
+enum style { STYLE_BOLD = 1, STYLE_RED = 31, STYLE_GREEN, STYLE_YELLOW };
+
+/* Coloured only on a terminal that wants it. */
+struct text styled(enum style style, const char *text);
+
+/* Fails if anything could not be written to standard output. */
+int output_flush(struct error *err);
+
+#endif

@@ -1,0 +1,119 @@
+// SPDX-License-Identifier: GPL-2.0-only
+#include "common/model/names.h"
+#include "qlbadm/cmd/show.h"
+#include "settings.h"
+
+static void put_amounts(struct json_object *o, struct traffic traffic)
+{
+	json_put_uint(o, "in-packets", traffic.in_packets);
+	json_put_uint(o, "in-bytes", traffic.in_bytes);
+	json_put_uint(o, "out-packets", traffic.out_packets);
+	json_put_uint(o, "out-bytes", traffic.out_bytes);
+}
+
+/* The service's own if @backend is NULL. */
+static void put_traffic(struct json_object *o, const struct view *view,
+			const struct service *service, const struct backend *backend)
+{
+	const struct traffic_list *list = backend ? &backend->traffic : &service->traffic;
+	struct json_object *traffic = json_put_object(o, "traffic"), *parts;
+	struct traffic rate;
+
+	put_amounts(traffic, traffic_total(list));
+	parts = json_put_array(traffic, "parts");
+	for_each(part, list->items, list->count) {
+		struct json_object *item = json_append_object(parts);
+
+		json_put_text(item, "family", part->family == AF_INET ? "ipv4" : "ipv6");
+		json_put_text(item, "protocol", part->protocol == IPPROTO_TCP ? "tcp" : "udp");
+		put_amounts(item, *part);
+	}
+	if (view_rate(view, service, backend, &rate))
+		put_amounts(json_put_object(o, "rate"), rate);
+}
+
+static void put_counters(struct json_object *o, const char *key, const struct counters *counters)
+{
+	struct json_object *values = json_put_object(o, key);
+
+	for_each(counter, counters->items, counters->count)
+		json_put_uint(values, counter->name, counter->value);
+}
+
+static struct json_object *layout_json(const struct layout *layout)
+{
+	struct json_object *o = layout_settings(layout);
+
+	put_fingerprint(o, layout);
+	json_put_uint(o, "cid-length", layout->cid_len);
+	json_put_uint(o, "packets", layout->packets);
+	json_put_uint(o, "unknown-ids", layout->unknown_ids);
+	if (layout->idle_ms != NEVER)
+		json_put_uint(o, "idle-ms", layout->idle_ms);
+	return o;
+}
+
+static struct json_object *backend_json(const struct view *view, const struct service *service,
+					const struct backend *b)
+{
+	struct json_object *o = backend_settings(b), *usages;
+
+	json_put_uint(o, "zone", b->zone);
+	json_put_uint(o, "state-age-ms", b->state_age_ms);
+	json_put_uint(o, "idle-ms", b->idle_ms);
+	json_put_text(o, "health", words_at(health_names, b->health));
+	json_put_bool(o, "health-stale", b->health_stale);
+	if (b->health_age_ms != NEVER)
+		json_put_uint(o, "health-age-ms", b->health_age_ms);
+	if (b->health_detail)
+		json_put_text(o, "health-detail", b->health_detail);
+	json_put_text(o, "cid-check", words_at(cid_check_names, b->cid_check));
+	put_traffic(o, view, service, b);
+	usages = json_put_array(o, "usage");
+	for_each(usage, b->usage, b->n_usage) {
+		struct json_object *item = json_append_object(usages);
+
+		json_put_text(item, "format", words_at(format_names, usage->format));
+		json_put_uint(item, "config-id", usage->config_id);
+		json_put_uint(item, "packets", usage->packets);
+		json_put_uint(item, "idle-ms", usage->idle_ms);
+	}
+	return o;
+}
+
+static struct json_object *service_json(const struct view *view, const struct service *s)
+{
+	struct json_object *o = service_settings(s), *tables, *layouts, *backends;
+
+	put_traffic(o, view, s, NULL);
+	put_counters(o, "routed", &s->routed);
+	put_counters(o, "dropped", &s->dropped);
+	put_counters(o, "events", &s->events);
+	tables = json_put_object(o, "tables");
+	for_each(table, s->tables, s->n_tables) {
+		struct json_object *item = json_put_object(tables, table->name);
+
+		json_put_uint(item, "entries", table->entries);
+		json_put_uint(item, "limit", table->limit);
+	}
+	layouts = json_put_array(o, "cid-layouts");
+	for_each(layout, s->layouts, s->n_layouts)
+		json_object_array_add(layouts, layout_json(layout));
+	backends = json_put_object(o, "backends");
+	for_each(backend, s->backends, s->n_backends)
+		json_object_object_add(backends, backend->name, backend_json(view, s, backend));
+	return o;
+}
+
+struct json_object *show_json(const struct view *view)
+{
+	const struct config *state = view->state;
+	struct json_object *root = config_settings(state), *services;
+
+	json_put_text(root, "version", state->version);
+	json_put_uint(root, "generation", state->generation);
+	services = json_put_object(root, "services");
+	for_each(service, state->services, state->n_services)
+		json_object_object_add(services, service->name, service_json(view, service));
+	return root;
+}

@@ -1,0 +1,199 @@
+// SPDX-License-Identifier: GPL-2.0-only
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "changes.h"
+#include "common/model/names.h"
+#include "common/util/duration.h"
+#include "qlbadm/cmd/show.h"
+#include "qlbadm/file/layout-codec.h"
+#include "settings.h"
+
+enum indent { SERVICE_FIELD = 2, MEMBER_FIELD = 4 };
+
+static void start_field(enum indent indent, const char *name)
+{
+	printf("%*s%s: ", indent, "", styled(STYLE_BOLD, name).s);
+}
+
+/* Frees @settings. */
+static void print_settings(enum indent indent, struct json_object *settings)
+{
+	struct json_object_iter it;
+
+	json_object_object_foreachC(settings, it) {
+		start_field(indent, it.key);
+		puts(value_text(it.val).s);
+	}
+	json_object_put(settings);
+}
+
+static void print_amounts(enum indent indent, const char *name, struct traffic t, const char *per)
+{
+	start_field(indent, name);
+	printf("%s%s in (%s%s), %s%s out (%s%s)\n",
+	       bytes_text(t.in_bytes).s, per, count_text(t.in_packets, "packet").s, per,
+	       bytes_text(t.out_bytes).s, per, count_text(t.out_packets, "packet").s, per);
+}
+
+/* The service's own if @backend is NULL. */
+static void print_traffic(const struct view *view, const struct service *service,
+			  const struct backend *backend)
+{
+	const struct traffic_list *list = backend ? &backend->traffic : &service->traffic;
+	enum indent indent = backend ? MEMBER_FIELD : SERVICE_FIELD;
+	struct traffic tcp_parts[2], rate;
+	struct traffic_list tcp = { .items = tcp_parts };
+
+	for_each(part, list->items, list->count)
+		if (part->protocol == IPPROTO_TCP && part->in_packets &&
+		    tcp.count < ARRAY_SIZE(tcp_parts))
+			tcp.items[tcp.count++] = *part;
+	print_amounts(indent, "traffic", traffic_total(list), "");
+	if (tcp.count)
+		print_amounts(indent, "of which TCP", traffic_total(&tcp), "");
+	if (view_rate(view, service, backend, &rate))
+		print_amounts(indent, "rate", rate, "/s");
+}
+
+/* Starts a field at its first item, and separates the later ones. */
+static void start_item(enum indent indent, const char *name, bool *started)
+{
+	if (*started)
+		fputs(", ", stdout);
+	else
+		start_field(indent, name);
+	*started = true;
+}
+
+static void print_counters(const char *name, const struct counters *counters)
+{
+	bool started = false;
+
+	for_each(counter, counters->items, counters->count) {
+		if (!counter->value)
+			continue;
+		start_item(SERVICE_FIELD, name, &started);
+		printf("%" PRIu64 " %s", counter->value, counter->name);
+	}
+	if (started)
+		putchar('\n');
+}
+
+static void print_tables(const struct service *service)
+{
+	bool started = false;
+
+	for_each(table, service->tables, service->n_tables) {
+		if (!table->entries)
+			continue;
+		start_item(SERVICE_FIELD, "tables", &started);
+		printf("%u of %u %s", table->entries, table->limit, table->name);
+	}
+	if (started)
+		putchar('\n');
+}
+
+static void print_layout(const struct layout *l)
+{
+	printf("\n  %s: %s\n", styled(STYLE_YELLOW, "layout").s, layout_text(l).s);
+	start_field(MEMBER_FIELD, "lengths");
+	printf("CID %u, server ID %u", l->cid_len, l->server_id_len);
+	if (l->nonce_len)
+		printf(", nonce %u", l->nonce_len);
+	putchar('\n');
+
+	start_field(MEMBER_FIELD, "key");
+	if (l->keyed)
+		printf("%s (fingerprint %s)\n", text_escape(l->key_file).s,
+		       text_hex(l->fingerprint, sizeof(l->fingerprint)).s);
+	else
+		puts("none (plaintext)");
+
+	start_field(MEMBER_FIELD, "decoded");
+	fputs(count_text(l->packets, "packet").s, stdout);
+	if (l->idle_ms != NEVER)
+		printf(", the last %s ago", duration_rough(l->idle_ms).s);
+	if (l->unknown_ids)
+		printf("; %" PRIu64 " had an unknown ID", l->unknown_ids);
+	putchar('\n');
+}
+
+static void print_health(const struct backend *b)
+{
+	const char *health = words_at(health_names, b->health);
+
+	if (b->health_age_ms == NEVER)
+		return;
+	start_field(MEMBER_FIELD, "health");
+	fputs(styled(b->health == QLB_HEALTH_UNHEALTHY ? STYLE_RED : STYLE_GREEN, health).s, stdout);
+	if (b->health_detail)
+		printf(" (%s)", text_escape(b->health_detail).s);
+	if (b->health_stale)
+		printf(", but %s: qlbd last reported %s ago", styled(STYLE_RED, "stale").s,
+		       duration_rough(b->health_age_ms).s);
+	putchar('\n');
+
+	if (b->cid_check == QLB_CID_CHECK_UNCHECKED)
+		return;
+	start_field(MEMBER_FIELD, "cid-check");
+	puts(styled(b->cid_check == QLB_CID_CHECK_OK ? STYLE_GREEN : STYLE_RED,
+		    words_at(cid_check_names, b->cid_check)).s);
+}
+
+static void print_backend(const struct view *view, const struct service *service,
+			  const struct backend *b)
+{
+	struct json_object *settings = backend_own_settings(b);
+	const char *state = words_at(state_names, b->state);
+
+	printf("\n  %s: %s\n", styled(STYLE_YELLOW, "backend").s, b->name);
+	json_object_object_del(settings, "state");
+	print_settings(MEMBER_FIELD, settings);
+	start_field(MEMBER_FIELD, "state");
+	if (b->state == QLB_STATE_ACTIVE)
+		puts(state);
+	else
+		printf("%s for %s, quiet for %s\n", styled(STYLE_RED, state).s,
+		       duration_rough(b->state_age_ms).s, duration_rough(b->idle_ms).s);
+	print_health(b);
+	print_traffic(view, service, b);
+
+	for_each(usage, b->usage, b->n_usage) {
+		if (!usage->packets)
+			continue;
+		start_field(MEMBER_FIELD, "decoded");
+		printf("%s by layout %s, the last %s ago\n", count_text(usage->packets, "packet").s,
+		       layout_id_text(usage->format, usage->config_id).s,
+		       duration_rough(usage->idle_ms).s);
+	}
+}
+
+static void print_service(const struct view *view, const struct service *service)
+{
+	struct json_object *settings = service_own_settings(service);
+
+	printf("%s: %s\n", styled(STYLE_GREEN, "service").s, service->name);
+	json_put_text(settings, "mode", words_at(mode_names, service->mode));
+	print_settings(SERVICE_FIELD, settings);
+	print_traffic(view, service, NULL);
+	print_counters("routed", &service->routed);
+	print_counters("dropped", &service->dropped);
+	print_counters("events", &service->events);
+	print_tables(service);
+	for_each(layout, service->layouts, service->n_layouts)
+		print_layout(layout);
+	for_each(backend, service->backends, service->n_backends)
+		print_backend(view, service, backend);
+}
+
+void show_text(const struct view *view)
+{
+	if (!view->state->n_services)
+		puts("no services");
+	for_each(service, view->state->services, view->state->n_services) {
+		if (service != view->state->services)
+			putchar('\n');
+		print_service(view, service);
+	}
+}

@@ -1,0 +1,25 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
+#ifndef QLBD_PATH_H
+#define QLBD_PATH_H
+
+#include "common/model/config.h"
+#include "common/util/error.h"
+
+/* How a probe reaches a backend. */
+struct path {
+	struct address to;
+	struct address from;	/* no family leaves the choice to the kernel */
+	uint32_t mark;
+};
+
+struct path_wish {
+	int family;
+	bool tcp;
+	uint16_t port;		/* 0 for where the service's traffic goes */
+};
+
+/* ENOENT, without a text, means that the backend gets no traffic in this family. */
+int path_find(const struct service *service, const struct backend *backend, struct path_wish wish,
+	      struct path *path, struct error *err);
+
+#endif

@@ -1,0 +1,72 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
+#ifndef QLBD_PROBE_H
+#define QLBD_PROBE_H
+
+#include "path.h"
+#include "qlbd/loop.h"
+#include "qlbd/settings.h"
+
+enum probe_outcome {
+	PROBE_RUNNING,
+	PROBE_PASSED,
+	PROBE_FAILED,
+	PROBE_NOT_MADE,		/* the fault is this host's, not the backend's */
+};
+
+struct probe_result {
+	enum probe_outcome outcome;
+	char detail[160];
+	/* The handshake's CID, and the one that a migrating client would take. */
+	struct id cids[2];
+	unsigned int n_cids;
+};
+
+typedef void probe_done_fn(void *owner);
+
+/* One exchange with one address of a backend. */
+struct probe {
+	const struct probe_kind *kind;
+	const struct check_settings *settings;
+	struct path path;
+	struct probe_result result;
+	const char *awaiting;	/* names what a timeout cut short */
+	int fd;
+	bool lingers;
+	struct event *io;
+	struct event *deadline;
+	probe_done_fn *done;
+	void *owner;
+};
+
+struct probe_kind {
+	size_t size;		/* of a structure that begins with struct probe */
+	void (*start)(struct probe *probe);
+	void (*ready)(struct probe *probe);
+	void (*release)(struct probe *probe);
+};
+
+extern const struct probe_kind quic_probe, http3_probe, version_probe, tcp_probe, http_probe;
+
+int quic_probes_init(void);
+int http_probes_init(void);
+
+/* Calls @done once, from the loop. The caller frees the probe, then or before. */
+struct probe *probe_start(const struct probe_kind *kind, const struct check_settings *settings,
+			  const struct path *path, probe_done_fn *done, void *owner);
+void probe_free(struct probe *probe);
+
+/* For the kinds of probe. The first outcome stands. */
+void probe_pass(struct probe *probe);
+__printf(3, 4) void probe_end(struct probe *probe, enum probe_outcome outcome, const char *format,
+			      ...);
+void probe_end_errno(struct probe *probe, int error);
+void probe_judge_status(struct probe *probe, long status);
+int probe_socket(struct probe *probe, int type);
+bool probe_connect(struct probe *probe, int type);
+
+static inline bool probe_running(const struct probe *probe)
+{
+	return probe->result.outcome == PROBE_RUNNING;
+}
+
+#endif
