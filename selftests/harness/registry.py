@@ -8,33 +8,43 @@ from collections import namedtuple
 
 Variant = namedtuple("Variant", "name function sets timeout exclusive needs preload")
 
+SETS = "all", "regular", "core", "all-stress", "stress"
+
 _variants = []
 
 
-def scenario(*, core=False, stress=False, timeout=90, exclusive=False, needs=(), preload=(),
-             **parameters):
+def _marks(mark, arguments):
+    """A mark is a boolean, or {parameter: values} for the variants that match all of it."""
+    if isinstance(mark, dict):
+        return all(arguments[name] in values for name, values in mark.items())
+    return mark
+
+
+def scenario(*, core=False, extended=False, stress=False, timeout=90, exclusive=False, needs=(),
+             preload=(), **parameters):
     """Declare one variant of the function for each combination of the parameters.
 
     core       True, or {parameter: values} for some variants: run on every kernel
+    extended   likewise: run only in make check-all, whatever core says
     stress     for the debug kernel, and no part of "all"
     exclusive  run alone, because it changes or measures something global
     needs      programs without which it is skipped
     preload    slow Python modules, imported once for all the scenarios that name them
     """
-    def is_core(arguments):
-        if isinstance(core, dict):
-            return all(arguments[name] in values for name, values in core.items())
-        return core
+    def sets_of(arguments):
+        if _marks(extended, arguments):
+            return {"all-stress"} if stress else {"all"}
+        sets = {"stress", "all-stress"} if stress else {"all", "regular"}
+        return sets | {"core"} if _marks(core, arguments) else sets
 
     def declare(function):
         topic = function.__module__.rpartition(".")[2]
         base = f"{topic}.{function.__name__}".replace("_", "-")
         for values in itertools.product(*parameters.values()):
             arguments = dict(zip(parameters, values))
-            sets = {"stress" if stress else "all"} | ({"core"} if is_core(arguments) else set())
             _variants.append(Variant(":".join([base, *map(str, values)]),
                                      functools.partial(function, **arguments),
-                                     sets, timeout, exclusive, needs, preload))
+                                     sets_of(arguments), timeout, exclusive, needs, preload))
         return function
 
     return declare
