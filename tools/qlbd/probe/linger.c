@@ -8,7 +8,7 @@
 
 #include "common/util/util.h"
 #include "linger.h"
-#include "qlbd/loop.h"
+#include "loop.h"
 
 struct lingerer {
 	int fd;

@@ -3,7 +3,7 @@
 #define QLBD_PROBE_H
 
 #include "path.h"
-#include "qlbd/loop.h"
+#include "loop.h"
 #include "qlbd/settings.h"
 
 enum probe_outcome {
