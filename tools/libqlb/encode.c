@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
+/* Writes a server ID and a nonce into a CID, in each format. */
 
 #include "../../module/codec/cid-passes.h"
 #include "encode.h"

@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0-only OR MIT */
+/* How the library's calls report a failure. */
 #ifndef QLB_ERROR_H
 #define QLB_ERROR_H
 

@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
+/* Reads a key file, and leaves no copy of the key in memory. */
 
 #include <errno.h>
 #include <fcntl.h>
@@ -89,12 +90,17 @@ const char *qlb_key_read_fd(int fd, size_t len, struct qlb_key *key)
 
 const char *qlb_key_read(const char *path, size_t len, struct qlb_key *key)
 {
-	int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
+	/* Without O_NONBLOCK, a pipe or a terminal could keep us waiting for good. */
+	int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY | O_NONBLOCK);
 	const char *fault;
+	struct stat file;
 
 	if (fd < 0)
 		return strerror(errno);
-	fault = qlb_key_read_fd(fd, len, key);
+	if (!fstat(fd, &file) && S_ISFIFO(file.st_mode))
+		fault = "a pipe (FIFO), but a key file must be a regular file";
+	else
+		fault = qlb_key_read_fd(fd, len, key);
 	close(fd);
 	return fault;
 }

@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
+/* The library's public calls: making a minter, reloading it, and minting CIDs. */
 
 #include <errno.h>
 #include <pthread.h>

@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
+/* Counts out nonces, and keeps track of how many each key has used. */
 
 #include <endian.h>
 #include <errno.h>

@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
+/* Checks a caller's configuration, and loads its key and server ID. */
 
 #include <stdlib.h>
 

@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
+/* Parses server IDs from hex and base64. */
 
 #include <nettle/base16.h>
 #include <nettle/base64.h>

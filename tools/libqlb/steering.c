@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
+/* Builds and attaches the filter that sends each CID to its worker's socket. */
 
 #include <linux/filter.h>
 #include <sys/socket.h>

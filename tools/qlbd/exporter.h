@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
+/* The HTTP server for /metrics. */
 #ifndef QLBD_EXPORTER_H
 #define QLBD_EXPORTER_H
 

@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
+/* Following the kernel's configuration, so that every backend is checked. */
 #ifndef QLBD_FOLLOW_H
 #define QLBD_FOLLOW_H
 

@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only
+/* qlbd checks the health of backends and serves metrics. This starts and stops its parts. */
 #include <errno.h>
 #include <getopt.h>
 #include <signal.h>

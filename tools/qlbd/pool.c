@@ -6,7 +6,6 @@
 
 #include "pool.h"
 
-#define REPORT_DELAY_MS 100
 #define REPORTS_PER_REQUEST 128
 /* A small pool need not wait a whole interval for its first verdicts. */
 #define SPACING_MAX_MS 10
@@ -36,10 +35,10 @@ static void put_report(struct nl *nl, const struct target *target)
 static void send_request(struct pool *pool)
 {
 	struct error err;
-	int ret = nl_call(pool->nl, NULL, NULL, &err);
+	int ret = nl_call(pool->group.nl, NULL, NULL, &err);
 
 	if (ret && ret != -ENOENT)
-		warning("cannot report on %s: %s", pool->service->name, err.text);
+		warning("cannot report on %s: %s", pool->group.service->name, err.text);
 }
 
 static void send_reports(int fd, short what, void *arg)
@@ -47,15 +46,16 @@ static void send_reports(int fd, short what, void *arg)
 	struct pool *pool = arg;
 	unsigned int count = 0;
 
-	for_each(target, pool->targets, pool->service->n_backends) {
+	for_each(target, pool->targets, pool->group.service->n_backends) {
 		if (!(*target)->unreported)
 			continue;
 		if (!count) {
-			nl_start(pool->nl, QLB_CMD_HEALTH_SET);
-			nl_put_str(pool->nl, QLB_A_CHECKS_SERVICE, pool->service->name);
-			nl_put_u32(pool->nl, QLB_A_CHECKS_TTL_MS, report_ttl_ms(pool->settings));
+			nl_start(pool->group.nl, QLB_CMD_HEALTH_SET);
+			nl_put_str(pool->group.nl, QLB_A_CHECKS_SERVICE, pool->group.service->name);
+			nl_put_u32(pool->group.nl, QLB_A_CHECKS_TTL_MS,
+				   report_ttl_ms(pool->group.settings));
 		}
-		put_report(pool->nl, *target);
+		put_report(pool->group.nl, *target);
 		(*target)->unreported = false;
 		count = (count + 1) % REPORTS_PER_REQUEST;
 		if (!count)
@@ -65,30 +65,19 @@ static void send_reports(int fd, short what, void *arg)
 		send_request(pool);
 }
 
-void pool_report(struct target *target, bool urgent)
-{
-	struct event *reporter = target->pool->reporter;
-
-	target->unreported = true;
-	if (urgent)
-		event_active(reporter, EV_TIMEOUT, 0);
-	else if (!evtimer_pending(reporter, NULL))
-		loop_arm(reporter, REPORT_DELAY_MS);
-}
-
 struct pool *pool_new(const struct check_settings *settings, struct nl *nl)
 {
 	struct pool *pool = xcalloc(1, sizeof(*pool));
 
-	pool->settings = settings;
-	pool->nl = nl;
-	pool->reporter = loop_timer(LOOP_DEADLINE, send_reports, pool);
+	pool->group.settings = settings;
+	pool->group.nl = nl;
+	pool->group.reporter = loop_timer(LOOP_DEADLINE, send_reports, pool);
 	return pool;
 }
 
 static void free_targets(struct pool *pool)
 {
-	for_each(target, pool->targets, pool->service->n_backends)
+	for_each(target, pool->targets, pool->group.service->n_backends)
 		target_free(*target);
 	free(pool->targets);
 }
@@ -96,14 +85,14 @@ static void free_targets(struct pool *pool)
 /* Results from another address say nothing about this one. */
 static struct target *take_target(struct pool *pool, const struct backend *backend)
 {
-	const struct backend *old = pool->service ? service_backend(pool->service, backend->name) :
-						    NULL;
+	const struct service *before = pool->group.service;
+	const struct backend *old = before ? service_backend(before, backend->name) : NULL;
 	struct target **slot, *target;
 
 	if (!old || old->zone != backend->zone ||
 	    memcmp(old->addresses, backend->addresses, sizeof(old->addresses)))
 		return NULL;
-	slot = &pool->targets[old - pool->service->backends];
+	slot = &pool->targets[old - before->backends];
 	target = *slot;
 	*slot = NULL;
 	target->backend = backend;
@@ -113,12 +102,12 @@ static struct target *take_target(struct pool *pool, const struct backend *backe
 void pool_follow(struct pool *pool, const struct service *service, struct stagger *stagger)
 {
 	struct target **targets = xcalloc(service->n_backends, sizeof(*targets));
-	const struct check_settings *settings = pool->settings;
+	const struct check_settings *settings = pool->group.settings;
 
-	pool->kind = settings->kind;
-	if (pool->kind == CHECK_BY_LISTENERS)
-		pool->kind = service->n_listen ? CHECK_QUIC : CHECK_TCP;
-	pool->good_lengths = 0;
+	pool->group.kind = settings->kind;
+	if (pool->group.kind == CHECK_BY_LISTENERS)
+		pool->group.kind = service->n_listen ? CHECK_QUIC : CHECK_TCP;
+	pool->group.good_lengths = 0;
 
 	for (size_t i = 0; i < service->n_backends; i++) {
 		uint64_t phase = stagger->next % stagger->count;
@@ -127,13 +116,13 @@ void pool_follow(struct pool *pool, const struct service *service, struct stagge
 		targets[i] = take_target(pool, &service->backends[i]);
 		if (targets[i])
 			continue;
-		targets[i] = target_new(pool, &service->backends[i],
+		targets[i] = target_new(&pool->group, &service->backends[i],
 					phase * round_ms / stagger->count);
 		stagger->next++;
 	}
 	free_targets(pool);
 	pool->targets = targets;
-	pool->service = service;
+	pool->group.service = service;
 }
 
 void pool_free(struct pool *pool)
@@ -141,6 +130,6 @@ void pool_free(struct pool *pool)
 	if (!pool)
 		return;
 	free_targets(pool);
-	loop_forget(pool->reporter);
+	loop_forget(pool->group.reporter);
 	free(pool);
 }

@@ -9,8 +9,8 @@
 
 #include "common/model/names.h"
 #include "common/util/duration.h"
-#include "pool.h"
 #include "qlbd/probe/linger.h"
+#include "target.h"
 
 #define CHECKS_MAX 1024
 #define SPARE_FILES 64
@@ -41,9 +41,20 @@ static void dispatch_soon(void)
 		event_active(dispatcher, EV_TIMEOUT, 0);
 }
 
+static void report(struct target *target, bool urgent)
+{
+	struct event *reporter = target->group->reporter;
+
+	target->unreported = true;
+	if (urgent)
+		event_active(reporter, EV_TIMEOUT, 0);
+	else if (!evtimer_pending(reporter, NULL))
+		loop_arm(reporter, REPORT_DELAY_MS);
+}
+
 static void log_change(const struct target *target, const char *verdict, const char *detail)
 {
-	warnx("%s/%s: %s%s%s", target->pool->service->name, target->backend->name, verdict,
+	warnx("%s/%s: %s%s%s", target->group->service->name, target->backend->name, verdict,
 	      *detail ? ": " : "", detail);
 }
 
@@ -56,27 +67,29 @@ static void complain(struct target *target, const char *why)
 
 static bool wants_cids(const struct target *target)
 {
-	const struct pool *pool = target->pool;
+	const struct target_group *group = target->group;
 
-	return pool->settings->verify_cids && pool->service->n_listen &&
-	       cid_check_applies(pool->service, target->backend);
+	return group->settings->verify_cids && group->service->n_listen &&
+	       cid_check_applies(group->service, target->backend);
 }
 
 /* Whether the check itself makes a handshake on the port that clients use. */
-static bool check_yields_cids(const struct pool *pool)
+static bool check_yields_cids(const struct target_group *group)
 {
-	return (pool->kind == CHECK_QUIC || pool->kind == CHECK_HTTP3) && !pool->settings->port;
+	return (group->kind == CHECK_QUIC || group->kind == CHECK_HTTP3) && !group->settings->port;
 }
 
 static void judge_cids(struct target *target)
 {
 	struct cid_check *check = &target->cid_check;
 	enum qlb_cid_check before = check->verdict.result;
-	struct pool *pool = target->pool;
+	struct target_group *group = target->group;
 	struct id cids[2 * TARGET_PROBES];
-	struct cid_sample sample = { pool->service, target->backend, cids, 0, &pool->good_lengths };
+	struct cid_sample sample = {
+		group->service, target->backend, cids, 0, &group->good_lengths
+	};
 
-	for (int i = check_yields_cids(pool) ? 0 : CID_PROBE; i < TARGET_PROBES; i++)
+	for (int i = check_yields_cids(group) ? 0 : CID_PROBE; i < TARGET_PROBES; i++)
 		if (target->probes[i])
 			for_each(cid, target->probes[i]->result.cids,
 				 target->probes[i]->result.n_cids)
@@ -85,7 +98,7 @@ static void judge_cids(struct target *target)
 	if (!wants_cids(target))
 		*check = (struct cid_check){};
 	else if (sample.n_cids)
-		cid_check_judge(check, pool->nl, &sample);
+		cid_check_judge(check, group->nl, &sample);
 
 	if (check->verdict.result != before &&
 	    (before != QLB_CID_CHECK_UNCHECKED || check->verdict.result != QLB_CID_CHECK_OK))
@@ -119,7 +132,7 @@ static enum probe_outcome combine_outcomes(struct target *target)
 static void judge_health(struct target *target, bool passed)
 {
 	enum qlb_health seen = passed ? QLB_HEALTH_HEALTHY : QLB_HEALTH_UNHEALTHY;
-	const struct check_settings *settings = target->pool->settings;
+	const struct check_settings *settings = target->group->settings;
 	bool first_pass = passed && target->health == QLB_HEALTH_UNCHECKED;
 	bool turns;
 
@@ -133,7 +146,7 @@ static void judge_health(struct target *target, bool passed)
 	}
 	/* "backend enable --wait" takes each report of health to mean a passed check. */
 	if (passed || target->health == QLB_HEALTH_UNHEALTHY)
-		pool_report(target, turns && !first_pass);
+		report(target, turns && !first_pass);
 }
 
 static void release_probes(struct target *target)
@@ -158,7 +171,7 @@ static void end_check(struct target *target)
 	release_probes(target);
 
 	/* Counting from when it was due keeps the checks spread out. */
-	target->due_ms = MAX(target->due_ms + target->pool->settings->interval_ms, now);
+	target->due_ms = MAX(target->due_ms + target->group->settings->interval_ms, now);
 	loop_arm(target->timer, target->due_ms - now);
 }
 
@@ -173,16 +186,16 @@ static void probe_done(void *owner)
 static bool add_probe(struct target *target, int slot, const struct probe_kind *kind,
 		      struct path_wish wish)
 {
-	const struct pool *pool = target->pool;
+	const struct target_group *group = target->group;
 	struct error err;
 	struct path path;
-	int ret = path_find(pool->service, target->backend, wish, &path, &err);
+	int ret = path_find(group->service, target->backend, wish, &path, &err);
 
 	if (ret && ret != -ENOENT)
 		complain(target, err.text);
 	if (ret)
 		return false;
-	target->probes[slot] = probe_start(kind, pool->settings, &path, probe_done, target);
+	target->probes[slot] = probe_start(kind, group->settings, &path, probe_done, target);
 	target->running++;
 	return true;
 }
@@ -195,7 +208,7 @@ static void add_cid_probe(struct target *target)
 
 	if (target->cids_fetched_ms &&
 	    target->due_ms < target->cids_fetched_ms +
-			     intervals * target->pool->settings->interval_ms)
+			     intervals * target->group->settings->interval_ms)
 		return;
 	target->cids_fetched_ms = target->due_ms;
 	if (add_probe(target, CID_PROBE, &quic_probe, wish))
@@ -206,18 +219,18 @@ static void add_cid_probe(struct target *target)
 
 static void begin_check(struct target *target)
 {
-	const struct pool *pool = target->pool;
+	const struct target_group *group = target->group;
 	struct path_wish wish = {
 		.family = AF_INET,
-		.tcp = pool->kind == CHECK_TCP || pool->kind == CHECK_HTTP,
-		.port = pool->settings->port,
+		.tcp = group->kind == CHECK_TCP || group->kind == CHECK_HTTP,
+		.port = group->settings->port,
 	};
 
 	free_slots--;
-	add_probe(target, 0, probe_kinds[pool->kind], wish);
+	add_probe(target, 0, probe_kinds[group->kind], wish);
 	wish.family = AF_INET6;
-	add_probe(target, 1, probe_kinds[pool->kind], wish);
-	if (wants_cids(target) && !check_yields_cids(pool))
+	add_probe(target, 1, probe_kinds[group->kind], wish);
+	if (wants_cids(target) && !check_yields_cids(group))
 		add_cid_probe(target);
 	if (!target->running)
 		end_check(target);
@@ -263,15 +276,16 @@ void targets_init(void)
 	dispatcher = loop_timer(LOOP_NEW_WORK, dispatch, NULL);
 }
 
-struct target *target_new(struct pool *pool, const struct backend *backend, uint64_t delay_ms)
+struct target *target_new(struct target_group *group, const struct backend *backend,
+			  uint64_t delay_ms)
 {
 	struct target *target = xcalloc(1, sizeof(*target));
 
-	target->pool = pool;
+	target->group = group;
 	target->backend = backend;
-	if (pool->kind == CHECK_NONE) {
+	if (group->kind == CHECK_NONE) {
 		if (backend->health || backend->cid_check)
-			pool_report(target, false);
+			report(target, false);
 		return target;
 	}
 

@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
+/* Whether the CIDs that a backend issues lead back to it. */
 #ifndef QLBD_CID_CHECK_H
 #define QLBD_CID_CHECK_H
 

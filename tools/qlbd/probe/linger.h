@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
+/* Closing a probe's socket after a delay. */
 #ifndef QLBD_LINGER_H
 #define QLBD_LINGER_H
 

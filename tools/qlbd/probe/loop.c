@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only
+/* Runs timers and socket events on libevent, until a signal says to stop. */
 #include <err.h>
 #include <signal.h>
 #include <time.h>

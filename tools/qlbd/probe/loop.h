@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
+/* The one event loop, on which all checks run. */
 #ifndef QLBD_LOOP_H
 #define QLBD_LOOP_H
 

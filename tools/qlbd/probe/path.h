@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
+/* The addresses and the mark with which a probe reaches a backend. */
 #ifndef QLBD_PATH_H
 #define QLBD_PATH_H
 

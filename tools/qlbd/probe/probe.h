@@ -1,10 +1,11 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
+/* A probe, and what each kind of probe must provide. */
 #ifndef QLBD_PROBE_H
 #define QLBD_PROBE_H
 
-#include "path.h"
+#include "check-settings.h"
 #include "loop.h"
-#include "qlbd/settings.h"
+#include "path.h"
 
 enum probe_outcome {
 	PROBE_RUNNING,

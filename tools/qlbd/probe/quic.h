@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
+/* The QUIC client, for probes that speak an application protocol over it. */
 #ifndef QLBD_PROBE_QUIC_H
 #define QLBD_PROBE_QUIC_H
 
