@@ -5,7 +5,7 @@
 
 #include "command.h"
 #include "common/util/duration.h"
-#include "show.h"
+#include "qlbadm/output/show.h"
 
 /* A counter starts again if its object was removed and added meanwhile. */
 static uint64_t per_second(const struct view *view, uint64_t now, uint64_t then)

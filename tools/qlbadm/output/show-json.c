@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only
 #include "common/model/names.h"
-#include "qlbadm/cmd/show.h"
+#include "show.h"
 #include "settings.h"
 
 static void put_amounts(struct json_object *o, struct traffic traffic)

@@ -5,7 +5,7 @@
 #include "changes.h"
 #include "common/model/names.h"
 #include "common/util/duration.h"
-#include "qlbadm/cmd/show.h"
+#include "show.h"
 #include "qlbadm/file/layout-codec.h"
 #include "settings.h"
 

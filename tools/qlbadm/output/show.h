@@ -3,7 +3,7 @@
 #define QLB_TOOLS_SHOW_H
 
 #include "common/model/config.h"
-#include "qlbadm/output/json.h"
+#include "json.h"
 
 /* What to show. With an earlier state, rates are shown too. */
 struct view {
