@@ -23,7 +23,7 @@ helpers/libqlb-units: ../tools/libqlb/libqlb.a
 helpers/libqlb-units: LDLIBS = ../tools/libqlb/libqlb.a -lnettle -pthread
 
 NETLINK_CLIENT := $(addprefix ../tools/common/,$(addsuffix .c, \
-	netlink/netlink netlink/refusal netlink/attr model/config util/address util/text util/error util/util))
+	netlink/netlink netlink/refusal netlink/attr util/address util/text util/error util/util))
 helpers/newer-client: $(NETLINK_CLIENT)
 helpers/newer-client: LDLIBS = -I../tools -I../uapi -DQLB_VERSION='"next"' $(NETLINK_CLIENT) \
 	-lmnl -lnettle

@@ -4,7 +4,6 @@
 
 #include "attr.h"
 #include "netlink.h"
-#include "refusal.h"
 
 /* Every request of a batch may be refused, and all refusals must fit the receive buffer. */
 #define BATCH_REQUESTS	64

@@ -7,7 +7,7 @@
 #include <string.h>
 
 #include "common/util/address.h"
-#include "common/util/error.h"
+#include "refusal.h"
 
 /*
  * A blocking netlink client. Build a request with nl_start() and nl_put*(), then
@@ -59,13 +59,7 @@ int nl_dump(struct nl *nl, nl_reply_fn *reply, void *arg, struct error *err);
 int nl_queue(struct nl *nl, struct error *err);
 int nl_flush(struct nl *nl, struct error *err);
 
-/* What the last refusal blamed; empty where it named nothing. */
-struct culprit {
-	char service[QLB_NAME_MAX + 1];
-	char backend[QLB_NAME_MAX + 1];
-	int config_id;			/* or -1 */
-};
-
+/* What the last refusal blamed. */
 const struct culprit *nl_culprit(const struct nl *nl);
 
 /* Turns the socket into a listener for QLB_CMD_CHANGE_NTF; make no more requests on it. */

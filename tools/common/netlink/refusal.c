@@ -3,10 +3,10 @@
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/utsname.h>
 
 #include "attr.h"
-#include "common/model/config.h"
 #include "refusal.h"
 
 void refusal_reset(struct refusal *refusal)
@@ -31,7 +31,6 @@ void refusal_read_culprit(struct refusal *r, const struct nlmsghdr *msg)
 	refusal_reset(r);
 	attr_for_each(attr, msg) {
 		struct address parsed;
-		struct id id;
 
 		switch (mnl_attr_get_type(attr)) {
 		case QLB_A_CULPRIT_SERVICE:
@@ -49,8 +48,8 @@ void refusal_read_culprit(struct refusal *r, const struct nlmsghdr *msg)
 			address = address_text(&parsed);
 			break;
 		case QLB_A_CULPRIT_SERVER_ID:
-			id.len = attr_bytes(attr, id.bytes, sizeof(id.bytes));
-			server_id = server_id_text(&id);
+			server_id = text_format("0x%s", text_hex(mnl_attr_get_payload(attr),
+								 mnl_attr_get_payload_len(attr)).s);
 			break;
 		case QLB_A_CULPRIT_OTHER_SERVICE:
 			other_service = attr_str(attr);

@@ -2,9 +2,18 @@
 #ifndef QLB_TOOLS_REFUSAL_H
 #define QLB_TOOLS_REFUSAL_H
 
-#include "netlink.h"
+#include <libmnl/libmnl.h>
+#include <linux/qlb.h>
 
-/* Turns what the kernel says about a refused request into one sentence. */
+#include "common/util/error.h"
+
+/* The object at fault; empty where the kernel named nothing. */
+struct culprit {
+	char service[QLB_NAME_MAX + 1];
+	char backend[QLB_NAME_MAX + 1];
+	int config_id;			/* or -1 */
+};
+
 struct refusal {
 	struct culprit culprit;
 	char subject[256];		/* "service web, backend be1" */

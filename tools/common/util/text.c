@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only
 #include <ctype.h>
 #include <errno.h>
+#include <iconv.h>
 #include <nettle/base16.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -11,6 +12,7 @@
 #include "text.h"
 
 #define WORD_MAX 32
+#define UNICODE_MAX 0x10ffff
 
 struct text text_format(const char *format, ...)
 {
@@ -34,21 +36,16 @@ struct text text_hex(const uint8_t *bytes, size_t len)
 /* Returns the length of the UTF-8 character at @s, or 0 if it is malformed. */
 static size_t decode_utf8(const unsigned char *s, uint32_t *code)
 {
-	static const uint32_t least[] = { [2] = 0x80, [3] = 0x800, [4] = 0x10000 };
-	size_t len = *s >= 0xf0 ? 4 : *s >= 0xe0 ? 3 : 2;
+	size_t in_left = strnlen((char *)s, 4), out_left = sizeof(*code);
+	char *in = (char *)s, *out = (char *)code;
+	static __thread iconv_t utf8;
 
 	*code = *s;
-	if (*s < 0xc0 || *s > 0xf4)
-		return *s < 0x80;
-	*code &= 0x7f >> len;
-	for (size_t i = 1; i < len; i++) {
-		if ((s[i] & 0xc0) != 0x80)
-			return 0;
-		*code = *code << 6 | (s[i] & 0x3f);
-	}
-	if (*code < least[len] || *code > 0x10ffff || (*code >= 0xd800 && *code <= 0xdfff))
-		return 0;
-	return len;
+	if (isascii(*s))
+		return 1;
+	utf8 = utf8 ?: iconv_open("WCHAR_T", "UTF-8");
+	iconv(utf8, &in, &in_left, &out, &out_left);
+	return *code <= UNICODE_MAX ? in - (char *)s : 0;
 }
 
 bool text_is_utf8(const char *text)

@@ -12,12 +12,18 @@
 #include "document.h"
 
 #define TAG_DIRECTIVES_MAX	16
+#define UTF8_BOM		"\xef\xbb\xbf"
 #define NO_BREAK_SPACE		"\xc2\xa0"
+
+/* How much there is to read, with aliases expanded. */
+struct extent {
+	size_t nodes, bytes;
+};
 
 struct anchor {
 	const char *name;
 	struct node node;
-	size_t nodes;
+	struct extent extent;
 };
 
 /* The tree is built from events, since libyaml's own loader has no limits. */
@@ -26,8 +32,8 @@ struct loader {
 	yaml_parser_t parser;
 	yaml_event_t event;
 	const unsigned char *data;
-	size_t len, consumed;
-	size_t nodes;
+	size_t len;
+	struct extent extent;
 	void *anchors;
 };
 
@@ -101,11 +107,25 @@ static void blame_no_break_space(struct loader *l, unsigned int line)
 		document_fail(l->doc, found, "a no-break space (U+00A0) is not a space to YAML");
 }
 
+/* The first byte of the character at @mark, whose column counts characters. */
+static char byte_at(const struct loader *l, yaml_mark_t mark)
+{
+	size_t bom = strlen(UTF8_BOM);
+
+	for (size_t i = l->len < bom || memcmp(l->data, UTF8_BOM, bom) ? 0 : bom; i < l->len; i++) {
+		if (mark.line)
+			mark.line -= l->data[i] == '\n';
+		else if ((l->data[i] & 0xc0) != 0x80 && !mark.column--)
+			return l->data[i];
+	}
+	return '\0';
+}
+
 static void fail_syntax(struct loader *l)
 {
 	const yaml_parser_t *p = &l->parser;
 	unsigned int line = p->problem_mark.line + 1;
-	char stopped_at = p->buffer.pointer ? *p->buffer.pointer : '\0';
+	char stopped_at = byte_at(l, p->problem_mark);
 
 	if (p->error == YAML_READER_ERROR) {
 		document_fail(l->doc, line_at(l, p->problem_offset), "not UTF-8 text: %s",
@@ -135,10 +155,15 @@ static bool next_event(struct loader *l)
 	return !l->doc->failed;
 }
 
-static void count_nodes(struct loader *l, size_t nodes)
+static void extend(struct loader *l, struct extent more)
 {
-	l->nodes += nodes;
-	if (l->nodes > DOCUMENT_NODES_MAX)
+	l->extent.nodes += more.nodes;
+	l->extent.bytes += more.bytes;
+	if (l->extent.bytes > DOCUMENT_BYTES_MAX)
+		document_fail(l->doc, event_line(l),
+			      "more than the limit of %d MiB, with aliases expanded",
+			      DOCUMENT_BYTES_MAX >> 20);
+	if (l->extent.nodes > DOCUMENT_NODES_MAX)
 		document_fail(l->doc, event_line(l),
 			      "more than the limit of %d values, with aliases expanded",
 			      DOCUMENT_NODES_MAX);
@@ -163,14 +188,17 @@ static void load_alias(struct loader *l, struct node *node)
 	node->text = (*found)->node.text;
 	node->items = (*found)->node.items;
 	node->count = (*found)->node.count;
-	count_nodes(l, (*found)->nodes);
+	extend(l, (*found)->extent);
 }
 
-static void add_anchor(struct loader *l, const char *name, const struct node *node, size_t nodes)
+static void add_anchor(struct loader *l, const char *name, const struct node *node,
+		       struct extent before)
 {
 	struct anchor *anchor = document_keep(l->doc, xcalloc(1, sizeof(*anchor))), **slot;
 
-	*anchor = (struct anchor){ name, *node, nodes };
+	*anchor = (struct anchor){
+		name, *node, { l->extent.nodes - before.nodes, l->extent.bytes - before.bytes }
+	};
 	slot = tsearch(anchor, &l->anchors, compare_anchors);
 	if (slot)
 		*slot = anchor;
@@ -189,6 +217,7 @@ static void load_scalar(struct loader *l, struct node *node)
 			      DOCUMENT_SCALAR_MAX);
 	else if (strlen(text) != len)
 		document_fail(l->doc, event_line(l), "a value holds a NUL character");
+	extend(l, (struct extent){ .bytes = len });
 	node->text = document_keep(l->doc, xstrndup(text, DOCUMENT_SCALAR_MAX));
 	node->kind = l->event.data.scalar.plain_implicit && words_find(nulls, text) >= 0 ?
 		     NODE_NULL : NODE_SCALAR;
@@ -294,10 +323,10 @@ static const char *event_anchor(struct loader *l)
 static void load_node(struct loader *l, struct node *node, int depth)
 {
 	const char *anchor = event_anchor(l);
-	size_t before = l->nodes;
+	struct extent before = l->extent;
 
 	node->doc = l->doc;
-	count_nodes(l, 1);
+	extend(l, (struct extent){ .nodes = 1 });
 	if (depth > DOCUMENT_DEPTH_MAX)
 		document_fail(l->doc, event_line(l), "nested deeper than the limit of %d levels",
 			      DOCUMENT_DEPTH_MAX);
@@ -310,7 +339,7 @@ static void load_node(struct loader *l, struct node *node, int depth)
 	else
 		load_map(l, node, depth);
 	if (anchor)
-		add_anchor(l, anchor, node, l->nodes - before);
+		add_anchor(l, anchor, node, before);
 }
 
 /* Empty documents, such as one after a closing "---", do no harm. */
@@ -332,19 +361,19 @@ static void load_stream(struct loader *l)
 }
 
 /* libyaml takes quadratic time over directives, before any event could stop it. */
-static int feed(void *arg, unsigned char *buffer, size_t size, size_t *len)
+static void limit_directives(struct loader *l)
 {
-	struct loader *l = arg;
+	uint32_t last_four = 0, count = 0;
 
-	if (l->parser.tag_directives.top - l->parser.tag_directives.start > TAG_DIRECTIVES_MAX) {
-		document_fail(l->doc, l->parser.mark.line + 1, "too many %%TAG directives");
-		return 0;
+	/* Skipping zero bytes finds them in UTF-16 too. */
+	for (size_t i = 0; i < l->len && !l->doc->failed; i++) {
+		if (!l->data[i])
+			continue;
+		last_four = last_four << 8 | l->data[i];
+		if (last_four == ('%' << 24 | 'T' << 16 | 'A' << 8 | 'G') &&
+		    ++count > TAG_DIRECTIVES_MAX)
+			document_fail(l->doc, line_at(l, i), "too many %%TAG directives");
 	}
-	*len = MIN(size, l->len - l->consumed);
-	if (*len)
-		memcpy(buffer, l->data + l->consumed, *len);
-	l->consumed += *len;
-	return 1;
 }
 
 static void document_init(struct document *doc, const char *name, struct error *err)
@@ -371,7 +400,8 @@ int document_parse(struct document *doc, const char *name, const void *data, siz
 		document_fail(doc, 0, "out of memory");
 		return -ENOMEM;
 	}
-	yaml_parser_set_input(&l.parser, feed, &l);
+	yaml_parser_set_input_string(&l.parser, data, len);
+	limit_directives(&l);
 	load_stream(&l);
 	yaml_event_delete(&l.event);
 	yaml_parser_delete(&l.parser);

@@ -5,11 +5,10 @@
 #include "common/util/address.h"
 #include "common/util/error.h"
 
-/* A YAML or JSON file as a tree that remembers its lines. */
-
+/* Towards the limits on bytes and nodes, an alias counts as all that it stands for. */
 #define DOCUMENT_BYTES_MAX	(32 << 20)
 #define DOCUMENT_DEPTH_MAX	16
-#define DOCUMENT_NODES_MAX	2000000		/* an alias counts as all that it stands for */
+#define DOCUMENT_NODES_MAX	2000000
 #define DOCUMENT_SCALAR_MAX	4096
 
 enum node_kind { NODE_NULL, NODE_SCALAR, NODE_LIST, NODE_MAP };
