@@ -8,9 +8,8 @@ from pathlib import Path
 
 from .checks import PATIENCE, expect, wait_for
 from .host import Host
-from .paths import TOP
+from .paths import QLBD
 
-QLBD = shutil.which(TOP / "tools/qlbd/qlbd") or shutil.which("qlbd")
 METRICS = "127.0.0.1", 9742
 UNPRIVILEGED = ("setpriv", "--reuid=65534", "--regid=65534", "--clear-groups")
 NET_ADMIN = [f"--{kind}=-all,+net_admin" for kind in ("inh-caps", "ambient-caps", "bounding-set")]

@@ -1,22 +1,19 @@
 # SPDX-License-Identifier: GPL-2.0-only
-"""A client of the qlb netlink family, driven by its YAML spec.
+"""The qlb netlink family, through the kernel's YNL library and uapi/qlb.yaml.
 
 Attributes are dictionaries keyed by the spec's names. An enum is its entry's
-name, a flag is True and an address is (host, port).
+name, a flag is True and an address is (host, port). Bytes are sent as they are.
 """
 
+import copy
 import functools
-import select
+import os
 import socket
-import sys
 
-from .netlink import (NETLINK_GENERIC, NLA_F_NESTED, NLM_F_ACK, NLM_F_DUMP, Netlink, attribute,
-                      attributes)
+from .netlink import NETLINK_GENERIC, Netlink, NetlinkError, attribute
 from .paths import TOP
+from .ynl import library
 
-GENL_ID_CTRL, CTRL_CMD_GETFAMILY = 16, 3
-CTRL_ATTR_FAMILY_ID, CTRL_ATTR_FAMILY_NAME, CTRL_ATTR_MCAST_GROUPS = 1, 2, 7
-CTRL_ATTR_MCAST_GRP_ID = 2
 TRAFFIC = ("in-packets", "in-bytes", "out-packets", "out-bytes")
 
 
@@ -24,127 +21,99 @@ def address_family(host):
     return socket.AF_INET6 if ":" in host else socket.AF_INET
 
 
-def _numbered(items):
-    return {item["name"]: dict(item, number=number) for number, item in enumerate(items, 1)}
+class Family(library.YnlFamily):
+    """YNL's client, with addresses as tuples."""
 
+    def __init__(self):
+        # make lint checks the spec against its schema.
+        super().__init__(str(TOP / "uapi/qlb.yaml"), schema="")
+        self.sock.close()
+        self.operations = self.ops
+        self.constants = {name: item["value"] for name, item in self.consts.items()
+                          if item["type"] == "const"}
 
-def _byte_order(field):
-    return "big" if "byte-order" in field else sys.byteorder
-
-
-class Spec:
-    def __init__(self, document):
-        definitions = document["definitions"]
-        self.constants = {d["name"]: d["value"] for d in definitions if d["type"] == "const"}
-        self.enums = {d["name"]: d["entries"] for d in definitions if d["type"] == "enum"}
-        self.sets = {s["name"]: _numbered(s["attributes"]) for s in document["attribute-sets"]}
-        self.operations = _numbered(document["operations"]["list"])
-
-    def encode(self, set_name, values):
-        if set_name == "address" and isinstance(values, tuple):
-            host, port = values
+    def _add_attr(self, space, name, value, search_attrs):
+        field = self.attr_sets[space][name]
+        if isinstance(value, tuple):
+            host, port = value
             packed = socket.inet_pton(address_family(host), host)
-            values = {"ipv6" if ":" in host else "ipv4": packed, "port": port}
-        parts = []
-        for name, value in values.items():
-            field = self.sets[set_name][name]
-            kind = field["number"] | (NLA_F_NESTED if field["type"] == "nest" else 0)
-            for item in value if isinstance(value, list) else [value]:
-                parts.append(attribute(kind, self._encode_value(field, item)))
-        return b"".join(parts)
-
-    def _encode_value(self, field, value):
+            value = {"ipv6" if ":" in host else "ipv4": packed, "port": port}
+        elif isinstance(value, str) and field["type"] == "string":
+            value = value.encode() + b"\0"
         if isinstance(value, bytes):
-            return value
-        if field["type"] == "nest":
-            return self.encode(field["nested-attributes"], value)
-        if field["type"] == "flag":
-            return b""
-        if field["type"] == "string":
-            return value.encode() + b"\0"
-        if isinstance(value, str):
-            value = self.enums[field["enum"]].index(value)
-        return value.to_bytes(int(field["type"][1:]) // 8, _byte_order(field))
+            return attribute(field.value, value)
+        return super()._add_attr(space, name, value, search_attrs)
 
-    def decode(self, set_name, data):
-        fields, values = list(self.sets[set_name].values()), {}
-        for number, payload in attributes(data):
-            field = fields[number - 1]
-            if "multi-attr" in field:
-                values.setdefault(field["name"], []).append(self._decode_value(field, payload))
-            elif field["type"] != "pad":
-                values[field["name"]] = self._decode_value(field, payload)
-        if set_name == "address" and values:
+    def _decode(self, attrs, space, outer_attrs=None):
+        values = super()._decode(attrs, space, outer_attrs)
+        if space == "address" and values:
             return values.get("ipv4") or values["ipv6"], values.get("port", 0)
         return values
-
-    def _decode_value(self, field, payload):
-        kind = field["type"]
-        if kind == "nest":
-            return self.decode(field["nested-attributes"], payload)
-        if kind == "string":
-            return payload[:-1].decode(errors="replace")
-        if kind == "flag":
-            return True
-        if "display-hint" in field:
-            return socket.inet_ntop(socket.AF_INET if kind == "u32" else socket.AF_INET6, payload)
-        if kind == "binary":
-            return payload
-        number = int.from_bytes(payload, _byte_order(field))
-        return self.enums[field["enum"]][number] if "enum" in field else number
 
 
 @functools.cache
 def spec():
-    import yaml
+    """The runner calls this before it forks, so the spec is read once for all scenarios."""
+    return Family()
 
-    return Spec(yaml.load((TOP / "uapi/qlb.yaml").read_text(), yaml.CSafeLoader))
+
+@functools.lru_cache(1)
+def _protocol(_module_instance):
+    """The family's numbers change when the module is loaded again; YNL would keep the first."""
+    library.genl_family_name_to_id = None
+    return library.GenlProtocol("qlb")
+
+
+def protocol():
+    return _protocol(os.stat("/sys/module/qlb").st_ino)
 
 
 def message(operation, values):
     """Return the generic netlink header and the attributes of a request."""
-    operation = spec().operations[operation]
-    return bytes([operation["number"], 1, 0, 0]) + spec().encode(operation["attribute-set"], values)
-
-
-def _parse(payload):
-    operation = list(spec().operations.values())[payload[0] - 1]
-    return spec().decode(operation["attribute-set"], payload[4:])
+    return library.NlMsg(spec()._encode_message(spec().ops[operation], values, [], 1), 0).raw
 
 
 class Qlb:
-    """One socket, and so one draft. A refusal raises NetlinkError."""
+    """One socket, and so one draft. A refusal raises NetlinkError.
+
+    For a message that YNL would not make, use netlink.transact(id, ...).
+    """
 
     def __init__(self):
         self.netlink = Netlink(NETLINK_GENERIC)
-        request = bytes([CTRL_CMD_GETFAMILY, 1, 0, 0]) + attribute(CTRL_ATTR_FAMILY_NAME, b"qlb\0")
-        self._family = dict(attributes(self.netlink.transact(GENL_ID_CTRL, request)[0][4:]))
-        self.id = int.from_bytes(self._family[CTRL_ATTR_FAMILY_ID], sys.byteorder)
+        self._ynl = copy.copy(spec())
+        self._ynl.sock = self.netlink.socket
+        self._ynl.nlproto = protocol()
+        self._ynl.async_msg_queue = []
+        self.id = self._ynl.nlproto.family_id
 
     def close(self):
         self.netlink.socket.close()
 
+    def _call(self, method, operation, values):
+        try:
+            return method(operation, values)
+        except library.NlError as refusal:
+            text = (refusal.nl_msg.extack or {}).get("msg", "")
+            raise NetlinkError(refusal.error, text) from None
+
     def request(self, operation, values={}):
-        replies = self.netlink.transact(self.id, message(operation, values), NLM_F_ACK)
-        return _parse(replies[0]) if replies else None
+        return self._call(self._ynl.do, operation, values)
 
     def dump(self, operation, values={}):
-        replies = self.netlink.transact(self.id, message(operation, values), NLM_F_DUMP)
-        return [_parse(reply) for reply in replies]
+        return self._call(self._ynl.dump, operation, values)
 
     def subscribe(self):
         """Turn this socket into a listener for events()."""
-        (_, group), = attributes(self._family[CTRL_ATTR_MCAST_GROUPS])
-        self.netlink.join(int.from_bytes(dict(attributes(group))[CTRL_ATTR_MCAST_GRP_ID],
-                                         sys.byteorder))
+        self.netlink.join(self._ynl.nlproto.get_mcast_id("changes", self._ynl.mcast_groups))
+        self.netlink.socket.setblocking(False)
         return self
 
     def events(self):
         """Return the notifications that have arrived."""
-        events = []
-        while select.select([self.netlink.socket], [], [], 0)[0]:
-            events += [_parse(payload) for _, payload in self.netlink.receive()]
-        return events
+        self._ynl.check_ntf()
+        arrived, self._ynl.async_msg_queue = self._ynl.async_msg_queue, []
+        return [notification["msg"] for notification in arrived]
 
     def service(self, name="web"):
         return self.dump("service-get", {"name": name})[0]

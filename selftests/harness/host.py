@@ -50,7 +50,7 @@ def _current_namespace():
 
 
 def _return_to(namespace):
-    linux.setns(namespace, linux.CLONE_NEWNET)
+    os.setns(namespace, os.CLONE_NEWNET)
     os.close(namespace)
 
 
@@ -64,7 +64,7 @@ class Host:
         self._outer = []
         os.close(os.open(self._path, os.O_CREAT | os.O_EXCL))
         outer = _current_namespace()
-        linux.unshare(linux.CLONE_NEWNET)
+        os.unshare(os.CLONE_NEWNET)
         self._fd = _current_namespace()
         linux.mount("/proc/thread-self/ns/net", self._path, None, linux.MS_BIND, None)
         _return_to(outer)
@@ -75,7 +75,7 @@ class Host:
 
     def __enter__(self):
         self._outer.append(_current_namespace())
-        linux.setns(self._fd, linux.CLONE_NEWNET)
+        os.setns(self._fd, os.CLONE_NEWNET)
         return self
 
     def __exit__(self, *_):

@@ -1,13 +1,9 @@
 # SPDX-License-Identifier: GPL-2.0-only
-"""System calls that Python 3.11 lacks."""
+"""System calls that Python lacks."""
 
 import ctypes
 import os
 
-CLONE_NEWNS = 0x00020000
-CLONE_NEWUSER = 0x10000000
-CLONE_NEWPID = 0x20000000
-CLONE_NEWNET = 0x40000000
 MS_BIND = 0x1000
 MS_REC = 0x4000
 MS_PRIVATE = 0x40000
@@ -32,5 +28,3 @@ delete_module = _system_call("delete_module")
 mount = _system_call("mount")
 umount2 = _system_call("umount2")
 prctl = _system_call("prctl")
-setns = _system_call("setns")
-unshare = _system_call("unshare")

@@ -15,13 +15,13 @@ _initial_namespace = os.open("/proc/self/ns/net", os.O_RDONLY)
 
 def _open_as_host(path, mode):
     with open("/proc/thread-self/ns/net") as ours:
-        linux.setns(_initial_namespace, linux.CLONE_NEWNET)
+        os.setns(_initial_namespace, os.CLONE_NEWNET)
         try:
             return open(path, mode)
         except FileNotFoundError:
             raise Skip(f"needs {path}") from None
         finally:
-            linux.setns(ours.fileno(), linux.CLONE_NEWNET)
+            os.setns(ours.fileno(), os.CLONE_NEWNET)
 
 
 @contextlib.contextmanager

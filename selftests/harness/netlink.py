@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0-only
-"""Netlink's framing: messages, attributes and acknowledgements."""
+"""Bare netlink, for what YNL does not do: damaged messages, and netfilter's queues."""
 
 import contextlib
 import errno

@@ -82,6 +82,7 @@ def run(variants, jobs, verbose):
     waiting = deque(sorted(variants, key=lambda variant: variant.exclusive))
     running, totals, log = [], Counter(), KernelLog()
     family.spec()
+    family.protocol()
 
     print(f"1..{len(waiting)}")
     while waiting or running:

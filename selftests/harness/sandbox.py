@@ -20,7 +20,7 @@ def start(variant, output):
     """Return the PID of a child that writes to the descriptor `output`."""
     ours = os.open("/proc/self/ns/pid", os.O_RDONLY)
     sys.stdout.flush()
-    linux.unshare(linux.CLONE_NEWPID)
+    os.unshare(os.CLONE_NEWPID)
     pid = os.fork()
     if not pid:
         status = FAIL
@@ -29,7 +29,7 @@ def start(variant, output):
             status = _run(variant)
         finally:
             os._exit(status)
-    linux.setns(ours, linux.CLONE_NEWPID)
+    os.setns(ours, os.CLONE_NEWPID)
     os.close(ours)
     return pid
 
@@ -57,7 +57,7 @@ def _redirect(output):
 
 def _isolate():
     linux.prctl(linux.PR_SET_PDEATHSIG, int(signal.SIGKILL))
-    linux.unshare(linux.CLONE_NEWNS | linux.CLONE_NEWNET)
+    os.unshare(os.CLONE_NEWNS | os.CLONE_NEWNET)
     linux.mount("none", "/", None, linux.MS_REC | linux.MS_PRIVATE, None)
     linux.mount("proc", "/proc", "proc", 0, None)
     linux.mount("run", "/run", "tmpfs", 0, "mode=755")

@@ -13,9 +13,14 @@ pack_job() {
 	{
 		printf 'export QLB_LAB_KERNEL=%q QLB_LAB_OUT=%q QLB_LAB_ICOUNT=%q\n' \
 			"$kernel" "$TOP/build/out" "$icount"
+		echo 'export KSRC=/lab/job/linux'
 		printf 'cd %q && exec' "$cwd"
 		printf ' %q' "${command[@]}"
 	} >"$job/command"
+
+	# Of the kernel's source, the selftests need the YNL library.
+	install -D -t "$job/linux/tools/net/ynl/lib" "$CACHE"/linux/tools/net/ynl/lib/*.py
+	as_root python3 -m compileall -q "$inside/linux"
 
 	mkdir -p "$job/initramfs/bin"
 	cp "$ROOT/usr/bin/busybox" "$job/initramfs/bin"

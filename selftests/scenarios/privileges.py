@@ -4,7 +4,7 @@
 import errno
 import os
 
-from harness import Host, NetlinkError, expect, linux, scenario, write_key
+from harness import Host, NetlinkError, expect, scenario, write_key
 from harness.family import Qlb, message, spec
 from harness.netlink import NLM_F_DUMP
 from harness.sandbox import in_child
@@ -42,9 +42,9 @@ def unprivileged():
             Qlb().subscribe()
 
     def as_root_of_a_user_namespace():
-        linux.unshare(linux.CLONE_NEWUSER)
+        os.unshare(os.CLONE_NEWUSER)
         everything_is_refused()
-        linux.unshare(linux.CLONE_NEWNET)
+        os.unshare(os.CLONE_NEWNET)
         everything_is_refused()
 
     with host:
