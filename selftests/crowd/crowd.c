@@ -152,6 +152,21 @@ static void add_text(json_object *object, const char *name, const char *text)
 	json_object_object_add(object, name, text ? json_object_new_string(text) : NULL);
 }
 
+/* From the socket: after a rebinding, QUIC does not know its own port. */
+static void add_source(json_object *object, const struct client *client)
+{
+	char host[NI_MAXHOST], port[NI_MAXSERV];
+	ngtcp2_sockaddr_union source;
+	socklen_t len = sizeof(source);
+
+	if (getsockname(client->fd, &source.sa, &len) ||
+	    getnameinfo(&source.sa, len, host, sizeof(host), port, sizeof(port),
+			NI_NUMERICHOST | NI_NUMERICSERV))
+		errx(1, "cannot name a socket");
+	add_text(object, "source", host);
+	add_text(object, "source-port", port);
+}
+
 static json_object *describe(struct client *client)
 {
 	const ngtcp2_addr *peer = &ngtcp2_conn_get_path(client->quic)->remote;
@@ -166,6 +181,7 @@ static json_object *describe(struct client *client)
 	add_text(object, "worker", response->worker);
 	getnameinfo(peer->addr, peer->addrlen, text, len, NULL, 0, NI_NUMERICHOST);
 	add_text(object, "peer", text);
+	add_source(object, client);
 	gnutls_hex_encode(&digest, text, &len);
 	add_text(object, "sha256", response->complete ? text : NULL);
 	json_object_object_add(object, "status", json_object_new_int(response->status));

@@ -98,6 +98,10 @@ class Crowd:
 
         return [fate(*pair) for pair in zip(self.connections, self.owners)]
 
+    def sources(self):
+        """Return the (host, port) that each connection last sent from."""
+        return [(c["source"], int(c["source-port"])) for c in self.connections]
+
     def lost(self):
         return sum(fate != "alive" for fate in self.fates())
 

@@ -4,7 +4,7 @@
 import os
 import signal
 
-from harness import QLBADM, Network, expect, note, scenario, wait_for
+from harness import QLBADM, Host, Network, expect, note, scenario, wait_for
 from harness.crowd import HASH_PORTS, Crowd, repeating
 from harness.network import BACK, DEFAULT, FRONT, VIP_NETWORKS
 from harness.servers import EXAMPLES, serve, serve_nginx, wait_for_ports
@@ -152,20 +152,33 @@ def keepalived_pair():
     crowd.get(patience=40).expect_alive("the active balancer stopped being ready")
 
 
-@scenario(needs=["nginx"], timeout=240)
+@scenario(needs=["nginx"], extended=True, timeout=300)
 def stock_server_losses():
-    """The figures of docs/balancers.md."""
-    def route_through(*numbers):
-        net.router.ip(*FRONT.route(VIP_NETWORKS, *numbers))
+    """The figures of docs/balancers.md.
+
+    A balancer that knows nothing of a connection hashes it, so just those are lost whose
+    tuple now hashes to another backend.
+    """
+    def route_through(number):
+        net.router.ip(*FRONT.route(VIP_NETWORKS, number))
         for backend in net.backends:
-            backend.ip(*BACK.route(DEFAULT, *numbers))
+            backend.ip(*BACK.route(DEFAULT, number))
 
-    def report(event):
+    def connect():
+        route_through(1)
+        return crowd.connect(100).expect_alive("connecting")
+
+    def expect_rehashed(event):
+        # It sees no traffic, so the hash alone answers.
+        idle.apply(net.config)
+        hashed = [idle.qlb.request("explain", {"service": "web", "client": source})["backend"]
+                  for source in crowd.sources()]
+        expect([fate == "alive" for fate in crowd.fates()],
+               [now == owner for now, owner in zip(hashed, crowd.owners)], f"survivors of {event}")
+        assert crowd.lost(), f"{event} moved no connection's hash"
         note(f"nginx loses {crowd.lost()} of 100 to {event}")
-        assert 0 < crowd.lost() < 100
 
-    net = Network("stateless-nat", backends=4, balancers=2)
-    net.router.sysctl(HASH_PORTS)
+    net, idle = Network("stateless-nat", backends=4, balancers=2), Host("idle")
     for backend in net.backends:
         serve_nginx(backend)
     wait_for_ports(net.backends)
@@ -173,18 +186,19 @@ def stock_server_losses():
     net.apply(cid_layouts=None, cid_table={"length": 20, "learn": True})
     crowd = Crowd(net)
 
-    crowd.connect(100).expect_alive("connecting").rebind(patience=3)
-    report("a rebinding under ECMP")
-    crowd.connect(100).expect_alive("connecting").migrate(patience=3)
-    report("a migration")
+    connect()
+    route_through(2)
+    crowd.rebind(patience=10)
+    expect_rehashed("a rebinding that reaches another balancer")
+    connect().migrate(patience=10)
+    expect_rehashed("a migration")
 
-    route_through(1)
-    crowd.connect(100).expect_alive("connecting")
+    connect()
     route_through(2)
     expect(crowd.get().lost(), 0, "connections lost to a failover")
     net.lb.qlbadm("service", "del", "web")
     net.service["backends"]["be4"] = spare
     net.apply()
     route_through(1)
-    crowd.get(patience=3)
-    report("a failover after a fourth backend joined")
+    crowd.get(patience=10)
+    expect_rehashed("a failover after a fourth backend joined")

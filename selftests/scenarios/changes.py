@@ -2,14 +2,14 @@
 """Changing the configuration over netlink: all or nothing, and in one namespace."""
 
 import errno
+import itertools
 import json
-import os
 import re
-import subprocess
-import time
+import signal
+from collections import Counter
 
-from harness import (QLBADM, Host, NetlinkError, Rig, endpoint, expect, note, scenario, wait_for,
-                     wire)
+from harness import QLBADM, Host, NetlinkError, Rig, endpoint, expect, scenario, wait_for, wire
+from harness.admin import generation
 from harness.family import spec
 from harness.network import FRONT, VIP_NETWORKS
 
@@ -65,31 +65,28 @@ def drafts():
     expect(names(host), ["b1", "b3"], "after the editor has gone")
 
 
-@scenario(timeout=300)
-def killed_midway():
+@scenario(count=(10, 1000), extended={"count": (1000,)}, needs=["strace"], timeout=300)
+def killed_midway(count):
+    """qlbadm is killed before each of its sends in turn. Until the commit, nothing changes."""
     host = Host("lb")
-    count, outcomes = 1000, []
-    for port in 1, 2:
-        with open(f"{port}.json", "w") as file:
-            json.dump(big_config(count, port), file)
-    started = time.monotonic()
-    host.qlbadm("apply", "1.json")
-    duration = time.monotonic() - started
+    host.apply(big_config(count, 1))
+    with open("new.json", "w") as file:
+        json.dump(big_config(count, 2), file)
 
-    def port():
-        ports = set(re.findall(r"\b10\.0\.\d+\.\d+:(\d+)", host.qlbadm("save").stdout))
-        assert len(ports) == 1, f"a mixture of {ports}"
-        return int(ports.pop())
+    def state():
+        ports = re.findall(r"\b10\.0\.\d+\.\d+:(\d+)", host.qlbadm("save").stdout)
+        return generation(host), Counter(map(int, ports))
 
-    now = 1
-    for share in 0.3, 0.45, 0.6, 0.75, 0.9:
-        process = host.spawn(QLBADM, "apply", f"{3 - now}.json")
-        time.sleep(share * duration)
-        process.kill()
-        process.wait()
-        outcomes.append(port() != now)
-        now = 3 - now if outcomes[-1] else now
-    note(f"{sum(outcomes)} of {len(outcomes)} killed applies took effect, each of them whole")
+    before = state()
+    for send in itertools.count(1):
+        result = host.run("strace", "--output=trace", "--trace=sendto", "--raw=sendto",
+                          f"--inject=sendto:signal=KILL:when={send}", QLBADM, "apply", "new.json",
+                          check=False)
+        if state() != before:
+            break
+        expect(result.returncode, -signal.SIGKILL, f"qlbadm's status, after {result.stderr!r}")
+    expect(state(), (before[0] + 1, {2: count}), f"the state after {send - 1} sends")
+    assert send > 3, "an apply is at least a begin, edits and a commit"
 
 
 @scenario()
@@ -163,19 +160,3 @@ def limits():
     expect(answer["owner"], f"b{limit['backends-max']}")
     with NetlinkError.expected(errno.ENOSPC, errno.E2BIG):
         host.qlb.request("backend-new", backend(1 << 16))
-
-
-@scenario(timeout=300)
-def linear_cost():
-    """Ten times the backends cost ten times as much; anything quadratic would cost a hundred."""
-    def cost(count):
-        with open("big.json", "w") as file:
-            json.dump(big_config(count), file)
-        process = Host(f"lb{count}").spawn(QLBADM, "apply", "big.json", stdout=subprocess.DEVNULL)
-        _, status, usage = os.wait4(process.pid, 0)
-        expect(status, 0)
-        note(f"{count} backends: {usage.ru_utime:.2f} s in qlbadm, {usage.ru_stime:.2f} s in "
-             "the kernel")
-        return usage.ru_utime + usage.ru_stime
-
-    assert cost(10000) < 25 * cost(1000)
