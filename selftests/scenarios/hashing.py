@@ -1,8 +1,49 @@
 # SPDX-License-Identifier: GPL-2.0-only
 """The fallback hash: stable, weighted, and the same on every balancer."""
 
-from harness import Rig, endpoint, expect, inet, note, scenario, wire
+import json
+
+from harness import Rig, endpoint, expect, inet, note, scenario, wait_for, wire
 from harness.family import traffic
+from harness.links import Tap
+from harness.paths import SELFTESTS
+
+WEIGHTS = {"equal": (1,), "mixed": (1, 2, 3, 5, 8), "extreme": (0, 1, 1000, 40000, 65535)}
+
+
+def golden_pool(rig, size, weights):
+    cycle = WEIGHTS[weights]
+    return {name: dict(sink, weight=cycle[number % len(cycle)])
+            for number, (name, sink) in enumerate(rig.sinks(size).items())}
+
+
+@scenario(size=(5, 128, 129, 1000), weights=WEIGHTS, extended={"size": (128, 1000)},
+          core={"size": (129,), "weights": ("mixed",)})
+def golden(size, weights):
+    """Balancers of different releases must agree, so these vectors may never change.
+
+    They were recorded from the first release, which uses a table above 128 backends.
+    Backend n is called sinkN, and has the nth of the weights, over and over.
+    """
+    vectors = json.loads((SELFTESTS / "released/hash.json").read_text())
+    flows = [(tuple(client), tuple(listener)) for client, listener in vectors["flows"]]
+    rig = Rig("stateless-nat", backends=0, applied=False)
+    pool = golden_pool(rig, size, weights)
+    tap, datagram = Tap(rig.lb, "sink"), wire.short()
+    names = {inet.packed(address.rpartition(":")[0].strip("[]")): name
+             for name, sink in pool.items() for address in sink["address"]}
+
+    def forward(client, listener):
+        rig.injector.send(inet.udp(client, listener, datagram))
+        packet, = wait_for(lambda: tap.carrying(datagram), "the packet to be forwarded")
+        return names[packet[24:40] if ":" in client[0] else packet[16:20]]
+
+    for affinity in "tuple", "address":
+        rig.apply(backends=pool, affinity=affinity, cid_layouts=None)
+        due = [f"sink{n}" for n in vectors["winners"][f"{size} {weights} {affinity}"]]
+        expect([forward(*flow) for flow in flows], due, f"packets by {affinity}")
+        expect([rig.explain(client=client, listener=listener)["backend"]
+                for client, listener in flows], due, f"explain by {affinity}")
 
 
 @scenario(timeout=180)
@@ -33,9 +74,8 @@ def stability():
     # The order of the file must not matter either.
     after = placement({name: pool[name] for name in reversed(pool) if name != leaver})
     others = [old != new for old, new in zip(before, after) if old != leaver]
-    note(f"removing 1 backend of 100 moved {sum(others)} of the others' {len(others)} tuples")
     assert leaver not in after and len(set(before)) > 95
-    assert sum(others) < 0.02 * len(others)
+    expect(sum(others), 0, "tuples that moved between the other backends")
 
 
 @scenario(timeout=300)
