@@ -4,6 +4,8 @@
 import json
 import os
 import re
+import select
+import signal
 import subprocess
 from pathlib import Path
 
@@ -11,15 +13,6 @@ from harness import (QLBADM, Host, Rig, endpoint, expect, linux, load_modules, m
                      wait_for)
 
 HOOK = "type filter hook forward priority filter"
-DOCKER = """*filter
-:FORWARD DROP
-:DOCKER-USER -
--A FORWARD -j DOCKER-USER
--A FORWARD -m conntrack --ctstate RELATED,ESTABLISHED -j ACCEPT
--A FORWARD -i docker0 ! -o docker0 -j ACCEPT
--A DOCKER-USER -j RETURN
-COMMIT
-"""
 
 
 def findings(host):
@@ -96,40 +89,95 @@ def network():
     expect_findings(lb)
 
 
-@scenario(needs=["nft", "iptables-restore"])
+def under_traffic(rig, process, also=lambda: None):
+    """Exchange datagrams with the first backend, as far as they get, until a process ends."""
+    client, backend = rig.socket(), rig.backends[0]
+    server, datagram = backend.servers[rig.family], rig.short(backend)
+    while process.poll() is None:
+        client.sendto(datagram, rig.vip)
+        also()
+        if select.select([server], [], [], 0.02)[0]:
+            server.sendto(*server.recvfrom(2048))
+    rig.discard_arrivals()
+    return process.output()
+
+
+def watched(rig, *ids, **options):
+    """Expect these findings of a doctor that has traffic to watch."""
+    report = json.loads(under_traffic(rig, rig.lb.spawn(QLBADM, "doctor", "--json"), **options))
+    expect(([finding["id"] for finding in report["findings"]], report["notes"]), (list(ids), []),
+           str(report))
+    return report["findings"]
+
+
+def forward_chain(lb, rules):
+    lb.nft(f"flush ruleset\ntable inet wall {{ chain through {{ {HOOK}; {rules}; }}; }}")
+
+
+@scenario(needs=["nft"])
 def firewall():
     rig = Rig(backends=1)
     lb = rig.lb
 
-    def forward_chain(rules, other=""):
-        lb.nft(f"flush ruleset\ntable inet wall {{\nchain other {{ {other}\n}}\n"
-               f"chain through {{ {HOOK}; {rules}\n}}\n}}")
+    forward_chain(lb, "policy drop; meta mark 7 accept")
+    finding, = watched(rig, "forward-policy")
+    assert "to 10.0.0.11:8443" in finding["problem"], finding
+    assert finding["problem"].endswith(": inet wall through"), finding
+    trace = under_traffic(rig, lb.spawn("sh", "-c", finding["mend"]))
+    assert "inet wall through policy drop" in trace, trace
 
-    for rules in ("policy accept; tcp dport 25 drop",
-                  "policy drop; ct state established accept; udp dport { 443, 8443 } accept",
-                  "policy drop; iifname vmap { front : jump other, back : accept }",
-                  "policy drop; meta length < 2000 accept"):
-        forward_chain(rules, "udp dport 8000-9000 accept")
-        expect_findings(lb)
-    for rules in ("policy drop; ct state { established, related } accept; udp dport 443 accept",
-                  "policy drop; oifname back accept; ip saddr 10.0.1.0/24 accept",
-                  "policy accept; ct state vmap { established : accept }; jump other"):
-        forward_chain(rules, "iifname wg0 accept; reject")
-        mend(lb, "forward-policy")
-    rig.check_every_backend()
+    # Packets have gone unanswered, but with none to watch, the route is not to be blamed.
+    idle = lb.qlbadm("doctor").stdout
+    assert "cannot tell" in idle and "inet wall through" in idle, idle
 
-    lb.nft("flush ruleset")
-    lb.run("iptables-restore", input=DOCKER)
-    assert "DOCKER-USER" in mend(lb, "forward-policy")["mend"]
+    for _ in rig.families():
+        forward_chain(lb, "ct direction reply drop")
+        finding, = watched(rig, "forward-policy")
+        assert f"from {endpoint(rig.backends[0].listens[rig.family])}" in finding["problem"], finding
+
+    # What is sent past the VIP is not the service's loss.
+    forward_chain(lb, "policy drop; ct status dnat accept")
+    stranger = rig.socket()
+    watched(rig, also=lambda: stranger.sendto(b"x", rig.backends[0].listens[rig.family]))
+
+    def tables():
+        return lb.run("nft", "list", "tables").stdout
+
+    def killed_while_counting():
+        doctor = lb.spawn(QLBADM, "doctor")
+        wait_for(lambda: "qlb-doctor" in tables() or doctor.poll() is not None, "doctor's table")
+        return doctor.stop(signal.SIGKILL) == -signal.SIGKILL
+
+    wait_for(killed_while_counting, "a doctor to be caught counting")
+    expect(tables(), "table inet wall\n", "the tables after doctor was killed")
+
+
+@scenario(needs=["iptables-legacy"])
+def legacy_firewall():
+    load_modules("iptable_filter")
+    rig = Rig("stateless-nat", backends=1)
+    rig.lb.run("iptables-legacy", "-P", "FORWARD", "DROP")
+    finding, = watched(rig, "forward-policy")
+    assert "iptables-legacy filter FORWARD" in finding["problem"], finding
+
+    # These do not cross the forward hook.
+    rig.apply(fast_path=True)
     rig.check_every_backend()
+    watched(rig)
+    rig.service["fast-path"], rig.service["mode"] = False, "nat"
+    rig.add_local_backends(rig.lb.back_addr.values())
+    expect(rig.lb.qlbadm("doctor").stdout, "No findings in 1 service\n")
 
 
 @scenario(mode=("direct", "gue"), needs=["nft"])
 def direct_return(mode):
     """No replies come this way, and that is no fault."""
     rig = Rig(mode, backends=1)
-    rig.lb.nft(f"table inet wall {{ chain through {{ {HOOK}; policy drop; }}; }}")
-    mend(rig.lb, "forward-policy")
+    forward_chain(rig.lb, "policy drop")
+    watched(rig, "forward-policy")
+    forward_chain(rig.lb, "policy drop; udp dport 443 accept")
+    watched(rig)
+    rig.lb.nft("flush ruleset")
     for _ in rig.families():
         for _ in range(3):
             rig.check_every_backend()

@@ -2,7 +2,7 @@
 /* Says why the kernel has no qlb module. */
 #include <sys/utsname.h>
 
-#include "doctor.h"
+#include "module.h"
 
 /* Secure Boot makes distribution kernels lock down, which enforces signatures too. */
 static bool signatures_are_enforced(void)

@@ -6,7 +6,7 @@
 #include <arpa/inet.h>
 
 #include "common/netlink/conntrack.h"
-#include "doctor.h"
+#include "netfilter.h"
 
 #define FULL_PERCENT 90
 
@@ -150,7 +150,8 @@ void examine_netfilter(struct doctor *doctor)
 	bool tracks = false;
 
 	for_each(service, doctor->state.services, doctor->state.n_services)
-		tracks |= uses_conntrack(service, service->n_listen_tcp);
+		tracks |= service->mode == QLB_MODE_NAT ||
+			  (service->mode == QLB_MODE_HANDOFF && service->n_listen_tcp);
 	if (tracks) {
 		examine_conntrack_size(doctor);
 		examine_zones(doctor);

@@ -1,9 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0-only
+/* Asks the kernel how it would route to an address, and whether it forwards. */
 #include "route.h"
 
 #include <linux/rtnetlink.h>
 
 #include "common/netlink/attr.h"
+#include "findings.h"
 
 static void read_route(const struct nlmsghdr *msg, void *arg)
 {
@@ -54,4 +56,14 @@ struct route route_to(struct nl *nl, const struct address *to)
 	if (if_indextoname(route.device.index, name))
 		memcpy(route.device.name, name, strlen(name));
 	return route;
+}
+
+/* IPv4 forwarding can also be turned on for single interfaces. */
+bool route_forwards(int family, const struct device *device)
+{
+	if (family == AF_INET6)
+		return first_line("/proc/sys/net/ipv6/conf/all/forwarding").s[0] != '0';
+	return first_line("/proc/sys/net/ipv4/ip_forward").s[0] != '0' ||
+	       first_line(text_format("/proc/sys/net/ipv4/conf/%s/forwarding", device->name).s)
+		       .s[0] == '1';
 }

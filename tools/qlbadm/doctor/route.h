@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
+/* The host's routing, as doctor needs to know it. */
 #ifndef QLBADM_ROUTE_H
 #define QLBADM_ROUTE_H
 
@@ -21,5 +22,6 @@ struct route {
 
 /* Asks the routing tables through a NETLINK_ROUTE socket; no packet is sent. */
 struct route route_to(struct nl *nl, const struct address *to);
+bool route_forwards(int family, const struct device *device);
 
 #endif

@@ -1,0 +1,296 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/*
+ * Watches the services' packets for a second, to find where they get lost: in
+ * the host's forward chains, or on the way back from a backend.
+ */
+#include "traffic.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <sys/param.h>
+#include <unistd.h>
+
+#include "common/model/state.h"
+#include "forward-hook.h"
+#include "route.h"
+
+#define WATCH_MS 1000
+/* Each costs the kernel two counters for every CPU. */
+#define TALLIES_MAX 16384
+/* A client repeats an unanswered Initial, so even one that fails sends this many. */
+#define UNANSWERED_EVER 3
+#define UNANSWERED_LATELY 20
+
+struct watch {
+	struct long_text chains;
+	struct forward_counters counters;
+	struct config start, end;	/* qlb's own counters; empty if they were not read */
+};
+
+/* What the forward hook saw of a service or of one backend. */
+struct crossing {
+	uint64_t entered, left;
+	const struct tally *loss;	/* one that lost packets, or NULL */
+};
+
+static bool sees_replies(const struct service *service)
+{
+	return service->mode == QLB_MODE_NAT || service->mode == QLB_MODE_STATELESS_NAT;
+}
+
+static struct traffic traffic_of_family(const struct traffic_list *list, int family)
+{
+	struct traffic sum = {};
+
+	for_each(part, list->items, list->count) {
+		if (part->family == family) {
+			sum.in_packets += part->in_packets;
+			sum.out_packets += part->out_packets;
+		}
+	}
+	return sum;
+}
+
+/* Lists what the forward hook sees as the destination of the packets for @backend. */
+static size_t destinations(const struct service *service, const struct backend *backend,
+			   struct tally **list)
+{
+	size_t count = 0;
+
+	*list = NULL;
+	if (!mode_rewrites(service->mode)) {
+		for_each(vip, service->listen, service->n_listen)
+			*append(*list, count) = (struct tally){ *vip, .protocol = IPPROTO_UDP };
+		for_each(vip, service->listen_tcp, service->n_listen_tcp)
+			*append(*list, count) = (struct tally){ *vip, .protocol = IPPROTO_TCP };
+		return count;
+	}
+	for_each(address, backend->addresses, backend->n_addresses) {
+		struct tally tcp = { *address, .protocol = IPPROTO_TCP };
+
+		*append(*list, count) = (struct tally){ *address, .protocol = IPPROTO_UDP };
+		tcp.address.port = backend->tcp_port ?: address->port;
+		if (service->n_listen_tcp)
+			*append(*list, count) = tcp;
+	}
+	return count;
+}
+
+/* Where packets keep the VIP, all backends look alike, and the first stands for them. */
+static size_t distinct_backends(const struct service *service)
+{
+	return mode_rewrites(service->mode) ? service->n_backends : MIN(service->n_backends, 1);
+}
+
+static void choose_tallies(struct forward_counters *counters, const struct service *service)
+{
+	for_each(backend, service->backends, distinct_backends(service)) {
+		struct tally *list;
+		size_t count = destinations(service, backend, &list);
+
+		for_each(tally, list, count) {
+			if (counters->n_tallies >= TALLIES_MAX)
+				break;
+			*append(counters->tallies, counters->n_tallies) = *tally;
+			tally->reply = true;
+			if (sees_replies(service))
+				*append(counters->tallies, counters->n_tallies) = *tally;
+		}
+		free(list);
+	}
+}
+
+static bool has_traffic_now(const struct config *state)
+{
+	for_each(service, state->services, state->n_services)
+		for_each(backend, service->backends, service->n_backends)
+			if (backend->idle_ms < WATCH_MS && traffic_total(&backend->traffic).in_packets)
+				return true;
+	return false;
+}
+
+static void watch_traffic(struct doctor *doctor, struct watch *watch)
+{
+	struct error err;
+
+	for_each(service, doctor->state.services, doctor->state.n_services)
+		choose_tallies(&watch->counters, service);
+	forward_counters_start(&watch->counters);
+	if (state_read(doctor->qlb, NULL, NULL, &watch->start, &err))
+		watch->start = (struct config){};
+	usleep(WATCH_MS * 1000);
+	if (state_read(doctor->qlb, NULL, NULL, &watch->end, &err))
+		watch->end = (struct config){};
+	forward_counters_read(&watch->counters);
+}
+
+/* At most how many packets qlb sent toward the forward hook during the watch. */
+static uint64_t packets_sent(const struct watch *watch, const struct service *service,
+			     const struct backend *backend, const struct tally *tally)
+{
+	const struct config *states[] = { &watch->start, &watch->end };
+	uint64_t sent[2], slow[2];
+
+	for (int i = 0; i < 2; i++) {
+		const struct service *then = config_service(states[i], service->name);
+		const struct backend *own = then ? service_backend(then, backend->name) : NULL;
+
+		if (!own)
+			return 0;
+		sent[i] = traffic_of_family(mode_rewrites(service->mode) ? &own->traffic :
+					    &then->traffic, tally->address.family).in_packets;
+		slow[i] = counter_value(&then->events, "slow-path");
+	}
+	return MIN(sent[1] - sent[0], service->fast_path ? slow[1] - slow[0] : UINT64_MAX);
+}
+
+static void add_crossing(struct crossing *crossing, const struct watch *watch,
+			 const struct service *service, const struct backend *backend)
+{
+	struct tally *list;
+	size_t count = destinations(service, backend, &list);
+
+	for (size_t i = 0; i < 2 * count && !watch->counters.error; i++) {
+		const struct tally *tally;
+		uint64_t entered;
+
+		list[i / 2].reply = i % 2;
+		tally = forward_tally(&watch->counters, &list[i / 2]);
+		if (!tally)
+			continue;
+		/* The firewall may well drop what strangers send straight to a backend. */
+		entered = tally->reply ? tally->entered :
+			  MIN(tally->entered, packets_sent(watch, service, backend, tally));
+		crossing->entered += entered;
+		crossing->left += MIN(tally->left, entered);
+		if (tally->left < entered)
+			crossing->loss = tally;
+	}
+	free(list);
+}
+
+static void report_loss(struct doctor *doctor, const struct watch *watch,
+			const struct service *service, const struct crossing *crossing)
+{
+	const struct tally *loss = crossing->loss;
+	char end = loss->reply ? 's' : 'd';
+
+	doctor_find(doctor, "forward-policy", service, NULL,
+		    "the firewall dropped %" PRIu64 " of %" PRIu64 " forwarded packets, such as those %s %s; the forward chains are: %s",
+		    crossing->entered - crossing->left, crossing->entered,
+		    loss->reply ? "from" : "to", address_text(&loss->address).s,
+		    watch->chains.s[0] ? watch->chains.s : "none of nftables' or iptables'");
+	doctor_mend(doctor,
+		    "nft 'table inet qlb-trace { chain first { type filter hook forward priority -1000; %s %caddr %s %s %cport %u limit rate 5/second meta nftrace set 1; }; }'; timeout 3 nft monitor trace; nft delete table inet qlb-trace  # shows the rule to change",
+		    loss->address.family == AF_INET ? "ip" : "ip6", end,
+		    address_host_text(&loss->address).s,
+		    loss->protocol == IPPROTO_TCP ? "tcp" : "udp", end, loss->address.port);
+}
+
+static bool needs_forward_hook(struct doctor *doctor, const struct service *service)
+{
+	if (service->fast_path)
+		return false;
+	for_each(backend, service->backends, service->n_backends)
+		if (!route_to(doctor->routes, backend->addresses).local)
+			return true;
+	return false;
+}
+
+/* Returns false if there may be a loss that was not seen. */
+static bool examine_firewall(struct doctor *doctor, const struct watch *watch,
+			     const struct service *service)
+{
+	struct crossing crossing = {};
+
+	for_each(backend, service->backends, distinct_backends(service))
+		add_crossing(&crossing, watch, service, backend);
+	if (crossing.loss)
+		report_loss(doctor, watch, service, &crossing);
+	return crossing.entered || !watch->chains.s[0] || !needs_forward_hook(doctor, service);
+}
+
+/* Silence says something of a backend only if its packets are known to leave this host. */
+static bool passes_firewall(const struct watch *watch, const struct service *service,
+			    const struct backend *backend)
+{
+	struct crossing crossing = {};
+
+	add_crossing(&crossing, watch, service, backend);
+	return !crossing.loss && (crossing.left || !watch->chains.s[0] || service->fast_path);
+}
+
+/* @later is the backend after the watch, which shows a return path that broke after it worked. */
+static void examine_replies(struct doctor *doctor, const struct service *service,
+			    const struct backend *backend, const struct backend *later,
+			    const struct address *address)
+{
+	struct traffic ever = traffic_of_family(&later->traffic, address->family);
+	struct traffic before = traffic_of_family(&backend->traffic, address->family);
+	uint64_t unanswered = 0;
+	struct route route;
+
+	if (!ever.out_packets && ever.in_packets >= UNANSWERED_EVER)
+		unanswered = ever.in_packets;
+	else if (ever.out_packets == before.out_packets &&
+		 ever.in_packets >= before.in_packets + UNANSWERED_LATELY)
+		unanswered = ever.in_packets - before.in_packets;
+	if (!unanswered || later->health == QLB_HEALTH_UNHEALTHY)
+		return;
+	route = route_to(doctor->routes, address);
+	if (!route.found || route.local || !route_forwards(address->family, &route.device))
+		return;
+
+	doctor_find(doctor, "replies-bypass", service, backend,
+		    "%s was sent %" PRIu64 " packets and no reply came through this host; %s",
+		    address_text(address).s, unanswered,
+		    later->health == QLB_HEALTH_HEALTHY ?
+			    "it passes its check, so they take another way" :
+			    "they take another way, or its server is down");
+	doctor_mend(doctor, "ip route replace default via %s  # on %s",
+		    route.has_gateway ? "NEXT_HOP_TO_THIS_HOST" :
+					address_host_text(&route.source).s,
+		    backend->name);
+}
+
+static void examine_return_paths(struct doctor *doctor, const struct watch *watch,
+				 const struct service *service)
+{
+	const struct service *later = config_service(&watch->end, service->name) ?: service;
+
+	for_each(backend, service->backends, service->n_backends) {
+		if (!passes_firewall(watch, service, backend))
+			continue;
+		for_each(address, backend->addresses, backend->n_addresses)
+			examine_replies(doctor, service, backend,
+					service_backend(later, backend->name) ?: backend, address);
+	}
+}
+
+void examine_traffic(struct doctor *doctor)
+{
+	struct watch watch = { .chains = forward_chains() };
+	const struct service *unseen = NULL;
+	size_t n_unseen = 0;
+
+	if (watch.chains.s[0] || has_traffic_now(&doctor->state))
+		watch_traffic(doctor, &watch);
+	for_each(service, doctor->state.services, doctor->state.n_services) {
+		if (!examine_firewall(doctor, &watch, service) && !n_unseen++)
+			unseen = service;
+		if (sees_replies(service))
+			examine_return_paths(doctor, &watch, service);
+	}
+	if (unseen)
+		doctor_note(doctor,
+			    "cannot tell whether the firewall lets service %s%s through: %s%s; the forward chains are: %s",
+			    unseen->name,
+			    n_unseen > 1 ? text_format(" and %zu more", n_unseen - 1).s : "",
+			    watch.counters.error ? "nftables would not count packets: " :
+				"no packet was seen, so run doctor again while a client connects",
+			    watch.counters.error ? strerror(watch.counters.error) : "",
+			    watch.chains.s);
+	forward_counters_free(&watch.counters);
+	config_free(&watch.start);
+	config_free(&watch.end);
+}
