@@ -4,10 +4,9 @@
 #include <linux/module.h>
 
 #include "control/devices.h"
-#include "control/draft.h"
 #include "control/namespaces.h"
 #include "core/pool.h"
-#include "netlink/gen.h"
+#include "netlink/transaction.h"
 
 static int __init qlb_init(void)
 {
@@ -23,17 +22,17 @@ static int __init qlb_init(void)
 	if (err)
 		goto undo_net;
 
-	err = qlb_drafts_register();
+	err = qlb_nl_transactions_register();
 	if (err)
 		goto undo_devices;
 
 	err = genl_register_family(&qlb_nl_family);
 	if (err)
-		goto undo_drafts;
+		goto undo_transactions;
 	return 0;
 
-undo_drafts:
-	qlb_drafts_unregister();
+undo_transactions:
+	qlb_nl_transactions_unregister();
 undo_devices:
 	qlb_devices_unregister();
 undo_net:
@@ -44,7 +43,7 @@ undo_net:
 static void __exit qlb_exit(void)
 {
 	genl_unregister_family(&qlb_nl_family);
-	qlb_drafts_unregister();
+	qlb_nl_transactions_unregister();
 	qlb_devices_unregister();
 	qlb_net_unregister();
 }

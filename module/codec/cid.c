@@ -220,13 +220,10 @@ struct qlb_server_id qlb_cid_undo_other(const struct qlb_cid_layout *layout, con
 	return undo_shift(layout, cid);
 }
 
-bool qlb_cid_decode_padded(const struct qlb_cid_layout *layout, const u8 *cid, size_t len,
-			   struct qlb_server_id *id)
+struct qlb_server_id qlb_cid_undo_padded(const struct qlb_cid_layout *layout, const u8 *cid)
 {
 	u8 padded[QLB_CID_MAX] = {};
 
-	if (len < layout->min_len)
-		return false;
 	memcpy(padded, cid, layout->min_len);
-	return qlb_cid_decode_full(layout, padded, id);
+	return qlb_cid_undo(layout, padded);
 }

@@ -105,34 +105,31 @@ static inline struct qlb_server_id qlb_cid_extract(const struct qlb_cid_layout *
 }
 
 /* The parts of qlb_cid_decode() that are not worth inlining. */
-bool qlb_cid_decode_padded(const struct qlb_cid_layout *layout, const u8 *cid, size_t len,
-			   struct qlb_server_id *id);
+struct qlb_server_id qlb_cid_undo_padded(const struct qlb_cid_layout *layout, const u8 *cid);
 struct qlb_server_id qlb_cid_undo_four_pass(const struct qlb_cid_layout *layout, const u8 *cid);
 struct qlb_server_id qlb_cid_undo_other(const struct qlb_cid_layout *layout, const u8 *cid);
 
 /* @cid has QLB_CID_MAX bytes, as in any short header, so it can be read in whole words. */
-static inline bool qlb_cid_decode_full(const struct qlb_cid_layout *layout, const u8 *cid,
-				       struct qlb_server_id *id)
+static inline struct qlb_server_id qlb_cid_undo(const struct qlb_cid_layout *layout, const u8 *cid)
 {
-	if ((cid[0] & layout->mask) != layout->value)
-		return false;
-
 	if (layout->transform == QLB_CID_PLAIN)
-		*id = qlb_cid_extract(layout, cid + 1);
-	else if (layout->transform == QLB_CID_FOUR_PASS)
-		*id = qlb_cid_undo_four_pass(layout, cid);
-	else
-		*id = qlb_cid_undo_other(layout, cid);
-	return true;
+		return qlb_cid_extract(layout, cid + 1);
+	if (layout->transform == QLB_CID_FOUR_PASS)
+		return qlb_cid_undo_four_pass(layout, cid);
+	return qlb_cid_undo_other(layout, cid);
 }
 
 /* Fails if the CID is too short or not this layout's. Trailing bytes are ignored. */
 static inline bool qlb_cid_decode(const struct qlb_cid_layout *layout, const u8 *cid, size_t len,
 				  struct qlb_server_id *id)
 {
-	if (unlikely(len < QLB_CID_MAX))
-		return qlb_cid_decode_padded(layout, cid, len, id);
-	return qlb_cid_decode_full(layout, cid, id);
+	bool full = likely(len >= QLB_CID_MAX);
+
+	if ((!full && len < layout->min_len) || (cid[0] & layout->mask) != layout->value)
+		return false;
+
+	*id = full ? qlb_cid_undo(layout, cid) : qlb_cid_undo_padded(layout, cid);
+	return true;
 }
 
 #endif

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0-only OR MIT */
-/* What the parser and the codec need, in the kernel and in user space. */
+/* What lets the codec and the rules build both in the kernel and in user space. */
 #ifndef QLB_PORTABLE_H
 #define QLB_PORTABLE_H
 

@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
+/* Today's generic netlink names, on kernels that lack them. */
 #ifndef QLB_COMPAT_GENETLINK_H
 #define QLB_COMPAT_GENETLINK_H
 

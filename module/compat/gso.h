@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
+/* Where segmentation is declared. */
 #ifndef QLB_COMPAT_GSO_H
 #define QLB_COMPAT_GSO_H
 

@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
+/* Route lookups whose arguments have changed. */
 #ifndef QLB_COMPAT_ROUTE_H
 #define QLB_COMPAT_ROUTE_H
 

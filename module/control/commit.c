@@ -1,83 +1,117 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /* Puts a draft in force: all that can fail comes first, and then one pointer is changed. */
 
+#include <linux/slab.h>
+
 #include "commit.h"
-#include "core/pool.h"
-#include "netlink/event.h"
+#include "config.h"
+#include "in-use.h"
+#include "lookups.h"
+#include "namespaces.h"
+#include "roles.h"
+#include "service.h"
 
-static void keep_unset_states(struct qlb_service *service, const struct qlb_service *running)
-{
-	const struct qlb_backend *old;
-	struct qlb_backend *backend;
-
-	qlb_for_each_backend(backend, service) {
-		if (backend->set.state == QLB_STATE_UNSET) {
-			old = qlb_service_find(running, backend->name);
-			backend->set.state = old ? old->set.state : QLB_STATE_ACTIVE;
-		}
-	}
-}
+struct commit {
+	const struct qlb_config *old;
+	struct qlb_config *new;
+	unsigned int flags;
+	struct qlb_refusal *refusal;
+};
 
 static bool fits_zones(const struct qlb_config *config, const struct qlb_service *service)
 {
-	return service->set.mode != QLB_MODE_NAT ||
-	       service->slot_count <= qlb_config_zone_count(config);
+	return service->set.mode != QLB_MODE_NAT || service->number_count <= qlb_zone_count(config);
 }
 
-/* Leaves the running version in @config if that will do, and otherwise one to be built. */
-static int settle(struct qlb_config *config, struct qlb_service **service,
-		  struct qlb_service *running)
+static void add_service(struct qlb_config *config, struct qlb_service *service)
 {
-	if (*service == running)
-		return fits_zones(config, running) ?
-		       0 : PTR_ERR_OR_ZERO(qlb_config_edit(config, running->name));
-
-	keep_unset_states(*service, running);
-	if (running && fits_zones(config, running) && qlb_service_equal(*service, running)) {
-		qlb_service_put(*service);
-		*service = qlb_service_get(running);
-	}
-	return 0;
+	config->services[config->service_count++] = service;
+	config->backend_count += service->backend_count;
 }
 
-static int build_service(struct genl_info *info, const struct qlb_config *config,
-			 struct qlb_service *service, const struct qlb_service *running,
-			 unsigned int flags)
+static int build_service(struct commit *commit, const struct qlb_draft_service *draft)
 {
+	struct qlb_service *running = qlb_service_by_name(commit->old, draft->name), *service;
+	unsigned int zone_count = qlb_zone_count(commit->new);
 	struct qlb_pool *pool = NULL;
 	int err;
 
-	err = qlb_check_service(info, config, service);
-	if (!err && running && !(flags & QLB_COMMIT_FORCE))
-		err = qlb_check_layouts_idle(info, service, running);
-	if (err)
-		return err;
+	if (running && fits_zones(commit->new, running) && qlb_service_is_unchanged(draft, running)) {
+		add_service(commit->new, qlb_service_get(running));
+		return 0;
+	}
 
-	err = qlb_service_adopt(service, running) ?:
-	      qlb_index_service(info, config, service, running);
-	if (!err && !(flags & QLB_COMMIT_CHECK))
-		err = qlb_service_build_pool(service, &pool);
+	service = qlb_service_new(draft, running);
+	if (!service)
+		return -ENOMEM;
+	add_service(commit->new, service);
+
+	err = qlb_validate_service(&service->view, zone_count, commit->refusal);
+	if (!err && running && !(commit->flags & QLB_COMMIT_FORCE))
+		err = qlb_refuse_if_in_use(service, running, commit->refusal);
+	err = err ?: qlb_service_complete(service, running, zone_count);
+	if (!err && !(commit->flags & QLB_COMMIT_DRY_RUN))
+		err = qlb_build_pool(service, &pool);
 	RCU_INIT_POINTER(service->pool, pool);
 	return err;
 }
 
-static int build(struct genl_info *info, struct qlb_config *config, const struct qlb_config *old,
-		 unsigned int flags)
+/* A service that was not edited must still be renumbered, if its zones have been taken away. */
+static int edit_misfits(struct commit *commit, struct qlb_draft *draft)
 {
+	unsigned int i;
+
+	for (i = 0; draft->base && i < draft->base->service_count; i++) {
+		const struct qlb_service *service = draft->base->services[i];
+		struct qlb_refusal removed;
+
+		if (!fits_zones(commit->new, service) &&
+		    qlb_draft_edit_service(draft, service->name, &removed) == ERR_PTR(-ENOMEM))
+			return -ENOMEM;
+	}
+	return 0;
+}
+
+/* Merges the draft's services into its base's. Both are in the order of their names. */
+static int build_services(struct commit *commit, const struct qlb_draft *draft)
+{
+	const struct qlb_draft_service *edited = qlb_draft_service_at(rb_first(&draft->services));
+	unsigned int i = 0, count = draft->base ? draft->base->service_count : 0;
+	int order, err = 0;
+
+	while (!err && (edited || i < count)) {
+		if (edited && i < count)
+			order = strcmp(edited->name, draft->base->services[i]->name);
+		else
+			order = edited ? -1 : 1;
+
+		if (order > 0) {
+			add_service(commit->new, qlb_service_get(draft->base->services[i]));
+		} else {
+			err = edited->removed ? 0 : build_service(commit, edited);
+			edited = qlb_draft_service_at(rb_next(&edited->node));
+		}
+		i += order >= 0;
+		cond_resched();
+	}
+	return err;
+}
+
+static int validate_addresses(const struct qlb_config *config, struct qlb_refusal *refusal)
+{
+	const struct qlb_service_view **views;
 	unsigned int i;
 	int err;
 
-	for (i = 0; i < config->service_count; i++) {
-		struct qlb_service *running = qlb_config_find(old, config->services[i]->name);
+	views = kvcalloc(config->service_count, sizeof(*views), GFP_KERNEL);
+	if (!views)
+		return -ENOMEM;
 
-		err = settle(config, &config->services[i], running);
-		if (!err && config->services[i] != running)
-			err = build_service(info, config, config->services[i], running, flags);
-		if (err)
-			return err;
-		cond_resched();
-	}
-	return qlb_assign_roles(info, config);
+	for (i = 0; i < config->service_count; i++)
+		views[i] = &config->services[i]->view;
+	err = qlb_validate_addresses(views, config->service_count, refusal);
+	kvfree(views);
+	return err;
 }
 
 static bool is_same(const struct qlb_config *a, const struct qlb_config *b)
@@ -87,60 +121,45 @@ static bool is_same(const struct qlb_config *a, const struct qlb_config *b)
 	       !memcmp(a->services, b->services, a->service_count * sizeof(*a->services));
 }
 
-/* Clears what the shared records hold about things that have been replaced. */
-static void take_over(const struct qlb_service *service, const struct qlb_service *running)
-{
-	const struct qlb_backend *backend;
-	unsigned int i;
-
-	if (!running || service == running)
-		return;
-
-	qlb_for_each_backend(backend, service) {
-		qlb_backend_take_over(backend, qlb_service_find(running, backend->name));
-		for (i = 0; i < QLB_CID_SLOTS; i++)
-			if (service->layouts[i] && service->layouts[i] != running->layouts[i])
-				qlb_backend_reset_usage(backend, i);
-		cond_resched();
-	}
-}
-
-static int put_in_force(struct qlb_net *qn, struct qlb_config *config)
+static int put_in_force(struct qlb_net *qn, struct qlb_config *config, struct qlb_changes *changes)
 {
 	const struct qlb_config *old = qlb_running(qn);
-	struct qlb_nl_event event;
+	int err = qlb_net_prepare(qn, config);
 	unsigned int i;
-	int err;
 
-	config->generation = old->generation + 1;
-	err = qlb_nl_event_start(&event, config->generation);
 	if (err)
 		return err;
 
-	err = qlb_net_prepare(qn, config);
-	if (err) {
-		qlb_nl_event_cancel(&event);
-		return err;
-	}
-
-	qlb_nl_event_add_differences(&event, old, config);
+	config->generation = old->generation + 1;
+	qlb_changes_between(changes, old, config);
 	for (i = 0; i < config->service_count; i++)
-		take_over(config->services[i], qlb_config_find(old, config->services[i]->name));
+		qlb_service_take_over(config->services[i],
+				      qlb_service_by_name(old, config->services[i]->name));
 	qlb_net_publish(qn, config);
-	qlb_nl_event_send(&event, qn->net);
 	return 0;
 }
 
-int qlb_commit(struct genl_info *info, struct qlb_net *qn, struct qlb_config *config,
-	       unsigned int flags)
+int qlb_commit(struct qlb_net *qn, struct qlb_draft *draft, unsigned int flags,
+	       struct qlb_changes *changes, struct qlb_refusal *refusal)
 {
-	int err = build(info, config, qlb_running(qn), flags);
+	struct commit commit = { .old = qlb_running(qn), .flags = flags, .refusal = refusal };
+	int err;
 
-	if (!err && !(flags & QLB_COMMIT_CHECK) && !is_same(config, qlb_running(qn))) {
-		err = put_in_force(qn, config);
-		if (!err)
-			return 0;
+	if (draft->base && draft->base != commit.old)
+		return qlb_refuse(refusal, -EAGAIN, "another change came first; try again");
+
+	commit.new = qlb_config_new(draft->service_count);
+	if (!commit.new)
+		return -ENOMEM;
+	commit.new->zone_min = draft->zone_min;
+	commit.new->zone_max = draft->zone_max;
+
+	err = edit_misfits(&commit, draft) ?: build_services(&commit, draft);
+	if (!err && !is_same(commit.new, commit.old)) {
+		err = validate_addresses(commit.new, refusal) ?: qlb_assign_roles(commit.new, refusal);
+		if (!err && !(flags & QLB_COMMIT_DRY_RUN))
+			err = put_in_force(qn, commit.new, changes);
 	}
-	qlb_config_free(config);
+	qlb_config_put(commit.new);
 	return err;
 }

@@ -8,17 +8,19 @@
 #include <linux/netdevice.h>
 
 #include "devices.h"
+#include "forward/route.h"
 
 static void forget_routes_of(const struct qlb_net *qn, int cpu)
 {
 	const struct qlb_config *config;
-	unsigned int i, j;
+	const struct qlb_backend *backend;
+	unsigned int i;
 
 	rcu_read_lock();
 	config = rcu_dereference(qn->config);
 	for (i = 0; i < config->service_count; i++)
-		for (j = 0; j < config->services[i]->backend_count; j++)
-			qlb_backend_forget_routes(config->services[i]->backends[j]->record, cpu);
+		qlb_for_each_backend(backend, config->services[i])
+			qlb_routes_forget(backend->record, cpu);
 	rcu_read_unlock();
 }
 

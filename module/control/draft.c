@@ -1,208 +1,340 @@
 // SPDX-License-Identifier: GPL-2.0-only
-/* A change that takes many messages. It belongs to a socket, and dies with it. */
+/* The edits that can be made to a draft. Whether the result is valid is left to the commit. */
 
-#include <net/sock.h>
+#include <linux/slab.h>
 
+#include "config.h"
 #include "draft.h"
 
-#define DRAFTS_MAX	16
-
-struct draft {
-	struct list_head node;
-	const struct sock *owner;	/* alive until socket_released() has returned */
-	struct qlb_config *config;	/* NULL once an edit has failed */
-	u32 base_generation;
-	bool replace;
-	unsigned int flags;
-};
-
-static struct draft *find(struct qlb_net *qn, const struct sk_buff *request)
+struct qlb_draft *qlb_draft_new(struct qlb_config *base)
 {
-	struct draft *draft;
+	struct qlb_draft *draft = kzalloc(sizeof(*draft), GFP_KERNEL);
 
-	list_for_each_entry(draft, &qn->drafts, node)
-		if (draft->owner == NETLINK_CB(request).sk)
-			return draft;
-	return NULL;
-}
-
-static void discard(struct qlb_net *qn, struct draft *draft)
-{
-	spin_lock(&qn->drafts_lock);
-	list_del(&draft->node);
-	spin_unlock(&qn->drafts_lock);
-	qlb_config_free(draft->config);
-	kfree(draft);
-}
-
-static struct draft *add(struct qlb_net *qn, const struct sk_buff *request, struct genl_info *info)
-{
-	unsigned int count = 0;
-	struct draft *draft;
-
-	list_for_each_entry(draft, &qn->drafts, node)
-		count++;
-	if (count == DRAFTS_MAX)
-		return ERR_PTR(qlb_nl_refuse_attr(info, -ENOSPC,
-						  "too many changes are under way; try again", NULL));
-
-	draft = kzalloc(sizeof(*draft), GFP_KERNEL);
 	if (!draft)
-		return ERR_PTR(-ENOMEM);
+		return NULL;
 
-	draft->owner = NETLINK_CB(request).sk;
-	spin_lock(&qn->drafts_lock);
-	list_add(&draft->node, &qn->drafts);
-	spin_unlock(&qn->drafts_lock);
+	draft->zone_min = base ? base->zone_min : QLB_DEFAULT_ZONE_MIN;
+	draft->zone_max = base ? base->zone_max : QLB_DEFAULT_ZONE_MAX;
+	if (base) {
+		draft->base = qlb_config_get(base);
+		draft->service_count = base->service_count;
+		draft->backend_count = base->backend_count;
+	}
 	return draft;
 }
 
-static int refuse_void(struct genl_info *info)
+/* Takes over the caller's reference to @layout, which may be NULL. */
+static void replace_layout(struct qlb_draft_service *service, unsigned int index,
+			   struct qlb_layout *layout, const char *key_file)
 {
-	return qlb_nl_refuse_attr(info, -ECANCELED, "an earlier part of this change was refused",
-				  NULL);
+	qlb_layout_put(service->layouts[index]);
+	service->layouts[index] = layout;
+	strscpy_pad(service->key_files[index], key_file, sizeof(service->key_files[index]));
 }
 
-static int edit_or_void(struct genl_info *info, struct qlb_config **config, qlb_edit *edit)
+static void empty_service(struct qlb_draft_service *service)
 {
-	int err = *config ? edit(info, *config) : -ENOMEM;
+	struct qlb_draft_backend *backend, *next;
+	unsigned int i;
 
-	if (err) {
-		qlb_config_free(*config);
-		*config = NULL;
+	rbtree_postorder_for_each_entry_safe(backend, next, &service->backends, node) {
+		kfree(backend);
+		cond_resched();
 	}
-	return err;
+	service->backends = RB_ROOT;
+	service->backend_count = 0;
+	for (i = 0; i < QLB_CID_SLOTS; i++)
+		replace_layout(service, i, NULL, "");
 }
 
-int qlb_draft_begin(const struct sk_buff *request, struct genl_info *info, qlb_edit *edit,
-		    bool replace)
+void qlb_draft_free(struct qlb_draft *draft)
 {
-	struct qlb_net *qn = qlb_net(genl_info_net(info));
-	struct draft *draft;
-	int err;
+	struct qlb_draft_service *service, *next;
 
-	mutex_lock(&qn->lock);
-	draft = find(qn, request) ?: add(qn, request, info);
-	err = PTR_ERR_OR_ZERO(draft);
-	if (!err) {
-		qlb_config_free(draft->config);
-		draft->config = qlb_config_new(replace ? NULL : qlb_running(qn));
-		draft->base_generation = qlb_running(qn)->generation;
-		draft->replace = replace;
-		draft->flags = 0;
-		err = edit_or_void(info, &draft->config, edit);
+	if (!draft)
+		return;
+
+	rbtree_postorder_for_each_entry_safe(service, next, &draft->services, node) {
+		empty_service(service);
+		kvfree(service);
 	}
-	mutex_unlock(&qn->lock);
-	return err;
+	qlb_config_put(draft->base);
+	kfree(draft);
 }
 
-int qlb_draft_edit(const struct sk_buff *request, struct genl_info *info, qlb_edit *edit,
-		   unsigned int flags)
+int qlb_draft_set_zones(struct qlb_draft *draft, u16 min, u16 max, struct qlb_refusal *refusal)
 {
-	struct qlb_net *qn = qlb_net(genl_info_net(info));
-	struct qlb_config *config;
-	struct draft *draft;
-	int err;
+	const char *fault = qlb_zones_fault(min, max);
 
-	mutex_lock(&qn->lock);
-	draft = find(qn, request);
-	if (!draft) {
-		config = qlb_config_new(qlb_running(qn));
-		err = edit_or_void(info, &config, edit) ?: qlb_commit(info, qn, config, flags);
-	} else if (draft->config) {
-		draft->flags |= flags;
-		err = edit_or_void(info, &draft->config, edit);
-	} else {
-		err = refuse_void(info);
+	draft->zone_min = min;
+	draft->zone_max = max;
+	return fault ? qlb_refuse(refusal, -ERANGE, fault) : 0;
+}
+
+static int compare_backend(const void *name, const struct rb_node *node)
+{
+	return strcmp(name, rb_entry(node, struct qlb_draft_backend, node)->name);
+}
+
+static bool backend_less(struct rb_node *a, const struct rb_node *b)
+{
+	return compare_backend(rb_entry(a, struct qlb_draft_backend, node)->name, b) < 0;
+}
+
+struct qlb_draft_backend *qlb_draft_backend(const struct qlb_draft_service *service,
+					    const char *name)
+{
+	return qlb_draft_backend_at(rb_find(name, &service->backends, compare_backend));
+}
+
+static struct qlb_draft_backend *insert_backend(struct qlb_draft_service *service, const char *name,
+						const struct qlb_backend_settings *set)
+{
+	struct qlb_draft_backend *backend = kmalloc(sizeof(*backend), GFP_KERNEL);
+
+	if (!backend)
+		return NULL;
+
+	strscpy_pad(backend->name, name, sizeof(backend->name));
+	memcpy(&backend->set, set, sizeof(*set));
+	rb_add(&backend->node, &service->backends, backend_less);
+	service->backend_count++;
+	return backend;
+}
+
+static int copy_service(struct qlb_draft_service *copy, const struct qlb_service *service)
+{
+	const struct qlb_backend *backend;
+	unsigned int i;
+
+	memcpy(&copy->set, &service->set, sizeof(copy->set));
+	for (i = 0; i < QLB_CID_SLOTS; i++)
+		if (service->layouts[i])
+			replace_layout(copy, i, qlb_layout_get(service->layouts[i]),
+				       service->key_files[i]);
+
+	qlb_for_each_backend(backend, service) {
+		if (!insert_backend(copy, backend->name, &backend->set))
+			return -ENOMEM;
+		cond_resched();
 	}
-	mutex_unlock(&qn->lock);
-	return err;
+	return 0;
 }
 
-static int commit(struct genl_info *info, struct qlb_net *qn, struct draft *draft,
-		  unsigned int flags)
+static int compare_service(const void *name, const struct rb_node *node)
 {
-	struct qlb_config *config = draft->config;
-
-	if (!config)
-		return refuse_void(info);
-	if (!draft->replace && draft->base_generation != qlb_running(qn)->generation)
-		return qlb_nl_refuse_attr(info, -EAGAIN, "another change came first; try again", NULL);
-
-	draft->config = NULL;
-	return qlb_commit(info, qn, config, draft->flags | flags);
+	return strcmp(name, rb_entry(node, struct qlb_draft_service, node)->name);
 }
 
-int qlb_draft_commit(const struct sk_buff *request, struct genl_info *info, unsigned int flags)
+static bool service_less(struct rb_node *a, const struct rb_node *b)
 {
-	struct qlb_net *qn = qlb_net(genl_info_net(info));
-	struct draft *draft;
-	int err;
+	return compare_service(rb_entry(a, struct qlb_draft_service, node)->name, b) < 0;
+}
 
-	mutex_lock(&qn->lock);
-	draft = find(qn, request);
-	if (draft) {
-		err = commit(info, qn, draft, flags);
-		discard(qn, draft);
-	} else {
-		err = qlb_nl_refuse_attr(info, -EINVAL, "commit without begin", NULL);
+static struct qlb_draft_service *insert_service(struct qlb_draft *draft, const char *name)
+{
+	struct qlb_draft_service *service = kvzalloc(sizeof(*service), GFP_KERNEL);
+
+	if (service) {
+		strscpy(service->name, name, sizeof(service->name));
+		rb_add(&service->node, &draft->services, service_less);
 	}
-	mutex_unlock(&qn->lock);
-	return err;
+	return service;
 }
 
-void qlb_drafts_discard(struct qlb_net *qn)
+/* The draft's own copy, which is made now if only the base has the service. NULL if neither has. */
+static struct qlb_draft_service *own_copy(struct qlb_draft *draft, const char *name)
 {
-	struct draft *draft, *next;
+	struct rb_node *node = rb_find(name, &draft->services, compare_service);
+	const struct qlb_service *original;
+	struct qlb_draft_service *copy;
 
-	list_for_each_entry_safe(draft, next, &qn->drafts, node)
-		discard(qn, draft);
+	original = node || !draft->base ? NULL : qlb_service_by_name(draft->base, name);
+	if (!original)
+		return qlb_draft_service_at(node);
+
+	copy = insert_service(draft, name);
+	return !copy || copy_service(copy, original) ? ERR_PTR(-ENOMEM) : copy;
 }
 
-/* Not by port ID, which a new socket may have taken already. */
-static struct draft *find_abandoned(struct qlb_net *qn)
+struct qlb_draft_service *qlb_draft_edit_service(struct qlb_draft *draft, const char *name,
+						 struct qlb_refusal *refusal)
 {
-	struct draft *draft, *found = NULL;
+	struct qlb_draft_service *service = own_copy(draft, name);
 
-	spin_lock(&qn->drafts_lock);
-	list_for_each_entry(draft, &qn->drafts, node)
-		if (sock_flag(draft->owner, SOCK_DEAD))
-			found = draft;
-	spin_unlock(&qn->drafts_lock);
-	return found;
+	if (IS_ERR(service) || (service && !service->removed))
+		return service;
+	return ERR_PTR(qlb_refuse(refusal, -ENOENT, "no such service"));
 }
 
-static int socket_released(struct notifier_block *block, unsigned long event, void *data)
+/* Adds the service if it is new, and leaves its settings zeroed for the caller to fill in. */
+int qlb_draft_set_service(struct qlb_draft *draft, const char *name,
+			  struct qlb_draft_service **service, struct qlb_refusal *refusal)
 {
-	const struct netlink_notify *notify = data;
-	struct draft *draft;
-	struct qlb_net *qn;
+	struct qlb_draft_service *found = own_copy(draft, name);
 
-	if (event != NETLINK_URELEASE || notify->protocol != NETLINK_GENERIC)
-		return NOTIFY_DONE;
+	if (IS_ERR(found))
+		return PTR_ERR(found);
 
-	/* Other programs' sockets should not wait for a commit. */
-	qn = qlb_net(notify->net);
-	if (!find_abandoned(qn))
-		return NOTIFY_DONE;
-
-	mutex_lock(&qn->lock);
-	while ((draft = find_abandoned(qn)))
-		discard(qn, draft);
-	mutex_unlock(&qn->lock);
-	return NOTIFY_DONE;
+	if (!found || found->removed) {
+		if (draft->service_count == QLB_SERVICES_MAX)
+			return qlb_refuse(refusal, -ENOSPC,
+					  "at most " __stringify(QLB_SERVICES_MAX) " services");
+		found = found ?: insert_service(draft, name);
+		if (!found)
+			return -ENOMEM;
+		found->removed = false;
+		draft->service_count++;
+	}
+	memset(&found->set, 0, sizeof(found->set));
+	*service = found;
+	return 0;
 }
 
-static struct notifier_block socket_notifier = {
-	.notifier_call = socket_released,
-};
-
-int qlb_drafts_register(void)
+int qlb_draft_remove_service(struct qlb_draft *draft, const char *name)
 {
-	return netlink_register_notifier(&socket_notifier);
+	struct qlb_draft_service *service = own_copy(draft, name);
+
+	if (IS_ERR_OR_NULL(service) || service->removed)
+		return PTR_ERR_OR_ZERO(service);
+
+	draft->service_count--;
+	draft->backend_count -= service->backend_count;
+	empty_service(service);
+	service->removed = true;
+	if (!draft->base || !qlb_service_by_name(draft->base, name)) {
+		rb_erase(&service->node, &draft->services);
+		kvfree(service);
+	}
+	return 0;
 }
 
-void qlb_drafts_unregister(void)
+/* A layout of the same format and config ID is no obstacle, since it will be replaced. */
+static const char *overlap_fault(const struct qlb_draft_service *service,
+				 const struct qlb_cid_layout *codec)
 {
-	netlink_unregister_notifier(&socket_notifier);
+	const char *fault = NULL;
+	unsigned int i;
+
+	for (i = 0; !fault && i < QLB_CID_SLOTS; i++) {
+		const struct qlb_layout *other = service->layouts[i];
+
+		if (other && (other->codec.spec.format != codec->spec.format ||
+			      other->codec.spec.config_id != codec->spec.config_id))
+			fault = qlb_overlap_fault(codec, &other->codec);
+	}
+	return fault;
+}
+
+int qlb_draft_set_layout(struct qlb_draft_service *service, const struct qlb_cid_spec *spec,
+			 const u8 *key, size_t key_len, const char *key_file,
+			 struct qlb_refusal *refusal)
+{
+	struct qlb_cid_layout codec;
+	struct qlb_layout *layout;
+	const char *fault;
+
+	fault = qlb_cid_layout_init(&codec, spec) ?: qlb_key_fault(&codec, key_len);
+	if (fault)
+		return qlb_refuse(refusal, -EINVAL, fault, .service = service->name, .layout = spec);
+
+	fault = overlap_fault(service, &codec);
+	if (fault)
+		return qlb_refuse(refusal, -EEXIST, fault, .service = service->name,
+				  .layout = &codec.spec);
+
+	layout = qlb_layout_new(&codec, key);
+	if (layout == ERR_PTR(-ENOENT))
+		return qlb_refuse(refusal, -EOPNOTSUPP, "the kernel lacks the layout's cipher",
+				  .service = service->name, .layout = &codec.spec);
+	if (IS_ERR(layout))
+		return PTR_ERR(layout);
+
+	replace_layout(service, layout->index, layout, key_file);
+	return 0;
+}
+
+int qlb_draft_remove_layout(struct qlb_draft_service *service, u8 config_id, int format,
+			    struct qlb_refusal *refusal)
+{
+	const struct qlb_layout *found = NULL;
+	unsigned int i;
+
+	for (i = 0; i < QLB_CID_SLOTS; i++) {
+		const struct qlb_layout *layout = service->layouts[i];
+
+		if (!layout || layout->codec.spec.config_id != config_id ||
+		    (format >= 0 && layout->codec.spec.format != format))
+			continue;
+		if (found)
+			return qlb_refuse(refusal, -EINVAL,
+					  "two layouts have this config-id; give the format too",
+					  .service = service->name, .layout = &layout->codec.spec);
+		found = layout;
+	}
+	if (found)
+		replace_layout(service, found->index, NULL, "");
+	return 0;
+}
+
+/* Adding a backend that is there already, with the same settings, changes nothing. */
+struct qlb_draft_backend *qlb_draft_add_backend(struct qlb_draft *draft,
+						struct qlb_draft_service *service, const char *name,
+						const struct qlb_backend_settings *set,
+						struct qlb_refusal *refusal)
+{
+	struct qlb_draft_backend *backend = qlb_draft_backend(service, name);
+
+	if (backend && memcmp(set, &backend->set, sizeof(*set)))
+		return ERR_PTR(qlb_refuse(refusal, -EEXIST, "it exists, with other settings",
+					  .service = service->name, .backend = name));
+	if (backend)
+		return backend;
+	if (draft->backend_count == QLB_BACKENDS_MAX)
+		return ERR_PTR(qlb_refuse(refusal, -ENOSPC, "at most " __stringify(QLB_BACKENDS_MAX)
+					  " backends in all", .service = service->name));
+
+	backend = insert_backend(service, name, set);
+	if (!backend)
+		return ERR_PTR(-ENOMEM);
+
+	draft->backend_count++;
+	return backend;
+}
+
+void qlb_draft_remove_backend(struct qlb_draft *draft, struct qlb_draft_service *service,
+			      const char *name)
+{
+	struct qlb_draft_backend *backend = qlb_draft_backend(service, name);
+
+	if (!backend)
+		return;
+
+	rb_erase(&backend->node, &service->backends);
+	kfree(backend);
+	service->backend_count--;
+	draft->backend_count--;
+}
+
+static void drop_id(struct qlb_backend_settings *set, const struct qlb_server_id *id)
+{
+	unsigned int i, kept = 0;
+
+	for (i = 0; i < set->id_count; i++)
+		if (!qlb_server_id_equal(&set->ids[i], id))
+			set->ids[kept++] = set->ids[i];
+	for (i = kept; i < set->id_count; i++)
+		memset(&set->ids[i], 0, sizeof(*id));
+	set->id_count = kept;
+}
+
+void qlb_draft_take_ids(const struct qlb_draft_service *service,
+			const struct qlb_draft_backend *taker)
+{
+	struct qlb_draft_backend *backend;
+	unsigned int i;
+
+	qlb_draft_for_each_backend(backend, service)
+		for (i = 0; backend != taker && i < taker->set.id_count; i++)
+			drop_id(&backend->set, &taker->set.ids[i]);
 }

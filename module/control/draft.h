@@ -1,21 +1,81 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
-#ifndef QLB_DRAFT_H
-#define QLB_DRAFT_H
+/*
+ * A configuration that is being edited. No packet ever sees a draft: a commit
+ * builds the structures of core/ from it.
+ */
+#ifndef QLB_CONTROL_DRAFT_H
+#define QLB_CONTROL_DRAFT_H
 
-#include "commit.h"
+#include <linux/rbtree.h>
 
-/* After a failure, @config is only fit to be freed. */
-typedef int qlb_edit(struct genl_info *info, struct qlb_config *config);
+#include "core/config.h"
 
-/* These act on the draft of the socket that sent @request. */
-int qlb_draft_begin(const struct sk_buff *request, struct genl_info *info, qlb_edit *edit,
-		    bool replace);
-int qlb_draft_edit(const struct sk_buff *request, struct genl_info *info, qlb_edit *edit,
-		   unsigned int flags);
-int qlb_draft_commit(const struct sk_buff *request, struct genl_info *info, unsigned int flags);
+/* For a draft's backend: whatever state the running one has. */
+#define QLB_STATE_UNSET		U8_MAX
 
-int qlb_drafts_register(void);
-void qlb_drafts_unregister(void);
-void qlb_drafts_discard(struct qlb_net *qn);
+struct qlb_draft_backend {
+	struct rb_node node;
+	struct qlb_backend_settings set;
+	char name[QLB_NAME_MAX + 1];
+};
+
+struct qlb_draft_service {
+	struct rb_node node;
+	bool removed;			/* then it is empty, and hides the base's service */
+	struct qlb_service_settings set;
+	struct rb_root backends;	/* by name */
+	unsigned int backend_count;
+	struct qlb_layout *layouts[QLB_CID_SLOTS];	/* by their index */
+	char key_files[QLB_CID_SLOTS][QLB_TEXT_MAX + 1];
+	char name[QLB_NAME_MAX + 1];
+};
+
+/* It holds only the services that have been edited. The others are those of its base. */
+struct qlb_draft {
+	struct qlb_config *base;	/* NULL if the draft replaces everything */
+	struct rb_root services;	/* by name */
+	u16 zone_min, zone_max;
+	unsigned int service_count;	/* with the base's, as is the next */
+	unsigned int backend_count;
+};
+
+#define qlb_draft_service_at(at)	rb_entry_safe(at, struct qlb_draft_service, node)
+#define qlb_draft_backend_at(at)	rb_entry_safe(at, struct qlb_draft_backend, node)
+
+#define qlb_draft_for_each_backend(backend, service)					\
+	for ((backend) = qlb_draft_backend_at(rb_first(&(service)->backends)); (backend);	\
+	     (backend) = qlb_draft_backend_at(rb_next(&(backend)->node)))
+
+struct qlb_draft *qlb_draft_new(struct qlb_config *base);
+void qlb_draft_free(struct qlb_draft *draft);
+
+/* After one of these has failed, the draft is only fit to be freed. Pointers are ERR_PTR()s. */
+int qlb_draft_set_zones(struct qlb_draft *draft, u16 min, u16 max, struct qlb_refusal *refusal);
+
+struct qlb_draft_service *qlb_draft_edit_service(struct qlb_draft *draft, const char *name,
+						 struct qlb_refusal *refusal);
+int qlb_draft_set_service(struct qlb_draft *draft, const char *name,
+			  struct qlb_draft_service **service, struct qlb_refusal *refusal);
+int qlb_draft_remove_service(struct qlb_draft *draft, const char *name);
+
+int qlb_draft_set_layout(struct qlb_draft_service *service, const struct qlb_cid_spec *spec,
+			 const u8 *key, size_t key_len, const char *key_file,
+			 struct qlb_refusal *refusal);
+/* A negative @format stands for any. */
+int qlb_draft_remove_layout(struct qlb_draft_service *service, u8 config_id, int format,
+			    struct qlb_refusal *refusal);
+
+/* NULL if there is none. */
+struct qlb_draft_backend *qlb_draft_backend(const struct qlb_draft_service *service,
+					    const char *name);
+struct qlb_draft_backend *qlb_draft_add_backend(struct qlb_draft *draft,
+						struct qlb_draft_service *service, const char *name,
+						const struct qlb_backend_settings *set,
+						struct qlb_refusal *refusal);
+void qlb_draft_remove_backend(struct qlb_draft *draft, struct qlb_draft_service *service,
+			      const char *name);
+/* Takes @taker's server IDs away from the other backends. */
+void qlb_draft_take_ids(const struct qlb_draft_service *service,
+			const struct qlb_draft_backend *taker);
 
 #endif

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only
-/* Attaches qlb to netfilter, in a namespace and family only as far as its services need. */
+/* Registering with netfilter, in a namespace and family only as far as its services need. */
 
 #include <linux/netfilter_ipv4.h>
 #include <net/netfilter/nf_nat.h>
@@ -43,8 +43,12 @@ static void unregister_nat(struct net *net, const struct nf_hook_ops *ops)
 		nf_nat_ipv4_unregister_fn(net, ops);
 }
 
-/* The NAT core also needs this to run at all. Any rule that binds a source ends its list. */
-static int attach_nat(struct qlb_net *qn, bool v6, struct nf_hook_ops ops[2])
+/*
+ * The kernel translates nothing until someone has registered a NAT function, so these
+ * also switch NAT on. They go first in their lists, because the NAT core stops at the
+ * first function that translates a packet's source, such as a masquerade rule's.
+ */
+static int register_source_hooks(struct qlb_net *qn, bool v6, struct nf_hook_ops ops[2])
 {
 	int err;
 
@@ -60,7 +64,7 @@ static int attach_nat(struct qlb_net *qn, bool v6, struct nf_hook_ops ops[2])
 	return err;
 }
 
-static int attach(struct qlb_net *qn, bool v6, enum qlb_need need)
+static int meet_need(struct qlb_net *qn, bool v6, enum qlb_need need)
 {
 	nf_hookfn *entry = v6 ? qlb_hook_ipv6 : qlb_hook_ipv4;
 	struct qlb_family_hooks *hooks = &qn->hooks[v6];
@@ -69,7 +73,7 @@ static int attach(struct qlb_net *qn, bool v6, enum qlb_need need)
 	case QLB_NEED_CONNTRACK:
 		return nf_ct_netns_get(qn->net, nfproto(v6));
 	case QLB_NEED_NAT:
-		return attach_nat(qn, v6, hooks->nat);
+		return register_source_hooks(qn, v6, hooks->nat);
 	case QLB_NEED_POSTROUTING:
 		hooks->postrouting = ops_for(qn, v6, qlb_hook_postrouting, NF_INET_POST_ROUTING,
 					     POSTROUTING_PRIORITY);
@@ -81,7 +85,7 @@ static int attach(struct qlb_net *qn, bool v6, enum qlb_need need)
 	}
 }
 
-static void detach(struct qlb_net *qn, bool v6, enum qlb_need need)
+static void drop_need(struct qlb_net *qn, bool v6, enum qlb_need need)
 {
 	struct qlb_family_hooks *hooks = &qn->hooks[v6];
 
@@ -101,7 +105,7 @@ static void detach(struct qlb_net *qn, bool v6, enum qlb_need need)
 	}
 }
 
-int qlb_attach_needed(struct qlb_net *qn, const struct qlb_config *config)
+int qlb_netfilter_register(struct qlb_net *qn, const struct qlb_config *config)
 {
 	int v6, need, err;
 
@@ -109,7 +113,7 @@ int qlb_attach_needed(struct qlb_net *qn, const struct qlb_config *config)
 		for (need = 0; need < QLB_NEEDS; need++) {
 			if (!(config->needs[v6] & ~qn->hooks[v6].met & BIT(need)))
 				continue;
-			err = attach(qn, v6, need);
+			err = meet_need(qn, v6, need);
 			if (err)
 				return err;
 			qn->hooks[v6].met |= BIT(need);
@@ -118,14 +122,14 @@ int qlb_attach_needed(struct qlb_net *qn, const struct qlb_config *config)
 	return 0;
 }
 
-void qlb_detach_unneeded(struct qlb_net *qn, const struct qlb_config *config)
+void qlb_netfilter_prune(struct qlb_net *qn, const struct qlb_config *config)
 {
 	int v6, need;
 
 	for (v6 = 0; v6 < QLB_FAMILIES; v6++) {
 		for (need = QLB_NEEDS; need--;)
 			if (qn->hooks[v6].met & ~config->needs[v6] & BIT(need))
-				detach(qn, v6, need);
+				drop_need(qn, v6, need);
 		qn->hooks[v6].met &= config->needs[v6];
 	}
 }

@@ -2,22 +2,23 @@
 /* The rules that choose a backend: decoded, published, pinned, learned, hashed. */
 
 #include "choose.h"
+#include "pins.h"
 #include "pool.h"
 
-/* Within one TTL. A forger who holds a pin can fill the table only this fast. */
+/* CIDs learned on one tuple within one TTL. A forger can fill the CID table only this fast. */
 #define LESSONS_PER_PIN		4
 
-/* What the table holds for a key. A dead entry has no backend, and may be replaced. */
+/* The pin of a tuple or a CID. A dead one has no backend, and may be replaced. */
 struct lookup {
-	union qlb_key key;
-	struct qlb_entry *entry;
+	union qlb_pin_key key;
+	struct qlb_pin *entry;
 	const struct qlb_backend *backend;
 };
 
 static void look_up(const struct qlb_service *service, struct lookup *lookup)
 {
-	lookup->entry = qlb_table_find(service, &lookup->key);
-	lookup->backend = qlb_entry_backend(service, lookup->entry);
+	lookup->entry = qlb_pin_find(service, &lookup->key);
+	lookup->backend = qlb_pin_backend(service, lookup->entry);
 }
 
 static void note(const struct qlb_choice *choice, enum qlb_rule rule, const char *outcome)
@@ -62,7 +63,7 @@ const struct qlb_backend *qlb_choose_pinned(const struct qlb_service *service,
 static void add_pin(const struct qlb_service *service, const struct lookup *pin,
 		    const struct qlb_backend *backend, bool held)
 {
-	int err = qlb_table_add(service, &pin->key, held ? QLB_HELD_PIN : QLB_HANDSHAKE_PIN,
+	int err = qlb_pin_add(service, &pin->key, held ? QLB_HELD_PIN : QLB_HANDSHAKE_PIN,
 				backend, pin->entry);
 
 	if (err && err != -EEXIST)
@@ -72,7 +73,7 @@ static void add_pin(const struct qlb_service *service, const struct lookup *pin,
 static void hold_pin(const struct qlb_service *service, const struct lookup *pin)
 {
 	if (pin->entry->kind == QLB_HELD_PIN)
-		qlb_entry_renew(pin->entry, service->flow_timeout);
+		qlb_pin_renew(pin->entry, service->flow_timeout);
 	else
 		add_pin(service, pin, pin->backend, true);
 }
@@ -82,28 +83,31 @@ static bool has_been_closed(const struct qlb_backend *backend, unsigned long per
 	if (!qlb_backend_is_open(backend) && time_after(jiffies, backend->closed_since + period))
 		return true;
 	return qlb_backend_is_unhealthy(backend) &&
-	       time_after(jiffies, READ_ONCE(backend->record->unhealthy_since) + period);
+	       time_after(jiffies, READ_ONCE(backend->verdict.unhealthy_since) + period);
 }
 
 static const struct qlb_backend *by_server_id(const struct qlb_choice *choice)
 {
-	const struct qlb_backend *owner = choice->decoded.owner;
+	const struct qlb_backend *backend = choice->decoded.backend;
 	enum qlb_quic_type type = choice->header.type;
 
-	if (!owner) {
+	if (!backend) {
 		note(choice, QLB_RULE_DECODED, choice->decoded.layout ?
 		     "no enabled backend holds the CID's server ID" :
 		     "no layout decodes the CID");
 		return NULL;
 	}
-	/* No handshake can still be under way there, so the client's own DCID decoded by chance. */
+	/*
+	 * A client makes up its first CID, which can decode by chance. That is the case here if
+	 * the backend has been closed for so long that no handshake can still be under way.
+	 */
 	if ((type == QLB_QUIC_INITIAL || type == QLB_QUIC_0RTT) && !choice->continuation &&
-	    has_been_closed(owner, choice->service->handshake_timeout)) {
+	    has_been_closed(backend, choice->service->handshake_timeout)) {
 		note(choice, QLB_RULE_DECODED, "the server ID's backend takes no new connections");
 		return NULL;
 	}
 	note(choice, QLB_RULE_DECODED, "a backend holds the CID's server ID");
-	return owner;
+	return backend;
 }
 
 /* Leaves the key's length zero if the CID cannot be in the table. */
@@ -115,7 +119,7 @@ static void look_up_cid(const struct qlb_choice *choice, struct lookup *cid)
 					choice->header.dcid_len != len))
 		return;
 
-	qlb_key_set_cid(&cid->key, choice->header.dcid, len);
+	qlb_pin_key_set_cid(&cid->key, choice->header.dcid, len);
 	look_up(choice->service, cid);
 	count(choice, cid->backend ? QLB_EVENT_CID_TABLE_HIT : QLB_EVENT_CID_TABLE_MISS);
 }
@@ -153,7 +157,7 @@ static void look_up_pin(const struct qlb_choice *choice, struct lookup *pin)
 		pin->backend = NULL;
 }
 
-static bool may_teach(const struct qlb_service *service, struct qlb_entry *pin)
+static bool may_teach(const struct qlb_service *service, struct qlb_pin *pin)
 {
 	u8 lessons = READ_ONCE(pin->lessons);
 
@@ -180,9 +184,9 @@ static void learn(const struct qlb_choice *choice, const struct lookup *pin,
 		return;
 
 	if (cid->backend == pin->backend) {
-		qlb_entry_renew(cid->entry, service->cid_ttl);
+		qlb_pin_renew(cid->entry, service->cid_ttl);
 	} else if (!cid->backend && may_teach(service, pin->entry)) {
-		err = qlb_table_add(service, &cid->key, QLB_LEARNED_CID, pin->backend, cid->entry);
+		err = qlb_pin_add(service, &cid->key, QLB_LEARNED_CID, pin->backend, cid->entry);
 		if (err && err != -EEXIST)
 			count(choice, QLB_EVENT_CID_TABLE_FULL);
 	}
@@ -211,7 +215,7 @@ static const struct qlb_backend *by_lesson(const struct qlb_choice *choice,
 	note(choice, QLB_RULE_LEARNED, cid->backend ? "the CID was seen on a pinned tuple" :
 						      "the CID has not been seen");
 	if (cid->backend && !choice->outcomes)
-		qlb_entry_renew(cid->entry, choice->service->cid_ttl);
+		qlb_pin_renew(cid->entry, choice->service->cid_ttl);
 	return cid->backend;
 }
 

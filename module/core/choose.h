@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
+/* From a CID and a tuple to a backend. No socket buffer comes here, so "explain" runs it too. */
 #ifndef QLB_CHOOSE_H
 #define QLB_CHOOSE_H
 
@@ -6,7 +7,7 @@
 
 struct qlb_decoded {
 	const struct qlb_layout *layout;	/* NULL if none could decode the CID */
-	const struct qlb_backend *owner;
+	const struct qlb_backend *backend;	/* NULL if none that is enabled has the ID */
 	struct qlb_server_id id;
 };
 
@@ -31,10 +32,10 @@ static __always_inline void qlb_decode(const struct qlb_service *service, const 
 
 	if (likely(layout && qlb_cid_decode(&layout->codec, cid, len, &decoded->id))) {
 		decoded->layout = layout;
-		decoded->owner = qlb_service_owner(service, &decoded->id)->backend;
+		decoded->backend = qlb_id_place(service, &decoded->id)->backend;
 	} else {
 		decoded->layout = NULL;
-		decoded->owner = NULL;
+		decoded->backend = NULL;
 	}
 }
 

@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /*
- * The backend to which a tuple was last sent, for ICMP errors and for replies to
- * this host's own sockets. A hint is one word, and a later one may overwrite it.
+ * The backend to which each tuple was last sent. It steers ICMP errors, which quote
+ * no usable CID, and replies to this host's own sockets. Each memo is one word, so
+ * no lock is needed, and another tuple's may overwrite it.
  */
 
 #include <linux/siphash.h>
@@ -9,70 +10,71 @@
 
 #include "last-backend.h"
 
-#define HINT_COUNT	65536
+#define MEMOS		65536
 
-/* The upper half of a hint is a tag; the lower is that of the backend's reference. */
+/* The upper half of a memo is a tag; the lower is that of the backend's reference. */
 #define TAG_MASK	GENMASK_ULL(63, 32)
 
-struct qlb_hints {
+struct qlb_last_backends {
 	siphash_key_t key;
 	u64 *words;
 };
 
-struct qlb_hints *qlb_hints_new(void)
+struct qlb_last_backends *qlb_last_backends_new(void)
 {
-	struct qlb_hints *hints = kmalloc(sizeof(*hints), GFP_KERNEL);
+	struct qlb_last_backends *cache = kmalloc(sizeof(*cache), GFP_KERNEL);
 
-	if (!hints)
+	if (!cache)
 		return NULL;
 
-	hints->words = kvcalloc(HINT_COUNT, sizeof(*hints->words), GFP_KERNEL);
-	if (!hints->words) {
-		kfree(hints);
+	cache->words = kvcalloc(MEMOS, sizeof(*cache->words), GFP_KERNEL);
+	if (!cache->words) {
+		kfree(cache);
 		return NULL;
 	}
-	get_random_bytes(&hints->key, sizeof(hints->key));
-	return hints;
+	get_random_bytes(&cache->key, sizeof(cache->key));
+	return cache;
 }
 
-void qlb_hints_free(struct qlb_hints *hints)
+void qlb_last_backends_free(struct qlb_last_backends *cache)
 {
-	if (hints)
-		kvfree(hints->words);
-	kfree_sensitive(hints);
+	if (cache)
+		kvfree(cache->words);
+	kfree_sensitive(cache);
 }
 
-static u64 *find(struct qlb_hints *hints, const struct qlb_tuple *tuple, u64 *tag)
+static u64 *find(struct qlb_last_backends *cache, const struct qlb_tuple *tuple, u64 *tag)
 {
-	u64 hash = siphash(tuple, sizeof(*tuple), &hints->key);
+	u64 hash = siphash(tuple, sizeof(*tuple), &cache->key);
 
 	*tag = hash & TAG_MASK;
-	return &hints->words[hash % HINT_COUNT];
+	return &cache->words[hash % MEMOS];
 }
 
-void qlb_hint_set(struct qlb_hints *hints, const struct qlb_tuple *tuple,
-		  const struct qlb_backend *backend)
+void qlb_last_backend_set(struct qlb_last_backends *cache, const struct qlb_tuple *tuple,
+			  const struct qlb_backend *backend)
 {
-	u64 tag, *word = find(hints, tuple, &tag);
-	u64 hint = tag | lower_32_bits(backend->ref);
+	u64 tag, *word = find(cache, tuple, &tag);
+	u64 memo = tag | lower_32_bits(backend->ref);
 
-	if (READ_ONCE(*word) != hint)
-		WRITE_ONCE(*word, hint);
+	if (READ_ONCE(*word) != memo)
+		WRITE_ONCE(*word, memo);
 }
 
-void qlb_hint_clear(struct qlb_hints *hints, const struct qlb_tuple *tuple)
+void qlb_last_backend_clear(struct qlb_last_backends *cache, const struct qlb_tuple *tuple)
 {
-	u64 tag, *word = find(hints, tuple, &tag);
+	u64 tag, *word = find(cache, tuple, &tag);
 
 	if ((READ_ONCE(*word) & TAG_MASK) == tag)
 		WRITE_ONCE(*word, 0);
 }
 
-const struct qlb_backend *qlb_hint_get(struct qlb_hints *hints, const struct qlb_tuple *tuple,
-				       const struct qlb_service *service)
+const struct qlb_backend *qlb_last_backend(struct qlb_last_backends *cache,
+					   const struct qlb_tuple *tuple,
+					   const struct qlb_service *service)
 {
-	u64 tag, hint = READ_ONCE(*find(hints, tuple, &tag));
-	const struct qlb_backend *backend = qlb_service_slot(service, hint);
+	u64 tag, memo = READ_ONCE(*find(cache, tuple, &tag));
+	const struct qlb_backend *backend = qlb_backend_by_number(service, memo);
 
-	return backend && hint == (tag | lower_32_bits(backend->ref)) ? backend : NULL;
+	return backend && memo == (tag | lower_32_bits(backend->ref)) ? backend : NULL;
 }

@@ -1,19 +1,21 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
-#ifndef QLB_HINT_H
-#define QLB_HINT_H
+/* The backend to which each tuple was last sent, as far as a lossy cache remembers. */
+#ifndef QLB_CORE_LAST_BACKEND_H
+#define QLB_CORE_LAST_BACKEND_H
 
 #include "service.h"
 
-struct qlb_hints;
+struct qlb_last_backends;
 
-struct qlb_hints *qlb_hints_new(void);
-void qlb_hints_free(struct qlb_hints *hints);
+struct qlb_last_backends *qlb_last_backends_new(void);
+void qlb_last_backends_free(struct qlb_last_backends *cache);
 
 /* Tuples run from the client to the listener. */
-void qlb_hint_set(struct qlb_hints *hints, const struct qlb_tuple *tuple,
-		  const struct qlb_backend *backend);
-void qlb_hint_clear(struct qlb_hints *hints, const struct qlb_tuple *tuple);
-const struct qlb_backend *qlb_hint_get(struct qlb_hints *hints, const struct qlb_tuple *tuple,
-				       const struct qlb_service *service);
+void qlb_last_backend_set(struct qlb_last_backends *cache, const struct qlb_tuple *tuple,
+			  const struct qlb_backend *backend);
+void qlb_last_backend_clear(struct qlb_last_backends *cache, const struct qlb_tuple *tuple);
+const struct qlb_backend *qlb_last_backend(struct qlb_last_backends *cache,
+					   const struct qlb_tuple *tuple,
+					   const struct qlb_service *service);
 
 #endif

@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
+/* A CID layout with its key and counters. */
 #ifndef QLB_LAYOUT_H
 #define QLB_LAYOUT_H
 

@@ -12,6 +12,7 @@
 #include <linux/slab.h>
 
 #include "limiter.h"
+#include "rules/settings.h"
 
 #define SETS		16384
 #define WAYS		4
@@ -19,6 +20,9 @@
 #define TAG		GENMASK_ULL(63, 48)
 #define COUNT		GENMASK_ULL(47, 32)
 #define START		GENMASK_ULL(31, 0)
+
+/* A count must be able to pass any limit. */
+static_assert(QLB_ZERO_RTT_PACKETS_MAX < COUNT >> 32);
 
 /* Past this, CPUs are racing over one source, which is then hardly within its limit. */
 #define ATTEMPTS	8

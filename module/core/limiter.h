@@ -1,10 +1,9 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
+/* A count of recent packets for each source, in fixed memory. */
 #ifndef QLB_LIMITER_H
 #define QLB_LIMITER_H
 
-#include "rules/endpoint.h"
-
-#define QLB_LIMITER_PACKETS_MAX	(U16_MAX - 1)
+#include "tuple.h"
 
 struct qlb_limiter;
 

@@ -1,10 +1,11 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
+/* The table that tells whether an endpoint concerns qlb, and in what role. */
 #ifndef QLB_MATCH_H
 #define QLB_MATCH_H
 
 #include <linux/hash.h>
 
-#include "rules/endpoint.h"
+#include "tuple.h"
 
 struct qlb_backend;
 struct qlb_service;
@@ -42,7 +43,7 @@ struct qlb_matcher {
 };
 
 /* Rules out most endpoints for less than a lookup. */
-static __always_inline bool qlb_matcher_may_hold(const struct qlb_matcher *matcher, __be16 port)
+static inline bool qlb_matcher_may_hold(const struct qlb_matcher *matcher, __be16 port)
 {
 	return matcher->ports >> ntohs(port) % 64 & 1;
 }

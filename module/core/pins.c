@@ -1,16 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0-only
-/* A service's pins and its CID table: bounded, and never evicting what is live. */
+/* A service's pins: bounded, and never evicting what is live. A background reaper frees the dead. */
 
 #include <linux/rhashtable.h>
 
-#include "control/namespaces.h"
-#include "service.h"
+#include "namespace.h"
+#include "pins.h"
 
-/* A sweep's pause grows with its work: a second, and another for this many entries. */
-#define ENTRIES_PER_SECOND	65536
-#define SWEEP_BATCH		1024
+/* The reaper's pause grows with its work: a second, and another for this many pins. */
+#define PINS_PER_SECOND	65536
+#define REAP_BATCH		1024
 
-const char *const qlb_kind_names[] = {
+const char *const qlb_pin_kind_names[] = {
 	[QLB_HANDSHAKE_PIN]	= "handshake-pins",
 	[QLB_HELD_PIN]		= "held-pins",
 	[QLB_PUBLISHED_CID]	= "published-cids",
@@ -18,94 +18,106 @@ const char *const qlb_kind_names[] = {
 };
 
 static const struct rhashtable_params params = {
-	.head_offset		= offsetof(struct qlb_entry, node),
-	.key_offset		= offsetof(struct qlb_entry, key),
-	.key_len		= sizeof(union qlb_key),
+	.head_offset		= offsetof(struct qlb_pin, node),
+	.key_offset		= offsetof(struct qlb_pin, key),
+	.key_len		= sizeof(union qlb_pin_key),
 	.nelem_hint		= 192,
 	.min_size		= 256,
 	.automatic_shrinking	= true,
 };
 
-u32 qlb_table_limit(const struct qlb_service *service, enum qlb_kind kind)
+bool qlb_pin_is_cid(enum qlb_pin_kind kind)
 {
-	return qlb_kind_is_cid(kind) ? service->set.cid_limit : service->set.pin_limit;
+	return kind == QLB_PUBLISHED_CID || kind == QLB_LEARNED_CID;
 }
 
-struct qlb_entry *qlb_table_find(const struct qlb_service *service, const union qlb_key *key)
+void qlb_pin_key_set_cid(union qlb_pin_key *key, const u8 *cid, u8 len)
 {
-	return rhashtable_lookup(&service->record->table.entries, key, params);
+	memset(key, 0, sizeof(*key));
+	key->cid_len = len;
+	memcpy(key->cid, cid, len);
 }
 
-static bool has_expired(const struct qlb_entry *entry)
+u32 qlb_pin_limit(const struct qlb_service *service, enum qlb_pin_kind kind)
 {
-	return time_after_eq(jiffies, READ_ONCE(entry->expires));
+	return qlb_pin_is_cid(kind) ? service->set.cid_limit : service->set.pin_limit;
 }
 
-const struct qlb_backend *qlb_entry_backend(const struct qlb_service *service,
-					    const struct qlb_entry *entry)
+struct qlb_pin *qlb_pin_find(const struct qlb_service *service, const union qlb_pin_key *key)
 {
-	if (!entry || has_expired(entry))
+	return rhashtable_lookup(&service->pins->table, key, params);
+}
+
+static bool has_expired(const struct qlb_pin *pin)
+{
+	return time_after_eq(jiffies, READ_ONCE(pin->expires));
+}
+
+const struct qlb_backend *qlb_pin_backend(const struct qlb_service *service,
+					    const struct qlb_pin *pin)
+{
+	if (!pin || has_expired(pin))
 		return NULL;
-	if (qlb_kind_is_cid(entry->kind) && entry->key.cid_len != service->set.cid_length)
+	if (qlb_pin_is_cid(pin->kind) && pin->key.cid_len != service->set.cid_length)
 		return NULL;
-	return qlb_service_deref(service, entry->ref);
+	return qlb_backend_by_ref(service, pin->ref);
 }
 
-void qlb_entry_renew(struct qlb_entry *entry, unsigned long lifetime)
+void qlb_pin_renew(struct qlb_pin *pin, unsigned long lifetime)
 {
 	unsigned long expires = jiffies + lifetime;
 
-	if (READ_ONCE(entry->expires) != expires)
-		WRITE_ONCE(entry->expires, expires);
+	if (READ_ONCE(pin->expires) != expires)
+		WRITE_ONCE(pin->expires, expires);
 }
 
-struct qlb_entry *qlb_entry_new(const union qlb_key *key, enum qlb_kind kind,
+struct qlb_pin *qlb_pin_new(const union qlb_pin_key *key, enum qlb_pin_kind kind,
 				const struct qlb_backend *backend, unsigned long lifetime,
 				gfp_t gfp)
 {
-	struct qlb_entry *entry = kmalloc(sizeof(*entry), gfp);
+	struct qlb_pin *pin = kmalloc(sizeof(*pin), gfp);
 
-	if (entry) {
-		*entry = (struct qlb_entry){
+	if (pin) {
+		*pin = (struct qlb_pin){
 			.key = *key,
 			.ref = backend->ref,
 			.expires = jiffies + lifetime,
 			.kind = kind,
 		};
 	}
-	return entry;
+	return pin;
 }
 
-static void retire(const struct qlb_service *service, struct qlb_entry *entry)
+static void retire(const struct qlb_service *service, struct qlb_pin *pin)
 {
-	if (qlb_kind_is_cid(entry->kind) && has_expired(entry))
+	if (qlb_pin_is_cid(pin->kind) && has_expired(pin))
 		qlb_count_event(service, QLB_EVENT_CID_TABLE_EXPIRED);
-	atomic_dec(&service->record->table.count[entry->kind]);
-	kfree_rcu(entry, rcu);
+	atomic_dec(&service->pins->count[pin->kind]);
+	kfree_rcu(pin, rcu);
 }
 
-static bool has_room(const struct qlb_service *service, enum qlb_kind kind, int count,
-		     const struct qlb_entry *old)
+static bool has_room(const struct qlb_service *service, enum qlb_pin_kind kind, int count,
+		     const struct qlb_pin *old)
 {
-	return count < qlb_table_limit(service, kind) || (old && old->kind == kind);
+	return count < qlb_pin_limit(service, kind) || (old && old->kind == kind);
 }
 
 /*
- * Puts @entry in the place of @old, which is what qlb_table_find() gave for its
- * key. -EEXIST means that someone else came first. A failure leaves @entry to the caller.
+ * Puts @pin in the place of @old, which is what qlb_pin_find() gave for its
+ * key. -EEXIST means that someone else came first. A failure leaves @pin to the caller.
  */
-int qlb_table_insert(const struct qlb_service *service, struct qlb_entry *entry,
-		     struct qlb_entry *old)
+int qlb_pin_insert(const struct qlb_service *service, struct qlb_pin *pin,
+		     struct qlb_pin *old)
 {
-	struct qlb_table *table = &service->record->table;
-	atomic_t *count = &table->count[entry->kind];
+	struct qlb_pins *pins = service->pins;
+	atomic_t *count = &pins->count[pin->kind];
 	int err;
 
-	if (!has_room(service, entry->kind, atomic_fetch_inc(count), old))
+	if (!has_room(service, pin->kind, atomic_fetch_inc(count), old))
 		err = -ENOSPC;
 	else if (!old)
-		err = rhashtable_lookup_insert_fast(&table->entries, &entry->node, params);
-	else if (rhashtable_replace_fast(&table->entries, &old->node, &entry->node, params))
+		err = rhashtable_lookup_insert_fast(&pins->table, &pin->node, params);
+	else if (rhashtable_replace_fast(&pins->table, &old->node, &pin->node, params))
 		err = -EEXIST;
 	else
 		err = 0;
@@ -116,70 +128,73 @@ int qlb_table_insert(const struct qlb_service *service, struct qlb_entry *entry,
 	}
 	if (old)
 		retire(service, old);
-	if (!delayed_work_pending(&table->sweeper))
-		queue_delayed_work(qlb_workqueue, &table->sweeper, HZ);
+	if (!delayed_work_pending(&pins->reaper))
+		queue_delayed_work(qlb_workqueue, &pins->reaper, HZ);
 	return 0;
 }
 
 /* Adds a pin or a learned CID, from the packet path. */
-int qlb_table_add(const struct qlb_service *service, const union qlb_key *key, enum qlb_kind kind,
-		  const struct qlb_backend *backend, struct qlb_entry *old)
+int qlb_pin_add(const struct qlb_service *service, const union qlb_pin_key *key, enum qlb_pin_kind kind,
+		  const struct qlb_backend *backend, struct qlb_pin *old)
 {
 	unsigned long lifetime = kind == QLB_HANDSHAKE_PIN ? service->handshake_timeout :
 				 kind == QLB_HELD_PIN ? service->flow_timeout : service->cid_ttl;
-	struct qlb_entry *entry;
+	struct qlb_pin *pin;
 	int err;
 
 	/* A flood at a full table should neither allocate nor write. */
-	if (!has_room(service, kind, atomic_read(&service->record->table.count[kind]), old))
+	if (!has_room(service, kind, atomic_read(&service->pins->count[kind]), old))
 		return -ENOSPC;
 
-	entry = qlb_entry_new(key, kind, backend, lifetime, GFP_ATOMIC | __GFP_NOWARN);
-	if (!entry)
+	pin = qlb_pin_new(key, kind, backend, lifetime, GFP_ATOMIC | __GFP_NOWARN);
+	if (!pin)
 		return -ENOMEM;
-	if (old && old->ref == entry->ref) {
-		entry->lessons = READ_ONCE(old->lessons);
-		entry->lessons_end = READ_ONCE(old->lessons_end);
+	if (old && old->ref == pin->ref) {
+		pin->lessons = READ_ONCE(old->lessons);
+		pin->lessons_end = READ_ONCE(old->lessons_end);
 	}
 
-	err = qlb_table_insert(service, entry, old);
+	err = qlb_pin_insert(service, pin, old);
 	if (err)
-		kfree(entry);
+		kfree(pin);
 	return err;
 }
 
-bool qlb_table_remove(const struct qlb_service *service, struct qlb_entry *entry)
+bool qlb_pin_remove(const struct qlb_service *service, struct qlb_pin *pin)
 {
-	if (rhashtable_remove_fast(&service->record->table.entries, &entry->node, params))
+	if (rhashtable_remove_fast(&service->pins->table, &pin->node, params))
 		return false;
 
-	retire(service, entry);
+	retire(service, pin);
 	return true;
 }
 
-static void sweep_entry(struct qlb_table *table, struct qlb_entry *entry)
+static void reap_if_dead(struct qlb_pins *pins, struct qlb_pin *pin)
 {
-	const struct qlb_service *service = rcu_dereference(table->service);
+	const struct qlb_service *service = rcu_dereference(pins->service);
 
-	/* An entry of a later version is not void, although this one lacks its backend. */
-	if (service && !qlb_entry_backend(service, entry) &&
-	    service == rcu_access_pointer(table->service))
-		qlb_table_remove(service, entry);
+	/*
+	 * A commit may have come in between, and a packet may have pinned a backend that
+	 * only the new version has. So a pin is dead only if the version is still current.
+	 */
+	if (service && !qlb_pin_backend(service, pin) &&
+	    service == rcu_access_pointer(pins->service))
+		qlb_pin_remove(service, pin);
 }
 
-static void sweep(struct work_struct *work)
+static void reap(struct work_struct *work)
 {
-	struct qlb_table *table = container_of(work, struct qlb_table, sweeper.work);
+	struct qlb_pins *pins = container_of(work, struct qlb_pins, reaper.work);
 	struct rhashtable_iter iter;
-	struct qlb_entry *entry;
+	struct qlb_pin *pin;
 	unsigned int seen = 0, left;
 
-	rhashtable_walk_enter(&table->entries, &iter);
+	rhashtable_walk_enter(&pins->table, &iter);
 	rhashtable_walk_start(&iter);
-	while ((entry = rhashtable_walk_next(&iter))) {
-		if (!IS_ERR(entry))
-			sweep_entry(table, entry);
-		if (!(++seen % SWEEP_BATCH)) {
+	while ((pin = rhashtable_walk_next(&iter))) {
+		if (!IS_ERR(pin))
+			reap_if_dead(pins, pin);
+		if (!(++seen % REAP_BATCH)) {
 			rhashtable_walk_stop(&iter);
 			cond_resched();
 			rhashtable_walk_start(&iter);
@@ -188,31 +203,41 @@ static void sweep(struct work_struct *work)
 	rhashtable_walk_stop(&iter);
 	rhashtable_walk_exit(&iter);
 
-	left = atomic_read(&table->entries.nelems);
+	left = atomic_read(&pins->table.nelems);
 	if (left)
-		queue_delayed_work(qlb_workqueue, &table->sweeper,
-				   HZ + HZ * (left / ENTRIES_PER_SECOND));
+		queue_delayed_work(qlb_workqueue, &pins->reaper,
+				   HZ + HZ * (left / PINS_PER_SECOND));
 }
 
-int qlb_table_init(struct qlb_table *table)
+struct qlb_pins *qlb_pins_new(void)
 {
-	INIT_DELAYED_WORK(&table->sweeper, sweep);
-	return rhashtable_init(&table->entries, &params);
+	struct qlb_pins *pins = kzalloc(sizeof(*pins), GFP_KERNEL);
+
+	if (!pins || rhashtable_init(&pins->table, &params)) {
+		kfree(pins);
+		return NULL;
+	}
+	INIT_DELAYED_WORK(&pins->reaper, reap);
+	return pins;
 }
 
-/* Tells the sweeper which version is in force, before any packet can follow it. */
-void qlb_table_follow(struct qlb_table *table, const struct qlb_service *service)
+/* Tells the reaper which version is in force, before any packet can follow it. */
+void qlb_pins_follow(struct qlb_pins *pins, const struct qlb_service *service)
 {
-	rcu_assign_pointer(table->service, service);
+	rcu_assign_pointer(pins->service, service);
 }
 
-static void free_entry(void *entry, void *unused)
+static void free_pin(void *pin, void *unused)
 {
-	kfree(entry);
+	kfree(pin);
 }
 
-void qlb_table_destroy(struct qlb_table *table)
+void qlb_pins_free(struct qlb_pins *pins)
 {
-	cancel_delayed_work_sync(&table->sweeper);
-	rhashtable_free_and_destroy(&table->entries, free_entry, NULL);
+	if (!pins)
+		return;
+
+	cancel_delayed_work_sync(&pins->reaper);
+	rhashtable_free_and_destroy(&pins->table, free_pin, NULL);
+	kfree(pins);
 }

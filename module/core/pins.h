@@ -1,29 +1,29 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
-#ifndef QLB_TABLE_H
-#define QLB_TABLE_H
+/*
+ * A service's pins. A pin ties a tuple, or a CID that no layout decodes, to a
+ * backend until it expires. The CID table of the manual is the pins of CIDs.
+ */
+#ifndef QLB_CORE_PINS_H
+#define QLB_CORE_PINS_H
 
 #include <linux/rhashtable-types.h>
 #include <linux/workqueue.h>
 
-#include "codec/quic.h"
-#include "rules/endpoint.h"
-
-struct qlb_backend;
-struct qlb_service;
+#include "service.h"
 
 /* Each kind has a quota of its own, so that a flood of one cannot starve another. */
-enum qlb_kind {
+enum qlb_pin_kind {
 	QLB_HANDSHAKE_PIN,
 	QLB_HELD_PIN,
 	QLB_PUBLISHED_CID,
 	QLB_LEARNED_CID,
-	QLB_KINDS
+	QLB_PIN_KINDS
 };
 
-extern const char *const qlb_kind_names[QLB_KINDS];
+extern const char *const qlb_pin_kind_names[QLB_PIN_KINDS];
 
 /* A CID is zero padded, so it never equals a tuple, which has a family at its end. */
-union qlb_key {
+union qlb_pin_key {
 	struct qlb_tuple tuple;
 	struct {
 		u8 cid_len;
@@ -31,59 +31,47 @@ union qlb_key {
 	};
 };
 
-/* The backend and the kind never change: the entry is replaced instead. */
-struct qlb_entry {
+/* The backend and the kind never change: the pin is replaced instead. */
+struct qlb_pin {
 	struct rhash_head node;
-	union qlb_key key;
+	union qlb_pin_key key;
 	u64 ref;
 	unsigned long expires;
 	u8 kind;
-	/* For a pin: the CIDs that it has taught in the current period. */
+	/* For a tuple: how many CIDs were learned on it in the period that ends then. */
 	u8 lessons;
 	unsigned long lessons_end;
 	struct rcu_head rcu;
 };
 
-/* A service's pins and CIDs. */
-struct qlb_table {
-	struct rhashtable entries;
+struct qlb_pins {
+	struct rhashtable table;
 	const struct qlb_service __rcu *service;	/* the running version */
-	atomic_t count[QLB_KINDS] ____cacheline_aligned_in_smp;
-	struct delayed_work sweeper;
+	atomic_t count[QLB_PIN_KINDS] ____cacheline_aligned_in_smp;
+	struct delayed_work reaper;
 };
 
-static inline bool qlb_kind_is_cid(enum qlb_kind kind)
-{
-	return kind == QLB_PUBLISHED_CID || kind == QLB_LEARNED_CID;
-}
+struct qlb_pins *qlb_pins_new(void);
+void qlb_pins_free(struct qlb_pins *pins);
+void qlb_pins_follow(struct qlb_pins *pins, const struct qlb_service *service);
 
-static inline void qlb_key_set_cid(union qlb_key *key, const u8 *cid, u8 len)
-{
-	memset(key, 0, sizeof(*key));
-	key->cid_len = len;
-	memcpy(key->cid, cid, len);
-}
+bool qlb_pin_is_cid(enum qlb_pin_kind kind);
+u32 qlb_pin_limit(const struct qlb_service *service, enum qlb_pin_kind kind);
+void qlb_pin_key_set_cid(union qlb_pin_key *key, const u8 *cid, u8 len);
+struct qlb_pin *qlb_pin_new(const union qlb_pin_key *key, enum qlb_pin_kind kind,
+			    const struct qlb_backend *backend, unsigned long lifetime, gfp_t gfp);
 
-int qlb_table_init(struct qlb_table *table);
-void qlb_table_destroy(struct qlb_table *table);
-void qlb_table_follow(struct qlb_table *table, const struct qlb_service *service);
-u32 qlb_table_limit(const struct qlb_service *service, enum qlb_kind kind);
+/* The rest needs the RCU read lock. */
 
-/* The rest needs the RCU read lock, but for qlb_entry_new(). */
+/* A pin that is found may have expired or lost its backend; then qlb_pin_backend() is NULL. */
+struct qlb_pin *qlb_pin_find(const struct qlb_service *service, const union qlb_pin_key *key);
+const struct qlb_backend *qlb_pin_backend(const struct qlb_service *service,
+					  const struct qlb_pin *pin);
+void qlb_pin_renew(struct qlb_pin *pin, unsigned long lifetime);
 
-/* An entry that is found may be dead; then qlb_entry_backend() gives NULL. */
-struct qlb_entry *qlb_table_find(const struct qlb_service *service, const union qlb_key *key);
-const struct qlb_backend *qlb_entry_backend(const struct qlb_service *service,
-					    const struct qlb_entry *entry);
-void qlb_entry_renew(struct qlb_entry *entry, unsigned long lifetime);
-
-struct qlb_entry *qlb_entry_new(const union qlb_key *key, enum qlb_kind kind,
-				const struct qlb_backend *backend, unsigned long lifetime,
-				gfp_t gfp);
-int qlb_table_insert(const struct qlb_service *service, struct qlb_entry *entry,
-		     struct qlb_entry *old);
-int qlb_table_add(const struct qlb_service *service, const union qlb_key *key, enum qlb_kind kind,
-		  const struct qlb_backend *backend, struct qlb_entry *old);
-bool qlb_table_remove(const struct qlb_service *service, struct qlb_entry *entry);
+int qlb_pin_insert(const struct qlb_service *service, struct qlb_pin *pin, struct qlb_pin *old);
+int qlb_pin_add(const struct qlb_service *service, const union qlb_pin_key *key,
+		enum qlb_pin_kind kind, const struct qlb_backend *backend, struct qlb_pin *old);
+bool qlb_pin_remove(const struct qlb_service *service, struct qlb_pin *pin);
 
 #endif

@@ -28,21 +28,22 @@
 #define LOG_FRACTION_BITS	26
 #define LOG_STEP_BITS		8
 
-struct seat {
+/* A member, with the seed of its permutation. */
+struct candidate {
 	u32 seed[2];
 	u16 weight;
 	const void *value;
 };
 
-/* A run of seats with one weight, among which the rank alone decides. */
+/* A run of candidates with one weight, among which the rank alone decides. */
 struct class {
 	unsigned int first, end;
 	u32 cost;		/* the inverse of the weight */
 };
 
 struct qlb_pool {
-	unsigned int seat_count, class_count;
-	struct seat *seats;
+	unsigned int candidate_count, class_count;
+	struct candidate *candidates;
 	struct class *classes;
 	u16 *table;
 };
@@ -87,35 +88,35 @@ static u64 score_of(const struct class *class, u32 rank)
 	return (u64)(((QLB_POOL_BUCKET_BITS + 1 - whole) << LOG_FRACTION_BITS) - log) * class->cost;
 }
 
-static u32 rank_of(const struct seat *seat, u32 bucket)
+static u32 rank_of(const struct candidate *candidate, u32 bucket)
 {
-	u32 x = ((bucket ^ seat->seed[0]) * 0x9e377) & MASK;
+	u32 x = ((bucket ^ candidate->seed[0]) * 0x9e377) & MASK;
 
-	x = (((x ^ x >> HALF) + seat->seed[1]) * 0x85ebd) & MASK;
+	x = (((x ^ x >> HALF) + candidate->seed[1]) * 0x85ebd) & MASK;
 	return ((x ^ x >> HALF) * 0xc2b2b) & MASK;
 }
 
 /* Undoes rank_of(), with the multipliers' inverses. */
-static u32 bucket_at(const struct seat *seat, u32 rank)
+static u32 bucket_at(const struct candidate *candidate, u32 rank)
 {
 	u32 x = (rank * 0x93b83) & MASK;
 
-	x = ((x ^ x >> HALF) * 0xc95 - seat->seed[1]) & MASK;
-	return (((x ^ x >> HALF) * 0x3e647) & MASK) ^ seat->seed[0];
+	x = ((x ^ x >> HALF) * 0xc95 - candidate->seed[1]) & MASK;
+	return (((x ^ x >> HALF) * 0x3e647) & MASK) ^ candidate->seed[0];
 }
 
-/* A tie goes to the earlier seat. */
+/* A tie goes to the earlier candidate. */
 static unsigned int winner_of(const struct qlb_pool *pool, u32 bucket)
 {
-	unsigned int i, seat, winner = 0;
+	unsigned int i, at, winner = 0;
 	u64 best = U64_MAX;
 
 	for (i = 0; i < pool->class_count; i++) {
 		const struct class *class = &pool->classes[i];
 		u64 lead = U64_MAX, score;
 
-		for (seat = class->first; seat < class->end; seat++)
-			lead = min(lead, (u64)rank_of(&pool->seats[seat], bucket) << 32 | seat);
+		for (at = class->first; at < class->end; at++)
+			lead = min(lead, (u64)rank_of(&pool->candidates[at], bucket) << 32 | at);
 		if (pool->class_count == 1)
 			return lower_32_bits(lead);
 
@@ -146,25 +147,25 @@ static void sift_down(struct turn *heap, unsigned int count, unsigned int at)
 	}
 }
 
-/* Gives each seat of a class its bucket of @rank, if that is free. */
-static unsigned int claim(struct qlb_pool *pool, const struct class *class, u32 rank)
+/* Gives each candidate of a class its bucket of @rank, if that is free. */
+static unsigned int fill_rank(struct qlb_pool *pool, const struct class *class, u32 rank)
 {
-	unsigned int seat, claimed = 0;
+	unsigned int candidate, filled = 0;
 
-	for (seat = class->first; seat < class->end; seat++) {
-		u16 *winner = &pool->table[bucket_at(&pool->seats[seat], rank)];
+	for (candidate = class->first; candidate < class->end; candidate++) {
+		u16 *winner = &pool->table[bucket_at(&pool->candidates[candidate], rank)];
 
 		if (*winner == NOBODY) {
-			*winner = seat;
-			claimed++;
+			*winner = candidate;
+			filled++;
 		}
 	}
-	return claimed;
+	return filled;
 }
 
 static int fill_table(struct qlb_pool *pool)
 {
-	unsigned int i, turns = 0, unclaimed = QLB_POOL_BUCKETS;
+	unsigned int i, turns = 0, empty = QLB_POOL_BUCKETS;
 	struct turn *heap;
 
 	pool->table = kvmalloc_array(QLB_POOL_BUCKETS, sizeof(*pool->table), GFP_KERNEL);
@@ -179,11 +180,14 @@ static int fill_table(struct qlb_pool *pool)
 		sift_down(heap, pool->class_count, i);
 	}
 
-	/* In order of score, so the first claim wins. Near the end, computing is quicker. */
-	while (unclaimed > QLB_POOL_BUCKETS / pool->seat_count) {
+	/*
+	 * In order of score, so the first to reach a bucket wins it. Few tries hit
+	 * one of the last empty buckets, so those are computed instead.
+	 */
+	while (empty > QLB_POOL_BUCKETS / pool->candidate_count) {
 		const struct class *class = &pool->classes[heap->class];
 
-		unclaimed -= claim(pool, class, heap->rank);
+		empty -= fill_rank(pool, class, heap->rank);
 		heap->score = score_of(class, ++heap->rank);
 		sift_down(heap, pool->class_count, 0);
 		if (!(++turns % 64))
@@ -199,35 +203,36 @@ static int fill_table(struct qlb_pool *pool)
 	return 0;
 }
 
-static int compare_seats(const void *left, const void *right)
+static int compare_candidates(const void *left, const void *right)
 {
-	const struct seat *a = left, *b = right;
+	const struct candidate *a = left, *b = right;
 
 	return a->weight - b->weight ?: (int)(a->seed[0] - b->seed[0]) ?:
 	       (int)(a->seed[1] - b->seed[1]);
 }
 
-static void seat_members(struct qlb_pool *pool, const struct qlb_pool_member *members)
+static void sort_members(struct qlb_pool *pool, const struct qlb_pool_member *members)
 {
 	struct class *class = NULL;
 	unsigned int i;
 
-	for (i = 0; i < pool->seat_count; i++) {
+	for (i = 0; i < pool->candidate_count; i++) {
 		u64 hash = siphash(members[i].name, strlen(members[i].name), &shared_key);
 
-		pool->seats[i] = (struct seat){
+		pool->candidates[i] = (struct candidate){
 			.seed = { hash & MASK, (hash >> 32) & MASK },
 			.weight = members[i].weight,
 			.value = members[i].value,
 		};
 	}
-	sort(pool->seats, pool->seat_count, sizeof(*pool->seats), compare_seats, NULL);
+	sort(pool->candidates, pool->candidate_count, sizeof(*pool->candidates), compare_candidates,
+	     NULL);
 
-	for (i = 0; i < pool->seat_count; i++) {
-		if (!i || pool->seats[i].weight != pool->seats[i - 1].weight) {
+	for (i = 0; i < pool->candidate_count; i++) {
+		if (!i || pool->candidates[i].weight != pool->candidates[i - 1].weight) {
 			class = &pool->classes[pool->class_count++];
 			class->first = i;
-			class->cost = U32_MAX / pool->seats[i].weight;
+			class->cost = U32_MAX / pool->candidates[i].weight;
 		}
 		class->end = i + 1;
 	}
@@ -240,13 +245,13 @@ struct qlb_pool *qlb_pool_new(const struct qlb_pool_member *members, unsigned in
 	if (!pool)
 		return NULL;
 
-	pool->seat_count = count;
-	pool->seats = kvcalloc(count, sizeof(*pool->seats), GFP_KERNEL);
+	pool->candidate_count = count;
+	pool->candidates = kvcalloc(count, sizeof(*pool->candidates), GFP_KERNEL);
 	pool->classes = kvcalloc(count, sizeof(*pool->classes), GFP_KERNEL);
-	if (!pool->seats || !pool->classes)
+	if (!pool->candidates || !pool->classes)
 		goto fail;
 
-	seat_members(pool, members);
+	sort_members(pool, members);
 	if (count > COMPUTED_MAX && fill_table(pool))
 		goto fail;
 	return pool;
@@ -263,19 +268,19 @@ void qlb_pool_free(struct qlb_pool *pool)
 
 	kvfree(pool->table);
 	kvfree(pool->classes);
-	kvfree(pool->seats);
+	kvfree(pool->candidates);
 	kfree(pool);
 }
 
 const void *qlb_pool_compute(const struct qlb_pool *pool, u32 bucket)
 {
-	return pool->seats[winner_of(pool, bucket)].value;
+	return pool->candidates[winner_of(pool, bucket)].value;
 }
 
 const void *qlb_pool_pick(const struct qlb_pool *pool, u32 bucket)
 {
 	if (pool->table)
-		return pool->seats[pool->table[bucket]].value;
+		return pool->candidates[pool->table[bucket]].value;
 	return qlb_pool_compute(pool, bucket);
 }
 

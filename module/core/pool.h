@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
+/* The weighted consistent hash that gives a new connection its backend. */
 #ifndef QLB_POOL_H
 #define QLB_POOL_H
 

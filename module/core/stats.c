@@ -1,10 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only
-/* The counters' names and totals, and the tracepoints. */
+/* The counters' names and totals. */
 
-#include "forward/packet.h"
-
-#define CREATE_TRACE_POINTS
-#include "trace.h"
+#include "stats.h"
 
 /* The names are the interface: tools and metrics show them as they are. */
 const char *const qlb_rule_names[] = {
@@ -53,13 +50,6 @@ const char *const qlb_event_names[] = {
 	[QLB_EVENT_ZERO_RTT_OVER_LIMIT]	= "zero-rtt-over-limit",
 	[QLB_EVENT_ZERO_RTT_BLANKED]	= "zero-rtt-blanked",
 };
-
-unsigned int qlb_drop(const struct qlb_packet *pkt, enum qlb_drop reason)
-{
-	this_cpu_add(pkt->service->stats->dropped[reason], qlb_packet_volume(pkt).packets);
-	trace_qlb_drop(pkt->service, &pkt->tuple, reason);
-	return NF_DROP;
-}
 
 u64 qlb_sum(const u64 __percpu *counter)
 {

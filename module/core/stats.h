@@ -1,11 +1,12 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
+/* The counters. Each CPU has its own, and a reader adds them up. */
 #ifndef QLB_STATS_H
 #define QLB_STATS_H
 
 #include <linux/in.h>
 #include <linux/percpu.h>
 
-#include "rules/endpoint.h"
+#include "tuple.h"
 
 enum qlb_rule {
 	QLB_RULE_DECODED,

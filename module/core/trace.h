@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
+/* The tracepoints: each choice of a backend, each drop, and each walk of the conntrack table. */
 #undef TRACE_SYSTEM
 #define TRACE_SYSTEM qlb
 

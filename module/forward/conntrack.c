@@ -1,90 +1,95 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /*
- * qlb's share of the conntrack table.
+ * Finding and making conntrack entries, and telling which are qlb's.
  *
- * Conntrack does not say when an entry dies. So the counts only rise as entries
- * are made, and a background walk corrects them. The same walk removes entries
- * that a change of the configuration has left without a backend.
+ * Each backend has a zone that applies to the original direction alone. One tuple
+ * can thus have an entry for each backend, and replies find theirs without a zone.
  */
 
 #include <net/netfilter/nf_conntrack_helper.h>
 #include <net/netfilter/nf_conntrack_zones.h>
+#include <net/netfilter/nf_nat.h>
 
 #include "conntrack.h"
-#include "core/trace.h"
 
-#define WALK_INTERVAL	(10 * HZ)
-/* Even at the limit, the walker rests for a second and this many times its work. */
-#define REST_FACTOR	4
-
-struct walk {
-	struct qlb_net *qn;
-	int seen, removed;
-};
-
-static u32 host_limit(void)
+/* A template is how conntrack is told the zone of the entry that it is about to make. */
+struct nf_conn *__percpu *qlb_ct_templates_new(struct net *net)
 {
-	return min_not_zero(READ_ONCE(nf_conntrack_max), (unsigned int)INT_MAX);
-}
+	struct nf_conntrack_zone zone = { .dir = NF_CT_ZONE_DIR_ORIG };
+	struct nf_conn *__percpu *templates = alloc_percpu(struct nf_conn *);
+	struct nf_conn *template;
+	int cpu;
 
-/* No more than this, or a SYN flood would leave no room for QUIC's handshakes. */
-static u32 tcp_share(void)
-{
-	return host_limit() / 4;
-}
+	if (!templates)
+		return NULL;
 
-u32 qlb_flows_limit(const struct qlb_service *service, bool tcp)
-{
-	return tcp ? min_not_zero(service->set.flow_limit, tcp_share()) :
-		     service->set.flow_limit ?: host_limit() / 2;
-}
-
-/* The last quarter is kept for connections that migrate. */
-static bool is_below(int count, u32 limit, bool routable)
-{
-	return count < (s64)(routable ? limit : limit - limit / 4);
-}
-
-bool qlb_flows_have_room(const struct qlb_packet *pkt, bool routable)
-{
-	struct qlb_flows *flows = &pkt->qn->flows;
-	int all_udp = atomic_read(&flows->counts[0].now), all_tcp = atomic_read(&flows->counts[1].now);
-	bool tcp = qlb_packet_is_tcp(pkt);
-	unsigned long rested_at;
-
-	/* All services together leave the host a quarter of its table. */
-	if (is_below(atomic_read(&pkt->service->record->flows[tcp].now),
-		     qlb_flows_limit(pkt->service, tcp), routable || tcp) &&
-	    is_below(all_udp + all_tcp, host_limit() - host_limit() / 4, routable) &&
-	    (!tcp || is_below(all_tcp, tcp_share(), true)))
-		return true;
-
-	if (!READ_ONCE(flows->hurried)) {
-		WRITE_ONCE(flows->hurried, true);
-		rested_at = READ_ONCE(flows->rested_at);
-		mod_delayed_work(qlb_workqueue, &flows->walker,
-				 max_t(long, rested_at - jiffies, 0));
+	for_each_possible_cpu(cpu) {
+		template = nf_ct_tmpl_alloc(net, &zone, GFP_KERNEL);
+		if (!template) {
+			qlb_ct_templates_free(templates);
+			return NULL;
+		}
+		__set_bit(IPS_CONFIRMED_BIT, &template->status);
+		*per_cpu_ptr(templates, cpu) = template;
 	}
-	return false;
+	return templates;
 }
 
-static bool is_tcp(const struct nf_conn *ct)
+void qlb_ct_templates_free(struct nf_conn *__percpu *templates)
 {
-	return nf_ct_protonum(ct) == IPPROTO_TCP;
+	int cpu;
+
+	if (!templates)
+		return;
+
+	for_each_possible_cpu(cpu)
+		nf_ct_put(*per_cpu_ptr(templates, cpu));
+	free_percpu(templates);
 }
 
-void qlb_flows_add(struct qlb_net *qn, const struct qlb_service *service, const struct nf_conn *ct)
+/* Lets conntrack find or make the packet's entry. The template is this CPU's meanwhile. */
+unsigned int qlb_ct_track(const struct qlb_packet *pkt, u16 zone, struct nf_conn **ct)
 {
-	struct qlb_flows *flows = &qn->flows;
+	struct nf_conn *template = this_cpu_read(*pkt->qn->templates);
+	enum ip_conntrack_info ctinfo;
+	unsigned int verdict;
 
-	atomic_inc(&service->record->flows[is_tcp(ct)].now);
-	atomic_inc(&flows->counts[is_tcp(ct)].now);
-	if (!delayed_work_pending(&flows->walker))
-		queue_delayed_work(qlb_workqueue, &flows->walker, WALK_INTERVAL);
+	template->zone.id = zone;
+	nf_conntrack_get(&template->ct_general);
+	qlb_set_conntrack(pkt->skb, template, IP_CT_NEW);
+	verdict = nf_conntrack_in(pkt->skb, pkt->state);
+	*ct = verdict == NF_ACCEPT ? nf_ct_get(pkt->skb, &ctinfo) : NULL;
+	return verdict;
 }
 
-/* Nothing else combines DNAT, a zone for one direction and a helper's room without a helper. */
-bool qlb_flow_is_ours(const struct nf_conn *ct)
+/* Has a new entry translate its destination to @to, and marks it as ours. */
+bool qlb_ct_bind(struct nf_conn *ct, const struct qlb_endpoint *to)
+{
+	struct nf_nat_range2 backend = {
+		.flags = NF_NAT_RANGE_MAP_IPS | NF_NAT_RANGE_PROTO_SPECIFIED,
+		.min_addr = to->addr,
+		.max_addr = to->addr,
+		.min_proto.all = to->port,
+		.max_proto.all = to->port,
+	};
+
+	/* An expectation may have bound it already. */
+	if (ct->status & IPS_NAT_DONE_MASK || nfct_help(ct) ||
+	    nf_nat_setup_info(ct, &backend, NF_NAT_MANIP_DST) != NF_ACCEPT)
+		return false;
+
+	/*
+	 * A flowtable would send all later packets of the tuple past qlb, whatever their CID.
+	 * It never offloads an entry that has room for a helper, so give ours that room.
+	 */
+	return nf_ct_helper_ext_add(ct, GFP_ATOMIC);
+}
+
+/*
+ * Conntrack has no field that names an entry's maker. But only qlb makes entries with
+ * all of these: a translated destination, a one-way zone, and a helper's room left empty.
+ */
+bool qlb_ct_is_ours(const struct nf_conn *ct)
 {
 	const struct nf_conn_help *help;
 
@@ -95,118 +100,45 @@ bool qlb_flow_is_ours(const struct nf_conn *ct)
 	return help && !rcu_access_pointer(help->helper);
 }
 
+struct qlb_endpoint qlb_ct_listener(const struct nf_conn *ct)
+{
+	const struct nf_conntrack_tuple *tuple = &ct->tuplehash[IP_CT_DIR_ORIGINAL].tuple;
+
+	return qlb_endpoint(tuple->src.l3num == AF_INET6, &tuple->dst.u3, tuple->dst.u.all,
+			    tuple->dst.protonum);
+}
+
+struct qlb_endpoint qlb_ct_server(const struct nf_conn *ct)
+{
+	const struct nf_conntrack_tuple *tuple = &ct->tuplehash[IP_CT_DIR_REPLY].tuple;
+
+	return qlb_endpoint(tuple->src.l3num == AF_INET6, &tuple->src.u3, tuple->src.u.all,
+			    tuple->dst.protonum);
+}
+
 /* For one of our entries: the backend that it rightly leads to, if there still is one. */
-const struct qlb_backend *qlb_flow_backend(const struct qlb_config *config,
-					   const struct nf_conn *ct,
-					   const struct qlb_service **service)
+const struct qlb_backend *qlb_ct_backend(const struct qlb_config *config, const struct nf_conn *ct,
+					 const struct qlb_service **service)
 {
 	const struct qlb_backend *backend;
 	const struct qlb_match *match;
 	struct qlb_endpoint endpoint;
 
-	qlb_flow_destination(&endpoint, &ct->tuplehash[IP_CT_DIR_ORIGINAL].tuple);
+	endpoint = qlb_ct_listener(ct);
 	match = qlb_matcher_find(&config->matcher, &endpoint, QLB_ROLE_LISTENER);
-	if (!match || !qlb_service_tracks(match->service, endpoint.protocol))
+	if (!match || !qlb_mode_uses_conntrack(match->service->set.mode, endpoint.protocol))
 		return NULL;
 
 	*service = match->service;
 	if (endpoint.protocol == IPPROTO_TCP) {
-		qlb_flow_source(&endpoint, &ct->tuplehash[IP_CT_DIR_REPLY].tuple);
+		endpoint = qlb_ct_server(ct);
 		match = qlb_matcher_find(&(*service)->tcp_backends, &endpoint, QLB_ROLE_TRACKED);
 		return match && nf_ct_zone(ct)->id == config->zone_min ? match->backend : NULL;
 	}
 
-	backend = qlb_config_zone_owner(config, *service, nf_ct_zone(ct)->id);
+	backend = qlb_backend_by_zone(config, *service, nf_ct_zone(ct)->id);
 	if (!backend || backend->set.state == QLB_STATE_DISABLED ||
-	    !qlb_flow_leads_to(ct, &backend->set.address[qlb_is_v6(&endpoint)]))
+	    !qlb_ct_leads_to(ct, &backend->set.address[qlb_is_v6(&endpoint)]))
 		return NULL;
 	return backend;
-}
-
-static int count_or_kill(struct nf_conn *ct, void *data)
-{
-	const struct qlb_service *service;
-	struct walk *walk = data;
-	bool live;
-
-	if (!qlb_flow_is_ours(ct))
-		return false;
-
-	rcu_read_lock();
-	live = !nf_ct_is_expired(ct) &&
-	       qlb_flow_backend(rcu_dereference(walk->qn->config), ct, &service);
-	if (live) {
-		service->record->flows[is_tcp(ct)].seen++;
-		walk->qn->flows.counts[is_tcp(ct)].seen++;
-		walk->seen++;
-	}
-	rcu_read_unlock();
-	walk->removed += !live;
-	return !live;
-}
-
-static void start_count(struct qlb_flow_count *count)
-{
-	count->before_walk = atomic_read(&count->now);
-}
-
-/* An entry made during the walk may count twice, until the next. */
-static void finish_count(struct qlb_flow_count *count)
-{
-	atomic_add(count->seen - count->before_walk, &count->now);
-	count->before_walk = 0;
-	count->seen = 0;
-}
-
-static void visit_counts(struct qlb_net *qn, void (*visit)(struct qlb_flow_count *count))
-{
-	const struct qlb_config *config;
-	unsigned int i, tcp;
-
-	rcu_read_lock();
-	config = rcu_dereference(qn->config);
-	for (tcp = 0; tcp < ARRAY_SIZE(qn->flows.counts); tcp++) {
-		visit(&qn->flows.counts[tcp]);
-		for (i = 0; i < config->service_count; i++)
-			visit(&config->services[i]->record->flows[tcp]);
-	}
-	rcu_read_unlock();
-}
-
-static void walk_table(struct work_struct *work)
-{
-	struct qlb_net *qn = container_of(work, struct qlb_net, flows.walker.work);
-	struct walk walk = { .qn = qn };
-	struct nf_ct_iter_data iter = { .net = qn->net, .data = &walk };
-	struct qlb_flows *flows = &qn->flows;
-	unsigned long start = jiffies;
-
-	visit_counts(qn, start_count);
-	nf_ct_iterate_cleanup_net(count_or_kill, &iter);
-	visit_counts(qn, finish_count);
-	trace_qlb_sweep(walk.seen, walk.removed);
-
-	WRITE_ONCE(flows->rested_at, jiffies + HZ + REST_FACTOR * (jiffies - start));
-	WRITE_ONCE(flows->hurried, false);
-	if (atomic_read(&flows->counts[0].now) || atomic_read(&flows->counts[1].now))
-		queue_delayed_work(qlb_workqueue, &flows->walker,
-				   WALK_INTERVAL + REST_FACTOR * (jiffies - start));
-}
-
-void qlb_flows_clean(struct qlb_net *qn)
-{
-	mod_delayed_work(qlb_workqueue, &qn->flows.walker, 0);
-}
-
-void qlb_flows_init(struct qlb_net *qn)
-{
-	INIT_DELAYED_WORK(&qn->flows.walker, walk_table);
-	qn->flows.rested_at = jiffies;
-}
-
-/* A walk that is due still runs, or unloading would leave our entries behind. */
-void qlb_flows_stop(struct qlb_net *qn)
-{
-	flush_delayed_work(&qn->flows.walker);
-	cancel_delayed_work_sync(&qn->flows.walker);
 }

@@ -1,40 +1,47 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
-#ifndef QLB_FLOWS_H
-#define QLB_FLOWS_H
+/* Finding and making conntrack entries, and telling which are qlb's. */
+#ifndef QLB_FORWARD_CONNTRACK_H
+#define QLB_FORWARD_CONNTRACK_H
+
+#include <net/netfilter/nf_conntrack_core.h>
 
 #include "packet.h"
 
-void qlb_flows_init(struct qlb_net *qn);
-void qlb_flows_stop(struct qlb_net *qn);
+struct nf_conn *__percpu *qlb_ct_templates_new(struct net *net);
+void qlb_ct_templates_free(struct nf_conn *__percpu *templates);
 
-/* Soon removes the entries that the configuration no longer has a backend for. */
-void qlb_flows_clean(struct qlb_net *qn);
-
-u32 qlb_flows_limit(const struct qlb_service *service, bool tcp);
-bool qlb_flows_have_room(const struct qlb_packet *pkt, bool routable);
-void qlb_flows_add(struct qlb_net *qn, const struct qlb_service *service, const struct nf_conn *ct);
-
-bool qlb_flow_is_ours(const struct nf_conn *ct);
-const struct qlb_backend *qlb_flow_backend(const struct qlb_config *config,
-					   const struct nf_conn *ct,
-					   const struct qlb_service **service);
-
-static __always_inline void qlb_flow_source(struct qlb_endpoint *endpoint,
-					    const struct nf_conntrack_tuple *tuple)
+/* The entry that has this tuple in direction @dir, with a reference. */
+static __always_inline struct nf_conn *qlb_ct_find(struct net *net,
+						   const struct nf_conntrack_zone *zone,
+						   const struct qlb_endpoint *src,
+						   const struct qlb_endpoint *dst,
+						   enum ip_conntrack_dir *dir)
 {
-	*endpoint = qlb_endpoint(tuple->src.l3num == AF_INET6, &tuple->src.u3, tuple->src.u.all,
-				 tuple->dst.protonum);
+	struct nf_conntrack_tuple tuple = {
+		.src = { .u3 = src->addr, .u.all = src->port, .l3num = dst->family },
+		.dst = { .u3 = dst->addr, .u.all = dst->port, .protonum = dst->protocol },
+	};
+	struct nf_conntrack_tuple_hash *hash = nf_conntrack_find_get(net, zone, &tuple);
+
+	if (!hash)
+		return NULL;
+
+	*dir = NF_CT_DIRECTION(hash);
+	return nf_ct_tuplehash_to_ctrack(hash);
 }
 
-static __always_inline void qlb_flow_destination(struct qlb_endpoint *endpoint,
-						 const struct nf_conntrack_tuple *tuple)
-{
-	*endpoint = qlb_endpoint(tuple->src.l3num == AF_INET6, &tuple->dst.u3, tuple->dst.u.all,
-				 tuple->dst.protonum);
-}
+unsigned int qlb_ct_track(const struct qlb_packet *pkt, u16 zone, struct nf_conn **ct);
+bool qlb_ct_bind(struct nf_conn *ct, const struct qlb_endpoint *to);
 
-static __always_inline bool qlb_flow_leads_to(const struct nf_conn *ct,
-					      const struct qlb_endpoint *backend)
+bool qlb_ct_is_ours(const struct nf_conn *ct);
+const struct qlb_backend *qlb_ct_backend(const struct qlb_config *config, const struct nf_conn *ct,
+					 const struct qlb_service **service);
+
+/* Where the client sends, and where that is translated to. */
+struct qlb_endpoint qlb_ct_listener(const struct nf_conn *ct);
+struct qlb_endpoint qlb_ct_server(const struct nf_conn *ct);
+
+static inline bool qlb_ct_leads_to(const struct nf_conn *ct, const struct qlb_endpoint *backend)
 {
 	const struct nf_conntrack_tuple *reply = &ct->tuplehash[IP_CT_DIR_REPLY].tuple;
 

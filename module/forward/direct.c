@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /* direct: hand the packet, as it is, to a backend on the link. */
 
-#include "forward.h"
+#include "direct.h"
 #include "transmit.h"
 
 static noinline unsigned int forward_normally(struct qlb_packet *pkt,
@@ -19,7 +19,7 @@ static noinline unsigned int forward_normally(struct qlb_packet *pkt,
 	if (route->local)
 		return NF_ACCEPT;
 
-	if (qlb_check_mtu(pkt, dst_mtu(route->dst)) == NF_DROP)
+	if (qlb_enforce_mtu(pkt, dst_mtu(route->dst)) == NF_DROP)
 		return NF_DROP;
 
 	verdict = qlb_start_normal_path(pkt, backend, route, 0);

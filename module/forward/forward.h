@@ -1,25 +1,12 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
-/* The forwarders. Each returns a verdict, and has counted the reason if that is NF_DROP. */
-#ifndef QLB_FORWARD_H
-#define QLB_FORWARD_H
+/* Forwarding in whichever mode the service has. A mode that returns NF_DROP has counted why. */
+#ifndef QLB_FORWARD_FORWARD_H
+#define QLB_FORWARD_FORWARD_H
 
+#include "direct.h"
 #include "nat.h"
-#include "packet.h"
-
-unsigned int qlb_stateless_forward_ipv4(struct qlb_packet *pkt, const struct qlb_backend *backend);
-unsigned int qlb_stateless_forward_ipv6(struct qlb_packet *pkt, const struct qlb_backend *backend);
-unsigned int qlb_stateless_forward_tcp(struct qlb_packet *pkt, const struct qlb_backend *backend);
-unsigned int qlb_direct_forward(struct qlb_packet *pkt, const struct qlb_backend *backend);
-unsigned int qlb_tunnel_forward(struct qlb_packet *pkt, const struct qlb_backend *backend);
-
-static __always_inline unsigned int qlb_stateless_forward(struct qlb_packet *pkt,
-							  const struct qlb_backend *backend)
-{
-	if (unlikely(qlb_packet_is_tcp(pkt)))
-		return qlb_stateless_forward_tcp(pkt, backend);
-	return qlb_packet_is_v6(pkt) ? qlb_stateless_forward_ipv6(pkt, backend) :
-				       qlb_stateless_forward_ipv4(pkt, backend);
-}
+#include "stateless.h"
+#include "tunnel.h"
 
 /* A packet is @routable if its CID shows that it belongs to an established connection. */
 static __always_inline unsigned int qlb_forward(struct qlb_packet *pkt,

@@ -1,125 +1,28 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /*
- * nat: DNAT by conntrack.
- *
- * Each backend has a zone that applies to the original direction alone. One tuple
- * can thus have an entry for each backend, and replies find theirs without a zone.
- * qlb attaches the entry itself, so conntrack's own hook has nothing left to do.
+ * nat: conntrack translates the destination, and undoes that for replies. qlb gives
+ * each packet its entry itself, so conntrack's own hook has nothing left to do.
  */
 
 #include <net/netfilter/nf_conntrack_acct.h>
-#include <net/netfilter/nf_conntrack_core.h>
 #include <net/netfilter/nf_conntrack_ecache.h>
-#include <net/netfilter/nf_conntrack_helper.h>
 #include <net/netfilter/nf_conntrack_zones.h>
 #include <net/netfilter/nf_nat.h>
 
-#include "bridge.h"
+#include "census.h"
 #include "conntrack.h"
-#include "core/choose.h"
 #include "core/last-backend.h"
-#include "forward.h"
+#include "nat.h"
+#include "stateless.h"
 #include "transmit.h"
 
 #define LOOPBACK_CLIENT_FIRST	0x7f010000
 #define LOOPBACK_CLIENT_LAST	0x7ffffffe
 
-struct nf_conn *__percpu *qlb_nat_templates_new(struct net *net)
-{
-	struct nf_conntrack_zone zone = { .dir = NF_CT_ZONE_DIR_ORIG };
-	struct nf_conn *__percpu *templates = alloc_percpu(struct nf_conn *);
-	struct nf_conn *template;
-	int cpu;
-
-	if (!templates)
-		return NULL;
-
-	for_each_possible_cpu(cpu) {
-		template = nf_ct_tmpl_alloc(net, &zone, GFP_KERNEL);
-		if (!template) {
-			qlb_nat_templates_free(templates);
-			return NULL;
-		}
-		__set_bit(IPS_CONFIRMED_BIT, &template->status);
-		*per_cpu_ptr(templates, cpu) = template;
-	}
-	return templates;
-}
-
-void qlb_nat_templates_free(struct nf_conn *__percpu *templates)
-{
-	int cpu;
-
-	if (!templates)
-		return;
-
-	for_each_possible_cpu(cpu)
-		nf_ct_put(*per_cpu_ptr(templates, cpu));
-	free_percpu(templates);
-}
-
-/* Takes a reference. */
-static __always_inline struct nf_conn *find(struct net *net, const struct nf_conntrack_zone *zone,
-					    const struct qlb_endpoint *src,
-					    const struct qlb_endpoint *dst, enum ip_conntrack_dir *dir)
-{
-	struct nf_conntrack_tuple tuple = {
-		.src = { .u3 = src->addr, .u.all = src->port, .l3num = dst->family },
-		.dst = { .u3 = dst->addr, .u.all = dst->port, .protonum = dst->protocol },
-	};
-	struct nf_conntrack_tuple_hash *hash = nf_conntrack_find_get(net, zone, &tuple);
-
-	if (!hash)
-		return NULL;
-
-	*dir = NF_CT_DIRECTION(hash);
-	return nf_ct_tuplehash_to_ctrack(hash);
-}
-
-static void kill_and_put(struct nf_conn *ct)
-{
-	nf_ct_kill(ct);
-	nf_ct_put(ct);
-}
-
-/* Lets conntrack find or make the packet's entry. The template is this CPU's meanwhile. */
-static unsigned int track(const struct qlb_packet *pkt, u16 zone, struct nf_conn **ct)
-{
-	struct nf_conn *template = this_cpu_read(*pkt->qn->templates);
-	enum ip_conntrack_info ctinfo;
-	unsigned int verdict;
-
-	template->zone.id = zone;
-	nf_conntrack_get(&template->ct_general);
-	qlb_set_conntrack(pkt->skb, template, IP_CT_NEW);
-	verdict = nf_conntrack_in(pkt->skb, pkt->state);
-	*ct = verdict == NF_ACCEPT ? nf_ct_get(pkt->skb, &ctinfo) : NULL;
-	return verdict;
-}
-
 /* An IPv4 socket on a loopback address can answer only another such address. */
 static bool needs_loopback_client(const struct qlb_endpoint *backend)
 {
 	return !qlb_is_v6(backend) && qlb_is_loopback(backend);
-}
-
-static bool bind_to(struct nf_conn *ct, const struct qlb_endpoint *to)
-{
-	struct nf_nat_range2 backend = {
-		.flags = NF_NAT_RANGE_MAP_IPS | NF_NAT_RANGE_PROTO_SPECIFIED,
-		.min_addr = to->addr,
-		.max_addr = to->addr,
-		.min_proto.all = to->port,
-		.max_proto.all = to->port,
-	};
-
-	/* An expectation may have bound it already. */
-	if (ct->status & IPS_NAT_DONE_MASK || nfct_help(ct) ||
-	    nf_nat_setup_info(ct, &backend, NF_NAT_MANIP_DST) != NF_ACCEPT)
-		return false;
-
-	/* A flowtable would take the tuple past qlb, but leaves alone what has this. */
-	return nf_ct_helper_ext_add(ct, GFP_ATOMIC);
 }
 
 /*
@@ -138,19 +41,20 @@ unsigned int qlb_nat_source_hook(void *priv, struct sk_buff *skb, const struct n
 	struct qlb_net *qn = priv;
 	struct qlb_endpoint to;
 
-	if (!qlb_flow_is_ours(ct) || !qlb_flow_backend(rcu_dereference(qn->config), ct, &service))
+	if (!qlb_ct_is_ours(ct) || !qlb_ct_backend(rcu_dereference(qn->config), ct, &service))
 		return NF_ACCEPT;
 
-	qlb_flows_add(qn, service, ct);
-	qlb_flow_source(&to, &ct->tuplehash[IP_CT_DIR_REPLY].tuple);
+	qlb_census_add(qn, service, ct);
+	to = qlb_ct_server(ct);
 	if (!needs_loopback_client(&to))
 		return NF_ACCEPT;
 	return nf_nat_setup_info(ct, &loopback_clients, NF_NAT_MANIP_SRC);
 }
 
 /*
- * An entry that holds our reply tuple would make NAT change the client's port. It
- * goes if the backend opened it or it was this listener's; anyone else's stays.
+ * If another entry has the tuple on which the backend will answer, NAT would change
+ * the client's port to tell them apart. So that entry is removed if it is a leftover:
+ * the backend opened it, or it was made for this listener. Anyone else's stays.
  */
 static void clear_the_way(const struct qlb_packet *pkt, const struct qlb_endpoint *to)
 {
@@ -158,11 +62,11 @@ static void clear_the_way(const struct qlb_packet *pkt, const struct qlb_endpoin
 	enum ip_conntrack_dir dir;
 	struct nf_conn *ct;
 
-	ct = find(pkt->state->net, &nf_ct_zone_dflt, to, &pkt->tuple.src, &dir);
+	ct = qlb_ct_find(pkt->state->net, &nf_ct_zone_dflt, to, &pkt->tuple.src, &dir);
 	if (!ct)
 		return;
 
-	qlb_flow_destination(&listener, &ct->tuplehash[IP_CT_DIR_ORIGINAL].tuple);
+	listener = qlb_ct_listener(ct);
 	if (dir == IP_CT_DIR_ORIGINAL || qlb_endpoint_equal(&listener, &pkt->tuple.dst))
 		nf_ct_kill(ct);
 	nf_ct_put(ct);
@@ -175,6 +79,7 @@ static noinline unsigned int deliver_to_loopback(struct qlb_packet *pkt,
 	bool v6 = qlb_packet_is_v6(pkt), translated;
 	unsigned int hook = pkt->state->hook;
 	struct sk_buff *skb = pkt->skb;
+	const struct nf_bridge_info *bridge = qlb_bridge_info(skb);
 	const struct qlb_route *route;
 	enum ip_conntrack_info ctinfo;
 	struct nf_conn *ct = nf_ct_get(skb, &ctinfo);
@@ -182,9 +87,9 @@ static noinline unsigned int deliver_to_loopback(struct qlb_packet *pkt,
 	if (qlb_packet_is_local(pkt))
 		return NF_ACCEPT;
 
-	/* A bridge would route it again, and fail. */
+	/* A bridge that has yet to finish prerouting would route it again, and fail. */
 	route = qlb_route_get(pkt, backend, v6);
-	if (!route || !route->local || qlb_is_in_bridge(skb))
+	if (!route || !route->local || (bridge && bridge->in_prerouting))
 		return qlb_drop(pkt, QLB_DROP_NO_ROUTE);
 
 	/* The NAT hook will do this again, to no effect. */
@@ -206,7 +111,7 @@ static noinline unsigned int deliver_to_loopback(struct qlb_packet *pkt,
 		/* Or the next packet to 127.0.0.1, on any port, would be given this one's route. */
 		IPCB(skb)->flags |= IPSKB_MULTIPATH;
 	}
-	qlb_route_attach(pkt, route);
+	qlb_route_apply(pkt, route);
 	return NF_ACCEPT;
 }
 
@@ -223,23 +128,23 @@ static noinline unsigned int open_flow(struct qlb_packet *pkt, const struct qlb_
 	unsigned int verdict;
 	struct nf_conn *ct;
 
-	if (!qlb_flows_have_room(pkt, routable))
+	if (!qlb_census_has_room(pkt, routable))
 		return qlb_drop(pkt, QLB_DROP_FLOW_LIMIT);
 
 	clear_the_way(pkt, to);
-	verdict = track(pkt, qlb_config_zone(pkt->config, backend), &ct);
+	verdict = qlb_ct_track(pkt, qlb_backend_zone(pkt->config, backend), &ct);
 	if (!ct)
 		return qlb_drop(pkt, verdict == NF_ACCEPT ? QLB_DROP_BAD_CHECKSUM :
 							    QLB_DROP_CONNTRACK);
 
 	/* Another CPU may have been quicker. */
 	if (!nf_ct_is_confirmed(ct)) {
-		if (!bind_to(ct, to))
+		if (!qlb_ct_bind(ct, to))
 			return qlb_drop(pkt, QLB_DROP_CONNTRACK);
 
 		__set_bit(IPS_FIXED_TIMEOUT_BIT, &ct->status);
 		WRITE_ONCE(ct->timeout, pkt->service->handshake_timeout);
-		qlb_hint_set(pkt->qn->hints, &pkt->tuple, backend);
+		qlb_last_backend_set(pkt->qn->last_backends, &pkt->tuple, backend);
 	}
 	return deliver(pkt, backend, to);
 }
@@ -251,8 +156,8 @@ static __always_inline void set_status(struct nf_conn *ct, int bit, enum ip_conn
 }
 
 /* Does the UDP tracker's work, with the service's timeouts. Consumes the reference. */
-static __always_inline void attach(const struct qlb_packet *pkt, struct nf_conn *ct,
-				   enum ip_conntrack_dir dir)
+static __always_inline void use_entry(const struct qlb_packet *pkt, struct nf_conn *ct,
+				      enum ip_conntrack_dir dir)
 {
 	enum ip_conntrack_info ctinfo = IP_CT_ESTABLISHED_REPLY;
 	u32 timeout = pkt->service->flow_timeout;
@@ -295,7 +200,7 @@ unsigned int qlb_nat_forward(struct qlb_packet *pkt, const struct qlb_backend *b
 {
 	const struct qlb_endpoint *to = &backend->set.address[qlb_packet_is_v6(pkt)];
 	struct nf_conntrack_zone zone = {
-		.id = qlb_config_zone(pkt->config, backend),
+		.id = qlb_backend_zone(pkt->config, backend),
 		.dir = NF_CT_ZONE_DIR_ORIG,
 	};
 	enum ip_conntrack_dir dir;
@@ -304,10 +209,11 @@ unsigned int qlb_nat_forward(struct qlb_packet *pkt, const struct qlb_backend *b
 	if (qlb_has_expired(pkt, qlb_packet_is_v6(pkt), to))
 		return qlb_refuse_expired(pkt);
 
-	/* What a former holder of the zone left is no good, and must not wait for the walk. */
-	ct = find(pkt->state->net, &zone, &pkt->tuple.src, &pkt->tuple.dst, &dir);
-	if (ct && unlikely(dir != IP_CT_DIR_ORIGINAL || !qlb_flow_leads_to(ct, to))) {
-		kill_and_put(ct);
+	/* Zones are reused, so the entry may be that of a backend which has since been removed. */
+	ct = qlb_ct_find(pkt->state->net, &zone, &pkt->tuple.src, &pkt->tuple.dst, &dir);
+	if (ct && unlikely(dir != IP_CT_DIR_ORIGINAL || !qlb_ct_leads_to(ct, to))) {
+		nf_ct_kill(ct);
+		nf_ct_put(ct);
 		ct = NULL;
 	}
 	if (unlikely(qlb_packet_is_icmp(pkt)))
@@ -315,52 +221,56 @@ unsigned int qlb_nat_forward(struct qlb_packet *pkt, const struct qlb_backend *b
 	if (unlikely(!ct))
 		return open_flow(pkt, backend, to, routable);
 
-	attach(pkt, ct, IP_CT_DIR_ORIGINAL);
+	use_entry(pkt, ct, IP_CT_DIR_ORIGINAL);
 	return deliver(pkt, backend, to);
 }
 
 /*
- * For TCP, and for ICMP errors about it. Here the entry remembers the backend, so
- * all share one zone. That still keeps them apart from the user's.
+ * Gives a TCP segment, or an ICMP error about one, its entry. That remembers the
+ * backend, so all share one zone. For a new connection, @backend is set to NULL.
  */
-unsigned int qlb_nat_forward_tcp(struct qlb_packet *pkt, const struct qlb_backend **backend)
+unsigned int qlb_nat_track_tcp(struct qlb_packet *pkt, const struct qlb_backend **backend)
 {
-	const struct qlb_service *service = pkt->service;
-	struct qlb_endpoint to;
+	const struct qlb_service *service;
 	struct nf_conn *ct;
 
-	track(pkt, pkt->config->zone_min, &ct);
+	*backend = NULL;
+	qlb_ct_track(pkt, pkt->config->zone_min, &ct);
 	if (!ct)
 		return qlb_drop(pkt, qlb_packet_is_icmp(pkt) ? QLB_DROP_ICMP_UNROUTABLE :
 							       QLB_DROP_CONNTRACK);
+	if (!nf_ct_is_confirmed(ct))
+		return qlb_census_has_room(pkt, false) ? NF_ACCEPT :
+							 qlb_drop(pkt, QLB_DROP_FLOW_LIMIT);
 
-	if (nf_ct_is_confirmed(ct)) {
-		*backend = qlb_flow_backend(pkt->config, ct, &service);
-		/* The client's next try finds another backend, which resets it. */
-		if (!*backend)
-			nf_ct_kill(ct);
-	} else if (qlb_flows_have_room(pkt, false)) {
-		*backend = qlb_choose_hashed(service, &pkt->tuple);
-	} else {
-		return qlb_drop(pkt, QLB_DROP_FLOW_LIMIT);
-	}
-	if (!*backend)
-		return qlb_drop(pkt, QLB_DROP_NO_BACKEND);
+	*backend = qlb_ct_backend(pkt->config, ct, &service);
+	if (*backend)
+		return NF_ACCEPT;
 
-	to = qlb_backend_endpoint(*backend, &pkt->tuple.dst);
+	/* The client's next try finds another backend, which resets it. */
+	nf_ct_kill(ct);
+	return qlb_drop(pkt, QLB_DROP_NO_BACKEND);
+}
+
+/* After qlb_nat_track_tcp(). */
+unsigned int qlb_nat_forward_tcp(struct qlb_packet *pkt, const struct qlb_backend *backend)
+{
+	struct qlb_endpoint to = qlb_backend_endpoint(&backend->set, &pkt->tuple.dst);
+	struct nf_conn *ct = (struct nf_conn *)skb_nfct(pkt->skb);
+
 	if (qlb_has_expired(pkt, qlb_packet_is_v6(pkt), &to))
 		return qlb_refuse_expired(pkt);
 	if (!nf_ct_is_confirmed(ct)) {
-		if (!bind_to(ct, &to))
+		if (!qlb_ct_bind(ct, &to))
 			return qlb_drop(pkt, QLB_DROP_CONNTRACK);
-		qlb_count_event(service, QLB_EVENT_TCP_CONNECTION);
+		qlb_count_event(pkt->service, QLB_EVENT_TCP_CONNECTION);
 	}
-	return deliver(pkt, *backend, &to);
+	return deliver(pkt, backend, &to);
 }
 
 static unsigned int accept_reply(struct qlb_packet *pkt, struct nf_conn *ct)
 {
-	const struct qlb_backend *backend = qlb_flow_backend(pkt->config, ct, &pkt->service);
+	const struct qlb_backend *backend = qlb_ct_backend(pkt->config, ct, &pkt->service);
 	bool tcp = qlb_packet_is_tcp(pkt);
 	enum ip_conntrack_info ctinfo;
 
@@ -369,10 +279,10 @@ static unsigned int accept_reply(struct qlb_packet *pkt, struct nf_conn *ct)
 		return NF_ACCEPT;
 	}
 	if (likely(!tcp)) {
-		attach(pkt, ct, IP_CT_DIR_REPLY);
+		use_entry(pkt, ct, IP_CT_DIR_REPLY);
 	} else {
 		nf_ct_put(ct);
-		track(pkt, NF_CT_DEFAULT_ZONE_ID, &ct);
+		qlb_ct_track(pkt, NF_CT_DEFAULT_ZONE_ID, &ct);
 		if (!ct)
 			return qlb_drop(pkt, QLB_DROP_CONNTRACK);
 	}
@@ -399,8 +309,8 @@ static bool is_reply_in_users_zone(const struct qlb_packet *pkt)
 	if (!template)
 		return false;
 
-	ct = find(pkt->state->net, nf_ct_zone_tmpl(template, pkt->skb, &zone), &pkt->tuple.src,
-		  &pkt->tuple.dst, &dir);
+	ct = qlb_ct_find(pkt->state->net, nf_ct_zone_tmpl(template, pkt->skb, &zone),
+			 &pkt->tuple.src, &pkt->tuple.dst, &dir);
 	nf_ct_put(ct);
 	return ct && dir == IP_CT_DIR_REPLY;
 }
@@ -411,8 +321,8 @@ bool qlb_nat_reply(struct qlb_packet *pkt, unsigned int *verdict)
 	struct nf_conn *ct;
 
 	*verdict = NF_ACCEPT;
-	ct = find(pkt->state->net, &nf_ct_zone_dflt, &pkt->tuple.src, &pkt->tuple.dst, &dir);
-	if (likely(ct && dir == IP_CT_DIR_REPLY && qlb_flow_is_ours(ct))) {
+	ct = qlb_ct_find(pkt->state->net, &nf_ct_zone_dflt, &pkt->tuple.src, &pkt->tuple.dst, &dir);
+	if (likely(ct && dir == IP_CT_DIR_REPLY && qlb_ct_is_ours(ct))) {
 		*verdict = accept_reply(pkt, ct);
 		return true;
 	}

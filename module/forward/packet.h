@@ -1,15 +1,18 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
 /* A packet that concerns a service. It is handled under RCU, with bottom halves off. */
-#ifndef QLB_PACKET_H
-#define QLB_PACKET_H
+#ifndef QLB_FORWARD_PACKET_H
+#define QLB_FORWARD_PACKET_H
 
 #include <linux/ip.h>
+#include <linux/netfilter_bridge.h>
 #include <linux/tcp.h>
 #include <linux/udp.h>
 #include <net/ip.h>
 #include <net/netfilter/nf_conntrack.h>
 
-#include "control/namespaces.h"
+#include "core/namespace.h"
+
+#define QLB_PORTS_LEN	4
 
 struct qlb_packet {
 	struct sk_buff *skb;
@@ -23,6 +26,14 @@ struct qlb_packet {
 	u32 l4off;
 	u32 quote_l4off;	/* zero but for an ICMP error */
 };
+
+/* For a packet that has its skb, state and namespace, these fill in the rest or fail. */
+bool qlb_packet_read(struct qlb_packet *pkt);
+const struct qlb_match *qlb_packet_recognise(struct qlb_packet *pkt, enum qlb_side side, u32 roles);
+
+bool qlb_is_fragment(const struct sk_buff *skb, bool v6);
+/* The size of its largest fragment, or zero if it came whole. */
+unsigned int qlb_fragment_size(const struct sk_buff *skb, bool v6);
 
 static inline bool qlb_packet_is_v6(const struct qlb_packet *pkt)
 {
@@ -46,9 +57,9 @@ static inline bool qlb_packet_is_local(const struct qlb_packet *pkt)
 }
 
 /* Where only the listener's address reaches a server, a health check names it in the mark. */
-static __always_inline bool qlb_packet_is_probe(const struct qlb_packet *pkt)
+static inline bool qlb_packet_is_probe(const struct qlb_packet *pkt)
 {
-	return unlikely(qlb_packet_is_local(pkt)) && qlb_service_is_dsr(pkt->service) &&
+	return unlikely(qlb_packet_is_local(pkt)) && qlb_mode_is_dsr(pkt->service->set.mode) &&
 	       (pkt->skb->mark & ~U16_MAX) == QLB_PROBE_MARK;
 }
 
@@ -65,13 +76,47 @@ static inline u8 qlb_ttl(const struct sk_buff *skb, bool v6)
 	return v6 ? ip6->hop_limit : ip->ttl;
 }
 
-/* The size of its largest fragment, or zero if it came whole. */
-static inline unsigned int qlb_fragment_size(const struct sk_buff *skb, bool v6)
+/* With br_netfilter, a bridge shows its frames to the IP hooks. NULL for any other packet. */
+static inline const struct nf_bridge_info *qlb_bridge_info(const struct sk_buff *skb)
 {
-	return v6 ? IP6CB(skb)->frag_max_size : IPCB(skb)->frag_max_size;
+#if IS_ENABLED(CONFIG_BRIDGE_NETFILTER)
+	if (unlikely(nf_bridge_info_exists(skb)))
+		return nf_bridge_info_get(skb);
+#endif
+	return NULL;
 }
 
-/* Also takes the place of a zone that the user's rules chose. */
+static inline unsigned int qlb_payload_offset(const struct qlb_packet *pkt)
+{
+	return pkt->l4off + sizeof(struct udphdr);
+}
+
+/* Whether GRO or a sender's GSO has put several datagrams behind one UDP header. */
+static inline bool qlb_is_batch(const struct qlb_packet *pkt)
+{
+	const struct skb_shared_info *shinfo = skb_shinfo(pkt->skb);
+
+	return unlikely(shinfo->gso_size) && shinfo->gso_type & SKB_GSO_UDP_L4 &&
+	       pkt->skb->len > qlb_payload_offset(pkt) + shinfo->gso_size;
+}
+
+/*
+ * The length of the first datagram's payload, or a negative number if its header
+ * lies. The caller has pulled that header.
+ */
+static inline int qlb_payload_len(const struct qlb_packet *pkt)
+{
+	const struct sk_buff *skb = pkt->skb;
+	unsigned int len;
+
+	if (qlb_is_batch(pkt))
+		return skb_shinfo(skb)->gso_size;
+
+	len = ntohs(((const struct udphdr *)(skb->data + pkt->l4off))->len);
+	return likely(pkt->l4off + len <= skb->len) ? (int)(len - sizeof(struct udphdr)) : -1;
+}
+
+/* It replaces any template, with which the user's rules may have chosen a zone. */
 static inline void qlb_set_conntrack(struct sk_buff *skb, struct nf_conn *ct,
 				     enum ip_conntrack_info ctinfo)
 {
@@ -84,35 +129,5 @@ static inline void qlb_untrack(struct sk_buff *skb)
 {
 	qlb_set_conntrack(skb, NULL, IP_CT_UNTRACKED);
 }
-
-struct qlb_volume qlb_batch_volume(const struct qlb_packet *pkt);
-
-/* What the packet is on the wire. */
-static inline struct qlb_volume qlb_packet_volume(const struct qlb_packet *pkt)
-{
-	if (unlikely(skb_is_gso(pkt->skb)))
-		return qlb_batch_volume(pkt);
-	return (struct qlb_volume){ 1, pkt->skb->len };
-}
-
-static __always_inline void qlb_count_traffic(const struct qlb_packet *pkt,
-					      const struct qlb_backend *backend, bool tcp,
-					      enum qlb_direction direction,
-					      struct qlb_volume volume)
-{
-	struct qlb_service_stats __percpu *stats = pkt->service->stats;
-	struct qlb_backend_cpu __percpu *cpu = backend->cpu;
-	bool v6 = qlb_packet_is_v6(pkt);
-
-	this_cpu_add(stats->traffic.of[v6][tcp][direction].packets, volume.packets);
-	this_cpu_add(stats->traffic.of[v6][tcp][direction].bytes, volume.bytes);
-	this_cpu_add(cpu->traffic.of[v6][tcp][direction].packets, volume.packets);
-	this_cpu_add(cpu->traffic.of[v6][tcp][direction].bytes, volume.bytes);
-	if (direction == QLB_IN)
-		this_cpu_write(cpu->last_sent, jiffies);
-}
-
-/* Counts the drop, and returns NF_DROP. */
-unsigned int qlb_drop(const struct qlb_packet *pkt, enum qlb_drop reason) __cold;
 
 #endif

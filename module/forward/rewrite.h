@@ -1,17 +1,19 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
-/* Address translation without conntrack. */
+/* Address translation without conntrack. It is inlined, so that family and side are constants. */
 #ifndef QLB_REWRITE_H
 #define QLB_REWRITE_H
 
 #include "packet.h"
-#include "path/icmp.h"
 
-static __always_inline __sum16 qlb_csum_adjust(__sum16 check, __wsum diff)
+bool qlb_rewrite_icmp(const struct qlb_packet *pkt, enum qlb_side side,
+		      const struct qlb_endpoint *to);
+
+static inline __sum16 qlb_csum_adjust(__sum16 csum, __wsum diff)
 {
-	return csum_fold(csum_add(~csum_unfold(check), diff));
+	return csum_fold(csum_add(~csum_unfold(csum), diff));
 }
 
-static __always_inline __wsum qlb_csum_diff(__wsum diff, __be32 old, __be32 new)
+static inline __wsum qlb_csum_diff(__wsum diff, __be32 old, __be32 new)
 {
 	return csum_add(csum_sub(diff, (__force __wsum)old), (__force __wsum)new);
 }
@@ -41,25 +43,25 @@ static __always_inline __wsum qlb_replace_address(void *header, bool v6, enum ql
 	return diff;
 }
 
-/* If @check is @partial, it holds the pseudo-header's sum alone. */
-static __always_inline void qlb_replace_endpoint(void *header, __be16 *ports, __sum16 *check,
+/* If @csum is @partial, it holds the pseudo-header's sum alone. */
+static __always_inline void qlb_replace_endpoint(void *header, __be16 *ports, __sum16 *csum,
 						 bool partial, bool v6, u8 protocol,
 						 enum qlb_side side, const struct qlb_endpoint *to)
 {
 	__wsum diff = qlb_replace_address(header, v6, side, &to->addr);
 
 	if (partial) {
-		*check = ~csum_fold(csum_add(csum_unfold(*check), diff));
-	} else if (*check || protocol == IPPROTO_TCP) {
+		*csum = ~csum_fold(csum_add(csum_unfold(*csum), diff));
+	} else if (*csum || protocol == IPPROTO_TCP) {
 		diff = qlb_csum_diff(diff, (__force __be32)ports[side], (__force __be32)to->port);
-		*check = qlb_csum_adjust(*check, diff);
-		if (!*check && protocol == IPPROTO_UDP)
-			*check = CSUM_MANGLED_0;
+		*csum = qlb_csum_adjust(*csum, diff);
+		if (!*csum && protocol == IPPROTO_UDP)
+			*csum = CSUM_MANGLED_0;
 	}
 	ports[side] = to->port;
 }
 
-static __always_inline unsigned int qlb_check_offset(u8 protocol)
+static inline unsigned int qlb_csum_offset(u8 protocol)
 {
 	return protocol == IPPROTO_TCP ? offsetof(struct tcphdr, check) :
 					 offsetof(struct udphdr, check);
@@ -72,7 +74,7 @@ static __always_inline void __qlb_rewrite(const struct qlb_packet *pkt, bool v6,
 	struct sk_buff *skb = pkt->skb;
 	void *l4 = skb->data + pkt->l4off;
 
-	qlb_replace_endpoint(skb->data, l4, l4 + qlb_check_offset(protocol),
+	qlb_replace_endpoint(skb->data, l4, l4 + qlb_csum_offset(protocol),
 			     skb->ip_summed == CHECKSUM_PARTIAL, v6, protocol, side, to);
 	skb_forward_csum(skb);
 }
@@ -81,11 +83,11 @@ static __always_inline void __qlb_rewrite(const struct qlb_packet *pkt, bool v6,
 static __always_inline bool qlb_rewrite(const struct qlb_packet *pkt, bool v6, u8 protocol,
 					enum qlb_side side, const struct qlb_endpoint *to)
 {
-	unsigned int end = pkt->l4off + qlb_check_offset(protocol) + sizeof(__sum16);
+	unsigned int end = pkt->l4off + qlb_csum_offset(protocol) + sizeof(__sum16);
 	struct sk_buff *skb = pkt->skb;
 
 	if (unlikely(qlb_packet_is_icmp(pkt)))
-		return qlb_icmp_rewrite(pkt, side, to);
+		return qlb_rewrite_icmp(pkt, side, to);
 	if (unlikely(skb_cloned(skb) || skb_headlen(skb) < end) && skb_ensure_writable(skb, end))
 		return false;
 

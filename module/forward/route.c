@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only
-/* Route lookups. */
+/* Route lookups, and each CPU's cache of the routes to a backend. */
 
 #include <net/addrconf.h>
 #include <net/ip6_route.h>
@@ -7,7 +7,7 @@
 #include <net/route.h>
 
 #include "compat/route.h"
-#include "packet.h"
+#include "route.h"
 
 /* IPsec policies select on it, and so apply to tunnels alone. */
 static u8 outer_protocol(const struct qlb_packet *pkt)
@@ -101,6 +101,21 @@ static bool is_on_link(const struct qlb_route *route, const struct qlb_endpoint 
 			       route->hop.ip == to->addr.ip;
 }
 
+static void forget(struct qlb_route *route)
+{
+	dst_release(route->dst);
+	route->dst = NULL;
+	route->version = 0;
+}
+
+void qlb_routes_forget(const struct qlb_backend_record *record, int cpu)
+{
+	int v6;
+
+	for (v6 = 0; v6 < QLB_FAMILIES; v6++)
+		forget(&per_cpu_ptr(record->cpu, cpu)->routes[v6]);
+}
+
 /* A packet that still uses the old route is safe: the kernel frees it after a grace period. */
 const struct qlb_route *qlb_route_renew(const struct qlb_packet *pkt, struct qlb_route *route,
 					const struct qlb_endpoint *to)
@@ -108,7 +123,7 @@ const struct qlb_route *qlb_route_renew(const struct qlb_packet *pkt, struct qlb
 	const struct qlb_service *service = pkt->service;
 	struct dst_entry *dst;
 
-	qlb_route_forget(route);
+	forget(route);
 	dst = qlb_is_v6(to) ? look_up_ipv6(pkt, to, route) : look_up_ipv4(pkt, to, route);
 	if (!dst)
 		return NULL;
@@ -122,7 +137,7 @@ const struct qlb_route *qlb_route_renew(const struct qlb_packet *pkt, struct qlb
 }
 
 /* A local packet leaves the RCU section with its hooks, and so needs a reference. */
-void qlb_route_attach(const struct qlb_packet *pkt, const struct qlb_route *route)
+void qlb_route_apply(const struct qlb_packet *pkt, const struct qlb_route *route)
 {
 	skb_dst_drop(pkt->skb);
 	if (qlb_packet_is_local(pkt))

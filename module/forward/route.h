@@ -1,38 +1,32 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
-#ifndef QLB_ROUTE_H
-#define QLB_ROUTE_H
+/* Route lookups, and each CPU's cache of the routes to a backend. */
+#ifndef QLB_FORWARD_ROUTE_H
+#define QLB_FORWARD_ROUTE_H
 
 #include <net/dst.h>
 
-#include "rules/endpoint.h"
-
-struct qlb_backend;
-struct qlb_packet;
-
-/* Each CPU keeps its own for each backend, so that using one writes nothing shared. */
-struct qlb_route {
-	struct dst_entry *dst;
-	u64 version;		/* of the service for which it was looked up */
-	u32 cookie;
-	bool local;		/* to this host */
-	bool plain;		/* nothing but a neighbour and a device, so fit for the fast path */
-	bool hop_v6;
-	union nf_inet_addr hop;
-	union nf_inet_addr src;
-};
-
-static inline void qlb_route_forget(struct qlb_route *route)
-{
-	dst_release(route->dst);
-	route->dst = NULL;
-	route->version = 0;
-}
+#include "packet.h"
 
 const struct qlb_route *qlb_route_renew(const struct qlb_packet *pkt, struct qlb_route *route,
 					const struct qlb_endpoint *to);
+
+/* The route to the backend for a packet of this family; NULL if there is none. */
+static inline const struct qlb_route *qlb_route_get(const struct qlb_packet *pkt,
+						    const struct qlb_backend *backend, bool v6)
+{
+	struct qlb_route *route = this_cpu_ptr(&backend->cpu->routes[v6]);
+
+	if (likely(route->version == pkt->service->version && dst_check(route->dst, route->cookie)))
+		return route;
+	return qlb_route_renew(pkt, route, qlb_backend_address(backend, v6));
+}
+
+/* No packet may be using that CPU's routes to the backend. */
+void qlb_routes_forget(const struct qlb_backend_record *record, int cpu);
+
 void qlb_route_describe(struct qlb_route *route, struct dst_entry *dst,
 			const struct qlb_endpoint *to);
-void qlb_route_attach(const struct qlb_packet *pkt, const struct qlb_route *route);
+void qlb_route_apply(const struct qlb_packet *pkt, const struct qlb_route *route);
 
 bool qlb_route_to_host(struct net *net, struct sk_buff *skb, __be32 addr);
 bool qlb_route_back(const struct qlb_packet *pkt);

@@ -6,8 +6,8 @@
 
 #include "compat/route.h"
 #include "core/last-backend.h"
-#include "forward.h"
 #include "rewrite.h"
+#include "stateless.h"
 #include "transmit.h"
 
 static noinline unsigned int reroute_local(struct qlb_packet *pkt,
@@ -17,7 +17,7 @@ static noinline unsigned int reroute_local(struct qlb_packet *pkt,
 	int err;
 
 	if (!qlb_packet_is_icmp(pkt))
-		qlb_hint_set(pkt->qn->hints, &pkt->tuple, backend);
+		qlb_last_backend_set(pkt->qn->last_backends, &pkt->tuple, backend);
 
 	err = qlb_packet_is_v6(pkt) ? ip6_route_me_harder(state->net, state->sk, pkt->skb) :
 				      ip_route_me_harder(state->net, state->sk, pkt->skb, RTN_UNSPEC);
@@ -25,12 +25,12 @@ static noinline unsigned int reroute_local(struct qlb_packet *pkt,
 }
 
 /* The stack's own too-big would quote the backend, and in handoff mode nothing mends that. */
-static noinline unsigned int check_handoff_mtu(const struct qlb_packet *pkt,
+static noinline unsigned int enforce_handoff_mtu(const struct qlb_packet *pkt,
 					       const struct qlb_backend *backend)
 {
 	const struct qlb_route *route = qlb_route_get(pkt, backend, qlb_packet_is_v6(pkt));
 
-	return route && !route->local ? qlb_check_mtu(pkt, dst_mtu(route->dst)) : NF_ACCEPT;
+	return route && !route->local ? qlb_enforce_mtu(pkt, dst_mtu(route->dst)) : NF_ACCEPT;
 }
 
 /* With no hook left to change its route, routing now spares the search for a local socket. */
@@ -54,7 +54,7 @@ static __always_inline unsigned int forward_normally(struct qlb_packet *pkt,
 	if (qlb_has_expired(pkt, v6, to))
 		return qlb_refuse_expired(pkt);
 	if (unlikely(pkt->service->set.mode == QLB_MODE_HANDOFF) &&
-	    check_handoff_mtu(pkt, backend) == NF_DROP)
+	    enforce_handoff_mtu(pkt, backend) == NF_DROP)
 		return NF_DROP;
 	if (unlikely(!qlb_rewrite(pkt, v6, protocol, QLB_DST, to)))
 		return qlb_drop(pkt, QLB_DROP_NO_MEMORY);
@@ -99,7 +99,7 @@ unsigned int qlb_stateless_forward_ipv6(struct qlb_packet *pkt, const struct qlb
 
 unsigned int qlb_stateless_forward_tcp(struct qlb_packet *pkt, const struct qlb_backend *backend)
 {
-	struct qlb_endpoint to = qlb_backend_endpoint(backend, &pkt->tuple.dst);
+	struct qlb_endpoint to = qlb_backend_endpoint(&backend->set, &pkt->tuple.dst);
 
 	return forward(pkt, backend, &to, qlb_is_v6(&to), IPPROTO_TCP);
 }

@@ -33,7 +33,7 @@ unsigned int qlb_refuse_expired(const struct qlb_packet *pkt)
 	return qlb_drop(pkt, QLB_DROP_TTL_EXCEEDED);
 }
 
-unsigned int qlb_refuse_too_big(const struct qlb_packet *pkt, unsigned int mtu)
+static unsigned int refuse_too_big(const struct qlb_packet *pkt, unsigned int mtu)
 {
 	if (qlb_packet_is_v6(pkt))
 		send_error(pkt, ICMPV6_PKT_TOOBIG, 0, max_t(u32, mtu, IPV6_MIN_MTU));
@@ -43,7 +43,7 @@ unsigned int qlb_refuse_too_big(const struct qlb_packet *pkt, unsigned int mtu)
 }
 
 /* Whether the sender allows a packet that exceeds @mtu to be sent in fragments. */
-bool qlb_may_fragment(const struct qlb_packet *pkt, unsigned int mtu)
+static bool may_fragment(const struct qlb_packet *pkt, unsigned int mtu)
 {
 	const struct sk_buff *skb = pkt->skb;
 	bool v6 = qlb_packet_is_v6(pkt);
@@ -51,6 +51,13 @@ bool qlb_may_fragment(const struct qlb_packet *pkt, unsigned int mtu)
 	if (!v6 && !(ip_hdr(skb)->frag_off & htons(IP_DF)))
 		return true;
 	return skb->ignore_df && (qlb_packet_is_local(pkt) || qlb_fragment_size(skb, v6) <= mtu);
+}
+
+unsigned int qlb_enforce_mtu(const struct qlb_packet *pkt, unsigned int mtu)
+{
+	if (qlb_fits(pkt->skb, mtu) || may_fragment(pkt, mtu))
+		return NF_ACCEPT;
+	return refuse_too_big(pkt, mtu);
 }
 
 /*
@@ -68,7 +75,7 @@ unsigned int qlb_start_normal_path(const struct qlb_packet *pkt, const struct ql
 
 	if (qlb_packet_is_local(pkt)) {
 		if (!qlb_packet_is_icmp(pkt))
-			qlb_hint_set(pkt->qn->hints, &pkt->tuple, backend);
+			qlb_last_backend_set(pkt->qn->last_backends, &pkt->tuple, backend);
 	} else {
 		if (!qlb_is_forwarding(pkt, v6) ||
 		    !xfrm_policy_check(NULL, XFRM_POLICY_FWD, skb, qlb_family(v6)))
@@ -80,6 +87,6 @@ unsigned int qlb_start_normal_path(const struct qlb_packet *pkt, const struct ql
 		if (!v6)
 			IPCB(skb)->flags |= IPSKB_FORWARDED;
 	}
-	qlb_route_attach(pkt, route);
+	qlb_route_apply(pkt, route);
 	return NF_ACCEPT;
 }

@@ -8,21 +8,10 @@
 #include <net/route.h>
 
 #include "compat/gso.h"
-#include "packet.h"
+#include "count.h"
+#include "route.h"
 
-/* The route to the backend for a packet of this family; NULL if there is none. */
-static __always_inline const struct qlb_route *qlb_route_get(const struct qlb_packet *pkt,
-							     const struct qlb_backend *backend,
-							     bool v6)
-{
-	struct qlb_route *route = this_cpu_ptr(&backend->cpu->routes[v6]);
-
-	if (likely(route->version == pkt->service->version && dst_check(route->dst, route->cookie)))
-		return route;
-	return qlb_route_renew(pkt, route, qlb_backend_address(backend, v6));
-}
-
-static __always_inline bool qlb_is_forwarding(const struct qlb_packet *pkt, bool v6)
+static inline bool qlb_is_forwarding(const struct qlb_packet *pkt, bool v6)
 {
 	struct in_device *in;
 
@@ -33,13 +22,13 @@ static __always_inline bool qlb_is_forwarding(const struct qlb_packet *pkt, bool
 	return in && IN_DEV_FORWARD(in);
 }
 
-static __always_inline bool qlb_fits(const struct sk_buff *skb, unsigned int mtu)
+static inline bool qlb_fits(const struct sk_buff *skb, unsigned int mtu)
 {
 	return likely(skb->len <= mtu) ||
 	       (skb_is_gso(skb) && skb_gso_validate_network_len(skb, mtu));
 }
 
-static __always_inline bool qlb_has_ipsec(const struct net *net)
+static inline bool qlb_has_ipsec(const struct net *net)
 {
 #ifdef CONFIG_XFRM
 	return net->xfrm.policy_count[XFRM_POLICY_OUT] | net->xfrm.policy_count[XFRM_POLICY_FWD];
@@ -62,13 +51,13 @@ static __always_inline bool qlb_is_ordinary(const struct qlb_packet *pkt, bool v
 }
 
 /* Makes the headers writable, with room for @overhead and the link's header. */
-static __always_inline bool qlb_make_room(struct sk_buff *skb, const struct qlb_route *route,
-					  unsigned int overhead)
+static inline bool qlb_make_room(struct sk_buff *skb, const struct qlb_route *route,
+				 unsigned int overhead)
 {
 	return !skb_cow(skb, overhead + LL_RESERVED_SPACE(route->dst->dev));
 }
 
-static __always_inline void qlb_take_hop(struct sk_buff *skb, bool v6)
+static inline void qlb_take_hop(struct sk_buff *skb, bool v6)
 {
 	if (v6)
 		((struct ipv6hdr *)skb->data)->hop_limit--;
@@ -79,14 +68,18 @@ static __always_inline void qlb_take_hop(struct sk_buff *skb, bool v6)
 	qlb_untrack(skb);
 }
 
-/* Hands the packet, which has the route, to the next hop's neighbour, past all remaining hooks. */
-static __always_inline unsigned int qlb_transmit_routed(const struct qlb_packet *pkt,
-							const struct qlb_route *route)
+/* The fast path's last step: straight to the next hop's neighbour, past all remaining hooks. */
+static __always_inline unsigned int qlb_transmit(const struct qlb_packet *pkt,
+						 const struct qlb_route *route)
 {
 	struct net_device *dev = route->dst->dev;
 	struct sk_buff *skb = pkt->skb;
 	struct neighbour *neigh;
 
+	if (skb_dst(skb) != route->dst) {
+		skb_dst_drop(skb);
+		skb_dst_set_noref(skb, route->dst);
+	}
 	skb->dev = dev;
 	neigh = route->hop_v6 ? ip_neigh_gw6(dev, &route->hop.in6) :
 				ip_neigh_gw4(dev, route->hop.ip);
@@ -98,39 +91,19 @@ static __always_inline unsigned int qlb_transmit_routed(const struct qlb_packet 
 	return NF_STOLEN;
 }
 
-static __always_inline unsigned int qlb_transmit(const struct qlb_packet *pkt,
-						 const struct qlb_route *route)
-{
-	skb_dst_drop(pkt->skb);
-	skb_dst_set_noref(pkt->skb, route->dst);
-	return qlb_transmit_routed(pkt, route);
-}
-
-static inline void qlb_count_slow_path(const struct qlb_packet *pkt)
-{
-	if (pkt->service->set.fast_path && !qlb_packet_is_probe(pkt))
-		qlb_count_event(pkt->service, QLB_EVENT_SLOW_PATH);
-}
-
-/* These two tell the sender, and return NF_DROP. */
+/* Tells the sender, and returns NF_DROP. */
 unsigned int qlb_refuse_expired(const struct qlb_packet *pkt);
-unsigned int qlb_refuse_too_big(const struct qlb_packet *pkt, unsigned int mtu);
 
 /* Whether a packet that the stack will forward to @to has no hop left for that. */
-static __always_inline bool qlb_has_expired(const struct qlb_packet *pkt, bool v6,
-					    const struct qlb_endpoint *to)
+static inline bool qlb_has_expired(const struct qlb_packet *pkt, bool v6,
+				   const struct qlb_endpoint *to)
 {
 	return unlikely(qlb_ttl(pkt->skb, v6) <= 1) && !qlb_packet_is_local(pkt) &&
 	       !qlb_is_host_address(pkt->state, to);
 }
 
-bool qlb_may_fragment(const struct qlb_packet *pkt, unsigned int mtu);
-
-static inline unsigned int qlb_check_mtu(const struct qlb_packet *pkt, unsigned int mtu)
-{
-	return qlb_fits(pkt->skb, mtu) || qlb_may_fragment(pkt, mtu) ?
-	       NF_ACCEPT : qlb_refuse_too_big(pkt, mtu);
-}
+/* NF_ACCEPT if the packet fits or may be fragmented; otherwise it tells the sender too. */
+unsigned int qlb_enforce_mtu(const struct qlb_packet *pkt, unsigned int mtu);
 
 unsigned int qlb_start_normal_path(const struct qlb_packet *pkt, const struct qlb_backend *backend,
 				   const struct qlb_route *route, unsigned int overhead);

@@ -7,9 +7,8 @@
 #include <net/ip_tunnels.h>
 #include <net/udp.h>
 
-#include "forward.h"
-#include "path/hooks.h"
 #include "transmit.h"
+#include "tunnel.h"
 
 #define OUTER_TTL		64
 #define GUE_LEN			(sizeof(struct udphdr) + sizeof(struct guehdr))
@@ -176,7 +175,7 @@ static unsigned int wrap_and_send(struct qlb_packet *pkt, const struct qlb_backe
 		return qlb_drop(pkt, QLB_DROP_NO_MEMORY);
 
 	wrapping.fragment = !qlb_fits(skb, inner_mtu(route, overhead));
-	qlb_route_attach(pkt, route);
+	qlb_route_apply(pkt, route);
 	wrap(skb, &wrapping, &route->src);
 	qlb_untrack(skb);
 	skb->ignore_df = wrapping.fragment;
@@ -202,9 +201,9 @@ static int resume(struct net *net, struct sock *sk, struct sk_buff *skb)
 	const struct qlb_backend *backend;
 	unsigned int verdict = NF_DROP;
 
-	if (qlb_hooks_recognise(&pkt, QLB_DST, QLB_ROLE_LISTENER) &&
-	    qlb_service_is_tunnel(pkt.service)) {
-		backend = qlb_service_deref(pkt.service, tunnel_cb(skb)->backend_ref);
+	if (qlb_packet_recognise(&pkt, QLB_DST, QLB_ROLE_LISTENER) &&
+	    qlb_mode_is_tunnel(pkt.service->set.mode)) {
+		backend = qlb_backend_by_ref(pkt.service, tunnel_cb(skb)->backend_ref);
 		verdict = backend ? wrap_and_send(&pkt, backend) :
 				    qlb_drop(&pkt, QLB_DROP_NO_BACKEND);
 	}
@@ -231,7 +230,7 @@ static noinline unsigned int forward_normally(struct qlb_packet *pkt,
 
 	/* QUIC and IPv6 cannot go below 1280 bytes, so up to there the tunnel has to cope. */
 	mtu = max_t(unsigned int, inner_mtu(route, overhead), IPV6_MIN_MTU);
-	if (qlb_check_mtu(pkt, mtu) == NF_DROP)
+	if (qlb_enforce_mtu(pkt, mtu) == NF_DROP)
 		return NF_DROP;
 
 	verdict = qlb_start_normal_path(pkt, backend, route, overhead);

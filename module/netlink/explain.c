@@ -18,42 +18,42 @@ struct explanation {
 	const struct qlb_backend *backend;
 };
 
-static int read_header(struct genl_info *info, struct qlb_quic_header *header)
+static int read_header(struct qlb_request *req, struct qlb_quic_header *header)
 {
-	const struct nlattr *cid = info->attrs[QLB_A_QUERY_CID];
+	const struct nlattr *cid = req->info->attrs[QLB_A_QUERY_CID];
 	u32 packet = cid ? QLB_PACKET_TYPE_SHORT : QLB_PACKET_TYPE_INITIAL;
 
 	if (cid && nla_len(cid) > QLB_CID_MAX)
-		return qlb_nl_refuse_attr(info, -ERANGE, "a CID has at most 20 bytes", cid);
+		return qlb_nl_refuse_attr(req, -ERANGE, "a CID has at most 20 bytes", cid);
 
 	header->dcid = cid ? nla_data(cid) : NULL;
 	header->dcid_len = cid ? nla_len(cid) : 0;
-	header->type = packet_types[qlb_nl_u32(info->attrs[QLB_A_QUERY_PACKET], packet)];
+	header->type = packet_types[qlb_nl_u32(req->info->attrs[QLB_A_QUERY_PACKET], packet)];
 	return 0;
 }
 
-static int read_tuple(struct genl_info *info, const struct qlb_service *service,
+static int read_tuple(struct qlb_request *req, const struct qlb_service *service,
 		      struct qlb_tuple *tuple)
 {
-	const struct nlattr *wanted = info->attrs[QLB_A_QUERY_LISTENER];
+	const struct nlattr *wanted = req->info->attrs[QLB_A_QUERY_LISTENER];
 	const struct qlb_endpoint *listener;
 	int err;
 
-	err = qlb_nl_endpoint(info, info->attrs[QLB_A_QUERY_CLIENT], IPPROTO_UDP, &tuple->src);
+	err = qlb_nl_endpoint(req, req->info->attrs[QLB_A_QUERY_CLIENT], IPPROTO_UDP, &tuple->src);
 	if (!err && wanted)
-		err = qlb_nl_endpoint(info, wanted, IPPROTO_UDP, &tuple->dst);
+		err = qlb_nl_endpoint(req, wanted, IPPROTO_UDP, &tuple->dst);
 	if (err)
 		return err;
 
-	qlb_for_each_listener(listener, service) {
+	qlb_for_each_listener(listener, &service->set) {
 		if (listener->family == tuple->src.family && listener->protocol == IPPROTO_UDP &&
 		    (!wanted || qlb_endpoint_equal(listener, &tuple->dst))) {
 			tuple->dst = *listener;
 			return 0;
 		}
 	}
-	return qlb_refuse(info, -EINVAL, "no such listener in the client's family", service,
-			  .address = wanted ? &tuple->dst : NULL);
+	return qlb_refuse(&req->refusal, -EINVAL, "no such listener in the client's family",
+			  .service = service->name, .address = wanted ? &tuple->dst : NULL);
 }
 
 static int put_decoding(struct sk_buff *skb, const struct qlb_choice *choice)
@@ -71,7 +71,7 @@ static int put_decoding(struct sk_buff *skb, const struct qlb_choice *choice)
 	    nla_put_u8(skb, QLB_A_QUERY_CONFIG_ID, layout->codec.spec.config_id) ||
 	    nla_put_u8(skb, QLB_A_QUERY_CID_LENGTH, layout->codec.min_len) ||
 	    (decoded->layout && qlb_nl_put_server_id(skb, QLB_A_QUERY_SERVER_ID, &decoded->id)) ||
-	    (decoded->owner && nla_put_string(skb, QLB_A_QUERY_OWNER, decoded->owner->name)))
+	    (decoded->backend && nla_put_string(skb, QLB_A_QUERY_OWNER, decoded->backend->name)))
 		return -EMSGSIZE;
 	return 0;
 }
@@ -120,16 +120,16 @@ static int put_explanation(struct sk_buff *skb, const void *data)
 	       put_steps(skb, explanation->outcomes) ?: put_verdict(skb, explanation);
 }
 
-static int explain(struct genl_info *info, struct qlb_net *qn)
+static int explain(struct qlb_request *req)
 {
 	struct explanation explanation = {};
 	struct qlb_choice *choice = &explanation.choice;
 	int err;
 
-	choice->service = qlb_nl_service(info, qlb_running(qn), QLB_A_QUERY_SERVICE);
-	err = PTR_ERR_OR_ZERO(choice->service) ?: read_header(info, &choice->header);
-	if (!err && info->attrs[QLB_A_QUERY_CLIENT]) {
-		err = read_tuple(info, choice->service, &explanation.tuple);
+	choice->service = qlb_nl_running_service(req, QLB_A_QUERY_SERVICE);
+	err = PTR_ERR_OR_ZERO(choice->service) ?: read_header(req, &choice->header);
+	if (!err && req->info->attrs[QLB_A_QUERY_CLIENT]) {
+		err = read_tuple(req, choice->service, &explanation.tuple);
 		choice->tuple = &explanation.tuple;
 		choice->outcomes = explanation.outcomes;
 	}
@@ -141,7 +141,7 @@ static int explain(struct genl_info *info, struct qlb_net *qn)
 	if (choice->tuple)
 		explanation.backend = qlb_choose(choice);
 	rcu_read_unlock();
-	return qlb_nl_reply(info, put_explanation, &explanation);
+	return qlb_nl_reply(req->info, put_explanation, &explanation);
 }
 
 int qlb_nl_explain_doit(struct sk_buff *skb, struct genl_info *info)

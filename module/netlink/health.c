@@ -1,119 +1,65 @@
 // SPDX-License-Identifier: GPL-2.0-only
-/* health-set. Health is no part of the configuration: it replaces only the pool. */
+/* health-set. */
 
-#include "core/pool.h"
+#include "control/health.h"
 #include "event.h"
 
-/* The policy has checked the nest. Gives NULL if the backend has gone. */
-static struct qlb_backend *read_report(const struct qlb_service *service, const struct nlattr *nest,
-				       struct nlattr **attrs)
+/* The policy has checked the nest. Fails if the backend has gone. */
+static bool read_report(const struct qlb_service *service, const struct nlattr *nest,
+			struct qlb_report *report)
 {
+	struct nlattr *attrs[QLB_A_REPORT_MAX + 1];
+
 	if (nla_parse_nested(attrs, QLB_A_REPORT_MAX, nest, qlb_report_nl_policy, NULL) ||
 	    !attrs[QLB_A_REPORT_BACKEND])
-		return NULL;
-	return qlb_service_find(service, nla_data(attrs[QLB_A_REPORT_BACKEND]));
+		return false;
+
+	*report = (struct qlb_report){
+		.backend = qlb_backend_by_name(service, nla_data(attrs[QLB_A_REPORT_BACKEND])),
+		.health = qlb_nl_u32(attrs[QLB_A_REPORT_HEALTH], QLB_UNREPORTED),
+		.cid_check = qlb_nl_u32(attrs[QLB_A_REPORT_CID_CHECK], QLB_UNREPORTED),
+		.detail = attrs[QLB_A_REPORT_DETAIL] ? nla_data(attrs[QLB_A_REPORT_DETAIL]) : "",
+	};
+	return report->backend;
 }
 
-/* Tells whether the pool has to change. */
-static bool propose(struct genl_info *info, const struct qlb_service *service)
+static int take_reports(struct qlb_request *req, struct qlb_service *service,
+			struct qlb_changes *changes)
 {
-	struct nlattr *attrs[QLB_A_REPORT_MAX + 1];
-	struct qlb_backend *backend;
+	u32 ttl_ms = qlb_nl_u32(req->info->attrs[QLB_A_CHECKS_TTL_MS], 0);
+	struct qlb_report *reports;
 	const struct nlattr *nest;
-	bool matters = false;
-
-	qlb_nl_for_each(nest, info, QLB_A_CHECKS_REPORT) {
-		backend = read_report(service, nest, attrs);
-		if (!backend)
-			continue;
-
-		backend->next_health = qlb_nl_u32(attrs[QLB_A_REPORT_HEALTH], backend->next_health);
-		matters |= qlb_backend_is_open(backend) && qlb_backend_is_unhealthy(backend) !=
-			   (backend->next_health == QLB_HEALTH_UNHEALTHY);
-	}
-	return matters;
-}
-
-static void retract(const struct qlb_service *service)
-{
-	struct qlb_backend *backend;
-
-	qlb_for_each_backend(backend, service)
-		backend->next_health = backend->record->health;
-}
-
-static void record_report(struct nlattr **attrs, u32 ttl_ms, struct qlb_change *change)
-{
-	struct qlb_backend_record *record = change->backend->record;
-	u8 cid_check = qlb_nl_u32(attrs[QLB_A_REPORT_CID_CHECK], record->cid_check);
-	const struct nlattr *detail = attrs[QLB_A_REPORT_DETAIL];
-	u8 health = change->backend->next_health;
-
-	change->health = health != record->health;
-	change->cid_check = cid_check != record->cid_check;
-	if (change->health && health == QLB_HEALTH_UNHEALTHY)
-		WRITE_ONCE(record->unhealthy_since, jiffies);
-	WRITE_ONCE(record->health, health);
-	record->cid_check = cid_check;
-	record->reported_at = jiffies;
-	record->report_ttl = msecs_to_jiffies(ttl_ms);
-	strscpy(record->detail, detail ? nla_data(detail) : "", sizeof(record->detail));
-}
-
-static void record_reports(struct genl_info *info, const struct qlb_service *service,
-			   struct qlb_nl_event *event)
-{
-	struct qlb_change change = { QLB_ACTION_CHANGED, service };
-	u32 ttl_ms = qlb_nl_u32(info->attrs[QLB_A_CHECKS_TTL_MS], 0);
-	struct nlattr *attrs[QLB_A_REPORT_MAX + 1];
-	const struct nlattr *nest;
-
-	qlb_nl_for_each(nest, info, QLB_A_CHECKS_REPORT) {
-		change.backend = read_report(service, nest, attrs);
-		if (!change.backend)
-			continue;
-
-		record_report(attrs, ttl_ms, &change);
-		if (change.health || change.cid_check)
-			qlb_nl_event_add(event, &change);
-	}
-}
-
-static int replace_pool(struct qlb_net *qn, struct qlb_service *service)
-{
-	struct qlb_pool *pool;
-	int err = qlb_service_build_pool(service, &pool);
-
-	if (err)
-		return err;
-
-	pool = rcu_replace_pointer(service->pool, pool, lockdep_is_held(&qn->lock));
-	synchronize_net();
-	qlb_pool_free(pool);
-	return 0;
-}
-
-static int set_health(struct genl_info *info, struct qlb_net *qn)
-{
-	struct qlb_service *service = qlb_nl_service(info, qlb_running(qn), QLB_A_CHECKS_SERVICE);
-	struct qlb_nl_event event;
+	unsigned int count = 0;
 	int err;
 
-	err = PTR_ERR_OR_ZERO(service) ?: qlb_nl_event_start(&event, qlb_running(qn)->generation);
-	if (err)
-		return err;
+	reports = kvcalloc(qlb_nl_count(req->info, QLB_A_CHECKS_REPORT), sizeof(*reports),
+			   GFP_KERNEL);
+	if (!reports)
+		return -ENOMEM;
 
-	if (propose(info, service))
-		err = replace_pool(qn, service);
-	if (err)
-		retract(service);
-	else
-		record_reports(info, service, &event);
+	qlb_nl_for_each(nest, req->info, QLB_A_CHECKS_REPORT)
+		count += read_report(service, nest, &reports[count]);
+	err = qlb_health_set(req->qn, service, reports, count, ttl_ms, changes);
+	kvfree(reports);
+	return err;
+}
 
-	if (event.changes)
-		qlb_nl_event_send(&event, qn->net);
-	else
-		qlb_nl_event_cancel(&event);
+static int set_health(struct qlb_request *req)
+{
+	struct qlb_service *service = qlb_nl_running_service(req, QLB_A_CHECKS_SERVICE);
+	struct qlb_nl_event *event;
+	int err;
+
+	if (IS_ERR(service))
+		return PTR_ERR(service);
+	event = qlb_nl_event_new();
+	if (!event)
+		return -ENOMEM;
+
+	err = take_reports(req, service, &event->changes);
+	if (event->changes.count)
+		qlb_nl_event_send(event, req->qn);
+	qlb_nl_event_free(event);
 	return err;
 }
 

@@ -1,20 +1,19 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /* layout-set, layout-del and layout-get. */
 
-#include "control/draft.h"
+#include "transaction.h"
 
 static unsigned int commit_flags(const struct genl_info *info)
 {
 	return info->attrs[QLB_A_LAYOUT_FORCE] ? QLB_COMMIT_FORCE : 0;
 }
 
-static const char *read_codec(struct nlattr **attrs, struct qlb_cid_spec *spec,
-			      struct qlb_cid_layout *codec)
+static int set_layout(struct qlb_request *req, struct qlb_draft *draft)
 {
-	const struct nlattr *key = attrs[QLB_A_LAYOUT_KEY];
-	const char *fault;
-
-	*spec = (struct qlb_cid_spec){
+	struct qlb_draft_service *service = qlb_nl_draft_service(req, draft, QLB_A_LAYOUT_SERVICE);
+	struct nlattr **attrs = req->info->attrs;
+	const struct nlattr *key = attrs[QLB_A_LAYOUT_KEY], *key_file = attrs[QLB_A_LAYOUT_KEY_FILE];
+	const struct qlb_cid_spec spec = {
 		.format = qlb_nl_u32(attrs[QLB_A_LAYOUT_FORMAT], QLB_FORMAT_QUIC_LB),
 		.config_id = qlb_nl_u8(attrs[QLB_A_LAYOUT_CONFIG_ID]),
 		.version = qlb_nl_u8(attrs[QLB_A_LAYOUT_VERSION]),
@@ -22,64 +21,18 @@ static const char *read_codec(struct nlattr **attrs, struct qlb_cid_spec *spec,
 		.nonce_len = qlb_nl_u8(attrs[QLB_A_LAYOUT_NONCE_LENGTH]),
 		.keyed = key,
 	};
-	fault = qlb_cid_layout_init(codec, spec);
-	if (fault || !key || nla_len(key) == codec->key_len)
-		return fault;
-	return codec->key_len == QLB_AES_KEY_LEN ? "the key must be 16 bytes long" :
-						   "the key must be 32 bytes long";
-}
-
-static bool overlaps_another(const struct qlb_service *service, const struct qlb_cid_layout *codec)
-{
-	unsigned int i;
-
-	for (i = 0; i < QLB_CID_SLOTS; i++) {
-		const struct qlb_layout *other = service->layouts[i];
-
-		if (other && other->codec.slots & codec->slots &&
-		    (other->codec.spec.format != codec->spec.format ||
-		     other->codec.spec.config_id != codec->spec.config_id))
-			return true;
-	}
-	return false;
-}
-
-static int set_layout(struct genl_info *info, struct qlb_config *config)
-{
-	struct qlb_service *service = qlb_nl_service_to_edit(info, config, QLB_A_LAYOUT_SERVICE);
-	const struct nlattr *key_file = info->attrs[QLB_A_LAYOUT_KEY_FILE];
-	const struct nlattr *key = info->attrs[QLB_A_LAYOUT_KEY];
-	struct qlb_cid_layout codec;
-	struct qlb_layout *layout;
-	struct qlb_cid_spec spec;
-	const char *fault;
 
 	if (IS_ERR(service))
 		return PTR_ERR(service);
-
-	fault = read_codec(info->attrs, &spec, &codec);
-	if (fault)
-		return qlb_refuse(info, -EINVAL, fault, service, .layout = &spec);
-	if (overlaps_another(service, &codec))
-		return qlb_refuse(info, -EEXIST,
-				  "it overlaps another layout: a CID's first byte must select only one",
-				  service, .layout = &codec.spec);
-
-	layout = qlb_layout_new(&codec, key ? nla_data(key) : NULL);
-	if (layout == ERR_PTR(-ENOENT))
-		return qlb_refuse(info, -EOPNOTSUPP, "the kernel lacks the layout's cipher", service,
-				  .layout = &codec.spec);
-	if (IS_ERR(layout))
-		return PTR_ERR(layout);
-
-	qlb_service_set_layout(service, layout->index, layout,
-			       key && key_file ? nla_data(key_file) : "");
-	return 0;
+	if (!key)
+		return qlb_draft_set_layout(service, &spec, NULL, 0, "", &req->refusal);
+	return qlb_draft_set_layout(service, &spec, nla_data(key), nla_len(key),
+				    key_file ? nla_data(key_file) : "", &req->refusal);
 }
 
 int qlb_nl_layout_set_doit(struct sk_buff *skb, struct genl_info *info)
 {
-	int err = qlb_draft_edit(skb, info, set_layout, commit_flags(info));
+	int err = qlb_nl_edit(skb, info, set_layout, commit_flags(info));
 	const struct nlattr *key;
 
 	/* The request is freed as it is, and quoted in an error. */
@@ -88,37 +41,19 @@ int qlb_nl_layout_set_doit(struct sk_buff *skb, struct genl_info *info)
 	return err;
 }
 
-static int delete_layout(struct genl_info *info, struct qlb_config *config)
+static int delete_layout(struct qlb_request *req, struct qlb_draft *draft)
 {
-	struct qlb_service *service = qlb_nl_service_to_edit(info, config, QLB_A_LAYOUT_SERVICE);
-	u8 config_id = qlb_nl_u8(info->attrs[QLB_A_LAYOUT_CONFIG_ID]);
-	const struct nlattr *format = info->attrs[QLB_A_LAYOUT_FORMAT];
-	const struct qlb_layout *found = NULL;
-	unsigned int i;
+	struct qlb_draft_service *service = qlb_nl_draft_service(req, draft, QLB_A_LAYOUT_SERVICE);
+	struct nlattr **attrs = req->info->attrs;
 
-	if (IS_ERR(service))
-		return PTR_ERR(service);
-
-	for (i = 0; i < QLB_CID_SLOTS; i++) {
-		const struct qlb_layout *layout = service->layouts[i];
-
-		if (!layout || layout->codec.spec.config_id != config_id ||
-		    (format && layout->codec.spec.format != nla_get_u32(format)))
-			continue;
-		if (found)
-			return qlb_refuse(info, -EINVAL,
-					  "two layouts have this config-id; give the format too",
-					  service, .layout = &layout->codec.spec);
-		found = layout;
-	}
-	if (found)
-		qlb_service_set_layout(service, found->index, NULL, "");
-	return 0;
+	return PTR_ERR_OR_ZERO(service) ?:
+	       qlb_draft_remove_layout(service, qlb_nl_u8(attrs[QLB_A_LAYOUT_CONFIG_ID]),
+				       qlb_nl_u32(attrs[QLB_A_LAYOUT_FORMAT], -1), &req->refusal);
 }
 
 int qlb_nl_layout_del_doit(struct sk_buff *skb, struct genl_info *info)
 {
-	return qlb_draft_edit(skb, info, delete_layout, commit_flags(info));
+	return qlb_nl_edit(skb, info, delete_layout, commit_flags(info));
 }
 
 static int put_key(struct sk_buff *skb, const struct qlb_layout *layout, const char *key_file)

@@ -1,21 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /* What the netlink operations have in common: attributes, refusals, replies and dumps. */
 
-#include <linux/ctype.h>
-
 #include "message.h"
-
-int qlb_nl_locked(struct genl_info *info,
-		  int (*operation)(struct genl_info *info, struct qlb_net *qn))
-{
-	struct qlb_net *qn = qlb_net(genl_info_net(info));
-	int err;
-
-	mutex_lock(&qn->lock);
-	err = operation(info, qn);
-	mutex_unlock(&qn->lock);
-	return err;
-}
 
 static int send(struct genl_info *info, u8 cmd, qlb_nl_fill *fill, const void *data)
 {
@@ -39,38 +25,70 @@ int qlb_nl_reply(struct genl_info *info, qlb_nl_fill *fill, const void *data)
 	return send(info, info->genlhdr->cmd, fill, data);
 }
 
+static int put_name(struct sk_buff *skb, int type, const char *name)
+{
+	return *name ? nla_put_string(skb, type, name) : 0;
+}
+
 static int put_culprit(struct sk_buff *skb, const void *data)
 {
-	const struct qlb_culprit *c = data;
+	const struct qlb_refusal *r = data;
 
-	if ((c->service && nla_put_string(skb, QLB_A_CULPRIT_SERVICE, c->service->name)) ||
-	    (c->backend && nla_put_string(skb, QLB_A_CULPRIT_BACKEND, c->backend->name)) ||
-	    (c->layout && nla_put_u8(skb, QLB_A_CULPRIT_CONFIG_ID, c->layout->config_id)) ||
-	    (c->address && qlb_nl_put_endpoint(skb, QLB_A_CULPRIT_ADDRESS, c->address)) ||
-	    (c->server_id && qlb_nl_put_server_id(skb, QLB_A_CULPRIT_SERVER_ID, c->server_id)) ||
-	    (c->other_service &&
-	     nla_put_string(skb, QLB_A_CULPRIT_OTHER_SERVICE, c->other_service->name)) ||
-	    (c->other_backend &&
-	     nla_put_string(skb, QLB_A_CULPRIT_OTHER_BACKEND, c->other_backend->name)))
+	if (put_name(skb, QLB_A_CULPRIT_SERVICE, r->service) ||
+	    put_name(skb, QLB_A_CULPRIT_BACKEND, r->backend) ||
+	    (r->has_layout && nla_put_u8(skb, QLB_A_CULPRIT_CONFIG_ID, r->layout.config_id)) ||
+	    (r->address.family && qlb_nl_put_endpoint(skb, QLB_A_CULPRIT_ADDRESS, &r->address)) ||
+	    (qlb_server_id_len(&r->server_id) &&
+	     qlb_nl_put_server_id(skb, QLB_A_CULPRIT_SERVER_ID, &r->server_id)) ||
+	    put_name(skb, QLB_A_CULPRIT_OTHER_SERVICE, r->other_service) ||
+	    put_name(skb, QLB_A_CULPRIT_OTHER_BACKEND, r->other_backend))
 		return -EMSGSIZE;
 	return 0;
 }
 
-int qlb_nl_refuse_attr(struct genl_info *info, int err, const char *cause,
-		       const struct nlattr *attr)
+void qlb_nl_lock(struct qlb_request *req, struct genl_info *info)
 {
+	*req = (struct qlb_request){ .info = info, .qn = qlb_net(genl_info_net(info)) };
+	mutex_lock(&req->qn->lock);
+}
+
+int qlb_nl_unlock(struct qlb_request *req, int err)
+{
+	mutex_unlock(&req->qn->lock);
+	if (!err || !req->refusal.cause)
+		return err;
+
+	/* Names do not fit in extack, which before Linux 6.2 holds only static text. */
+	if (*req->refusal.service)
+		send(req->info, QLB_CMD_CULPRIT_NTF, put_culprit, &req->refusal);
 	/* The macro for this takes only a literal. */
-	info->extack->_msg = cause;
-	NL_SET_BAD_ATTR(info->extack, attr);
+	req->info->extack->_msg = req->refusal.cause;
 	return err;
 }
 
-/* Names do not fit in extack, which before Linux 6.2 holds only static text. */
-int qlb_nl_refuse(struct genl_info *info, int err, const char *cause,
-		  const struct qlb_culprit *culprit)
+int qlb_nl_locked(struct genl_info *info, int (*operation)(struct qlb_request *req))
 {
-	send(info, QLB_CMD_CULPRIT_NTF, put_culprit, culprit);
-	return qlb_nl_refuse_attr(info, err, cause, NULL);
+	struct qlb_request req;
+
+	qlb_nl_lock(&req, info);
+	return qlb_nl_unlock(&req, operation(&req));
+}
+
+int qlb_nl_refuse_attr(struct qlb_request *req, int err, const char *cause,
+		       const struct nlattr *attr)
+{
+	NL_SET_BAD_ATTR(req->info->extack, attr);
+	return qlb_refuse(&req->refusal, err, cause);
+}
+
+u8 qlb_nl_u8(const struct nlattr *attr)
+{
+	return attr ? nla_get_u8(attr) : 0;
+}
+
+u32 qlb_nl_u32(const struct nlattr *attr, u32 fallback)
+{
+	return attr ? nla_get_u32(attr) : fallback;
 }
 
 const struct nlattr *qlb_nl_next(const struct genl_info *info, int type,
@@ -85,57 +103,52 @@ const struct nlattr *qlb_nl_next(const struct genl_info *info, int type,
 	return NULL;
 }
 
-/* Such a name needs no quoting in a shell, a metric's label or a trace. */
-static bool is_name(const char *name)
+unsigned int qlb_nl_count(const struct genl_info *info, int type)
 {
-	if (!*name || *name == '-')
-		return false;
+	const struct nlattr *attr;
+	unsigned int count = 0;
 
-	for (; *name; name++)
-		if (!(isascii(*name) && isalnum(*name)) && !strchr("_.-:@", *name))
-			return false;
-	return true;
+	qlb_nl_for_each(attr, info, type)
+		count++;
+	return count;
 }
 
-const char *qlb_nl_name(struct genl_info *info, int type)
+const char *qlb_nl_name(struct qlb_request *req, int type)
 {
-	const struct nlattr *attr = info->attrs[type];
+	const struct nlattr *attr = req->info->attrs[type];
+	const char *fault;
 
-	if (GENL_REQ_ATTR_CHECK(info, type))
-		return ERR_PTR(qlb_nl_refuse_attr(info, -EINVAL, "a name is missing", NULL));
-	if (!is_name(nla_data(attr)))
-		return ERR_PTR(qlb_nl_refuse_attr(info, -EINVAL,
-						  "a name is made of letters, digits and _.-:@ and does not start with -",
-						  attr));
-	return nla_data(attr);
+	fault = GENL_REQ_ATTR_CHECK(req->info, type) ? "a name is missing" :
+						       qlb_name_fault(nla_data(attr));
+	return fault ? ERR_PTR(qlb_nl_refuse_attr(req, -EINVAL, fault, attr)) : nla_data(attr);
 }
 
-struct qlb_service *qlb_nl_service(struct genl_info *info, const struct qlb_config *config,
-				   int type)
+struct qlb_service *qlb_nl_running_service(struct qlb_request *req, int type)
 {
-	const char *name = qlb_nl_name(info, type);
+	const char *name = qlb_nl_name(req, type);
 
 	if (IS_ERR(name))
 		return ERR_CAST(name);
-	return qlb_config_find(config, name) ?:
-	       ERR_PTR(qlb_nl_refuse_attr(info, -ENOENT, "no such service", NULL));
+	return qlb_service_by_name(qlb_running(req->qn), name) ?:
+	       ERR_PTR(qlb_refuse(&req->refusal, -ENOENT, "no such service"));
 }
 
-struct qlb_service *qlb_nl_service_to_edit(struct genl_info *info, struct qlb_config *config,
-					   int type)
+struct qlb_draft_service *qlb_nl_draft_service(struct qlb_request *req, struct qlb_draft *draft,
+					       int type)
 {
-	struct qlb_service *service = qlb_nl_service(info, config, type);
+	const char *name = qlb_nl_name(req, type);
 
-	return IS_ERR(service) ? service : qlb_config_edit(config, service->name);
+	return IS_ERR(name) ? ERR_CAST(name) : qlb_draft_edit_service(draft, name, &req->refusal);
 }
 
-int qlb_nl_endpoint(struct genl_info *info, const struct nlattr *nest, u8 protocol,
+int qlb_nl_endpoint(struct qlb_request *req, const struct nlattr *nest, u8 protocol,
 		    struct qlb_endpoint *endpoint)
 {
 	struct nlattr *attrs[QLB_A_ADDRESS_MAX + 1], *ipv4, *ipv6, *port;
 	int err;
 
-	err = nla_parse_nested(attrs, QLB_A_ADDRESS_MAX, nest, qlb_address_nl_policy, info->extack);
+	err = nla_parse_nested(attrs, QLB_A_ADDRESS_MAX, nest, qlb_address_nl_policy,
+			       req->info->extack);
 	if (err)
 		return err;
 
@@ -143,7 +156,7 @@ int qlb_nl_endpoint(struct genl_info *info, const struct nlattr *nest, u8 protoc
 	ipv6 = attrs[QLB_A_ADDRESS_IPV6];
 	port = attrs[QLB_A_ADDRESS_PORT];
 	if (!ipv4 == !ipv6)
-		return qlb_nl_refuse_attr(info, -EINVAL, "an address is either IPv4 or IPv6", nest);
+		return qlb_nl_refuse_attr(req, -EINVAL, "an address is either IPv4 or IPv6", nest);
 
 	*endpoint = qlb_endpoint(ipv6, nla_data(ipv6 ?: ipv4), port ? nla_get_be16(port) : 0,
 				 protocol);
@@ -188,7 +201,7 @@ static int put_traffic_of(struct sk_buff *skb, int type, const struct qlb_servic
 	const struct qlb_volume __percpu *volumes = traffic->of[v6][protocol == IPPROTO_TCP];
 	struct nlattr *nest;
 
-	if (!qlb_service_listener(service, v6, protocol) && !qlb_sum(&volumes[QLB_IN].packets))
+	if (!qlb_first_listener(&service->set, v6, protocol) && !qlb_sum(&volumes[QLB_IN].packets))
 		return 0;
 
 	nest = nla_nest_start(skb, type);
@@ -254,7 +267,7 @@ int qlb_nl_dump(struct sk_buff *skb, struct netlink_callback *cb, int type, qlb_
 	mutex_lock(&qn->lock);
 	cursor.config = qlb_running(qn);
 	cb->seq = cursor.config->generation + 1;	/* zero would turn the check off */
-	cursor.service = name ? qlb_config_find(cursor.config, nla_data(name)) : NULL;
+	cursor.service = name ? qlb_service_by_name(cursor.config, nla_data(name)) : NULL;
 	if (!name)
 		err = list_all(skb, cb, &cursor, list);
 	else if (cursor.service)

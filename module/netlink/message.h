@@ -4,28 +4,27 @@
 #define QLB_NETLINK_H
 
 #include "compat/genetlink.h"
-#include "control/namespaces.h"
+#include "control/draft.h"
+#include "core/namespace.h"
 #include "gen.h"
 
-/* Where the cause of a refusal lies. Any part may be NULL. */
-struct qlb_culprit {
-	const struct qlb_service *service;
-	const struct qlb_backend *backend;
-	const struct qlb_cid_spec *layout;
-	const struct qlb_endpoint *address;
-	const struct qlb_server_id *server_id;
-	const struct qlb_service *other_service;
-	const struct qlb_backend *other_backend;
+/* A request that is being served. */
+struct qlb_request {
+	struct genl_info *info;
+	struct qlb_net *qn;
+	struct qlb_refusal refusal;
 };
 
-/* These tell the caller @cause, which must be static, and return @err. */
-int qlb_nl_refuse(struct genl_info *info, int err, const char *cause,
-		  const struct qlb_culprit *culprit);
-int qlb_nl_refuse_attr(struct genl_info *info, int err, const char *cause,
-		       const struct nlattr *attr);
+/* Sets up @req, and takes its namespace's mutex. */
+void qlb_nl_lock(struct qlb_request *req, struct genl_info *info);
+/* Releases the mutex, tells the caller of any refusal, and returns @err. */
+int qlb_nl_unlock(struct qlb_request *req, int err);
+/* Calls @operation between those two. */
+int qlb_nl_locked(struct genl_info *info, int (*operation)(struct qlb_request *req));
 
-#define qlb_refuse(info, err, cause, ...) \
-	qlb_nl_refuse(info, err, cause, &(struct qlb_culprit){ __VA_ARGS__ })
+/* For a fault in one attribute, which the caller is pointed to. */
+int qlb_nl_refuse_attr(struct qlb_request *req, int err, const char *cause,
+		       const struct nlattr *attr);
 
 /* The request's next attribute of @type after @previous, or with NULL its first. */
 const struct nlattr *qlb_nl_next(const struct genl_info *info, int type,
@@ -34,23 +33,16 @@ const struct nlattr *qlb_nl_next(const struct genl_info *info, int type,
 #define qlb_nl_for_each(attr, info, type) \
 	for (attr = qlb_nl_next(info, type, NULL); attr; attr = qlb_nl_next(info, type, attr))
 
-static inline u8 qlb_nl_u8(const struct nlattr *attr)
-{
-	return attr ? nla_get_u8(attr) : 0;
-}
+unsigned int qlb_nl_count(const struct genl_info *info, int type);
+u8 qlb_nl_u8(const struct nlattr *attr);
+u32 qlb_nl_u32(const struct nlattr *attr, u32 fallback);
 
-static inline u32 qlb_nl_u32(const struct nlattr *attr, u32 fallback)
-{
-	return attr ? nla_get_u32(attr) : fallback;
-}
-
-/* These explain their failures. The pointers are ERR_PTR()s then. */
-const char *qlb_nl_name(struct genl_info *info, int type);
-struct qlb_service *qlb_nl_service(struct genl_info *info, const struct qlb_config *config,
-				   int type);
-struct qlb_service *qlb_nl_service_to_edit(struct genl_info *info, struct qlb_config *config,
-					   int type);
-int qlb_nl_endpoint(struct genl_info *info, const struct nlattr *nest, u8 protocol,
+/* These fill in the refusal when they fail. The pointers are ERR_PTR()s then. */
+const char *qlb_nl_name(struct qlb_request *req, int type);
+struct qlb_service *qlb_nl_running_service(struct qlb_request *req, int type);
+struct qlb_draft_service *qlb_nl_draft_service(struct qlb_request *req, struct qlb_draft *draft,
+					       int type);
+int qlb_nl_endpoint(struct qlb_request *req, const struct nlattr *nest, u8 protocol,
 		    struct qlb_endpoint *endpoint);
 
 /* These return zero, or -EMSGSIZE. */
@@ -59,10 +51,6 @@ int qlb_nl_put_server_id(struct sk_buff *skb, int type, const struct qlb_server_
 int qlb_nl_put_age(struct sk_buff *skb, int type, unsigned long since, int pad);
 int qlb_nl_put_traffic(struct sk_buff *skb, int type, const struct qlb_service *service,
 		       const struct qlb_traffic __percpu *traffic);
-
-/* Calls @operation with the namespace's mutex held. */
-int qlb_nl_locked(struct genl_info *info,
-		  int (*operation)(struct genl_info *info, struct qlb_net *qn));
 
 typedef int qlb_nl_fill(struct sk_buff *skb, const void *data);
 

@@ -3,11 +3,10 @@
 
 #include <linux/sizes.h>
 
-#include "control/draft.h"
-#include "core/limiter.h"
-#include "forward/conntrack.h"
+#include "core/pins.h"
+#include "forward/census.h"
+#include "transaction.h"
 
-#define CID_TABLE_LENGTH_MIN	4
 /* With the most listeners, a service does not fit in a dump's usual buffer. */
 #define SERVICE_MESSAGE_MAX	SZ_8K
 
@@ -19,37 +18,42 @@ static const struct number {
 	size_t offset;
 	u32 fallback, max;
 } numbers[] = {
-	{ QLB_A_SERVICE_HANDSHAKE_TIMEOUT_MS, SETTING(handshake_timeout_ms), 10000, QLB_TIMEOUT_MAX },
-	{ QLB_A_SERVICE_FLOW_TIMEOUT_MS, SETTING(flow_timeout_ms), 120000, QLB_TIMEOUT_MAX },
+	{ QLB_A_SERVICE_HANDSHAKE_TIMEOUT_MS, SETTING(handshake_timeout_ms),
+	  QLB_DEFAULT_HANDSHAKE_TIMEOUT_MS, QLB_TIMEOUT_MAX },
+	{ QLB_A_SERVICE_FLOW_TIMEOUT_MS, SETTING(flow_timeout_ms),
+	  QLB_DEFAULT_FLOW_TIMEOUT_MS, QLB_TIMEOUT_MAX },
 	{ QLB_A_SERVICE_FLOW_LIMIT, SETTING(flow_limit), 0, U32_MAX },
-	{ QLB_A_SERVICE_PIN_LIMIT, SETTING(pin_limit), 262144, QLB_TABLE_MAX },
-	{ QLB_A_SERVICE_CID_TABLE_SIZE, SETTING(cid_limit), 262144, QLB_TABLE_MAX },
-	{ QLB_A_SERVICE_CID_TABLE_TTL_MS, SETTING(cid_ttl_ms), 120000, QLB_TIMEOUT_MAX },
-	{ QLB_A_SERVICE_ZERO_RTT_PACKETS, SETTING(zero_rtt_packets), 0, QLB_LIMITER_PACKETS_MAX },
-	{ QLB_A_SERVICE_ZERO_RTT_PERIOD_MS, SETTING(zero_rtt_period_ms), 1000, QLB_TIMEOUT_MAX },
+	{ QLB_A_SERVICE_PIN_LIMIT, SETTING(pin_limit), QLB_DEFAULT_PIN_LIMIT, QLB_TABLE_MAX },
+	{ QLB_A_SERVICE_CID_TABLE_SIZE, SETTING(cid_limit),
+	  QLB_DEFAULT_CID_TABLE_SIZE, QLB_TABLE_MAX },
+	{ QLB_A_SERVICE_CID_TABLE_TTL_MS, SETTING(cid_ttl_ms),
+	  QLB_DEFAULT_CID_TABLE_TTL_MS, QLB_TIMEOUT_MAX },
+	{ QLB_A_SERVICE_ZERO_RTT_PACKETS, SETTING(zero_rtt_packets), 0, QLB_ZERO_RTT_PACKETS_MAX },
+	{ QLB_A_SERVICE_ZERO_RTT_PERIOD_MS, SETTING(zero_rtt_period_ms),
+	  QLB_DEFAULT_ZERO_RTT_PERIOD_MS, QLB_TIMEOUT_MAX },
 };
 
-static int read_numbers(struct genl_info *info, struct qlb_service_settings *set)
+static int read_numbers(struct qlb_request *req, struct qlb_service_settings *set)
 {
-	const struct nlattr *attr = info->attrs[QLB_A_SERVICE_CID_TABLE_LENGTH];
+	const struct nlattr *attr = req->info->attrs[QLB_A_SERVICE_CID_TABLE_LENGTH];
 	const struct number *number;
 
 	set->cid_length = qlb_nl_u8(attr);
-	if (attr && (set->cid_length < CID_TABLE_LENGTH_MIN || set->cid_length > QLB_CID_MAX))
-		return qlb_nl_refuse_attr(info, -ERANGE, "must be 4 to 20", attr);
+	if (attr && (set->cid_length < QLB_CID_TABLE_LENGTH_MIN || set->cid_length > QLB_CID_MAX))
+		return qlb_nl_refuse_attr(req, -ERANGE, "must be 4 to 20", attr);
 
 	for (number = numbers; number < numbers + ARRAY_SIZE(numbers); number++) {
 		u32 *value = (void *)set + number->offset;
 
-		attr = info->attrs[number->type];
+		attr = req->info->attrs[number->type];
 		*value = qlb_nl_u32(attr, number->fallback);
 		if (attr && (!*value || *value > number->max))
-			return qlb_nl_refuse_attr(info, -ERANGE, "out of range", attr);
+			return qlb_nl_refuse_attr(req, -ERANGE, "out of range", attr);
 	}
 	return 0;
 }
 
-static int read_listeners(struct genl_info *info, struct qlb_service *service, int type,
+static int read_listeners(struct qlb_request *req, struct qlb_draft_service *service, int type,
 			  u8 protocol)
 {
 	struct qlb_service_settings *set = &service->set;
@@ -57,40 +61,32 @@ static int read_listeners(struct genl_info *info, struct qlb_service *service, i
 	const struct nlattr *attr;
 	int err;
 
-	qlb_nl_for_each(attr, info, type) {
+	qlb_nl_for_each(attr, req->info, type) {
 		if (++count > QLB_LISTENERS_MAX)
-			return qlb_refuse(info, -ENOSPC, "at most " __stringify(QLB_LISTENERS_MAX)
-					  " listeners for each protocol", service);
+			return qlb_refuse(&req->refusal, -ENOSPC,
+					  "at most " __stringify(QLB_LISTENERS_MAX)
+					  " listeners for each protocol", .service = service->name);
 
-		err = qlb_nl_endpoint(info, attr, protocol, &set->listeners[set->listener_count++]);
+		err = qlb_nl_endpoint(req, attr, protocol, &set->listeners[set->listener_count++]);
 		if (err)
 			return err;
 	}
 	return 0;
 }
 
-static int set_service(struct genl_info *info, struct qlb_config *config)
+static int set_service(struct qlb_request *req, struct qlb_draft *draft)
 {
-	const char *name = qlb_nl_name(info, QLB_A_SERVICE_NAME);
-	struct nlattr **attrs = info->attrs;
+	const char *name = qlb_nl_name(req, QLB_A_SERVICE_NAME);
+	struct nlattr **attrs = req->info->attrs;
 	struct qlb_service_settings *set;
-	struct qlb_service *service;
+	struct qlb_draft_service *service;
+	int err;
 
-	if (IS_ERR(name))
-		return PTR_ERR(name);
-
-	if (qlb_config_find(config, name))
-		service = qlb_config_edit(config, name);
-	else if (config->service_count < QLB_SERVICES_MAX)
-		service = qlb_config_add(config, name);
-	else
-		return qlb_nl_refuse_attr(info, -ENOSPC,
-					  "at most " __stringify(QLB_SERVICES_MAX) " services", NULL);
-	if (IS_ERR(service))
-		return PTR_ERR(service);
+	err = PTR_ERR_OR_ZERO(name) ?: qlb_draft_set_service(draft, name, &service, &req->refusal);
+	if (err)
+		return err;
 
 	set = &service->set;
-	memset(set, 0, sizeof(*set));
 	set->mode = qlb_nl_u32(attrs[QLB_A_SERVICE_MODE], QLB_MODE_NAT);
 	set->fast_path = attrs[QLB_A_SERVICE_FAST_PATH];
 	set->affinity = qlb_nl_u32(attrs[QLB_A_SERVICE_AFFINITY], QLB_AFFINITY_TUPLE);
@@ -98,30 +94,26 @@ static int set_service(struct genl_info *info, struct qlb_config *config)
 	set->bypass_guard = qlb_nl_u32(attrs[QLB_A_SERVICE_BYPASS_GUARD], QLB_BYPASS_GUARD_NONE);
 	set->guard_action = qlb_nl_u32(attrs[QLB_A_SERVICE_GUARD_ACTION], QLB_GUARD_ACTION_DROP);
 	set->learn = attrs[QLB_A_SERVICE_CID_TABLE_LEARN];
-	return read_numbers(info, set) ?:
-	       read_listeners(info, service, QLB_A_SERVICE_LISTEN, IPPROTO_UDP) ?:
-	       read_listeners(info, service, QLB_A_SERVICE_LISTEN_TCP, IPPROTO_TCP);
+	return read_numbers(req, set) ?:
+	       read_listeners(req, service, QLB_A_SERVICE_LISTEN, IPPROTO_UDP) ?:
+	       read_listeners(req, service, QLB_A_SERVICE_LISTEN_TCP, IPPROTO_TCP);
 }
 
 int qlb_nl_service_set_doit(struct sk_buff *skb, struct genl_info *info)
 {
-	return qlb_draft_edit(skb, info, set_service, 0);
+	return qlb_nl_edit(skb, info, set_service, 0);
 }
 
-static int delete_service(struct genl_info *info, struct qlb_config *config)
+static int delete_service(struct qlb_request *req, struct qlb_draft *draft)
 {
-	const char *name = qlb_nl_name(info, QLB_A_SERVICE_NAME);
+	const char *name = qlb_nl_name(req, QLB_A_SERVICE_NAME);
 
-	if (IS_ERR(name))
-		return PTR_ERR(name);
-
-	qlb_config_remove(config, name);
-	return 0;
+	return PTR_ERR_OR_ZERO(name) ?: qlb_draft_remove_service(draft, name);
 }
 
 int qlb_nl_service_del_doit(struct sk_buff *skb, struct genl_info *info)
 {
-	return qlb_draft_edit(skb, info, delete_service, 0);
+	return qlb_nl_edit(skb, info, delete_service, 0);
 }
 
 static int put_settings(struct sk_buff *skb, const struct qlb_service *service)
@@ -130,7 +122,7 @@ static int put_settings(struct sk_buff *skb, const struct qlb_service *service)
 	const struct qlb_endpoint *listener;
 	const struct number *number;
 
-	qlb_for_each_listener(listener, service)
+	qlb_for_each_listener(listener, &service->set)
 		if (qlb_nl_put_endpoint(skb, listener->protocol == IPPROTO_TCP ?
 					QLB_A_SERVICE_LISTEN_TCP : QLB_A_SERVICE_LISTEN, listener))
 			return -EMSGSIZE;
@@ -189,14 +181,16 @@ static int put_tables(struct sk_buff *skb, const struct qlb_service *service)
 	const struct qlb_service_record *record = service->record;
 	int kind, err = 0;
 
-	if (qlb_service_tracks(service, IPPROTO_UDP))
-		err = put_table(skb, "flows", &record->flows[0].now, qlb_flows_limit(service, false));
+	if (qlb_mode_uses_conntrack(service->set.mode, IPPROTO_UDP))
+		err = put_table(skb, "flows", &record->entries[0].now,
+				qlb_census_limit(service, false));
 	if (!err && service->tcp_backends.places)
-		err = put_table(skb, "tcp-flows", &record->flows[1].now, qlb_flows_limit(service, true));
-	for (kind = 0; !err && kind < QLB_KINDS; kind++)
-		if (service->set.cid_length || !qlb_kind_is_cid(kind))
-			err = put_table(skb, qlb_kind_names[kind], &record->table.count[kind],
-					qlb_table_limit(service, kind));
+		err = put_table(skb, "tcp-flows", &record->entries[1].now,
+				qlb_census_limit(service, true));
+	for (kind = 0; !err && kind < QLB_PIN_KINDS; kind++)
+		if (service->set.cid_length || !qlb_pin_is_cid(kind))
+			err = put_table(skb, qlb_pin_kind_names[kind], &service->pins->count[kind],
+					qlb_pin_limit(service, kind));
 	return err;
 }
 

@@ -1,10 +1,10 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
-#ifndef QLB_BALANCE_H
-#define QLB_BALANCE_H
+/* A QUIC datagram to a listener. */
+#ifndef QLB_PATH_BALANCE_H
+#define QLB_PATH_BALANCE_H
 
 #include "forward/packet.h"
 
 unsigned int qlb_balance_quic(struct qlb_packet *pkt);
-unsigned int qlb_balance_tcp(struct qlb_packet *pkt);
 
 #endif

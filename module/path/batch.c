@@ -3,27 +3,15 @@
 
 #include "batch.h"
 #include "compat/gso.h"
-#include "hooks.h"
+#include "forward/count.h"
+#include "forward/reinject.h"
+#include "forward/tunnel.h"
 
-struct qlb_volume qlb_batch_volume(const struct qlb_packet *pkt)
+/* Whether the headers of a tunnel could make the batch longer than an IP packet may be. */
+bool qlb_batch_is_too_long(const struct qlb_packet *pkt)
 {
-	const struct sk_buff *skb = pkt->skb;
-	unsigned int headers = qlb_payload_offset(pkt), packets;
-	const struct tcphdr *tcp;
-	struct tcphdr copy;
-
-	if (skb_is_gso_tcp(skb)) {
-		tcp = skb_header_pointer(skb, pkt->l4off, sizeof(copy), &copy);
-		headers = tcp ? pkt->l4off + __tcp_hdrlen(tcp) : skb->len;
-	} else if (!qlb_is_batch(pkt)) {
-		headers = skb->len;
-	}
-	if (headers >= skb->len)
-		return (struct qlb_volume){ 1, skb->len };
-
-	/* Not gso_segs, which a guest or a packet socket may have left unset. */
-	packets = DIV_ROUND_UP(skb->len - headers, skb_shinfo(skb)->gso_size);
-	return (struct qlb_volume){ packets, skb->len + (packets - 1) * headers };
+	return unlikely(pkt->skb->len > IP_MAX_MTU - QLB_TUNNEL_HEADERS_MAX) &&
+	       skb_is_gso(pkt->skb) && qlb_mode_is_tunnel(pkt->service->set.mode);
 }
 
 /* Whether all the datagrams have short headers, and CIDs that begin alike. */
@@ -55,7 +43,7 @@ bool qlb_batch_is_uniform(const struct qlb_packet *pkt)
 
 	/* A list keeps each datagram's own headers, and not every kernel mends those. */
 	if (skb_shinfo(pkt->skb)->gso_type & SKB_GSO_FRAGLIST &&
-	    (qlb_service_is_tunnel(service) || qlb_packet_is_v6(pkt)))
+	    (qlb_mode_is_tunnel(service->set.mode) || qlb_packet_is_v6(pkt)))
 		return false;
 	if (qlb_batch_is_too_long(pkt) ||
 	    skb_copy_bits(pkt->skb, qlb_payload_offset(pkt) + 1, &first_cid_byte, 1))
@@ -93,7 +81,7 @@ unsigned int qlb_batch_split(const struct qlb_packet *pkt)
 	skb_list_walk_safe(segments, segment, next) {
 		skb_mark_not_on_list(segment);
 		__skb_pull(segment, skb_network_offset(segment));
-		qlb_hooks_resume(pkt, segment, QLB_RESUME_AT_QLB);
+		qlb_reinject(pkt, segment, QLB_REINJECT_AT_QLB);
 	}
 	return NF_STOLEN;
 }

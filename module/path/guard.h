@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
+/* Guards against handshakes that bypass the balancer, and against replayed 0-RTT. */
 #ifndef QLB_GUARD_H
 #define QLB_GUARD_H
 

@@ -1,5 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-only
-/* The way back, where conntrack does not provide it. */
+/*
+ * A backend's packet on its way back to the client, who must see the listener as
+ * its source. Conntrack restores that in nat mode, and this file where it cannot.
+ */
 
 #include "core/last-backend.h"
 #include "forward/nat.h"
@@ -24,14 +27,14 @@ static bool is_for_local_client(const struct qlb_packet *pkt, const struct qlb_e
 {
 	struct qlb_tuple request = { pkt->tuple.dst, *listener };
 
-	return qlb_hint_get(pkt->qn->hints, &request, pkt->service);
+	return qlb_last_backend(pkt->qn->last_backends, &request, pkt->service);
 }
 
 void qlb_reply_expect_direct(const struct qlb_packet *pkt, const struct qlb_match *to)
 {
 	struct qlb_tuple request = { pkt->tuple.src, *to->listener };
 
-	qlb_hint_clear(pkt->qn->hints, &request);
+	qlb_last_backend_clear(pkt->qn->last_backends, &request);
 }
 
 /* The packet has its route already, so the source will not be checked again. */
@@ -87,10 +90,14 @@ static unsigned int reply_stateless(struct qlb_packet *pkt, const struct qlb_mat
 	count_reply(pkt, from->backend);
 	__qlb_rewrite(pkt, v6, from->key.protocol, QLB_SRC, from->listener);
 	qlb_take_hop(skb, v6);
-	return qlb_transmit_routed(pkt, &route);
+	return qlb_transmit(pkt, &route);
 }
 
-/* An entry for an orphan would capture every CID on its tuple, so it goes untracked. */
+/*
+ * An orphan is a reply in nat mode whose conntrack entry has gone. Left to itself,
+ * conntrack would make one that starts at the backend and translates nothing, and
+ * the client's next packets would match that. So an orphan is translated untracked.
+ */
 static noinline unsigned int reply_orphan(struct qlb_packet *pkt, const struct qlb_match *from)
 {
 	/* It is for a client behind source NAT, or else answers a probe that is not tracked. */
@@ -111,7 +118,7 @@ static noinline unsigned int reply_from_listener(struct qlb_packet *pkt)
 {
 	struct net *net = pkt->state->net;
 
-	if (qlb_service_is_dsr(pkt->service) && !qlb_packet_is_v6(pkt) &&
+	if (qlb_mode_is_dsr(pkt->service->set.mode) && !qlb_packet_is_v6(pkt) &&
 	    !qlb_packet_is_local(pkt) && is_for_local_client(pkt, &pkt->tuple.src) &&
 	    qlb_is_host_address(pkt->state, &pkt->tuple.dst))
 		qlb_route_to_host(net, pkt->skb, pkt->tuple.dst.addr.ip);

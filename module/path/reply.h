@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
+/* A backend's packet on its way back to the client. */
 #ifndef QLB_REPLY_H
 #define QLB_REPLY_H
 

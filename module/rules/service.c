@@ -1,141 +1,191 @@
 // SPDX-License-Identifier: GPL-2.0-only
-/* Whether the parts of a service fit together. */
+/* The rules within one service: its name, settings, layouts, addresses and server IDs. */
 
-#include "control/commit.h"
+#include "holders.h"
+#include "rules.h"
+
+static bool is_name_character(char c)
+{
+	return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9') ||
+	       strchr("_.-:@", c);
+}
+
+/* Such a name needs no quoting in a shell, a metric's label or a trace. */
+const char *qlb_name_fault(const char *name)
+{
+	const char *end = name;
+
+	while (*end && is_name_character(*end))
+		end++;
+	if (!*name || *name == '-' || *end)
+		return "a name is made of letters, digits and _.-:@ and does not start with -";
+	return end - name > QLB_NAME_MAX ? "a name has at most 63 characters" : NULL;
+}
+
+const char *qlb_zones_fault(u16 zone_min, u16 zone_max)
+{
+	if (!zone_min || zone_min > zone_max)
+		return "conntrack-zones must be a range within 1-65535";
+	return NULL;
+}
+
+const char *qlb_key_fault(const struct qlb_cid_layout *layout, size_t key_len)
+{
+	if (key_len == layout->key_len)
+		return NULL;
+	return layout->key_len == QLB_AES_KEY_LEN ? "the key must be 16 bytes long" :
+						    "the key must be 32 bytes long";
+}
+
+const char *qlb_overlap_fault(const struct qlb_cid_layout *a, const struct qlb_cid_layout *b)
+{
+	if (a->slots & b->slots)
+		return "it overlaps another layout: a CID's first byte must select only one";
+	return NULL;
+}
 
 static const char *address_fault(const struct qlb_endpoint *endpoint)
 {
-	__be32 ip = endpoint->addr.ip;
-	int type;
+	static const char not_unicast[] = "not a unicast address";
+	const __be32 *words = endpoint->addr.ip6;
+	u32 first = ntohl(words[0]);
 
 	if (!qlb_is_v6(endpoint))
-		return ipv4_is_zeronet(ip) || ipv4_is_multicast(ip) || ipv4_is_lbcast(ip) ?
-		       "not a unicast address" : NULL;
+		return !first || first >> 28 == 0xe || first == 0xffffffff ? not_unicast : NULL;
 
-	type = ipv6_addr_type(&endpoint->addr.in6);
-	if (type & IPV6_ADDR_MAPPED)
+	if (!first && !words[1] && words[2] == htonl(0xffff))
 		return "an IPv4-mapped address must be given as IPv4";
-	if (!(type & IPV6_ADDR_UNICAST))
-		return "not a unicast address";
-	return type & IPV6_ADDR_LINKLOCAL ? "a link-local address cannot be used" : NULL;
+	if (!(words[0] | words[1] | words[2] | words[3]) || first >> 24 == 0xff)
+		return not_unicast;
+	return first >> 22 == 0xfe80 >> 6 ? "a link-local address cannot be used" : NULL;
 }
 
-static const char *backend_address_fault(const struct qlb_service *service,
-					 const struct qlb_endpoint *address)
+static const char *backend_address_fault(u8 mode, const struct qlb_endpoint *address)
 {
-	if (!address->port && !qlb_service_is_dsr(service))
+	if (!address->port && !qlb_mode_is_dsr(mode))
 		return "a backend's address needs a port in this mode";
-	if (qlb_is_loopback(address) && service->set.mode != QLB_MODE_NAT)
+	if (qlb_is_loopback(address) && mode != QLB_MODE_NAT)
 		return "a loopback address needs mode nat";
 	return address_fault(address);
 }
 
-static const char *listener_fault(const struct qlb_service *service,
-				  const struct qlb_backend *backend,
-				  const struct qlb_endpoint *listener)
+static const char *reach_fault(u8 mode, const struct qlb_backend_settings *set,
+			       const struct qlb_endpoint *listener)
 {
-	const struct qlb_backend_settings *set = &backend->set;
-
 	/* A client may migrate to any listener, so each must reach every backend. */
-	if (!set->address[qlb_is_v6(listener)].family && !qlb_service_is_tunnel(service))
+	if (!set->address[qlb_is_v6(listener)].family && !qlb_mode_is_tunnel(mode))
 		return "the backend has no address in this listener's family";
-	if (listener->protocol == IPPROTO_TCP && qlb_service_is_dsr(service) && set->tcp_port &&
+	if (listener->protocol == IPPROTO_TCP && qlb_mode_is_dsr(mode) && set->tcp_port &&
 	    set->tcp_port != listener->port)
 		return "this mode does not change ports, so tcp-port must be the listener's";
 	return NULL;
 }
 
-static int check_backend(struct genl_info *info, struct qlb_culprit *at)
+/* Points @address at the one that is at fault, if the fault lies in one. */
+static const char *backend_fault(const struct qlb_service_settings *service,
+				 const struct qlb_backend_settings *set,
+				 const struct qlb_endpoint **address)
 {
-	const struct qlb_backend_settings *set = &at->backend->set;
-	const char *fault;
+	const char *fault = NULL;
 	int v6;
 
+	*address = NULL;
 	if (!set->address[0].family && !set->address[1].family)
-		return qlb_nl_refuse(info, -EINVAL, "a backend needs an address", at);
-	if (!set->id_count && at->service->set.unknown_id == QLB_UNKNOWN_ID_DROP)
-		return qlb_nl_refuse(info, -EINVAL,
-				     "unknown-id: drop needs every backend to have a server-id", at);
+		return "a backend needs an address";
+	if (!set->id_count && service->unknown_id == QLB_UNKNOWN_ID_DROP)
+		return "unknown-id: drop needs every backend to have a server-id";
 
 	for (v6 = 0; v6 < QLB_FAMILIES; v6++) {
-		at->address = &set->address[v6];
-		fault = at->address->family ? backend_address_fault(at->service, at->address) : NULL;
+		*address = &set->address[v6];
+		if (set->address[v6].family)
+			fault = backend_address_fault(service->mode, *address);
 		if (!fault && set->preferred[v6].family) {
-			at->address = &set->preferred[v6];
-			fault = address_fault(at->address);
+			*address = &set->preferred[v6];
+			fault = address_fault(*address);
 		}
 		if (fault)
-			return qlb_nl_refuse(info, -EINVAL, fault, at);
+			return fault;
 	}
-	qlb_for_each_listener(at->address, at->service) {
-		fault = listener_fault(at->service, at->backend, at->address);
+	qlb_for_each_listener(*address, service) {
+		fault = reach_fault(service->mode, set, *address);
 		if (fault)
-			return qlb_nl_refuse(info, -EINVAL, fault, at);
+			return fault;
 	}
-	return 0;
+	return NULL;
 }
 
-static const char *service_fault(const struct qlb_config *config,
-				 const struct qlb_service *service)
+static const char *settings_fault(const struct qlb_service_view *service, unsigned int zone_count)
 {
-	const struct qlb_service_settings *set = &service->set;
+	const struct qlb_service_settings *set = service->set;
 
 	if (!set->listener_count)
 		return "a service needs a listener";
 	if (set->mode == QLB_MODE_NAT && set->fast_path)
 		return "fast-path needs a mode without conntrack";
-	if (set->mode == QLB_MODE_NAT && service->backend_count > qlb_config_zone_count(config))
+	if (set->mode == QLB_MODE_NAT && service->backend_count > zone_count)
 		return "each backend needs a zone, and conntrack-zones has too few";
 	if (set->learn && !set->cid_length)
 		return "learning needs the CID table's length";
-	if (set->unknown_id == QLB_UNKNOWN_ID_DROP &&
-	    !memchr_inv(service->layouts, 0, sizeof(service->layouts)))
+	if (set->unknown_id == QLB_UNKNOWN_ID_DROP && !service->layout_count)
 		return "unknown-id: drop needs a CID layout";
 	return NULL;
 }
 
-int qlb_check_service(struct genl_info *info, const struct qlb_config *config,
-		      const struct qlb_service *service)
+static int hold_ids(struct qlb_holders *ids, const char *service,
+		    const struct qlb_backend_view *backend, struct qlb_refusal *refusal)
 {
-	const char *fault = service_fault(config, service);
-	const struct qlb_endpoint *listener;
-	const struct qlb_backend *backend;
-	int err;
+	const struct qlb_server_id *id;
+	struct qlb_holder *holder;
 
-	if (fault)
-		return qlb_refuse(info, -EINVAL, fault, service);
-
-	qlb_for_each_listener(listener, service) {
-		fault = listener->port ? address_fault(listener) : "a listener needs a port";
-		if (fault)
-			return qlb_refuse(info, -EINVAL, fault, service, .address = listener);
-	}
-	qlb_for_each_backend(backend, service) {
-		err = check_backend(info, &(struct qlb_culprit){ service, backend });
-		if (err)
-			return err;
+	for (id = backend->set->ids; id < backend->set->ids + backend->set->id_count; id++) {
+		holder = qlb_holder_of(ids, id, sizeof(*id));
+		if (holder->backend)
+			return qlb_refuse(refusal, -EEXIST, "duplicate server ID", .service = service,
+					  .backend = backend->name, .server_id = id,
+					  .other_backend = holder->backend);
+		holder->backend = backend->name;
 	}
 	return 0;
 }
 
-/* Connections may still depend on a layout that @service no longer has. */
-int qlb_check_layouts_idle(struct genl_info *info, const struct qlb_service *service,
-			   const struct qlb_service *running)
+/* A disabled backend's IDs route nothing, but are still taken. */
+static int validate_ids(const struct qlb_service_view *service, struct qlb_refusal *refusal)
 {
+	unsigned int i, count = 0;
+	struct qlb_holders ids;
+	int err;
+
+	for (i = 0; i < service->backend_count; i++)
+		count += service->backends[i].set->id_count;
+
+	err = qlb_holders_init(&ids, count) ? 0 : -ENOMEM;
+	for (i = 0; !err && i < service->backend_count; i++)
+		err = hold_ids(&ids, service->name, &service->backends[i], refusal);
+	qlb_holders_destroy(&ids);
+	return err;
+}
+
+int qlb_validate_service(const struct qlb_service_view *service, unsigned int zone_count,
+			 struct qlb_refusal *refusal)
+{
+	const char *fault = settings_fault(service, zone_count);
+	const struct qlb_endpoint *address;
 	unsigned int i;
 
-	for (i = 0; i < QLB_CID_SLOTS; i++) {
-		const struct qlb_layout *layout = running->layouts[i];
-		struct qlb_use use;
+	if (fault)
+		return qlb_refuse(refusal, -EINVAL, fault, .service = service->name);
 
-		if (!layout || qlb_layout_equal(layout, service->layouts[i]))
-			continue;
-
-		use = qlb_sum_use(&layout->stats->use);
-		if (use.packets && time_before(jiffies, use.last + running->flow_timeout))
-			return qlb_refuse(info, -EBUSY,
-					  "the layout has routed traffic within flow-timeout",
-					  service, .layout = &layout->codec.spec);
+	qlb_for_each_listener(address, service->set) {
+		fault = address->port ? address_fault(address) : "a listener needs a port";
+		if (fault)
+			return qlb_refuse(refusal, -EINVAL, fault, .service = service->name,
+					  .address = address);
 	}
-	return 0;
+	for (i = 0; i < service->backend_count; i++) {
+		fault = backend_fault(service->set, service->backends[i].set, &address);
+		if (fault)
+			return qlb_refuse(refusal, -EINVAL, fault, .service = service->name,
+					  .backend = service->backends[i].name, .address = address);
+	}
+	return validate_ids(service, refusal);
 }

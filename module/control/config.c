@@ -1,0 +1,142 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/*
+ * The lifetimes of what packets read. Packets hold no references: the namespace's
+ * own is dropped only after a grace period, so the last put can free at once.
+ */
+
+#include <linux/slab.h>
+
+#include "config.h"
+#include "core/limiter.h"
+#include "core/pins.h"
+#include "core/pool.h"
+#include "forward/route.h"
+
+struct qlb_backend_record *qlb_backend_record_new(void)
+{
+	struct qlb_backend_record *record = kzalloc(sizeof(*record), GFP_KERNEL);
+	int cpu;
+
+	if (!record)
+		return NULL;
+
+	record->cpu = alloc_percpu(struct qlb_backend_cpu);
+	if (!record->cpu) {
+		kfree(record);
+		return NULL;
+	}
+	refcount_set(&record->refs, 1);
+	for_each_possible_cpu(cpu)
+		per_cpu_ptr(record->cpu, cpu)->last_sent = jiffies;
+	return record;
+}
+
+static void backend_record_put(struct qlb_backend_record *record)
+{
+	int cpu;
+
+	if (!record || !refcount_dec_and_test(&record->refs))
+		return;
+
+	for_each_possible_cpu(cpu)
+		qlb_routes_forget(record, cpu);
+	free_percpu(record->cpu);
+	kfree(record);
+}
+
+static void service_record_put(struct qlb_service_record *record)
+{
+	if (!record || !refcount_dec_and_test(&record->refs))
+		return;
+
+	qlb_pins_free(record->pins);
+	qlb_limiter_free(record->limiter);
+	free_percpu(record->stats);
+	kfree(record);
+}
+
+struct qlb_service_record *qlb_service_record_new(void)
+{
+	struct qlb_service_record *record = kzalloc(sizeof(*record), GFP_KERNEL);
+
+	if (!record)
+		return NULL;
+
+	refcount_set(&record->refs, 1);
+	record->stats = alloc_percpu(struct qlb_service_stats);
+	record->pins = qlb_pins_new();
+	if (!record->stats || !record->pins) {
+		service_record_put(record);
+		return NULL;
+	}
+	return record;
+}
+
+struct qlb_service *qlb_service_get(struct qlb_service *service)
+{
+	refcount_inc(&service->refs);
+	return service;
+}
+
+/* The service may be only half built. */
+void qlb_service_put(struct qlb_service *service)
+{
+	struct qlb_backend *backend;
+	unsigned int i;
+
+	if (!refcount_dec_and_test(&service->refs))
+		return;
+
+	service_record_put(service->record);
+	qlb_for_each_backend(backend, service) {
+		backend_record_put(backend->record);
+		cond_resched();
+	}
+	for (i = 0; i < QLB_CID_SLOTS; i++)
+		qlb_layout_put(service->layouts[i]);
+	qlb_pool_free(rcu_dereference_protected(service->pool, true));
+	qlb_matcher_destroy(&service->tcp_backends);
+	kvfree(service->ids);
+	kvfree(service->backend_by_number);
+	kvfree(service->view.backends);
+	kvfree(service->backends);
+	kvfree(service);
+}
+
+struct qlb_config *qlb_config_new(unsigned int service_count)
+{
+	struct qlb_config *config = kzalloc(sizeof(*config), GFP_KERNEL);
+
+	if (!config)
+		return NULL;
+
+	config->services = kvcalloc(service_count, sizeof(*config->services), GFP_KERNEL);
+	if (!config->services) {
+		kfree(config);
+		return NULL;
+	}
+	refcount_set(&config->refs, 1);
+	config->zone_min = QLB_DEFAULT_ZONE_MIN;
+	config->zone_max = QLB_DEFAULT_ZONE_MAX;
+	return config;
+}
+
+struct qlb_config *qlb_config_get(struct qlb_config *config)
+{
+	refcount_inc(&config->refs);
+	return config;
+}
+
+void qlb_config_put(struct qlb_config *config)
+{
+	unsigned int i;
+
+	if (!config || !refcount_dec_and_test(&config->refs))
+		return;
+
+	for (i = 0; i < config->service_count; i++)
+		qlb_service_put(config->services[i]);
+	qlb_matcher_destroy(&config->matcher);
+	kvfree(config->services);
+	kfree(config);
+}

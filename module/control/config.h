@@ -1,0 +1,20 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
+/* Making and freeing the configurations that packets read. */
+#ifndef QLB_CONTROL_CONFIG_H
+#define QLB_CONTROL_CONFIG_H
+
+#include "core/config.h"
+
+/* With room for @service_count services, and none yet. NULL means that memory ran out. */
+struct qlb_config *qlb_config_new(unsigned int service_count);
+struct qlb_config *qlb_config_get(struct qlb_config *config);
+/* It may sleep. @config may be NULL. */
+void qlb_config_put(struct qlb_config *config);
+
+struct qlb_service *qlb_service_get(struct qlb_service *service);
+void qlb_service_put(struct qlb_service *service);
+
+struct qlb_service_record *qlb_service_record_new(void);
+struct qlb_backend_record *qlb_backend_record_new(void);
+
+#endif

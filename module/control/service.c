@@ -1,0 +1,197 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/* Building a version of a service from its draft, and from the version that it follows. */
+
+#include <linux/slab.h>
+
+#include "config.h"
+#include "core/limiter.h"
+#include "lookups.h"
+#include "service.h"
+
+static void fill_in_settings(struct qlb_backend_settings *set, const struct qlb_draft_backend *draft,
+			     const struct qlb_backend *running)
+{
+	memcpy(set, &draft->set, sizeof(*set));
+	if (set->state == QLB_STATE_UNSET)
+		set->state = running ? running->set.state : QLB_STATE_ACTIVE;
+}
+
+bool qlb_service_is_unchanged(const struct qlb_draft_service *draft,
+			      const struct qlb_service *running)
+{
+	const struct qlb_backend *old = running->backends;
+	const struct qlb_draft_backend *backend;
+	struct qlb_backend_settings set;
+	unsigned int i;
+
+	if (memcmp(&draft->set, &running->set, sizeof(draft->set)) ||
+	    memcmp(draft->key_files, running->key_files, sizeof(draft->key_files)) ||
+	    draft->backend_count != running->backend_count)
+		return false;
+
+	for (i = 0; i < QLB_CID_SLOTS; i++)
+		if (!qlb_layout_equal(draft->layouts[i], running->layouts[i]))
+			return false;
+
+	qlb_draft_for_each_backend(backend, draft) {
+		fill_in_settings(&set, backend, old);
+		if (strcmp(backend->name, old->name) || memcmp(&set, &old->set, sizeof(set)))
+			return false;
+		old++;
+	}
+	return true;
+}
+
+/* A layout that equals the running one is replaced by it, and so keeps its counters. */
+static void add_layouts(struct qlb_service *service, const struct qlb_draft_service *draft,
+			const struct qlb_service *running)
+{
+	unsigned int i, slot;
+
+	memcpy(service->key_files, draft->key_files, sizeof(service->key_files));
+	for (i = 0; i < QLB_CID_SLOTS; i++) {
+		struct qlb_layout *layout = draft->layouts[i];
+
+		if (!layout)
+			continue;
+		if (running && qlb_layout_equal(layout, running->layouts[i]))
+			layout = running->layouts[i];
+
+		service->layouts[i] = qlb_layout_get(layout);
+		service->view.layout_count++;
+		for (slot = 0; slot < QLB_CID_SLOTS; slot++)
+			if (layout->codec.slots & BIT(slot))
+				service->layout_by_slot[slot] = layout;
+	}
+}
+
+static int add_backends(struct qlb_service *service, const struct qlb_draft_service *draft,
+			const struct qlb_service *running)
+{
+	const struct qlb_draft_backend *source;
+	struct qlb_backend_view *views;
+
+	service->backends = kvcalloc(draft->backend_count, sizeof(*service->backends), GFP_KERNEL);
+	views = kvcalloc(draft->backend_count, sizeof(*views), GFP_KERNEL);
+	service->view.backends = views;
+	if (!service->backends || !views)
+		return -ENOMEM;
+
+	qlb_draft_for_each_backend(source, draft) {
+		struct qlb_backend *backend = &service->backends[service->backend_count++];
+
+		strscpy(backend->name, source->name, sizeof(backend->name));
+		fill_in_settings(&backend->set, source, qlb_backend_by_name(running, source->name));
+		*views++ = (struct qlb_backend_view){ backend->name, &backend->set };
+		cond_resched();
+	}
+	service->view.backend_count = service->backend_count;
+	return 0;
+}
+
+struct qlb_service *qlb_service_new(const struct qlb_draft_service *draft,
+				    const struct qlb_service *running)
+{
+	struct qlb_service *service = kvzalloc(sizeof(*service), GFP_KERNEL);
+	static atomic64_t last_version;
+
+	if (!service)
+		return NULL;
+
+	refcount_set(&service->refs, 1);
+	service->version = atomic64_inc_return(&last_version);
+	strscpy(service->name, draft->name, sizeof(service->name));
+	memcpy(&service->set, &draft->set, sizeof(service->set));
+	service->handshake_timeout = msecs_to_jiffies(service->set.handshake_timeout_ms);
+	service->flow_timeout = msecs_to_jiffies(service->set.flow_timeout_ms);
+	service->cid_ttl = msecs_to_jiffies(service->set.cid_ttl_ms);
+	service->view.name = service->name;
+	service->view.set = &service->set;
+
+	add_layouts(service, draft, running);
+	if (add_backends(service, draft, running)) {
+		qlb_service_put(service);
+		return NULL;
+	}
+	return service;
+}
+
+static int inherit_record(struct qlb_service *service, const struct qlb_service *running)
+{
+	struct qlb_service_record *record = running ? running->record : qlb_service_record_new();
+
+	if (!record)
+		return -ENOMEM;
+	if (running)
+		refcount_inc(&record->refs);
+	service->record = record;
+	service->stats = record->stats;
+	service->pins = record->pins;
+
+	if (service->set.zero_rtt_packets && !record->limiter) {
+		record->limiter = qlb_limiter_new();
+		if (!record->limiter)
+			return -ENOMEM;
+	}
+	return 0;
+}
+
+static int inherit_backend(struct qlb_backend *backend, const struct qlb_backend *running)
+{
+	backend->record = running ? running->record : qlb_backend_record_new();
+	if (!backend->record)
+		return -ENOMEM;
+
+	backend->cpu = backend->record->cpu;
+	backend->state_since = jiffies;
+	backend->closed_since = jiffies;
+	if (!running)
+		return 0;
+
+	refcount_inc(&backend->record->refs);
+	if (backend->set.state == running->set.state)
+		backend->state_since = running->state_since;
+	if (!qlb_backend_is_open(running))
+		backend->closed_since = running->closed_since;
+	/* What a check found at another address says nothing of this one. */
+	if (!memcmp(backend->set.address, running->set.address, sizeof(running->set.address)))
+		backend->verdict = running->verdict;
+	return 0;
+}
+
+int qlb_service_complete(struct qlb_service *service, const struct qlb_service *running,
+			 unsigned int zone_count)
+{
+	struct qlb_backend *backend;
+	int err;
+
+	err = inherit_record(service, running);
+	if (err)
+		return err;
+
+	qlb_for_each_backend(backend, service) {
+		err = inherit_backend(backend, qlb_backend_by_name(running, backend->name));
+		if (err)
+			return err;
+		cond_resched();
+	}
+	return qlb_build_lookups(service, running, zone_count);
+}
+
+void qlb_service_take_over(const struct qlb_service *service, const struct qlb_service *running)
+{
+	const struct qlb_backend *backend;
+	unsigned int i;
+	int cpu;
+
+	for (i = 0; running && i < QLB_CID_SLOTS; i++) {
+		if (!service->layouts[i] || service->layouts[i] == running->layouts[i])
+			continue;
+
+		qlb_for_each_backend(backend, service) {
+			for_each_possible_cpu(cpu)
+				WRITE_ONCE(per_cpu_ptr(backend->cpu, cpu)->usage[i].packets, 0);
+			cond_resched();
+		}
+	}
+}

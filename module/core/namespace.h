@@ -1,0 +1,50 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
+/* What qlb keeps for each network namespace. control/namespaces.c sets it up. */
+#ifndef QLB_CORE_NAMESPACE_H
+#define QLB_CORE_NAMESPACE_H
+
+#include <linux/mutex.h>
+#include <linux/netfilter.h>
+
+#include "config.h"
+
+struct nf_conn;
+struct qlb_last_backends;
+
+/* The namespace's count of our conntrack entries, and the walk that corrects it. */
+struct qlb_census {
+	struct qlb_entry_count entries[2];	/* by "is TCP" */
+	struct delayed_work walker;
+	unsigned long rested_at;	/* when the next walk may start */
+	bool hurried;
+};
+
+struct qlb_family_hooks {
+	unsigned long met;		/* a mask of enum qlb_need */
+	struct nf_hook_ops entry[2];
+	struct nf_hook_ops postrouting;
+	struct nf_hook_ops nat[2];
+};
+
+struct qlb_net {
+	struct qlb_config __rcu *config;
+	struct net *net;
+	struct qlb_last_backends *last_backends;	/* from the first service on */
+	struct nf_conn *__percpu *templates;		/* likewise */
+	struct qlb_census census ____cacheline_aligned_in_smp;
+
+	/* Packets use nothing below. */
+	struct mutex lock;		/* for all changes */
+	struct qlb_family_hooks hooks[QLB_FAMILIES];
+	struct work_struct route_flusher;
+};
+
+extern unsigned int qlb_net_id;
+extern struct workqueue_struct *qlb_workqueue;
+
+struct qlb_net *qlb_net(const struct net *net);
+
+/* The configuration in force, for holders of the mutex. */
+struct qlb_config *qlb_running(const struct qlb_net *qn);
+
+#endif

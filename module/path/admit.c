@@ -1,0 +1,14 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/* Health checks that go through a listener, and so bypass the choice of a backend. */
+
+#include "admit.h"
+#include "forward/count.h"
+#include "forward/forward.h"
+
+unsigned int qlb_forward_probe(struct qlb_packet *pkt)
+{
+	const struct qlb_backend *backend;
+
+	backend = qlb_backend_by_zone(pkt->config, pkt->service, pkt->skb->mark);
+	return backend ? qlb_forward(pkt, backend, false) : qlb_drop(pkt, QLB_DROP_NO_BACKEND);
+}

@@ -1,0 +1,65 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/* A scratch table of who holds each address or server ID. */
+
+#ifdef __KERNEL__
+#include <linux/sched.h>
+#include <linux/slab.h>
+#else
+#include <stdlib.h>
+
+#define kvcalloc(count, size, gfp)	calloc(count, size)
+#define kvfree				free
+#define cond_resched()			((void)0)
+#endif
+
+#include "holders.h"
+
+#define SPREAD		0x9e3779b97f4a7c15ULL
+#define KEYS_PER_BREAK	1024
+
+bool qlb_holders_init(struct qlb_holders *table, size_t capacity)
+{
+	size_t places = 2;
+
+	while (places < 2 * capacity)
+		places *= 2;
+	table->count = 0;
+	table->mask = places - 1;
+	table->places = kvcalloc(places, sizeof(*table->places), GFP_KERNEL);
+	table->holders = kvcalloc(capacity + 1, sizeof(*table->holders), GFP_KERNEL);
+	return table->places && table->holders;
+}
+
+void qlb_holders_destroy(struct qlb_holders *table)
+{
+	kvfree(table->places);
+	kvfree(table->holders);
+}
+
+static u64 mix(u64 hash, const u8 *bytes)
+{
+	hash = (hash ^ qlb_load_word(bytes)) * SPREAD;
+	return hash ^ hash >> 32;
+}
+
+struct qlb_holder *qlb_holder_of(struct qlb_holders *table, const void *key, size_t len)
+{
+	u8 padded[QLB_HOLDER_KEY_LEN] = {};
+	struct qlb_holder *holder;
+	u32 place;
+
+	memcpy(padded, key, len);
+	place = mix(mix(mix(0, padded), padded + 8), padded + sizeof(padded) - 8) * SPREAD >> 32;
+	for (place &= table->mask; table->places[place]; place = (place + 1) & table->mask) {
+		holder = &table->holders[table->places[place] - 1];
+		if (!memcmp(holder->key, padded, sizeof(padded)))
+			return holder;
+	}
+
+	holder = &table->holders[table->count++];
+	table->places[place] = table->count;
+	memcpy(holder->key, padded, sizeof(padded));
+	if (!(table->count % KEYS_PER_BREAK))
+		cond_resched();
+	return holder;
+}

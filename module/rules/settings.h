@@ -1,0 +1,93 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
+/* The settings of a service and of a backend, their defaults, and what follows from the mode. */
+#ifndef QLB_SETTINGS_H
+#define QLB_SETTINGS_H
+
+#include "../codec/cid.h"
+#include "endpoint.h"
+
+/* <linux/qlb.h> has the other limits. */
+#define QLB_CID_TABLE_LENGTH_MIN		4
+#define QLB_ZERO_RTT_PACKETS_MAX		65534
+
+#define QLB_DEFAULT_ZONE_MIN			32768
+#define QLB_DEFAULT_ZONE_MAX			63999
+#define QLB_DEFAULT_HANDSHAKE_TIMEOUT_MS	10000
+#define QLB_DEFAULT_FLOW_TIMEOUT_MS		120000
+#define QLB_DEFAULT_PIN_LIMIT			262144
+#define QLB_DEFAULT_CID_TABLE_SIZE		262144
+#define QLB_DEFAULT_CID_TABLE_TTL_MS		120000
+#define QLB_DEFAULT_ZERO_RTT_PERIOD_MS		1000
+#define QLB_DEFAULT_WEIGHT			1
+
+/* Both kinds of settings have no pointers and are zeroed first, so that they compare as bytes. */
+struct qlb_service_settings {
+	u8 mode;
+	bool fast_path;
+	u8 affinity;
+	u8 unknown_id;
+	u8 bypass_guard;
+	u8 guard_action;
+	u8 cid_length;		/* zero without a CID table */
+	bool learn;
+	u32 handshake_timeout_ms;
+	u32 flow_timeout_ms;
+	u32 flow_limit;		/* zero follows nf_conntrack_max */
+	u32 pin_limit;
+	u32 cid_limit;
+	u32 cid_ttl_ms;
+	u32 zero_rtt_packets;	/* zero without a limit */
+	u32 zero_rtt_period_ms;
+	u32 listener_count;
+	struct qlb_endpoint listeners[2 * QLB_LISTENERS_MAX];	/* UDP, then TCP */
+};
+
+/* The endpoints' protocol is UDP. */
+struct qlb_backend_settings {
+	struct qlb_endpoint address[QLB_FAMILIES];
+	__be16 tcp_port;
+	u16 weight;
+	u8 state;
+	u8 id_count;
+	struct qlb_endpoint preferred[QLB_FAMILIES];
+	struct qlb_server_id ids[QLB_SERVER_IDS_MAX];
+};
+
+#define qlb_for_each_listener(listener, set)		\
+	for ((listener) = (set)->listeners;		\
+	     (listener) < (set)->listeners + (set)->listener_count; (listener)++)
+
+static inline bool qlb_mode_is_tunnel(u8 mode)
+{
+	return mode == QLB_MODE_IPIP || mode == QLB_MODE_GUE;
+}
+
+/* Direct server return: the backends hold the listeners' addresses, and answer from them. */
+static inline bool qlb_mode_is_dsr(u8 mode)
+{
+	return mode == QLB_MODE_DIRECT || qlb_mode_is_tunnel(mode);
+}
+
+/* TCP cannot be handed off, so there it is translated as in nat mode. */
+static inline bool qlb_mode_uses_conntrack(u8 mode, u8 protocol)
+{
+	return mode == QLB_MODE_NAT || (mode == QLB_MODE_HANDOFF && protocol == IPPROTO_TCP);
+}
+
+static inline __be16 qlb_gue_port(const struct qlb_endpoint *address)
+{
+	return address->port ?: htons(QLB_GUE_PORT);
+}
+
+/* The first listener of a family and protocol, or NULL. */
+const struct qlb_endpoint *qlb_first_listener(const struct qlb_service_settings *set, bool v6,
+					      u8 protocol);
+/* The same, but NULL if there are several. */
+const struct qlb_endpoint *qlb_only_listener(const struct qlb_service_settings *set, bool v6,
+					     u8 protocol);
+
+/* Where a listener's packets go, in the modes that rewrite their destination. */
+struct qlb_endpoint qlb_backend_endpoint(const struct qlb_backend_settings *set,
+					 const struct qlb_endpoint *listener);
+
+#endif
