@@ -3,7 +3,13 @@
 #ifndef QLB_CID_PASSES_H
 #define QLB_CID_PASSES_H
 
-#include "cid.h"
+#include "cipher.h"
+#include "quic.h"
+
+union qlb_block {
+	u8 bytes[QLB_AES_BLOCK_LEN];
+	u64 words[2];
+};
 
 /* The block of server ID and nonce is cut into these. If odd, they share a byte. */
 enum { QLB_LEFT, QLB_RIGHT };
@@ -12,10 +18,12 @@ enum { QLB_LEFT, QLB_RIGHT };
 #define QLB_BLOCK_LEN_AT	14	/* in the AES input */
 #define QLB_PASS_AT		15
 
-static inline unsigned int qlb_right_offset(const struct qlb_cid_layout *layout)
-{
-	return (layout->min_len - 1U) / 2;
-}
+/* What the passes need of a layout. */
+struct qlb_passes {
+	union qlb_block half_mask[2];
+	u64 block_len_word;
+	u8 right_offset;
+};
 
 static inline void qlb_passes_load(union qlb_block *half, const u8 *bytes,
 				   const union qlb_block *mask)
@@ -28,16 +36,17 @@ static inline void qlb_passes_load(union qlb_block *half, const u8 *bytes,
 }
 
 /* @cid has QLB_CID_MAX bytes, whatever the layout's length. */
-static inline void qlb_passes_split(const struct qlb_cid_layout *layout, const u8 *cid,
+static inline void qlb_passes_split(const struct qlb_passes *passes, const u8 *cid,
 				    union qlb_block half[2])
 {
-	qlb_passes_load(&half[QLB_LEFT], cid + 1, &layout->half_mask[QLB_LEFT]);
-	qlb_passes_load(&half[QLB_RIGHT], cid + 1 + qlb_right_offset(layout),
-			&layout->half_mask[QLB_RIGHT]);
+	qlb_passes_load(&half[QLB_LEFT], cid + 1, &passes->half_mask[QLB_LEFT]);
+	qlb_passes_load(&half[QLB_RIGHT], cid + 1 + passes->right_offset,
+			&passes->half_mask[QLB_RIGHT]);
 }
 
 /* Each pass is its own inverse. Odd ones change the right half. */
-static __always_inline void qlb_passes_run(const struct qlb_cid_layout *layout,
+static __always_inline void qlb_passes_run(const struct qlb_passes *passes,
+					   const struct qlb_cipher *cipher,
 					   union qlb_block half[2], u8 pass)
 {
 	const union qlb_block number = { .bytes[QLB_PASS_AT] = pass };
@@ -45,16 +54,16 @@ static __always_inline void qlb_passes_run(const struct qlb_cid_layout *layout,
 	union qlb_block aes;
 
 	aes.words[0] = half[from].words[0];
-	aes.words[1] = half[from].words[1] | layout->block_len_word | number.words[1];
-	qlb_cipher_encrypt(layout->cipher, aes.bytes, aes.bytes);
-	half[to].words[0] ^= aes.words[0] & layout->half_mask[to].words[0];
-	half[to].words[1] ^= aes.words[1] & layout->half_mask[to].words[1];
+	aes.words[1] = half[from].words[1] | passes->block_len_word | number.words[1];
+	qlb_cipher_encrypt(cipher, aes.bytes, aes.bytes);
+	half[to].words[0] ^= aes.words[0] & passes->half_mask[to].words[0];
+	half[to].words[1] ^= aes.words[1] & passes->half_mask[to].words[1];
 }
 
-static inline void qlb_passes_join(const struct qlb_cid_layout *layout,
+static inline void qlb_passes_join(const struct qlb_passes *passes,
 				   const union qlb_block half[2], u8 block[QLB_CID_MAX - 1])
 {
-	unsigned int offset = qlb_right_offset(layout);
+	unsigned int offset = passes->right_offset;
 	u8 shared_nibble;
 
 	memcpy(block, half[QLB_LEFT].bytes, QLB_HALF_MAX);

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 /* Each format as a layout, and decoding by any layout. */
 
-#include "cid-passes.h"
+#include "cid.h"
 
 #define TOP_THREE_BITS	0xe0
 #define TOP_TWO_BITS	0xc0
@@ -25,7 +25,7 @@ static const char *fix_lengths(struct qlb_cid_spec *spec, u8 server_id_len, u8 n
 
 static void prepare_four_pass(struct qlb_cid_layout *layout, u8 block_len)
 {
-	union qlb_block *mask = layout->half_mask, tail = {};
+	union qlb_block *mask = layout->passes.half_mask, tail = {};
 	unsigned int half_len = (block_len + 1) / 2;
 
 	memset(mask[QLB_LEFT].bytes, 0xff, half_len);
@@ -35,7 +35,8 @@ static void prepare_four_pass(struct qlb_cid_layout *layout, u8 block_len)
 		mask[QLB_RIGHT].bytes[0] = 0x0f;
 	}
 	tail.bytes[QLB_BLOCK_LEN_AT] = block_len;
-	layout->block_len_word = tail.words[1];
+	layout->passes.block_len_word = tail.words[1];
+	layout->passes.right_offset = block_len / 2;
 	layout->transform = QLB_CID_FOUR_PASS;
 }
 
@@ -169,17 +170,17 @@ struct qlb_server_id qlb_cid_undo_four_pass(const struct qlb_cid_layout *layout,
 	u8 block[QLB_CID_MAX - 1] = {};
 	union qlb_block half[2];
 
-	qlb_passes_split(layout, cid, half);
-	qlb_passes_run(layout, half, 4);
-	qlb_passes_run(layout, half, 3);
-	qlb_passes_run(layout, half, 2);
+	qlb_passes_split(&layout->passes, cid, half);
+	qlb_passes_run(&layout->passes, layout->cipher, half, 4);
+	qlb_passes_run(&layout->passes, layout->cipher, half, 3);
+	qlb_passes_run(&layout->passes, layout->cipher, half, 2);
 
 	/* The left half is now clear, and often holds the whole server ID. */
 	if (layout->server_id_len <= layout->spec.nonce_len)
 		return qlb_cid_extract(layout, half[QLB_LEFT].bytes);
 
-	qlb_passes_run(layout, half, 1);
-	qlb_passes_join(layout, half, block);
+	qlb_passes_run(&layout->passes, layout->cipher, half, 1);
+	qlb_passes_join(&layout->passes, half, block);
 	return qlb_cid_extract(layout, block);
 }
 

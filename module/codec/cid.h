@@ -3,7 +3,7 @@
 #ifndef QLB_CID_H
 #define QLB_CID_H
 
-#include "cipher.h"
+#include "cid-passes.h"
 #include "quic.h"
 
 /* Every format selects its layout within the first byte's top three bits. */
@@ -18,11 +18,6 @@ struct qlb_server_id {
 		u8 bytes[16];
 		u64 words[2];
 	};
-};
-
-union qlb_block {
-	u8 bytes[QLB_AES_BLOCK_LEN];
-	u64 words[2];
 };
 
 /* A layout as it is configured. Lengths that the format fixes may be zero. */
@@ -57,8 +52,7 @@ struct qlb_cid_layout {
 	/* Prepared so that decoding works on whole words. */
 	union qlb_block id_mask;
 	u64 id_len_word;
-	union qlb_block half_mask[2];
-	u64 block_len_word;
+	struct qlb_passes passes;
 
 	/* With the fixed lengths filled in, and mvfst's version as config ID. */
 	struct qlb_cid_spec spec;

@@ -3,7 +3,7 @@
 #ifndef QLB_DEVICES_H
 #define QLB_DEVICES_H
 
-#include "namespaces.h"
+#include "core/namespace.h"
 
 int qlb_devices_register(void);
 void qlb_devices_unregister(void);

@@ -36,22 +36,22 @@ struct candidate {
 };
 
 /* A run of candidates with one weight, among which the rank alone decides. */
-struct class {
+struct tier {
 	unsigned int first, end;
 	u32 cost;		/* the inverse of the weight */
 };
 
 struct qlb_pool {
-	unsigned int candidate_count, class_count;
+	unsigned int candidate_count, tier_count;
 	struct candidate *candidates;
-	struct class *classes;
+	struct tier *tiers;
 	u16 *table;
 };
 
-/* A class's next rank while the table is filled. */
+/* A tier's next rank while the table is filled. */
 struct turn {
 	u64 score;
-	u32 class, rank;
+	u32 tier, rank;
 };
 
 /* Public on purpose: a secret would have to be shared between balancers. */
@@ -77,7 +77,7 @@ void __init qlb_pool_init(void)
 	logarithms[i] = BIT(LOG_FRACTION_BITS);
 }
 
-static u64 score_of(const struct class *class, u32 rank)
+static u64 score_of(const struct tier *tier, u32 rank)
 {
 	u32 rest = 2 * (QLB_POOL_BUCKETS - rank) - 1;	/* 1 - (rank + 1/2) / buckets */
 	unsigned int whole = ilog2(rest);
@@ -85,7 +85,7 @@ static u64 score_of(const struct class *class, u32 rank)
 	const u32 *step = &logarithms[fraction >> (32 - LOG_STEP_BITS)];
 	u32 log = step[0] + ((u64)(step[1] - step[0]) * (u32)(fraction << LOG_STEP_BITS) >> 32);
 
-	return (u64)(((QLB_POOL_BUCKET_BITS + 1 - whole) << LOG_FRACTION_BITS) - log) * class->cost;
+	return (u64)(((QLB_POOL_BUCKET_BITS + 1 - whole) << LOG_FRACTION_BITS) - log) * tier->cost;
 }
 
 static u32 rank_of(const struct candidate *candidate, u32 bucket)
@@ -111,16 +111,16 @@ static unsigned int winner_of(const struct qlb_pool *pool, u32 bucket)
 	unsigned int i, at, winner = 0;
 	u64 best = U64_MAX;
 
-	for (i = 0; i < pool->class_count; i++) {
-		const struct class *class = &pool->classes[i];
+	for (i = 0; i < pool->tier_count; i++) {
+		const struct tier *tier = &pool->tiers[i];
 		u64 lead = U64_MAX, score;
 
-		for (at = class->first; at < class->end; at++)
+		for (at = tier->first; at < tier->end; at++)
 			lead = min(lead, (u64)rank_of(&pool->candidates[at], bucket) << 32 | at);
-		if (pool->class_count == 1)
+		if (pool->tier_count == 1)
 			return lower_32_bits(lead);
 
-		score = score_of(class, upper_32_bits(lead));
+		score = score_of(tier, upper_32_bits(lead));
 		if (score < best) {
 			best = score;
 			winner = lower_32_bits(lead);
@@ -131,7 +131,7 @@ static unsigned int winner_of(const struct qlb_pool *pool, u32 bucket)
 
 static bool goes_before(const struct turn *a, const struct turn *b)
 {
-	return a->score != b->score ? a->score < b->score : a->class < b->class;
+	return a->score != b->score ? a->score < b->score : a->tier < b->tier;
 }
 
 static void sift_down(struct turn *heap, unsigned int count, unsigned int at)
@@ -147,12 +147,12 @@ static void sift_down(struct turn *heap, unsigned int count, unsigned int at)
 	}
 }
 
-/* Gives each candidate of a class its bucket of @rank, if that is free. */
-static unsigned int fill_rank(struct qlb_pool *pool, const struct class *class, u32 rank)
+/* Gives each candidate of a tier its bucket of @rank, if that is free. */
+static unsigned int fill_rank(struct qlb_pool *pool, const struct tier *tier, u32 rank)
 {
 	unsigned int candidate, filled = 0;
 
-	for (candidate = class->first; candidate < class->end; candidate++) {
+	for (candidate = tier->first; candidate < tier->end; candidate++) {
 		u16 *winner = &pool->table[bucket_at(&pool->candidates[candidate], rank)];
 
 		if (*winner == NOBODY) {
@@ -169,15 +169,15 @@ static int fill_table(struct qlb_pool *pool)
 	struct turn *heap;
 
 	pool->table = kvmalloc_array(QLB_POOL_BUCKETS, sizeof(*pool->table), GFP_KERNEL);
-	heap = kvcalloc(pool->class_count, sizeof(*heap), GFP_KERNEL);
+	heap = kvcalloc(pool->tier_count, sizeof(*heap), GFP_KERNEL);
 	if (!pool->table || !heap) {
 		kvfree(heap);
 		return -ENOMEM;
 	}
 	memset16(pool->table, NOBODY, QLB_POOL_BUCKETS);
-	for (i = pool->class_count; i--;) {
-		heap[i] = (struct turn){ score_of(&pool->classes[i], 0), i };
-		sift_down(heap, pool->class_count, i);
+	for (i = pool->tier_count; i--;) {
+		heap[i] = (struct turn){ score_of(&pool->tiers[i], 0), i };
+		sift_down(heap, pool->tier_count, i);
 	}
 
 	/*
@@ -185,11 +185,11 @@ static int fill_table(struct qlb_pool *pool)
 	 * one of the last empty buckets, so those are computed instead.
 	 */
 	while (empty > QLB_POOL_BUCKETS / pool->candidate_count) {
-		const struct class *class = &pool->classes[heap->class];
+		const struct tier *tier = &pool->tiers[heap->tier];
 
-		empty -= fill_rank(pool, class, heap->rank);
-		heap->score = score_of(class, ++heap->rank);
-		sift_down(heap, pool->class_count, 0);
+		empty -= fill_rank(pool, tier, heap->rank);
+		heap->score = score_of(tier, ++heap->rank);
+		sift_down(heap, pool->tier_count, 0);
 		if (!(++turns % 64))
 			cond_resched();
 	}
@@ -213,7 +213,7 @@ static int compare_candidates(const void *left, const void *right)
 
 static void sort_members(struct qlb_pool *pool, const struct qlb_pool_member *members)
 {
-	struct class *class = NULL;
+	struct tier *tier = NULL;
 	unsigned int i;
 
 	for (i = 0; i < pool->candidate_count; i++) {
@@ -230,11 +230,11 @@ static void sort_members(struct qlb_pool *pool, const struct qlb_pool_member *me
 
 	for (i = 0; i < pool->candidate_count; i++) {
 		if (!i || pool->candidates[i].weight != pool->candidates[i - 1].weight) {
-			class = &pool->classes[pool->class_count++];
-			class->first = i;
-			class->cost = U32_MAX / pool->candidates[i].weight;
+			tier = &pool->tiers[pool->tier_count++];
+			tier->first = i;
+			tier->cost = U32_MAX / pool->candidates[i].weight;
 		}
-		class->end = i + 1;
+		tier->end = i + 1;
 	}
 }
 
@@ -247,8 +247,8 @@ struct qlb_pool *qlb_pool_new(const struct qlb_pool_member *members, unsigned in
 
 	pool->candidate_count = count;
 	pool->candidates = kvcalloc(count, sizeof(*pool->candidates), GFP_KERNEL);
-	pool->classes = kvcalloc(count, sizeof(*pool->classes), GFP_KERNEL);
-	if (!pool->candidates || !pool->classes)
+	pool->tiers = kvcalloc(count, sizeof(*pool->tiers), GFP_KERNEL);
+	if (!pool->candidates || !pool->tiers)
 		goto fail;
 
 	sort_members(pool, members);
@@ -267,7 +267,7 @@ void qlb_pool_free(struct qlb_pool *pool)
 		return;
 
 	kvfree(pool->table);
-	kvfree(pool->classes);
+	kvfree(pool->tiers);
 	kvfree(pool->candidates);
 	kfree(pool);
 }

@@ -1,7 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 /* Writes a server ID and a nonce into a CID, in each format. */
 
-#include "../../module/codec/cid-passes.h"
 #include "encode.h"
 
 static void encrypt_four_pass(const struct qlb_cid_layout *layout, u8 *cid)
@@ -10,10 +9,10 @@ static void encrypt_four_pass(const struct qlb_cid_layout *layout, u8 *cid)
 	union qlb_block half[2];
 	u8 pass;
 
-	qlb_passes_split(layout, cid, half);
+	qlb_passes_split(&layout->passes, cid, half);
 	for (pass = 1; pass <= 4; pass++)
-		qlb_passes_run(layout, half, pass);
-	qlb_passes_join(layout, half, block);
+		qlb_passes_run(&layout->passes, layout->cipher, half, pass);
+	qlb_passes_join(&layout->passes, half, block);
 	memcpy(cid + 1, block, layout->min_len - 1);
 }
 
