@@ -12,6 +12,7 @@ from itertools import dropwhile
 
 from . import family, sandbox
 from .checks import NOTE
+from .host import load_modules
 from .kernel_log import TROUBLE, KernelLog
 
 # How long after its own time limit a scenario is killed.
@@ -81,6 +82,7 @@ def _may_start(variant, running, jobs):
 def run(variants, jobs, verbose):
     waiting = deque(sorted(variants, key=lambda variant: variant.exclusive))
     running, totals, log = [], Counter(), KernelLog()
+    load_modules("qlb")
     family.spec()
     family.protocol()
 
