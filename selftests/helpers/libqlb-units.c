@@ -369,6 +369,82 @@ static void steers_without_privilege(void)
 	CHECK(reached == (1 << WORKERS) - 1);
 }
 
+/* Binds @count more sockets to the group's address, and has a new minter steer them. */
+static struct qlb_minter *follow(const struct group *group, int *fds, unsigned int count)
+{
+	struct qlb_minter_config config = formats[0];
+	struct qlb_minter *minter;
+	unsigned int i;
+	int on = 1;
+
+	for (i = 0; i < count; i++) {
+		fds[i] = socket(AF_INET, SOCK_DGRAM, 0);
+		CHECK(!setsockopt(fds[i], SOL_SOCKET, SO_REUSEPORT, &on, sizeof(on)));
+		CHECK(!bind(fds[i], &group->address, sizeof(group->address)));
+	}
+	config.workers = count;
+	minter = minter_for(&config);
+	return qlb_minter_steer(minter, fds[0], error) ? NULL : minter;
+}
+
+/* Resends, as a client would, until each worker has its packet. No other worker may get it. */
+static void await_steering(const struct group *group, struct qlb_minter *minter, const int *fds,
+			   unsigned int count)
+{
+	int sender = socket(AF_INET, SOCK_DGRAM, 0);
+	struct pollfd sockets[2 * WORKERS];
+	u8 packet[40] = { 0x40 };
+	unsigned int i, tries;
+
+	for (i = 0; i < count; i++)
+		sockets[i] = (struct pollfd){ .fd = fds[i], .events = POLLIN };
+	for (i = 0; i < count; i++) {
+		CHECK(!qlb_mint(minter, i, packet + 1, qlb_minter_cid_len(minter)));
+		for (tries = 0; !poll(sockets, count, tries ? 100 : 0); tries++)
+			CHECK(tries < 200 && sendto(sender, packet, sizeof(packet), 0, &group->address,
+						    sizeof(group->address)) > 0);
+		CHECK(poll(sockets, count, 0) == 1 && sockets[i].revents);
+		while (recv(fds[i], packet, sizeof(packet), MSG_DONTWAIT) > 0)
+			continue;
+	}
+	close(sender);
+}
+
+/* Each set of sockets stands for a process: as many workers as before, then more, then fewer. */
+static void takes_over_a_port(void)
+{
+	static const unsigned int counts[] = { WORKERS, WORKERS, WORKERS + 3, 2 };
+	struct qlb_minter_config config = formats[0];
+	int fds[ARRAY_SIZE(counts)][2 * WORKERS], third[2];
+	struct qlb_minter *old, *new;
+	u8 long_header[40] = { 0xc0 };
+	struct group group;
+	unsigned int i, n;
+
+	CHECK(getuid() || !setuid(NOBODY));
+	bind_group(&group);
+	for (i = 0; i < WORKERS; i++)
+		fds[0][i] = group.sockets[i].fd;
+	config.workers = WORKERS;
+	old = minter_for(&config);
+	CHECK(!qlb_minter_steer(old, fds[0][0], error));
+
+	for (n = 1; n < ARRAY_SIZE(counts); n++, old = new) {
+		new = follow(&group, fds[n], counts[n]);
+		CHECK(new);
+		CHECK(!follow(&group, third, 2) && strstr(error, "already waits"));
+		CHECK(!close(third[0]) && !close(third[1]));
+		await_steering(&group, old, fds[n - 1], counts[n - 1]);
+		for (i = 0; n == 1 && i < 100; i++)
+			receiver_of(&group, long_header, sizeof(long_header));
+
+		qlb_minter_free(old);
+		for (i = 0; i < counts[n - 1]; i++)
+			CHECK(!close(fds[n - 1][(i + n) % counts[n - 1]]));
+		await_steering(&group, new, fds[n], counts[n]);
+	}
+}
+
 #define CASE(function) { #function, function }
 
 static const struct {
@@ -384,6 +460,7 @@ static const struct {
 	CASE(reads_server_id_from_environment),
 	CASE(refusals_name_the_cause),
 	CASE(steers_without_privilege),
+	CASE(takes_over_a_port),
 };
 
 int main(int argc, char **argv)

@@ -9,6 +9,7 @@ CASES = [
     "mints-every-format", "nonces-never-repeat", "nonces-run-out",
     "plaintext-nonces-are-unrelated", "switches-key-and-layout", "reads-key-files-as-saved",
     "reads-server-id-from-environment", "refusals-name-the-cause", "steers-without-privilege",
+    "takes-over-a-port",
 ]
 
 

@@ -22,6 +22,25 @@ def steering():
 
 
 @scenario()
+def second_process():
+    net = Network(backends=1)
+    backend, = net.backends
+    serve(net, workers=4)
+    net.apply()
+    old = backend.server
+    crowd = Crowd(net).connect(10).expect_alive("connecting")
+
+    serve(net, workers=5)
+    crowd.migrate().expect_alive("a second process bound the port")
+    crowd.connect(20).migrate().expect_alive("connecting beside a second process")
+
+    old.crash()
+    crowd.connect(20).migrate().expect_alive("the first process died")
+    expect(backend.server.stats()["connections"], 20, "the second process's connections")
+    expect(len(backend.run("ss", "-Huan").stdout.splitlines()), 10, "sockets left on the port")
+
+
+@scenario()
 def no_steering():
     net = Network()
     serve(net, workers=4, no_steering=True)

@@ -62,6 +62,11 @@ int qlb_mint(struct qlb_minter *minter, unsigned int worker, uint8_t *cid, size_
  * its CID names. Bind the group's sockets in the order of their workers, then
  * pass any one. Keep them all open while the minter is in use: a switch updates
  * the filter, and the kernel renumbers a group that loses a socket.
+ *
+ * If another process has the port, that one keeps every packet until it has
+ * closed its sockets, and then a thread of the library takes the port over. So
+ * call this in a process that lives on, as the user that bound the sockets. It
+ * fails if a third process is waiting for the port already.
  */
 int qlb_minter_steer(struct qlb_minter *minter, int fd, char error[QLB_ERROR_LEN]);
 

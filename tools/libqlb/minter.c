@@ -7,9 +7,9 @@
 #include <unistd.h>
 
 #include "error.h"
+#include "group.h"
 #include "nonce.h"
 #include "recipe.h"
-#include "steering.h"
 
 struct qlb_minter {
 	struct qlb_nonces nonces;
@@ -17,7 +17,7 @@ struct qlb_minter {
 	pthread_mutex_t lock;		/* guards all below */
 	struct qlb_recipe *newest;	/* each older one has shorter CIDs */
 	struct qlb_steering steering;
-	int *steered;
+	struct qlb_group **steered;
 	size_t steered_count;
 };
 
@@ -50,11 +50,11 @@ static int update_steering(struct qlb_minter *minter, const struct qlb_recipe *r
 	for (i = 0; i < minter->steered_count; i++) {
 		int cause;
 
-		if (!qlb_steering_attach(&steering, minter->steered[i]))
+		if (!qlb_group_update(minter->steered[i], &steering))
 			continue;
 		cause = errno;
 		while (i--)
-			qlb_steering_attach(&minter->steering, minter->steered[i]);
+			qlb_group_update(minter->steered[i], &minter->steering);
 		return qlb_fail(error, "cannot update the steering filter: %s", strerror(cause));
 	}
 	minter->steering = steering;
@@ -119,6 +119,8 @@ void qlb_minter_free(struct qlb_minter *minter)
 {
 	if (!minter)
 		return;
+	while (minter->steered_count)
+		qlb_group_free(minter->steered[--minter->steered_count]);
 	drop_recipes(minter, 0);
 	qlb_nonces_destroy(&minter->nonces);
 	pthread_mutex_destroy(&minter->lock);
@@ -179,7 +181,7 @@ int qlb_mint(struct qlb_minter *minter, unsigned int worker, uint8_t *cid, size_
 
 static int add_steered(struct qlb_minter *minter, int fd, char *error)
 {
-	int *steered;
+	struct qlb_group **steered, *group;
 
 	if (minter->steering.workers < 2)
 		return qlb_fail(error, "steering needs two workers or more");
@@ -189,10 +191,10 @@ static int add_steered(struct qlb_minter *minter, int fd, char *error)
 		return qlb_fail(error, "out of memory");
 	minter->steered = steered;
 
-	if (qlb_steering_attach(&minter->steering, fd))
-		return qlb_fail(error, "cannot steer; is it a bound SO_REUSEPORT socket? %s",
-				strerror(errno));
-	steered[minter->steered_count++] = fd;
+	group = qlb_group_new(fd, &minter->steering, &minter->lock, error);
+	if (!group)
+		return -1;
+	steered[minter->steered_count++] = group;
 	return 0;
 }
 

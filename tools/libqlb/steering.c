@@ -6,43 +6,89 @@
 
 #include "steering.h"
 
-/* An index past the group's end leaves the choice to the kernel's address hash. */
-#define BY_ADDRESS	0xffffffff
 #define DCID_OFFSET	1
+#define GOLDEN_RATIO	0x61c88647
+#define PROGRAM_MAX	96
 
-#define SELECT_LEN	5
-#define SLOT_LEN	4
+#define LEN(code)	(sizeof(code) / sizeof(*(code)))
+#define IP(offset)	(SKF_NET_OFF + (offset))
 
-/* A handshake stays on one address, so long headers need no steering. */
-static const struct sock_filter select_slot[SELECT_LEN] = {
-	BPF_STMT(BPF_LD | BPF_B | BPF_ABS, 0),
-	BPF_JUMP(BPF_JMP | BPF_JSET | BPF_K, QLB_QUIC_LONG_FORM, 0, 1),
-	BPF_STMT(BPF_RET | BPF_K, BY_ADDRESS),
-	BPF_STMT(BPF_LD | BPF_B | BPF_ABS, DCID_OFFSET),
-	BPF_STMT(BPF_ALU | BPF_RSH | BPF_K, QLB_CID_SLOT_SHIFT),
+/*
+ * Hashes the client's address and port. The kernel's own hash would also pick
+ * the sockets of another process that has bound the port.
+ */
+static const struct sock_filter hash_client[] = {
+	BPF_STMT(BPF_LD | BPF_B | BPF_ABS, IP(0)),
+	BPF_JUMP(BPF_JMP | BPF_JGE | BPF_K, 6 << 4, 5, 0),
+	/* IPv4: the port lies behind a header of any length. */
+	BPF_STMT(BPF_LDX | BPF_B | BPF_MSH, IP(0)),
+	BPF_STMT(BPF_LD | BPF_H | BPF_IND, IP(0)),
+	BPF_STMT(BPF_MISC | BPF_TAX, 0),
+	BPF_STMT(BPF_LD | BPF_W | BPF_ABS, IP(12)),
+	BPF_STMT(BPF_JMP | BPF_JA, 6),
+	/* IPv6: the port, and the ends of the prefix and of the address. */
+	BPF_STMT(BPF_LD | BPF_H | BPF_ABS, IP(40)),
+	BPF_STMT(BPF_MISC | BPF_TAX, 0),
+	BPF_STMT(BPF_LD | BPF_W | BPF_ABS, IP(12)),
+	BPF_STMT(BPF_ALU | BPF_ADD | BPF_X, 0),
+	BPF_STMT(BPF_MISC | BPF_TAX, 0),
+	BPF_STMT(BPF_LD | BPF_W | BPF_ABS, IP(20)),
+	/* Both */
+	BPF_STMT(BPF_ALU | BPF_MUL | BPF_K, GOLDEN_RATIO),
+	BPF_STMT(BPF_ALU | BPF_ADD | BPF_X, 0),
+	BPF_STMT(BPF_ALU | BPF_MUL | BPF_K, GOLDEN_RATIO),
+	BPF_STMT(BPF_ALU | BPF_RSH | BPF_K, 16),
 };
 
-int qlb_steering_attach(const struct qlb_steering *steering, int fd)
+static void emit(struct sock_fprog *program, const struct sock_filter *code, size_t len)
 {
-	struct sock_filter code[SELECT_LEN + QLB_CID_SLOTS * SLOT_LEN + 1];
-	struct sock_fprog program = { .len = SELECT_LEN, .filter = code };
+	memcpy(program->filter + program->len, code, len * sizeof(*code));
+	program->len += len;
+}
+
+static int attach(const struct sock_fprog *program, int fd)
+{
+	return setsockopt(fd, SOL_SOCKET, SO_ATTACH_REUSEPORT_CBPF, program, sizeof(*program));
+}
+
+int qlb_steering_attach(const struct qlb_steering *steering, struct qlb_places places, int fd)
+{
+	/* A handshake stays on one address, so long headers go by that. */
+	const struct sock_filter select_slot[] = {
+		BPF_STMT(BPF_LD | BPF_B | BPF_ABS, 0),
+		BPF_JUMP(BPF_JMP | BPF_JSET | BPF_K, QLB_QUIC_LONG_FORM, 2 + 3 * QLB_CID_SLOTS, 0),
+		BPF_STMT(BPF_LD | BPF_B | BPF_ABS, DCID_OFFSET),
+		BPF_STMT(BPF_ALU | BPF_RSH | BPF_K, QLB_CID_SLOT_SHIFT),
+	};
+	const struct sock_filter return_place[] = {
+		BPF_STMT(BPF_ALU | BPF_ADD | BPF_K, places.rotation),
+		BPF_STMT(BPF_ALU | BPF_MOD | BPF_K, steering->workers),
+		BPF_STMT(BPF_ALU | BPF_ADD | BPF_K, places.first),
+		BPF_STMT(BPF_RET | BPF_A, 0),
+	};
+	struct sock_filter code[PROGRAM_MAX];
+	struct sock_fprog program = { .filter = code };
 	unsigned int slot;
 
-	memcpy(code, select_slot, sizeof(select_slot));
+	emit(&program, select_slot, LEN(select_slot));
 	for (slot = 0; slot < QLB_CID_SLOTS; slot++) {
-		const struct sock_filter read_worker[SLOT_LEN] = {
-			BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, slot, 0, SLOT_LEN - 1),
-			BPF_STMT(BPF_LD | BPF_B | BPF_ABS, DCID_OFFSET + steering->offset[slot]),
-			BPF_STMT(BPF_ALU | BPF_MOD | BPF_K, steering->workers),
-			BPF_STMT(BPF_RET | BPF_A, 0),
+		u8 offset = steering->offset[slot];
+		const struct sock_filter read_worker[] = {
+			BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, slot, offset ? 0 : 2, 2),
+			BPF_STMT(BPF_LD | BPF_B | BPF_ABS, DCID_OFFSET + offset),
+			BPF_STMT(BPF_JMP | BPF_JA, 3 * (QLB_CID_SLOTS - 1 - slot) + LEN(hash_client)),
 		};
 
-		if (steering->offset[slot]) {
-			memcpy(code + program.len, read_worker, sizeof(read_worker));
-			program.len += SLOT_LEN;
-		}
+		emit(&program, read_worker, LEN(read_worker));
 	}
-	code[program.len++] = (struct sock_filter)BPF_STMT(BPF_RET | BPF_K, BY_ADDRESS);
+	emit(&program, hash_client, LEN(hash_client));
+	emit(&program, return_place, LEN(return_place));
+	return attach(&program, fd);
+}
 
-	return setsockopt(fd, SOL_SOCKET, SO_ATTACH_REUSEPORT_CBPF, &program, sizeof(program));
+int qlb_steering_attach_fixed(unsigned int place, int fd)
+{
+	struct sock_filter code = BPF_STMT(BPF_RET | BPF_K, place);
+
+	return attach(&(struct sock_fprog){ 1, &code }, fd);
 }
