@@ -2,6 +2,7 @@
 """Two balancers, with the files of examples/bird and examples/keepalived as they are."""
 
 import os
+import re
 import signal
 
 from harness import QLBADM, Host, Network, expect, note, scenario, wait_for
@@ -56,12 +57,12 @@ def gateway_holder(among):
     return wait_for(holder, "one balancer to hold the gateway", 40)
 
 
-def wait_for_next_hops(net, balancers):
-    def next_hops(family):
-        routes = net.router.run("ip", "-" + family[-1], "route", "show", net.vips[family][0])
+def wait_for_next_hops(net, balancers, vips=None):
+    def next_hops(family, vip):
+        routes = net.router.run("ip", "-" + family[-1], "route", "show", vip[0])
         return [lb for lb in net.balancers if f"via {lb.addr[family]} " in routes.stdout]
 
-    wait_for(lambda: all(next_hops(family) == balancers for family in net.vips),
+    wait_for(lambda: all(next_hops(*vip) == balancers for vip in (vips or net.vips).items()),
              f"the VIPs to be routed to {balancers}", 40)
 
 
@@ -69,6 +70,11 @@ def make_unready(net, lb):
     backends = {name: backend | {"state": "disabled"}
                 for name, backend in net.service["backends"].items()}
     lb.apply({"services": {"web": net.service | {"backends": backends}}})
+
+
+def set_health(lb, health, service="web"):
+    reports = [{"backend": name, "health": health} for name in lb.qlb.backends(service)]
+    lb.qlb.request("health-set", {"service": service, "ttl-ms": 600000, "report": reports})
 
 
 def connect_for_outage(net):
@@ -83,11 +89,11 @@ def received(lb):
     return lb.qlb.counters()["in-packets"]
 
 
-@scenario(mode=["stateless-nat", "ipip"], needs=["bird", "keepalived"], timeout=240)
+@scenario(mode=["stateless-nat", "ipip"], needs=["bird", "jq", "keepalived"], timeout=240)
 def ecmp(mode):
     def boot(lb):
         start_bird(lb, "bird.conf")
-        start_daemon(lb, EXAMPLES / "bird/qlb-announce", "web", "-s", f"{lb}.ctl")
+        start_daemon(lb, EXAMPLES / "bird/qlb-announce", "web")
         if mode == "stateless-nat":
             start_keepalived(lb, "gateway.conf")
 
@@ -121,6 +127,70 @@ def ecmp(mode):
 
     make_unready(net, victim)
     wait_for_next_hops(net, [survivor])
+
+
+@scenario(needs=["bird", "jq"], timeout=180)
+def bird_fails_open():
+    net = Network("stateless-nat", backends=1, balancers=2)
+    first, second = net.balancers
+    api = {"ipv4": ("198.51.100.2", 443)}
+    net.config["services"]["api"] = {"listen": "198.51.100.2:443", "listen-tcp": "198.51.100.2:443",
+                                     "backends": {"be1": {"address": "10.0.0.11:9443"}}}
+    net.router.ip(*(f"route del {network}" for network in VIP_NETWORKS.values()))
+    net.apply()
+    start_bird(net.router, "router.conf")
+    for lb in net.balancers:
+        set_health(lb, "healthy")
+        start_bird(lb, "bird.conf")
+        start_daemon(lb, EXAMPLES / "bird/qlb-announce", "web")
+    start_daemon(first, EXAMPLES / "bird/qlb-announce", "api")
+    wait_for_next_hops(net, net.balancers)
+    wait_for_next_hops(net, [first], api)
+
+    assert "Reconfigured" in first.run("birdc", "-s", f"{first}.ctl", "configure").stdout
+    set_health(first, "unhealthy")
+    wait_for_next_hops(net, [second])
+    set_health(second, "unhealthy")
+    wait_for_next_hops(net, net.balancers)
+
+    first.qlbadm("backend", "disable", "api", "be1")
+    wait_for_next_hops(net, [], api)
+    wait_for_next_hops(net, net.balancers)
+    sessions = net.router.run("birdc", "-s", f"{net.router}.ctl", "show", "protocols", "all",
+                              '"balancer?_*"').stdout
+    expect(sorted(re.findall(r"Import withdraws: +(\d+)", sessions)), ["0", "0", "0", "1"],
+           "the withdrawals of each session")
+
+
+@scenario(config=["pair", "gateway"], extended={"config": ["gateway"]}, needs=["keepalived"],
+          timeout=180)
+def keepalived_fails_open(config):
+    def hears_of(lb, status):
+        before = len(lb.daemons[0].output())
+        set_health(lb, "unhealthy" if status == "failed" else "healthy")
+        wait_for(lambda: f"(qlb_ready) {status}" in lb.daemons[0].output()[before:], "keepalived")
+
+    net = Network(backends=1, balancers=2)
+    net.apply()
+    for lb in net.balancers:
+        set_health(lb, "healthy")
+        start_keepalived(lb, f"{config}.conf")
+    for lb in net.balancers:
+        lb.daemons[0].wait_for_output(r"\(qlb_ready\) succeeded")
+    first = gateway_holder(net.balancers)
+    second, = set(net.balancers) - {first}
+
+    hears_of(first, "failed")
+    wait_for(lambda: gateway_holder(net.balancers) == second, "the ready balancer to take over")
+    hears_of(second, "failed")
+    holder = gateway_holder(net.balancers)
+    expect([holder.qlbadm("ready", "web", *flags, check=False).returncode
+            for flags in ([], ["--serving"])], [1, 0], "the status of ready, and with --serving")
+    other, = set(net.balancers) - {holder}
+    hears_of(other, "succeeded")
+    wait_for(lambda: gateway_holder(net.balancers) == other, "the recovered balancer to take over")
+    assert not any("Entering FAULT" in lb.daemons[0].output().partition("(qlb_ready) succeeded")[2]
+                   for lb in net.balancers), "a balancer that could serve gave up"
 
 
 @scenario(needs=["keepalived"], timeout=240)

@@ -4,17 +4,36 @@
 #include "command.h"
 #include "qlbadm/output/json.h"
 
-static int ready(struct call *call)
+/* Each address once, whatever its ports and protocols. */
+static void put_vips(struct json_object *list, const struct address *listeners, size_t count)
 {
+	for_each(listener, listeners, count) {
+		struct text host = address_host_text(listener);
+		bool known = false;
+
+		for (size_t i = 0; i < json_object_array_length(list); i++)
+			known |= !strcmp(host.s, json_object_get_string(json_object_array_get_idx(list, i)));
+		if (!known)
+			json_object_array_add(list, json_object_new_string(host.s));
+	}
+}
+
+static int report_readiness(struct call *call)
+{
+	bool ask_serving = call_switch(call, "serving");
 	int ret = call_read_state(call, call->args[0], NULL);
 	const struct service *service = call->state.services;
-	struct json_object *report;
+	struct json_object *report, *vips;
+	bool serving = false;
 	size_t usable = 0;
 
 	if (ret)
 		return ret;
-	for_each(b, service->backends, service->n_backends)
+	for_each(b, service->backends, service->n_backends) {
 		usable += backend_is_usable(b);
+		/* With none healthy, the kernel hashes over these. */
+		serving |= b->state == QLB_STATE_ACTIVE && b->weight;
+	}
 
 	if (call->json) {
 		report = json_object_new_object();
@@ -22,14 +41,27 @@ static int ready(struct call *call)
 		json_put_bool(report, "ready", usable);
 		json_put_uint(report, "usable", usable);
 		json_put_uint(report, "backends", service->n_backends);
+		if (ask_serving) {
+			json_put_bool(report, "serving", serving);
+			vips = json_put_array(report, "vips");
+			put_vips(vips, service->listen, service->n_listen);
+			put_vips(vips, service->listen_tcp, service->n_listen_tcp);
+		}
 		json_print(report);
 	} else {
-		printf("%s is %sready: %zu of %s usable\n", service->name, usable ? "" : "not ",
+		printf("%s is %s: %zu of %s usable\n", service->name,
+		       usable ? "ready" : !ask_serving ? "not ready" :
+		       serving ? "serving, but not ready" : "not serving",
 		       usable, count_text(service->n_backends, "backend").s);
 	}
 	call->answered = true;
-	return usable ? 0 : error_set(&call->err, -EHOSTDOWN, "%s", "");
+	return (ask_serving ? serving : usable) ? 0 : error_set(&call->err, -EHOSTDOWN, "%s", "");
 }
+
+static const struct flag ready_flags[] = {
+	{ .name = "serving", .help = "exit 0 if a client would be forwarded, even to an unhealthy backend" },
+	{}
+};
 
 const struct command ready_command = {
 	.name = "ready",
@@ -38,6 +70,7 @@ const struct command ready_command = {
 	.max_args = 1,
 	.summary = "exit 0 if it has a usable backend",
 	.details = "A backend is usable if it is active, has a weight, and is not unhealthy.",
-	.examples = "qlbadm ready web && birdc enable vip",
-	.run = ready,
+	.flags = ready_flags,
+	.examples = "qlbadm ready web\nqlbadm ready web --serving",
+	.run = report_readiness,
 };
