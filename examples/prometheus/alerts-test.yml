@@ -110,3 +110,48 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, job: qlb, instance: lb2}
             exp_annotations: {summary: qlbd on lb2 gives no metrics}
+
+  - name: a service is removed, as opposed to changed
+    input_series:
+      - {series: 'up{job="qlb", instance="lb1"}', values: 1x9}
+      - {series: 'qlb_service_info{job="qlb", instance="lb1", service="web"}', values: 1 1 stale}
+      - {series: 'qlb_service_info{job="qlb", instance="lb1", service="api", mode="nat"}', values: 1 stale}
+      - {series: 'qlb_service_info{job="qlb", instance="lb1", service="api", mode="gue"}', values: _ 1x8}
+      - {series: 'up{job="qlb", instance="lb2"}', values: 1x9}
+      - {series: 'qlb_service_info{job="qlb", instance="lb2", service="web"}', values: 1x9}
+      - {series: 'up{job="qlb", instance="empty"}', values: 1x9}
+    alert_rule_test:
+      - {eval_time: 3m, alertname: QlbServiceVanished}
+      - eval_time: 9m
+        alertname: QlbServiceVanished
+        exp_alerts:
+          - exp_labels: {severity: critical, job: qlb, instance: lb1, service: web}
+            exp_annotations: {summary: web is no longer reported by lb1}
+      - eval_time: 9m
+        alertname: QlbNoServices
+        exp_alerts:
+          - exp_labels: {severity: warning, job: qlb, instance: empty}
+            exp_annotations: {summary: empty has no service}
+      - {eval_time: 9m, alertname: QlbTargetVanished}
+      - {eval_time: 9m, alertname: QlbNoTargets}
+
+  - name: qlbd is down, and then no longer a target
+    input_series:
+      - {series: 'up{job="qlb", instance="lb1"}', values: 1 0 0 0 0 stale}
+      - {series: 'qlb_service_info{job="qlb", instance="lb1", service="web"}', values: 1 stale}
+    alert_rule_test:
+      - eval_time: 4m
+        alertname: QlbServiceVanished
+        exp_alerts:
+          - exp_labels: {severity: critical, job: qlb, instance: lb1, service: web}
+            exp_annotations: {summary: web is no longer reported by lb1}
+      - eval_time: 8m
+        alertname: QlbTargetVanished
+        exp_alerts:
+          - exp_labels: {severity: warning, job: qlb, instance: lb1}
+            exp_annotations: {summary: qlbd on lb1 is no longer scraped}
+      - eval_time: 11m
+        alertname: QlbNoTargets
+        exp_alerts:
+          - exp_labels: {severity: warning, job: qlb}
+            exp_annotations: {summary: no qlbd is scraped}

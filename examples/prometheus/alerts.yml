@@ -79,3 +79,37 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "qlbd on {{ $labels.instance }} gives no metrics"
+
+      # The rules above are silent about what has no series. After a deliberate
+      # removal, silence the next two alerts: they end a day later.
+      - alert: QlbServiceVanished
+        expr: |
+          group by (job, instance, service) (last_over_time(qlb_service_info[1d]))
+          unless on (job, instance, service) qlb_service_info
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.service }} is no longer reported by {{ $labels.instance }}"
+
+      - alert: QlbTargetVanished
+        expr: |
+          group by (job, instance) (last_over_time(up{job="qlb"}[1d]))
+          unless on (job, instance) up
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "qlbd on {{ $labels.instance }} is no longer scraped"
+
+      - alert: QlbNoServices
+        expr: up{job="qlb"} == 1 unless on (job, instance) qlb_service_info
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has no service"
+
+      - alert: QlbNoTargets
+        expr: absent(up{job="qlb"})
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: no qlbd is scraped
