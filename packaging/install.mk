@@ -9,7 +9,7 @@ export PREFIX SBINDIR LIBDIR
 
 VERSION := $(file <VERSION)
 DKMS_DIR := /usr/src/qlb-$(VERSION)
-DKMS_INSTALL := MAKEFLAGS= dkms install qlb/$(VERSION)
+STAGE := /var/cache/qlb-dkms
 KERNEL_RELEASE = $(shell sed -n 's/.*UTS_RELEASE "\(.*\)"/\1/p' \
 	$(KDIR)/include/generated/utsrelease.h)
 KERNELS_WITH_HEADERS = $(patsubst /lib/modules/%/build/Makefile,%, \
@@ -17,12 +17,13 @@ KERNELS_WITH_HEADERS = $(patsubst /lib/modules/%/build/Makefile,%, \
 HAVE_DKMS := $(shell PATH=$$PATH:/usr/sbin command -v dkms)
 TOOLS := $(filter tools/%,$(DIRS))
 BUILDABLE_TOOLS = $(foreach dir,$(TOOLS),$(if $(call missing,$(dir)),,$(dir)))
-UNITS = qlb $(if $(filter tools/qlbd,$(BUILDABLE_TOOLS)),qlbd)
-INSTALLED = $(addprefix $(SBINDIR)/,qlbadm qlbd) \
-	$(addprefix $(UNITDIR)/,qlb.service qlbd.service) \
+UNITS = qlb qlb-forward@ $(if $(filter tools/qlbd,$(BUILDABLE_TOOLS)),qlbd)
+INSTALLED = $(addprefix $(SBINDIR)/,qlbadm qlb-forward qlbd) \
+	$(addprefix $(UNITDIR)/,qlb.service qlb-forward@.service qlbd.service) \
 	$(addprefix $(LIBDIR)/,libqlb.a libqlb.so libqlb.so.0 pkgconfig/libqlb.pc) \
 	$(addprefix $(PREFIX)/,include/libqlb.h share/bash-completion/completions/qlbadm) \
-	$(addprefix $(PREFIX)/share/man/,man8/qlbadm.8 man8/qlbd.8 man5/qlb.yaml.5 man5/qlbd.yaml.5)
+	$(addprefix $(PREFIX)/share/man/,man8/qlbadm.8 man8/qlb-forward.8 man8/qlbd.8) \
+	$(addprefix $(PREFIX)/share/man/,man5/qlb.yaml.5 man5/qlbd.yaml.5)
 
 define refresh_system
 ldconfig
@@ -65,14 +66,32 @@ install-source:
 	sed 's/^PACKAGE_VERSION=.*/PACKAGE_VERSION="$(VERSION)"/' dkms.conf | \
 		install -m 644 /dev/stdin "$(DESTDIR)$(DKMS_DIR)/dkms.conf"
 
-# A kernel that is installed already may be the next to boot.
+# The new module is built aside, so that a failure leaves the installed one alone.
+# Any kernel with headers may be the next to boot, so each gets it.
 install-dkms:
+	rm -rf "$(STAGE)"
+	mkdir -p "$(STAGE)/tree"
+	$(MAKE) install-source DESTDIR="$(STAGE)"
+	for kernel in $(KERNEL_RELEASE) $(filter-out $(KERNEL_RELEASE),$(KERNELS_WITH_HEADERS)); do \
+		if MAKEFLAGS= dkms build qlb/$(VERSION) -k $$kernel \
+				--dkmstree "$(STAGE)/tree" --sourcetree "$(STAGE)/usr/src"; then \
+			echo $$kernel >>"$(STAGE)/built"; \
+		elif [ $$kernel = $(KERNEL_RELEASE) ] || \
+				dkms status qlb -k $$kernel | grep -q ': installed'; then \
+			echo "qlb did not build for Linux $$kernel; no module was replaced." >&2; \
+			exit 1; \
+		else \
+			echo "Linux $$kernel will lack qlb."; \
+		fi; \
+	done
 	$(remove_from_dkms)
 	$(MAKE) install-source
-	$(DKMS_INSTALL) -k $(KERNEL_RELEASE)
-	for kernel in $(filter-out $(KERNEL_RELEASE),$(KERNELS_WITH_HEADERS)); do \
-		$(DKMS_INSTALL) -k $$kernel || echo "Linux $$kernel will lack qlb."; \
+	dkms add qlb/$(VERSION)
+	for kernel in $$(cat "$(STAGE)/built"); do \
+		cp -a "$(STAGE)/tree/qlb/$(VERSION)/$$kernel" /var/lib/dkms/qlb/$(VERSION)/ && \
+		MAKEFLAGS= dkms install qlb/$(VERSION) -k $$kernel || exit; \
 	done
+	rm -rf "$(STAGE)"
 
 install-module: module
 	install -D -m 644 qlb.ko /lib/modules/$(KERNEL_RELEASE)/updates/qlb.ko
@@ -82,8 +101,8 @@ install-module: module
 uninstall:
 ifeq ($(DESTDIR),)
 	if [ -d /run/systemd/system ]; then \
-		for unit in qlbd qlb; do \
-			[ ! -e $(UNITDIR)/$$unit.service ] || systemctl disable --now $$unit; \
+		for unit in qlbd qlb-forward@ipv4 qlb-forward@ipv6 qlb; do \
+			[ ! -e $(UNITDIR)/$${unit%ipv?}.service ] || systemctl disable --now $$unit; \
 		done; \
 	fi
 	$(if $(HAVE_DKMS),$(remove_from_dkms))
@@ -93,13 +112,14 @@ ifeq ($(DESTDIR),)
 	! grep -qs '^qlb ' /proc/modules || rmmod qlb || echo "qlb is in use and stays loaded."
 endif
 	for file in $(INSTALLED); do rm -f "$(DESTDIR)$$file" || exit; done
-	rm -rf "$(DESTDIR)$(PREFIX)/share/qlb" "$(DESTDIR)$(DKMS_DIR)"
+	rm -rf "$(DESTDIR)$(PREFIX)/share/qlb" "$(DESTDIR)$(DKMS_DIR)" "$(DESTDIR)$(STAGE)"
 	rmdir "$(DESTDIR)/etc/qlb" 2>/dev/null || true
 	$(if $(DESTDIR),,$(refresh_system))
 
 # Also removes the configuration, but never a key.
 purge: uninstall
-	rm -f "$(DESTDIR)/etc/qlb/qlb.yaml" "$(DESTDIR)/etc/qlb/qlbd.yaml"
+	rm -f "$(DESTDIR)/etc/qlb/qlb.yaml" "$(DESTDIR)/etc/qlb/qlbd.yaml" \
+		"$(DESTDIR)"/etc/qlb/forward-ipv[46].nft
 	rmdir "$(DESTDIR)/etc/qlb" 2>/dev/null || true
 
 # The last commit, with a spec file for "rpmbuild -tb".

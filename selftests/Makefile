@@ -53,6 +53,7 @@ $(OUTPUT)/top: programs
 	mkdir -p $@/linux/tools/net/ynl/lib
 	cp $(KSRC)/tools/net/ynl/lib/*.py $@/linux/tools/net/ynl/lib
 	cd .. && rsync -aR --exclude='*.[cdho]' README.md docs examples uapi/qlb.yaml \
+		packaging debian/control \
 		tools/*/*.[58] tools/*/*.bash $(addprefix selftests/,helpers crowd quic-go-client) $@
 else
 run_tests: all

@@ -92,7 +92,7 @@ part_make() {
 	local quic=libgnutls28-dev,libngtcp2-dev,libngtcp2-crypto-gnutls-dev,libnghttp3-dev
 	local qlbd=$quic,libevent-dev,libmicrohttpd-dev,libcurl4-gnutls-dev
 
-	create_guest amd64 "build-essential,dkms,$TOOL_LIBRARIES,$qlbd"
+	create_guest amd64 "build-essential,dkms,nftables,$TOOL_LIBRARIES,$qlbd"
 	run_step install_by_make
 	run_step route_and_add_kernel
 	run_step route_and_purge_by_make

@@ -45,15 +45,16 @@ def mend(host, *ids, **blanks):
     return found[0]
 
 
-@scenario()
+@scenario(needs=["nft"])
 def network():
     rig = Rig()
     lb, backend = rig.lb, rig.backends[0]
     expect(lb.qlbadm("doctor").stdout, "No findings in 1 service\n")
 
     lb.sysctl({"net.ipv4.ip_forward": 0, "net.ipv6.conf.all.forwarding": 0})
-    assert "mend: sysctl -w net.ipv4.ip_forward=1" in lb.qlbadm("doctor", check=False).stdout
+    assert "mend: qlb-forward ipv4" in lb.qlbadm("doctor", check=False).stdout
     mend(lb, "forwarding-off", "forwarding-off")
+    lb.nft("flush ruleset")
 
     lb.ip(*(f"address delete {host} dev lo" for host, _ in rig.vips.values()))
     mend(lb, "vip-undelivered", "vip-undelivered")
@@ -169,7 +170,7 @@ def legacy_firewall():
     expect(rig.lb.qlbadm("doctor").stdout, "No findings in 1 service\n")
 
 
-@scenario(mode=("direct", "gue"), needs=["nft"])
+@scenario(mode=("direct", "gue"), extended={"mode": ("gue",)}, needs=["nft"])
 def direct_return(mode):
     """No replies come this way, and that is no fault."""
     rig = Rig(mode, backends=1)

@@ -27,6 +27,8 @@ cmd/version.o common/netlink/refusal.o: ../../VERSION
 
 install: qlbadm
 	install -D -m 755 qlbadm "$(DESTDIR)$(SBINDIR)/qlbadm"
+	install -D -m 755 qlb-forward "$(DESTDIR)$(SBINDIR)/qlb-forward"
+	install -D -m 644 qlb-forward.8 "$(DESTDIR)$(DATADIR)/man/man8/qlb-forward.8"
 	install -D -m 644 qlbadm.8 "$(DESTDIR)$(DATADIR)/man/man8/qlbadm.8"
 	install -D -m 644 qlb.yaml.5 "$(DESTDIR)$(DATADIR)/man/man5/qlb.yaml.5"
 	install -D -m 644 qlbadm.bash "$(DESTDIR)$(DATADIR)/bash-completion/completions/qlbadm"

@@ -74,6 +74,7 @@ static bool has_family(const struct service *service, int family)
 
 static void examine_family(struct doctor *doctor, int family)
 {
+	const char *name = family == AF_INET ? "ipv4" : "ipv6";
 	struct device checked = {};
 	bool off = false;
 
@@ -103,8 +104,8 @@ static void examine_family(struct doctor *doctor, int family)
 	doctor_find(doctor, "forwarding-off", NULL, NULL,
 		    "IPv%d forwarding is off, so no packet reaches a backend on another host",
 		    family == AF_INET ? 4 : 6);
-	doctor_mend(doctor, "sysctl -w %s=1",
-		    family == AF_INET ? "net.ipv4.ip_forward" : "net.ipv6.conf.all.forwarding");
+	doctor_mend(doctor, "qlb-forward %s  # and for each boot: systemctl enable qlb-forward@%s",
+		    name, name);
 }
 
 void examine_network(struct doctor *doctor)
