@@ -8,15 +8,17 @@ SECONDS ?= 600
 TOP := ../..
 OUT := $(TOP)/build/fuzz
 PKG_CONFIG ?= pkg-config
-PACKAGES := nettle yaml-0.1
+PACKAGES := nettle yaml-0.1 libmnl
 
 SANITIZERS := -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all
 FUZZ_CFLAGS := -O1 -g -Wall -Werror -MMD -MP $(SANITIZERS) \
-	-D_GNU_SOURCE -I$(TOP)/tools -I$(TOP)/uapi
+	-D_GNU_SOURCE -DQLB_VERSION='"fuzz"' -I$(TOP)/tools -I$(TOP)/uapi
 
 CODEC := module/codec/quic module/codec/cid tools/libqlb/cipher tools/libqlb/encode
 READER := $(addprefix tools/qlbadm/file/,reader rules layout-codec) tools/libqlb/server-id \
-	$(addprefix tools/common/,yaml/document yaml/node model/config model/names) \
+	$(patsubst $(TOP)/%.c,%,$(wildcard $(TOP)/module/rules/*.c)) \
+	$(addprefix tools/common/,yaml/document yaml/node netlink/refusal netlink/attr) \
+	$(addprefix tools/common/model/,config names setting settings-table) \
 	$(addprefix tools/common/util/,address duration text error util)
 objects = $(patsubst %,$(OUT)/obj/%.o,$1)
 

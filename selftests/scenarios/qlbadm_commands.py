@@ -30,6 +30,10 @@ def exit_status():
         ("show web more", 2, '"more"'),
         ("backend set web be1 --wieght 2", 2, "did you mean --weight"),
         ("backend set web be1 --weight", 2, "needs a value"),
+        ("backend set web be1 --weight --move", 2, "--weight needs a value"),
+        ("backend set web be1 --weigh 2", 2, "did you mean --weight"),
+        ("show -x", 2, "no flag -x"),
+        ("show -- --json", 1, 'no service "--json"'),
         ("backend set web be1 --weight=heavy", 2, '--weight: "heavy"'),
         ("backend add web be3", 2, "--address is missing"),
         ("explain web", 2, "--from is missing"),
@@ -56,6 +60,10 @@ def repeating():
          "added backend web/be3"),
         ("--weight=1 backend set web --server-id none be2",
          "changed backend web/be2: server-id 0x5c1e0002 -> none; weight 2 -> 1"),
+        ("backend set web be3 --tcp-port 80 --preferred-address 192.0.2.3",
+         "changed backend web/be3: preferred-address none -> 192.0.2.3:443; tcp-port none -> 80"),
+        ("backend set web be3 --tcp-port 0 --preferred-address none",
+         "changed backend web/be3: preferred-address 192.0.2.3:443 -> none; tcp-port 80 -> none"),
         ("backend drain web be3", "changed backend web/be3: state active -> draining"),
         ("backend disable web be3", "changed backend web/be3: state draining -> disabled"),
         ("backend enable web be3", "changed backend web/be3: state disabled -> active"),
@@ -301,7 +309,9 @@ def manuals():
     host.qlbadm("apply", write_file(SAMPLE))
     typed = {"ba": "backend", "backend d": "del drain disable", "backend drain w": "web",
              "backend drain web b": "be1 be2", "backend drain web be1 --q": "--quiet-for",
-             "backend set web be1 --state dr": "draining"}
+             "backend set web be1 --state dr": "draining",
+             "backend set --move web b": "be1 be2", "layout del web --format m": "mvfst msquic",
+             "explain web --packet i": "initial", "layout add web --key-file w": "web.key"}
     script = f". {TOP}/tools/qlbadm/qlbadm.bash\n" + "".join(
         f"COMP_WORDS=({QLBADM} {line}) COMP_CWORD={len(line.split())}\n"
         "_qlbadm; echo ${COMPREPLY[*]}\n" for line in typed)

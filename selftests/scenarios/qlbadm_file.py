@@ -79,6 +79,7 @@ def expect_refusals(cases):
 @scenario(core=True)
 def bad_values():
     write_key("long.key", 32)
+    os.mkfifo("pipe.key")
     expect_refusals([
         (edited("weight", "wieght"), 8, '"wieght"', 'did you mean "weight"'),
         (edited("listen", "Listen"), 3, 'did you mean "listen"'),
@@ -86,8 +87,8 @@ def bad_values():
         (edited("weight: 2", "weight: 2.5"), 8, "weight", "whole number"),
         (edited('"0x5c1e0002"', "1234"), 8, "server-id", "bare number"),
         (edited("10.0.0.12", "10.0.0.256"), 8, '"10.0.0.256:8443" is not an IP address'),
-        (edited("100.1:443", "100.1"), 3, "listen", "needs a port"),
-        (edited("be2", "be 2"), 8, '"be 2"', "only letters"),
+        (edited("100.1:443", "100.1"), 3, "198.51.100.1: a listener needs a port"),
+        (edited("be2", "be 2"), 8, '"be 2"', "made of letters"),
         (edited("web.key", "absent.key"), 5, "absent.key", "No such file"),
         (edited("web.key", "long.key"), 5, "long.key", "wrong key length"),
         (edited(", key-file: web.key", ""), 5, "key-file or"),
@@ -95,7 +96,10 @@ def bad_values():
         (with_setting("mode: dsr"), 4, '"dsr" is not nat, stateless-nat'),
         (with_setting("flow-timeout: 30"), 4, "flow-timeout", "needs a unit"),
         (with_setting("cid-table: {learn: true}"), 4, '"length" is missing'),
-        (with_setting("fast-path: true"), 4, "fast-path", "nat"),
+        (with_setting("fast-path: true"), 4, "service web: fast-path needs a mode without"),
+        ("conntrack-zones: 9-7\n" + SAMPLE, 1, "conntrack-zones must be a range"),
+        (edited('"[fd00::12]:8443"', "10.0.0.13"), 8, "address", "one address of each family"),
+        (edited("web.key", "pipe.key"), 5, "pipe.key", "FIFO"),
     ])
 
 
@@ -106,11 +110,14 @@ def conflicts():
     expect_refusals([
         (edited("be2", "be1"), 8, 'duplicate "be1"', "line 7"),
         (edited("weight: 2", "weight: 2, weight: 3"), 8, 'duplicate "weight"'),
-        (edited("0x5c1e0002", "base64:XB4AAQ=="), 8, "duplicate server-id 0x5c1e0001", "be1"),
-        (SAMPLE + "  api: {listen: 198.51.100.1:443}\n", 9, "duplicate listener", "web"),
+        (edited("0x5c1e0002", "base64:XB4AAQ=="), 8,
+         "backend be2, server ID 0x5c1e0001: duplicate", "be1 on line 7"),
+        (SAMPLE + "  api: {listen: 198.51.100.1:443}\n", 9, "service api",
+         "duplicate listener", "web on line 2"),
         (overlapping, 6, "overlaps", "line 5"),
-        (edited(', "[fd00::12]:8443"', ""), 8, "be2", "IPv6"),
-        (edited("10.0.0.12:8443", "198.51.100.1:443"), 8, "is a listener"),
+        (edited(', "[fd00::12]:8443"', ""), 8, "be2", "[2001:db8::1]:443",
+         "no address in this listener's family"),
+        (edited("10.0.0.12:8443", "198.51.100.1:443"), 8, "be2", "cannot be a listener"),
         (with_setting("unknown-id: drop").replace(', server-id: "0x5c1e0001"', ""), 8, "be1"),
         (stateless.replace("listen: [", 'listen: ["198.51.100.2:443", '), 8, "one listener"),
         ("conntrack-zones: 7-7\n" + SAMPLE, 3, "conntrack-zones"),
@@ -123,6 +130,8 @@ def broken_files():
     doubling = "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40))
     services = "".join(f"  s{n}:\n" for n in range(limit["services-max"] + 1))
     backends = "".join(f"      {n}:\n" for n in range(limit["backends-max"]))
+    long_keys = ", ".join(f"{n:01000}: 0" for n in range(1000))
+    merges = f"a: &a {{{long_keys}}}\nb: [" + "{<<: *a}, " * 260000 + "]\n"
     expect_refusals([
         ("", None, "empty"),
         ("# nothing yet\n", None, "empty"),
@@ -138,6 +147,8 @@ def broken_files():
         (SAMPLE + "---\n" + SAMPLE, 10, "second"),
         ("[" * 100000, 1, "16 levels"),
         ("a0: &a0 x\n" + doubling, 19, "aliases"),
+        (merges, 2, "32 MiB, with aliases expanded"),
+        ("".join(f"%TAG !t{n}! x\n" for n in range(20)).encode("utf-16"), 17, "%TAG"),
         ("services:\n" + services, 1, f"limit of {limit['services-max']}"),
         (SAMPLE + backends, 6, f"limit of {limit['backends-max']}"),
     ])
@@ -180,6 +191,13 @@ def warnings():
     assert "runs with key" in host.qlbadm("save").stderr
 
 
+def program_for_nobody():
+    """Return a copy of qlbadm, since the checkout may be closed to other users."""
+    os.chown("web.key", NOBODY, NOBODY)
+    os.chmod(".", 0o755)
+    return shutil.copy(QLBADM, ".")
+
+
 @scenario()
 def check():
     host = sample_host()
@@ -189,16 +207,49 @@ def check():
         {"action": "changed", "service": "web", "backend": "be2",
          "settings": {"weight": {"from": 2, "to": 3}}}]})
 
-    # The checkout may be closed to other users.
-    program = shutil.copy(QLBADM, ".")
-    os.chown("web.key", NOBODY, NOBODY)
-    os.chmod(".", 0o755)
+    program = program_for_nobody()
     os.chmod("qlb.yaml", 0o644)
     result = host.run(program, "apply", "--check", "--json", "qlb.yaml", user=NOBODY)
     expect(json.loads(result.stdout), {"valid": True, "kernel-checked": False})
     result = host.run(program, "apply", "qlb.yaml", user=NOBODY, check=False)
     assert result.returncode == 1 and "CAP_NET_ADMIN" in result.stderr, result
     expect(generation(host), before)
+
+
+@scenario()
+def one_set_of_rules():
+    """A user who cannot ask the kernel gets the kernel's verdict all the same."""
+    host = sample_host()
+    program = program_for_nobody()
+
+    def check(content):
+        return host.run(program, "apply", "--check", "--json", "-", input=content, user=NOBODY,
+                        check=False)
+
+    def listeners(udp, tcp):
+        return json.dumps({"services": {"web": {
+            key: [f"198.51.100.1:{n + 1}" for n in range(count)]
+            for key, count in (("listen", udp), ("listen-tcp", tcp))}}})
+
+    direct = with_setting("mode: direct\n    listen-tcp: 198.51.100.1:443")
+    handoff = ("  api:\n    listen: 198.51.100.2:443\n    mode: handoff\n"
+               "    backends: {a: {address: 10.0.0.11:8443}}\n")
+    most = spec().constants["listeners-max"]
+    for content, *phrases in [
+        (direct.replace("weight: 2", "tcp-port: 444"),
+         "stdin:10: service web, backend be2", "tcp-port must be the listener's"),
+        (edited("fd00::12", "fe80::12"), "stdin:8: service web, backend be2", "link-local"),
+        (SAMPLE + handoff, "stdin:12: service api, backend a, address 10.0.0.11:8443",
+         "both nat and handoff", "backend be1 on line 7"),
+        (listeners(1, most + 1), "stdin:1: listen-tcp", f"limit of {most}"),
+    ]:
+        result = check(content)
+        assert result.returncode == 1 and all(p in result.stderr for p in phrases), result
+
+    expect(json.loads(check(listeners(most, most)).stdout), {"valid": True, "kernel-checked": False})
+    host.qlbadm("apply", "-", input=listeners(most, most))
+    service = host.qlb.service("web")
+    expect((len(service["listen"]), len(service["listen-tcp"])), (most, most))
 
 
 @scenario(core=True)

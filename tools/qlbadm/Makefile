@@ -8,8 +8,10 @@ all: qlbadm
 
 include ../common/common.mk
 
-CODEC_SOURCES := module/codec/cid.c $(addprefix tools/libqlb/,cipher.c encode.c key-file.c server-id.c)
-OBJS := $(patsubst %.c,%.o,$(wildcard *.c */*.c)) $(CODEC_SOURCES:%.c=codec/%.o)
+# What qlbadm shares with the module and with libqlb.
+SHARED_SOURCES := module/codec/cid.c $(patsubst ../../%,%,$(wildcard ../../module/rules/*.c)) \
+	$(addprefix tools/libqlb/,cipher.c encode.c key-file.c server-id.c)
+OBJS := $(patsubst %.c,%.o,$(wildcard *.c */*.c)) $(SHARED_SOURCES:%.c=codec/%.o)
 JSON_CFLAGS := $(shell $(PKG_CONFIG) --cflags json-c)
 COMPILE = $(CC) $(COMMON_CPPFLAGS) $(JSON_CFLAGS) $(CPPFLAGS) $(CFLAGS) -c -o $@ $<
 

@@ -1,39 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0-only
+/* qlbadm configures and observes the module. This runs one command and reports failure. */
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "qlbadm/cmd/arguments.h"
 #include "qlbadm/cmd/help.h"
 #include "qlbadm/output/json.h"
-
-const struct command *const commands[] = {
-	&show_command,
-	&apply_command,
-	&save_command,
-	&service_del_command,
-	&backend_add_command,
-	&backend_set_command,
-	&backend_del_command,
-	&backend_drain_command,
-	&backend_disable_command,
-	&backend_enable_command,
-	&layout_add_command,
-	&layout_del_command,
-	&key_gen_command,
-	&key_fingerprint_command,
-	&cid_encode_command,
-	&cid_decode_command,
-	&cid_publish_command,
-	&cid_withdraw_command,
-	&explain_command,
-	&ready_command,
-	&flows_command,
-	&monitor_command,
-	&metrics_command,
-	&doctor_command,
-	&version_command,
-	NULL
-};
 
 static void report_failure(const struct call *call, const struct request *request)
 {
@@ -69,7 +41,7 @@ static int run(struct call *call, const struct request *request)
 int main(int argc, char **argv)
 {
 	struct call call = {};
-	struct request request = arguments_parse(&call, argv + !!argc);
+	struct request request = arguments_parse(&call, argc, argv);
 	int status = EXIT_SUCCESS;
 
 	if (run(&call, &request)) {

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0-only
-# Completion for qlbadm. Commands and flags come from its help, so they cannot go stale.
+# Completion for qlbadm. Commands, flags and choices come from its help, so none can go stale.
 # shellcheck shell=bash
 
 _qlbadm_offer() {
@@ -16,14 +16,22 @@ _qlbadm_offer_names() {
 	_qlbadm_offer -W "$("$program" show ${2:+"$2"} 2>/dev/null | sed -n "s/^ *$1: //p")"
 }
 
+# _qlbadm_flag_help FLAG [WORD...]: what follows the flag in a command's help
+_qlbadm_flag_help() {
+	"$program" "${@:2}" --help 2>/dev/null | awk -v flag="$1" '$1 == flag && sub(/^ *[^ ]+/, "")'
+}
+
 _qlbadm_flag_value() {
-	case $1 in
-	--key-file) _qlbadm_offer_files ;;
-	--state) _qlbadm_offer -W 'active draining disabled' ;;
-	--format) _qlbadm_offer -W 'quic-lb aws-nlb mvfst msquic hmac' ;;
-	--packet) _qlbadm_offer -W 'short initial zero-rtt handshake' ;;
-	--service) _qlbadm_offer_names service ;;
-	--backend) _qlbadm_offer_names backend "${words[length]-}" ;;
+	local command=("${words[@]}") choices='(  |: )([a-z0-9, -]+) or ([a-z0-9-]+)$' help
+
+	[[ $1 == --format ]] && command=(layout add)
+	help=$(_qlbadm_flag_help "$1" "${command[@]}")
+	case $1$help in
+	--service\ *) _qlbadm_offer_names service ;;
+	--backend\ *) _qlbadm_offer_names backend "${words[length]-}" ;;
+	"$1 FILE "*) _qlbadm_offer_files ;;
+	*,...*) ;;
+	*) [[ $help =~ $choices ]] && _qlbadm_offer -W "${BASH_REMATCH[2]//,/} ${BASH_REMATCH[3]}" ;;
 	esac
 }
 
@@ -42,8 +50,8 @@ _qlbadm() {
 	# Bash splits at "=" and ":", so a flag's value may be several words.
 	for word in "${COMP_WORDS[@]:1:COMP_CWORD-1}"; do
 		case $word in
-		--json | --help | --check | --force | --watch | --wait | --move | --plaintext) ;;
-		--* | :) flag=$word ;;
+		--*) flag=; [[ $(_qlbadm_flag_help "$word" "${words[@]}") != \ [A-Z]* ]] || flag=$word ;;
+		:) flag=$word ;;
 		=) ;;
 		*) [[ $flag ]] || words+=("$word"); flag= ;;
 		esac

@@ -1,16 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0-only
+/* Frees, sorts and searches a configuration. */
 #include <stdlib.h>
 #include <string.h>
 
 #include "config.h"
-
-const struct service service_defaults = {
-	.handshake_timeout_ms = 10000,
-	.flow_timeout_ms = 120000,
-	.pin_limit = 262144,
-	.cid_table = { .size = 262144, .ttl_ms = 120000 },
-	.zero_rtt = { .period_ms = 1000 },
-};
 
 void layout_free(struct layout *layout)
 {
@@ -22,7 +15,7 @@ void layout_free(struct layout *layout)
 
 void backend_free(struct backend *backend)
 {
-	free(backend->server_ids);
+	settings_free(backend_settings, backend);
 	free(backend->health_detail);
 	free(backend->traffic.items);
 	free(backend->usage);
@@ -37,8 +30,7 @@ static void service_free(struct service *service)
 		backend_free(backend);
 	free(service->layouts);
 	free(service->backends);
-	free(service->listen);
-	free(service->listen_tcp);
+	settings_free(service_settings, service);
 	free(service->traffic.items);
 	free(service->routed.items);
 	free(service->dropped.items);
@@ -51,6 +43,7 @@ void config_free(struct config *config)
 	for_each(service, config->services, config->n_services)
 		service_free(service);
 	free(config->services);
+	settings_free(config_settings, config);
 	*config = (struct config){};
 }
 
@@ -139,9 +132,4 @@ struct traffic traffic_total(const struct traffic_list *list)
 		total.out_bytes += part->out_bytes;
 	}
 	return total;
-}
-
-struct text server_id_text(const struct id *id)
-{
-	return text_format("0x%s", text_hex(id->bytes, id->len).s);
 }

@@ -1,23 +1,16 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
+/*
+ * A namespace's configuration, from a file or from the kernel. Only the kernel's
+ * has the members marked "running". Enums are those of <linux/qlb.h>.
+ */
 #ifndef QLB_TOOLS_CONFIG_H
 #define QLB_TOOLS_CONFIG_H
 
 #include <linux/qlb.h>
 
-#include "common/util/address.h"
-
-/*
- * A namespace's configuration, from a file or from the kernel. Only the kernel's
- * has the members marked "running". Enums are those of <linux/qlb.h>.
- */
+#include "setting.h"
 
 #define NEVER UINT64_MAX
-
-/* A server ID or a CID. Unused bytes are zero. */
-struct id {
-	uint8_t len;
-	uint8_t bytes[20];
-};
 
 struct counter {
 	char name[32];
@@ -56,7 +49,7 @@ struct layout {
 	uint32_t format;
 	uint8_t config_id, version, server_id_len, nonce_len;
 	uint8_t cid_len;
-	bool keyed;
+	bool keyed, plaintext;
 	uint8_t fingerprint[4];
 	char key_file[QLB_TEXT_MAX + 1];
 
@@ -81,7 +74,7 @@ struct backend {
 
 	/* From a file */
 	unsigned int line;
-	bool has_state;
+	uint64_t given;			/* the rows of backend_settings that it names */
 
 	/* Running */
 	uint16_t zone;
@@ -138,11 +131,9 @@ struct config {
 	char version[64];
 };
 
-/* A service's settings where the file gives none. */
-extern const struct service service_defaults;
-
-#define ZONE_MIN_DEFAULT 32768
-#define ZONE_MAX_DEFAULT 63999
+/* The tables in settings-table.c. */
+extern const struct setting config_settings[], service_settings[];
+extern const struct setting layout_settings[], backend_settings[];
 
 /* Wipes the keys and leaves the object empty. */
 void config_free(struct config *config);
@@ -170,8 +161,5 @@ void backend_sort_addresses(struct backend *backend);
 
 uint64_t counter_value(const struct counters *counters, const char *name);
 struct traffic traffic_total(const struct traffic_list *list);
-
-/* "0x5c1e0001" */
-struct text server_id_text(const struct id *id);
 
 #endif

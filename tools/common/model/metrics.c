@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only
-/* Dashboards and alerts depend on these names and labels: add to them, never rename. */
+/* Writes the metrics. Dashboards and alerts depend on their names and labels: never rename. */
 #include <inttypes.h>
 #include <stdarg.h>
 

@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
+/* The metrics that qlbadm prints and qlbd serves. */
 #ifndef QLB_TOOLS_METRICS_H
 #define QLB_TOOLS_METRICS_H
 

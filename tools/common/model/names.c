@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only
+/* The words for the netlink family's enums, each list in its enum's order. */
 #include <stddef.h>
 
 #include "names.h"

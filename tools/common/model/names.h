@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
+/* The words for the enums of <linux/qlb.h>, as lists for words_at() and words_find(). */
 #ifndef QLB_TOOLS_NAMES_H
 #define QLB_TOOLS_NAMES_H
 
-/* The words for the enums of <linux/qlb.h>, as lists for words_at() and words_find(). */
 extern const char *const mode_names[];
 extern const char *const affinity_names[];
 extern const char *const unknown_id_names[];

@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only
+/* Sends an explain request, and reads the answer. */
 #include "common/netlink/attr.h"
 #include "query.h"
 

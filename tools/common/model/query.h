@@ -1,11 +1,12 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
+/* Asking the kernel what it would do with a packet. */
 #ifndef QLB_TOOLS_QUERY_H
 #define QLB_TOOLS_QUERY_H
 
 #include "common/netlink/netlink.h"
 #include "config.h"
 
-/* Asks the kernel what it would do with a packet. Only the service is required. */
+/* Only the service is required. */
 struct query {
 	const char *service;
 	struct address client;		/* without it, the CID is only decoded */

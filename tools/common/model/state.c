@@ -1,7 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0-only
+/* Dumps services, layouts and backends, again if they changed meanwhile. */
 #include <errno.h>
 
 #include "common/netlink/attr.h"
+#include "setting-netlink.h"
 #include "state.h"
 
 #define ATTEMPTS 200
@@ -57,8 +59,7 @@ static void read_config(const struct nlmsghdr *msg, void *arg)
 	struct config *config = arg;
 
 	attr_index(msg, a, ARRAY_SIZE(a));
-	config->zone_min = attr_uint(a[QLB_A_CONFIG_ZONE_MIN]);
-	config->zone_max = attr_uint(a[QLB_A_CONFIG_ZONE_MAX]);
+	settings_get(msg, config_settings, config);
 	config->generation = attr_uint(a[QLB_A_CONFIG_GENERATION]);
 	attr_copy_str(config->version, a[QLB_A_CONFIG_VERSION]);
 }
@@ -69,12 +70,6 @@ static void read_service_lists(struct service *s, const struct nlmsghdr *msg)
 
 	attr_for_each(attr, msg) {
 		switch (mnl_attr_get_type(attr)) {
-		case QLB_A_SERVICE_LISTEN:
-			*append(s->listen, s->n_listen) = attr_address(attr);
-			break;
-		case QLB_A_SERVICE_LISTEN_TCP:
-			*append(s->listen_tcp, s->n_listen_tcp) = attr_address(attr);
-			break;
 		case QLB_A_SERVICE_TRAFFIC:
 			read_traffic(&s->traffic, attr);
 			break;
@@ -101,24 +96,8 @@ static void read_service(const struct nlmsghdr *msg, void *arg)
 	struct service *s = append(config->services, config->n_services);
 
 	attr_index(msg, a, ARRAY_SIZE(a));
-	*s = service_defaults;
 	attr_copy_str(s->name, a[QLB_A_SERVICE_NAME]);
-	s->mode = attr_uint(a[QLB_A_SERVICE_MODE]);
-	s->fast_path = a[QLB_A_SERVICE_FAST_PATH];
-	s->affinity = attr_uint(a[QLB_A_SERVICE_AFFINITY]);
-	s->unknown_id = attr_uint(a[QLB_A_SERVICE_UNKNOWN_ID]);
-	s->handshake_timeout_ms = attr_uint(a[QLB_A_SERVICE_HANDSHAKE_TIMEOUT_MS]);
-	s->flow_timeout_ms = attr_uint(a[QLB_A_SERVICE_FLOW_TIMEOUT_MS]);
-	s->flow_limit = attr_uint(a[QLB_A_SERVICE_FLOW_LIMIT]);
-	s->pin_limit = uint_or(a[QLB_A_SERVICE_PIN_LIMIT], s->pin_limit);
-	s->cid_table.length = attr_uint(a[QLB_A_SERVICE_CID_TABLE_LENGTH]);
-	s->cid_table.learn = a[QLB_A_SERVICE_CID_TABLE_LEARN];
-	s->cid_table.size = uint_or(a[QLB_A_SERVICE_CID_TABLE_SIZE], s->cid_table.size);
-	s->cid_table.ttl_ms = uint_or(a[QLB_A_SERVICE_CID_TABLE_TTL_MS], s->cid_table.ttl_ms);
-	s->bypass_guard = attr_uint(a[QLB_A_SERVICE_BYPASS_GUARD]);
-	s->zero_rtt.packets = attr_uint(a[QLB_A_SERVICE_ZERO_RTT_PACKETS]);
-	s->zero_rtt.period_ms = uint_or(a[QLB_A_SERVICE_ZERO_RTT_PERIOD_MS], s->zero_rtt.period_ms);
-	s->guard_action = attr_uint(a[QLB_A_SERVICE_GUARD_ACTION]);
+	settings_get(msg, service_settings, s);
 	read_service_lists(s, msg);
 }
 
@@ -133,14 +112,10 @@ static void read_layout(const struct nlmsghdr *msg, void *config)
 	if (!service)
 		return;
 	l = append(service->layouts, service->n_layouts);
-	l->format = attr_uint(a[QLB_A_LAYOUT_FORMAT]);
-	l->config_id = attr_uint(a[QLB_A_LAYOUT_CONFIG_ID]);
-	l->version = attr_uint(a[QLB_A_LAYOUT_VERSION]);
-	l->server_id_len = attr_uint(a[QLB_A_LAYOUT_SERVER_ID_LENGTH]);
-	l->nonce_len = attr_uint(a[QLB_A_LAYOUT_NONCE_LENGTH]);
+	settings_get(msg, layout_settings, l);
 	l->cid_len = attr_uint(a[QLB_A_LAYOUT_CID_LENGTH]);
 	l->keyed = attr_bytes(a[QLB_A_LAYOUT_FINGERPRINT], l->fingerprint, sizeof(l->fingerprint));
-	attr_copy_str(l->key_file, a[QLB_A_LAYOUT_KEY_FILE]);
+	l->plaintext = !l->keyed;
 	l->packets = attr_uint(a[QLB_A_LAYOUT_PACKETS]);
 	l->unknown_ids = attr_uint(a[QLB_A_LAYOUT_UNKNOWN_IDS]);
 	l->idle_ms = uint_or(a[QLB_A_LAYOUT_IDLE_MS], NEVER);
@@ -149,22 +124,9 @@ static void read_layout(const struct nlmsghdr *msg, void *config)
 static void read_backend_lists(struct backend *b, const struct nlmsghdr *msg)
 {
 	const struct nlattr *attr;
-	struct id *id;
 
 	attr_for_each(attr, msg) {
 		switch (mnl_attr_get_type(attr)) {
-		case QLB_A_BACKEND_ADDRESS:
-			if (b->n_addresses < ARRAY_SIZE(b->addresses))
-				b->addresses[b->n_addresses++] = attr_address(attr);
-			break;
-		case QLB_A_BACKEND_PREFERRED_ADDRESS:
-			if (b->n_preferred < ARRAY_SIZE(b->preferred))
-				b->preferred[b->n_preferred++] = attr_address(attr);
-			break;
-		case QLB_A_BACKEND_SERVER_ID:
-			id = append(b->server_ids, b->n_server_ids);
-			id->len = attr_bytes(attr, id->bytes, sizeof(id->bytes));
-			break;
 		case QLB_A_BACKEND_TRAFFIC:
 			read_traffic(&b->traffic, attr);
 			break;
@@ -173,7 +135,6 @@ static void read_backend_lists(struct backend *b, const struct nlmsghdr *msg)
 			break;
 		}
 	}
-	backend_sort_addresses(b);
 }
 
 static void read_backend(const struct nlmsghdr *msg, void *config)
@@ -189,9 +150,8 @@ static void read_backend(const struct nlmsghdr *msg, void *config)
 		return;
 	b = append(service->backends, service->n_backends);
 	attr_copy_str(b->name, a[QLB_A_BACKEND_NAME]);
-	b->weight = attr_uint(a[QLB_A_BACKEND_WEIGHT]);
-	b->tcp_port = ntohs(attr_uint(a[QLB_A_BACKEND_TCP_PORT]));
-	b->state = attr_uint(a[QLB_A_BACKEND_STATE]);
+	settings_get(msg, backend_settings, b);
+	backend_sort_addresses(b);
 	b->zone = attr_uint(a[QLB_A_BACKEND_ZONE]);
 	b->state_age_ms = attr_uint(a[QLB_A_BACKEND_STATE_AGE_MS]);
 	b->idle_ms = attr_uint(a[QLB_A_BACKEND_IDLE_MS]);
@@ -259,11 +219,14 @@ static int read_scope(struct nl *nl, const struct scope *scope, struct config *s
 		return error_set(err, -EINVAL, "a name has at most %d characters", QLB_NAME_MAX);
 	for (int attempt = 0; attempt < ATTEMPTS; attempt++) {
 		struct config after = {};
+		uint32_t generation;
 		int ret;
 
 		ret = state_read_settings(nl, state, err) ?: dump_all(nl, scope, state, err) ?:
 		      state_read_settings(nl, &after, err);
-		if (!ret && after.generation == state->generation) {
+		generation = after.generation;
+		config_free(&after);
+		if (!ret && generation == state->generation) {
 			config_sort(state);
 			return 0;
 		}

@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
+/* Reading the running configuration from the kernel. */
 #ifndef QLB_TOOLS_STATE_H
 #define QLB_TOOLS_STATE_H
 
@@ -17,7 +18,7 @@ int state_read(struct nl *nl, const char *service, const char *backend, struct c
 int state_read_service(struct nl *nl, const char *service, struct config *state,
 		       struct error *err);
 
-/* Only the zones, the generation and the version; nothing needs freeing. */
+/* Only the top-level settings, the generation and the version, into an empty @config. */
 int state_read_settings(struct nl *nl, struct config *config, struct error *err);
 
 #endif

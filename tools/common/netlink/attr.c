@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only
+/* Reads values from netlink attributes, checking each one's size. */
 #include <linux/qlb.h>
 #include <stdio.h>
 #include <string.h>

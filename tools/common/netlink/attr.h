@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
+/* Reading replies. An attribute of the wrong size reads as zero or empty. */
 #ifndef QLB_TOOLS_ATTR_H
 #define QLB_TOOLS_ATTR_H
 
@@ -6,8 +7,6 @@
 #include <linux/genetlink.h>
 
 #include "common/util/address.h"
-
-/* Reading replies. An attribute of the wrong size reads as zero or empty. */
 
 #define attr_for_each(attr, msg) mnl_attr_for_each(attr, msg, GENL_HDRLEN)
 

@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
+/* Walking the namespace's conntrack entries. */
 #ifndef QLB_TOOLS_CONNTRACK_H
 #define QLB_TOOLS_CONNTRACK_H
 

@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only
+/* Builds requests, sends them alone or in batches, and reads the replies. */
 #include <errno.h>
 #include <stdlib.h>
 

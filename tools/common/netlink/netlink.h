@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
+/* The netlink client of qlbadm and qlbd. */
 #ifndef QLB_TOOLS_NETLINK_H
 #define QLB_TOOLS_NETLINK_H
 

@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only
+/* Words a refusal: its cause, the object at fault, and what that conflicts with. */
 #include <ctype.h>
 #include <errno.h>
 #include <stdio.h>
@@ -14,58 +15,46 @@ void refusal_reset(struct refusal *refusal)
 	*refusal = (struct refusal){ .culprit.config_id = -1 };
 }
 
-static void add_part(char *list, size_t size, const char *kind, const char *name)
-{
-	size_t len = strlen(list);
-
-	if (*name)
-		snprintf(list + len, size - len, "%s%s %s", len ? ", " : "", kind, name);
-}
-
 void refusal_read_culprit(struct refusal *r, const struct nlmsghdr *msg)
 {
-	const char *other_service = "", *other_backend = "";
-	struct text address = {}, server_id = {}, layout = {};
-	const struct nlattr *attr;
+	const struct nlattr *a[__QLB_A_CULPRIT_MAX] = {};
+	uint8_t id[QLB_SERVER_ID_MAX];
+	struct culprit *c = &r->culprit;
 
 	refusal_reset(r);
-	attr_for_each(attr, msg) {
-		struct address parsed;
+	attr_index(msg, a, ARRAY_SIZE(a));
+	attr_copy_str(c->service, a[QLB_A_CULPRIT_SERVICE]);
+	attr_copy_str(c->backend, a[QLB_A_CULPRIT_BACKEND]);
+	if (a[QLB_A_CULPRIT_CONFIG_ID])
+		c->config_id = attr_uint(a[QLB_A_CULPRIT_CONFIG_ID]);
+	c->address = attr_address(a[QLB_A_CULPRIT_ADDRESS]);
+	c->server_id = text_hex(id, attr_bytes(a[QLB_A_CULPRIT_SERVER_ID], id, sizeof(id)));
+	attr_copy_str(c->other_service, a[QLB_A_CULPRIT_OTHER_SERVICE]);
+	attr_copy_str(c->other_backend, a[QLB_A_CULPRIT_OTHER_BACKEND]);
+}
 
-		switch (mnl_attr_get_type(attr)) {
-		case QLB_A_CULPRIT_SERVICE:
-			attr_copy_str(r->culprit.service, attr);
-			break;
-		case QLB_A_CULPRIT_BACKEND:
-			attr_copy_str(r->culprit.backend, attr);
-			break;
-		case QLB_A_CULPRIT_CONFIG_ID:
-			r->culprit.config_id = attr_uint(attr);
-			layout = text_format("%d", r->culprit.config_id);
-			break;
-		case QLB_A_CULPRIT_ADDRESS:
-			parsed = attr_address(attr);
-			address = address_text(&parsed);
-			break;
-		case QLB_A_CULPRIT_SERVER_ID:
-			server_id = text_format("0x%s", text_hex(mnl_attr_get_payload(attr),
-								 mnl_attr_get_payload_len(attr)).s);
-			break;
-		case QLB_A_CULPRIT_OTHER_SERVICE:
-			other_service = attr_str(attr);
-			break;
-		case QLB_A_CULPRIT_OTHER_BACKEND:
-			other_backend = attr_str(attr);
-			break;
-		}
-	}
-	add_part(r->subject, sizeof(r->subject), "service", r->culprit.service);
-	add_part(r->subject, sizeof(r->subject), "backend", r->culprit.backend);
-	add_part(r->subject, sizeof(r->subject), "layout", layout.s);
-	add_part(r->subject, sizeof(r->subject), "address", address.s);
-	add_part(r->subject, sizeof(r->subject), "server ID", server_id.s);
-	add_part(r->rival, sizeof(r->rival), "service", other_service);
-	add_part(r->rival, sizeof(r->rival), "backend", other_backend);
+static void add_part(struct error *list, const char *kind, const char *name)
+{
+	if (*name)
+		error_set(list, 0, "%s%s%s%s", list->text, *list->text ? ", " : "", kind, name);
+}
+
+void culprit_blame(const struct culprit *c, struct error *err)
+{
+	struct error subject = {}, rival = {};
+
+	add_part(&subject, "service ", c->service);
+	add_part(&subject, "backend ", c->backend);
+	add_part(&subject, "layout ", c->config_id < 0 ? "" : text_format("%d", c->config_id).s);
+	add_part(&subject, "address ", c->address.family ? address_text(&c->address).s : "");
+	add_part(&subject, "server ID 0x", c->server_id.s);
+	add_part(&rival, "service ", c->other_service);
+	add_part(&rival, "backend ", c->other_backend);
+	if (*subject.text)
+		error_prefix(err, 0, "%s", subject.text);
+	if (*rival.text)
+		error_set(err, 0, "%s (conflicts with %s%s)", err->text, rival.text,
+			  c->other_line ? text_format(" on line %u", c->other_line).s : "");
 }
 
 /* QLB_A_SERVICE_FAST_PATH is "fast-path", as in the spec. */
@@ -103,10 +92,7 @@ int refusal_explain(const struct refusal *r, int code, struct error *err)
 	error_set(err, code, "%s", r->cause ?: strerror(-code));
 	if (r->attribute)
 		error_prefix(err, code, "%s", attribute_name(r->attribute).s);
-	if (*r->subject)
-		error_prefix(err, code, "%s", r->subject);
-	if (*r->rival)
-		error_set(err, code, "%s (conflicts with %s)", err->text, r->rival);
+	culprit_blame(&r->culprit, err);
 	return code;
 }
 

@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only
+/* Parses, prints and compares addresses. */
 #include <arpa/inet.h>
 #include <string.h>
 
@@ -77,15 +78,6 @@ bool address_is_loopback(const struct address *address)
 	if (address->family == AF_INET)
 		return address->bytes[0] == IN_LOOPBACKNET;
 	return IN6_IS_ADDR_LOOPBACK(&address->v6);
-}
-
-bool address_is_unicast(const struct address *address)
-{
-	uint32_t v4 = ntohl(address->v4.s_addr);
-
-	if (address->family == AF_INET)
-		return v4 != INADDR_ANY && v4 != INADDR_BROADCAST && !IN_MULTICAST(v4);
-	return !IN6_IS_ADDR_UNSPECIFIED(&address->v6) && !IN6_IS_ADDR_MULTICAST(&address->v6);
 }
 
 socklen_t address_to_sockaddr(const struct address *address, struct sockaddr_storage *sa)

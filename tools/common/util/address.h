@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
+/* An IPv4 or IPv6 address, with or without a port. */
 #ifndef QLB_TOOLS_ADDRESS_H
 #define QLB_TOOLS_ADDRESS_H
 
@@ -27,7 +28,6 @@ struct text address_host_text(const struct address *address);	/* without port an
 int address_compare(const struct address *a, const struct address *b);
 bool address_same_host(const struct address *a, const struct address *b);
 bool address_is_loopback(const struct address *address);
-bool address_is_unicast(const struct address *address);
 
 socklen_t address_to_sockaddr(const struct address *address, struct sockaddr_storage *sa);
 

@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only
+/* Parses and prints lengths of time. */
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>

@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
+/* Lengths of time, in milliseconds. */
 #ifndef QLB_TOOLS_DURATION_H
 #define QLB_TOOLS_DURATION_H
 

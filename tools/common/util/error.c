@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only
+/* Builds and prints error messages and warnings. */
 #include <err.h>
 #include <stdarg.h>
 #include <stdio.h>

@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
+/* Errors that carry their explanation. */
 #ifndef QLB_TOOLS_ERROR_H
 #define QLB_TOOLS_ERROR_H
 

@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only
+/* Formats and escapes text, and finds words in lists. */
 #include <ctype.h>
 #include <errno.h>
 #include <iconv.h>
@@ -36,9 +37,9 @@ struct text text_hex(const uint8_t *bytes, size_t len)
 /* Returns the length of the UTF-8 character at @s, or 0 if it is malformed. */
 static size_t decode_utf8(const unsigned char *s, uint32_t *code)
 {
+	static __thread iconv_t utf8;
 	size_t in_left = strnlen((char *)s, 4), out_left = sizeof(*code);
 	char *in = (char *)s, *out = (char *)code;
-	static __thread iconv_t utf8;
 
 	*code = *s;
 	if (isascii(*s))

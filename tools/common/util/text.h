@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
+/* Small strings, text that is safe to print, and lists of words. */
 #ifndef QLB_TOOLS_TEXT_H
 #define QLB_TOOLS_TEXT_H
 

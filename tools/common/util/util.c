@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only
+/* Allocation that cannot fail, and sorting and searching. */
 #include <err.h>
 #include <stdlib.h>
 #include <string.h>

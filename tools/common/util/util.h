@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
+/* Memory and counted arrays. */
 #ifndef QLB_TOOLS_UTIL_H
 #define QLB_TOOLS_UTIL_H
 

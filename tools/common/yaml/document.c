@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only
+/* Builds a tree from libyaml's events, within limits, and explains syntax errors. */
 #include <ctype.h>
 #include <errno.h>
 #include <search.h>

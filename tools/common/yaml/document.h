@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
+/* A YAML or JSON file as a tree that remembers its lines. */
 #ifndef QLB_TOOLS_DOCUMENT_H
 #define QLB_TOOLS_DOCUMENT_H
 

@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only
+/* Converts a document's values, and says what is wrong with a bad one. */
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>

@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
+/* Keys and typed values from a document. */
 #ifndef QLB_TOOLS_NODE_H
 #define QLB_TOOLS_NODE_H
 

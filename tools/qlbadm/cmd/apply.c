@@ -1,12 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0-only
+/* apply: sends a whole file to the kernel as one change. */
 #include <libgen.h>
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "common/model/setting-netlink.h"
 #include "edit.h"
 #include "qlbadm/file/advice.h"
 #include "qlbadm/file/layout-key.h"
 #include "qlbadm/file/reader.h"
+#include "qlbadm/file/rules.h"
 #include "qlbadm/output/changes.h"
 
 static void load_keys(struct document *doc, const char *path, struct config *config)
@@ -64,8 +67,7 @@ static int send_config(struct nl *nl, const struct config *config, bool check, b
 
 	nl_start(nl, QLB_CMD_BEGIN);
 	nl_put_flag(nl, QLB_A_CONFIG_REPLACE);
-	nl_put_u16(nl, QLB_A_CONFIG_ZONE_MIN, config->zone_min);
-	nl_put_u16(nl, QLB_A_CONFIG_ZONE_MAX, config->zone_max);
+	settings_put(nl, config_settings, config, 0);
 	ret = nl_call(nl, NULL, NULL, err);
 	for (size_t i = 0; !ret && i < config->n_services; i++)
 		ret = queue_service(nl, &config->services[i], err);
@@ -81,33 +83,18 @@ static int send_config(struct nl *nl, const struct config *config, bool check, b
 	return edit_suggest_force(nl_call(nl, NULL, NULL, err), err);
 }
 
-/* The line of the object that the kernel blames, or 0. */
-static unsigned int culprit_line(const struct config *config, const struct culprit *culprit)
-{
-	const struct service *service = config_service(config, culprit->service);
-	const struct backend *backend;
-
-	if (!service)
-		return 0;
-	backend = service_backend(service, culprit->backend);
-	if (backend)
-		return backend->line;
-	for_each(layout, service->layouts, service->n_layouts)
-		if (layout->config_id == culprit->config_id)
-			return layout->line;
-	return service->line;
-}
-
 /* Predicts what the kernel does with a backend whose state is left out. */
 static void inherit_states(struct config *config, const struct config *running)
 {
+	uint64_t state_bit = setting_bit(backend_settings, setting_named(backend_settings, "state"));
+
 	for_each(service, config->services, config->n_services) {
 		const struct service *old = config_service(running, service->name);
 
 		for_each(backend, service->backends, old ? service->n_backends : 0) {
 			const struct backend *kept = service_backend(old, backend->name);
 
-			if (kept && !backend->has_state)
+			if (kept && !(backend->given & state_bit))
 				backend->state = kept->state;
 		}
 	}
@@ -138,7 +125,6 @@ static int apply_config(struct call *call, struct config *config, bool check, bo
 {
 	const char *name = strcmp(call->args[0], "-") ? call->args[0] : "stdin";
 	int ret = call_read_state(call, NULL, NULL);
-	unsigned int line;
 
 	if (check && (ret == -ENOENT || ret == -ENOEXEC || ret == -EPERM)) {
 		print_check(call, name, NULL);
@@ -149,7 +135,9 @@ static int apply_config(struct call *call, struct config *config, bool check, bo
 
 	ret = send_config(call->nl, config, check, force, &call->err);
 	if (ret) {
-		line = culprit_line(config, nl_culprit(call->nl));
+		const struct culprit *at = nl_culprit(call->nl);
+		unsigned int line = line_of(config, at->service, at->backend, at->config_id);
+
 		return line ? error_prefix(&call->err, ret, "%s:%u", name, line) :
 			      error_prefix(&call->err, ret, "%s", name);
 	}
@@ -183,6 +171,7 @@ const struct command apply_command = {
 	.summary = "make the namespace match a file",
 	.details = "The change is all or nothing, and flows, counters and drain state outlive it.\n"
 		   "--check needs neither privilege nor the module, but asks the kernel if it can.",
+	.lists_keys = true,
 	.flags = (const struct flag[]){
 		{ .name = "check", .help = "change nothing; print what would change" },
 		{ .name = "force", .help = "rekey or remove a layout that is in use" },

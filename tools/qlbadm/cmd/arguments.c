@@ -1,11 +1,40 @@
 // SPDX-License-Identifier: GPL-2.0-only
+/* Lists the commands, finds the one that is asked for, and checks its arguments. */
+#include <getopt.h>
 #include <stdlib.h>
 
 #include "arguments.h"
 
 #define WORDS_MAX 64
 
-static const struct flag common_flags[] = { { .name = "json" }, { .name = "help" }, {} };
+const struct command *const commands[] = {
+	&show_command,
+	&apply_command,
+	&save_command,
+	&service_del_command,
+	&backend_add_command,
+	&backend_set_command,
+	&backend_del_command,
+	&backend_drain_command,
+	&backend_disable_command,
+	&backend_enable_command,
+	&layout_add_command,
+	&layout_del_command,
+	&key_gen_command,
+	&key_fingerprint_command,
+	&cid_encode_command,
+	&cid_decode_command,
+	&cid_publish_command,
+	&cid_withdraw_command,
+	&explain_command,
+	&ready_command,
+	&flows_command,
+	&monitor_command,
+	&metrics_command,
+	&doctor_command,
+	&version_command,
+	NULL
+};
 
 struct given_flag {
 	const char *name, *value;
@@ -18,60 +47,49 @@ struct parts {
 	size_t n_flags;
 };
 
-static const struct flag *find_flag(const struct flag *flags, const char *name)
-{
-	for (; flags && flags->name; flags++)
-		if (!strcmp(flags->name, name))
-			return flags;
-	return NULL;
-}
-
 /* Flags may precede the command, so a name has to mean the same to all commands. */
-static bool takes_value(const char *name)
+static struct option *all_options(struct document *doc)
 {
-	for (const struct command *const *command = commands; *command; command++) {
-		const struct flag *flag = find_flag((*command)->flags, name);
+	struct option *options = NULL;
+	size_t count = 0;
 
-		if (flag)
-			return flag->value;
-	}
-	return false;
+	for (const struct command *const *command = commands; *command; command++)
+		for (struct flag *f = document_keep(doc, command_flags(*command)); f->name; f++)
+			*append(options, count) = (struct option){
+				.name = f->name,
+				.has_arg = f->value ? required_argument : optional_argument,
+			};
+	return document_keep(doc, xgrow(options, count, sizeof(*options)));
 }
 
-static struct given_flag split_flag(char *arg)
+/* Flags are kept as typed: an abbreviation would stop working when a new flag came. */
+static struct parts split(struct document *doc, int argc, char **argv)
 {
-	char *value = strchr(arg, '=');
-
-	if (!strcmp(arg, "-h"))
-		return (struct given_flag){ .name = "help" };
-	if (!strcmp(arg, "-V"))
-		return (struct given_flag){ .name = "version" };
-	if (value)
-		*value++ = '\0';
-	return (struct given_flag){ arg[1] == '-' ? arg + 2 : arg, value };
-}
-
-/* Works on copies, so that ps(1) still shows what was typed. */
-static struct parts split(struct document *doc, char **argv)
-{
+	const struct option *options = all_options(doc);
 	struct parts parts = {};
-	bool only_words = false;
 
-	for (; *argv; argv++) {
-		struct given_flag flag;
+	while (optind < argc) {
+		const char *typed = argv[optind];
+		int found = getopt_long(argc, argv, "-:", options, NULL);
 
-		if (only_words || **argv != '-' || !strcmp(*argv, "-")) {
-			*append(parts.words, parts.n_words) = *argv;
-		} else if (!strcmp(*argv, "--")) {
-			only_words = true;
-		} else {
-			flag = split_flag(document_keep(doc, xstrndup(*argv, strlen(*argv))));
-			if (!flag.value && takes_value(flag.name) && argv[1] &&
-			    strncmp(argv[1], "--", 2))
-				flag.value = *++argv;
-			*append(parts.flags, parts.n_flags) = flag;
+		if (found == -1)
+			break;
+		if (found == 1) {
+			*append(parts.words, parts.n_words) = optarg;
+			continue;
 		}
+		/* The next flag is no value. */
+		if (optarg == argv[optind - 1] && !strncmp(optarg, "--", 2)) {
+			optarg = NULL;
+			optind--;
+		}
+		typed += typed[1] == '-' ? 2 : 0;
+		*append(parts.flags, parts.n_flags) = (struct given_flag){
+			document_keep(doc, xstrndup(typed, strcspn(typed, "="))), optarg
+		};
 	}
+	while (optind < argc)
+		*append(parts.words, parts.n_words) = argv[optind++];
 	document_keep(doc, parts.words);
 	document_keep(doc, parts.flags);
 	return parts;
@@ -126,16 +144,20 @@ static bool is_group(const char *word)
 	return false;
 }
 
-static void refuse_flag(struct call *call, const struct command *command, const char *name)
+static const struct flag *find_flag(struct call *call, const struct command *command,
+				    const char *name)
 {
-	const char *names[WORDS_MAX] = { "json", "help" }, *closest;
-	size_t count = 2;
+	const char *names[SETTINGS_MAX + WORDS_MAX] = { "help" }, **next = names + 1, *closest;
 
-	for (const struct flag *flag = command->flags; flag && flag->name; flag++)
-		names[count++] = flag->name;
+	for (struct flag *f = document_keep(&call->flags, command_flags(command)); f->name; f++) {
+		if (!strcmp(f->name, name))
+			return f;
+		*next++ = f->name;
+	}
 	closest = words_closest(names, name);
 	call_misuse(call, "\"%s\" has no flag %s%s%s", command->name, *name == '-' ? "" : "--", name,
 		    closest ? text_format("; did you mean --%s?", closest).s : "");
+	return NULL;
 }
 
 static void add_values(struct node *list, const char *values)
@@ -181,13 +203,11 @@ static void take_flags(struct call *call, const struct command *command, const s
 	struct node *map = &call->flags.root;
 
 	for_each(given, parts->flags, parts->n_flags) {
-		const struct flag *flag = find_flag(command->flags, given->name) ?:
-					  find_flag(common_flags, given->name);
+		bool is_command = command == &version_command && !strcmp(given->name, "version");
+		const struct flag *flag = is_command ? NULL : find_flag(call, command, given->name);
 
 		if (flag)
 			add_flag(call, flag, given->value);
-		else if (command != &version_command || strcmp(given->name, "version"))
-			refuse_flag(call, command, given->name);
 	}
 	for_each(node, map->items, map->count)
 		document_keep(&call->flags, node->items);
@@ -214,7 +234,7 @@ static bool was_given(const struct parts *parts, const char *name)
 	return false;
 }
 
-struct request arguments_parse(struct call *call, char **argv)
+struct request arguments_parse(struct call *call, int argc, char **argv)
 {
 	struct request request = {};
 	struct parts parts;
@@ -222,15 +242,11 @@ struct request arguments_parse(struct call *call, char **argv)
 
 	call->flags.err = &call->err;
 	call->flags.root = (struct node){ .doc = &call->flags, .kind = NODE_MAP };
-	parts = split(&call->flags, argv);
+	parts = split(&call->flags, argc, argv);
 	call->json = was_given(&parts, "json");
 	request.help = was_given(&parts, "help");
 
 	word = shift(&parts);
-	if (word && !strcmp(word, "help")) {
-		request.help = true;
-		word = shift(&parts);
-	}
 	if (word && is_group(word)) {
 		request.group = word;
 		word = shift(&parts);

@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only
+/* backend drain, disable and enable, and waiting for their effect. */
 #include <stdio.h>
 #include <sys/param.h>
 #include <unistd.h>

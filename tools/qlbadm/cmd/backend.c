@@ -1,24 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0-only
+/* backend add, set and del. */
 #include <stdio.h>
 
 #include "edit.h"
 #include "qlbadm/file/advice.h"
 #include "qlbadm/file/reader.h"
-
-/* In a change, what is absent stays as it is, so a default has to be spelt out. */
-static void put_resets(const struct call *call, const struct backend *backend)
-{
-	struct nl *nl = call->nl;
-
-	if (call_flag(call, "preferred-address") && !backend->n_preferred)
-		nl_put_address(nl, QLB_A_BACKEND_PREFERRED_ADDRESS, &(struct address){});
-	if (call_flag(call, "server-id") && !backend->n_server_ids)
-		nl_put(nl, QLB_A_BACKEND_SERVER_ID, "", 0);
-	if (call_flag(call, "weight") && backend->weight == 1)
-		nl_put_u16(nl, QLB_A_BACKEND_WEIGHT, 1);
-	if (call_flag(call, "tcp-port") && !backend->tcp_port)
-		nl_put_u16(nl, QLB_A_BACKEND_TCP_PORT, 0);
-}
+#include "qlbadm/file/rules.h"
 
 static int send_backend(struct call *call, uint8_t cmd, struct backend *backend)
 {
@@ -44,8 +31,6 @@ static int send_backend(struct call *call, uint8_t cmd, struct backend *backend)
 		return error_set(&call->err, -EINVAL, "backend %s: %s", backend->name, problem);
 
 	edit_backend(call->nl, cmd, service->name, backend);
-	if (cmd == QLB_CMD_BACKEND_SET)
-		put_resets(call, backend);
 	if (move)
 		nl_put_flag(call->nl, QLB_A_BACKEND_TAKE_IDS);
 	ret = edit_send_and_print(call, &scope);
@@ -59,7 +44,7 @@ static int send_backend(struct call *call, uint8_t cmd, struct backend *backend)
 
 static int edit_from_flags(struct call *call, uint8_t cmd)
 {
-	const char *problem = name_problem(call->args[1]);
+	const char *problem = qlb_name_fault(call->args[1]);
 	struct backend backend = {};
 	int ret;
 
@@ -98,13 +83,7 @@ static int backend_del(struct call *call)
 	return edit_send_and_print(call, &scope);
 }
 
-static const struct flag settings[] = {
-	{ "address", "ADDRESS[:PORT]", "one for each family", true },
-	{ "server-id", "ID", "0x..., base64:... or none", true },
-	{ "weight", "N", "its share of new connections; 1 at first", false },
-	{ "tcp-port", "PORT", "for listen-tcp; 0 means the UDP port", false },
-	{ "state", "STATE", "active, draining or disabled", false },
-	{ "preferred-address", "ADDRESS", "for the guards to cover, or none", true },
+static const struct flag flags[] = {
 	{ "move", NULL, "take the server IDs from their holders", false },
 	{}
 };
@@ -116,7 +95,8 @@ const struct command backend_add_command = {
 	.max_args = 2,
 	.summary = "add a backend",
 	.details = "An address without a port gets that of the service's listeners.",
-	.flags = settings,
+	.settings = backend_settings,
+	.flags = flags,
 	.examples = "qlbadm backend add web be3 --address 10.0.0.13:8443 --server-id 0x5c1e0003",
 	.run = backend_add,
 };
@@ -128,7 +108,8 @@ const struct command backend_set_command = {
 	.max_args = 2,
 	.summary = "change a backend's settings",
 	.details = "Settings that are left out stay as they are. A list is replaced whole.",
-	.flags = settings,
+	.settings = backend_settings,
+	.flags = flags,
 	.examples = "qlbadm backend set web be1 --weight 3\n"
 		    "qlbadm backend set web be2 --server-id 0x5c1e0002,0x5c1e0001 --move",
 	.run = backend_set,

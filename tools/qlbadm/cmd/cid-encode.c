@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only
+/* cid encode: mints CIDs as a backend would. */
 #include <stdio.h>
 #include <sys/random.h>
 

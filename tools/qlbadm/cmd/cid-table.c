@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only
+/* cid publish and withdraw, for one CID or a list of them. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/param.h>

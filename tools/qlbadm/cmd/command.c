@@ -1,5 +1,19 @@
 // SPDX-License-Identifier: GPL-2.0-only
+/* What all commands share: their flags, and the connection to the kernel. */
 #include "command.h"
+
+struct flag *command_flags(const struct command *command)
+{
+	struct flag *flags = NULL;
+	size_t count = 0;
+
+	for_each_setting(s, command->settings)
+		*append(flags, count) = (struct flag){ s->name, s->value_name, s->help, s->max_items };
+	for (const struct flag *flag = command->flags; flag && flag->name; flag++)
+		*append(flags, count) = *flag;
+	*append(flags, count) = (struct flag){ .name = "json", .help = "print JSON" };
+	return xgrow(flags, count, sizeof(*flags));
+}
 
 const struct node *call_flag(const struct call *call, const char *name)
 {

@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
+/* How a command describes itself, and what it is given to run with. */
 #ifndef QLB_TOOLS_COMMAND_H
 #define QLB_TOOLS_COMMAND_H
 
@@ -38,13 +39,12 @@ struct command {
 	size_t min_args, max_args;
 	const char *summary;
 	const char *details;		/* may be NULL */
+	const struct setting *settings;	/* each is a flag too; may be NULL */
+	bool lists_keys;		/* its help lists the file's keys */
 	const struct flag *flags;	/* ends with an empty one; may be NULL */
 	const char *examples;		/* a line for each */
 	int (*run)(struct call *call);
 };
-
-/* Ends with NULL. */
-extern const struct command *const commands[];
 
 extern const struct command show_command, apply_command, save_command, service_del_command;
 extern const struct command backend_add_command, backend_set_command, backend_del_command;
@@ -55,6 +55,9 @@ extern const struct command cid_encode_command, cid_decode_command;
 extern const struct command cid_publish_command, cid_withdraw_command;
 extern const struct command explain_command, ready_command, flows_command, monitor_command;
 extern const struct command metrics_command, doctor_command, version_command;
+
+/* Its settings, its own flags and --json, as an array to free that ends with an empty one. */
+struct flag *command_flags(const struct command *command);
 
 /* NULL if it was not given. */
 const struct node *call_flag(const struct call *call, const char *name);

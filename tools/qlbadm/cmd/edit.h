@@ -1,14 +1,12 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
+/* Changing a service, a layout or a backend. */
 #ifndef QLB_TOOLS_EDIT_H
 #define QLB_TOOLS_EDIT_H
 
 #include "command.h"
 #include "qlbadm/output/json.h"
 
-/*
- * These build one request each. They leave out what has its default, so that an
- * older module is only sent what the user asked for.
- */
+/* These build one request each. */
 void edit_service(struct nl *nl, const struct service *service);
 void edit_layout(struct nl *nl, const char *service, const struct layout *layout);
 void edit_backend(struct nl *nl, uint8_t cmd, const char *service, const struct backend *backend);

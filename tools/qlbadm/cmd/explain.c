@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only
+/* explain and cid decode: where the kernel would send a packet, and why. */
 #include <stdio.h>
 
 #include "command.h"

@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only
+/* flows: lists conntrack entries, pins and the CID table. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/param.h>

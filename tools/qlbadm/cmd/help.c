@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only
+/* Prints --help from the commands' descriptions and the table of settings. */
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "arguments.h"
 #include "help.h"
@@ -9,6 +11,24 @@
 static void print_row(const char *left, const char *right)
 {
 	printf("  %-*s %s\n", COLUMN, left, right);
+}
+
+/* Completion takes a setting's words from the end of its row. */
+static void print_setting(const char *left, const char *help, const struct setting *s)
+{
+	bool has_words = s && s->words;
+
+	printf("  %-*s %s%s%s\n", COLUMN, left, help ?: "", help && has_words ? ": " : "",
+	       has_words ? words_join(s->words).s : "");
+}
+
+static void print_keys(const struct setting *table, int indent)
+{
+	for_each_setting(s, table) {
+		print_setting(text_format("%*s%s", indent, "", s->name).s, s->help, s);
+		if (s->type == SETTING_GROUP)
+			print_keys(s->members, indent + 2);
+	}
 }
 
 static void print_examples(const char *lines)
@@ -52,16 +72,25 @@ void help_overview(const char *group)
 
 void help_command(const struct command *command)
 {
+	struct flag *flags = command_flags(command);
+
 	printf("Usage: qlbadm %s%s%s [FLAGS]\n  %s\n", command->name, command->args ? " " : "",
 	       command->args ?: "", command->summary);
 	if (command->details)
 		printf("\n%s\n", command->details);
 
 	puts("\nFlags:");
-	for (const struct flag *flag = command->flags; flag && flag->name; flag++)
-		print_row(text_format("--%s %s%s", flag->name, flag->value ?: "",
-				      flag->is_list ? ",..." : "").s, flag->help);
-	print_row("--json", "print JSON");
+	for (const struct flag *flag = flags; flag->name; flag++)
+		print_setting(text_format("--%s %s%s", flag->name, flag->value ?: "",
+					  flag->is_list ? ",..." : "").s, flag->help,
+			      setting_named(command->settings, flag->name));
+	free(flags);
+	if (command->lists_keys) {
+		puts("\nThe file's keys:");
+		print_keys(config_settings, 0);
+		puts("\nA service's keys:");
+		print_keys(service_settings, 0);
+	}
 
 	puts("\nExamples:");
 	print_examples(command->examples);

@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
+/* The text of --help. */
 #ifndef QLB_TOOLS_HELP_H
 #define QLB_TOOLS_HELP_H
 

@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only
+/* key gen and key fingerprint. */
 #include <fcntl.h>
 #include <nettle/base16.h>
 #include <stdio.h>

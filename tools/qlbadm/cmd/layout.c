@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only
+/* layout add and del. */
 #include "common/model/names.h"
 #include "edit.h"
 #include "qlbadm/file/layout-key.h"
@@ -55,14 +56,8 @@ const struct command layout_add_command = {
 	.summary = "add a CID layout, or replace one",
 	.details = "To rotate a key, add a layout under a free config ID, move the servers to it,\n"
 		   "and delete the old one once \"qlbadm show\" finds it unused.",
+	.settings = layout_settings,
 	.flags = (const struct flag[]){
-		{ "config-id", "N", "0 by default", false },
-		{ "server-id-length", "BYTES", "for quic-lb, 1 to 15", false },
-		{ "nonce-length", "BYTES", "for quic-lb, 4 to 18", false },
-		{ "key-file", "FILE", "one line of hex, from \"qlbadm key gen\"", false },
-		{ "plaintext", NULL, "quic-lb without a key", false },
-		{ "format", "FORMAT", "quic-lb, aws-nlb, mvfst, msquic or hmac", false },
-		{ "version", "N", "for mvfst, 1 to 3", false },
 		{ "force", NULL, "replace a layout that is in use", false },
 		{}
 	},

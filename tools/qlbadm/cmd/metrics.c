@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only
+/* metrics: prints what qlbd serves. */
 #include "command.h"
 #include "common/model/metrics.h"
 

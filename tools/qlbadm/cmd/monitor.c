@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only
+/* monitor: prints the kernel's events as they come. */
 #include <err.h>
 #include <stdio.h>
 #include <time.h>

@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only
+/* ready: whether a service has a usable backend, as an exit status. */
 #include <stdio.h>
 
 #include "command.h"

@@ -1,19 +1,37 @@
 // SPDX-License-Identifier: GPL-2.0-only
+/* save: prints the running configuration as a file. */
 #include "command.h"
 #include "qlbadm/file/layout-key.h"
 #include "qlbadm/output/settings.h"
 #include "qlbadm/output/yaml.h"
 
+static struct json_object *saved_layout(const struct layout *layout)
+{
+	struct json_object *o = settings_json(layout_settings, layout, SAVED_SETTINGS);
+
+	if (layout->format == QLB_FORMAT_QUIC_LB)
+		return o;
+	/* The other formats fix these. */
+	json_object_object_del(o, "server-id-length");
+	json_object_object_del(o, "nonce-length");
+	json_object_object_del(o, "plaintext");
+	if (layout->format == QLB_FORMAT_MVFST || layout->format == QLB_FORMAT_MSQUIC)
+		json_object_object_del(o, "config-id");
+	return o;
+}
+
 static struct json_object *saved_service(const struct service *service)
 {
-	struct json_object *saved = service_own_settings(service), *layouts, *backends;
+	struct json_object *saved = settings_json(service_settings, service, SAVED_SETTINGS);
+	struct json_object *layouts, *backends;
 
 	layouts = service->n_layouts ? json_put_array(saved, "cid-layouts") : NULL;
 	for_each(layout, service->layouts, service->n_layouts)
-		json_object_array_add(layouts, layout_own_settings(layout));
+		json_object_array_add(layouts, saved_layout(layout));
 	backends = json_put_object(saved, "backends");
 	for_each(backend, service->backends, service->n_backends)
-		json_object_object_add(backends, backend->name, backend_own_settings(backend));
+		json_object_object_add(backends, backend->name,
+				       settings_json(backend_settings, backend, SAVED_SETTINGS));
 	return saved;
 }
 
@@ -34,7 +52,7 @@ static int save(struct call *call)
 
 	if (ret)
 		return ret;
-	root = config_own_settings(&call->state);
+	root = settings_json(config_settings, &call->state, SAVED_SETTINGS);
 	services = json_put_object(root, "services");
 	for_each(service, call->state.services, call->state.n_services) {
 		json_object_object_add(services, service->name, saved_service(service));

@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only
+/* service del. */
 #include "edit.h"
 #include "qlbadm/output/changes.h"
 

@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only
+/* show: reads the running state, once or at an interval. */
 #include <stdio.h>
 #include <time.h>
 #include <unistd.h>

@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only
+/* version: the tool's, and the module's if it is loaded. */
 #include <stdio.h>
 #include <unistd.h>
 

@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only
+/* Warns of settings that will not do what was probably meant. */
 #include "advice.h"
 #include "common/model/names.h"
 #include "common/util/error.h"

@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only
+/* Hands a layout to the codec; also names layouts and parses CIDs. */
 #include <nettle/base16.h>
 
 #include "common/model/names.h"
@@ -14,14 +15,6 @@ const char *layout_codec_init(struct qlb_cid_layout *codec, const struct layout 
 		.nonce_len = layout->nonce_len,
 		.keyed = layout->keyed,
 	});
-}
-
-bool layouts_overlap(const struct layout *a, const struct layout *b)
-{
-	struct qlb_cid_layout first, second;
-
-	return !layout_codec_init(&first, a) && !layout_codec_init(&second, b) &&
-	       (first.slots & second.slots);
 }
 
 struct text layout_id_text(uint32_t format, uint8_t config_id)

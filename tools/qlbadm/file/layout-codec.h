@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
+/* Layouts as the codec sees them, and layouts and CIDs as text. */
 #ifndef QLB_TOOLS_LAYOUT_CODEC_H
 #define QLB_TOOLS_LAYOUT_CODEC_H
 
@@ -7,8 +8,6 @@
 
 /* Returns why the codec refuses the layout, or NULL. It sets no cipher. */
 const char *layout_codec_init(struct qlb_cid_layout *codec, const struct layout *layout);
-
-bool layouts_overlap(const struct layout *a, const struct layout *b);
 
 /* "0 (quic-lb)" */
 struct text layout_text(const struct layout *layout);

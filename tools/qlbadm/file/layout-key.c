@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only
+/* Finds and reads the key file that a layout names. */
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>

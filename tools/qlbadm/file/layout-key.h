@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
+/* Loading a layout's key. */
 #ifndef QLB_TOOLS_LAYOUT_KEY_H
 #define QLB_TOOLS_LAYOUT_KEY_H
 

@@ -1,50 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0-only
+/* Reads a file, or a command's flags, by the table of settings. */
 #include <stdio.h>
 #include <string.h>
 
-#include "common/model/names.h"
 #include "layout-codec.h"
 #include "libqlb/server-id.h"
 #include "reader.h"
 #include "rules.h"
 
-#define CID_TABLE_LENGTH_MIN	4
-#define ZERO_RTT_PACKETS_MAX	65534
-
-static const char *const top_keys[] = { "services", "conntrack-zones", NULL };
-static const char *const cid_table_keys[] = { "length", "learn", "size", "ttl", NULL };
-static const char *const zero_rtt_keys[] = { "packets", "per", NULL };
-
-static const char *const service_keys[] = {
-	"listen", "listen-tcp", "mode", "fast-path", "affinity", "unknown-id",
-	"handshake-timeout", "flow-timeout", "flow-limit", "pin-limit", "cid-layouts",
-	"cid-table", "bypass-guard", "zero-rtt-limit", "guard-action", "backends", NULL
-};
-
-static const char *const layout_keys[] = {
-	"format", "version", "config-id", "server-id-length", "nonce-length", "key-file",
-	"plaintext", NULL
-};
-
-static const char *const backend_keys[] = {
-	"address", "preferred-address", "server-id", "weight", "tcp-port", "state", NULL
-};
-
-const char *name_problem(const char *name)
-{
-	static const char allowed[] =
-		"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_.:@-";
-
-	if (!*name || strlen(name) > QLB_NAME_MAX)
-		return "a name has 1 to 63 characters";
-	if (name[strspn(name, allowed)] || *name == '-')
-		return "a name has only letters, digits and _.:@-, and does not start with -";
-	return NULL;
-}
-
 static void read_name(const struct node *item, char name[QLB_NAME_MAX + 1])
 {
-	const char *problem = name_problem(item->key);
+	const char *problem = qlb_name_fault(item->key);
 
 	if (problem)
 		document_fail(item->doc, item->line, "\"%.80s\": %s", item->key, problem);
@@ -62,27 +28,6 @@ static size_t read_items(const struct node *node, size_t max, const struct node 
 		return count;
 	node_fail(node, "%zu are more than the limit of %zu", count, max);
 	return 0;
-}
-
-static struct address read_unicast(const struct node *node)
-{
-	struct address address = node_address(node);
-
-	if (address.family && !address_is_unicast(&address))
-		node_fail(node, "%s is not the address of one host", node->text);
-	return address;
-}
-
-static size_t read_address_pair(const struct node *node, struct address pair[2])
-{
-	const struct node *items;
-	size_t count = read_items(node, 2, &items);
-
-	for (size_t i = 0; i < count; i++)
-		pair[i] = read_unicast(&items[i]);
-	if (count == 2 && pair[0].family == pair[1].family)
-		node_fail(&items[1], "a backend has at most one address of each family");
-	return count;
 }
 
 struct id read_server_id(const struct node *node)
@@ -103,81 +48,152 @@ struct id read_server_id(const struct node *node)
 	return id;
 }
 
-void read_backend(const struct node *map, struct backend *b)
+static void read_item(const struct node *node, const struct setting *s, void *item)
 {
-	const struct node *address = node_get(map, "address"), *ids;
-	size_t n_ids = read_items(node_get(map, "server-id"), QLB_SERVER_IDS_MAX, &ids);
+	const char *text;
 
-	b->line = map->line;
-	b->n_addresses = read_address_pair(address, b->addresses);
-	if (address && !b->n_addresses)
-		node_fail(address, "a backend needs one");
-	b->n_preferred = read_address_pair(node_get(map, "preferred-address"), b->preferred);
-	backend_sort_addresses(b);
-	for_each(id, ids, n_ids)
-		*append(b->server_ids, b->n_server_ids) = read_server_id(id);
-	b->weight = node_uint(node_get(map, "weight"), 0, UINT16_MAX, 1);
-	b->tcp_port = node_uint(node_get(map, "tcp-port"), 0, UINT16_MAX, 0);
-	b->has_state = node_get(map, "state");
-	b->state = node_word(node_get(map, "state"), state_names, QLB_STATE_ACTIVE);
+	switch (s->type) {
+	case SETTING_FLAG:
+	case SETTING_BOOL:
+		*(bool *)item = node_bool(node, s->initial);
+		break;
+	case SETTING_DURATION:
+		number_store(item, s->size, node_duration(node, s->min, s->max, s->initial));
+		break;
+	case SETTING_WORD:
+		number_store(item, s->size, node_word(node, s->words, s->initial));
+		break;
+	case SETTING_TEXT:
+		text = node_text(node, "");
+		if (!*text || snprintf(item, s->size, "%s", text) >= (int)s->size)
+			node_fail(node, "must have 1 to %zu bytes", s->size - 1);
+		break;
+	case SETTING_ADDRESS:
+		*(struct address *)item = node_address(node);
+		break;
+	case SETTING_SERVER_ID:
+		*(struct id *)item = read_server_id(node);
+		break;
+	default:
+		number_store(item, s->size, node_uint(node, s->min, s->max, s->initial));
+	}
 }
 
-/* The port that all listeners of a family share, or of either family if it has none; else 0. */
-static uint16_t shared_port(const struct service *service, int family)
+/* One number is a range too. */
+static void read_range(const struct node *node, const struct setting ends[2], void *object)
+{
+	const char *text = node_text(node, "");
+	struct text range = text_format("%s", text);
+	char *last = range.s, *first = strsep(&last, "-");
+	uint64_t min = 0, max = 0;
+
+	if (!text_to_uint(first, ends[0].max, &min) || !text_to_uint(last ?: first, ends[1].max, &max))
+		node_fail(node, "\"%.64s\" is not a range within %u-%u, such as %u-%u", text,
+			  ends[0].min, ends[1].max, ends[0].initial, ends[1].initial);
+	number_store(object + ends[0].offset, ends[0].size, min);
+	number_store(object + ends[1].offset, ends[1].size, max);
+}
+
+static bool check_keys(const struct node *map, const struct setting *table)
+{
+	const char *keys[SETTINGS_MAX + 1] = {}, **next = keys;
+
+	for_each_setting(s, table)
+		if (!(s->traits & SETTING_NO_KEY))
+			*next++ = s->name;
+	return node_check_keys(map, keys);
+}
+
+/* Into a zeroed object. Returns the rows that @map names. */
+static uint64_t read_settings(const struct node *map, const struct setting *table, void *object)
+{
+	uint64_t given = 0;
+
+	settings_init(table, object);
+	for_each_setting(s, table) {
+		const struct node *node = s->traits & SETTING_REQUIRED ? node_require(map, s->name) :
+									 node_get(map, s->name);
+		const struct node *items = node;
+		size_t count;
+
+		if (!node || s->type == SETTING_CHILDREN)
+			continue;
+		given |= setting_bit(table, s);
+		if (s->type == SETTING_RANGE) {
+			read_range(node, s->members, object);
+		} else if (s->type == SETTING_GROUP) {
+			if (check_keys(node, s->members))
+				read_settings(node, s->members, object);
+		} else {
+			count = s->max_items ? read_items(node, s->max_items, &items) : 1;
+			for_each(item, items, count)
+				read_item(item, s, setting_add(s, object));
+		}
+	}
+	return given;
+}
+
+/* The module keeps a backend's addresses by family, so it could not hold two of one. */
+static void check_pair(const struct node *node, const struct address pair[2])
+{
+	if (pair[1].family && pair[0].family == pair[1].family)
+		node_fail(node, "a backend has at most one address of each family");
+}
+
+void read_backend(const struct node *map, struct backend *b)
+{
+	b->line = map->line;
+	b->given = read_settings(map, backend_settings, b);
+	check_pair(node_get(map, "address"), b->addresses);
+	check_pair(node_get(map, "preferred-address"), b->preferred);
+	backend_sort_addresses(b);
+}
+
+/* Gives it the port of its family's listeners, or else of all; false if their ports differ. */
+static bool default_port(struct address *address, const struct service *service, int family)
 {
 	const struct address *list = service->n_listen ? service->listen : service->listen_tcp;
-	uint16_t port = 0;
 
+	if (address->port)
+		return true;
 	for_each(listener, list, service->n_listen ?: service->n_listen_tcp) {
-		if (family && listener->family != family)
+		if (!listener->port || (family && listener->family != family))
 			continue;
-		if (port && port != listener->port)
-			return 0;
-		port = listener->port;
+		if (address->port && address->port != listener->port)
+			return false;
+		address->port = listener->port;
 	}
-	return port || !family ? port : shared_port(service, 0);
+	return !family || default_port(address, service, AF_UNSPEC);
 }
 
 const char *backend_default_ports(struct backend *b, const struct service *service)
 {
-	for_each(address, b->addresses, mode_rewrites(service->mode) ? b->n_addresses : 0) {
-		address->port = address->port ?: shared_port(service, address->family);
-		if (!address->port)
+	for_each(address, b->addresses, mode_rewrites(service->mode) ? b->n_addresses : 0)
+		if (!default_port(address, service, address->family))
 			return "its address needs a port, since the listeners' ports differ";
-	}
-	for_each(address, b->preferred, b->n_preferred) {
-		address->port = address->port ?: shared_port(service, address->family);
-		if (!address->port)
+	for_each(address, b->preferred, b->n_preferred)
+		if (!default_port(address, service, address->family))
 			return "its preferred-address needs a port, since the listeners' ports differ";
-	}
 	return NULL;
 }
 
 void read_layout(const struct node *map, struct layout *l)
 {
 	const struct node *key_file = node_get(map, "key-file");
-	bool plaintext = node_bool(node_get(map, "plaintext"), false);
-	const char *path = node_text(key_file, ""), *problem;
 	struct qlb_cid_layout codec;
+	const char *problem;
 
+	read_settings(map, layout_settings, l);
 	l->line = map->line;
-	l->format = node_word(node_get(map, "format"), format_names, QLB_FORMAT_QUIC_LB);
-	l->version = node_uint(node_get(map, "version"), 1, 3, 0);
-	l->config_id = node_uint(node_get(map, "config-id"), 0, 6, 0);
-	l->server_id_len = node_uint(node_get(map, "server-id-length"), 1, QLB_SERVER_ID_MAX, 0);
-	l->nonce_len = node_uint(node_get(map, "nonce-length"), 4, QLB_CID_MAX - 2, 0);
 	l->keyed = key_file;
 	l->key_line = key_file ? key_file->line : 0;
-	if (key_file && (!*path || strlen(path) > QLB_TEXT_MAX))
-		node_fail(key_file, "a path has 1 to %d bytes", QLB_TEXT_MAX);
-	snprintf(l->key_file, sizeof(l->key_file), "%s", path);
 
-	if (l->keyed && plaintext)
+	if (l->keyed && l->plaintext)
 		node_fail(map, "a layout has either a key-file or plaintext, not both");
 	if (l->format == QLB_FORMAT_QUIC_LB) {
 		node_require(map, "server-id-length");
 		node_require(map, "nonce-length");
-		if (!l->keyed && !plaintext)
+		if (!l->keyed && !l->plaintext)
 			node_fail(map, "a quic-lb layout needs %s", map->line ?
 				  "key-file or \"plaintext: true\"" : "--key-file or --plaintext");
 	}
@@ -191,50 +207,7 @@ void read_layout(const struct node *map, struct layout *l)
 	l->server_id_len = codec.spec.server_id_len;
 	l->nonce_len = codec.spec.nonce_len;
 	l->cid_len = codec.min_len;
-}
-
-static void read_listeners(const struct node *node, struct address **list, size_t *count)
-{
-	const struct node *items;
-	size_t n_items = read_items(node, QLB_LISTENERS_MAX, &items);
-
-	for_each(item, items, n_items) {
-		struct address address = read_unicast(item);
-
-		if (address.family && !address.port)
-			node_fail(item, "%s needs a port, as in %s", item->text,
-				  address.family == AF_INET ? "192.0.2.1:443" : "[2001:db8::1]:443");
-		*append(*list, *count) = address;
-	}
-}
-
-static uint32_t read_timeout(const struct node *map, const char *key, uint32_t fallback)
-{
-	return node_duration(node_get(map, key), 1, QLB_TIMEOUT_MAX, fallback);
-}
-
-static uint32_t read_size(const struct node *map, const char *key, uint32_t fallback)
-{
-	return node_uint(node_get(map, key), 1, QLB_TABLE_MAX, fallback);
-}
-
-static void read_cid_table(const struct node *map, struct service *s)
-{
-	if (!node_check_keys(map, cid_table_keys))
-		return;
-	s->cid_table.length = node_uint(node_require(map, "length"), CID_TABLE_LENGTH_MIN,
-					QLB_CID_MAX, 0);
-	s->cid_table.learn = node_bool(node_get(map, "learn"), false);
-	s->cid_table.size = read_size(map, "size", s->cid_table.size);
-	s->cid_table.ttl_ms = read_timeout(map, "ttl", s->cid_table.ttl_ms);
-}
-
-static void read_zero_rtt_limit(const struct node *map, struct service *s)
-{
-	if (!node_check_keys(map, zero_rtt_keys))
-		return;
-	s->zero_rtt.packets = node_uint(node_require(map, "packets"), 1, ZERO_RTT_PACKETS_MAX, 0);
-	s->zero_rtt.period_ms = read_timeout(map, "per", s->zero_rtt.period_ms);
+	l->plaintext = !l->keyed;
 }
 
 static void read_layouts(const struct node *node, struct service *s)
@@ -243,7 +216,7 @@ static void read_layouts(const struct node *node, struct service *s)
 	size_t count = read_items(node, QLB_CID_SLOTS, &items);
 
 	for_each(item, items, count)
-		if (node_check_keys(item, layout_keys))
+		if (check_keys(item, layout_settings))
 			read_layout(item, append(s->layouts, s->n_layouts));
 }
 
@@ -258,46 +231,15 @@ static void read_backends(const struct node *map, struct service *s, size_t *tot
 		const char *problem;
 		struct backend *b;
 
-		if (map->doc->failed || !node_check_keys(item, backend_keys))
+		if (map->doc->failed || !check_keys(item, backend_settings))
 			return;
 		b = append(s->backends, s->n_backends);
 		read_name(item, b->name);
-		node_require(item, "address");
 		read_backend(item, b);
 		problem = backend_default_ports(b, s);
 		if (problem)
 			node_fail(item, "%s", problem);
 	}
-}
-
-static void read_service(const struct node *map, struct service *s)
-{
-	*s = service_defaults;
-	s->line = map->line;
-	read_name(map, s->name);
-	read_listeners(node_get(map, "listen"), &s->listen, &s->n_listen);
-	read_listeners(node_get(map, "listen-tcp"), &s->listen_tcp, &s->n_listen_tcp);
-	if (!s->n_listen && !s->n_listen_tcp)
-		node_fail(map, "\"listen\" is missing or empty");
-	if (s->n_listen + s->n_listen_tcp > QLB_LISTENERS_MAX)
-		node_fail(map, "more than the limit of %d listeners", QLB_LISTENERS_MAX);
-	s->mode = node_word(node_get(map, "mode"), mode_names, s->mode);
-	s->fast_path = node_bool(node_get(map, "fast-path"), false);
-	if (s->fast_path && s->mode == QLB_MODE_NAT)
-		node_fail(node_get(map, "fast-path"), "needs a mode other than nat");
-	s->affinity = node_word(node_get(map, "affinity"), affinity_names, s->affinity);
-	s->unknown_id = node_word(node_get(map, "unknown-id"), unknown_id_names, s->unknown_id);
-	s->handshake_timeout_ms = read_timeout(map, "handshake-timeout", s->handshake_timeout_ms);
-	s->flow_timeout_ms = read_timeout(map, "flow-timeout", s->flow_timeout_ms);
-	s->flow_limit = read_size(map, "flow-limit", s->flow_limit);
-	s->pin_limit = read_size(map, "pin-limit", s->pin_limit);
-	s->bypass_guard = node_word(node_get(map, "bypass-guard"), bypass_guard_names,
-				    s->bypass_guard);
-	s->guard_action = node_word(node_get(map, "guard-action"), guard_action_names,
-				    s->guard_action);
-	read_cid_table(node_get(map, "cid-table"), s);
-	read_zero_rtt_limit(node_get(map, "zero-rtt-limit"), s);
-	read_layouts(node_get(map, "cid-layouts"), s);
 }
 
 static void read_services(const struct node *map, struct config *config)
@@ -314,45 +256,31 @@ static void read_services(const struct node *map, struct config *config)
 	for_each(item, map->items, map->count) {
 		struct service *service;
 
-		if (map->doc->failed || !node_check_keys(item, service_keys))
+		if (map->doc->failed || !check_keys(item, service_settings))
 			return;
 		service = append(config->services, config->n_services);
-		read_service(item, service);
+		service->line = item->line;
+		read_name(item, service->name);
+		read_settings(item, service_settings, service);
+		read_layouts(node_get(item, "cid-layouts"), service);
 		read_backends(node_get(item, "backends"), service, &n_backends);
 	}
 }
 
-static void read_zones(const struct node *node, struct config *config)
-{
-	const char *text = node_text(node, NULL);
-	struct text range = text_format("%s", text ?: "");
-	char *last = range.s, *first = strsep(&last, "-");
-	uint64_t min, max;
-
-	config->zone_min = ZONE_MIN_DEFAULT;
-	config->zone_max = ZONE_MAX_DEFAULT;
-	if (!text)
-		return;
-	if (!text_to_uint(first, UINT16_MAX, &min) || !text_to_uint(last ?: first, UINT16_MAX, &max) ||
-	    !min || min > max) {
-		node_fail(node, "\"%.64s\" is not a range within 1-65535, such as %d-%d", text,
-			  ZONE_MIN_DEFAULT, ZONE_MAX_DEFAULT);
-		return;
-	}
-	config->zone_min = min;
-	config->zone_max = max;
-}
-
 void read_config(struct document *doc, struct config *config)
 {
+	const char *problem;
+
 	*config = (struct config){};
 	if (doc->root.kind == NODE_NULL)
 		document_fail(doc, 0, "the file is empty; write \"services: {}\" to remove them all");
-	if (doc->failed || !node_check_keys(&doc->root, top_keys))
+	if (doc->failed || !check_keys(&doc->root, config_settings))
 		return;
-	read_zones(node_get(&doc->root, "conntrack-zones"), config);
+	read_settings(&doc->root, config_settings, config);
+	problem = qlb_zones_fault(config->zone_min, config->zone_max);
+	if (problem)
+		document_fail(doc, node_get(&doc->root, "conntrack-zones")->line, "%s", problem);
 	read_services(node_require(&doc->root, "services"), config);
 	if (!doc->failed)
 		rules_check(doc, config);
-	config_sort(config);
 }

@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
+/* From a document to services, layouts and backends. */
 #ifndef QLB_TOOLS_READER_H
 #define QLB_TOOLS_READER_H
 
@@ -18,8 +19,5 @@ struct id read_server_id(const struct node *node);
 
 /* Gives each address without a port that of the listeners. Returns why not, or NULL. */
 const char *backend_default_ports(struct backend *backend, const struct service *service);
-
-/* Returns why it is no name for a service or backend, or NULL. */
-const char *name_problem(const char *name);
 
 #endif

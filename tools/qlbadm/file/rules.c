@@ -1,211 +1,153 @@
 // SPDX-License-Identifier: GPL-2.0-only
+/* Hands a configuration to module/rules, and words its refusal. There is no rule here. */
 #include <stdlib.h>
 #include <string.h>
 
-#include "common/model/names.h"
 #include "layout-codec.h"
 #include "rules.h"
 
-/* Something that only one object may hold: an address, or a server ID. */
-struct claim {
-	struct address address;
-	uint8_t protocol;
-	struct id id;
-	const struct service *service;
-	const struct backend *backend;
-	unsigned int line;
-};
-
-struct claims {
-	struct claim *items;
-	size_t count;
-};
-
-static int compare_claimed(const void *left, const void *right)
+static struct qlb_endpoint endpoint_of(const struct address *address, uint8_t protocol)
 {
-	const struct claim *a = left, *b = right;
+	struct qlb_endpoint endpoint = {
+		.port = htons(address->port), .family = address->family, .protocol = protocol
+	};
 
-	return address_compare(&a->address, &b->address) ?: a->protocol - b->protocol ?:
-	       memcmp(&a->id, &b->id, sizeof(a->id));
+	memcpy(&endpoint.addr, address->bytes, sizeof(endpoint.addr));
+	return endpoint;
 }
 
-static int compare_claims(const void *left, const void *right)
+static void copy_numbers(const struct setting *table, const void *object, void *set)
 {
-	const struct claim *a = left, *b = right;
+	for_each_setting(s, table) {
+		uint32_t number = s->rules_size ? number_load(object + s->offset, s->size) : 0;
 
-	return compare_claimed(a, b) ?: (a->line > b->line) - (a->line < b->line);
-}
-
-/* Sorts the claims, and returns one that repeats the claim just before it. */
-static const struct claim *find_repeat(struct claims *claims)
-{
-	sort(claims->items, claims->count, sizeof(struct claim), compare_claims);
-	for (size_t i = 1; i < claims->count; i++)
-		if (!compare_claimed(&claims->items[i - 1], &claims->items[i]))
-			return &claims->items[i];
-	return NULL;
-}
-
-static void claim_listeners(struct claims *claims, const struct service *service,
-			    const struct address *list, size_t count, uint8_t protocol)
-{
-	for_each(address, list, count)
-		*append(claims->items, claims->count) = (struct claim){
-			.address = *address, .protocol = protocol,
-			.service = service, .line = service->line,
-		};
-}
-
-static struct claims check_listeners(struct document *doc, const struct config *config)
-{
-	struct claims claims = {};
-	const struct claim *repeat;
-
-	for_each(s, config->services, config->n_services) {
-		claim_listeners(&claims, s, s->listen, s->n_listen, IPPROTO_UDP);
-		claim_listeners(&claims, s, s->listen_tcp, s->n_listen_tcp, IPPROTO_TCP);
+		copy_numbers(s->members, object, set);
+		if (number)
+			number_store(set + s->rules_offset, s->rules_size,
+				     s->type == SETTING_PORT ? htons(number) : number);
 	}
-	repeat = find_repeat(&claims);
-	if (repeat)
-		document_fail(doc, repeat->line,
-			      "service %s: duplicate listener %s; service %s has it on line %u",
-			      repeat->service->name, address_text(&repeat->address).s,
-			      repeat[-1].service->name, repeat[-1].line);
-	return claims;
 }
 
-static void check_server_ids(struct document *doc, const struct service *service)
-{
-	struct claims claims = {};
-	const struct claim *repeat;
+/* The document owns the views' memory. */
+#define allocate(doc, count, type) ((type *)document_keep(doc, xcalloc(count, sizeof(type))))
 
-	for_each(b, service->backends, service->n_backends)
-		for_each(id, b->server_ids, b->n_server_ids)
-			*append(claims.items, claims.count) =
-				(struct claim){ .id = *id, .backend = b, .line = b->line };
-	repeat = find_repeat(&claims);
-	if (repeat)
-		document_fail(doc, repeat->line,
-			      "backend %s: duplicate server-id %s; backend %s has it on line %u",
-			      repeat->backend->name, server_id_text(&repeat->id).s,
-			      repeat[-1].backend->name, repeat[-1].line);
-	free(claims.items);
+static struct qlb_backend_view view_backend(const struct backend *b, struct qlb_backend_settings *set)
+{
+	copy_numbers(backend_settings, b, set);
+	for_each(a, b->addresses, b->n_addresses)
+		set->address[a->family == AF_INET6] = endpoint_of(a, IPPROTO_UDP);
+	for_each(a, b->preferred, b->n_preferred)
+		set->preferred[a->family == AF_INET6] = endpoint_of(a, IPPROTO_UDP);
+	for_each(id, b->server_ids, b->n_server_ids)
+		qlb_server_id_set(&set->ids[set->id_count++], id->bytes, id->len);
+	return (struct qlb_backend_view){ .name = b->name, .set = set };
+}
+
+static const struct qlb_service_view *view_service(struct document *doc, const struct service *s)
+{
+	struct qlb_backend_settings *sets = allocate(doc, s->n_backends, typeof(*sets));
+	struct qlb_backend_view *backends = allocate(doc, s->n_backends, typeof(*backends));
+	struct qlb_service_settings *set = allocate(doc, 1, typeof(*set));
+	struct qlb_service_view *view = allocate(doc, 1, typeof(*view));
+
+	copy_numbers(service_settings, s, set);
+	for_each(a, s->listen, s->n_listen)
+		set->listeners[set->listener_count++] = endpoint_of(a, IPPROTO_UDP);
+	for_each(a, s->listen_tcp, s->n_listen_tcp)
+		set->listeners[set->listener_count++] = endpoint_of(a, IPPROTO_TCP);
+	for (size_t i = 0; i < s->n_backends; i++)
+		backends[i] = view_backend(&s->backends[i], &sets[i]);
+	*view = (struct qlb_service_view){
+		.name = s->name, .set = set, .layout_count = s->n_layouts,
+		.backends = backends, .backend_count = s->n_backends,
+	};
+	return view;
 }
 
 static void check_layouts(struct document *doc, const struct service *service)
 {
-	for_each(layout, service->layouts, service->n_layouts) {
-		for (const struct layout *earlier = service->layouts; earlier < layout; earlier++) {
-			if (!layouts_overlap(earlier, layout))
-				continue;
-			document_fail(doc, layout->line,
-				      "the layout %s overlaps %s on line %u: a CID's first byte must select only one",
-				      layout_text(layout).s, layout_text(earlier).s, earlier->line);
+	struct qlb_cid_layout codecs[QLB_CID_SLOTS];
+	const struct layout *l = service->layouts;
+
+	for (size_t i = 0; i < service->n_layouts; i++) {
+		layout_codec_init(&codecs[i], &l[i]);
+		for (size_t earlier = 0; earlier < i; earlier++) {
+			const char *fault = qlb_overlap_fault(&codecs[earlier], &codecs[i]);
+
+			if (fault)
+				document_fail(doc, l[i].line,
+					      "layout %s: %s (conflicts with layout %s on line %u)",
+					      layout_text(&l[i]).s, fault, layout_text(&l[earlier]).s,
+					      l[earlier].line);
 		}
 	}
-	if (service->unknown_id == QLB_UNKNOWN_ID_DROP && !service->n_layouts)
-		document_fail(doc, service->line, "service %s: unknown-id: drop needs cid-layouts",
-			      service->name);
 }
 
-static size_t count_family(const struct address *list, size_t count, int family)
+unsigned int line_of(const struct config *config, const char *service, const char *backend,
+		     int config_id)
 {
-	size_t found = 0;
+	const struct service *s = config_service(config, service);
+	const struct backend *b = s ? service_backend(s, backend) : NULL;
 
-	for_each(address, list, count)
-		found += address->family == family;
-	return found;
+	if (b || !s)
+		return b ? b->line : 0;
+	for_each(layout, s->layouts, s->n_layouts)
+		if (layout->config_id == config_id)
+			return layout->line;
+	return s->line;
 }
 
-static void check_family(struct document *doc, const struct service *s, const struct backend *b,
-			 int family)
+/* A service's own fault lies in a listener, or in the key with which the cause begins. */
+static const struct node *key_at_fault(const struct document *doc, const struct qlb_refusal *r)
 {
-	bool tunnels = s->mode == QLB_MODE_IPIP || s->mode == QLB_MODE_GUE;
+	const struct node *service = node_get(node_get(&doc->root, "services"), r->service);
 
-	if (tunnels || backend_address(b, family))
-		return;
-	if (count_family(s->listen, s->n_listen, family) ||
-	    count_family(s->listen_tcp, s->n_listen_tcp, family))
-		document_fail(doc, b->line,
-			      "backend %s: needs an IPv%d address, since service %s listens on one",
-			      b->name, family == AF_INET ? 4 : 6, s->name);
+	if (*r->backend)
+		return NULL;
+	if (r->address.family)
+		return node_get(service, r->address.protocol == IPPROTO_TCP ? "listen-tcp" : "listen");
+	return node_get(service, text_format("%.*s", (int)strcspn(r->cause, " :"), r->cause).s);
 }
 
-static void check_backend(struct document *doc, const struct service *s, const struct backend *b,
-			  const struct claims *listeners)
+static void report(struct document *doc, const struct config *config, const struct qlb_refusal *r)
 {
-	check_family(doc, s, b, AF_INET);
-	check_family(doc, s, b, AF_INET6);
-	if (s->unknown_id == QLB_UNKNOWN_ID_DROP && !b->n_server_ids)
-		document_fail(doc, b->line, "backend %s: unknown-id: drop needs it to have a server-id",
-			      b->name);
+	const struct node *key = key_at_fault(doc, r);
+	struct culprit culprit = {
+		.config_id = -1,
+		.address = { .family = r->address.family, .port = ntohs(r->address.port) },
+		.server_id = text_hex(r->server_id.bytes, qlb_server_id_len(&r->server_id)),
+		.other_line = line_of(config, *r->other_service ? r->other_service :
+				      *r->other_backend ? r->service : "", r->other_backend, -1),
+	};
+	struct error err;
 
-	for_each(address, b->addresses, b->n_addresses) {
-		struct claim wanted = { .address = *address, .protocol = IPPROTO_UDP };
-		const struct claim *listener = search(&wanted, listeners->items, listeners->count,
-						      sizeof(wanted), compare_claimed);
+	memcpy(culprit.address.bytes, &r->address.addr, sizeof(culprit.address.bytes));
+	memcpy(culprit.service, r->service, sizeof(r->service));
+	memcpy(culprit.backend, r->backend, sizeof(r->backend));
+	memcpy(culprit.other_service, r->other_service, sizeof(r->other_service));
+	memcpy(culprit.other_backend, r->other_backend, sizeof(r->other_backend));
+	error_set(&err, 0, "%s", r->cause);
+	culprit_blame(&culprit, &err);
+	document_fail(doc, key ? key->line : line_of(config, r->service, r->backend, -1), "%s",
+		      err.text);
+}
 
-		if (listener && mode_rewrites(s->mode))
-			document_fail(doc, b->line, "backend %s: %s is a listener of service %s",
-				      b->name, address_text(address).s, listener->service->name);
-		if (address_is_loopback(address) && s->mode != QLB_MODE_NAT)
-			document_fail(doc, b->line, "backend %s: a loopback address needs mode nat",
-				      b->name);
+void rules_check(struct document *doc, struct config *config)
+{
+	const struct qlb_service_view **views = allocate(doc, config->n_services, typeof(*views));
+	unsigned int zones = config->zone_max - config->zone_min + 1;
+	struct qlb_refusal refusal = {};
+	int ret = 0;
+
+	for (size_t i = 0; !ret && i < config->n_services; i++) {
+		check_layouts(doc, &config->services[i]);
+		views[i] = view_service(doc, &config->services[i]);
+		ret = qlb_validate_service(views[i], zones, &refusal);
 	}
-}
-
-/* Without state, a reply's source must tell which listener it answers for. */
-static void check_stateless_replies(struct document *doc, const struct config *config)
-{
-	static const char why[] = "in stateless-nat mode a backend address serves one listener";
-	struct claims claims = {};
-
-	for_each(s, config->services, config->n_services) {
-		for_each(b, s->backends, s->mode == QLB_MODE_STATELESS_NAT ? s->n_backends : 0) {
-			for_each(address, b->addresses, b->n_addresses) {
-				size_t served = count_family(s->listen, s->n_listen,
-							     address->family);
-
-				if (served > 1)
-					document_fail(doc, b->line,
-						      "backend %s: %s is shared by %zu listeners, but %s",
-						      b->name, address_text(address).s, served, why);
-				if (served)
-					*append(claims.items, claims.count) = (struct claim){
-						.address = *address, .service = s, .backend = b,
-						.line = b->line,
-					};
-			}
-		}
-	}
-
-	sort(claims.items, claims.count, sizeof(struct claim), compare_claims);
-	for (size_t i = 1; i < claims.count; i++) {
-		const struct claim *c = &claims.items[i];
-
-		if (!compare_claimed(c - 1, c) && c[-1].service != c->service)
-			document_fail(doc, c->line, "backend %s: %s is shared with service %s, but %s",
-				      c->backend->name, address_text(&c->address).s,
-				      c[-1].service->name, why);
-	}
-	free(claims.items);
-}
-
-void rules_check(struct document *doc, const struct config *config)
-{
-	struct claims listeners = check_listeners(doc, config);
-	size_t zones = config->zone_max - config->zone_min + 1;
-
-	for_each(s, config->services, config->n_services) {
-		check_layouts(doc, s);
-		check_server_ids(doc, s);
-		for_each(backend, s->backends, s->n_backends)
-			check_backend(doc, s, backend, &listeners);
-		if (s->mode == QLB_MODE_NAT && s->n_backends > zones)
-			document_fail(doc, s->line,
-				      "service %s: each of its %zu backends needs a zone, but conntrack-zones has %zu",
-				      s->name, s->n_backends, zones);
-	}
-	check_stateless_replies(doc, config);
-	free(listeners.items);
+	ret = ret ?: qlb_validate_addresses(views, config->n_services, &refusal);
+	config_sort(config);
+	if (refusal.cause)
+		report(doc, config, &refusal);
+	else if (ret)
+		document_fail(doc, 0, "%s", strerror(-ret));
 }

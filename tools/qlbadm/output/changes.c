@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only
+/* Compares two configurations, and prints the differences. */
 #include <stdio.h>
 #include <string.h>
 
@@ -41,6 +42,13 @@ static struct json_object *differences_of(struct json_object *before, struct jso
 	return differences;
 }
 
+static struct json_object *compare(const struct setting *table, const void *before,
+				   const void *after)
+{
+	return differences_of(settings_json(table, before, ALL_SETTINGS),
+			      settings_json(table, after, ALL_SETTINGS));
+}
+
 struct subject {
 	const struct service *service;
 	const struct layout *layout;
@@ -68,14 +76,6 @@ static void add_change(struct json_object *changes, struct subject subject, enum
 		json_object_object_add(change, "settings", differences);
 }
 
-static struct json_object *layout_with_key(const struct layout *layout)
-{
-	struct json_object *settings = layout_settings(layout);
-
-	put_fingerprint(settings, layout);
-	return settings;
-}
-
 static void compare_layouts(struct json_object *changes, const struct service *before,
 			    const struct service *after)
 {
@@ -89,7 +89,8 @@ static void compare_layouts(struct json_object *changes, const struct service *b
 
 		if (old)
 			add_change(changes, subject, QLB_ACTION_CHANGED,
-				   differences_of(layout_with_key(old), layout_with_key(new)));
+				   differences_of(layout_with_key_json(old),
+						  layout_with_key_json(new)));
 		else
 			add_change(changes, subject, QLB_ACTION_ADDED, NULL);
 	}
@@ -108,7 +109,7 @@ static void compare_backends(struct json_object *changes, const struct service *
 
 		if (old)
 			add_change(changes, subject, QLB_ACTION_CHANGED,
-				   differences_of(backend_settings(old), backend_settings(new)));
+				   compare(backend_settings, old, new));
 		else
 			add_change(changes, subject, QLB_ACTION_ADDED, NULL);
 	}
@@ -120,7 +121,7 @@ struct json_object *changes_between(const struct config *before, const struct co
 	static const struct service empty;
 
 	add_change(changes, (struct subject){}, QLB_ACTION_CHANGED,
-		   differences_of(config_settings(before), config_settings(after)));
+		   compare(config_settings, before, after));
 	for_each(old, before->services, before->n_services)
 		if (!config_service(after, old->name))
 			add_change(changes, (struct subject){ .service = old }, QLB_ACTION_REMOVED,
@@ -131,7 +132,7 @@ struct json_object *changes_between(const struct config *before, const struct co
 
 		if (old)
 			add_change(changes, subject, QLB_ACTION_CHANGED,
-				   differences_of(service_settings(old), service_settings(new)));
+				   compare(service_settings, old, new));
 		else
 			add_change(changes, subject, QLB_ACTION_ADDED, NULL);
 		compare_layouts(changes, old ?: &empty, new);

@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
+/* What a command changed, for people and as JSON. */
 #ifndef QLB_TOOLS_CHANGES_H
 #define QLB_TOOLS_CHANGES_H
 

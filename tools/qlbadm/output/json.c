@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only
+/* Builds and prints JSON, and formats amounts and colours for a terminal. */
 #include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
@@ -8,11 +9,15 @@
 
 #include "json.h"
 
-void json_put_text(struct json_object *object, const char *key, const char *text)
+struct json_object *json_text(const char *text)
 {
 	/* JSON has no way to carry stray bytes. */
-	json_object_object_add(object, key, json_object_new_string(text_is_utf8(text) ?
-								   text : text_escape(text).s));
+	return json_object_new_string(text_is_utf8(text) ? text : text_escape(text).s);
+}
+
+void json_put_text(struct json_object *object, const char *key, const char *text)
+{
+	json_object_object_add(object, key, json_text(text));
 }
 
 void json_put_uint(struct json_object *object, const char *key, uint64_t value)

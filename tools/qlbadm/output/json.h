@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
+/* What every command prints with. */
 #ifndef QLB_TOOLS_OUTPUT_H
 #define QLB_TOOLS_OUTPUT_H
 
@@ -7,6 +8,7 @@
 #include "common/util/address.h"
 #include "common/util/error.h"
 
+struct json_object *json_text(const char *text);
 void json_put_text(struct json_object *object, const char *key, const char *text);
 void json_put_uint(struct json_object *object, const char *key, uint64_t value);
 void json_put_bool(struct json_object *object, const char *key, bool value);

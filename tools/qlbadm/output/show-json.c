@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only
+/* show's output for scripts, which rely on these fields: add to them, never rename. */
 #include "common/model/names.h"
 #include "show.h"
 #include "settings.h"
@@ -42,9 +43,8 @@ static void put_counters(struct json_object *o, const char *key, const struct co
 
 static struct json_object *layout_json(const struct layout *layout)
 {
-	struct json_object *o = layout_settings(layout);
+	struct json_object *o = layout_with_key_json(layout);
 
-	put_fingerprint(o, layout);
 	json_put_uint(o, "cid-length", layout->cid_len);
 	json_put_uint(o, "packets", layout->packets);
 	json_put_uint(o, "unknown-ids", layout->unknown_ids);
@@ -56,7 +56,7 @@ static struct json_object *layout_json(const struct layout *layout)
 static struct json_object *backend_json(const struct view *view, const struct service *service,
 					const struct backend *b)
 {
-	struct json_object *o = backend_settings(b), *usages;
+	struct json_object *o = settings_json(backend_settings, b, ALL_SETTINGS), *usages;
 
 	json_put_uint(o, "zone", b->zone);
 	json_put_uint(o, "state-age-ms", b->state_age_ms);
@@ -83,7 +83,8 @@ static struct json_object *backend_json(const struct view *view, const struct se
 
 static struct json_object *service_json(const struct view *view, const struct service *s)
 {
-	struct json_object *o = service_settings(s), *tables, *layouts, *backends;
+	struct json_object *o = settings_json(service_settings, s, ALL_SETTINGS);
+	struct json_object *tables, *layouts, *backends;
 
 	put_traffic(o, view, s, NULL);
 	put_counters(o, "routed", &s->routed);
@@ -108,7 +109,7 @@ static struct json_object *service_json(const struct view *view, const struct se
 struct json_object *show_json(const struct view *view)
 {
 	const struct config *state = view->state;
-	struct json_object *root = config_settings(state), *services;
+	struct json_object *root = settings_json(config_settings, state, ALL_SETTINGS), *services;
 
 	json_put_text(root, "version", state->version);
 	json_put_uint(root, "generation", state->generation);

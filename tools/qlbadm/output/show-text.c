@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only
+/* show's output for people. */
 #include <inttypes.h>
 #include <stdio.h>
 
@@ -144,7 +145,7 @@ static void print_health(const struct backend *b)
 static void print_backend(const struct view *view, const struct service *service,
 			  const struct backend *b)
 {
-	struct json_object *settings = backend_own_settings(b);
+	struct json_object *settings = settings_json(backend_settings, b, OWN_SETTINGS);
 	const char *state = words_at(state_names, b->state);
 
 	printf("\n  %s: %s\n", styled(STYLE_YELLOW, "backend").s, b->name);
@@ -171,7 +172,7 @@ static void print_backend(const struct view *view, const struct service *service
 
 static void print_service(const struct view *view, const struct service *service)
 {
-	struct json_object *settings = service_own_settings(service);
+	struct json_object *settings = settings_json(service_settings, service, OWN_SETTINGS);
 
 	printf("%s: %s\n", styled(STYLE_GREEN, "service").s, service->name);
 	json_put_text(settings, "mode", words_at(mode_names, service->mode));

@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
+/* Printing the running state. */
 #ifndef QLB_TOOLS_SHOW_H
 #define QLB_TOOLS_SHOW_H
 

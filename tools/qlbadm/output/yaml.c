@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only
+/* Writes a JSON tree as YAML, through libyaml. */
 #include <ctype.h>
 #include <errno.h>
 #include <yaml.h>

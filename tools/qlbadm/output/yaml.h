@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
+/* The form in which save prints. */
 #ifndef QLB_TOOLS_YAML_OUTPUT_H
 #define QLB_TOOLS_YAML_OUTPUT_H
 
