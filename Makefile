@@ -10,7 +10,7 @@ MAKEFLAGS += --no-print-directory
 DIRS := $(patsubst %/Makefile,%,$(wildcard $(addsuffix /Makefile, \
 	tools/qlbadm tools/libqlb tools/qlbd examples selftests selftests/bench)))
 QUIC_LIBS := libngtcp2 libngtcp2_crypto_gnutls libnghttp3 gnutls
-needs.tools/qlbadm := libmnl yaml-0.1 json-c nettle
+needs.tools/qlbadm := libmnl libnftables yaml-0.1 json-c nettle
 needs.tools/libqlb := nettle
 needs.tools/qlbd := $(needs.tools/qlbadm) $(QUIC_LIBS) libevent_core libmicrohttpd libcurl
 needs.examples := $(needs.tools/libqlb) $(QUIC_LIBS)

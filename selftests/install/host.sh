@@ -5,7 +5,7 @@
 
 HERE=$TOP/selftests/install
 work=$CACHE/install
-TOOL_LIBRARIES=make,gcc,libc6-dev,pkgconf,libmnl-dev,libyaml-dev,libjson-c-dev,nettle-dev
+TOOL_LIBRARIES=make,gcc,libc6-dev,pkgconf,libmnl-dev,libnftables-dev,libyaml-dev,libjson-c-dev,nettle-dev
 
 in_root() { ROOT=$work/$1 as_root DEBIAN_FRONTEND=noninteractive "${@:2}"; }
 
