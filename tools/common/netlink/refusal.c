@@ -33,15 +33,15 @@ void refusal_read_culprit(struct refusal *r, const struct nlmsghdr *msg)
 	attr_copy_str(c->other_backend, a[QLB_A_CULPRIT_OTHER_BACKEND]);
 }
 
-static void add_part(struct error *list, const char *kind, const char *name)
+static void add_part(struct long_text *list, const char *kind, const char *name)
 {
 	if (*name)
-		error_set(list, 0, "%s%s%s%s", list->text, *list->text ? ", " : "", kind, name);
+		text_add(list, ", ", "%s%s", kind, name);
 }
 
 void culprit_blame(const struct culprit *c, struct error *err)
 {
-	struct error subject = {}, rival = {};
+	struct long_text subject = {}, rival = {};
 
 	add_part(&subject, "service ", c->service);
 	add_part(&subject, "backend ", c->backend);
@@ -50,10 +50,10 @@ void culprit_blame(const struct culprit *c, struct error *err)
 	add_part(&subject, "server ID 0x", c->server_id.s);
 	add_part(&rival, "service ", c->other_service);
 	add_part(&rival, "backend ", c->other_backend);
-	if (*subject.text)
-		error_prefix(err, 0, "%s", subject.text);
-	if (*rival.text)
-		error_set(err, 0, "%s (conflicts with %s%s)", err->text, rival.text,
+	if (*subject.s)
+		error_prefix(err, 0, "%s", subject.s);
+	if (*rival.s)
+		error_set(err, 0, "%s (conflicts with %s%s)", err->text, rival.s,
 			  c->other_line ? text_format(" on line %u", c->other_line).s : "");
 }
 

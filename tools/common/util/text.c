@@ -4,8 +4,6 @@
 #include <errno.h>
 #include <iconv.h>
 #include <nettle/base16.h>
-#include <stdarg.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
@@ -18,12 +16,18 @@
 struct text text_format(const char *format, ...)
 {
 	struct text text;
-	va_list args;
 
-	va_start(args, format);
-	vsnprintf(text.s, sizeof(text.s), format, args);
-	va_end(args);
+	format_arguments(text.s, format);
 	return text;
+}
+
+void text_add(struct long_text *list, const char *separator, const char *format, ...)
+{
+	size_t len = strlen(list->s);
+	char item[sizeof(list->s)];
+
+	format_arguments(item, format);
+	snprintf(list->s + len, sizeof(list->s) - len, "%s%s", len ? separator : "", item);
 }
 
 struct text text_hex(const uint8_t *bytes, size_t len)
@@ -161,11 +165,7 @@ struct long_text words_join(const char *const *words)
 {
 	struct long_text list = {};
 
-	for (size_t i = 0; words[i]; i++) {
-		size_t len = strlen(list.s);
-
-		snprintf(list.s + len, sizeof(list.s) - len, "%s%s",
-			 !i ? "" : words[i + 1] ? ", " : " or ", words[i]);
-	}
+	for (; *words; words++)
+		text_add(&list, words[1] ? ", " : " or ", "%s", *words);
 	return list;
 }

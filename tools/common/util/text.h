@@ -3,6 +3,9 @@
 #ifndef QLB_TOOLS_TEXT_H
 #define QLB_TOOLS_TEXT_H
 
+#include <stdarg.h>
+#include <stdio.h>
+
 #include "util.h"
 
 /*
@@ -17,7 +20,18 @@ struct long_text {
 	char s[4096];
 };
 
+/* Fills an array from the arguments of the function in which it is used, which end "format, ...". */
+#define format_arguments(array, format) do {			\
+	va_list args;						\
+								\
+	va_start(args, format);					\
+	vsnprintf(array, sizeof(array), format, args);		\
+	va_end(args);						\
+} while (0)
+
 __printf(1, 2) struct text text_format(const char *format, ...);
+/* Adds an item to a list, after @separator unless it is the first. */
+__printf(3, 4) void text_add(struct long_text *list, const char *separator, const char *format, ...);
 struct text text_hex(const uint8_t *bytes, size_t len);
 
 /* Valid UTF-8 that is safe on a terminal: control characters and stray bytes become \xNN. */

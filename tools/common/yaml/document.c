@@ -3,8 +3,6 @@
 #include <ctype.h>
 #include <errno.h>
 #include <search.h>
-#include <stdarg.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
@@ -40,14 +38,10 @@ struct loader {
 
 void document_fail(struct document *doc, unsigned int line, const char *format, ...)
 {
-	va_list args;
-
 	if (doc->failed)
 		return;
 	doc->failed = true;
-	va_start(args, format);
-	vsnprintf(doc->err->text, sizeof(doc->err->text), format, args);
-	va_end(args);
+	format_arguments(doc->err->text, format);
 	if (line)
 		error_prefix(doc->err, 0, "%s:%u", doc->name, line);
 	else if (doc->name)

@@ -1,7 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /* Converts a document's values, and says what is wrong with a bad one. */
-#include <stdarg.h>
-#include <stdio.h>
 #include <string.h>
 
 #include "common/util/duration.h"
@@ -10,11 +8,8 @@
 void node_fail(const struct node *node, const char *format, ...)
 {
 	struct error cause;
-	va_list args;
 
-	va_start(args, format);
-	vsnprintf(cause.text, sizeof(cause.text), format, args);
-	va_end(args);
+	format_arguments(cause.text, format);
 	if (node->key)
 		error_prefix(&cause, 0, "%s%.64s", node->line ? "" : "--", node->key);
 	document_fail(node->doc, node->line, "%s", cause.text);

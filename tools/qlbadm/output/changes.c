@@ -141,14 +141,6 @@ struct json_object *changes_between(const struct config *before, const struct co
 	return changes;
 }
 
-static void add_item(struct long_text *list, const char *key, struct json_object *value)
-{
-	size_t len = strlen(list->s);
-
-	snprintf(list->s + len, sizeof(list->s) - len, "%s%s%s%.256s", len ? ", " : "", key,
-		 *key ? " " : "", json_object_get_string(value));
-}
-
 struct long_text value_text(struct json_object *value)
 {
 	struct long_text text = {};
@@ -156,12 +148,13 @@ struct long_text value_text(struct json_object *value)
 
 	if (json_object_is_type(value, json_type_array)) {
 		for (size_t i = 0; i < json_object_array_length(value); i++)
-			add_item(&text, "", json_object_array_get_idx(value, i));
+			text_add(&text, ", ", "%.256s",
+				 json_object_get_string(json_object_array_get_idx(value, i)));
 	} else if (json_object_is_type(value, json_type_object)) {
 		json_object_object_foreachC(value, it)
-			add_item(&text, it.key, it.val);
+			text_add(&text, ", ", "%s %.256s", it.key, json_object_get_string(it.val));
 	} else if (value) {
-		add_item(&text, "", value);
+		text_add(&text, "", "%.256s", json_object_get_string(value));
 	}
 	return text_escape(*text.s ? text.s : "none");
 }

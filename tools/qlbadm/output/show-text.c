@@ -57,42 +57,32 @@ static void print_traffic(const struct view *view, const struct service *service
 		print_amounts(indent, "rate", rate, "/s");
 }
 
-/* Starts a field at its first item, and separates the later ones. */
-static void start_item(enum indent indent, const char *name, bool *started)
+static void print_list(const char *name, const struct long_text *list)
 {
-	if (*started)
-		fputs(", ", stdout);
-	else
-		start_field(indent, name);
-	*started = true;
+	if (!*list->s)
+		return;
+	start_field(SERVICE_FIELD, name);
+	puts(list->s);
 }
 
 static void print_counters(const char *name, const struct counters *counters)
 {
-	bool started = false;
+	struct long_text list = {};
 
-	for_each(counter, counters->items, counters->count) {
-		if (!counter->value)
-			continue;
-		start_item(SERVICE_FIELD, name, &started);
-		printf("%" PRIu64 " %s", counter->value, counter->name);
-	}
-	if (started)
-		putchar('\n');
+	for_each(counter, counters->items, counters->count)
+		if (counter->value)
+			text_add(&list, ", ", "%" PRIu64 " %s", counter->value, counter->name);
+	print_list(name, &list);
 }
 
 static void print_tables(const struct service *service)
 {
-	bool started = false;
+	struct long_text list = {};
 
-	for_each(table, service->tables, service->n_tables) {
-		if (!table->entries)
-			continue;
-		start_item(SERVICE_FIELD, "tables", &started);
-		printf("%u of %u %s", table->entries, table->limit, table->name);
-	}
-	if (started)
-		putchar('\n');
+	for_each(table, service->tables, service->n_tables)
+		if (table->entries)
+			text_add(&list, ", ", "%u of %u %s", table->entries, table->limit, table->name);
+	print_list("tables", &list);
 }
 
 static void print_layout(const struct layout *l)
