@@ -12,11 +12,12 @@ include ../common/common.mk
 SHARED_SOURCES := module/codec/cid.c $(patsubst ../../%,%,$(wildcard ../../module/rules/*.c)) \
 	$(addprefix tools/libqlb/,cipher.c encode.c key-file.c server-id.c)
 OBJS := $(patsubst %.c,%.o,$(wildcard *.c */*.c)) $(SHARED_SOURCES:%.c=codec/%.o)
-JSON_CFLAGS := $(shell $(PKG_CONFIG) --cflags json-c)
-COMPILE = $(CC) $(COMMON_CPPFLAGS) $(JSON_CFLAGS) $(CPPFLAGS) $(CFLAGS) -c -o $@ $<
+PACKAGES := json-c libnftables
+PACKAGE_CFLAGS := $(shell $(PKG_CONFIG) --cflags $(PACKAGES))
+COMPILE = $(CC) $(COMMON_CPPFLAGS) $(PACKAGE_CFLAGS) $(CPPFLAGS) $(CFLAGS) -c -o $@ $<
 
 qlbadm: $(OBJS) $(COMMON_OBJS)
-	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(COMMON_LIBS) $(shell $(PKG_CONFIG) --libs json-c)
+	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(COMMON_LIBS) $(shell $(PKG_CONFIG) --libs $(PACKAGES))
 
 %.o: %.c
 	$(COMPILE)

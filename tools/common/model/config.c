@@ -89,6 +89,15 @@ struct layout *service_layout(const struct service *service, uint32_t format, ui
 	return NULL;
 }
 
+struct listener service_listener(const struct service *s, size_t index)
+{
+	if (index < s->n_listen)
+		return (struct listener){ s->listen[index], IPPROTO_UDP, s, index };
+	if (index < s->n_listen + s->n_listen_tcp)
+		return (struct listener){ s->listen_tcp[index - s->n_listen], IPPROTO_TCP, s, index };
+	return (struct listener){};
+}
+
 bool mode_rewrites(uint32_t mode)
 {
 	return mode == QLB_MODE_NAT || mode == QLB_MODE_STATELESS_NAT || mode == QLB_MODE_HANDOFF;

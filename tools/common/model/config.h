@@ -146,6 +146,20 @@ struct service *config_service(const struct config *config, const char *name);
 struct backend *service_backend(const struct service *service, const char *name);
 struct layout *service_layout(const struct service *service, uint32_t format, uint8_t config_id);
 
+struct listener {
+	struct address address;
+	uint8_t protocol;
+	const struct service *service;
+	size_t index;
+};
+
+/* Those of QUIC, then those of TCP. The protocol is 0 past the last. */
+struct listener service_listener(const struct service *service, size_t index);
+
+#define for_each_listener(it, s) \
+	for (struct listener it = service_listener(s, 0); it.protocol; \
+	     it = service_listener(it.service, it.index + 1))
+
 /* Whether the mode sends to the backend's own address and port, not to the VIP. */
 bool mode_rewrites(uint32_t mode);
 

@@ -23,12 +23,6 @@ struct flow {
 };
 
 /* Conntrack knows a service by its listener, and a backend by its zone. */
-struct listener {
-	struct address address;
-	uint8_t protocol;
-	const struct service *service;
-};
-
 struct zone {
 	const struct service *service;
 	uint16_t number;
@@ -136,12 +130,8 @@ static int list_conntrack(struct call *call, struct listing *l)
 	for_each(s, call->state.services, call->state.n_services) {
 		if (s->mode != QLB_MODE_NAT)
 			continue;
-		for_each(address, s->listen, s->n_listen)
-			*append(l->listeners, l->n_listeners) =
-				(struct listener){ *address, IPPROTO_UDP, s };
-		for_each(address, s->listen_tcp, s->n_listen_tcp)
-			*append(l->listeners, l->n_listeners) =
-				(struct listener){ *address, IPPROTO_TCP, s };
+		for_each_listener(listener, s)
+			*append(l->listeners, l->n_listeners) = listener;
 		for_each(backend, s->backends, s->n_backends)
 			*append(l->zones, l->n_zones) = (struct zone){ s, backend->zone, backend };
 	}

@@ -3,31 +3,30 @@
 #ifndef QLBADM_DOCTOR_FORWARD_HOOK_H
 #define QLBADM_DOCTOR_FORWARD_HOOK_H
 
-#include "common/netlink/netlink.h"
+#include "common/model/config.h"
 
 /* The packets to an address and port or, for replies, from it. */
 struct tally {
 	struct address address;
 	uint8_t protocol;
 	bool reply;
+	const struct backend *backend;
 	uint64_t entered, left;
 };
 
-struct forward_counters {
+struct forward_hook {
+	struct long_text chains;	/* of nftables and both kinds of iptables, with commas between */
 	struct tally *tallies;		/* the caller's, made with append() */
 	size_t n_tallies;
-	struct mnl_socket *socket;
-	int error;			/* the first errno; later requests are not sent */
+	struct text error;		/* why the tallies are not to be trusted, or empty */
+	struct nft_ctx *nft;
 };
 
-/* Those of nftables and of both kinds of iptables, with commas between; empty if none. */
-struct long_text forward_chains(void);
-
-/* Counting changes no verdict, and ends with forward_counters_free() or with the process. */
-void forward_counters_start(struct forward_counters *counters);
-void forward_counters_read(struct forward_counters *counters);
-void forward_counters_free(struct forward_counters *counters);
-/* After the start. NULL if the address, protocol and direction of @key are not counted. */
-struct tally *forward_tally(const struct forward_counters *counters, const struct tally *key);
+/* Lists the chains into a zeroed @hook. */
+void forward_hook_open(struct forward_hook *hook);
+/* Counting changes no verdict, and ends with forward_hook_close() or with the process. */
+void forward_hook_start_counting(struct forward_hook *hook);
+void forward_hook_read_counts(struct forward_hook *hook);
+void forward_hook_close(struct forward_hook *hook);
 
 #endif

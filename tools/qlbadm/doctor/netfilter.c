@@ -18,12 +18,9 @@ struct zone_census {
 static const struct service *service_at(const struct config *state, const struct address *address,
 					int protocol)
 {
-	bool tcp = protocol == IPPROTO_TCP;
-
 	for_each(service, state->services, state->n_services)
-		for_each(vip, tcp ? service->listen_tcp : service->listen,
-			 tcp ? service->n_listen_tcp : service->n_listen)
-			if (!address_compare(vip, address))
+		for_each_listener(vip, service)
+			if (vip.protocol == protocol && !address_compare(&vip.address, address))
 				return service;
 	return NULL;
 }

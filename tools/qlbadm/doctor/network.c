@@ -4,11 +4,11 @@
 
 #include "route.h"
 
-static bool listens_on(const struct address *list, size_t count, const struct address *host)
+static bool is_first_with_its_address(const struct listener *listener)
 {
-	for_each(vip, list, count)
-		if (address_same_host(vip, host))
-			return true;
+	for_each_listener(other, listener->service)
+		if (address_same_host(&other.address, &listener->address))
+			return other.index == listener->index;
 	return false;
 }
 
@@ -33,17 +33,6 @@ static void examine_vip(struct doctor *doctor, const struct service *service,
 		    on_link ? shell_word(route.device.name, "DEVICE").s : "lo");
 }
 
-static void examine_vips(struct doctor *doctor, const struct service *service)
-{
-	for_each(vip, service->listen, service->n_listen)
-		if (!listens_on(service->listen, vip - service->listen, vip))
-			examine_vip(doctor, service, vip);
-	for_each(vip, service->listen_tcp, service->n_listen_tcp)
-		if (!listens_on(service->listen, service->n_listen, vip) &&
-		    !listens_on(service->listen_tcp, vip - service->listen_tcp, vip))
-			examine_vip(doctor, service, vip);
-}
-
 static void examine_route(struct doctor *doctor, const struct service *service,
 			  const struct backend *backend, const struct address *address,
 			  const struct route *route)
@@ -63,11 +52,8 @@ static void examine_route(struct doctor *doctor, const struct service *service,
 
 static bool has_family(const struct service *service, int family)
 {
-	for_each(vip, service->listen, service->n_listen)
-		if (vip->family == family)
-			return true;
-	for_each(vip, service->listen_tcp, service->n_listen_tcp)
-		if (vip->family == family)
+	for_each_listener(vip, service)
+		if (vip.address.family == family)
 			return true;
 	return false;
 }
@@ -111,7 +97,9 @@ static void examine_family(struct doctor *doctor, int family)
 void examine_network(struct doctor *doctor)
 {
 	for_each(service, doctor->state.services, doctor->state.n_services)
-		examine_vips(doctor, service);
+		for_each_listener(vip, service)
+			if (is_first_with_its_address(&vip))
+				examine_vip(doctor, service, &vip.address);
 	examine_family(doctor, AF_INET);
 	examine_family(doctor, AF_INET6);
 }

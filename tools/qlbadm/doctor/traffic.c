@@ -6,7 +6,6 @@
 #include "traffic.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 #include <sys/param.h>
 #include <unistd.h>
 
@@ -22,8 +21,8 @@
 #define UNANSWERED_LATELY 20
 
 struct watch {
-	struct long_text chains;
-	struct forward_counters counters;
+	struct forward_hook hook;
+	size_t judged;			/* how many of its tallies */
 	struct config start, end;	/* qlb's own counters; empty if they were not read */
 };
 
@@ -51,52 +50,34 @@ static struct traffic traffic_of_family(const struct traffic_list *list, int fam
 	return sum;
 }
 
-/* Lists what the forward hook sees as the destination of the packets for @backend. */
-static size_t destinations(const struct service *service, const struct backend *backend,
-			   struct tally **list)
+static void add_tally(struct forward_hook *hook, const struct service *service, struct tally tally)
 {
-	size_t count = 0;
-
-	*list = NULL;
-	if (!mode_rewrites(service->mode)) {
-		for_each(vip, service->listen, service->n_listen)
-			*append(*list, count) = (struct tally){ *vip, .protocol = IPPROTO_UDP };
-		for_each(vip, service->listen_tcp, service->n_listen_tcp)
-			*append(*list, count) = (struct tally){ *vip, .protocol = IPPROTO_TCP };
-		return count;
-	}
-	for_each(address, backend->addresses, backend->n_addresses) {
-		struct tally tcp = { *address, .protocol = IPPROTO_TCP };
-
-		*append(*list, count) = (struct tally){ *address, .protocol = IPPROTO_UDP };
-		tcp.address.port = backend->tcp_port ?: address->port;
-		if (service->n_listen_tcp)
-			*append(*list, count) = tcp;
-	}
-	return count;
+	if (hook->n_tallies >= TALLIES_MAX)
+		return;
+	*append(hook->tallies, hook->n_tallies) = tally;
+	tally.reply = true;
+	if (sees_replies(service))
+		*append(hook->tallies, hook->n_tallies) = tally;
 }
 
 /* Where packets keep the VIP, all backends look alike, and the first stands for them. */
-static size_t distinct_backends(const struct service *service)
+static void choose_tallies(struct forward_hook *hook, const struct service *service)
 {
-	return mode_rewrites(service->mode) ? service->n_backends : MIN(service->n_backends, 1);
-}
+	if (!mode_rewrites(service->mode) && service->n_backends) {
+		for_each_listener(vip, service)
+			add_tally(hook, service, (struct tally){
+				vip.address, vip.protocol, .backend = service->backends });
+		return;
+	}
+	for_each(backend, service->backends, service->n_backends) {
+		for_each(address, backend->addresses, backend->n_addresses) {
+			struct tally tcp = { *address, IPPROTO_TCP, .backend = backend };
 
-static void choose_tallies(struct forward_counters *counters, const struct service *service)
-{
-	for_each(backend, service->backends, distinct_backends(service)) {
-		struct tally *list;
-		size_t count = destinations(service, backend, &list);
-
-		for_each(tally, list, count) {
-			if (counters->n_tallies >= TALLIES_MAX)
-				break;
-			*append(counters->tallies, counters->n_tallies) = *tally;
-			tally->reply = true;
-			if (sees_replies(service))
-				*append(counters->tallies, counters->n_tallies) = *tally;
+			add_tally(hook, service, (struct tally){ *address, IPPROTO_UDP, .backend = backend });
+			tcp.address.port = backend->tcp_port ?: address->port;
+			if (service->n_listen_tcp)
+				add_tally(hook, service, tcp);
 		}
-		free(list);
 	}
 }
 
@@ -114,26 +95,24 @@ static void watch_traffic(struct doctor *doctor, struct watch *watch)
 	struct error err;
 
 	for_each(service, doctor->state.services, doctor->state.n_services)
-		choose_tallies(&watch->counters, service);
-	forward_counters_start(&watch->counters);
-	if (state_read(doctor->qlb, NULL, NULL, &watch->start, &err))
-		watch->start = (struct config){};
+		choose_tallies(&watch->hook, service);
+	forward_hook_start_counting(&watch->hook);
+	state_read(doctor->qlb, NULL, NULL, &watch->start, &err);
 	usleep(WATCH_MS * 1000);
-	if (state_read(doctor->qlb, NULL, NULL, &watch->end, &err))
-		watch->end = (struct config){};
-	forward_counters_read(&watch->counters);
+	state_read(doctor->qlb, NULL, NULL, &watch->end, &err);
+	forward_hook_read_counts(&watch->hook);
 }
 
 /* At most how many packets qlb sent toward the forward hook during the watch. */
 static uint64_t packets_sent(const struct watch *watch, const struct service *service,
-			     const struct backend *backend, const struct tally *tally)
+			     const struct tally *tally)
 {
 	const struct config *states[] = { &watch->start, &watch->end };
 	uint64_t sent[2], slow[2];
 
 	for (int i = 0; i < 2; i++) {
 		const struct service *then = config_service(states[i], service->name);
-		const struct backend *own = then ? service_backend(then, backend->name) : NULL;
+		const struct backend *own = then ? service_backend(then, tally->backend->name) : NULL;
 
 		if (!own)
 			return 0;
@@ -144,29 +123,26 @@ static uint64_t packets_sent(const struct watch *watch, const struct service *se
 	return MIN(sent[1] - sent[0], service->fast_path ? slow[1] - slow[0] : UINT64_MAX);
 }
 
-static void add_crossing(struct crossing *crossing, const struct watch *watch,
-			 const struct service *service, const struct backend *backend)
+/* Tallies are in the order of the backends, so call this for each backend in turn. */
+static struct crossing next_crossing(struct watch *watch, const struct service *service,
+				     const struct backend *backend)
 {
-	struct tally *list;
-	size_t count = destinations(service, backend, &list);
+	const struct forward_hook *hook = &watch->hook;
+	struct crossing crossing = {};
 
-	for (size_t i = 0; i < 2 * count && !watch->counters.error; i++) {
-		const struct tally *tally;
-		uint64_t entered;
-
-		list[i / 2].reply = i % 2;
-		tally = forward_tally(&watch->counters, &list[i / 2]);
-		if (!tally)
-			continue;
+	while (!*hook->error.s && watch->judged < hook->n_tallies &&
+	       hook->tallies[watch->judged].backend == backend) {
+		const struct tally *tally = &hook->tallies[watch->judged++];
 		/* The firewall may well drop what strangers send straight to a backend. */
-		entered = tally->reply ? tally->entered :
-			  MIN(tally->entered, packets_sent(watch, service, backend, tally));
-		crossing->entered += entered;
-		crossing->left += MIN(tally->left, entered);
+		uint64_t entered = tally->reply ? tally->entered :
+				   MIN(tally->entered, packets_sent(watch, service, tally));
+
+		crossing.entered += entered;
+		crossing.left += MIN(tally->left, entered);
 		if (tally->left < entered)
-			crossing->loss = tally;
+			crossing.loss = tally;
 	}
-	free(list);
+	return crossing;
 }
 
 static void report_loss(struct doctor *doctor, const struct watch *watch,
@@ -179,7 +155,7 @@ static void report_loss(struct doctor *doctor, const struct watch *watch,
 		    "the firewall dropped %" PRIu64 " of %" PRIu64 " forwarded packets, such as those %s %s; the forward chains are: %s",
 		    crossing->entered - crossing->left, crossing->entered,
 		    loss->reply ? "from" : "to", address_text(&loss->address).s,
-		    watch->chains.s[0] ? watch->chains.s : "none of nftables' or iptables'");
+		    *watch->hook.chains.s ? watch->hook.chains.s : "none of nftables' or iptables'");
 	doctor_mend(doctor,
 		    "nft 'table inet qlb-trace { chain first { type filter hook forward priority -1000; %s %caddr %s %s %cport %u limit rate 5/second meta nftrace set 1; }; }'; timeout 3 nft monitor trace; nft delete table inet qlb-trace  # shows the rule to change",
 		    loss->address.family == AF_INET ? "ip" : "ip6", end,
@@ -195,29 +171,6 @@ static bool needs_forward_hook(struct doctor *doctor, const struct service *serv
 		if (!route_to(doctor->routes, backend->addresses).local)
 			return true;
 	return false;
-}
-
-/* Returns false if there may be a loss that was not seen. */
-static bool examine_firewall(struct doctor *doctor, const struct watch *watch,
-			     const struct service *service)
-{
-	struct crossing crossing = {};
-
-	for_each(backend, service->backends, distinct_backends(service))
-		add_crossing(&crossing, watch, service, backend);
-	if (crossing.loss)
-		report_loss(doctor, watch, service, &crossing);
-	return crossing.entered || !watch->chains.s[0] || !needs_forward_hook(doctor, service);
-}
-
-/* Silence says something of a backend only if its packets are known to leave this host. */
-static bool passes_firewall(const struct watch *watch, const struct service *service,
-			    const struct backend *backend)
-{
-	struct crossing crossing = {};
-
-	add_crossing(&crossing, watch, service, backend);
-	return !crossing.loss && (crossing.left || !watch->chains.s[0] || service->fast_path);
 }
 
 /* @later is the backend after the watch, which shows a return path that broke after it worked. */
@@ -253,44 +206,52 @@ static void examine_replies(struct doctor *doctor, const struct service *service
 		    backend->name);
 }
 
-static void examine_return_paths(struct doctor *doctor, const struct watch *watch,
-				 const struct service *service)
+/* Returns false if the firewall may have caused a loss that was not seen. */
+static bool examine_service(struct doctor *doctor, struct watch *watch, const struct service *service)
 {
 	const struct service *later = config_service(&watch->end, service->name) ?: service;
+	bool has_firewall = *watch->hook.chains.s;
+	struct crossing all = {};
 
 	for_each(backend, service->backends, service->n_backends) {
-		if (!passes_firewall(watch, service, backend))
+		struct crossing own = next_crossing(watch, service, backend);
+
+		all = (struct crossing){ all.entered + own.entered, all.left + own.left,
+					 own.loss ?: all.loss };
+		/* Silence says something of a backend only if its packets are known to leave. */
+		if (!sees_replies(service) || own.loss ||
+		    (has_firewall && !own.left && !service->fast_path))
 			continue;
 		for_each(address, backend->addresses, backend->n_addresses)
 			examine_replies(doctor, service, backend,
 					service_backend(later, backend->name) ?: backend, address);
 	}
+	if (all.loss)
+		report_loss(doctor, watch, service, &all);
+	return all.entered || !has_firewall || !needs_forward_hook(doctor, service);
 }
 
 void examine_traffic(struct doctor *doctor)
 {
-	struct watch watch = { .chains = forward_chains() };
+	struct watch watch = {};
 	const struct service *unseen = NULL;
 	size_t n_unseen = 0;
 
-	if (watch.chains.s[0] || has_traffic_now(&doctor->state))
+	forward_hook_open(&watch.hook);
+	if (*watch.hook.chains.s || has_traffic_now(&doctor->state))
 		watch_traffic(doctor, &watch);
-	for_each(service, doctor->state.services, doctor->state.n_services) {
-		if (!examine_firewall(doctor, &watch, service) && !n_unseen++)
+	for_each(service, doctor->state.services, doctor->state.n_services)
+		if (!examine_service(doctor, &watch, service) && !n_unseen++)
 			unseen = service;
-		if (sees_replies(service))
-			examine_return_paths(doctor, &watch, service);
-	}
 	if (unseen)
 		doctor_note(doctor,
 			    "cannot tell whether the firewall lets service %s%s through: %s%s; the forward chains are: %s",
 			    unseen->name,
 			    n_unseen > 1 ? text_format(" and %zu more", n_unseen - 1).s : "",
-			    watch.counters.error ? "nftables would not count packets: " :
+			    *watch.hook.error.s ? "nftables would not count packets: " :
 				"no packet was seen, so run doctor again while a client connects",
-			    watch.counters.error ? strerror(watch.counters.error) : "",
-			    watch.chains.s);
-	forward_counters_free(&watch.counters);
+			    watch.hook.error.s, watch.hook.chains.s);
+	forward_hook_close(&watch.hook);
 	config_free(&watch.start);
 	config_free(&watch.end);
 }
