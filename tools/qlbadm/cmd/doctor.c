@@ -1,99 +1,91 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /* qlbadm doctor: has the host examined, and prints the findings. */
-#include <stdio.h>
-
 #include "command.h"
 #include "qlbadm/doctor/doctor.h"
-#include "qlbadm/doctor/module.h"
-#include "qlbadm/output/json.h"
 
 /* Of one kind, for a person. */
 #define FINDINGS_SHOWN 10
 
-static void print_json(const struct doctor *doctor)
+static void print_finding(struct json_object *finding)
 {
-	struct json_object *report = json_object_new_object();
-	struct json_object *list = json_put_array(report, "findings");
-
-	for_each(finding, doctor->findings, doctor->n_findings) {
-		struct json_object *item = json_append_object(list);
-
-		json_put_text(item, "id", finding->id);
-		if (finding->service)
-			json_put_text(item, "service", finding->service);
-		if (finding->backend)
-			json_put_text(item, "backend", finding->backend);
-		json_put_text(item, "problem", finding->problem);
-		json_put_text(item, "mend", finding->mend);
-	}
-	list = json_put_array(report, "notes");
-	for_each(note, doctor->notes, doctor->n_notes)
-		json_put_text(json_append_object(list), "note", *note);
-	json_print(report);
-}
-
-static void print_finding(const struct finding *finding)
-{
-	printf("%s", styled(STYLE_RED, finding->id).s);
-	if (finding->service)
-		printf(": service %s", finding->service);
-	if (finding->backend)
-		printf(", backend %s", finding->backend);
-	printf("\n  %s\n", text_escape(finding->problem).s);
-	printf("  %s %s\n\n", styled(STYLE_BOLD, "mend:").s, text_escape(finding->mend).s);
+	printf("%s", styled(STYLE_RED, json_get_text(finding, "id")).s);
+	if (json_get_text(finding, "service"))
+		printf(": service %s", json_get_text(finding, "service"));
+	if (json_get_text(finding, "backend"))
+		printf(", backend %s", json_get_text(finding, "backend"));
+	printf("\n  %s\n", text_escape(json_get_text(finding, "problem")).s);
+	printf("  %s %s\n\n", styled(STYLE_BOLD, "mend:").s,
+	       text_escape(json_get_text(finding, "mend")).s);
 }
 
 static void print_text(const struct doctor *doctor)
 {
-	size_t hidden = 0;
+	struct json_object *seen = json_object_new_object(), *item;
+	size_t count, hidden = 0;
 
-	for_each(finding, doctor->findings, doctor->n_findings) {
-		size_t alike = 0;
+	for (count = 0; (item = json_object_array_get_idx(doctor->findings, count)); count++) {
+		const char *id = json_get_text(item, "id");
+		uint64_t alike = json_object_get_uint64(json_object_object_get(seen, id));
 
-		for (size_t i = 0; &doctor->findings[i] < finding && alike < FINDINGS_SHOWN; i++)
-			alike += !strcmp(doctor->findings[i].id, finding->id);
+		json_put_uint(seen, id, alike + 1);
 		if (alike < FINDINGS_SHOWN)
-			print_finding(finding);
+			print_finding(item);
 		else
 			hidden++;
 	}
-	for_each(note, doctor->notes, doctor->n_notes)
-		printf("%s %s\n\n", styled(STYLE_BOLD, "note:").s, text_escape(*note).s);
+	json_object_put(seen);
+	for (size_t i = 0; (item = json_object_array_get_idx(doctor->notes, i)); i++)
+		printf("%s %s\n\n", styled(STYLE_BOLD, "note:").s,
+		       text_escape(json_get_text(item, "note")).s);
 	if (hidden)
-		printf("%s; --json also lists the %zu left out\n",
-		       count_text(doctor->n_findings, "finding").s, hidden);
-	else if (doctor->n_findings)
-		printf("%s\n", count_text(doctor->n_findings, "finding").s);
+		printf("%s; --json also lists the %zu left out\n", count_text(count, "finding").s, hidden);
+	else if (count)
+		puts(count_text(count, "finding").s);
 	else
 		printf("No findings in %s\n", count_text(doctor->state.n_services, "service").s);
 }
 
+/* In the order of a packet's way. */
 static int examine(struct doctor *doctor, struct call *call)
 {
 	int ret = call_connect(call);
 
 	if (ret == -ENOENT || ret == -ENOEXEC) {
-		examine_missing_module(doctor, ret == -ENOEXEC);
+		examine_module(doctor, ret == -ENOEXEC);
 		return 0;
 	}
-	return ret ?: doctor_examine(doctor, call->nl, &call->err);
+	ret = ret ?: state_read(call->nl, NULL, NULL, &doctor->state, &call->err) ?:
+	      nl_open_raw(&doctor->routes, NETLINK_ROUTE, &call->err);
+	if (ret || !doctor->state.n_services)
+		return ret;
+	doctor->qlb = call->nl;
+	examine_network(doctor);
+	examine_traffic(doctor);
+	examine_netfilter(doctor);
+	examine_services(doctor);
+	return 0;
 }
 
 static int doctor(struct call *call)
 {
-	struct doctor doctor = {};
-	int ret = examine(&doctor, call);
+	struct json_object *report = json_object_new_object();
+	struct doctor doctor = { .findings = json_put_array(report, "findings") };
+	int ret;
 
+	doctor.notes = json_put_array(report, "notes");
+	ret = examine(&doctor, call);
 	if (!ret) {
 		if (call->json)
-			print_json(&doctor);
+			json_print(json_object_get(report));
 		else
 			print_text(&doctor);
 		call->answered = true;
-		if (doctor.n_findings)
+		if (json_object_array_length(doctor.findings))
 			ret = error_set(&call->err, -EUCLEAN, "%s", "");
 	}
-	doctor_free(&doctor);
+	json_object_put(report);
+	nl_close(doctor.routes);
+	config_free(&doctor.state);
 	return ret;
 }
 

@@ -1,40 +1,55 @@
 // SPDX-License-Identifier: GPL-2.0-only
-/* Runs doctor's examinations, in the order of a packet's way. */
+/* Records what doctor's examinations find. */
 #include "doctor.h"
 
-#include <stdlib.h>
-
-#include "common/model/state.h"
-#include "netfilter.h"
-#include "network.h"
-#include "service.h"
-#include "traffic.h"
-
-int doctor_examine(struct doctor *doctor, struct nl *qlb, struct error *err)
+void doctor_find(struct doctor *doctor, const char *id, const struct service *service,
+		 const struct backend *backend, const char *format, ...)
 {
-	int ret = state_read(qlb, NULL, NULL, &doctor->state, err) ?:
-		  nl_open_raw(&doctor->routes, NETLINK_ROUTE, err);
+	struct json_object *finding = json_append_object(doctor->findings);
+	struct long_text problem;
 
-	if (ret || !doctor->state.n_services)
-		return ret;
-	doctor->qlb = qlb;
-	examine_network(doctor);
-	examine_traffic(doctor);
-	examine_netfilter(doctor);
-	examine_services(doctor);
-	return 0;
+	format_arguments(problem.s, format);
+	json_put_text(finding, "id", id);
+	json_put_text(finding, "service", service ? service->name : NULL);
+	json_put_text(finding, "backend", backend ? backend->name : NULL);
+	json_put_text(finding, "problem", problem.s);
 }
 
-void doctor_free(struct doctor *doctor)
+void doctor_mend(struct doctor *doctor, const char *format, ...)
 {
-	for_each(note, doctor->notes, doctor->n_notes)
-		free(*note);
-	free(doctor->notes);
-	for_each(finding, doctor->findings, doctor->n_findings) {
-		free(finding->problem);
-		free(finding->mend);
-	}
-	free(doctor->findings);
-	nl_close(doctor->routes);
-	config_free(&doctor->state);
+	size_t last = json_object_array_length(doctor->findings) - 1;
+	struct long_text mend;
+
+	format_arguments(mend.s, format);
+	json_put_text(json_object_array_get_idx(doctor->findings, last), "mend", mend.s);
+}
+
+void doctor_note(struct doctor *doctor, const char *format, ...)
+{
+	struct long_text note;
+
+	format_arguments(note.s, format);
+	json_put_text(json_append_object(doctor->notes), "note", note.s);
+}
+
+struct text first_line(const char *path)
+{
+	FILE *file = fopen(path, "re");
+	struct text line = {};
+
+	if (!file)
+		return line;
+	if (!fgets(line.s, sizeof(line.s), file))
+		line.s[0] = '\0';
+	fclose(file);
+	return line;
+}
+
+struct text shell_word(const char *word, const char *placeholder)
+{
+	static const char plain[] =
+		"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+-./:@_";
+	size_t len = strspn(word, plain);
+
+	return text_format("%s", len && !word[len] && len < sizeof(struct text) ? word : placeholder);
 }

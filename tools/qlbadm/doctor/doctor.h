@@ -1,12 +1,38 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
-/* Looks for faults in a host's set-up. */
-#ifndef QLBADM_DOCTOR_DOCTOR_H
-#define QLBADM_DOCTOR_DOCTOR_H
+/* Doctor's examinations, and what they share: the host's state, and the report. */
+#ifndef QLBADM_DOCTOR_H
+#define QLBADM_DOCTOR_H
 
-#include "findings.h"
+#include "common/model/config.h"
+#include "common/netlink/netlink.h"
+#include "qlbadm/output/json.h"
 
-/* @doctor starts zeroed. Free it whether or not this fails. */
-int doctor_examine(struct doctor *doctor, struct nl *qlb, struct error *err);
-void doctor_free(struct doctor *doctor);
+struct doctor {
+	struct nl *qlb, *routes;
+	struct config state;
+	struct json_object *findings, *notes;	/* arrays, as --json prints them */
+};
+
+/* Each is in the file of its name. */
+void examine_module(struct doctor *doctor, bool installed);	/* which is not loaded */
+void examine_network(struct doctor *doctor);
+void examine_traffic(struct doctor *doctor);	/* takes a second, with traffic or a firewall */
+void examine_netfilter(struct doctor *doctor);
+void examine_services(struct doctor *doctor);
+
+/* Scripts rely on @id. @service and @backend may be NULL. Follow each with doctor_mend(). */
+__printf(5, 6) void doctor_find(struct doctor *doctor, const char *id,
+				const struct service *service, const struct backend *backend,
+				const char *format, ...);
+/* A shell command; words in capitals are for the user to fill in. */
+__printf(2, 3) void doctor_mend(struct doctor *doctor, const char *format, ...);
+/* Says what doctor cannot tell. That is no finding, so the host still passes. */
+__printf(2, 3) void doctor_note(struct doctor *doctor, const char *format, ...);
+
+/* The first line of a file, or nothing if it cannot be read. */
+struct text first_line(const char *path);
+
+/* A name that a shell would misread is left for the user to fill in. */
+struct text shell_word(const char *word, const char *placeholder);
 
 #endif

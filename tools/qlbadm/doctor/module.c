@@ -2,7 +2,7 @@
 /* Says why the kernel has no qlb module. */
 #include <sys/utsname.h>
 
-#include "module.h"
+#include "doctor.h"
 
 /* Secure Boot makes distribution kernels lock down, which enforces signatures too. */
 static bool signatures_are_enforced(void)
@@ -13,7 +13,7 @@ static bool signatures_are_enforced(void)
 	       (lockdown.s[0] && !strstr(lockdown.s, "[none]"));
 }
 
-void examine_missing_module(struct doctor *doctor, bool installed)
+void examine_module(struct doctor *doctor, bool installed)
 {
 	struct utsname system = {};
 

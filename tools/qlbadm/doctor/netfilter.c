@@ -6,7 +6,7 @@
 #include <arpa/inet.h>
 
 #include "common/netlink/conntrack.h"
-#include "netfilter.h"
+#include "doctor.h"
 
 #define FULL_PERCENT 90
 

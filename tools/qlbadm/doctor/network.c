@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /* Asks the routing tables about a packet's way: to the VIP, and on to a backend. */
-#include "network.h"
+#include "doctor.h"
 
 #include "route.h"
 

@@ -5,7 +5,7 @@
 #include <linux/rtnetlink.h>
 
 #include "common/netlink/attr.h"
-#include "findings.h"
+#include "doctor.h"
 
 static void read_route(const struct nlmsghdr *msg, void *arg)
 {

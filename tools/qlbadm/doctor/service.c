@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /* Finds what is amiss within a service: its server IDs and its backends. */
 #include "common/model/names.h"
-#include "service.h"
+#include "doctor.h"
 
 /* The share of all server IDs that may be in use. */
 #define ID_SHARE_MAX 0.001

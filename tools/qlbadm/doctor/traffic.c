@@ -3,7 +3,7 @@
  * Watches the services' packets for a second, to find where they get lost: in
  * the host's forward chains, or on the way back from a backend.
  */
-#include "traffic.h"
+#include "doctor.h"
 
 #include <inttypes.h>
 #include <sys/param.h>

@@ -159,25 +159,20 @@ struct long_text value_text(struct json_object *value)
 	return text_escape(*text.s ? text.s : "none");
 }
 
-static const char *text_of(struct json_object *change, const char *key)
-{
-	return json_object_get_string(member(change, key));
-}
-
 static void print_subject(struct json_object *change)
 {
-	const char *service = text_of(change, "service");
+	const char *service = json_get_text(change, "service");
 
 	if (member(change, "backend"))
-		printf("backend %s/%s", service, text_of(change, "backend"));
+		printf("backend %s/%s", service, json_get_text(change, "backend"));
 	else if (member(change, "config-id"))
-		printf("layout %s/%s", service, text_of(change, "config-id"));
+		printf("layout %s/%s", service, json_get_text(change, "config-id"));
 	else if (service)
 		printf("service %s", service);
 	else
 		printf("settings");
 	if (member(change, "format"))
-		printf(" (%s)", text_of(change, "format"));
+		printf(" (%s)", json_get_text(change, "format"));
 }
 
 /* Of a group such as cid-table, only the members that differ. */
@@ -208,12 +203,12 @@ void change_print(struct json_object *change)
 	const char *separator = ":";
 	struct json_object_iter it;
 
-	printf("%s ", text_of(change, "action"));
+	printf("%s ", json_get_text(change, "action"));
 	print_subject(change);
 	for_each(key, news, ARRAY_SIZE(news)) {
 		if (!member(change, *key))
 			continue;
-		printf("%s %s %s", separator, *key, text_of(change, *key));
+		printf("%s %s %s", separator, *key, json_get_text(change, *key));
 		separator = ";";
 	}
 	if (settings) {

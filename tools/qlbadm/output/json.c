@@ -17,7 +17,8 @@ struct json_object *json_text(const char *text)
 
 void json_put_text(struct json_object *object, const char *key, const char *text)
 {
-	json_object_object_add(object, key, json_text(text));
+	if (text)
+		json_object_object_add(object, key, json_text(text));
 }
 
 void json_put_uint(struct json_object *object, const char *key, uint64_t value)
@@ -52,6 +53,11 @@ struct json_object *json_append_object(struct json_object *array)
 
 	json_object_array_add(array, item);
 	return item;
+}
+
+const char *json_get_text(struct json_object *object, const char *key)
+{
+	return json_object_get_string(json_object_object_get(object, key));
 }
 
 static void print_with(struct json_object *object, int flags)

@@ -9,6 +9,7 @@
 #include "common/util/error.h"
 
 struct json_object *json_text(const char *text);
+/* Adds nothing if @text is NULL. */
 void json_put_text(struct json_object *object, const char *key, const char *text);
 void json_put_uint(struct json_object *object, const char *key, uint64_t value);
 void json_put_bool(struct json_object *object, const char *key, bool value);
@@ -16,6 +17,9 @@ void json_put_bool(struct json_object *object, const char *key, bool value);
 struct json_object *json_put_object(struct json_object *object, const char *key);
 struct json_object *json_put_array(struct json_object *object, const char *key);
 struct json_object *json_append_object(struct json_object *array);
+
+/* A member as text, or NULL. */
+const char *json_get_text(struct json_object *object, const char *key);
 
 /* Both free @object. The first indents for a terminal; the second ends no line. */
 void json_print(struct json_object *object);

@@ -65,8 +65,7 @@ static struct json_object *backend_json(const struct view *view, const struct se
 	json_put_bool(o, "health-stale", b->health_stale);
 	if (b->health_age_ms != NEVER)
 		json_put_uint(o, "health-age-ms", b->health_age_ms);
-	if (b->health_detail)
-		json_put_text(o, "health-detail", b->health_detail);
+	json_put_text(o, "health-detail", b->health_detail);
 	json_put_text(o, "cid-check", words_at(cid_check_names, b->cid_check));
 	put_traffic(o, view, service, b);
 	usages = json_put_array(o, "usage");
