@@ -1,30 +1,48 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /* Writes the metrics. Dashboards and alerts depend on their names and labels: never rename. */
 #include <inttypes.h>
-#include <stdarg.h>
+#include <string.h>
 
 #include "metrics.h"
 #include "names.h"
 
+enum scope { PER_HOST, PER_SERVICE, PER_LAYOUT, PER_BACKEND };
+
 /* The metric that is being written, and the object that its samples describe. */
 struct cursor {
 	FILE *out;
-	const char *metric;
 	const struct config *state;
+	const char *metric;
+	enum scope scope;
+	size_t service_index, member_index;
 	const struct service *service;
 	const struct layout *layout;
 	const struct backend *backend;
 };
 
-enum scope { PER_HOST, PER_SERVICE, PER_LAYOUT, PER_BACKEND };
+static void start(struct cursor *at, enum scope scope, const char *metric, const char *help)
+{
+	*at = (struct cursor){ at->out, at->state, .metric = metric, .scope = scope };
+	fprintf(at->out, "# HELP %s %s\n# TYPE %s %s\n", metric, help, metric,
+		strstr(metric, "_total") ? "counter" : "gauge");
+}
 
-struct metric {
-	const char *name;
-	const char *type;
-	enum scope scope;
-	void (*write)(const struct cursor *at);
-	const char *help;
-};
+/* Moves to the next service, layout or backend, as the metric's scope has it. */
+static bool next(struct cursor *at)
+{
+	for (; at->service_index < at->state->n_services; at->service_index++) {
+		const struct service *s = &at->state->services[at->service_index];
+		size_t i = at->member_index++;
+
+		at->service = s;
+		at->layout = at->scope == PER_LAYOUT && i < s->n_layouts ? &s->layouts[i] : NULL;
+		at->backend = at->scope == PER_BACKEND && i < s->n_backends ? &s->backends[i] : NULL;
+		if (at->layout || at->backend || (at->scope == PER_SERVICE && !i))
+			return true;
+		at->member_index = 0;
+	}
+	return false;
+}
 
 static void put_label(FILE *out, bool *first, const char *name, const char *value)
 {
@@ -93,206 +111,140 @@ static void write_choice(const struct cursor *at, const char *label, const char 
 		sample(at, i == chosen, label, words[i], NULL);
 }
 
-static void packets(const struct cursor *at)
+static void write_usage(struct cursor *at)
 {
-	write_traffic(at, false);
-}
-
-static void bytes(const struct cursor *at)
-{
-	write_traffic(at, true);
-}
-
-static void module_info(const struct cursor *at)
-{
-	sample(at, 1, "version", at->state->version, NULL);
-}
-
-static void generation(const struct cursor *at)
-{
-	sample(at, at->state->generation, NULL);
-}
-
-static void service_info(const struct cursor *at)
-{
-	sample(at, 1, "mode", words_at(mode_names, at->service->mode), NULL);
-}
-
-static void usable_backends(const struct cursor *at)
-{
-	uint64_t count = 0;
-
-	for_each(backend, at->service->backends, at->service->n_backends)
-		count += backend_is_usable(backend);
-	sample(at, count, NULL);
-}
-
-static void routed(const struct cursor *at)
-{
-	write_counters(at, "rule", &at->service->routed);
-}
-
-static void dropped(const struct cursor *at)
-{
-	write_counters(at, "reason", &at->service->dropped);
-}
-
-static void events(const struct cursor *at)
-{
-	write_counters(at, "event", &at->service->events);
-}
-
-static void table_entries(const struct cursor *at)
-{
-	for_each(table, at->service->tables, at->service->n_tables)
-		sample(at, table->entries, "table", table->name, NULL);
-}
-
-static void table_capacity(const struct cursor *at)
-{
-	for_each(table, at->service->tables, at->service->n_tables)
-		sample(at, table->limit, "table", table->name, NULL);
-}
-
-static void layout_info(const struct cursor *at)
-{
-	const struct layout *layout = at->layout;
-
-	sample(at, 1, "fingerprint",
-	       text_hex(layout->fingerprint, layout->keyed ? sizeof(layout->fingerprint) : 0).s,
-	       NULL);
-}
-
-static void layout_packets(const struct cursor *at)
-{
-	sample(at, at->layout->packets, NULL);
-}
-
-static void unknown_ids(const struct cursor *at)
-{
-	sample(at, at->layout->unknown_ids, NULL);
-}
-
-static void layout_usage(const struct cursor *backend)
-{
-	struct cursor at = *backend;
-
-	for_each(layout, at.service->layouts, at.service->n_layouts) {
+	for_each(layout, at->service->layouts, at->service->n_layouts) {
 		uint64_t count = 0;
 
-		for_each(usage, at.backend->usage, at.backend->n_usage)
+		for_each(usage, at->backend->usage, at->backend->n_usage)
 			if (usage->format == layout->format &&
 			    usage->config_id == layout->config_id)
 				count = usage->packets;
-		at.layout = layout;
-		sample(&at, count, NULL);
+		at->layout = layout;
+		sample(at, count, NULL);
 	}
 }
 
-static void weight(const struct cursor *at)
+static void write_services(struct cursor *at)
 {
-	sample(at, at->backend->weight, NULL);
-}
+	start(at, PER_SERVICE, "qlb_service_info", "The service's forwarding mode.");
+	while (next(at))
+		sample(at, 1, "mode", words_at(mode_names, at->service->mode), NULL);
 
-static void backend_state(const struct cursor *at)
-{
-	write_choice(at, "state", state_names, at->backend->state);
-}
+	start(at, PER_SERVICE, "qlb_service_packets_total",
+	      "Packets forwarded from clients (in) and to them (out).");
+	while (next(at))
+		write_traffic(at, false);
 
-static void health(const struct cursor *at)
-{
-	write_choice(at, "health", health_names, at->backend->health);
-}
+	start(at, PER_SERVICE, "qlb_service_bytes_total",
+	      "Bytes of whole IP packets forwarded from clients (in) and to them (out).");
+	while (next(at))
+		write_traffic(at, true);
 
-static void health_stale(const struct cursor *at)
-{
-	sample(at, at->backend->health_stale, NULL);
-}
+	start(at, PER_SERVICE, "qlb_service_usable_backends",
+	      "Backends that are active, have a weight and are not unhealthy.");
+	while (next(at)) {
+		uint64_t count = 0;
 
-static void cid_check(const struct cursor *at)
-{
-	write_choice(at, "result", cid_check_names, at->backend->cid_check);
-}
-
-static const struct metric metrics[] = {
-	{ "qlb_module_info", "gauge", PER_HOST, module_info,
-	  "The kernel module's version." },
-	{ "qlb_config_generation", "gauge", PER_HOST, generation,
-	  "Rises with each change of the configuration." },
-	{ "qlb_service_info", "gauge", PER_SERVICE, service_info,
-	  "The service's forwarding mode." },
-	{ "qlb_service_packets_total", "counter", PER_SERVICE, packets,
-	  "Packets forwarded from clients (in) and to them (out)." },
-	{ "qlb_service_bytes_total", "counter", PER_SERVICE, bytes,
-	  "Bytes of whole IP packets forwarded from clients (in) and to them (out)." },
-	{ "qlb_service_usable_backends", "gauge", PER_SERVICE, usable_backends,
-	  "Backends that are active, have a weight and are not unhealthy." },
-	{ "qlb_routed_packets_total", "counter", PER_SERVICE, routed,
-	  "QUIC packets, by the rule that chose their backend." },
-	{ "qlb_dropped_packets_total", "counter", PER_SERVICE, dropped,
-	  "Packets dropped, by reason." },
-	{ "qlb_events_total", "counter", PER_SERVICE, events,
-	  "What else happened to packets, such as a table miss or a split batch." },
-	{ "qlb_table_entries", "gauge", PER_SERVICE, table_entries,
-	  "Entries in a table." },
-	{ "qlb_table_capacity", "gauge", PER_SERVICE, table_capacity,
-	  "The most entries that a table may hold." },
-	{ "qlb_layout_info", "gauge", PER_LAYOUT, layout_info,
-	  "The fingerprint of a CID layout's key; empty if it is plaintext." },
-	{ "qlb_layout_packets_total", "counter", PER_LAYOUT, layout_packets,
-	  "Packets that a CID layout decoded to a backend." },
-	{ "qlb_layout_unknown_id_packets_total", "counter", PER_LAYOUT, unknown_ids,
-	  "Short-header packets that fitted a CID layout but named no backend." },
-	{ "qlb_backend_packets_total", "counter", PER_BACKEND, packets,
-	  "Packets forwarded to a backend (in) and from it (out)." },
-	{ "qlb_backend_bytes_total", "counter", PER_BACKEND, bytes,
-	  "Bytes of whole IP packets forwarded to a backend (in) and from it (out)." },
-	{ "qlb_backend_layout_packets_total", "counter", PER_BACKEND, layout_usage,
-	  "Packets that a CID layout decoded to this backend." },
-	{ "qlb_backend_weight", "gauge", PER_BACKEND, weight,
-	  "A backend's share of new connections." },
-	{ "qlb_backend_state", "gauge", PER_BACKEND, backend_state,
-	  "1 for the state that the operator has set." },
-	{ "qlb_backend_health", "gauge", PER_BACKEND, health,
-	  "1 for the verdict of the health checks." },
-	{ "qlb_backend_health_stale", "gauge", PER_BACKEND, health_stale,
-	  "1 if the health checks have stopped reporting." },
-	{ "qlb_backend_cid_check", "gauge", PER_BACKEND, cid_check,
-	  "1 for what the check of a backend's CIDs found." },
-};
-
-static void write_service(const struct metric *metric, struct cursor at)
-{
-	const struct service *service = at.service;
-
-	if (metric->scope == PER_LAYOUT) {
-		for_each(layout, service->layouts, service->n_layouts) {
-			at.layout = layout;
-			metric->write(&at);
-		}
-	} else if (metric->scope == PER_BACKEND) {
-		for_each(backend, service->backends, service->n_backends) {
-			at.backend = backend;
-			metric->write(&at);
-		}
-	} else {
-		metric->write(&at);
+		for_each(backend, at->service->backends, at->service->n_backends)
+			count += backend_is_usable(backend);
+		sample(at, count, NULL);
 	}
+
+	start(at, PER_SERVICE, "qlb_routed_packets_total",
+	      "QUIC packets, by the rule that chose their backend.");
+	while (next(at))
+		write_counters(at, "rule", &at->service->routed);
+
+	start(at, PER_SERVICE, "qlb_dropped_packets_total", "Packets dropped, by reason.");
+	while (next(at))
+		write_counters(at, "reason", &at->service->dropped);
+
+	start(at, PER_SERVICE, "qlb_events_total",
+	      "What else happened to packets, such as a table miss or a split batch.");
+	while (next(at))
+		write_counters(at, "event", &at->service->events);
+
+	start(at, PER_SERVICE, "qlb_table_entries", "Entries in a table.");
+	while (next(at))
+		for_each(table, at->service->tables, at->service->n_tables)
+			sample(at, table->entries, "table", table->name, NULL);
+
+	start(at, PER_SERVICE, "qlb_table_capacity", "The most entries that a table may hold.");
+	while (next(at))
+		for_each(table, at->service->tables, at->service->n_tables)
+			sample(at, table->limit, "table", table->name, NULL);
+}
+
+static void write_layouts(struct cursor *at)
+{
+	start(at, PER_LAYOUT, "qlb_layout_info",
+	      "The fingerprint of a CID layout's key; empty if it is plaintext.");
+	while (next(at))
+		sample(at, 1, "fingerprint",
+		       text_hex(at->layout->fingerprint,
+				at->layout->keyed ? sizeof(at->layout->fingerprint) : 0).s, NULL);
+
+	start(at, PER_LAYOUT, "qlb_layout_packets_total",
+	      "Packets that a CID layout decoded to a backend.");
+	while (next(at))
+		sample(at, at->layout->packets, NULL);
+
+	start(at, PER_LAYOUT, "qlb_layout_unknown_id_packets_total",
+	      "Short-header packets that fitted a CID layout but named no backend.");
+	while (next(at))
+		sample(at, at->layout->unknown_ids, NULL);
+}
+
+static void write_backends(struct cursor *at)
+{
+	start(at, PER_BACKEND, "qlb_backend_packets_total",
+	      "Packets forwarded to a backend (in) and from it (out).");
+	while (next(at))
+		write_traffic(at, false);
+
+	start(at, PER_BACKEND, "qlb_backend_bytes_total",
+	      "Bytes of whole IP packets forwarded to a backend (in) and from it (out).");
+	while (next(at))
+		write_traffic(at, true);
+
+	start(at, PER_BACKEND, "qlb_backend_layout_packets_total",
+	      "Packets that a CID layout decoded to this backend.");
+	while (next(at))
+		write_usage(at);
+
+	start(at, PER_BACKEND, "qlb_backend_weight", "A backend's share of new connections.");
+	while (next(at))
+		sample(at, at->backend->weight, NULL);
+
+	start(at, PER_BACKEND, "qlb_backend_state", "1 for the state that the operator has set.");
+	while (next(at))
+		write_choice(at, "state", state_names, at->backend->state);
+
+	start(at, PER_BACKEND, "qlb_backend_health", "1 for the verdict of the health checks.");
+	while (next(at))
+		write_choice(at, "health", health_names, at->backend->health);
+
+	start(at, PER_BACKEND, "qlb_backend_health_stale",
+	      "1 if the health checks have stopped reporting.");
+	while (next(at))
+		sample(at, at->backend->health_stale, NULL);
+
+	start(at, PER_BACKEND, "qlb_backend_cid_check",
+	      "1 for what the check of a backend's CIDs found.");
+	while (next(at))
+		write_choice(at, "result", cid_check_names, at->backend->cid_check);
 }
 
 void metrics_write(FILE *out, const struct config *state)
 {
-	for (const struct metric *m = metrics; m < metrics + ARRAY_SIZE(metrics); m++) {
-		struct cursor at = { .out = out, .metric = m->name, .state = state };
+	struct cursor at = { .out = out, .state = state };
 
-		fprintf(out, "# HELP %s %s\n# TYPE %s %s\n", m->name, m->help, m->name, m->type);
-		if (m->scope == PER_HOST) {
-			m->write(&at);
-			continue;
-		}
-		for_each(service, state->services, state->n_services) {
-			at.service = service;
-			write_service(m, at);
-		}
-	}
+	start(&at, PER_HOST, "qlb_module_info", "The kernel module's version.");
+	sample(&at, 1, "version", state->version, NULL);
+	start(&at, PER_HOST, "qlb_config_generation", "Rises with each change of the configuration.");
+	sample(&at, state->generation, NULL);
+	write_services(&at);
+	write_layouts(&at);
+	write_backends(&at);
 }
