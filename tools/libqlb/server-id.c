@@ -16,53 +16,39 @@ static const char *after(const char *prefix, const char *text)
 	return strncasecmp(text, prefix, strlen(prefix)) ? NULL : text + strlen(prefix);
 }
 
-static const char *set(struct qlb_server_id *id, const u8 *bytes, size_t len)
+static const char *decode(const char *text, bool is_hex, struct qlb_server_id *id)
 {
-	if (!len || len > QLB_SERVER_ID_MAX)
-		return BAD_LENGTH;
-	qlb_server_id_set(id, bytes, len);
-	return NULL;
-}
-
-static const char *parse_hex(const char *text, struct qlb_server_id *id)
-{
+	struct base64_decode_ctx base64;
 	struct base16_decode_ctx hex;
 	u8 bytes[TEXT_MAX];
 	size_t len;
 
 	if (strlen(text) > TEXT_MAX)
 		return BAD_LENGTH;
-	base16_decode_init(&hex);
-	if (!base16_decode_update(&hex, &len, bytes, strlen(text), text))
-		return "a server ID has only hex digits after 0x";
-	if (!base16_decode_final(&hex))
-		return "a server ID needs two hex digits for each byte";
-	return set(id, bytes, len);
-}
-
-static const char *parse_base64(const char *text, struct qlb_server_id *id)
-{
-	struct base64_decode_ctx base64;
-	u8 bytes[TEXT_MAX];
-	size_t len;
-
-	if (strlen(text) > TEXT_MAX)
+	if (is_hex) {
+		base16_decode_init(&hex);
+		if (!base16_decode_update(&hex, &len, bytes, strlen(text), text))
+			return "a server ID has only hex digits after 0x";
+		if (!base16_decode_final(&hex))
+			return "a server ID needs two hex digits for each byte";
+	} else {
+		base64_decode_init(&base64);
+		if (!base64_decode_update(&base64, &len, bytes, strlen(text), text) ||
+		    !base64_decode_final(&base64))
+			return "the server ID is not valid base64, padded with =";
+	}
+	if (!len || len > QLB_SERVER_ID_MAX)
 		return BAD_LENGTH;
-	base64_decode_init(&base64);
-	if (!base64_decode_update(&base64, &len, bytes, strlen(text), text) ||
-	    !base64_decode_final(&base64))
-		return "the server ID is not valid base64, padded with =";
-	return set(id, bytes, len);
+	qlb_server_id_set(id, bytes, len);
+	return NULL;
 }
 
 const char *qlb_server_id_parse(const char *text, struct qlb_server_id *id)
 {
 	const char *hex = after(HEX_PREFIX, text), *base64 = after(BASE64_PREFIX, text);
 
-	if (hex)
-		return parse_hex(hex, id);
-	if (base64)
-		return parse_base64(base64, id);
+	if (hex || base64)
+		return decode(hex ?: base64, hex, id);
 	return "a server ID starts with 0x or base64:, and is never a bare number";
 }
 
@@ -71,5 +57,5 @@ const char *qlb_server_id_parse_variable(const char *text, struct qlb_server_id 
 	/* Base64 can start with "0x" too, but that of AWS's eight bytes is padded. */
 	if (after(BASE64_PREFIX, text) || (after(HEX_PREFIX, text) && !strchr(text, '=')))
 		return qlb_server_id_parse(text, id);
-	return parse_base64(text, id);
+	return decode(text, false, id);
 }

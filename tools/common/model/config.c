@@ -130,11 +130,13 @@ uint64_t counter_value(const struct counters *counters, const char *name)
 	return 0;
 }
 
-struct traffic traffic_total(const struct traffic_list *list)
+struct traffic traffic_sum(const struct traffic_list *list, int family, int protocol)
 {
 	struct traffic total = {};
 
 	for_each(part, list->items, list->count) {
+		if ((family && part->family != family) || (protocol && part->protocol != protocol))
+			continue;
 		total.in_packets += part->in_packets;
 		total.in_bytes += part->in_bytes;
 		total.out_packets += part->out_packets;

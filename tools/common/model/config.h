@@ -174,6 +174,8 @@ const struct address *backend_address(const struct backend *backend, int family)
 void backend_sort_addresses(struct backend *backend);
 
 uint64_t counter_value(const struct counters *counters, const char *name);
-struct traffic traffic_total(const struct traffic_list *list);
+/* Of one family and one protocol; 0 stands for all. */
+struct traffic traffic_sum(const struct traffic_list *list, int family, int protocol);
+#define traffic_total(list) traffic_sum(list, 0, 0)
 
 #endif

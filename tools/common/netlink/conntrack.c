@@ -48,7 +48,6 @@ static void read_entry(const struct nlmsghdr *msg, void *arg)
 		.reply_source = read_source(a[CTA_TUPLE_REPLY]),
 		.zone = ntohs(attr_uint(zone ?: a[CTA_ZONE])),
 		.zone_is_original_only = zone,
-		.status = ntohl(attr_uint(a[CTA_STATUS])),
 		.timeout_s = ntohl(attr_uint(a[CTA_TIMEOUT])),
 	};
 	walk->fn(&entry, walk->arg);

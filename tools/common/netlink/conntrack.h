@@ -13,7 +13,6 @@ struct conntrack_entry {
 	struct address reply_source;	/* the destination after NAT */
 	uint16_t zone;
 	bool zone_is_original_only;	/* as qlb's are */
-	uint32_t status;		/* IPS_* */
 	uint32_t timeout_s;
 };
 

@@ -58,19 +58,15 @@ struct text address_text(const struct address *address)
 			   address->port);
 }
 
-static int compare_hosts(const struct address *a, const struct address *b)
-{
-	return a->family - b->family ?: memcmp(a->bytes, b->bytes, sizeof(a->bytes));
-}
-
 int address_compare(const struct address *a, const struct address *b)
 {
-	return compare_hosts(a, b) ?: a->port - b->port;
+	return a->family - b->family ?: memcmp(a->bytes, b->bytes, sizeof(a->bytes)) ?:
+	       a->port - b->port;
 }
 
 bool address_same_host(const struct address *a, const struct address *b)
 {
-	return !compare_hosts(a, b);
+	return a->family == b->family && !memcmp(a->bytes, b->bytes, sizeof(a->bytes));
 }
 
 bool address_is_loopback(const struct address *address)

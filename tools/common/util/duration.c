@@ -7,21 +7,8 @@
 
 #include "duration.h"
 
-static const struct unit {
-	const char *name;
-	uint64_t ms;
-} units[] = {
-	{ "d", 86400000 }, { "h", 3600000 }, { "m", 60000 }, { "min", 60000 },
-	{ "s", 1000 }, { "ms", 1 },
-};
-
-static const struct unit *find_unit(const char *name, size_t len)
-{
-	for_each(unit, units, ARRAY_SIZE(units))
-		if (strlen(unit->name) == len && !strncasecmp(unit->name, name, len))
-			return unit;
-	return NULL;
-}
+static const char *const units[] = { "d", "h", "m", "min", "s", "ms", NULL };
+static const uint32_t unit_ms[] = { 86400000, 3600000, 60000, 60000, 1000, 1 };
 
 const char *duration_parse(const char *text, uint64_t *ms)
 {
@@ -32,19 +19,19 @@ const char *duration_parse(const char *text, uint64_t *ms)
 		return NULL;
 	do {
 		size_t len = strspn(text, "0123456789.");
-		const struct unit *unit;
 		double number;
 		char *end;
+		int unit;
 
 		number = strtod(text, &end);
 		if (!len || end != text + len)
 			return "is not a duration, such as 500ms, 10s or 2m";
 		text = end + strspn(end, " ");
 		len = strcspn(text, "0123456789. ");
-		unit = find_unit(text, len);
-		if (!unit)
+		unit = words_find(units, text_format("%.*s", (int)len, text).s);
+		if (unit < 0)
 			return "needs a unit: ms, s, m, h or d";
-		total += number * unit->ms;
+		total += number * unit_ms[unit];
 		text += len + strspn(text + len, " ");
 	} while (*text);
 

@@ -6,7 +6,7 @@
 
 #include "util.h"
 
-static void *checked(void *memory)
+void *checked(void *memory)
 {
 	if (!memory)
 		errx(1, "out of memory");

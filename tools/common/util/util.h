@@ -19,6 +19,7 @@
 	for (typeof(*(array)) *it = (array); it && it < (array) + (count); it++)
 
 /* These exit when memory runs out. */
+void *checked(void *memory);		/* returns it, unless it is NULL */
 void *xcalloc(size_t count, size_t size);
 char *xstrndup(const char *text, size_t len);
 void *xgrow(void *array, size_t count, size_t size);

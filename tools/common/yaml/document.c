@@ -20,8 +20,7 @@ struct extent {
 };
 
 struct anchor {
-	const char *name;
-	struct node node;
+	struct node node;		/* its key is the anchor's name */
 	struct extent extent;
 };
 
@@ -164,41 +163,48 @@ static void extend(struct loader *l, struct extent more)
 			      DOCUMENT_NODES_MAX);
 }
 
-static int compare_anchors(const void *a, const void *b)
+static int compare_keys(const void *a, const void *b)
 {
-	return strcmp(((const struct anchor *)a)->name, ((const struct anchor *)b)->name);
+	return strcmp(((const struct node *)a)->key, ((const struct node *)b)->key);
+}
+
+/* Returns the tree's item with the same key, or else adds a copy of @item, which may then move. */
+static void *find_or_add(void **tree, const void *item, size_t size)
+{
+	void **found = tfind(item, tree, compare_keys);
+
+	if (!found)
+		checked(tsearch(memcpy(xcalloc(1, size), item, size), tree, compare_keys));
+	return found ? *found : NULL;
 }
 
 static void load_alias(struct loader *l, struct node *node)
 {
-	struct anchor wanted = { .name = (char *)l->event.data.alias.anchor };
-	struct anchor **found = tfind(&wanted, &l->anchors, compare_anchors);
+	struct node wanted = { .key = (char *)l->event.data.alias.anchor }, place = *node;
+	struct anchor **found = tfind(&wanted, &l->anchors, compare_keys);
 
 	if (!found) {
 		document_fail(l->doc, event_line(l), "the alias *%.64s has no anchor before it",
-			      wanted.name);
+			      wanted.key);
 		return;
 	}
-	node->kind = (*found)->node.kind;
-	node->text = (*found)->node.text;
-	node->items = (*found)->node.items;
-	node->count = (*found)->node.count;
+	*node = (*found)->node;
+	node->key = place.key;
+	node->line = place.line;
 	extend(l, (*found)->extent);
 }
 
 static void add_anchor(struct loader *l, const char *name, const struct node *node,
 		       struct extent before)
 {
-	struct anchor *anchor = document_keep(l->doc, xcalloc(1, sizeof(*anchor))), **slot;
-
-	*anchor = (struct anchor){
-		name, *node, { l->extent.nodes - before.nodes, l->extent.bytes - before.bytes }
+	struct anchor *earlier, anchor = {
+		*node, { l->extent.nodes - before.nodes, l->extent.bytes - before.bytes }
 	};
-	slot = tsearch(anchor, &l->anchors, compare_anchors);
-	if (slot)
-		*slot = anchor;
-	else
-		document_fail(l->doc, node->line, "out of memory");
+
+	anchor.node.key = name;
+	earlier = find_or_add(&l->anchors, &anchor, sizeof(anchor));
+	if (earlier)
+		*earlier = anchor;
 }
 
 static void load_scalar(struct loader *l, struct node *node)
@@ -233,25 +239,6 @@ static void load_list(struct loader *l, struct node *list, int depth)
 	document_keep(l->doc, list->items);
 }
 
-static int compare_keys(const void *a, const void *b)
-{
-	return strcmp(((const struct node *)a)->key, ((const struct node *)b)->key);
-}
-
-/* Returns an earlier item with the same key, if any. It keeps copies, since items move. */
-static const struct node *note_key(struct loader *l, void **seen, const struct node *item)
-{
-	struct node *copy = memcpy(xcalloc(1, sizeof(*copy)), item, sizeof(*copy));
-	struct node **slot = tsearch(copy, seen, compare_keys);
-
-	if (slot && *slot == copy)
-		return NULL;
-	free(copy);
-	if (!slot)
-		document_fail(l->doc, item->line, "out of memory");
-	return slot ? *slot : NULL;
-}
-
 /* "<<" adds the keys of other maps that this one lacks. */
 static void merge_maps(struct loader *l, struct node *map, const struct node *from, void **seen)
 {
@@ -263,7 +250,7 @@ static void merge_maps(struct loader *l, struct node *map, const struct node *fr
 			return;
 		}
 		for_each(item, source->items, source->count)
-			if (!note_key(l, seen, item))
+			if (!find_or_add(seen, item, sizeof(*item)))
 				*append(map->items, map->count) = *item;
 	}
 }
@@ -286,7 +273,7 @@ static void load_map(struct loader *l, struct node *map, int depth)
 		if (!next_event(l))
 			break;
 		item.key = key.text;
-		first = note_key(l, &seen, &item);
+		first = find_or_add(&seen, &item, sizeof(item));
 		if (first)
 			document_fail(l->doc, key.line,
 				      "duplicate \"%.64s\"%s%.64s; the first is on line %u",
@@ -376,11 +363,6 @@ static void document_init(struct document *doc, const char *name, struct error *
 	*doc = (struct document){ .name = name, .err = err, .root = { .doc = doc, .line = 1 } };
 }
 
-static void keep_anchor(void *anchor)
-{
-	(void)anchor;
-}
-
 int document_parse(struct document *doc, const char *name, const void *data, size_t len,
 		   struct error *err)
 {
@@ -391,16 +373,14 @@ int document_parse(struct document *doc, const char *name, const void *data, siz
 		document_fail(doc, 0, "larger than the limit of %d MiB", DOCUMENT_BYTES_MAX >> 20);
 		return -EFBIG;
 	}
-	if (!yaml_parser_initialize(&l.parser)) {
-		document_fail(doc, 0, "out of memory");
-		return -ENOMEM;
-	}
+	if (!yaml_parser_initialize(&l.parser))
+		return error_set(err, -ENOMEM, "out of memory");
 	yaml_parser_set_input_string(&l.parser, data, len);
 	limit_directives(&l);
 	load_stream(&l);
 	yaml_event_delete(&l.event);
 	yaml_parser_delete(&l.parser);
-	tdestroy(l.anchors, keep_anchor);
+	tdestroy(l.anchors, free);
 	return doc->failed ? -EINVAL : 0;
 }
 

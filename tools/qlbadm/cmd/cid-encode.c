@@ -24,20 +24,17 @@ struct order {
 
 static struct order read_order(struct call *call)
 {
-	const char *nonce = node_text(call_flag(call, "nonce"), NULL), *problem;
 	struct order order = {
 		.backend = call_value(call, "backend", 1),
 		.server_id = read_server_id(call_flag(call, "server-id")),
 		.config_id = node_uint(call_flag(call, "config-id"), 0, 6, ANY),
 		.format = node_word(call_flag(call, "format"), format_names, ANY),
+		.nonce = call_cid(call, "--nonce:", node_text(call_flag(call, "nonce"), NULL)),
 		.length = node_uint(call_flag(call, "length"), 1, QLB_CID_MAX, 0),
 		.count = node_uint(call_flag(call, "count"), 1, COUNT_MAX, 1),
 		.key_file = node_text(call_flag(call, "key-file"), NULL),
 	};
 
-	problem = nonce ? cid_parse(nonce, &order.nonce) : NULL;
-	if (problem)
-		call_misuse(call, "--nonce: \"%s\" %s", nonce, problem);
 	if (!order.backend == !order.server_id.len)
 		call_misuse(call, "give either --backend or --server-id");
 	return order;

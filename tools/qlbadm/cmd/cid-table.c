@@ -138,7 +138,6 @@ static int change_table(struct call *call, bool publish)
 {
 	const char *service = call->args[0], *cid = call_value(call, "cid", 1);
 	bool bulk = !cid || !strcmp(cid, "-");
-	const char *problem = bulk ? NULL : cid_parse(cid, &(struct id){});
 	struct batch batch = {
 		.publish = publish,
 		.backend = call_value(call, "backend", 2),
@@ -148,8 +147,7 @@ static int change_table(struct call *call, bool publish)
 
 	if (!cid && isatty(STDIN_FILENO))
 		return call_misuse(call, "give a CID, or pipe a list of them in");
-	if (problem)
-		return call_misuse(call, "the CID \"%.64s\" %s", cid, problem);
+	call_cid(call, "the CID", bulk ? NULL : cid);
 	if (publish && !bulk && !batch.backend)
 		return call_misuse(call, "--backend is missing");
 	ret = publish ? call_read_state(call, service, bulk ? NULL : batch.backend) :

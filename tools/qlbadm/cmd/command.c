@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /* What all commands share: their flags, and the connection to the kernel. */
 #include "command.h"
+#include "qlbadm/file/layout-codec.h"
 
 struct flag *command_flags(const struct command *command)
 {
@@ -32,6 +33,16 @@ const char *call_value(struct call *call, const char *name, size_t index)
 	if (flag && call->args[index])
 		node_fail(flag, "already given as \"%s\"", call->args[index]);
 	return node_text(flag, call->args[index]);
+}
+
+struct id call_cid(struct call *call, const char *what, const char *text)
+{
+	struct id cid = {};
+	const char *problem = text ? cid_parse(text, &cid) : NULL;
+
+	if (problem)
+		call_misuse(call, "%s \"%.64s\" %s", what, text, problem);
+	return cid;
 }
 
 int call_connect(struct call *call)

@@ -64,6 +64,8 @@ const struct node *call_flag(const struct call *call, const char *name);
 bool call_switch(const struct call *call, const char *name);
 /* A value that may come as a flag or as argument number @index. */
 const char *call_value(struct call *call, const char *name, size_t index);
+/* Empty if @text is NULL. A bad one is wrong usage, and is called @what. */
+struct id call_cid(struct call *call, const char *what, const char *text);
 
 /* Records wrong usage, and returns -EINVAL. */
 #define call_misuse(call, ...) ({ document_fail(&(call)->flags, 0, __VA_ARGS__); -EINVAL; })

@@ -8,15 +8,6 @@
 #include "qlbadm/file/layout-codec.h"
 #include "qlbadm/output/json.h"
 
-static void read_cid(struct call *call, struct query *query)
-{
-	const char *text = call_value(call, "cid", 1);
-	const char *problem = text ? cid_parse(text, &query->cid) : NULL;
-
-	if (problem)
-		call_misuse(call, "the CID \"%s\" %s", text, problem);
-}
-
 static int ask(struct call *call, const struct query *query, struct answer *answer)
 {
 	return call_read_service(call, query->service) ?:
@@ -81,7 +72,7 @@ static int cid_decode(struct call *call)
 	struct answer answer;
 	int ret;
 
-	read_cid(call, &query);
+	query.cid = call_cid(call, "the CID", call_value(call, "cid", 1));
 	if (!query.cid.len)
 		return call_misuse(call, "usage: qlbadm cid decode SERVICE CID");
 	ret = ask(call, &query, &answer);
@@ -161,7 +152,7 @@ static int explain(struct call *call)
 	struct answer answer;
 	int ret;
 
-	read_cid(call, &query);
+	query.cid = call_cid(call, "the CID", call_value(call, "cid", 1));
 	query.packet = node_word(call_flag(call, "packet"), packet_names,
 				 query.cid.len ? QLB_PACKET_TYPE_SHORT : QLB_PACKET_TYPE_INITIAL);
 	ret = ask(call, &query, &answer);

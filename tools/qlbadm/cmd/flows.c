@@ -8,7 +8,6 @@
 #include "common/netlink/attr.h"
 #include "common/netlink/conntrack.h"
 #include "common/util/duration.h"
-#include "qlbadm/file/layout-codec.h"
 #include "qlbadm/output/json.h"
 
 /* A conntrack entry, a pin, or an entry of a CID table. */
@@ -229,17 +228,13 @@ static int check_backend_exists(struct call *call, const char *name)
 
 static int flows(struct call *call)
 {
-	const char *cid = node_text(call_flag(call, "cid"), NULL), *problem;
 	struct listing l = {
 		.backend = node_text(call_flag(call, "backend"), NULL),
 		.client = node_address(call_flag(call, "client")),
+		.cid = call_cid(call, "--cid:", node_text(call_flag(call, "cid"), NULL)),
 	};
-	int ret;
+	int ret = call_read_state(call, call_value(call, "service", 0), NULL);
 
-	problem = cid ? cid_parse(cid, &l.cid) : NULL;
-	if (problem)
-		return call_misuse(call, "--cid: \"%s\" %s", cid, problem);
-	ret = call_read_state(call, call_value(call, "service", 0), NULL);
 	if (!ret && l.backend)
 		ret = check_backend_exists(call, l.backend);
 	ret = ret ?: list_entries(call, &l) ?: list_conntrack(call, &l);

@@ -4,7 +4,6 @@
  * whose elements have counters. Their table belongs to our socket, so that the
  * kernel removes it however doctor ends.
  */
-#include <err.h>
 #include <json.h>
 #include <nftables/libnftables.h>
 #include <stdlib.h>
@@ -127,10 +126,8 @@ void forward_hook_start_counting(struct forward_hook *hook)
 {
 	char *commands;
 	size_t len;
-	FILE *out = open_memstream(&commands, &len);
+	FILE *out = checked(open_memstream(&commands, &len));
 
-	if (!out)
-		errx(1, "out of memory");
 	fprintf(out, "table inet qlb-doctor-%d { flags owner\n", getpid());
 	write_side(out, hook, "left", INT32_MAX);
 	write_side(out, hook, "entered", INT32_MIN);

@@ -19,18 +19,15 @@ static void examine_vip(struct doctor *doctor, const struct service *service,
 	struct route route = route_to(doctor->routes, vip);
 	bool on_link = route.found && !route.has_gateway;
 
-	if (route.local)
+	if (route.local || traffic_sum(&service->traffic, vip->family, 0).in_packets)
 		return;
-	for_each(traffic, service->traffic.items, service->traffic.count)
-		if (traffic->family == vip->family && traffic->in_packets)
-			return;
 	doctor_find(doctor, "vip-undelivered", service, NULL,
 		    "no interface holds %s and no packet has come for it; %s",
 		    address_host_text(vip).s,
 		    on_link ? "its neighbours cannot find this host" :
 			      "a router must also send it to this host");
 	doctor_mend(doctor, "ip address add %s dev %s", address_host_text(vip).s,
-		    on_link ? shell_word(route.device.name, "DEVICE").s : "lo");
+		    on_link ? shell_word(route.device, "DEVICE").s : "lo");
 }
 
 static void examine_route(struct doctor *doctor, const struct service *service,
@@ -61,7 +58,6 @@ static bool has_family(const struct service *service, int family)
 static void examine_family(struct doctor *doctor, int family)
 {
 	const char *name = family == AF_INET ? "ipv4" : "ipv6";
-	struct device checked = {};
 	bool off = false;
 
 	for_each(service, doctor->state.services, doctor->state.n_services) {
@@ -79,10 +75,7 @@ static void examine_family(struct doctor *doctor, int family)
 			if (own || !has_family(service, backend->addresses->family))
 				examine_route(doctor, service, backend, own ?: backend->addresses,
 					      &route);
-			if (route.found && !route.local && route.device.index != checked.index) {
-				checked = route.device;
-				off |= !route_forwards(family, &checked);
-			}
+			off = off || (route.found && !route.local && !route_forwards(family, route.device));
 		}
 	}
 	if (!off)

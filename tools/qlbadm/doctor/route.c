@@ -18,7 +18,7 @@ static void read_route(const struct nlmsghdr *msg, void *arg)
 	mnl_attr_for_each(attr, msg, sizeof(*header)) {
 		switch (mnl_attr_get_type(attr)) {
 		case RTA_OIF:
-			route->device.index = attr_uint(attr);
+			if_indextoname(attr_uint(attr), route->device);
 			break;
 		case RTA_GATEWAY:
 		case RTA_VIA:
@@ -32,38 +32,25 @@ static void read_route(const struct nlmsghdr *msg, void *arg)
 	}
 }
 
-static void ask(struct nl *nl, const struct address *to, uint32_t flags, struct route *route)
+struct route route_to(struct nl *nl, const struct address *to)
 {
 	struct rtmsg *header = nl_start_raw(nl, RTM_GETROUTE, sizeof(*header));
 	size_t len = to->family == AF_INET ? sizeof(to->v4) : sizeof(to->v6);
+	struct route route = {};
 	struct error err;
 
 	header->rtm_family = to->family;
 	header->rtm_dst_len = 8 * len;
-	header->rtm_flags = flags;
 	nl_put(nl, RTA_DST, to->bytes, len);
-	nl_call(nl, read_route, route, &err);
-}
-
-struct route route_to(struct nl *nl, const struct address *to)
-{
-	struct route route = {};
-	char name[IF_NAMESIZE];
-
-	ask(nl, to, 0, &route);
-	if (route.local)
-		ask(nl, to, RTM_F_FIB_MATCH, &route);
-	if (if_indextoname(route.device.index, name))
-		memcpy(route.device.name, name, strlen(name));
+	nl_call(nl, read_route, &route, &err);
 	return route;
 }
 
 /* IPv4 forwarding can also be turned on for single interfaces. */
-bool route_forwards(int family, const struct device *device)
+bool route_forwards(int family, const char *device)
 {
 	if (family == AF_INET6)
 		return first_line("/proc/sys/net/ipv6/conf/all/forwarding").s[0] != '0';
 	return first_line("/proc/sys/net/ipv4/ip_forward").s[0] != '0' ||
-	       first_line(text_format("/proc/sys/net/ipv4/conf/%s/forwarding", device->name).s)
-		       .s[0] == '1';
+	       first_line(text_format("/proc/sys/net/ipv4/conf/%s/forwarding", device).s).s[0] == '1';
 }

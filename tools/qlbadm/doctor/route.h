@@ -7,21 +7,16 @@
 
 #include "common/netlink/netlink.h"
 
-struct device {
-	uint32_t index;			/* 0 if there is none */
-	char name[IF_NAMESIZE];
-};
-
 struct route {
 	bool found;
 	bool local;			/* the address is this host's */
 	bool has_gateway;
-	struct device device;		/* for a local address, the one that holds it */
+	char device[IF_NAMESIZE];
 	struct address source;
 };
 
 /* Asks the routing tables through a NETLINK_ROUTE socket; no packet is sent. */
 struct route route_to(struct nl *nl, const struct address *to);
-bool route_forwards(int family, const struct device *device);
+bool route_forwards(int family, const char *device);
 
 #endif

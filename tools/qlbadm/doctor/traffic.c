@@ -37,19 +37,6 @@ static bool sees_replies(const struct service *service)
 	return service->mode == QLB_MODE_NAT || service->mode == QLB_MODE_STATELESS_NAT;
 }
 
-static struct traffic traffic_of_family(const struct traffic_list *list, int family)
-{
-	struct traffic sum = {};
-
-	for_each(part, list->items, list->count) {
-		if (part->family == family) {
-			sum.in_packets += part->in_packets;
-			sum.out_packets += part->out_packets;
-		}
-	}
-	return sum;
-}
-
 static void add_tally(struct forward_hook *hook, const struct service *service, struct tally tally)
 {
 	if (hook->n_tallies >= TALLIES_MAX)
@@ -116,8 +103,8 @@ static uint64_t packets_sent(const struct watch *watch, const struct service *se
 
 		if (!own)
 			return 0;
-		sent[i] = traffic_of_family(mode_rewrites(service->mode) ? &own->traffic :
-					    &then->traffic, tally->address.family).in_packets;
+		sent[i] = traffic_sum(mode_rewrites(service->mode) ? &own->traffic : &then->traffic,
+				      tally->address.family, 0).in_packets;
 		slow[i] = counter_value(&then->events, "slow-path");
 	}
 	return MIN(sent[1] - sent[0], service->fast_path ? slow[1] - slow[0] : UINT64_MAX);
@@ -178,8 +165,8 @@ static void examine_replies(struct doctor *doctor, const struct service *service
 			    const struct backend *backend, const struct backend *later,
 			    const struct address *address)
 {
-	struct traffic ever = traffic_of_family(&later->traffic, address->family);
-	struct traffic before = traffic_of_family(&backend->traffic, address->family);
+	struct traffic ever = traffic_sum(&later->traffic, address->family, 0);
+	struct traffic before = traffic_sum(&backend->traffic, address->family, 0);
 	uint64_t unanswered = 0;
 	struct route route;
 
@@ -191,7 +178,7 @@ static void examine_replies(struct doctor *doctor, const struct service *service
 	if (!unanswered || later->health == QLB_HEALTH_UNHEALTHY)
 		return;
 	route = route_to(doctor->routes, address);
-	if (!route.found || route.local || !route_forwards(address->family, &route.device))
+	if (!route.found || route.local || !route_forwards(address->family, route.device))
 		return;
 
 	doctor_find(doctor, "replies-bypass", service, backend,

@@ -43,16 +43,11 @@ static void print_traffic(const struct view *view, const struct service *service
 {
 	const struct traffic_list *list = backend ? &backend->traffic : &service->traffic;
 	enum indent indent = backend ? MEMBER_FIELD : SERVICE_FIELD;
-	struct traffic tcp_parts[2], rate;
-	struct traffic_list tcp = { .items = tcp_parts };
+	struct traffic tcp = traffic_sum(list, 0, IPPROTO_TCP), rate;
 
-	for_each(part, list->items, list->count)
-		if (part->protocol == IPPROTO_TCP && part->in_packets &&
-		    tcp.count < ARRAY_SIZE(tcp_parts))
-			tcp.items[tcp.count++] = *part;
 	print_amounts(indent, "traffic", traffic_total(list), "");
-	if (tcp.count)
-		print_amounts(indent, "of which TCP", traffic_total(&tcp), "");
+	if (tcp.in_packets)
+		print_amounts(indent, "of which TCP", tcp, "");
 	if (view_rate(view, service, backend, &rate))
 		print_amounts(indent, "rate", rate, "/s");
 }
