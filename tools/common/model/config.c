@@ -98,6 +98,14 @@ struct listener service_listener(const struct service *s, size_t index)
 	return (struct listener){};
 }
 
+bool listener_is_first_of_host(const struct listener *listener)
+{
+	for_each_listener(other, listener->service)
+		if (address_same_host(&other.address, &listener->address))
+			return other.index == listener->index;
+	return false;
+}
+
 bool mode_rewrites(uint32_t mode)
 {
 	return mode == QLB_MODE_NAT || mode == QLB_MODE_STATELESS_NAT || mode == QLB_MODE_HANDOFF;

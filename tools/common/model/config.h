@@ -155,6 +155,8 @@ struct listener {
 
 /* Those of QUIC, then those of TCP. The protocol is 0 past the last. */
 struct listener service_listener(const struct service *service, size_t index);
+/* False if an earlier listener of its service has the same VIP. */
+bool listener_is_first_of_host(const struct listener *listener);
 
 #define for_each_listener(it, s) \
 	for (struct listener it = service_listener(s, 0); it.protocol; \

@@ -38,6 +38,19 @@ struct text text_hex(const uint8_t *bytes, size_t len)
 	return text;
 }
 
+struct text first_line(const char *path)
+{
+	FILE *file = fopen(path, "re");
+	struct text line = {};
+
+	if (!file)
+		return line;
+	if (!fgets(line.s, sizeof(line.s), file))
+		line.s[0] = '\0';
+	fclose(file);
+	return line;
+}
+
 /* Returns the length of the UTF-8 character at @s, or 0 if it is malformed. */
 static size_t decode_utf8(const unsigned char *s, uint32_t *code)
 {

@@ -33,6 +33,8 @@ __printf(1, 2) struct text text_format(const char *format, ...);
 /* Adds an item to a list, after @separator unless it is the first. */
 __printf(3, 4) void text_add(struct long_text *list, const char *separator, const char *format, ...);
 struct text text_hex(const uint8_t *bytes, size_t len);
+/* The first line of a file, or nothing if it cannot be read. */
+struct text first_line(const char *path);
 
 /* Valid UTF-8 that is safe on a terminal: control characters and stray bytes become \xNN. */
 struct long_text text_escape(const char *text);

@@ -8,13 +8,8 @@
 
 #define COLUMN 34
 
-static void print_row(const char *left, const char *right)
-{
-	printf("  %-*s %s\n", COLUMN, left, right);
-}
-
 /* Completion takes a setting's words from the end of its row. */
-static void print_setting(const char *left, const char *help, const struct setting *s)
+static void print_row(const char *left, const char *help, const struct setting *s)
 {
 	bool has_words = s && s->words;
 
@@ -25,7 +20,7 @@ static void print_setting(const char *left, const char *help, const struct setti
 static void print_keys(const struct setting *table, int indent)
 {
 	for_each_setting(s, table) {
-		print_setting(text_format("%*s%s", indent, "", s->name).s, s->help, s);
+		print_row(text_format("%*s%s", indent, "", s->name).s, s->help, s);
 		if (s->type == SETTING_GROUP)
 			print_keys(s->members, indent + 2);
 	}
@@ -50,12 +45,12 @@ void help_overview(const char *group)
 	for (c = commands; *c; c++)
 		if (!group || command_in_group(*c, group))
 			print_row(text_format("%s %s", (*c)->name, (*c)->args ?: "").s,
-				  (*c)->summary);
+				  (*c)->summary, NULL);
 
 	puts("\nFlags:");
-	print_row("--json", "print JSON");
-	print_row("--help", "show a command's flags and examples");
-	print_row("--version", version_command.summary);
+	print_row("--json", "print JSON", NULL);
+	print_row("--help", "show a command's flags and examples", NULL);
+	print_row("--version", version_command.summary, NULL);
 
 	puts("\nExamples:");
 	for (c = commands; group && *c; c++)
@@ -81,9 +76,9 @@ void help_command(const struct command *command)
 
 	puts("\nFlags:");
 	for (const struct flag *flag = flags; flag->name; flag++)
-		print_setting(text_format("--%s %s%s", flag->name, flag->value ?: "",
-					  flag->is_list ? ",..." : "").s, flag->help,
-			      setting_named(command->settings, flag->name));
+		print_row(text_format("--%s %s%s", flag->name, flag->value ?: "",
+				      flag->is_list ? ",..." : "").s, flag->help,
+			  setting_named(command->settings, flag->name));
 	free(flags);
 	if (command->lists_keys) {
 		puts("\nThe file's keys:");

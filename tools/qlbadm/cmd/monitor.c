@@ -9,31 +9,26 @@
 #include "common/netlink/attr.h"
 #include "qlbadm/output/changes.h"
 
-static void put_word(struct json_object *change, const char *key, const char *const *words,
+/* An enum's word or, without @words, a string. */
+static void put_text(struct json_object *change, const char *key, const char *const *words,
 		     const struct nlattr *attr)
 {
 	if (attr)
-		json_put_text(change, key, words_at(words, attr_uint(attr)));
-}
-
-static void put_name(struct json_object *change, const char *key, const struct nlattr *attr)
-{
-	if (attr)
-		json_put_text(change, key, attr_str(attr));
+		json_put_text(change, key, words ? words_at(words, attr_uint(attr)) : attr_str(attr));
 }
 
 static void read_change(struct json_object *change, const struct nlattr *nest)
 {
 	const struct nlattr *config_id = attr_find(nest, QLB_A_CHANGE_CONFIG_ID);
 
-	put_word(change, "action", action_names, attr_find(nest, QLB_A_CHANGE_ACTION));
-	put_name(change, "service", attr_find(nest, QLB_A_CHANGE_SERVICE));
-	put_name(change, "backend", attr_find(nest, QLB_A_CHANGE_BACKEND));
+	put_text(change, "action", action_names, attr_find(nest, QLB_A_CHANGE_ACTION));
+	put_text(change, "service", NULL, attr_find(nest, QLB_A_CHANGE_SERVICE));
+	put_text(change, "backend", NULL, attr_find(nest, QLB_A_CHANGE_BACKEND));
 	if (config_id)
 		json_put_uint(change, "config-id", attr_uint(config_id));
-	put_word(change, "state", state_names, attr_find(nest, QLB_A_CHANGE_STATE));
-	put_word(change, "health", health_names, attr_find(nest, QLB_A_CHANGE_HEALTH));
-	put_word(change, "cid-check", cid_check_names, attr_find(nest, QLB_A_CHANGE_CID_CHECK));
+	put_text(change, "state", state_names, attr_find(nest, QLB_A_CHANGE_STATE));
+	put_text(change, "health", health_names, attr_find(nest, QLB_A_CHANGE_HEALTH));
+	put_text(change, "cid-check", cid_check_names, attr_find(nest, QLB_A_CHANGE_CID_CHECK));
 }
 
 static struct text now_text(void)

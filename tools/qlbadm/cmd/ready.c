@@ -6,17 +6,11 @@
 #include "qlbadm/output/json.h"
 
 /* Each address once, whatever its ports and protocols. */
-static void put_vips(struct json_object *list, const struct address *listeners, size_t count)
+static void put_vips(struct json_object *list, const struct service *service)
 {
-	for_each(listener, listeners, count) {
-		struct text host = address_host_text(listener);
-		bool known = false;
-
-		for (size_t i = 0; i < json_object_array_length(list); i++)
-			known |= !strcmp(host.s, json_object_get_string(json_object_array_get_idx(list, i)));
-		if (!known)
-			json_object_array_add(list, json_object_new_string(host.s));
-	}
+	for_each_listener(vip, service)
+		if (listener_is_first_of_host(&vip))
+			json_object_array_add(list, json_text(address_host_text(&vip.address).s));
 }
 
 static int report_readiness(struct call *call)
@@ -24,7 +18,7 @@ static int report_readiness(struct call *call)
 	bool ask_serving = call_switch(call, "serving");
 	int ret = call_read_state(call, call->args[0], NULL);
 	const struct service *service = call->state.services;
-	struct json_object *report, *vips;
+	struct json_object *report;
 	bool serving = false;
 	size_t usable = 0;
 
@@ -44,9 +38,7 @@ static int report_readiness(struct call *call)
 		json_put_uint(report, "backends", service->n_backends);
 		if (ask_serving) {
 			json_put_bool(report, "serving", serving);
-			vips = json_put_array(report, "vips");
-			put_vips(vips, service->listen, service->n_listen);
-			put_vips(vips, service->listen_tcp, service->n_listen_tcp);
+			put_vips(json_put_array(report, "vips"), service);
 		}
 		json_print(report);
 	} else {

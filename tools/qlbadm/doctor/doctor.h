@@ -3,6 +3,8 @@
 #ifndef QLBADM_DOCTOR_H
 #define QLBADM_DOCTOR_H
 
+#include <net/if.h>
+
 #include "common/model/config.h"
 #include "common/netlink/netlink.h"
 #include "qlbadm/output/json.h"
@@ -29,10 +31,19 @@ __printf(2, 3) void doctor_mend(struct doctor *doctor, const char *format, ...);
 /* Says what doctor cannot tell. That is no finding, so the host still passes. */
 __printf(2, 3) void doctor_note(struct doctor *doctor, const char *format, ...);
 
-/* The first line of a file, or nothing if it cannot be read. */
-struct text first_line(const char *path);
-
 /* A name that a shell would misread is left for the user to fill in. */
 struct text shell_word(const char *word, const char *placeholder);
+
+struct route {
+	bool found;
+	bool local;			/* the address is this host's */
+	bool has_gateway;
+	char device[IF_NAMESIZE];
+	struct address source;
+};
+
+/* Asks the routing tables through a NETLINK_ROUTE socket; no packet is sent. */
+struct route route_to(struct nl *nl, const struct address *to);
+bool route_forwards(int family, const char *device);
 
 #endif

@@ -2,16 +2,6 @@
 /* Asks the routing tables about a packet's way: to the VIP, and on to a backend. */
 #include "doctor.h"
 
-#include "route.h"
-
-static bool is_first_with_its_address(const struct listener *listener)
-{
-	for_each_listener(other, listener->service)
-		if (address_same_host(&other.address, &listener->address))
-			return other.index == listener->index;
-	return false;
-}
-
 /* A router may send the VIP here although no interface holds it; packets prove that. */
 static void examine_vip(struct doctor *doctor, const struct service *service,
 			const struct address *vip)
@@ -91,7 +81,7 @@ void examine_network(struct doctor *doctor)
 {
 	for_each(service, doctor->state.services, doctor->state.n_services)
 		for_each_listener(vip, service)
-			if (is_first_with_its_address(&vip))
+			if (listener_is_first_of_host(&vip))
 				examine_vip(doctor, service, &vip.address);
 	examine_family(doctor, AF_INET);
 	examine_family(doctor, AF_INET6);

@@ -11,7 +11,6 @@
 
 #include "common/model/state.h"
 #include "forward-hook.h"
-#include "route.h"
 
 #define WATCH_MS 1000
 /* Each costs the kernel two counters for every CPU. */

@@ -42,26 +42,33 @@ static struct json_object *differences_of(struct json_object *before, struct jso
 	return differences;
 }
 
-static struct json_object *compare(const struct setting *table, const void *before,
-				   const void *after)
-{
-	return differences_of(settings_json(table, before, ALL_SETTINGS),
-			      settings_json(table, after, ALL_SETTINGS));
-}
-
 struct subject {
 	const struct service *service;
 	const struct layout *layout;
 	const struct backend *backend;
 };
 
-static void add_change(struct json_object *changes, struct subject subject, enum qlb_action action,
-		       struct json_object *differences)
+static struct json_object *settings_of(struct subject subject, const void *object)
 {
-	struct json_object *change;
+	if (subject.layout)
+		return layout_with_key_json(object);
+	return settings_json(subject.backend ? backend_settings :
+			     subject.service ? service_settings : config_settings, object, ALL_SETTINGS);
+}
 
-	if (action == QLB_ACTION_CHANGED && !differences)
-		return;
+/* @old and @new are the subject before and after; one of them may be NULL. */
+static void compare(struct json_object *changes, struct subject subject, const void *old,
+		    const void *new)
+{
+	enum qlb_action action = !old ? QLB_ACTION_ADDED : !new ? QLB_ACTION_REMOVED :
+				 QLB_ACTION_CHANGED;
+	struct json_object *change, *differences = NULL;
+
+	if (action == QLB_ACTION_CHANGED) {
+		differences = differences_of(settings_of(subject, old), settings_of(subject, new));
+		if (!differences)
+			return;
+	}
 	change = json_append_object(changes);
 	json_put_text(change, "action", action_names[action]);
 	if (subject.service)
@@ -76,43 +83,22 @@ static void add_change(struct json_object *changes, struct subject subject, enum
 		json_object_object_add(change, "settings", differences);
 }
 
-static void compare_layouts(struct json_object *changes, const struct service *before,
+static void compare_members(struct json_object *changes, const struct service *before,
 			    const struct service *after)
 {
 	for_each(old, before->layouts, before->n_layouts)
 		if (!service_layout(after, old->format, old->config_id))
-			add_change(changes, (struct subject){ before, .layout = old },
-				   QLB_ACTION_REMOVED, NULL);
-	for_each(new, after->layouts, after->n_layouts) {
-		const struct layout *old = service_layout(before, new->format, new->config_id);
-		struct subject subject = { after, .layout = new };
+			compare(changes, (struct subject){ before, .layout = old }, old, NULL);
+	for_each(new, after->layouts, after->n_layouts)
+		compare(changes, (struct subject){ after, .layout = new },
+			service_layout(before, new->format, new->config_id), new);
 
-		if (old)
-			add_change(changes, subject, QLB_ACTION_CHANGED,
-				   differences_of(layout_with_key_json(old),
-						  layout_with_key_json(new)));
-		else
-			add_change(changes, subject, QLB_ACTION_ADDED, NULL);
-	}
-}
-
-static void compare_backends(struct json_object *changes, const struct service *before,
-			     const struct service *after)
-{
 	for_each(old, before->backends, before->n_backends)
 		if (!service_backend(after, old->name))
-			add_change(changes, (struct subject){ before, .backend = old },
-				   QLB_ACTION_REMOVED, NULL);
-	for_each(new, after->backends, after->n_backends) {
-		const struct backend *old = service_backend(before, new->name);
-		struct subject subject = { after, .backend = new };
-
-		if (old)
-			add_change(changes, subject, QLB_ACTION_CHANGED,
-				   compare(backend_settings, old, new));
-		else
-			add_change(changes, subject, QLB_ACTION_ADDED, NULL);
-	}
+			compare(changes, (struct subject){ before, .backend = old }, old, NULL);
+	for_each(new, after->backends, after->n_backends)
+		compare(changes, (struct subject){ after, .backend = new },
+			service_backend(before, new->name), new);
 }
 
 struct json_object *changes_between(const struct config *before, const struct config *after)
@@ -120,23 +106,15 @@ struct json_object *changes_between(const struct config *before, const struct co
 	struct json_object *changes = json_object_new_array();
 	static const struct service empty;
 
-	add_change(changes, (struct subject){}, QLB_ACTION_CHANGED,
-		   compare(config_settings, before, after));
+	compare(changes, (struct subject){}, before, after);
 	for_each(old, before->services, before->n_services)
 		if (!config_service(after, old->name))
-			add_change(changes, (struct subject){ .service = old }, QLB_ACTION_REMOVED,
-				   NULL);
+			compare(changes, (struct subject){ .service = old }, old, NULL);
 	for_each(new, after->services, after->n_services) {
 		const struct service *old = config_service(before, new->name);
-		struct subject subject = { .service = new };
 
-		if (old)
-			add_change(changes, subject, QLB_ACTION_CHANGED,
-				   compare(service_settings, old, new));
-		else
-			add_change(changes, subject, QLB_ACTION_ADDED, NULL);
-		compare_layouts(changes, old ?: &empty, new);
-		compare_backends(changes, old ?: &empty, new);
+		compare(changes, (struct subject){ .service = new }, old, new);
+		compare_members(changes, old ?: &empty, new);
 	}
 	return changes;
 }

@@ -3,7 +3,6 @@
  * Tells why a backend's CIDs do not lead back to it, from what the kernel
  * decodes. A wrong ID is the same in every CID; a wrong key turns it to noise.
  */
-#include <stdarg.h>
 #include <stdio.h>
 
 #include "cid-check.h"
@@ -16,12 +15,8 @@ bool cid_check_applies(const struct service *service, const struct backend *back
 static __printf(3, 4) void find(struct cid_verdict *verdict, enum qlb_cid_check result,
 				const char *format, ...)
 {
-	va_list args;
-
 	verdict->result = result;
-	va_start(args, format);
-	vsnprintf(verdict->detail, sizeof(verdict->detail), format, args);
-	va_end(args);
+	format_arguments(verdict->detail, format);
 }
 
 static bool holds_id(const struct backend *backend, const struct id *id)

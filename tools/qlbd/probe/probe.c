@@ -1,7 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /* What all kinds of probe share: the socket, the deadline and the outcome. */
 #include <errno.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -57,14 +56,10 @@ void probe_free(struct probe *probe)
 
 void probe_end(struct probe *probe, enum probe_outcome outcome, const char *format, ...)
 {
-	va_list args;
-
 	if (!probe_running(probe))
 		return;
 	probe->result.outcome = outcome;
-	va_start(args, format);
-	vsnprintf(probe->result.detail, sizeof(probe->result.detail), format, args);
-	va_end(args);
+	format_arguments(probe->result.detail, format);
 
 	/* The owner hears of it later, when no library is calling back into the probe. */
 	if (probe->io)
