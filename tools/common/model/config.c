@@ -111,6 +111,21 @@ bool mode_rewrites(uint32_t mode)
 	return mode == QLB_MODE_NAT || mode == QLB_MODE_STATELESS_NAT || mode == QLB_MODE_HANDOFF;
 }
 
+bool service_tracks(const struct service *s, int protocol)
+{
+	if (protocol == IPPROTO_TCP)
+		return s->n_listen_tcp && (s->mode == QLB_MODE_NAT || s->mode == QLB_MODE_HANDOFF);
+	return s->n_listen && s->mode == QLB_MODE_NAT;
+}
+
+struct address backend_tcp_address(const struct backend *backend, const struct address *address)
+{
+	struct address tcp = *address;
+
+	tcp.port = backend->tcp_port ?: address->port;
+	return tcp;
+}
+
 const struct address *backend_address(const struct backend *backend, int family)
 {
 	for_each(address, backend->addresses, backend->n_addresses)

@@ -164,6 +164,8 @@ bool listener_is_first_of_host(const struct listener *listener);
 
 /* Whether the mode sends to the backend's own address and port, not to the VIP. */
 bool mode_rewrites(uint32_t mode);
+/* Whether it has listeners of @protocol whose connections get conntrack entries. */
+bool service_tracks(const struct service *service, int protocol);
 
 /* Whether it can be given new connections. */
 static inline bool backend_is_usable(const struct backend *backend)
@@ -173,6 +175,8 @@ static inline bool backend_is_usable(const struct backend *backend)
 }
 
 const struct address *backend_address(const struct backend *backend, int family);
+/* Where TCP goes, for one of its addresses. */
+struct address backend_tcp_address(const struct backend *backend, const struct address *address);
 void backend_sort_addresses(struct backend *backend);
 
 uint64_t counter_value(const struct counters *counters, const char *name);

@@ -21,10 +21,14 @@ struct flow {
 	uint64_t expires_ms;
 };
 
-/* Conntrack knows a service by its listener, and a backend by its zone. */
-struct zone {
+/*
+ * Conntrack knows a service by its listener. It knows a QUIC flow's backend by
+ * its zone and, since TCP has one zone for all, a TCP flow's by who replies.
+ */
+struct clue {
 	const struct service *service;
-	uint16_t number;
+	uint16_t zone;			/* for QUIC */
+	struct address server;		/* for TCP */
 	const struct backend *backend;
 };
 
@@ -36,8 +40,8 @@ struct listing {
 	const struct service *service;	/* whose entries are being read */
 	struct listener *listeners;
 	size_t n_listeners;
-	struct zone *zones;
-	size_t n_zones;
+	struct clue *clues;
+	size_t n_clues;
 
 	struct flow *flows;
 	size_t n_flows;
@@ -94,11 +98,12 @@ static int compare_listeners(const void *left, const void *right)
 	return address_compare(&a->address, &b->address) ?: a->protocol - b->protocol;
 }
 
-static int compare_zones(const void *left, const void *right)
+static int compare_clues(const void *left, const void *right)
 {
-	const struct zone *a = left, *b = right;
+	const struct clue *a = left, *b = right;
 
-	return a->service - b->service ?: a->number - b->number;
+	return a->service - b->service ?: a->zone - b->zone ?:
+	       address_compare(&a->server, &b->server);
 }
 
 static void read_conntrack_entry(const struct conntrack_entry *entry, void *arg)
@@ -106,16 +111,20 @@ static void read_conntrack_entry(const struct conntrack_entry *entry, void *arg)
 	struct listener wanted = { .address = entry->destination, .protocol = entry->protocol };
 	const struct listener *listener;
 	struct listing *l = arg;
-	const struct zone *zone;
+	struct clue key = {}, *clue;
 
 	listener = search(&wanted, l->listeners, l->n_listeners, sizeof(wanted), compare_listeners);
 	if (!listener)
 		return;
-	zone = search(&(struct zone){ listener->service, .number = entry->zone }, l->zones,
-		      l->n_zones, sizeof(*zone), compare_zones);
+	key.service = listener->service;
+	if (entry->protocol == IPPROTO_TCP)
+		key.server = entry->reply_source;
+	else
+		key.zone = entry->zone;
+	clue = search(&key, l->clues, l->n_clues, sizeof(key), compare_clues);
 	add_if_wanted(l, &(struct flow){
 		.service = listener->service,
-		.backend = zone ? zone->backend : NULL,
+		.backend = clue ? clue->backend : NULL,
 		.table = "flows",
 		.client = entry->source,
 		.listener = entry->destination,
@@ -124,21 +133,32 @@ static void read_conntrack_entry(const struct conntrack_entry *entry, void *arg)
 	});
 }
 
+static void add_clues(struct listing *l, const struct service *s)
+{
+	for_each(backend, s->backends, s->n_backends) {
+		if (service_tracks(s, IPPROTO_UDP))
+			*append(l->clues, l->n_clues) =
+				(struct clue){ s, backend->zone, .backend = backend };
+		for_each(address, backend->addresses, s->n_listen_tcp ? backend->n_addresses : 0)
+			*append(l->clues, l->n_clues) = (struct clue){
+				s, .server = backend_tcp_address(backend, address), .backend = backend
+			};
+	}
+}
+
 static int list_conntrack(struct call *call, struct listing *l)
 {
 	for_each(s, call->state.services, call->state.n_services) {
-		if (s->mode != QLB_MODE_NAT)
-			continue;
 		for_each_listener(listener, s)
-			*append(l->listeners, l->n_listeners) = listener;
-		for_each(backend, s->backends, s->n_backends)
-			*append(l->zones, l->n_zones) = (struct zone){ s, backend->zone, backend };
+			if (service_tracks(s, listener.protocol))
+				*append(l->listeners, l->n_listeners) = listener;
+		add_clues(l, s);
 	}
 	/* Conntrack knows no CIDs. */
-	if (!l->n_zones || l->cid.len)
+	if (!l->n_listeners || l->cid.len)
 		return 0;
 	sort(l->listeners, l->n_listeners, sizeof(struct listener), compare_listeners);
-	sort(l->zones, l->n_zones, sizeof(struct zone), compare_zones);
+	sort(l->clues, l->n_clues, sizeof(struct clue), compare_clues);
 	return conntrack_dump(read_conntrack_entry, l, &call->err);
 }
 
@@ -246,7 +266,7 @@ static int flows(struct call *call)
 			print_table(&l);
 	}
 	free(l.listeners);
-	free(l.zones);
+	free(l.clues);
 	free(l.flows);
 	return ret;
 }

@@ -11,8 +11,7 @@
 static int print_frame(struct call *call, const struct view *view)
 {
 	if (call->json) {
-		json_print_compact(show_json(view));
-		putchar('\n');
+		show_json(view, false);
 	} else {
 		fputs(isatty(STDOUT_FILENO) ? "\033[H\033[2J" : view->earlier ? "\n" : "", stdout);
 		show_text(view);
@@ -54,7 +53,7 @@ static int show(struct call *call)
 	if (watching)
 		return watch(call, interval_ms, frames);
 	if (call->json)
-		json_print(show_json(&view));
+		show_json(&view, isatty(STDOUT_FILENO));
 	else
 		show_text(&view);
 	return 0;

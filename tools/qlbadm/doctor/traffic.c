@@ -57,12 +57,11 @@ static void choose_tallies(struct forward_hook *hook, const struct service *serv
 	}
 	for_each(backend, service->backends, service->n_backends) {
 		for_each(address, backend->addresses, backend->n_addresses) {
-			struct tally tcp = { *address, IPPROTO_TCP, .backend = backend };
+			struct address tcp = backend_tcp_address(backend, address);
 
 			add_tally(hook, service, (struct tally){ *address, IPPROTO_UDP, .backend = backend });
-			tcp.address.port = backend->tcp_port ?: address->port;
 			if (service->n_listen_tcp)
-				add_tally(hook, service, tcp);
+				add_tally(hook, service, (struct tally){ tcp, IPPROTO_TCP, .backend = backend });
 		}
 	}
 }

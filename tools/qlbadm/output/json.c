@@ -60,23 +60,74 @@ const char *json_get_text(struct json_object *object, const char *key)
 	return json_object_get_string(json_object_object_get(object, key));
 }
 
-static void print_with(struct json_object *object, int flags)
+static void break_line(const struct json_stream *stream)
 {
-	fputs(json_object_to_json_string_ext(object, flags | JSON_C_TO_STRING_NOSLASHESCAPE),
-	      stdout);
-	json_object_put(object);
+	if (stream->indented)
+		printf("\n%*s", 2 * stream->depth, "");
+}
+
+/* Frees @value. */
+static void print_value(const struct json_stream *stream, struct json_object *value)
+{
+	int flags = stream->indented ? JSON_C_TO_STRING_PRETTY | JSON_C_TO_STRING_SPACED : 0;
+	const char *text = json_object_to_json_string_ext(value, flags | JSON_C_TO_STRING_NOSLASHESCAPE);
+
+	for (const char *end; (end = strchr(text, '\n')); text = end + 1) {
+		fwrite(text, 1, end - text, stdout);
+		break_line(stream);
+	}
+	fputs(text, stdout);
+	json_object_put(value);
 }
 
 void json_print(struct json_object *object)
 {
-	print_with(object, isatty(STDOUT_FILENO) ?
-		   JSON_C_TO_STRING_PRETTY | JSON_C_TO_STRING_SPACED : JSON_C_TO_STRING_PLAIN);
+	print_value(&(struct json_stream){ .indented = isatty(STDOUT_FILENO) }, object);
 	putchar('\n');
 }
 
 void json_print_compact(struct json_object *object)
 {
-	print_with(object, JSON_C_TO_STRING_PLAIN);
+	print_value(&(struct json_stream){}, object);
+}
+
+static void print_key(struct json_stream *stream, const char *key)
+{
+	if (stream->has_members)
+		putchar(',');
+	stream->has_members = true;
+	break_line(stream);
+	print_value(stream, json_text(key));
+	fputs(stream->indented ? ": " : ":", stdout);
+}
+
+void json_stream_put(struct json_stream *stream, const char *key, struct json_object *value)
+{
+	print_key(stream, key);
+	print_value(stream, value);
+}
+
+void json_stream_open(struct json_stream *stream, const char *key, struct json_object *object)
+{
+	struct json_object_iter it;
+
+	if (key)
+		print_key(stream, key);
+	putchar('{');
+	stream->depth++;
+	stream->has_members = false;
+	json_object_object_foreachC(object, it)
+		json_stream_put(stream, it.key, json_object_get(it.val));
+	json_object_put(object);
+}
+
+void json_stream_close(struct json_stream *stream)
+{
+	stream->depth--;
+	if (stream->has_members)
+		break_line(stream);
+	stream->has_members = true;
+	fputs(stream->depth ? "}" : "}\n", stdout);
 }
 
 struct text count_text(uint64_t count, const char *noun)

@@ -25,6 +25,19 @@ const char *json_get_text(struct json_object *object, const char *key);
 void json_print(struct json_object *object);
 void json_print_compact(struct json_object *object);
 
+/* Prints nested objects piece by piece, where a whole tree would be too large. */
+struct json_stream {
+	bool indented;
+	int depth;
+	bool has_members;		/* the innermost open object has */
+};
+
+/* Starts an object with @object's members, and frees it. The outermost has no @key. */
+void json_stream_open(struct json_stream *stream, const char *key, struct json_object *object);
+/* Frees @value. */
+void json_stream_put(struct json_stream *stream, const char *key, struct json_object *value);
+void json_stream_close(struct json_stream *stream);
+
 /* "1 packet", "2 packets" */
 struct text count_text(uint64_t count, const char *noun);
 /* "1.50 MiB" */

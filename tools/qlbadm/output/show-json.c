@@ -80,10 +80,11 @@ static struct json_object *backend_json(const struct view *view, const struct se
 	return o;
 }
 
+/* Without its backends. */
 static struct json_object *service_json(const struct view *view, const struct service *s)
 {
 	struct json_object *o = settings_json(service_settings, s, ALL_SETTINGS);
-	struct json_object *tables, *layouts, *backends;
+	struct json_object *tables, *layouts;
 
 	put_traffic(o, view, s, NULL);
 	put_counters(o, "routed", &s->routed);
@@ -99,21 +100,28 @@ static struct json_object *service_json(const struct view *view, const struct se
 	layouts = json_put_array(o, "cid-layouts");
 	for_each(layout, s->layouts, s->n_layouts)
 		json_object_array_add(layouts, layout_json(layout));
-	backends = json_put_object(o, "backends");
-	for_each(backend, s->backends, s->n_backends)
-		json_object_object_add(backends, backend->name, backend_json(view, s, backend));
 	return o;
 }
 
-struct json_object *show_json(const struct view *view)
+/* As a tree, the state would take over ten times its own memory. */
+void show_json(const struct view *view, bool indented)
 {
 	const struct config *state = view->state;
-	struct json_object *root = settings_json(config_settings, state, ALL_SETTINGS), *services;
+	struct json_object *root = settings_json(config_settings, state, ALL_SETTINGS);
+	struct json_stream out = { .indented = indented };
 
 	json_put_text(root, "version", state->version);
 	json_put_uint(root, "generation", state->generation);
-	services = json_put_object(root, "services");
-	for_each(service, state->services, state->n_services)
-		json_object_object_add(services, service->name, service_json(view, service));
-	return root;
+	json_stream_open(&out, NULL, root);
+	json_stream_open(&out, "services", json_object_new_object());
+	for_each(s, state->services, state->n_services) {
+		json_stream_open(&out, s->name, service_json(view, s));
+		json_stream_open(&out, "backends", json_object_new_object());
+		for_each(backend, s->backends, s->n_backends)
+			json_stream_put(&out, backend->name, backend_json(view, s, backend));
+		json_stream_close(&out);
+		json_stream_close(&out);
+	}
+	json_stream_close(&out);
+	json_stream_close(&out);
 }

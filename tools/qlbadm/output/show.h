@@ -18,6 +18,6 @@ bool view_rate(const struct view *view, const struct service *service,
 	       const struct backend *backend, struct traffic *rate);
 
 void show_text(const struct view *view);
-struct json_object *show_json(const struct view *view);
+void show_json(const struct view *view, bool indented);
 
 #endif
