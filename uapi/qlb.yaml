@@ -144,7 +144,9 @@ attribute-sets:
       - {name: flow-timeout-ms, type: u32, doc: 120 s by default.}
       - name: flow-limit
         type: u32
-        doc: Most conntrack entries for QUIC, and most for TCP; by default half of nf_conntrack_max.
+        doc: >-
+          Most conntrack entries for QUIC, and most for TCP. By default half of nf_conntrack_max
+          for QUIC and a quarter for TCP, which never gets more than that.
       - name: pin-limit
         type: u32
         doc: Most handshake pins, and most held pins; 262144 by default.

@@ -77,7 +77,7 @@ tests:
 
   - name: tables nearly full
     input_series:
-      - {series: 'qlb_table_entries{service="web", table="flows"}', values: 72x6}
+      - {series: 'qlb_table_entries{service="web", table="flows"}', values: 82x6}
       - {series: 'qlb_table_capacity{service="web", table="flows"}', values: 100x6}
       - {series: 'qlb_table_entries{service="web", table="held-pins"}', values: 95x6}
       - {series: 'qlb_table_capacity{service="web", table="held-pins"}', values: 100x6}
@@ -85,14 +85,46 @@ tests:
       - {series: 'qlb_table_capacity{service="web", table="handshake-pins"}', values: 100x6}
       - {series: 'qlb_table_entries{service="web", table="learned-cids"}', values: 0x6}
       - {series: 'qlb_table_capacity{service="web", table="learned-cids"}', values: 0x6}
+      - {series: 'qlb_table_entries{service="web", table="published-cids"}', values: 80x6}
+      - {series: 'qlb_table_capacity{service="web", table="published-cids"}', values: 100x6}
     alert_rule_test:
       - eval_time: 6m
         alertname: QlbTableNearlyFull
         exp_alerts:
           - exp_labels: {severity: warning, service: web, table: flows}
-            exp_annotations: {summary: "web's flows table is 72% full"}
+            exp_annotations:
+              summary: web's flows table is 82% full
+              remedy: Raise nf_conntrack_max and nf_conntrack_buckets, and flow-limit if it is set
           - exp_labels: {severity: warning, service: web, table: held-pins}
-            exp_annotations: {summary: "web's held-pins table is 95% full"}
+            exp_annotations: {summary: web's held-pins table is 95% full, remedy: Raise pin-limit}
+          - exp_labels: {severity: warning, service: web, table: published-cids}
+            exp_annotations:
+              summary: web's published-cids table is 80% full
+              remedy: Raise cid-table's size
+
+  - name: services that fill qlb's share of conntrack only together
+    input_series:
+      - {series: 'qlb_conntrack_max{instance="lb1"}', values: 400x6}
+      - {series: 'qlb_table_entries{instance="lb1", service="a", table="flows"}', values: 135x6}
+      - {series: 'qlb_table_entries{instance="lb1", service="b", table="flows"}', values: 135x6}
+      - {series: 'qlb_conntrack_max{instance="lb2"}', values: 400x6}
+      - {series: 'qlb_table_entries{instance="lb2", service="a", table="tcp-flows"}', values: 42x6}
+      - {series: 'qlb_table_entries{instance="lb2", service="b", table="tcp-flows"}', values: 42x6}
+      - {series: 'qlb_conntrack_max{instance="fine"}', values: 400x6}
+      - {series: 'qlb_table_entries{instance="fine", service="a", table="flows"}', values: 150x6}
+      - {series: 'qlb_table_entries{instance="fine", service="a", table="held-pins"}', values: 999x6}
+    alert_rule_test:
+      - eval_time: 6m
+        alertname: QlbConntrackShareNearlyFull
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: lb1}
+            exp_annotations:
+              summary: lb1 uses 90% of qlb's share of conntrack
+              remedy: Raise nf_conntrack_max and nf_conntrack_buckets
+          - exp_labels: {severity: warning, instance: lb2}
+            exp_annotations:
+              summary: lb2 uses 84% of qlb's share of conntrack
+              remedy: Raise nf_conntrack_max and nf_conntrack_buckets
 
   - name: checks have stopped
     input_series:

@@ -56,15 +56,34 @@ groups:
         annotations:
           summary: "QUIC has fallen to {{ $value | humanizePercentage }} of {{ $labels.service }}'s packets"
 
-      # The last quarter of the flows is kept for established connections.
+      # "qlbadm doctor" warns at the same levels, and gives each remedy as a command.
       - alert: QlbTableNearlyFull
-        expr: |
-          qlb_table_entries{table!="flows"} / qlb_table_capacity > 0.9
-          or qlb_table_entries{table="flows"} / qlb_table_capacity > 0.7
+        expr: qlb_table_entries / (qlb_table_capacity > 0) >= 0.8
         for: 5m
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.service }}'s {{ $labels.table }} table is {{ $value | humanizePercentage }} full"
+          remedy: >-
+            {{ if match "flows$" $labels.table -}}
+            Raise nf_conntrack_max and nf_conntrack_buckets, and flow-limit if it is set
+            {{- else if match "pins$" $labels.table -}}
+            Raise pin-limit
+            {{- else -}}
+            Raise cid-table's size
+            {{- end }}
+
+      # All services together get three quarters of the host's table, and their TCP a quarter.
+      - alert: QlbConntrackShareNearlyFull
+        expr: |
+          sum without (service, table) (qlb_table_entries{table=~"flows|tcp-flows"})
+            / (0.75 * qlb_conntrack_max > 0) >= 0.8
+          or sum without (service, table) (qlb_table_entries{table="tcp-flows"})
+            / (0.25 * qlb_conntrack_max > 0) >= 0.8
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} uses {{ $value | humanizePercentage }} of qlb's share of conntrack"
+          remedy: Raise nf_conntrack_max and nf_conntrack_buckets
 
       - alert: QlbHealthStale
         expr: max without (backend) (qlb_backend_health_stale) == 1

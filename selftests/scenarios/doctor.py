@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0-only
 """Each of doctor's findings is caused, and then mended with the command that it gives."""
 
+import contextlib
 import json
 import os
 import re
@@ -9,8 +10,8 @@ import signal
 import subprocess
 from pathlib import Path
 
-from harness import (QLBADM, Host, Rig, endpoint, expect, linux, load_modules, machine, scenario,
-                     wait_for)
+from harness import (QLBADM, Host, Rig, endpoint, expect, inet, linux, load_modules, machine,
+                     scenario, wait_for, wire)
 
 HOOK = "type filter hook forward priority filter"
 
@@ -242,17 +243,95 @@ def service():
     wait_for(lambda: [f["id"] for f in findings(host)] == ["stale-health"], "stale health")
 
 
+@contextlib.contextmanager
+def conntrack_enlarged(finding):
+    """Only the initial namespace may set these. Yields the finding with the rest of its command."""
+    buckets, limit, rest = re.fullmatch(
+        r"sysctl -w net.netfilter.nf_conntrack_buckets=(\d+) net.netfilter.nf_conntrack_max=(\d+)"
+        r"(?: && (.*))?", finding["mend"]).groups()
+    assert int(buckets) >= int(limit), finding
+    with (machine.setting("/proc/sys/net/netfilter/nf_conntrack_buckets", buckets),
+          machine.conntrack_max(limit)):
+        yield finding | {"mend": rest or ""}
+
+
 @scenario(exclusive=True)
 def conntrack_full():
     host = local_service()
     with machine.conntrack_max(100), host.udp(("127.0.0.1", 0)) as client:
-        for port in range(1000, 1095):
+        for port in range(1000, 1085):
             client.sendto(b"", ("127.0.0.1", port))
         finding, = expect_findings(host, "conntrack-full")
-        # Only the initial namespace may set it.
-        limit = re.fullmatch(r"sysctl -w net.netfilter.nf_conntrack_max=(\d+)", finding["mend"])[1]
-        with machine.conntrack_max(limit):
+        with conntrack_enlarged(finding):
             expect_findings(host)
+
+
+@scenario(needs=["jq"])
+def table_full():
+    """Each table is reported at four fifths of its limit, and not before."""
+    rig = Rig(backends=1, flow_limit=20, pin_limit=5, handshake_timeout="1h",
+              cid_table={"length": 8, "size": 5})
+    lb, backend = rig.lb, rig.backends[0]
+
+    def add_flow():
+        rig.route(rig.socket(), rig.short(backend))
+
+    def add_pin():
+        rig.route(rig.socket(), wire.initial(os.urandom(12)))
+
+    def add_cid():
+        lb.qlbadm("cid", "publish", "web", os.urandom(8).hex(), "be1")
+
+    for add, count, words in ((add_flow, 16, "flows holds 16 of at most 20"),
+                              (add_pin, 4, "handshake-pins holds 4 of at most 5"),
+                              (add_cid, 4, "published-cids holds 4 of at most 5")):
+        for _ in range(count - 1):
+            add()
+        expect_findings(lb)
+        add()
+        finding = mend(lb, "table-full")
+        assert words in finding["problem"] and "sysctl" not in finding["mend"], finding
+    service = lb.qlbadm_json("show")["services"]["web"]
+    expect((service["flow-limit"], service["pin-limit"], service["cid-table"]["size"]), (40, 10, 10))
+
+
+@scenario(exclusive=True, needs=["jq", "nft"])
+def conntrack_shares():
+    """Of 200 entries, a service's QUIC gets 100 by default, all TCP 50, and all services 150."""
+    rig = Rig(backends=1, applied=False)
+    rig.apply(listen_tcp=rig.service["listen"], handshake_timeout="1h")
+
+    def grow(table, size):
+        for number in range(rig.lb.qlb.counters()[f"tables.{table}"], size):
+            if table == "flows":
+                rig.route(rig.socket(), rig.short(rig.backends[0]))
+            else:
+                rig.injector.send(inet.tcp_syn((rig.client_address(number), 40000), rig.vip))
+        wait_for(lambda: rig.lb.qlb.counters()[f"tables.{table}"] >= size, "the entries")
+
+    def expect_mended(*expected):
+        found = expect_findings(rig.lb, *(id for id, _ in expected))
+        for finding, (_, words) in zip(found, expected):
+            assert words in finding["problem"], finding
+        with conntrack_enlarged(found[0]) as rest:
+            run_mend(rig.lb, rest)
+            expect_findings(rig.lb)
+
+    # The backend's resets would end the TCP entries.
+    rig.backends[0].nft("table inet mute { chain in { type filter hook input priority 0; "
+                        "meta l4proto tcp drop; }; }")
+    grow("flows", 85)
+    with machine.conntrack_max(200):
+        expect_mended(("table-full", "flows holds 85 of at most 100"))
+        rig.apply(flow_limit=105)
+        expect_mended(("table-full", "flows holds 85 of at most 105"))
+        rig.apply(flow_limit=1000)
+        grow("tcp-flows", 36)
+        expect_mended(("conntrack-full", "services hold 121 of at most 150"))
+    grow("tcp-flows", 70)
+    with machine.conntrack_max(320):
+        expect_mended(("table-full", "tcp-flows holds 70 of at most 80"),
+                      ("conntrack-full", "TCP listeners hold 70 of at most 80"))
 
 
 @scenario(exclusive=True)

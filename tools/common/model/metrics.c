@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "common/netlink/conntrack.h"
 #include "metrics.h"
 #include "names.h"
 
@@ -244,6 +245,8 @@ void metrics_write(FILE *out, const struct config *state)
 	sample(&at, 1, "version", state->version, NULL);
 	start(&at, PER_HOST, "qlb_config_generation", "Rises with each change of the configuration.");
 	sample(&at, state->generation, NULL);
+	start(&at, PER_HOST, "qlb_conntrack_max", "The host's nf_conntrack_max, which qlb shares.");
+	sample(&at, conntrack_setting("max"), NULL);
 	write_services(&at);
 	write_layouts(&at);
 	write_backends(&at);

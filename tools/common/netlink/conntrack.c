@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0-only
-/* Dumps the conntrack table through ctnetlink. */
+/* Dumps the conntrack table through ctnetlink, and reads its size. */
 #include <errno.h>
 #include <linux/netfilter/nfnetlink.h>
 #include <linux/netfilter/nfnetlink_conntrack.h>
+#include <stdlib.h>
 
 #include "attr.h"
 #include "conntrack.h"
@@ -68,4 +69,11 @@ int conntrack_dump(conntrack_fn *fn, void *arg, struct error *err)
 	if (ret && ret != -EINTR)
 		return error_prefix(err, ret, "cannot list conntrack entries");
 	return 0;
+}
+
+uint64_t conntrack_setting(const char *name)
+{
+	struct text path = text_format("/proc/sys/net/netfilter/nf_conntrack_%s", name);
+
+	return strtoull(first_line(path.s).s, NULL, 10);
 }

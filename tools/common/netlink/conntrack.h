@@ -21,4 +21,7 @@ typedef void conntrack_fn(const struct conntrack_entry *entry, void *arg);
 /* Calls @fn for each entry in this network namespace. */
 int conntrack_dump(conntrack_fn *fn, void *arg, struct error *err);
 
+/* The value of net.netfilter.nf_conntrack_NAME, or 0. */
+uint64_t conntrack_setting(const char *name);
+
 #endif

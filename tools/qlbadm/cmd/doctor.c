@@ -61,6 +61,7 @@ static int examine(struct doctor *doctor, struct call *call)
 	doctor->qlb = call->nl;
 	examine_network(doctor);
 	examine_traffic(doctor);
+	examine_limits(doctor);
 	examine_netfilter(doctor);
 	examine_services(doctor);
 	return 0;

@@ -19,6 +19,7 @@ struct doctor {
 void examine_module(struct doctor *doctor, bool installed);	/* which is not loaded */
 void examine_network(struct doctor *doctor);
 void examine_traffic(struct doctor *doctor);	/* takes a second, with traffic or a firewall */
+void examine_limits(struct doctor *doctor);
 void examine_netfilter(struct doctor *doctor);
 void examine_services(struct doctor *doctor);
 

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only
-/* Finds trouble with what qlb shares with others: conntrack's table and zones, and the VIPs. */
+/* Finds trouble with what qlb shares with others: conntrack's zones, and the VIPs. */
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -7,8 +7,6 @@
 
 #include "common/netlink/conntrack.h"
 #include "doctor.h"
-
-#define FULL_PERCENT 90
 
 struct zone_census {
 	const struct config *state;
@@ -23,26 +21,6 @@ static const struct service *service_at(const struct config *state, const struct
 			if (vip.protocol == protocol && !address_compare(&vip.address, address))
 				return service;
 	return NULL;
-}
-
-static unsigned long conntrack_setting(const char *name)
-{
-	struct text path = text_format("/proc/sys/net/netfilter/nf_conntrack_%s", name);
-
-	return strtoul(first_line(path.s).s, NULL, 10);
-}
-
-static void examine_conntrack_size(struct doctor *doctor)
-{
-	unsigned long count = conntrack_setting("count"), max = conntrack_setting("max");
-
-	if (!max || 100ULL * count < FULL_PERCENT * (unsigned long long)max)
-		return;
-	doctor_find(doctor, "conntrack-full", NULL, NULL,
-		    "conntrack holds %lu of at most %lu entries, and drops new flows when it is full",
-		    count, max);
-	doctor_mend(doctor, "sysctl -w net.netfilter.nf_conntrack_max=%lu",
-		    2 * (count > max ? count : max));
 }
 
 static void note_zone(const struct conntrack_entry *entry, void *arg)
@@ -147,11 +125,8 @@ void examine_netfilter(struct doctor *doctor)
 	bool tracks = false;
 
 	for_each(service, doctor->state.services, doctor->state.n_services)
-		tracks |= service->mode == QLB_MODE_NAT ||
-			  (service->mode == QLB_MODE_HANDOFF && service->n_listen_tcp);
-	if (tracks) {
-		examine_conntrack_size(doctor);
+		tracks |= service_tracks(service, IPPROTO_UDP) || service_tracks(service, IPPROTO_TCP);
+	if (tracks)
 		examine_zones(doctor);
-	}
 	examine_ipvs(doctor);
 }
