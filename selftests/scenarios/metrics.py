@@ -84,6 +84,36 @@ def prometheus():
     wait_for(lambda: query(lb, 'ALERTS{alertname="QlbNoHealthyBackend", service="web"}'), "an alert")
 
 
+@scenario()
+def leaving_out():
+    rig = Rig(backends=2)
+    lb = rig.lb
+    start_qlbd(lb, check="none").wait_for_output("2 backends")
+    rig.check_every_backend()
+    rig.set_health("unhealthy", *rig.backends)
+
+    def series(*flags, query=""):
+        text = lb.qlbadm("metrics", *flags).stdout
+        expect(http_get(lb, METRICS, f"/metrics?{query}"), (200, text), "qlbd's text")
+        return {line for line in text.splitlines() if not line.startswith("#")}
+
+    everything = series(query="backends=true&zeros=true")
+    of_backends = {line for line in everything if "backend=" in line}
+    alarm = 'qlb_service_usable_backends{service="web"} 0'
+    zeros = {line for line in everything if line.endswith(" 0")} - {alarm}
+    assert alarm in everything and zeros - of_backends and of_backends - zeros, everything
+    expect(series("--no-backends", query="backends=false"), everything - of_backends)
+    expect(series("--no-zeros", query="zeros=false"), everything - zeros)
+    expect(series("--no-backends", "--no-zeros", query="zeros=false&backends=false"),
+           everything - of_backends - zeros)
+    limit = lb.read("/proc/sys/net/netfilter/nf_conntrack_max").strip()
+    assert f"qlb_conntrack_max {limit}" in everything
+
+    for query in "zeros=maybe", "backends":
+        expect(http_get(lb, METRICS, f"/metrics?{query}")[0], 400)
+    expect(lb.qlbadm("metrics", "--json", "--no-zeros", check=False).returncode, 2)
+
+
 @scenario(needs=["promtool"], timeout=150)
 def alert_rules():
     Host("lb").run("promtool", "test", "rules", "alerts-test.yml", cwd=EXAMPLES)

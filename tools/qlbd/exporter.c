@@ -40,7 +40,18 @@ static enum MHD_Result refuse(struct MHD_Connection *connection, unsigned int st
 	return respond(connection, status, MHD_create_response_from_buffer_copy(strlen(why), why));
 }
 
-static int render(char **text, size_t *len, struct error *err)
+/* Returns false if the query's parameter is there and is neither "true" nor "false". */
+static bool read_omission(struct MHD_Connection *connection, const char *name, bool *omit)
+{
+	const char *value = "true";
+
+	MHD_lookup_connection_value_n(connection, MHD_GET_ARGUMENT_KIND, name, strlen(name), &value,
+				      NULL);
+	*omit = value && !strcasecmp(value, "false");
+	return *omit || (value && !strcasecmp(value, "true"));
+}
+
+static int render(struct metrics_filter filter, char **text, size_t *len, struct error *err)
 {
 	struct config state;
 	struct nl *nl;
@@ -53,7 +64,7 @@ static int render(char **text, size_t *len, struct error *err)
 		return ret;
 	out = open_memstream(text, len);
 	if (out) {
-		metrics_write(out, &state);
+		metrics_write(out, &state, filter);
 		ret = ferror(out);
 		ret |= fclose(out);
 	}
@@ -66,6 +77,7 @@ static enum MHD_Result handle(void *arg, struct MHD_Connection *connection, cons
 			      size_t *upload_len, void **request)
 {
 	struct MHD_Response *response = NULL;
+	struct metrics_filter filter;
 	struct error err;
 	char *text = NULL;
 	size_t len;
@@ -74,7 +86,10 @@ static enum MHD_Result handle(void *arg, struct MHD_Connection *connection, cons
 		return refuse(connection, MHD_HTTP_NOT_FOUND, "The metrics are at /metrics\n");
 	if (strcmp(method, MHD_HTTP_METHOD_GET) && strcmp(method, MHD_HTTP_METHOD_HEAD))
 		return refuse(connection, MHD_HTTP_METHOD_NOT_ALLOWED, "Use GET\n");
-	if (render(&text, &len, &err)) {
+	if (!read_omission(connection, "backends", &filter.no_backends) ||
+	    !read_omission(connection, "zeros", &filter.no_zeros))
+		return refuse(connection, MHD_HTTP_BAD_REQUEST, "backends and zeros are true or false\n");
+	if (render(filter, &text, &len, &err)) {
 		free(text);
 		return refuse(connection, MHD_HTTP_SERVICE_UNAVAILABLE, err.text);
 	}

@@ -13,7 +13,9 @@ enum scope { PER_HOST, PER_SERVICE, PER_LAYOUT, PER_BACKEND };
 struct cursor {
 	FILE *out;
 	const struct config *state;
+	struct metrics_filter filter;
 	const char *metric;
+	bool skips_zeros;
 	enum scope scope;
 	size_t service_index, member_index;
 	const struct service *service;
@@ -23,7 +25,7 @@ struct cursor {
 
 static void start(struct cursor *at, enum scope scope, const char *metric, const char *help)
 {
-	*at = (struct cursor){ at->out, at->state, .metric = metric, .scope = scope };
+	*at = (struct cursor){ at->out, at->state, at->filter, metric, at->filter.no_zeros, .scope = scope };
 	fprintf(at->out, "# HELP %s %s\n# TYPE %s %s\n", metric, help, metric,
 		strstr(metric, "_total") ? "counter" : "gauge");
 }
@@ -66,6 +68,8 @@ static __attribute__((__sentinel__)) void sample(const struct cursor *at, uint64
 	const char *name;
 	va_list labels;
 
+	if (!value && at->skips_zeros)
+		return;
 	fputs(at->metric, at->out);
 	if (at->service)
 		put_label(at->out, &first, "service", at->service->name);
@@ -144,6 +148,7 @@ static void write_services(struct cursor *at)
 
 	start(at, PER_SERVICE, "qlb_service_usable_backends",
 	      "Backends that are active, have a weight and are not unhealthy.");
+	at->skips_zeros = false;
 	while (next(at)) {
 		uint64_t count = 0;
 
@@ -237,9 +242,9 @@ static void write_backends(struct cursor *at)
 		write_choice(at, "result", cid_check_names, at->backend->cid_check);
 }
 
-void metrics_write(FILE *out, const struct config *state)
+void metrics_write(FILE *out, const struct config *state, struct metrics_filter filter)
 {
-	struct cursor at = { .out = out, .state = state };
+	struct cursor at = { .out = out, .state = state, .filter = filter };
 
 	start(&at, PER_HOST, "qlb_module_info", "The kernel module's version.");
 	sample(&at, 1, "version", state->version, NULL);
@@ -249,5 +254,6 @@ void metrics_write(FILE *out, const struct config *state)
 	sample(&at, conntrack_setting("max"), NULL);
 	write_services(&at);
 	write_layouts(&at);
-	write_backends(&at);
+	if (!filter.no_backends)
+		write_backends(&at);
 }

@@ -7,7 +7,13 @@
 
 #include "config.h"
 
+/* What to leave out. */
+struct metrics_filter {
+	bool no_backends;		/* the qlb_backend_ metrics */
+	bool no_zeros;			/* but for qlb_service_usable_backends, whose zero is the alarm */
+};
+
 /* Writes a running configuration in Prometheus's text format. */
-void metrics_write(FILE *out, const struct config *state);
+void metrics_write(FILE *out, const struct config *state, struct metrics_filter filter);
 
 #endif
