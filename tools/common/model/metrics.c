@@ -7,7 +7,7 @@
 #include "metrics.h"
 #include "names.h"
 
-enum scope { PER_HOST, PER_SERVICE, PER_LAYOUT, PER_BACKEND };
+enum object_kind { PER_HOST, PER_SERVICE, PER_LAYOUT, PER_BACKEND };
 
 /* The metric that is being written, and the object that its samples describe. */
 struct cursor {
@@ -16,14 +16,14 @@ struct cursor {
 	struct metrics_filter filter;
 	const char *metric;
 	bool skips_zeros;
-	enum scope scope;
+	enum object_kind scope;
 	size_t service_index, member_index;
 	const struct service *service;
 	const struct layout *layout;
 	const struct backend *backend;
 };
 
-static void start(struct cursor *at, enum scope scope, const char *metric, const char *help)
+static void start(struct cursor *at, enum object_kind scope, const char *metric, const char *help)
 {
 	*at = (struct cursor){ at->out, at->state, at->filter, metric, at->filter.no_zeros, .scope = scope };
 	fprintf(at->out, "# HELP %s %s\n# TYPE %s %s\n", metric, help, metric,
