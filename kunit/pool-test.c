@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only
-/* The weighted consistent hash. A pool of over 128 members uses a table. */
+/* The weighted consistent hash. A pool of over 128 members comes to use a table. */
 
 #include "../module/core/pool.h"
 #include "support.h"
@@ -32,14 +32,35 @@ static void put_pool(void *pool)
 	qlb_pool_free(pool);
 }
 
-static struct qlb_pool *make_pool(struct kunit *test, unsigned int first, unsigned int count)
+static struct qlb_pool *make_successor(struct kunit *test, unsigned int first, unsigned int count,
+				       const struct qlb_pool *previous)
 {
 	struct fixture *f = test->priv;
-	struct qlb_pool *pool = qlb_pool_new(f->members + first, count);
+	struct qlb_pool *pool = qlb_pool_new(f->members + first, count, previous);
 
 	KUNIT_ASSERT_NOT_NULL(test, pool);
 	KUNIT_ASSERT_EQ(test, kunit_add_action_or_reset(test, put_pool, pool), 0);
 	return pool;
+}
+
+static struct qlb_pool *make_pool(struct kunit *test, unsigned int first, unsigned int count)
+{
+	return make_successor(test, first, count, NULL);
+}
+
+/* Picks often enough for a table to be ordered. */
+static void order_table(const struct qlb_pool *pool)
+{
+	unsigned int bucket;
+
+	for (bucket = 0; bucket < 2100; bucket++)
+		qlb_pool_pick(pool, bucket);
+}
+
+static void await_table(const struct qlb_pool *pool)
+{
+	order_table(pool);
+	flush_workqueue(test_workqueue);
 }
 
 /* Clients with consecutive addresses and a few ports: the least random tuples there are. */
@@ -120,12 +141,24 @@ static void shares_of_a_table_follow_weights(struct kunit *test)
 	for (i = 0; i < 130; i++)
 		f->members[i].weight = 2 + i % 2;
 	pool = make_pool(test, 0, 130);
+	await_table(pool);
 	for (i = 0; i < QLB_POOL_BUCKETS; i++)
 		++*(unsigned int *)qlb_pool_pick(pool, i);
 	expect_shares(test, 130, i);
 }
 
-static void table_agrees_with_computing(struct kunit *test)
+static void expect_picks_as_computed(struct kunit *test, const struct qlb_pool *pool,
+				     struct rnd_state *random, unsigned int samples)
+{
+	while (samples--) {
+		u32 bucket = random_below(random, QLB_POOL_BUCKETS);
+
+		KUNIT_ASSERT_PTR_EQ(test, qlb_pool_pick(pool, bucket),
+				    qlb_pool_compute(pool, bucket));
+	}
+}
+
+static void tables_agree_with_computing(struct kunit *test)
 {
 	struct fixture *f = test->priv;
 	struct rnd_state random;
@@ -135,13 +168,33 @@ static void table_agrees_with_computing(struct kunit *test)
 	seed_random(&random);
 	for (i = 0; i < MEMBERS_MAX; i++)
 		f->members[i].weight = 1 + 1000 * random_below(&random, 8);
-	pool = make_pool(test, 0, MEMBERS_MAX);
-	for (i = 0; i < 3000; i++) {
-		u32 bucket = random_below(&random, QLB_POOL_BUCKETS);
+	pool = make_pool(test, 0, 200);
+	await_table(pool);
+	expect_picks_as_computed(test, pool, &random, 3000);
 
-		KUNIT_ASSERT_PTR_EQ(test, qlb_pool_pick(pool, bucket),
-				    qlb_pool_compute(pool, bucket));
+	/* These borrow that table, as members go, come and change their weights. */
+	for (i = 1; i <= 10; i++) {
+		f->members[100 + i].weight += 500;
+		pool = make_successor(test, 5 * i, 200 + i, pool);
+		expect_picks_as_computed(test, pool, &random, 1000);
 	}
+}
+
+static void a_build_outlives_its_pool(struct kunit *test)
+{
+	struct qlb_pool *first = make_pool(test, 0, 200), *second;
+	struct rnd_state random;
+
+	seed_random(&random);
+	order_table(first);
+	second = make_successor(test, 20, 200, first);
+	kunit_release_action(test, put_pool, first);
+	expect_picks_as_computed(test, second, &random, 300);
+	flush_workqueue(test_workqueue);
+	expect_picks_as_computed(test, second, &random, 1000);
+
+	/* This one's is cancelled when the test ends. */
+	order_table(make_pool(test, 0, 200));
 }
 
 static void order_of_members_does_not_matter(struct kunit *test)
@@ -163,7 +216,8 @@ static struct kunit_case cases[] = {
 	KUNIT_CASE_SLOW(giving_up_the_table_moves_no_others),
 	KUNIT_CASE_SLOW(shares_of_tuples_follow_weights),
 	KUNIT_CASE_SLOW(shares_of_a_table_follow_weights),
-	KUNIT_CASE_SLOW(table_agrees_with_computing),
+	KUNIT_CASE_SLOW(tables_agree_with_computing),
+	KUNIT_CASE_SLOW(a_build_outlives_its_pool),
 	KUNIT_CASE(order_of_members_does_not_matter),
 	{}
 };

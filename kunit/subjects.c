@@ -5,4 +5,5 @@
 #include "../module/codec/cipher.c"
 #include "../module/codec/quic.c"
 #include "../module/core/pool.c"
+#include "../module/core/ranking.c"
 #include "../tools/libqlb/encode.c"

@@ -33,16 +33,21 @@ u8 *exact_copy(struct kunit *test, const u8 *data, size_t len)
 	return copy;
 }
 
+struct workqueue_struct *test_workqueue;
+
 static int __init start(void)
 {
-	qlb_pool_init();
+	test_workqueue = alloc_workqueue("qlb-kunit", WQ_UNBOUND, 0);
+	if (!test_workqueue)
+		return -ENOMEM;
+	qlb_pool_init(test_workqueue);
 	return 0;
 }
 module_init(start);
 
-/* A module that has an init function can be unloaded only if it has this too. */
 static void __exit stop(void)
 {
+	destroy_workqueue(test_workqueue);
 }
 module_exit(stop);
 

@@ -25,4 +25,7 @@ static inline u32 random_below(struct rnd_state *random, u32 limit)
 #define ASSERT_HOLDS(test, property, ...) \
 	KUNIT_ASSERT_STREQ_MSG(test, (property) ?: "", "", __VA_ARGS__)
 
+/* Where pools build their tables. */
+extern struct workqueue_struct *test_workqueue;
+
 #endif

@@ -6,17 +6,17 @@
 #include "control/devices.h"
 #include "control/namespaces.h"
 #include "core/pool.h"
+#include "netlink/snapshot.h"
 #include "netlink/transaction.h"
 
 static int __init qlb_init(void)
 {
 	int err;
 
-	qlb_pool_init();
-
 	err = qlb_net_register();
 	if (err)
 		return err;
+	qlb_pool_init(qlb_workqueue);
 
 	err = qlb_devices_register();
 	if (err)
@@ -26,11 +26,17 @@ static int __init qlb_init(void)
 	if (err)
 		goto undo_devices;
 
-	err = genl_register_family(&qlb_nl_family);
+	err = qlb_nl_snapshots_register();
 	if (err)
 		goto undo_transactions;
+
+	err = genl_register_family(&qlb_nl_family);
+	if (err)
+		goto undo_snapshots;
 	return 0;
 
+undo_snapshots:
+	qlb_nl_snapshots_unregister();
 undo_transactions:
 	qlb_nl_transactions_unregister();
 undo_devices:
@@ -43,6 +49,7 @@ undo_net:
 static void __exit qlb_exit(void)
 {
 	genl_unregister_family(&qlb_nl_family);
+	qlb_nl_snapshots_unregister();
 	qlb_nl_transactions_unregister();
 	qlb_devices_unregister();
 	qlb_net_unregister();

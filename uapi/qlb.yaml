@@ -68,6 +68,9 @@ definitions:
   - type: enum
     name: action
     entries: [added, changed, removed]
+  - type: enum
+    name: checking
+    entries: [none, first-round, steady]
 
 attribute-sets:
   - name: address
@@ -177,6 +180,7 @@ attribute-sets:
         multi-attr: true
         doc: What else happened on the way.
       - {name: tables, type: nest, nested-attributes: table, multi-attr: true}
+      - {name: checking, type: u32, enum: checking, doc: See health-set.}
 
   - name: layout
     attributes:
@@ -251,6 +255,8 @@ attribute-sets:
       - {name: cid-check, type: u32, enum: cid-check}
       - {name: traffic, type: nest, nested-attributes: traffic, multi-attr: true}
       - {name: usage, type: nest, nested-attributes: usage, multi-attr: true}
+      - {name: waiting, type: flag, doc: "Its service is checked, and it has no verdict yet."}
+      - {name: address-generation, type: u32, doc: The commit that added it or last changed its address.}
 
   - name: report
     attributes:
@@ -258,12 +264,20 @@ attribute-sets:
       - {name: health, type: u32, enum: health}
       - {name: cid-check, type: u32, enum: cid-check}
       - {name: detail, type: string, checks: {max-len: text-max}}
+      - {name: uncheckable, type: flag, doc: "No verdict will come, so it need not wait for one."}
 
   - name: checks
     attributes:
       - {name: service, type: string, checks: {max-len: name-max}}
       - {name: ttl-ms, type: u32, doc: When these reports become stale; by default never.}
       - {name: report, type: nest, nested-attributes: report, multi-attr: true}
+      - name: lease-ms
+        type: u32
+        doc: The caller will check the service's backends for this long; 0 ends that.
+      - {name: first-round, type: flag, doc: With lease-ms; some backends are still untried.}
+      - name: generation
+        type: u32
+        doc: Of the configuration that was checked. Reports of newer addresses are ignored.
 
   - name: mapping
     attributes:
@@ -318,6 +332,11 @@ attribute-sets:
       - {name: dropped, type: string, doc: Or the reason for which none is chosen.}
       - {name: backend, type: string}
       - {name: address, type: nest, nested-attributes: address}
+      - name: waiting
+        type: string
+        multi-attr: true
+        doc: The first few backends that the hash leaves out until they pass a check.
+      - {name: waiting-count, type: u32, doc: All of those.}
 
   - name: change
     doc: With neither backend nor config-id, it is the service's own.
@@ -397,12 +416,13 @@ operations:
           attributes: [name]
     - name: service-get
       doc: |
-        List the services, or the one named (ENOENT if there is none). In every
-        dump of the configuration, NLM_F_DUMP_INTR shows that it changed midway.
+        List the services, or the one named (ENOENT if there is none). Every
+        dump of the configuration shows one generation, however long it takes.
       attribute-set: service
       flags: [admin-perm]
       dump:
         pre: qlb-nl-service-get-start
+        post: qlb-nl-dump-done
         request:
           attributes: [name]
         reply:
@@ -411,7 +431,7 @@ operations:
                        flow-limit, pin-limit, cid-table-length, cid-table-learn,
                        cid-table-size, cid-table-ttl-ms, bypass-guard,
                        zero-rtt-packets, zero-rtt-period-ms, guard-action,
-                       traffic, routed, dropped, events, tables]
+                       traffic, routed, dropped, events, tables, checking]
 
     - name: layout-set
       doc: Add a layout, or replace the one with this format and config ID.
@@ -435,6 +455,7 @@ operations:
       attribute-set: layout
       flags: [admin-perm]
       dump:
+        post: qlb-nl-dump-done
         request:
           attributes: [service]
         reply:
@@ -472,24 +493,29 @@ operations:
       attribute-set: backend
       flags: [admin-perm]
       dump:
+        post: qlb-nl-dump-done
         request:
           attributes: [service, name]
         reply:
           attributes: [service, name, address, preferred-address, server-id,
                        weight, tcp-port, state, zone, state-age-ms, idle-ms,
                        health, health-age-ms, health-stale, health-detail,
-                       cid-check, traffic, usage]
+                       cid-check, traffic, usage, waiting, address-generation]
 
     - name: health-set
       doc: |
         Report checks of a service's backends. Reports of backends that have
         gone are ignored. A stale verdict stays in force, until it is reported
         as unchecked or the backend's address changes.
+
+        While a lease lasts, a backend without a verdict is waiting. From the
+        first lease without first-round on, the hash uses waiting backends only
+        if none is healthy.
       attribute-set: checks
       flags: [admin-perm]
       do:
         request:
-          attributes: [service, ttl-ms, report]
+          attributes: [service, ttl-ms, report, lease-ms, first-round, generation]
 
     - name: cid-publish
       doc: |
@@ -530,7 +556,8 @@ operations:
           attributes: [service, client, listener, cid, packet]
         reply:
           attributes: [service, listener, format, config-id, cid-length,
-                       server-id, owner, step, routed, dropped, backend, address]
+                       server-id, owner, step, routed, dropped, backend, address,
+                       waiting, waiting-count]
 
     - name: change-ntf
       doc: One for each commit or health report that changed something.
@@ -544,6 +571,19 @@ operations:
       event:
         attributes: [service, backend, config-id, address, server-id,
                      other-service, other-backend]
+
+    - name: snapshot-take
+      doc: |
+        Until snapshot-drop, this socket's config-get, service-get, layout-get
+        and backend-get show the generation that is in force now.
+      attribute-set: config
+      flags: [admin-perm]
+      do: {}
+    - name: snapshot-drop
+      doc: Let go of the socket's snapshot, if it has one. Closing it does too.
+      attribute-set: config
+      flags: [admin-perm]
+      do: {}
 
 mcast-groups:
   list:

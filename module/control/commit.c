@@ -5,13 +5,14 @@
 
 #include "commit.h"
 #include "config.h"
+#include "health.h"
 #include "in-use.h"
-#include "lookups.h"
 #include "namespaces.h"
 #include "roles.h"
 #include "service.h"
 
 struct commit {
+	struct qlb_net *qn;
 	const struct qlb_config *old;
 	struct qlb_config *new;
 	unsigned int flags;
@@ -33,7 +34,6 @@ static int build_service(struct commit *commit, const struct qlb_draft_service *
 {
 	struct qlb_service *running = qlb_service_by_name(commit->old, draft->name), *service;
 	unsigned int zone_count = qlb_zone_count(commit->new);
-	struct qlb_pool *pool = NULL;
 	int err;
 
 	if (running && fits_zones(commit->new, running) && qlb_service_is_unchanged(draft, running)) {
@@ -51,8 +51,7 @@ static int build_service(struct commit *commit, const struct qlb_draft_service *
 		err = qlb_refuse_if_in_use(service, running, commit->refusal);
 	err = err ?: qlb_service_complete(service, running, zone_count);
 	if (!err && !(commit->flags & QLB_COMMIT_DRY_RUN))
-		err = qlb_build_pool(service, &pool);
-	RCU_INIT_POINTER(service->pool, pool);
+		err = qlb_health_prepare(commit->qn, service, running);
 	return err;
 }
 
@@ -142,7 +141,9 @@ static int put_in_force(struct qlb_net *qn, struct qlb_config *config, struct ql
 int qlb_commit(struct qlb_net *qn, struct qlb_draft *draft, unsigned int flags,
 	       struct qlb_changes *changes, struct qlb_refusal *refusal)
 {
-	struct commit commit = { .old = qlb_running(qn), .flags = flags, .refusal = refusal };
+	struct commit commit = {
+		.qn = qn, .old = qlb_running(qn), .flags = flags, .refusal = refusal
+	};
 	int err;
 
 	if (draft->base && draft->base != commit.old)

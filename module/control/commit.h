@@ -14,7 +14,8 @@ enum qlb_commit_flag {
 
 /*
  * With the namespace's mutex held. It changes all or nothing, and says what in
- * @changes. The draft is only fit to be freed afterwards.
+ * @changes. The draft is only fit to be freed afterwards. If another configuration
+ * is then running, the caller owes qlb_net_retire() for the one before.
  */
 int qlb_commit(struct qlb_net *qn, struct qlb_draft *draft, unsigned int flags,
 	       struct qlb_changes *changes, struct qlb_refusal *refusal);

@@ -63,6 +63,7 @@ struct qlb_service_record *qlb_service_record_new(void)
 		return NULL;
 
 	refcount_set(&record->refs, 1);
+	spin_lock_init(&record->checker.lock);
 	record->stats = alloc_percpu(struct qlb_service_stats);
 	record->pins = qlb_pins_new();
 	if (!record->stats || !record->pins) {
@@ -124,6 +125,17 @@ struct qlb_config *qlb_config_new(unsigned int service_count)
 struct qlb_config *qlb_config_get(struct qlb_config *config)
 {
 	refcount_inc(&config->refs);
+	return config;
+}
+
+/* The namespace keeps its own reference for a grace period, so the count is not yet zero. */
+struct qlb_config *qlb_config_get_running(const struct qlb_net *qn)
+{
+	struct qlb_config *config;
+
+	rcu_read_lock();
+	config = qlb_config_get(rcu_dereference(qn->config));
+	rcu_read_unlock();
 	return config;
 }
 

@@ -1,79 +1,259 @@
 // SPDX-License-Identifier: GPL-2.0-only
-/* A checker's verdicts, and the pool that follows from them. */
+/*
+ * A checker's verdicts, and the pool that follows from them.
+ *
+ * A checker holds a lease on a service. While that lasts, a backend without a verdict
+ * waits for one, from the very commit that adds it. When the lease runs out, it is as
+ * if nobody had ever promised to check.
+ *
+ * Verdicts have a mutex of their own, which a commit takes only to make a pool and to
+ * change over. So a report never waits for the rest of a commit.
+ */
 
-#include <linux/netdevice.h>
+#include <linux/slab.h>
 
 #include "core/pool.h"
 #include "health.h"
-#include "lookups.h"
 
-/* Tells whether the pool has to change. */
-static bool set_health(struct qlb_backend *backend, u8 health)
+#define KEEPER_PERIOD	HZ
+
+/*
+ * The pool has the open backends of the best standing that any has. If every check fails,
+ * the checker is the likelier culprit, so even the unhealthy serve when there is nobody else.
+ */
+enum standing { GOOD, WAITING, UNHEALTHY, CLOSED };
+
+bool qlb_health_is_waiting(const struct qlb_service *service, const struct qlb_verdict *verdict)
 {
-	bool was_unhealthy = qlb_backend_is_unhealthy(backend);
-
-	if (health == QLB_HEALTH_UNHEALTHY && !was_unhealthy)
-		WRITE_ONCE(backend->verdict.unhealthy_since, jiffies);
-	WRITE_ONCE(backend->verdict.health, health);
-	return qlb_backend_is_open(backend) && was_unhealthy != qlb_backend_is_unhealthy(backend);
+	return READ_ONCE(service->record->checker.checking) != QLB_CHECKING_NONE &&
+	       READ_ONCE(verdict->health) == QLB_HEALTH_UNCHECKED && !READ_ONCE(verdict->uncheckable);
 }
 
-static int replace_pool(struct qlb_net *qn, struct qlb_service *service)
+static enum standing standing_of(const struct qlb_service *service,
+				 const struct qlb_backend *backend)
 {
+	if (!qlb_backend_is_open(backend))
+		return CLOSED;
+	if (qlb_backend_is_unhealthy(backend))
+		return UNHEALTHY;
+	/* In the first round, the first backend to pass would get every client. */
+	if (service->record->checker.checking == QLB_CHECKING_STEADY &&
+	    qlb_health_is_waiting(service, &backend->verdict))
+		return WAITING;
+	return GOOD;
+}
+
+static struct qlb_pool *pool_of(const struct qlb_net *qn, const struct qlb_service *service)
+{
+	return rcu_dereference_protected(service->pool, lockdep_is_held(&qn->health_lock));
+}
+
+static struct qlb_pool *make_pool(const struct qlb_service *service, enum standing standing,
+				  const struct qlb_pool *previous)
+{
+	struct qlb_pool_member *members;
+	const struct qlb_backend *backend;
+	unsigned int count = 0;
 	struct qlb_pool *pool;
-	int err = qlb_build_pool(service, &pool);
 
-	if (err)
-		return err;
+	members = kvmalloc_array(service->backend_count, sizeof(*members), GFP_KERNEL);
+	if (!members)
+		return NULL;
 
-	pool = rcu_replace_pointer(service->pool, pool, lockdep_is_held(&qn->lock));
-	synchronize_net();
-	qlb_pool_free(pool);
+	qlb_for_each_backend(backend, service)
+		if (standing_of(service, backend) == standing)
+			members[count++] = (struct qlb_pool_member){
+				backend->name, backend->set.weight, backend
+			};
+	pool = qlb_pool_new(members, count, previous);
+	kvfree(members);
+	return pool;
+}
+
+/* Replaces the pool if it has the wrong members. A service without open backends has none. */
+static int update_pool(struct qlb_net *qn, struct qlb_service *service,
+		       const struct qlb_pool *previous)
+{
+	enum standing best = CLOSED;
+	struct qlb_backend *backend;
+	struct qlb_pool *pool;
+	bool differs = false;
+
+	qlb_for_each_backend(backend, service)
+		best = min(best, standing_of(service, backend));
+	qlb_for_each_backend(backend, service)
+		differs |= backend->in_pool != (standing_of(service, backend) == best);
+	if (best == CLOSED || !differs)
+		return 0;
+
+	pool = make_pool(service, best, previous);
+	if (!pool)
+		return -ENOMEM;
+
+	qlb_for_each_backend(backend, service)
+		WRITE_ONCE(backend->in_pool, standing_of(service, backend) == best);
+	qlb_pool_retire(rcu_replace_pointer(service->pool, pool, lockdep_is_held(&qn->health_lock)));
 	return 0;
 }
 
-/* Records the rest of a report, and gives what it changed as a mask of enum qlb_changed. */
-static u8 record(const struct qlb_report *report, u32 ttl_ms)
+static void call_keeper_if_needed(struct qlb_net *qn, const struct qlb_checker *checker)
 {
-	struct qlb_verdict *verdict = &report->backend->verdict;
-	u8 what = verdict->health != report->previous_health ? QLB_CHANGED_HEALTH : 0;
+	if (checker->checking != QLB_CHECKING_NONE || checker->pool_outdated)
+		queue_delayed_work(qlb_workqueue, &qn->health_keeper, KEEPER_PERIOD);
+}
 
+/* A verdict is not lost for want of memory: the old pool serves until the keeper succeeds. */
+static void follow_verdicts(struct qlb_net *qn, struct qlb_service *service)
+{
+	service->record->checker.pool_outdated = update_pool(qn, service, pool_of(qn, service));
+	call_keeper_if_needed(qn, &service->record->checker);
+}
+
+/* Ends the leases that have run out, and replaces outdated pools. */
+static void keep_house(struct work_struct *work)
+{
+	struct qlb_net *qn = container_of(work, struct qlb_net, health_keeper.work);
+	const struct qlb_config *config;
+	unsigned int i;
+
+	mutex_lock(&qn->health_lock);
+	config = qlb_running(qn);
+	for (i = 0; i < config->service_count; i++) {
+		struct qlb_checker *checker = &config->services[i]->record->checker;
+		bool lapsed = checker->checking != QLB_CHECKING_NONE &&
+			      time_after(jiffies, checker->lease_end);
+
+		if (lapsed)
+			WRITE_ONCE(checker->checking, QLB_CHECKING_NONE);
+		if (lapsed || checker->pool_outdated)
+			follow_verdicts(qn, config->services[i]);
+		else
+			call_keeper_if_needed(qn, checker);
+		cond_resched();
+	}
+	mutex_unlock(&qn->health_lock);
+}
+
+/* A checker that restarts within its lease has no second first round. */
+static void renew_lease(struct qlb_checker *checker, const struct qlb_checks *checks)
+{
+	u8 checking = QLB_CHECKING_STEADY;
+
+	if (!checks->lease_ms)
+		checking = QLB_CHECKING_NONE;
+	else if (checks->first_round && checker->checking != QLB_CHECKING_STEADY)
+		checking = QLB_CHECKING_FIRST_ROUND;
+	WRITE_ONCE(checker->checking, checking);
+	checker->lease_end = jiffies + msecs_to_jiffies(checks->lease_ms);
+}
+
+/* Gives what the report changed, as a mask of enum qlb_changed. */
+static u8 record(struct qlb_verdict *verdict, const struct qlb_report *report, unsigned long ttl)
+{
+	u8 what = 0;
+
+	if (report->health != QLB_UNREPORTED && report->health != verdict->health) {
+		if (report->health == QLB_HEALTH_UNHEALTHY)
+			WRITE_ONCE(verdict->unhealthy_since, jiffies);
+		WRITE_ONCE(verdict->health, report->health);
+		what |= QLB_CHANGED_HEALTH;
+	}
 	if (report->cid_check != QLB_UNREPORTED && report->cid_check != verdict->cid_check) {
 		verdict->cid_check = report->cid_check;
 		what |= QLB_CHANGED_CID_CHECK;
 	}
+	WRITE_ONCE(verdict->uncheckable, report->uncheckable);
 	verdict->reported_at = jiffies;
-	verdict->ttl = msecs_to_jiffies(ttl_ms);
+	verdict->ttl = ttl;
 	strscpy(verdict->detail, report->detail, sizeof(verdict->detail));
 	return what;
 }
 
-int qlb_health_set(struct qlb_net *qn, struct qlb_service *service, struct qlb_report *reports,
-		   unsigned int count, u32 ttl_ms, struct qlb_changes *changes)
+void qlb_health_set(struct qlb_net *qn, struct qlb_service *service,
+		    const struct qlb_checks *checks, struct qlb_changes *changes)
 {
-	bool pool_changes = false;
+	struct qlb_checker *checker = &service->record->checker;
+	unsigned long ttl = msecs_to_jiffies(checks->ttl_ms);
+	u8 checking = checker->checking;
+	bool moved = false;
 	unsigned int i;
+
+	for (i = 0; i < checks->count; i++) {
+		struct qlb_backend *backend = checks->reports[i].backend;
+		enum standing before = standing_of(service, backend);
+		u8 what;
+
+		spin_lock(&checker->lock);
+		what = record(&backend->verdict, &checks->reports[i], ttl);
+		spin_unlock(&checker->lock);
+		if (what)
+			qlb_changes_add_backend(changes, QLB_ACTION_CHANGED, service, backend, what);
+		moved |= standing_of(service, backend) != before;
+	}
+	if (checks->has_lease)
+		renew_lease(checker, checks);
+	if (moved || checker->checking != checking)
+		follow_verdicts(qn, service);
+}
+
+void qlb_health_read(const struct qlb_service *service, const struct qlb_backend *backend,
+		     struct qlb_verdict *verdict)
+{
+	spin_lock(&service->record->checker.lock);
+	*verdict = backend->verdict;
+	spin_unlock(&service->record->checker.lock);
+}
+
+static void copy_verdicts(struct qlb_service *service)
+{
+	struct qlb_backend *backend;
+
+	qlb_for_each_backend(backend, service)
+		if (backend->predecessor)
+			backend->verdict = backend->predecessor->verdict;
+}
+
+int qlb_health_prepare(struct qlb_net *qn, struct qlb_service *service,
+		       const struct qlb_service *running)
+{
 	int err;
 
-	for (i = 0; i < count; i++) {
-		reports[i].previous_health = reports[i].backend->verdict.health;
-		if (reports[i].health != QLB_UNREPORTED)
-			pool_changes |= set_health(reports[i].backend, reports[i].health);
-	}
+	mutex_lock(&qn->health_lock);
+	copy_verdicts(service);
+	err = update_pool(qn, service, running ? pool_of(qn, running) : NULL);
+	mutex_unlock(&qn->health_lock);
+	return err;
+}
 
-	err = pool_changes ? replace_pool(qn, service) : 0;
-	if (err) {
-		while (count--)
-			set_health(reports[count].backend, reports[count].previous_health);
-		return err;
-	}
+void qlb_health_catch_up(struct qlb_net *qn, struct qlb_config *config)
+{
+	struct qlb_backend *backend;
+	unsigned int i;
 
-	for (i = 0; i < count; i++) {
-		u8 what = record(&reports[i], ttl_ms);
+	for (i = 0; i < config->service_count; i++) {
+		struct qlb_service *service = config->services[i];
 
-		if (what)
-			qlb_changes_add_backend(changes, QLB_ACTION_CHANGED, service,
-						reports[i].backend, what);
+		if (service == qlb_service_by_name(qlb_running(qn), service->name))
+			continue;
+
+		copy_verdicts(service);
+		qlb_for_each_backend(backend, service) {
+			if (!backend->predecessor)
+				backend->verdict.address_generation = config->generation;
+			backend->predecessor = NULL;
+		}
+		follow_verdicts(qn, service);
+		cond_resched();
 	}
-	return 0;
+}
+
+void qlb_health_init(struct qlb_net *qn)
+{
+	mutex_init(&qn->health_lock);
+	INIT_DELAYED_WORK(&qn->health_keeper, keep_house);
+}
+
+void qlb_health_stop(struct qlb_net *qn)
+{
+	cancel_delayed_work_sync(&qn->health_keeper);
 }

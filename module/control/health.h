@@ -13,13 +13,35 @@ struct qlb_report {
 	struct qlb_backend *backend;
 	u8 health;
 	u8 cid_check;
+	bool uncheckable;
 	const char *detail;
-
-	u8 previous_health;	/* for qlb_health_set()'s own use */
 };
 
-/* With the namespace's mutex held. It takes all the reports or none. */
-int qlb_health_set(struct qlb_net *qn, struct qlb_service *service, struct qlb_report *reports,
-		   unsigned int count, u32 ttl_ms, struct qlb_changes *changes);
+/* All that a checker says of one service at a time. */
+struct qlb_checks {
+	struct qlb_report *reports;
+	unsigned int count;
+	u32 ttl_ms;
+	bool has_lease, first_round;
+	u32 lease_ms;
+};
+
+/* With the health mutex held. */
+void qlb_health_set(struct qlb_net *qn, struct qlb_service *service,
+		    const struct qlb_checks *checks, struct qlb_changes *changes);
+
+/* Gives a new version of a service its verdicts and its pool. It takes the health mutex. */
+int qlb_health_prepare(struct qlb_net *qn, struct qlb_service *service,
+		       const struct qlb_service *running);
+/* Adds the reports that came since. Hold the health mutex from here until @config is in force. */
+void qlb_health_catch_up(struct qlb_net *qn, struct qlb_config *config);
+
+/* These need no lock. */
+void qlb_health_read(const struct qlb_service *service, const struct qlb_backend *backend,
+		     struct qlb_verdict *verdict);
+bool qlb_health_is_waiting(const struct qlb_service *service, const struct qlb_verdict *verdict);
+
+void qlb_health_init(struct qlb_net *qn);
+void qlb_health_stop(struct qlb_net *qn);
 
 #endif

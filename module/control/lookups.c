@@ -3,7 +3,6 @@
 
 #include <linux/slab.h>
 
-#include "core/pool.h"
 #include "lookups.h"
 
 #define PLACES_PER_ID	4
@@ -114,35 +113,4 @@ int qlb_build_lookups(struct qlb_service *service, const struct qlb_service *run
 {
 	return number_backends(service, running, zone_count) ?: index_server_ids(service) ?:
 	       index_tcp_backends(service);
-}
-
-static unsigned int list_open(const struct qlb_service *service, bool unhealthy_too,
-			      struct qlb_pool_member *members)
-{
-	const struct qlb_backend *backend;
-	unsigned int count = 0;
-
-	qlb_for_each_backend(backend, service)
-		if (qlb_backend_is_open(backend) &&
-		    (unhealthy_too || !qlb_backend_is_unhealthy(backend)))
-			members[count++] = (struct qlb_pool_member){
-				backend->name, backend->set.weight, backend
-			};
-	return count;
-}
-
-/* If every check fails, the checker is the likelier culprit, so then health is ignored. */
-int qlb_build_pool(const struct qlb_service *service, struct qlb_pool **pool)
-{
-	struct qlb_pool_member *members;
-	unsigned int count;
-
-	members = kvcalloc(service->backend_count, sizeof(*members), GFP_KERNEL);
-	if (!members)
-		return -ENOMEM;
-
-	count = list_open(service, false, members) ?: list_open(service, true, members);
-	*pool = count ? qlb_pool_new(members, count) : NULL;
-	kvfree(members);
-	return count && !*pool ? -ENOMEM : 0;
 }

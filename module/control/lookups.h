@@ -9,7 +9,4 @@
 int qlb_build_lookups(struct qlb_service *service, const struct qlb_service *running,
 		      unsigned int zone_count);
 
-/* By the hash. @pool is set to NULL if no backend takes new connections. */
-int qlb_build_pool(const struct qlb_service *service, struct qlb_pool **pool);
-
 #endif

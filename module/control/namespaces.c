@@ -11,11 +11,19 @@
 #include "forward/census.h"
 #include "forward/conntrack.h"
 #include "forward/route.h"
+#include "health.h"
 #include "namespaces.h"
 #include "netfilter.h"
 
 /* Shared by the namespaces that have never had a commit. They hold no reference. */
 static struct qlb_config *no_config __read_mostly;
+
+/* Hooks go only when no packet can be following a configuration that needs them. */
+static void prune_hooks(struct qlb_net *qn)
+{
+	if (!qn->retiring)
+		qlb_netfilter_prune(qn, qlb_running(qn));
+}
 
 int qlb_net_prepare(struct qlb_net *qn, const struct qlb_config *config)
 {
@@ -35,7 +43,7 @@ int qlb_net_prepare(struct qlb_net *qn, const struct qlb_config *config)
 	if (!err && !qlb_running(qn)->service_count && !try_module_get(THIS_MODULE))
 		err = -ENODEV;
 	if (err)
-		qlb_netfilter_prune(qn, qlb_running(qn));
+		prune_hooks(qn);
 	return err;
 }
 
@@ -70,21 +78,41 @@ static void forget_routes(const struct qlb_service *old, const struct qlb_servic
 void qlb_net_publish(struct qlb_net *qn, struct qlb_config *config)
 {
 	struct qlb_config *old = qlb_running(qn);
-	bool last = old->service_count && !config->service_count;
-	unsigned int i;
 
 	hand_over_pins(old, config);
+	mutex_lock(&qn->health_lock);
+	qlb_health_catch_up(qn, config);
 	rcu_assign_pointer(qn->config, config == no_config ? config : qlb_config_get(config));
+	mutex_unlock(&qn->health_lock);
+
+	if (old != no_config) {
+		old->successor = qlb_config_get(config);
+		qn->retiring++;
+	}
+}
+
+void qlb_net_retire(struct qlb_net *qn, struct qlb_config *old)
+{
+	struct qlb_config *new = old->successor;
+	unsigned int i;
+	bool last;
+
 	if (old == no_config)
 		return;
 
 	synchronize_net();
-	qlb_netfilter_prune(qn, config);
+	mutex_lock(&qn->lock);
+	qn->retiring--;
+	prune_hooks(qn);
+	mutex_unlock(&qn->lock);
+
 	if ((old->needs[0] | old->needs[1]) & BIT(QLB_NEED_CONNTRACK))
 		qlb_census_take(qn);
 	for (i = 0; i < old->service_count; i++)
-		forget_routes(old->services[i],
-			      qlb_service_by_name(config, old->services[i]->name));
+		forget_routes(old->services[i], qlb_service_by_name(new, old->services[i]->name));
+
+	last = old->service_count && !new->service_count;
+	qlb_config_put(new);
 	qlb_config_put(old);
 	if (last)
 		module_put(THIS_MODULE);
@@ -97,6 +125,7 @@ static int __net_init net_init(struct net *net)
 	qn->net = net;
 	RCU_INIT_POINTER(qn->config, no_config);
 	mutex_init(&qn->lock);
+	qlb_health_init(qn);
 	qlb_census_init(qn);
 	qlb_devices_init(qn);
 	return 0;
@@ -106,16 +135,20 @@ static int __net_init net_init(struct net *net)
 static void __net_exit net_pre_exit(struct net *net)
 {
 	struct qlb_net *qn = qlb_net(net);
+	struct qlb_config *old;
 
 	mutex_lock(&qn->lock);
+	old = qlb_running(qn);
 	qlb_net_publish(qn, no_config);
 	mutex_unlock(&qn->lock);
+	qlb_net_retire(qn, old);
 }
 
 static void __net_exit net_exit(struct net *net)
 {
 	struct qlb_net *qn = qlb_net(net);
 
+	qlb_health_stop(qn);
 	qlb_devices_stop(qn);
 	qlb_census_stop(qn);
 	qlb_ct_templates_free(qn->templates);
@@ -153,5 +186,7 @@ void qlb_net_unregister(void)
 {
 	unregister_pernet_subsys(&pernet_ops);
 	qlb_config_put(no_config);
+	/* Retired pools reach the workqueue by way of RCU. */
+	rcu_barrier();
 	destroy_workqueue(qlb_workqueue);
 }

@@ -7,8 +7,10 @@
 
 /* Does all that can fail. On success, qlb_net_publish() must follow. */
 int qlb_net_prepare(struct qlb_net *qn, const struct qlb_config *config);
-/* Takes a reference to @config. When this returns, no packet follows the old one. */
+/* Takes a reference to @config. qlb_net_retire() must follow, for the one that was running. */
 void qlb_net_publish(struct qlb_net *qn, struct qlb_config *config);
+/* Without the mutex, as it waits until no packet follows @old. */
+void qlb_net_retire(struct qlb_net *qn, struct qlb_config *old);
 
 int qlb_net_register(void);
 void qlb_net_unregister(void);

@@ -155,7 +155,7 @@ static int inherit_backend(struct qlb_backend *backend, const struct qlb_backend
 		backend->closed_since = running->closed_since;
 	/* What a check found at another address says nothing of this one. */
 	if (!memcmp(backend->set.address, running->set.address, sizeof(running->set.address)))
-		backend->verdict = running->verdict;
+		backend->predecessor = running;
 	return 0;
 }
 

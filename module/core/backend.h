@@ -36,10 +36,12 @@ struct qlb_backend_record {
 	struct qlb_backend_cpu __percpu *cpu;
 };
 
-/* The last report of a checker. It changes in place, under the namespace's mutex. */
+/* The last report of a checker. It changes in place, under the health mutex. */
 struct qlb_verdict {
 	u8 health;
 	u8 cid_check;
+	bool uncheckable;	/* so it does not wait for a first pass */
+	u32 address_generation;	/* the commit that gave the backend its address */
 	unsigned long unhealthy_since;
 	unsigned long reported_at;
 	unsigned long ttl;	/* zero if it never goes stale */
@@ -58,6 +60,8 @@ struct qlb_backend {
 	/* Packets use nothing below. */
 	struct qlb_backend_record *record;
 	unsigned long state_since;
+	bool in_pool;
+	const struct qlb_backend *predecessor;	/* during its commit: whose verdict it takes */
 } ____cacheline_aligned;
 
 /*

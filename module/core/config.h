@@ -26,6 +26,7 @@ struct qlb_config {
 	unsigned long needs[QLB_FAMILIES];
 	unsigned int backend_count;
 	u32 generation;
+	struct qlb_config *successor;	/* between qlb_net_publish() and qlb_net_retire() */
 };
 
 /* The result wraps in a service that is too big for the zones, which then uses no conntrack. */

@@ -15,5 +15,6 @@ struct qlb_net *qlb_net(const struct net *net)
 
 struct qlb_config *qlb_running(const struct qlb_net *qn)
 {
-	return rcu_dereference_protected(qn->config, lockdep_is_held(&qn->lock));
+	return rcu_dereference_protected(qn->config, lockdep_is_held(&qn->lock) ||
+						     lockdep_is_held(&qn->health_lock));
 }

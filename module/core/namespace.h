@@ -34,7 +34,11 @@ struct qlb_net {
 	struct qlb_census census ____cacheline_aligned_in_smp;
 
 	/* Packets use nothing below. */
-	struct mutex lock;		/* for all changes */
+	struct mutex lock;		/* for all changes but verdicts */
+	struct mutex health_lock;	/* for verdicts and pools; it nests inside the other */
+	struct delayed_work health_keeper;
+	u32 announced;			/* the generation of the last event, under health_lock */
+	unsigned int retiring;		/* old configurations that packets may still follow */
 	struct qlb_family_hooks hooks[QLB_FAMILIES];
 	struct work_struct route_flusher;
 };
@@ -44,7 +48,7 @@ extern struct workqueue_struct *qlb_workqueue;
 
 struct qlb_net *qlb_net(const struct net *net);
 
-/* The configuration in force, for holders of the mutex. */
+/* The configuration in force, for holders of either mutex. */
 struct qlb_config *qlb_running(const struct qlb_net *qn);
 
 #endif

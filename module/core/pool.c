@@ -1,264 +1,196 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /*
- * Weighted rendezvous hashing.
+ * Finding a bucket's winner quickly, without making changes slow.
  *
- * A flow falls into one of 2^20 buckets. Each member's name seeds a permutation
- * that ranks the buckets, and a bucket goes to the member with the lowest score,
- * -log(1 - rank / buckets) / weight. So shares follow the weights, and a member
- * that comes or goes moves no bucket between the others.
+ * Computing a winner looks at every member, which is too slow for a large pool. A table
+ * of all winners takes 2 MiB and hundreds of millions of instructions, which is too much
+ * for every change. So a pool starts without one, and has it built in the background
+ * once packets have spent enough on computing.
  *
- * A large pool keeps the winners in a table. As the permutations can be inverted,
- * filling it needs only each member's best ranks.
- *
- * Balancers of different releases must agree: nothing that decides a winner may change.
+ * Until then it borrows an earlier pool's table. Members do not affect each other's
+ * scores, so if the earlier winner is still a member, only a newcomer can beat it.
  */
 
-#include <linux/sched.h>
-#include <linux/siphash.h>
+#include <linux/refcount.h>
 #include <linux/slab.h>
 #include <linux/sort.h>
+#include <linux/workqueue.h>
 
 #include "pool.h"
 
-#define MASK			(QLB_POOL_BUCKETS - 1)
-#define HALF			(QLB_POOL_BUCKET_BITS / 2)
-#define COMPUTED_MAX		128
-#define NOBODY			U16_MAX
+/* A pool of this size always computes. */
+#define COMPUTED_MAX	128
+/* Packets look at this many members before a table is ordered: a few percent of its cost. */
+#define PATIENCE	BIT(18)
 
-#define LOG_FRACTION_BITS	26
-#define LOG_STEP_BITS		8
-
-/* A member, with the seed of its permutation. */
-struct candidate {
-	u32 seed[2];
-	u16 weight;
-	const void *value;
+/* One pool's members and, in time, their winners. It lives on while it is lent. */
+struct table {
+	struct qlb_ranking ranking;
+	u16 *winners;		/* NULL until all are known */
+	bool ordered;		/* the builder is queued, is running or has finished */
+	bool unwanted;
+	refcount_t refs;
+	struct work_struct builder;
+	atomic_t looked_at ____cacheline_aligned_in_smp;
 };
 
-/* A run of candidates with one weight, among which the rank alone decides. */
-struct tier {
-	unsigned int first, end;
-	u32 cost;		/* the inverse of the weight */
+/* An earlier pool's table, and how this pool differs from that one. */
+struct loan {
+	struct table *table;	/* NULL if there is no loan */
+	u16 *survivors;		/* for each index there, the one here or QLB_NOBODY */
+	struct qlb_ranking newcomers;
 };
 
 struct qlb_pool {
-	unsigned int candidate_count, tier_count;
-	struct candidate *candidates;
-	struct tier *tiers;
-	u16 *table;
+	struct table *own;
+	struct loan unfinished;	/* a build goes on, or quick changes would never let one end */
+	struct loan finished;	/* an older one */
+	struct rcu_work reaper;
 };
 
-/* A tier's next rank while the table is filled. */
-struct turn {
-	u64 score;
-	u32 tier, rank;
-};
+static struct workqueue_struct *pool_workqueue __ro_after_init;
 
-/* Public on purpose: a secret would have to be shared between balancers. */
-static const siphash_key_t shared_key = { { 0x716c622d706f6f6cULL, 0x72656e64657a766fULL } };
-
-/* log2(1 + i / 256) */
-static u32 logarithms[BIT(LOG_STEP_BITS) + 1] __ro_after_init;
-
-void __init qlb_pool_init(void)
+void __init qlb_pool_init(struct workqueue_struct *workqueue)
 {
-	unsigned int i, bit;
-
-	for (i = 0; i < BIT(LOG_STEP_BITS); i++) {
-		u64 x = (BIT_ULL(LOG_STEP_BITS) + i) << (31 - LOG_STEP_BITS);
-
-		/* Squaring doubles the logarithm, and so brings up its next bit. */
-		for (bit = 0; bit < LOG_FRACTION_BITS; bit++) {
-			x = (x * x) >> 31;
-			logarithms[i] = logarithms[i] << 1 | x >> 32;
-			x >>= x >> 32;
-		}
-	}
-	logarithms[i] = BIT(LOG_FRACTION_BITS);
+	pool_workqueue = workqueue;
+	qlb_ranking_init();
 }
 
-static u64 score_of(const struct tier *tier, u32 rank)
+static const u16 *winners_of(const struct table *table)
 {
-	u32 rest = 2 * (QLB_POOL_BUCKETS - rank) - 1;	/* 1 - (rank + 1/2) / buckets */
-	unsigned int whole = ilog2(rest);
-	u32 fraction = (u64)rest << (32 - whole);
-	const u32 *step = &logarithms[fraction >> (32 - LOG_STEP_BITS)];
-	u32 log = step[0] + ((u64)(step[1] - step[0]) * (u32)(fraction << LOG_STEP_BITS) >> 32);
-
-	return (u64)(((QLB_POOL_BUCKET_BITS + 1 - whole) << LOG_FRACTION_BITS) - log) * tier->cost;
+	/* Pairs with the release in build_table(). */
+	return table ? smp_load_acquire(&table->winners) : NULL;
 }
 
-static u32 rank_of(const struct candidate *candidate, u32 bucket)
+static bool is_being_built(const struct table *table)
 {
-	u32 x = ((bucket ^ candidate->seed[0]) * 0x9e377) & MASK;
-
-	x = (((x ^ x >> HALF) + candidate->seed[1]) * 0x85ebd) & MASK;
-	return ((x ^ x >> HALF) * 0xc2b2b) & MASK;
+	return table && READ_ONCE(table->ordered) && !winners_of(table);
 }
 
-/* Undoes rank_of(), with the multipliers' inverses. */
-static u32 bucket_at(const struct candidate *candidate, u32 rank)
+static void build_table(struct work_struct *work)
 {
-	u32 x = (rank * 0x93b83) & MASK;
+	struct table *table = container_of(work, struct table, builder);
+	u16 *winners;
 
-	x = ((x ^ x >> HALF) * 0xc95 - candidate->seed[1]) & MASK;
-	return (((x ^ x >> HALF) * 0x3e647) & MASK) ^ candidate->seed[0];
-}
+	/* Two CPUs may both have ordered it. */
+	if (table->winners)
+		return;
 
-/* A tie goes to the earlier candidate. */
-static unsigned int winner_of(const struct qlb_pool *pool, u32 bucket)
-{
-	unsigned int i, at, winner = 0;
-	u64 best = U64_MAX;
-
-	for (i = 0; i < pool->tier_count; i++) {
-		const struct tier *tier = &pool->tiers[i];
-		u64 lead = U64_MAX, score;
-
-		for (at = tier->first; at < tier->end; at++)
-			lead = min(lead, (u64)rank_of(&pool->candidates[at], bucket) << 32 | at);
-		if (pool->tier_count == 1)
-			return lower_32_bits(lead);
-
-		score = score_of(tier, upper_32_bits(lead));
-		if (score < best) {
-			best = score;
-			winner = lower_32_bits(lead);
-		}
-	}
-	return winner;
-}
-
-static bool goes_before(const struct turn *a, const struct turn *b)
-{
-	return a->score != b->score ? a->score < b->score : a->tier < b->tier;
-}
-
-static void sift_down(struct turn *heap, unsigned int count, unsigned int at)
-{
-	unsigned int child;
-
-	for (; (child = 2 * at + 1) < count; at = child) {
-		if (child + 1 < count && goes_before(&heap[child + 1], &heap[child]))
-			child++;
-		if (!goes_before(&heap[child], &heap[at]))
-			break;
-		swap(heap[at], heap[child]);
+	winners = qlb_ranking_tabulate(&table->ranking, &table->unwanted);
+	if (winners) {
+		/* Whoever sees the pointer must see all the winners. */
+		smp_store_release(&table->winners, winners);
+	} else {
+		atomic_set(&table->looked_at, 0);
+		WRITE_ONCE(table->ordered, false);
 	}
 }
 
-/* Gives each candidate of a tier its bucket of @rank, if that is free. */
-static unsigned int fill_rank(struct qlb_pool *pool, const struct tier *tier, u32 rank)
+/* No packet can order the table any more: its pool was freed before the last put. */
+static void table_put(struct table *table)
 {
-	unsigned int candidate, filled = 0;
+	if (!table || !refcount_dec_and_test(&table->refs))
+		return;
 
-	for (candidate = tier->first; candidate < tier->end; candidate++) {
-		u16 *winner = &pool->table[bucket_at(&pool->candidates[candidate], rank)];
-
-		if (*winner == NOBODY) {
-			*winner = candidate;
-			filled++;
-		}
-	}
-	return filled;
+	WRITE_ONCE(table->unwanted, true);
+	cancel_work_sync(&table->builder);
+	qlb_ranking_destroy(&table->ranking);
+	kvfree(table->winners);
+	kfree(table);
 }
 
-static int fill_table(struct qlb_pool *pool)
+static struct table *table_new(const struct qlb_pool_member *members, unsigned int count)
 {
-	unsigned int i, turns = 0, empty = QLB_POOL_BUCKETS;
-	struct turn *heap;
+	struct table *table = kzalloc(sizeof(*table), GFP_KERNEL);
+	struct qlb_ranking *ranking;
+	unsigned int i;
 
-	pool->table = kvmalloc_array(QLB_POOL_BUCKETS, sizeof(*pool->table), GFP_KERNEL);
-	heap = kvcalloc(pool->tier_count, sizeof(*heap), GFP_KERNEL);
-	if (!pool->table || !heap) {
-		kvfree(heap);
+	if (!table)
+		return NULL;
+
+	refcount_set(&table->refs, 1);
+	INIT_WORK(&table->builder, build_table);
+	ranking = &table->ranking;
+	if (qlb_ranking_alloc(ranking, count)) {
+		table_put(table);
+		return NULL;
+	}
+
+	for (i = 0; i < count; i++)
+		ranking->candidates[ranking->count++] =
+			qlb_candidate(members[i].name, members[i].weight, members[i].value);
+	sort(ranking->candidates, count, sizeof(*ranking->candidates), qlb_candidate_compare, NULL);
+	qlb_ranking_finish(ranking);
+	return table;
+}
+
+/* Walks the two sorted lists of members side by side. A new weight makes a newcomer. */
+static int borrow(struct loan *loan, struct table *table, const struct qlb_ranking *now)
+{
+	const struct qlb_ranking *then = &table->ranking;
+	unsigned int i, at = 0;
+
+	refcount_inc(&table->refs);
+	loan->table = table;
+	loan->survivors = kvmalloc_array(then->count, sizeof(*loan->survivors), GFP_KERNEL);
+	if (!loan->survivors || qlb_ranking_alloc(&loan->newcomers, now->count))
 		return -ENOMEM;
-	}
-	memset16(pool->table, NOBODY, QLB_POOL_BUCKETS);
-	for (i = pool->tier_count; i--;) {
-		heap[i] = (struct turn){ score_of(&pool->tiers[i], 0), i };
-		sift_down(heap, pool->tier_count, i);
-	}
 
-	/*
-	 * In order of score, so the first to reach a bucket wins it. Few tries hit
-	 * one of the last empty buckets, so those are computed instead.
-	 */
-	while (empty > QLB_POOL_BUCKETS / pool->candidate_count) {
-		const struct tier *tier = &pool->tiers[heap->tier];
+	memset16(loan->survivors, QLB_NOBODY, then->count);
+	for (i = 0; i < now->count; i++) {
+		const struct qlb_candidate *candidate = &now->candidates[i];
 
-		empty -= fill_rank(pool, tier, heap->rank);
-		heap->score = score_of(tier, ++heap->rank);
-		sift_down(heap, pool->tier_count, 0);
-		if (!(++turns % 64))
-			cond_resched();
+		while (at < then->count && qlb_candidate_compare(&then->candidates[at], candidate) < 0)
+			at++;
+		if (at < then->count && !qlb_candidate_compare(&then->candidates[at], candidate))
+			loan->survivors[at++] = i;
+		else
+			loan->newcomers.candidates[loan->newcomers.count++] = *candidate;
 	}
-	for (i = 0; i < QLB_POOL_BUCKETS; i++) {
-		if (pool->table[i] == NOBODY) {
-			pool->table[i] = winner_of(pool, i);
-			cond_resched();
-		}
-	}
-	kvfree(heap);
+	qlb_ranking_finish(&loan->newcomers);
 	return 0;
 }
 
-static int compare_candidates(const void *left, const void *right)
+/* Takes the newest finished table, and a newer one that is being built. */
+static int borrow_from(struct qlb_pool *pool, const struct qlb_pool *previous)
 {
-	const struct candidate *a = left, *b = right;
-
-	return a->weight - b->weight ?: (int)(a->seed[0] - b->seed[0]) ?:
-	       (int)(a->seed[1] - b->seed[1]);
-}
-
-static void sort_members(struct qlb_pool *pool, const struct qlb_pool_member *members)
-{
-	struct tier *tier = NULL;
+	struct table *tables[] = {
+		previous->own, previous->unfinished.table, previous->finished.table
+	};
 	unsigned int i;
 
-	for (i = 0; i < pool->candidate_count; i++) {
-		u64 hash = siphash(members[i].name, strlen(members[i].name), &shared_key);
-
-		pool->candidates[i] = (struct candidate){
-			.seed = { hash & MASK, (hash >> 32) & MASK },
-			.weight = members[i].weight,
-			.value = members[i].value,
-		};
-	}
-	sort(pool->candidates, pool->candidate_count, sizeof(*pool->candidates), compare_candidates,
-	     NULL);
-
-	for (i = 0; i < pool->candidate_count; i++) {
-		if (!i || pool->candidates[i].weight != pool->candidates[i - 1].weight) {
-			tier = &pool->tiers[pool->tier_count++];
-			tier->first = i;
-			tier->cost = U32_MAX / pool->candidates[i].weight;
+	for (i = 0; i < ARRAY_SIZE(tables); i++) {
+		if (!pool->unfinished.table && is_being_built(tables[i])) {
+			if (borrow(&pool->unfinished, tables[i], &pool->own->ranking))
+				return -ENOMEM;
+		} else if (winners_of(tables[i])) {
+			return borrow(&pool->finished, tables[i], &pool->own->ranking);
 		}
-		tier->end = i + 1;
 	}
+	return 0;
 }
 
-struct qlb_pool *qlb_pool_new(const struct qlb_pool_member *members, unsigned int count)
+static void give_back(struct loan *loan)
+{
+	qlb_ranking_destroy(&loan->newcomers);
+	kvfree(loan->survivors);
+	table_put(loan->table);
+}
+
+struct qlb_pool *qlb_pool_new(const struct qlb_pool_member *members, unsigned int count,
+			      const struct qlb_pool *previous)
 {
 	struct qlb_pool *pool = kzalloc(sizeof(*pool), GFP_KERNEL);
 
 	if (!pool)
 		return NULL;
 
-	pool->candidate_count = count;
-	pool->candidates = kvcalloc(count, sizeof(*pool->candidates), GFP_KERNEL);
-	pool->tiers = kvcalloc(count, sizeof(*pool->tiers), GFP_KERNEL);
-	if (!pool->candidates || !pool->tiers)
-		goto fail;
-
-	sort_members(pool, members);
-	if (count > COMPUTED_MAX && fill_table(pool))
-		goto fail;
+	pool->own = table_new(members, count);
+	if (!pool->own || (count > COMPUTED_MAX && previous && borrow_from(pool, previous))) {
+		qlb_pool_free(pool);
+		return NULL;
+	}
 	return pool;
-
-fail:
-	qlb_pool_free(pool);
-	return NULL;
 }
 
 void qlb_pool_free(struct qlb_pool *pool)
@@ -266,25 +198,79 @@ void qlb_pool_free(struct qlb_pool *pool)
 	if (!pool)
 		return;
 
-	kvfree(pool->table);
-	kvfree(pool->tiers);
-	kvfree(pool->candidates);
+	give_back(&pool->finished);
+	give_back(&pool->unfinished);
+	table_put(pool->own);
 	kfree(pool);
+}
+
+static void reap_pool(struct work_struct *work)
+{
+	qlb_pool_free(container_of(to_rcu_work(work), struct qlb_pool, reaper));
+}
+
+void qlb_pool_retire(struct qlb_pool *pool)
+{
+	if (!pool)
+		return;
+
+	INIT_RCU_WORK(&pool->reaper, reap_pool);
+	queue_rcu_work(pool_workqueue, &pool->reaper);
+}
+
+static const struct qlb_candidate *best_of(const struct qlb_ranking *ranking, u32 bucket)
+{
+	return &ranking->candidates[qlb_ranking_winner(ranking, bucket)];
+}
+
+/* The same, and orders a table once this has cost enough. A service builds one at a time. */
+static const struct qlb_candidate *best_at_a_price(const struct qlb_pool *pool,
+						   const struct qlb_ranking *ranking, u32 bucket)
+{
+	struct table *own = pool->own;
+
+	if (!READ_ONCE(own->ordered) && !is_being_built(pool->unfinished.table) &&
+	    atomic_add_return(ranking->count, &own->looked_at) >= PATIENCE) {
+		WRITE_ONCE(own->ordered, true);
+		queue_work(pool_workqueue, &own->builder);
+	}
+	return best_of(ranking, bucket);
+}
+
+static const struct qlb_candidate *pick_without_table(const struct qlb_pool *pool, u32 bucket)
+{
+	const struct loan *loan = winners_of(pool->unfinished.table) ? &pool->unfinished :
+								       &pool->finished;
+	const struct qlb_ranking *ranking = &pool->own->ranking;
+	const struct qlb_candidate *holder, *challenger;
+	const u16 *winners = winners_of(loan->table);
+	u16 at = winners ? loan->survivors[winners[bucket]] : QLB_NOBODY;
+
+	if (at == QLB_NOBODY)
+		return best_at_a_price(pool, ranking, bucket);
+
+	holder = &ranking->candidates[at];
+	if (!loan->newcomers.count)
+		return holder;
+	challenger = best_at_a_price(pool, &loan->newcomers, bucket);
+	return qlb_candidate_beats(challenger, holder, bucket) ? challenger : holder;
 }
 
 const void *qlb_pool_compute(const struct qlb_pool *pool, u32 bucket)
 {
-	return pool->candidates[winner_of(pool, bucket)].value;
+	return best_of(&pool->own->ranking, bucket)->value;
 }
 
 const void *qlb_pool_pick(const struct qlb_pool *pool, u32 bucket)
 {
-	if (pool->table)
-		return pool->candidates[pool->table[bucket]].value;
-	return qlb_pool_compute(pool, bucket);
-}
+	const struct table *own = pool->own;
+	const u16 *winners;
 
-u32 qlb_pool_bucket(const void *flow, size_t len)
-{
-	return siphash(flow, len, &shared_key) & MASK;
+	if (own->ranking.count <= COMPUTED_MAX)
+		return qlb_pool_compute(pool, bucket);
+
+	winners = winners_of(own);
+	if (winners)
+		return own->ranking.candidates[winners[bucket]].value;
+	return pick_without_table(pool, bucket)->value;
 }

@@ -1,14 +1,12 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
-/* The weighted consistent hash that gives a new connection its backend. */
+/* The backends among which the hash gives a new connection its own. */
 #ifndef QLB_POOL_H
 #define QLB_POOL_H
 
-#include <linux/types.h>
-
-#define QLB_POOL_BUCKET_BITS	20
-#define QLB_POOL_BUCKETS	(1U << QLB_POOL_BUCKET_BITS)
+#include "ranking.h"
 
 struct qlb_pool;
+struct workqueue_struct;
 
 struct qlb_pool_member {
 	const char *name;
@@ -16,17 +14,22 @@ struct qlb_pool_member {
 	const void *value;
 };
 
-void qlb_pool_init(void);
+/* Tables are built on @workqueue. Call rcu_barrier() before destroying it. */
+void qlb_pool_init(struct workqueue_struct *workqueue);
 
-/* Makes a pool of 1 to 65535 members. NULL means that memory ran out. */
-struct qlb_pool *qlb_pool_new(const struct qlb_pool_member *members, unsigned int count);
+/*
+ * Makes a pool of 1 to 65535 members. NULL means that memory ran out. @previous is the
+ * pool that it will replace, or NULL; that affects its speed, and never its results.
+ */
+struct qlb_pool *qlb_pool_new(const struct qlb_pool_member *members, unsigned int count,
+			      const struct qlb_pool *previous);
+
+/* Both take NULL. The first may sleep; the second returns at once, and frees after RCU. */
 void qlb_pool_free(struct qlb_pool *pool);
+void qlb_pool_retire(struct qlb_pool *pool);
 
 /* Both give the value of the member that wins @bucket; the second never uses a table. */
 const void *qlb_pool_pick(const struct qlb_pool *pool, u32 bucket);
 const void *qlb_pool_compute(const struct qlb_pool *pool, u32 bucket);
-
-/* The same on every balancer. */
-u32 qlb_pool_bucket(const void *flow, size_t len);
 
 #endif

@@ -21,6 +21,14 @@ struct qlb_entry_count {
 	int seen;
 };
 
+/* Whether somebody checks a service's backends. control/health.c keeps this. */
+struct qlb_checker {
+	u8 checking;		/* enum qlb_checking */
+	bool pool_outdated;	/* memory ran out when it was due to be replaced */
+	unsigned long lease_end;
+	spinlock_t lock;	/* lets a verdict be read whole without the health mutex */
+};
+
 /* Shared by the versions of a service, and so outlives a change. */
 struct qlb_service_record {
 	refcount_t refs;
@@ -28,6 +36,7 @@ struct qlb_service_record {
 	struct qlb_pins *pins;
 	struct qlb_limiter *limiter;	/* from the first version that needs one */
 	u64 last_serial;		/* of the backends' references */
+	struct qlb_checker checker;
 
 	struct qlb_entry_count entries[2] ____cacheline_aligned_in_smp;	/* by "is TCP" */
 };

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /* backend-new, backend-set, backend-del and backend-get. */
 
+#include "control/health.h"
 #include "transaction.h"
 
 /* Each of these leaves a setting alone if the request does not have it. */
@@ -162,18 +163,24 @@ static int put_settings(struct sk_buff *skb, const struct qlb_backend_settings *
 	return 0;
 }
 
-static int put_health(struct sk_buff *skb, const struct qlb_verdict *verdict)
+static int put_health(struct sk_buff *skb, const struct qlb_service *service,
+		      const struct qlb_backend *backend)
 {
-	bool checked = verdict->health != QLB_HEALTH_UNCHECKED;
-	bool stale = checked && verdict->ttl &&
-		     jiffies - verdict->reported_at > verdict->ttl;
+	struct qlb_verdict verdict;
+	bool checked, stale;
 
-	if (nla_put_u32(skb, QLB_A_BACKEND_HEALTH, verdict->health) ||
-	    (checked && qlb_nl_put_age(skb, QLB_A_BACKEND_HEALTH_AGE_MS, verdict->reported_at,
+	qlb_health_read(service, backend, &verdict);
+	checked = verdict.health != QLB_HEALTH_UNCHECKED;
+	stale = checked && verdict.ttl && jiffies - verdict.reported_at > verdict.ttl;
+
+	if (nla_put_u32(skb, QLB_A_BACKEND_HEALTH, verdict.health) ||
+	    (checked && qlb_nl_put_age(skb, QLB_A_BACKEND_HEALTH_AGE_MS, verdict.reported_at,
 				       QLB_A_BACKEND_PAD)) ||
 	    (stale && nla_put_flag(skb, QLB_A_BACKEND_HEALTH_STALE)) ||
-	    (*verdict->detail && nla_put_string(skb, QLB_A_BACKEND_HEALTH_DETAIL, verdict->detail)) ||
-	    nla_put_u32(skb, QLB_A_BACKEND_CID_CHECK, verdict->cid_check))
+	    (*verdict.detail && nla_put_string(skb, QLB_A_BACKEND_HEALTH_DETAIL, verdict.detail)) ||
+	    nla_put_u32(skb, QLB_A_BACKEND_CID_CHECK, verdict.cid_check) ||
+	    (qlb_health_is_waiting(service, &verdict) && nla_put_flag(skb, QLB_A_BACKEND_WAITING)) ||
+	    nla_put_u32(skb, QLB_A_BACKEND_ADDRESS_GENERATION, verdict.address_generation))
 		return -EMSGSIZE;
 	return 0;
 }
@@ -214,7 +221,7 @@ static int put_backend(struct sk_buff *skb, const void *data)
 			   QLB_A_BACKEND_PAD) ||
 	    qlb_nl_put_age(skb, QLB_A_BACKEND_IDLE_MS, qlb_backend_last_sent(backend),
 			   QLB_A_BACKEND_PAD) ||
-	    put_health(skb, &backend->verdict) ||
+	    put_health(skb, service, backend) ||
 	    qlb_nl_put_traffic(skb, QLB_A_BACKEND_TRAFFIC, service, &backend->cpu->traffic))
 		return -EMSGSIZE;
 

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /* config-get, begin and commit. */
 
+#include "control/config.h"
+#include "snapshot.h"
 #include "transaction.h"
 
 static int put_config(struct sk_buff *skb, const void *data)
@@ -13,14 +15,13 @@ static int put_config(struct sk_buff *skb, const void *data)
 	       nla_put_string(skb, QLB_A_CONFIG_VERSION, QLB_VERSION);
 }
 
-static int get_config(struct qlb_request *req)
-{
-	return qlb_nl_reply(req->info, put_config, qlb_running(req->qn));
-}
-
 int qlb_nl_config_get_doit(struct sk_buff *skb, struct genl_info *info)
 {
-	return qlb_nl_locked(info, get_config);
+	struct qlb_config *config = qlb_nl_config_get(skb);
+	int err = qlb_nl_reply(info, put_config, config);
+
+	qlb_config_put(config);
+	return err;
 }
 
 static int set_zones(struct qlb_request *req, struct qlb_draft *draft)

@@ -193,11 +193,12 @@ int qlb_nl_entry_get_start(struct netlink_callback *cb)
 	if (!listing)
 		return -ENOMEM;
 
-	mutex_lock(&qn->lock);
-	listing->held = name ? qlb_service_by_name(qlb_running(qn), nla_data(name)) : NULL;
+	rcu_read_lock();
+	if (name)
+		listing->held = qlb_service_by_name(rcu_dereference(qn->config), nla_data(name));
 	if (listing->held)
 		qlb_service_get(listing->held);
-	mutex_unlock(&qn->lock);
+	rcu_read_unlock();
 	if (!listing->held) {
 		kfree(listing);
 		NL_SET_ERR_MSG(cb->extack, "no such service");

@@ -57,7 +57,7 @@ void qlb_nl_event_send(struct qlb_nl_event *event, const struct qlb_net *qn)
 
 	/* The message is empty, so there is room for these two. */
 	header = genlmsg_put(skb, 0, 0, &qlb_nl_family, 0, QLB_CMD_CHANGE_NTF);
-	nla_put_u32(skb, QLB_A_EVENT_GENERATION, qlb_running(qn)->generation);
+	nla_put_u32(skb, QLB_A_EVENT_GENERATION, qn->announced);
 
 	while (sent < min_t(unsigned int, changes->count, QLB_CHANGES_MAX) &&
 	       put_change(skb, &changes->list[sent]))
@@ -68,4 +68,13 @@ void qlb_nl_event_send(struct qlb_nl_event *event, const struct qlb_net *qn)
 
 	event->skb = NULL;
 	genlmsg_multicast_netns(&qlb_nl_family, qn->net, skb, 0, QLB_NLGRP_CHANGES, GFP_KERNEL);
+}
+
+/* A report can come between a commit and this. Its event keeps the older generation. */
+void qlb_nl_event_send_commit(struct qlb_nl_event *event, struct qlb_net *qn)
+{
+	mutex_lock(&qn->health_lock);
+	qn->announced = qlb_running(qn)->generation;
+	qlb_nl_event_send(event, qn);
+	mutex_unlock(&qn->health_lock);
 }

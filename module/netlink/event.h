@@ -13,7 +13,10 @@ struct qlb_nl_event {
 };
 
 struct qlb_nl_event *qlb_nl_event_new(void);
+/* With the health mutex held. */
 void qlb_nl_event_send(struct qlb_nl_event *event, const struct qlb_net *qn);
+/* With the other mutex. The first event of each generation is its commit's. */
+void qlb_nl_event_send_commit(struct qlb_nl_event *event, struct qlb_net *qn);
 void qlb_nl_event_free(struct qlb_nl_event *event);
 
 #endif

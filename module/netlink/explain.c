@@ -1,8 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /* explain: the packet path's own decision, for a packet that is only described. */
 
+#include "control/health.h"
 #include "core/choose.h"
 #include "message.h"
+
+#define WAITING_NAMES_MAX	8
 
 static const enum qlb_quic_type packet_types[] = {
 	[QLB_PACKET_TYPE_SHORT]	= QLB_QUIC_SHORT,
@@ -105,6 +108,22 @@ static int put_verdict(struct sk_buff *skb, const struct explanation *explanatio
 				   qlb_backend_address(backend, qlb_is_v6(&choice->tuple->dst)));
 }
 
+static int put_waiting(struct sk_buff *skb, const struct qlb_service *service)
+{
+	const struct qlb_backend *backend;
+	unsigned int count = 0;
+
+	qlb_for_each_backend(backend, service) {
+		if (READ_ONCE(backend->in_pool) || !qlb_backend_is_open(backend) ||
+		    !qlb_health_is_waiting(service, &backend->verdict))
+			continue;
+		if (++count <= WAITING_NAMES_MAX &&
+		    nla_put_string(skb, QLB_A_QUERY_WAITING, backend->name))
+			return -EMSGSIZE;
+	}
+	return count ? nla_put_u32(skb, QLB_A_QUERY_WAITING_COUNT, count) : 0;
+}
+
 static int put_explanation(struct sk_buff *skb, const void *data)
 {
 	const struct explanation *explanation = data;
@@ -117,7 +136,8 @@ static int put_explanation(struct sk_buff *skb, const void *data)
 		return err;
 
 	return qlb_nl_put_endpoint(skb, QLB_A_QUERY_LISTENER, &choice->tuple->dst) ?:
-	       put_steps(skb, explanation->outcomes) ?: put_verdict(skb, explanation);
+	       put_steps(skb, explanation->outcomes) ?: put_verdict(skb, explanation) ?:
+	       put_waiting(skb, choice->service);
 }
 
 static int explain(struct qlb_request *req)
@@ -146,5 +166,5 @@ static int explain(struct qlb_request *req)
 
 int qlb_nl_explain_doit(struct sk_buff *skb, struct genl_info *info)
 {
-	return qlb_nl_locked(info, explain);
+	return qlb_nl_unlocked(info, explain);
 }

@@ -23,11 +23,12 @@ const struct nla_policy qlb_mapping_nl_policy[QLB_A_MAPPING_TTL_MS + 1] = {
 	[QLB_A_MAPPING_TTL_MS] = { .type = NLA_U32, },
 };
 
-const struct nla_policy qlb_report_nl_policy[QLB_A_REPORT_DETAIL + 1] = {
+const struct nla_policy qlb_report_nl_policy[QLB_A_REPORT_UNCHECKABLE + 1] = {
 	[QLB_A_REPORT_BACKEND] = { .type = NLA_NUL_STRING, .len = QLB_NAME_MAX, },
 	[QLB_A_REPORT_HEALTH] = NLA_POLICY_MAX(NLA_U32, 2),
 	[QLB_A_REPORT_CID_CHECK] = NLA_POLICY_MAX(NLA_U32, 5),
 	[QLB_A_REPORT_DETAIL] = { .type = NLA_NUL_STRING, .len = QLB_TEXT_MAX, },
+	[QLB_A_REPORT_UNCHECKABLE] = { .type = NLA_FLAG, },
 };
 
 /* QLB_CMD_BEGIN - do */
@@ -141,10 +142,13 @@ static const struct nla_policy qlb_backend_get_nl_policy[QLB_A_BACKEND_NAME + 1]
 };
 
 /* QLB_CMD_HEALTH_SET - do */
-static const struct nla_policy qlb_health_set_nl_policy[QLB_A_CHECKS_REPORT + 1] = {
+static const struct nla_policy qlb_health_set_nl_policy[QLB_A_CHECKS_GENERATION + 1] = {
 	[QLB_A_CHECKS_SERVICE] = { .type = NLA_NUL_STRING, .len = QLB_NAME_MAX, },
 	[QLB_A_CHECKS_TTL_MS] = { .type = NLA_U32, },
 	[QLB_A_CHECKS_REPORT] = NLA_POLICY_NESTED(qlb_report_nl_policy),
+	[QLB_A_CHECKS_LEASE_MS] = { .type = NLA_U32, },
+	[QLB_A_CHECKS_FIRST_ROUND] = { .type = NLA_FLAG, },
+	[QLB_A_CHECKS_GENERATION] = { .type = NLA_U32, },
 };
 
 /* QLB_CMD_CID_PUBLISH - do */
@@ -212,6 +216,7 @@ static const struct genl_split_ops qlb_nl_ops[] = {
 		.cmd		= QLB_CMD_SERVICE_GET,
 		.start		= qlb_nl_service_get_start,
 		.dumpit		= qlb_nl_service_get_dumpit,
+		.done		= qlb_nl_dump_done,
 		.policy		= qlb_service_get_nl_policy,
 		.maxattr	= QLB_A_SERVICE_NAME,
 		.flags		= GENL_ADMIN_PERM | GENL_CMD_CAP_DUMP,
@@ -233,6 +238,7 @@ static const struct genl_split_ops qlb_nl_ops[] = {
 	{
 		.cmd		= QLB_CMD_LAYOUT_GET,
 		.dumpit		= qlb_nl_layout_get_dumpit,
+		.done		= qlb_nl_dump_done,
 		.policy		= qlb_layout_get_nl_policy,
 		.maxattr	= QLB_A_LAYOUT_SERVICE,
 		.flags		= GENL_ADMIN_PERM | GENL_CMD_CAP_DUMP,
@@ -261,6 +267,7 @@ static const struct genl_split_ops qlb_nl_ops[] = {
 	{
 		.cmd		= QLB_CMD_BACKEND_GET,
 		.dumpit		= qlb_nl_backend_get_dumpit,
+		.done		= qlb_nl_dump_done,
 		.policy		= qlb_backend_get_nl_policy,
 		.maxattr	= QLB_A_BACKEND_NAME,
 		.flags		= GENL_ADMIN_PERM | GENL_CMD_CAP_DUMP,
@@ -269,7 +276,7 @@ static const struct genl_split_ops qlb_nl_ops[] = {
 		.cmd		= QLB_CMD_HEALTH_SET,
 		.doit		= qlb_nl_health_set_doit,
 		.policy		= qlb_health_set_nl_policy,
-		.maxattr	= QLB_A_CHECKS_REPORT,
+		.maxattr	= QLB_A_CHECKS_GENERATION,
 		.flags		= GENL_ADMIN_PERM | GENL_CMD_CAP_DO,
 	},
 	{
@@ -301,6 +308,16 @@ static const struct genl_split_ops qlb_nl_ops[] = {
 		.policy		= qlb_explain_nl_policy,
 		.maxattr	= QLB_A_QUERY_PACKET,
 		.flags		= GENL_ADMIN_PERM | GENL_CMD_CAP_DO,
+	},
+	{
+		.cmd	= QLB_CMD_SNAPSHOT_TAKE,
+		.doit	= qlb_nl_snapshot_take_doit,
+		.flags	= GENL_ADMIN_PERM | GENL_CMD_CAP_DO,
+	},
+	{
+		.cmd	= QLB_CMD_SNAPSHOT_DROP,
+		.doit	= qlb_nl_snapshot_drop_doit,
+		.flags	= GENL_ADMIN_PERM | GENL_CMD_CAP_DO,
 	},
 };
 

@@ -14,10 +14,11 @@
 /* Common nested types */
 extern const struct nla_policy qlb_address_nl_policy[QLB_A_ADDRESS_PORT + 1];
 extern const struct nla_policy qlb_mapping_nl_policy[QLB_A_MAPPING_TTL_MS + 1];
-extern const struct nla_policy qlb_report_nl_policy[QLB_A_REPORT_DETAIL + 1];
+extern const struct nla_policy qlb_report_nl_policy[QLB_A_REPORT_UNCHECKABLE + 1];
 
 int qlb_nl_service_get_start(struct netlink_callback *cb);
 int qlb_nl_entry_get_start(struct netlink_callback *cb);
+int qlb_nl_dump_done(struct netlink_callback *cb);
 int qlb_nl_entry_get_done(struct netlink_callback *cb);
 
 int qlb_nl_config_get_doit(struct sk_buff *skb, struct genl_info *info);
@@ -38,6 +39,8 @@ int qlb_nl_cid_publish_doit(struct sk_buff *skb, struct genl_info *info);
 int qlb_nl_cid_withdraw_doit(struct sk_buff *skb, struct genl_info *info);
 int qlb_nl_entry_get_dumpit(struct sk_buff *skb, struct netlink_callback *cb);
 int qlb_nl_explain_doit(struct sk_buff *skb, struct genl_info *info);
+int qlb_nl_snapshot_take_doit(struct sk_buff *skb, struct genl_info *info);
+int qlb_nl_snapshot_drop_doit(struct sk_buff *skb, struct genl_info *info);
 
 enum {
 	QLB_NLGRP_CHANGES,

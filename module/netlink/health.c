@@ -18,30 +18,49 @@ static bool read_report(const struct qlb_service *service, const struct nlattr *
 		.backend = qlb_backend_by_name(service, nla_data(attrs[QLB_A_REPORT_BACKEND])),
 		.health = qlb_nl_u32(attrs[QLB_A_REPORT_HEALTH], QLB_UNREPORTED),
 		.cid_check = qlb_nl_u32(attrs[QLB_A_REPORT_CID_CHECK], QLB_UNREPORTED),
+		.uncheckable = attrs[QLB_A_REPORT_UNCHECKABLE],
 		.detail = attrs[QLB_A_REPORT_DETAIL] ? nla_data(attrs[QLB_A_REPORT_DETAIL]) : "",
 	};
 	return report->backend;
 }
 
+/* What a check found at an earlier address says nothing of this one. */
+static bool is_outdated(const struct qlb_report *report, const struct nlattr *generation)
+{
+	return generation &&
+	       (s32)(nla_get_u32(generation) - report->backend->verdict.address_generation) < 0;
+}
+
 static int take_reports(struct qlb_request *req, struct qlb_service *service,
 			struct qlb_changes *changes)
 {
-	u32 ttl_ms = qlb_nl_u32(req->info->attrs[QLB_A_CHECKS_TTL_MS], 0);
-	struct qlb_report *reports;
+	struct nlattr **attrs = req->info->attrs;
+	struct qlb_checks checks = {
+		.ttl_ms = qlb_nl_u32(attrs[QLB_A_CHECKS_TTL_MS], 0),
+		.has_lease = attrs[QLB_A_CHECKS_LEASE_MS],
+		.first_round = attrs[QLB_A_CHECKS_FIRST_ROUND],
+		.lease_ms = qlb_nl_u32(attrs[QLB_A_CHECKS_LEASE_MS], 0),
+	};
 	const struct nlattr *nest;
-	unsigned int count = 0;
-	int err;
 
-	reports = kvcalloc(qlb_nl_count(req->info, QLB_A_CHECKS_REPORT), sizeof(*reports),
-			   GFP_KERNEL);
-	if (!reports)
+	if (checks.lease_ms > QLB_TIMEOUT_MAX)
+		return qlb_nl_refuse_attr(req, -ERANGE, "a lease lasts at most 24 h",
+					  attrs[QLB_A_CHECKS_LEASE_MS]);
+
+	checks.reports = kvcalloc(qlb_nl_count(req->info, QLB_A_CHECKS_REPORT),
+				  sizeof(*checks.reports), GFP_KERNEL);
+	if (!checks.reports)
 		return -ENOMEM;
 
-	qlb_nl_for_each(nest, req->info, QLB_A_CHECKS_REPORT)
-		count += read_report(service, nest, &reports[count]);
-	err = qlb_health_set(req->qn, service, reports, count, ttl_ms, changes);
-	kvfree(reports);
-	return err;
+	qlb_nl_for_each(nest, req->info, QLB_A_CHECKS_REPORT) {
+		struct qlb_report *report = &checks.reports[checks.count];
+
+		checks.count += read_report(service, nest, report) &&
+				!is_outdated(report, attrs[QLB_A_CHECKS_GENERATION]);
+	}
+	qlb_health_set(req->qn, service, &checks, changes);
+	kvfree(checks.reports);
+	return 0;
 }
 
 static int set_health(struct qlb_request *req)
@@ -65,5 +84,5 @@ static int set_health(struct qlb_request *req)
 
 int qlb_nl_health_set_doit(struct sk_buff *skb, struct genl_info *info)
 {
-	return qlb_nl_locked(info, set_health);
+	return qlb_nl_health_locked(info, set_health);
 }

@@ -1,7 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /* What the netlink operations have in common: attributes, refusals, replies and dumps. */
 
+#include "control/config.h"
+#include "control/namespaces.h"
 #include "message.h"
+#include "snapshot.h"
 
 static int send(struct genl_info *info, u8 cmd, qlb_nl_fill *fill, const void *data)
 {
@@ -46,15 +49,13 @@ static int put_culprit(struct sk_buff *skb, const void *data)
 	return 0;
 }
 
-void qlb_nl_lock(struct qlb_request *req, struct genl_info *info)
+static void start_request(struct qlb_request *req, struct genl_info *info)
 {
 	*req = (struct qlb_request){ .info = info, .qn = qlb_net(genl_info_net(info)) };
-	mutex_lock(&req->qn->lock);
 }
 
-int qlb_nl_unlock(struct qlb_request *req, int err)
+static int end_request(struct qlb_request *req, int err)
 {
-	mutex_unlock(&req->qn->lock);
 	if (!err || !req->refusal.cause)
 		return err;
 
@@ -66,12 +67,54 @@ int qlb_nl_unlock(struct qlb_request *req, int err)
 	return err;
 }
 
+void qlb_nl_lock(struct qlb_request *req, struct genl_info *info)
+{
+	start_request(req, info);
+	mutex_lock(&req->qn->lock);
+	req->config = qlb_running(req->qn);
+}
+
+int qlb_nl_unlock(struct qlb_request *req, int err)
+{
+	mutex_unlock(&req->qn->lock);
+	if (req->committed)
+		qlb_net_retire(req->qn, req->config);
+	else if (req->overtaken)
+		synchronize_net();
+	return end_request(req, err);
+}
+
 int qlb_nl_locked(struct genl_info *info, int (*operation)(struct qlb_request *req))
 {
 	struct qlb_request req;
 
 	qlb_nl_lock(&req, info);
 	return qlb_nl_unlock(&req, operation(&req));
+}
+
+int qlb_nl_health_locked(struct genl_info *info, int (*operation)(struct qlb_request *req))
+{
+	struct qlb_request req;
+	int err;
+
+	start_request(&req, info);
+	mutex_lock(&req.qn->health_lock);
+	req.config = qlb_running(req.qn);
+	err = end_request(&req, operation(&req));
+	mutex_unlock(&req.qn->health_lock);
+	return err;
+}
+
+int qlb_nl_unlocked(struct genl_info *info, int (*operation)(struct qlb_request *req))
+{
+	struct qlb_request req;
+	int err;
+
+	start_request(&req, info);
+	req.config = qlb_config_get_running(req.qn);
+	err = end_request(&req, operation(&req));
+	qlb_config_put(req.config);
+	return err;
 }
 
 int qlb_nl_refuse_attr(struct qlb_request *req, int err, const char *cause,
@@ -129,7 +172,7 @@ struct qlb_service *qlb_nl_running_service(struct qlb_request *req, int type)
 
 	if (IS_ERR(name))
 		return ERR_CAST(name);
-	return qlb_service_by_name(qlb_running(req->qn), name) ?:
+	return qlb_service_by_name(req->config, name) ?:
 	       ERR_PTR(qlb_refuse(&req->refusal, -ENOENT, "no such service"));
 }
 
@@ -236,19 +279,30 @@ int qlb_nl_dump_message(struct sk_buff *skb, struct netlink_callback *cb, qlb_nl
 		genlmsg_cancel(skb, header);
 		return -EMSGSIZE;
 	}
-	genl_dump_check_consistent(cb, header);
 	genlmsg_end(skb, header);
 	return 0;
+}
+
+/* What a dump keeps from one datagram to the next. It starts zeroed. */
+struct dump {
+	struct qlb_config *config;
+	unsigned int service, item;
+};
+
+static struct dump *dump_of(struct netlink_callback *cb)
+{
+	BUILD_BUG_ON(sizeof(struct dump) > sizeof(cb->ctx));
+	return (struct dump *)cb->ctx;
 }
 
 static int list_all(struct sk_buff *skb, struct netlink_callback *cb, struct qlb_cursor *cursor,
 		    qlb_nl_list *list)
 {
-	long *at = &cb->args[1];
+	struct dump *dump = dump_of(cb);
 	int err;
 
-	for (; *at < cursor->config->service_count; ++*at) {
-		cursor->service = cursor->config->services[*at];
+	for (; dump->service < cursor->config->service_count; dump->service++) {
+		cursor->service = cursor->config->services[dump->service];
 		err = list(skb, cb, cursor);
 		if (err)
 			return err;
@@ -260,13 +314,13 @@ static int list_all(struct sk_buff *skb, struct netlink_callback *cb, struct qlb
 int qlb_nl_dump(struct sk_buff *skb, struct netlink_callback *cb, int type, qlb_nl_list *list)
 {
 	const struct nlattr *name = genl_info_dump(cb)->attrs[type];
-	struct qlb_net *qn = qlb_net(sock_net(skb->sk));
-	struct qlb_cursor cursor = { .item = cb->args[0] };
+	struct dump *dump = dump_of(cb);
+	struct qlb_cursor cursor = { .item = dump->item };
 	int err = -ENOENT;
 
-	mutex_lock(&qn->lock);
-	cursor.config = qlb_running(qn);
-	cb->seq = cursor.config->generation + 1;	/* zero would turn the check off */
+	if (!dump->config)
+		dump->config = qlb_nl_config_get(cb->skb);
+	cursor.config = dump->config;
 	cursor.service = name ? qlb_service_by_name(cursor.config, nla_data(name)) : NULL;
 	if (!name)
 		err = list_all(skb, cb, &cursor, list);
@@ -274,8 +328,13 @@ int qlb_nl_dump(struct sk_buff *skb, struct netlink_callback *cb, int type, qlb_
 		err = list(skb, cb, &cursor);
 	else
 		NL_SET_ERR_MSG(cb->extack, "no such service");
-	mutex_unlock(&qn->lock);
 
-	cb->args[0] = cursor.item;
+	dump->item = cursor.item;
 	return err == -EMSGSIZE && skb->len ? skb->len : err;
+}
+
+int qlb_nl_dump_done(struct netlink_callback *cb)
+{
+	qlb_config_put(dump_of(cb)->config);
+	return 0;
 }

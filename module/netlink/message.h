@@ -12,15 +12,21 @@
 struct qlb_request {
 	struct genl_info *info;
 	struct qlb_net *qn;
+	struct qlb_config *config;	/* in force when the request began */
+	bool committed;			/* it has put another in force */
+	bool overtaken;			/* its commit must wait for the end of another's */
 	struct qlb_refusal refusal;
 };
 
 /* Sets up @req, and takes its namespace's mutex. */
 void qlb_nl_lock(struct qlb_request *req, struct genl_info *info);
-/* Releases the mutex, tells the caller of any refusal, and returns @err. */
+/* Releases the mutex, finishes any commit, tells the caller of any refusal, and returns @err. */
 int qlb_nl_unlock(struct qlb_request *req, int err);
 /* Calls @operation between those two. */
 int qlb_nl_locked(struct genl_info *info, int (*operation)(struct qlb_request *req));
+/* The same with only the health mutex, and with no lock at all. Neither waits for a commit. */
+int qlb_nl_health_locked(struct genl_info *info, int (*operation)(struct qlb_request *req));
+int qlb_nl_unlocked(struct genl_info *info, int (*operation)(struct qlb_request *req));
 
 /* For a fault in one attribute, which the caller is pointed to. */
 int qlb_nl_refuse_attr(struct qlb_request *req, int err, const char *cause,
@@ -69,7 +75,10 @@ struct qlb_cursor {
 typedef int qlb_nl_list(struct sk_buff *skb, struct netlink_callback *cb,
 			struct qlb_cursor *cursor);
 
-/* Lists the service that the request's attribute of @type names, or else each one. */
+/*
+ * Lists the service that the request's attribute of @type names, or else each one.
+ * The operation must end with qlb_nl_dump_done().
+ */
 int qlb_nl_dump(struct sk_buff *skb, struct netlink_callback *cb, int type, qlb_nl_list *list);
 
 #endif

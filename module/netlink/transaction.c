@@ -91,7 +91,6 @@ static int edit_or_cancel(struct qlb_request *req, struct qlb_draft **draft, qlb
 
 static int commit(struct qlb_request *req, struct qlb_draft *draft, unsigned int flags)
 {
-	u32 generation = qlb_running(req->qn)->generation;
 	struct qlb_nl_event *event = qlb_nl_event_new();
 	int err;
 
@@ -99,8 +98,11 @@ static int commit(struct qlb_request *req, struct qlb_draft *draft, unsigned int
 		return -ENOMEM;
 
 	err = qlb_commit(req->qn, draft, flags, &event->changes, &req->refusal);
-	if (qlb_running(req->qn)->generation != generation)
-		qlb_nl_event_send(event, req->qn);
+	req->committed = qlb_running(req->qn) != req->config;
+	if (req->committed)
+		qlb_nl_event_send_commit(event, req->qn);
+	/* The same change may have come just before, and not be complete yet. */
+	req->overtaken = !err && !req->committed && req->qn->retiring;
 	qlb_nl_event_free(event);
 	return err;
 }
