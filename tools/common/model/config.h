@@ -82,6 +82,8 @@ struct backend {
 	uint32_t health, cid_check;
 	uint64_t health_age_ms;		/* or NEVER */
 	bool health_stale;
+	bool waiting;			/* for its first passed check */
+	uint32_t address_generation;
 	char *health_detail;		/* or NULL */
 	struct traffic_list traffic;
 	struct usage *usage;
@@ -119,6 +121,7 @@ struct service {
 	struct counters routed, dropped, events;
 	struct table *tables;
 	size_t n_tables;
+	bool takes_leases;		/* the module knows of waiting backends */
 };
 
 struct config {
@@ -167,11 +170,11 @@ bool mode_rewrites(uint32_t mode);
 /* Whether it has listeners of @protocol whose connections get conntrack entries. */
 bool service_tracks(const struct service *service, int protocol);
 
-/* Whether it can be given new connections. */
+/* Whether it is fit for new connections. The others get them only when none is. */
 static inline bool backend_is_usable(const struct backend *backend)
 {
 	return backend->state == QLB_STATE_ACTIVE && backend->weight &&
-	       backend->health != QLB_HEALTH_UNHEALTHY;
+	       backend->health != QLB_HEALTH_UNHEALTHY && !backend->waiting;
 }
 
 const struct address *backend_address(const struct backend *backend, int family);

@@ -147,7 +147,7 @@ static void write_services(struct cursor *at)
 		write_traffic(at, true);
 
 	start(at, PER_SERVICE, "qlb_service_usable_backends",
-	      "Backends that are active, have a weight and are not unhealthy.");
+	      "Backends that are active, have a weight and are neither unhealthy nor waiting.");
 	at->skips_zeros = false;
 	while (next(at)) {
 		uint64_t count = 0;

@@ -21,10 +21,14 @@ static void read_answer(const struct nlmsghdr *msg, void *arg)
 	attr_copy_str(answer->routed, a[QLB_A_QUERY_ROUTED]);
 	attr_copy_str(answer->dropped, a[QLB_A_QUERY_DROPPED]);
 	attr_copy_str(answer->backend, a[QLB_A_QUERY_BACKEND]);
+	answer->waiting_count = attr_uint(a[QLB_A_QUERY_WAITING_COUNT]);
 
 	attr_for_each(attr, msg) {
 		struct step *step = &answer->steps[answer->n_steps];
 
+		if (mnl_attr_get_type(attr) == QLB_A_QUERY_WAITING &&
+		    answer->n_waiting < ARRAY_SIZE(answer->waiting))
+			attr_copy_str(answer->waiting[answer->n_waiting++], attr);
 		if (mnl_attr_get_type(attr) != QLB_A_QUERY_STEP ||
 		    answer->n_steps == ARRAY_SIZE(answer->steps))
 			continue;

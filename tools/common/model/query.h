@@ -34,6 +34,11 @@ struct answer {
 	size_t n_steps;
 	char routed[32], dropped[32];
 	char backend[QLB_NAME_MAX + 1];
+
+	/* The backends that the hash leaves out until they pass a check, and the first few names. */
+	uint32_t waiting_count;
+	char waiting[8][QLB_NAME_MAX + 1];
+	size_t n_waiting;
 };
 
 int query_ask(struct nl *nl, const struct query *query, struct answer *answer, struct error *err);

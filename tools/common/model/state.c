@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only
-/* Dumps services, layouts and backends, again if they changed meanwhile. */
+/* Dumps the services, layouts and backends of one generation. */
 #include <errno.h>
 
 #include "common/netlink/attr.h"
@@ -98,6 +98,7 @@ static void read_service(const struct nlmsghdr *msg, void *arg)
 	attr_index(msg, a, ARRAY_SIZE(a));
 	attr_copy_str(s->name, a[QLB_A_SERVICE_NAME]);
 	settings_get(msg, service_settings, s);
+	s->takes_leases = a[QLB_A_SERVICE_CHECKING];
 	read_service_lists(s, msg);
 }
 
@@ -158,6 +159,8 @@ static void read_backend(const struct nlmsghdr *msg, void *config)
 	b->health = attr_uint(a[QLB_A_BACKEND_HEALTH]);
 	b->health_age_ms = uint_or(a[QLB_A_BACKEND_HEALTH_AGE_MS], NEVER);
 	b->health_stale = a[QLB_A_BACKEND_HEALTH_STALE];
+	b->waiting = a[QLB_A_BACKEND_WAITING];
+	b->address_generation = attr_uint(a[QLB_A_BACKEND_ADDRESS_GENERATION]);
 	b->cid_check = attr_uint(a[QLB_A_BACKEND_CID_CHECK]);
 	detail = attr_str(a[QLB_A_BACKEND_HEALTH_DETAIL]);
 	if (*detail)
@@ -210,13 +213,9 @@ static int dump_all(struct nl *nl, const struct scope *scope, struct config *sta
 	return ret;
 }
 
-static int read_scope(struct nl *nl, const struct scope *scope, struct config *state,
-		      struct error *err)
+static int read_until_steady(struct nl *nl, const struct scope *scope, struct config *state,
+			     struct error *err)
 {
-	*state = (struct config){};
-	if (strlen(scope->service ?: "") > QLB_NAME_MAX ||
-	    strlen(scope->backend ?: "") > QLB_NAME_MAX)
-		return error_set(err, -EINVAL, "a name has at most %d characters", QLB_NAME_MAX);
 	for (int attempt = 0; attempt < ATTEMPTS; attempt++) {
 		struct config after = {};
 		uint32_t generation;
@@ -235,6 +234,36 @@ static int read_scope(struct nl *nl, const struct scope *scope, struct config *s
 			return ret;
 	}
 	return error_set(err, -EAGAIN, "the configuration changes too often to be read");
+}
+
+static int order(struct nl *nl, uint8_t cmd)
+{
+	struct error ignored;
+
+	nl_start(nl, cmd);
+	return nl_call(nl, NULL, NULL, &ignored);
+}
+
+/*
+ * With a snapshot the first attempt succeeds. Between an upgrade and the next
+ * reload, the module may be one that has none.
+ */
+static int read_scope(struct nl *nl, const struct scope *scope, struct config *state,
+		      struct error *err)
+{
+	bool snapshot;
+	int ret;
+
+	*state = (struct config){};
+	if (strlen(scope->service ?: "") > QLB_NAME_MAX ||
+	    strlen(scope->backend ?: "") > QLB_NAME_MAX)
+		return error_set(err, -EINVAL, "a name has at most %d characters", QLB_NAME_MAX);
+
+	snapshot = !order(nl, QLB_CMD_SNAPSHOT_TAKE);
+	ret = read_until_steady(nl, scope, state, err);
+	if (snapshot)
+		order(nl, QLB_CMD_SNAPSHOT_DROP);
+	return ret;
 }
 
 int state_read(struct nl *nl, const char *service, const char *backend, struct config *state,

@@ -111,6 +111,13 @@ static void print_decision_json(const struct query *query, const struct answer *
 		json_put_text(item, "rule", step->rule);
 		json_put_text(item, "outcome", step->outcome);
 	}
+	if (a->waiting_count) {
+		struct json_object *names = json_put_array(o, "waiting");
+
+		for (size_t i = 0; i < a->n_waiting; i++)
+			json_object_array_add(names, json_object_new_string(a->waiting[i]));
+		json_put_uint(o, "waiting-count", a->waiting_count);
+	}
 	if (*a->dropped) {
 		json_put_text(o, "dropped", a->dropped);
 	} else {
@@ -119,6 +126,18 @@ static void print_decision_json(const struct query *query, const struct answer *
 		json_put_text(o, "address", address_text(&a->address).s);
 	}
 	json_print(o);
+}
+
+static void print_waiting(const struct answer *a)
+{
+	if (!a->waiting_count)
+		return;
+	fputs("waiting for a first passed check, and so not hashed to:", stdout);
+	for (size_t i = 0; i < a->n_waiting; i++)
+		printf("%s %s", i ? "," : "", a->waiting[i]);
+	if (a->waiting_count > a->n_waiting)
+		printf(" and %zu more", a->waiting_count - a->n_waiting);
+	putchar('\n');
 }
 
 static void print_decision(const struct query *query, const struct answer *a,
@@ -133,6 +152,7 @@ static void print_decision(const struct query *query, const struct answer *a,
 		printf("cid: unroutable: %s\n", unroutable);
 	for (size_t i = 0; i < a->n_steps; i++)
 		printf("  %zu. %-10s %s\n", i + 1, a->steps[i].rule, a->steps[i].outcome);
+	print_waiting(a);
 	if (*a->dropped)
 		printf("result: %s as %s\n", styled(STYLE_RED, "dropped").s, a->dropped);
 	else

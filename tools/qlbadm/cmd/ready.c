@@ -20,12 +20,13 @@ static int report_readiness(struct call *call)
 	const struct service *service = call->state.services;
 	struct json_object *report;
 	bool serving = false;
-	size_t usable = 0;
+	size_t usable = 0, waiting = 0;
 
 	if (ret)
 		return ret;
 	for_each(b, service->backends, service->n_backends) {
 		usable += backend_is_usable(b);
+		waiting += b->waiting;
 		/* With none healthy, the kernel hashes over these. */
 		serving |= b->state == QLB_STATE_ACTIVE && b->weight;
 	}
@@ -35,6 +36,7 @@ static int report_readiness(struct call *call)
 		json_put_text(report, "service", service->name);
 		json_put_bool(report, "ready", usable);
 		json_put_uint(report, "usable", usable);
+		json_put_uint(report, "waiting", waiting);
 		json_put_uint(report, "backends", service->n_backends);
 		if (ask_serving) {
 			json_put_bool(report, "serving", serving);
@@ -42,10 +44,11 @@ static int report_readiness(struct call *call)
 		}
 		json_print(report);
 	} else {
-		printf("%s is %s: %zu of %s usable\n", service->name,
+		printf("%s is %s: %zu of %s usable%s\n", service->name,
 		       usable ? "ready" : !ask_serving ? "not ready" :
 		       serving ? "serving, but not ready" : "not serving",
-		       usable, count_text(service->n_backends, "backend").s);
+		       usable, count_text(service->n_backends, "backend").s,
+		       waiting ? text_format(", %zu waiting for a passed check", waiting).s : "");
 	}
 	call->answered = true;
 	return (ask_serving ? serving : usable) ? 0 : error_set(&call->err, -EHOSTDOWN, "%s", "");
@@ -62,7 +65,8 @@ const struct command ready_command = {
 	.min_args = 1,
 	.max_args = 1,
 	.summary = "exit 0 if it has a usable backend",
-	.details = "A backend is usable if it is active, has a weight, and is not unhealthy.",
+	.details = "A backend is usable if it is active, has a weight, and is not unhealthy.\n"
+		   "While qlbd checks the service, it must also have passed a check.",
 	.flags = ready_flags,
 	.examples = "qlbadm ready web\nqlbadm ready web --serving",
 	.run = report_readiness,

@@ -63,6 +63,7 @@ static struct json_object *backend_json(const struct view *view, const struct se
 	json_put_uint(o, "idle-ms", b->idle_ms);
 	json_put_text(o, "health", words_at(health_names, b->health));
 	json_put_bool(o, "health-stale", b->health_stale);
+	json_put_bool(o, "waiting", b->waiting);
 	if (b->health_age_ms != NEVER)
 		json_put_uint(o, "health-age-ms", b->health_age_ms);
 	json_put_text(o, "health-detail", b->health_detail);

@@ -109,6 +109,10 @@ static void print_health(const struct backend *b)
 {
 	const char *health = words_at(health_names, b->health);
 
+	if (b->waiting) {
+		start_field(MEMBER_FIELD, "health");
+		printf("%s for its first passed check\n", styled(STYLE_YELLOW, "waiting").s);
+	}
 	if (b->health_age_ms == NEVER)
 		return;
 	start_field(MEMBER_FIELD, "health");
