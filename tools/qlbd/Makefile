@@ -9,11 +9,11 @@ include ../common/common.mk
 
 PACKAGES := libevent_core libngtcp2 libngtcp2_crypto_gnutls libnghttp3 gnutls libmicrohttpd libcurl
 # The libraries dictate their callbacks' parameters.
-OWN_CFLAGS := -Wno-unused-parameter $(shell $(PKG_CONFIG) --cflags $(PACKAGES))
+OWN_CFLAGS := -pthread -Wno-unused-parameter $(shell $(PKG_CONFIG) --cflags $(PACKAGES))
 OBJS := $(patsubst %.c,%.o,$(wildcard *.c */*.c))
 
 qlbd: $(OBJS) $(COMMON_OBJS)
-	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(COMMON_LIBS) $(shell $(PKG_CONFIG) --libs $(PACKAGES))
+	$(CC) $(CFLAGS) $(LDFLAGS) -pthread -o $@ $^ $(COMMON_LIBS) $(shell $(PKG_CONFIG) --libs $(PACKAGES))
 
 $(OBJS): %.o: %.c
 	$(CC) $(COMMON_CPPFLAGS) $(CPPFLAGS) $(CFLAGS) $(OWN_CFLAGS) -c -o $@ $<

@@ -1,22 +1,89 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /*
- * Serves /metrics. The library's thread shares nothing with the checks, so a
- * large scrape cannot delay them.
+ * Serves /metrics, from a thread that shares nothing with the checks, so that a large
+ * scrape cannot delay them.
+ *
+ * The thread accepts connections itself. The library would stop accepting at its limit,
+ * which slow clients can hold for good, and would spin when descriptors run out.
  */
 #include <errno.h>
+#include <poll.h>
+#include <pthread.h>
 #include <stdlib.h>
+#include <sys/eventfd.h>
+#include <sys/param.h>
+#include <sys/queue.h>
 #include <unistd.h>
 
 #include <microhttpd.h>
 
 #include "common/model/metrics.h"
 #include "common/model/state.h"
+#include "common/util/duration.h"
 #include "exporter.h"
+#include "module.h"
 
 #define CONNECTIONS_MAX 32
 #define IDLE_SECONDS 20
+#define ACCEPT_PAUSE_MS 250
+
+struct client {
+	TAILQ_ENTRY(client) in_line;
+	int fd;				/* -1 once it has been turned out */
+};
 
 static struct MHD_Daemon *server;
+static pthread_t thread;
+static int listener = -1, stopper = -1;
+
+/* The one that has gone longest without a request is first, and makes room for a newcomer. */
+static TAILQ_HEAD(, client) line = TAILQ_HEAD_INITIALIZER(line);
+static unsigned int line_length;
+
+static void join_line(struct client *client, int fd)
+{
+	client->fd = fd;
+	TAILQ_INSERT_TAIL(&line, client, in_line);
+	line_length++;
+}
+
+static int leave_line(struct client *client)
+{
+	int fd = client->fd;
+
+	TAILQ_REMOVE(&line, client, in_line);
+	line_length--;
+	client->fd = -1;
+	return fd;
+}
+
+static void track_client(void *arg, struct MHD_Connection *connection, void **context,
+			 enum MHD_ConnectionNotificationCode event)
+{
+	struct client *client = *context;
+
+	if (event == MHD_CONNECTION_NOTIFY_CLOSED) {
+		if (client && client->fd >= 0)
+			leave_line(client);
+		free(client);
+		return;
+	}
+	/* The library sees the end of the stream, and closes it. */
+	if (line_length == CONNECTIONS_MAX)
+		shutdown(leave_line(TAILQ_FIRST(&line)), SHUT_RDWR);
+	*context = xcalloc(1, sizeof(*client));
+	join_line(*context,
+		  MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd);
+}
+
+static void send_to_back(struct MHD_Connection *connection)
+{
+	struct client *client =
+		MHD_get_connection_info(connection, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
+
+	if (client->fd >= 0)
+		join_line(client, leave_line(client));
+}
 
 static enum MHD_Result respond(struct MHD_Connection *connection, unsigned int status,
 			       struct MHD_Response *response)
@@ -58,7 +125,7 @@ static int render(struct metrics_filter filter, char **text, size_t *len, struct
 	FILE *out;
 	int ret;
 
-	ret = nl_open(&nl, err) ?: state_read(nl, NULL, NULL, &state, err);
+	ret = module_open(&nl, err) ?: state_read(nl, NULL, NULL, &state, err);
 	nl_close(nl);
 	if (ret)
 		return ret;
@@ -89,6 +156,7 @@ static enum MHD_Result handle(void *arg, struct MHD_Connection *connection, cons
 	if (!read_omission(connection, "backends", &filter.no_backends) ||
 	    !read_omission(connection, "zeros", &filter.no_zeros))
 		return refuse(connection, MHD_HTTP_BAD_REQUEST, "backends and zeros are true or false\n");
+	send_to_back(connection);
 	if (render(filter, &text, &len, &err)) {
 		free(text);
 		return refuse(connection, MHD_HTTP_SERVICE_UNAVAILABLE, err.text);
@@ -99,31 +167,106 @@ static enum MHD_Result handle(void *arg, struct MHD_Connection *connection, cons
 	return respond(connection, MHD_HTTP_OK, response);
 }
 
-int exporter_start(const struct address *address, struct error *err)
+/* Fails if the connection is still pending, for want of a descriptor or of memory. */
+static bool accept_client(void)
 {
-	int fd = socket(address->family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+	struct sockaddr_storage from;
+	socklen_t len = sizeof(from);
+	int fd = accept4(listener, (struct sockaddr *)&from, &len, SOCK_NONBLOCK | SOCK_CLOEXEC);
+
+	if (fd < 0)
+		return errno != EMFILE && errno != ENFILE && errno != ENOMEM && errno != ENOBUFS;
+	MHD_add_connection(server, fd, (struct sockaddr *)&from, len);
+	return true;
+}
+
+static int patience_ms(bool paused)
+{
+	MHD_UNSIGNED_LONG_LONG due_ms;
+
+	if (MHD_get_timeout(server, &due_ms) == MHD_NO)
+		return paused ? ACCEPT_PAUSE_MS : -1;
+	return MIN(due_ms, paused ? ACCEPT_PAUSE_MS : IDLE_SECONDS * 1000U);
+}
+
+static void *serve(void *arg)
+{
+	int clients = MHD_get_daemon_info(server, MHD_DAEMON_INFO_EPOLL_FD)->epoll_fd;
+	uint64_t resume_ms = 0;
+
+	for (;;) {
+		bool paused = monotonic_ms() < resume_ms;
+		struct pollfd fds[] = {
+			{ .fd = stopper, .events = POLLIN },
+			{ .fd = paused ? -1 : listener, .events = POLLIN },
+			{ .fd = clients, .events = POLLIN },
+		};
+
+		if (poll(fds, ARRAY_SIZE(fds), patience_ms(paused)) < 0 && errno != EINTR)
+			usleep(1000 * ACCEPT_PAUSE_MS);
+		if (fds[0].revents)
+			return NULL;
+		if (fds[1].revents && !accept_client())
+			resume_ms = monotonic_ms() + ACCEPT_PAUSE_MS;
+		MHD_run(server);
+	}
+}
+
+static void release(void)
+{
+	if (server)
+		MHD_stop_daemon(server);
+	if (listener >= 0)
+		close(listener);
+	if (stopper >= 0)
+		close(stopper);
+	server = NULL;
+	listener = -1;
+	stopper = -1;
+}
+
+static int listen_on(const struct address *address)
+{
 	struct sockaddr_storage sa;
 	socklen_t len = address_to_sockaddr(address, &sa);
-	int on = 1, ret;
+	int on = 1;
 
-	if (fd >= 0 && !setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on)) &&
-	    !bind(fd, (struct sockaddr *)&sa, len) && !listen(fd, CONNECTIONS_MAX))
-		server = MHD_start_daemon(MHD_USE_AUTO_INTERNAL_THREAD, 0, NULL, NULL, handle, NULL,
-					  MHD_OPTION_LISTEN_SOCKET, fd,
-					  MHD_OPTION_CONNECTION_LIMIT, CONNECTIONS_MAX,
-					  MHD_OPTION_CONNECTION_TIMEOUT, IDLE_SECONDS,
-					  MHD_OPTION_END);
-	if (server)
+	listener = socket(address->family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+	if (listener < 0 || setsockopt(listener, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on)) ||
+	    bind(listener, (struct sockaddr *)&sa, len) || listen(listener, SOMAXCONN))
+		return errno;
+	return 0;
+}
+
+static int start_thread(void)
+{
+	stopper = eventfd(0, EFD_CLOEXEC);
+	if (stopper < 0)
+		return errno;
+	/* Its limit leaves room for those that have been turned out and are not closed yet. */
+	server = MHD_start_daemon(MHD_USE_EPOLL | MHD_USE_NO_LISTEN_SOCKET, 0, NULL, NULL, handle, NULL,
+				  MHD_OPTION_NOTIFY_CONNECTION, track_client, NULL,
+				  MHD_OPTION_CONNECTION_LIMIT, CONNECTIONS_MAX + 8,
+				  MHD_OPTION_CONNECTION_TIMEOUT, IDLE_SECONDS, MHD_OPTION_END);
+	return server ? pthread_create(&thread, NULL, serve, NULL) : errno ?: EIO;
+}
+
+int exporter_start(const struct address *address, struct error *err)
+{
+	int error = address->family ? listen_on(address) ?: start_thread() : 0;
+
+	if (!error)
 		return 0;
-	ret = error_set(err, -EIO, "cannot serve metrics on %s: %s", address_text(address).s,
-			strerror(errno));
-	if (fd >= 0)
-		close(fd);
-	return ret;
+	release();
+	return error_set(err, -error, "cannot serve metrics on %s: %s", address_text(address).s,
+			 strerror(error));
 }
 
 void exporter_stop(void)
 {
-	if (server)
-		MHD_stop_daemon(server);
+	if (!server)
+		return;
+	eventfd_write(stopper, 1);
+	pthread_join(thread, NULL);
+	release();
 }

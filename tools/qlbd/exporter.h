@@ -6,6 +6,7 @@
 #include "common/util/address.h"
 #include "common/util/error.h"
 
+/* An address without a family serves nothing. */
 int exporter_start(const struct address *address, struct error *err);
 void exporter_stop(void);
 

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only
-/* qlbd checks the health of backends and serves metrics. This starts and stops its parts. */
+/* qlbd checks the health of backends and serves metrics. This starts, reloads and stops its parts. */
+#include <err.h>
 #include <errno.h>
 #include <getopt.h>
 #include <signal.h>
@@ -21,21 +22,75 @@ static const char usage[] =
 	"  -V, --version\n"
 	"  -h, --help\n";
 
-static int serve(const struct settings *settings, struct error *err)
+static const char *path;		/* NULL for the usual file */
+static struct settings settings;
+
+/* A reload that comes while qlbd is starting waits, and does not kill it. */
+static void mask_hangup(int how)
 {
+	sigset_t hangup;
+
+	sigemptyset(&hangup);
+	sigaddset(&hangup, SIGHUP);
+	sigprocmask(how, &hangup, NULL);
+}
+
+/* The two addresses may overlap, so the old one is given up first. */
+static int move_metrics(const struct address *to, struct error *err)
+{
+	struct error again;
+	int ret;
+
+	if (!address_compare(to, &settings.metrics))
+		return 0;
+	exporter_stop();
+	ret = exporter_start(to, err);
+	if (ret && exporter_start(&settings.metrics, &again))
+		error_print(&again);
+	return ret;
+}
+
+static void reload(int signal, short what, void *arg)
+{
+	struct settings next = {};
+	struct error err;
+	int ret;
+
+	if (path && !strcmp(path, "-"))
+		ret = error_set(&err, -ESPIPE, "standard input cannot be read again");
+	else
+		ret = settings_read(&next, path, &err) ?: move_metrics(&next.metrics, &err);
+	if (ret) {
+		error_prefix(&err, ret, "not reloaded, so the old settings stay");
+		error_print(&err);
+		free(next.services);
+		return;
+	}
+	free(settings.services);
+	settings = next;
+	follow_new_settings();
+	warnx("reloaded the settings");
+}
+
+static int serve(struct error *err)
+{
+	struct event *reloader;
 	int ret;
 
 	signal(SIGPIPE, SIG_IGN);
 	if (loop_init() || quic_probes_init() || http_probes_init())
 		return error_set(err, -ENOMEM, "cannot set up the libraries");
+	reloader = loop_watch(SIGHUP, EV_SIGNAL, reload, NULL);
+	mask_hangup(SIG_UNBLOCK);
 	targets_init();
 
-	ret = settings->metrics.family ? exporter_start(&settings->metrics, err) : 0;
-	ret = ret ?: follow_start(settings, err);
+	ret = exporter_start(&settings.metrics, err) ?: follow_start(&settings, err);
 	if (!ret && loop_run())
 		ret = error_set(err, -EIO, "the event loop failed");
 	follow_stop();
 	exporter_stop();
+	mask_hangup(SIG_BLOCK);
+	loop_forget(reloader);
 	return ret;
 }
 
@@ -48,8 +103,6 @@ int main(int argc, char **argv)
 		{ "help", no_argument, NULL, 'h' },
 		{}
 	};
-	struct settings settings;
-	const char *path = NULL;
 	bool only_check = false;
 	struct error err;
 	int option, ret;
@@ -80,9 +133,11 @@ int main(int argc, char **argv)
 		return 2;
 	}
 
+	if (!only_check)
+		mask_hangup(SIG_BLOCK);
 	ret = settings_read(&settings, path, &err);
 	if (!ret && !only_check)
-		ret = serve(&settings, &err);
+		ret = serve(&err);
 	if (ret)
 		error_print(&err);
 	free(settings.services);

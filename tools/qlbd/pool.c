@@ -1,12 +1,25 @@
 // SPDX-License-Identifier: GPL-2.0-only
-/* Keeps a target for each backend of a service, and reports their verdicts. */
+/*
+ * Keeps a target for each backend of a service, and reports their verdicts. Each report
+ * also renews a lease, during which the kernel makes new backends wait for their verdict.
+ */
 #include <errno.h>
 #include <stdlib.h>
 #include <sys/param.h>
 
+#include "common/util/duration.h"
 #include "pool.h"
+#include "settings.h"
 
-#define REPORTS_PER_REQUEST 128
+/* How long a verdict waits for others to share its request, and so its change of the pool. */
+#define REPORT_DELAY_MS 100
+#define REQUEST_BYTES (NL_REQUEST_MAX - 1024)
+#define REPORT_OVERHEAD 48
+
+/* Long enough to outlast a restart of qlbd. */
+#define LEASE_MS 10000
+#define RENEWAL_MS (LEASE_MS / 4)
+
 /* A small pool need not wait a whole interval for its first verdicts. */
 #define SPACING_MAX_MS 10
 
@@ -17,72 +30,116 @@ static uint32_t report_ttl_ms(const struct check_settings *settings)
 	       REPORT_DELAY_MS;
 }
 
-static void put_report(struct nl *nl, const struct target *target)
+static size_t target_count(const struct pool *pool)
 {
-	const struct cid_verdict *cids = &target->cid_check.verdict;
-	const char *detail = target->health == QLB_HEALTH_UNHEALTHY ? target->failure : cids->detail;
-	struct nlattr *nest = nl_nest(nl, QLB_A_CHECKS_REPORT);
-
-	nl_put_str(nl, QLB_A_REPORT_BACKEND, target->backend->name);
-	nl_put_u32(nl, QLB_A_REPORT_HEALTH, target->health);
-	nl_put_u32(nl, QLB_A_REPORT_CID_CHECK, cids->result);
-	if (*detail)
-		nl_put_str(nl, QLB_A_REPORT_DETAIL, detail);
-	nl_nest_end(nl, nest);
+	return pool->group.service ? pool->group.service->n_backends : 0;
 }
 
-/* A report that is lost is made again after the next check. */
-static void send_request(struct pool *pool)
+/* Returns at least the bytes that it took. */
+static size_t put_report(const struct pool *pool, const struct target *target)
 {
-	struct error err;
-	int ret = nl_call(pool->group.nl, NULL, NULL, &err);
+	struct nl *nl = pool->group.nl;
+	struct nlattr *nest = nl_nest(nl, QLB_A_CHECKS_REPORT);
+	char detail[QLB_TEXT_MAX + 1];
 
+	target_describe(target, detail);
+	nl_put_str(nl, QLB_A_REPORT_BACKEND, target->backend->name);
+	nl_put_u32(nl, QLB_A_REPORT_HEALTH, target->health);
+	nl_put_u32(nl, QLB_A_REPORT_CID_CHECK, target->cid_check.verdict.result);
+	if (*detail)
+		nl_put_str(nl, QLB_A_REPORT_DETAIL, detail);
+	if (pool->group.service->takes_leases && target_is_uncheckable(target))
+		nl_put_flag(nl, QLB_A_REPORT_UNCHECKABLE);
+	nl_nest_end(nl, nest);
+	return REPORT_OVERHEAD + strlen(target->backend->name) + strlen(detail);
+}
+
+static void put_lease(const struct pool *pool, bool more_to_come)
+{
+	struct nl *nl = pool->group.nl;
+
+	nl_put_u32(nl, QLB_A_CHECKS_GENERATION, pool->state.generation);
+	nl_put_u32(nl, QLB_A_CHECKS_LEASE_MS, pool->group.kind == CHECK_NONE ? 0 : LEASE_MS);
+	if (pool->group.untried || more_to_come)
+		nl_put_flag(nl, QLB_A_CHECKS_FIRST_ROUND);
+}
+
+/*
+ * Reports on the targets from @next on, as many as fit, and returns where it stopped.
+ * A report that is lost is made again after the next check.
+ */
+static size_t send_request(struct pool *pool, size_t next)
+{
+	const struct service *service = pool->group.service;
+	struct nl *nl = pool->group.nl;
+	struct error err;
+	int ret;
+
+	nl_start(nl, QLB_CMD_HEALTH_SET);
+	nl_put_str(nl, QLB_A_CHECKS_SERVICE, service->name);
+	nl_put_u32(nl, QLB_A_CHECKS_TTL_MS, report_ttl_ms(&pool->settings));
+	for (size_t bytes = 0; next < target_count(pool) && bytes < REQUEST_BYTES; next++) {
+		if (pool->targets[next]->unreported)
+			bytes += put_report(pool, pool->targets[next]);
+		pool->targets[next]->unreported = false;
+	}
+	if (service->takes_leases)
+		put_lease(pool, next < target_count(pool));
+
+	ret = nl_call(nl, NULL, NULL, &err);
 	if (ret && ret != -ENOENT)
-		warning("cannot report on %s: %s", pool->group.service->name, err.text);
+		warning("cannot report on %s: %s", service->name, err.text);
+	return next;
 }
 
 static void send_reports(int fd, short what, void *arg)
 {
 	struct pool *pool = arg;
-	unsigned int count = 0;
+	size_t next = 0;
 
-	for_each(target, pool->targets, pool->group.service->n_backends) {
-		if (!(*target)->unreported)
-			continue;
-		if (!count) {
-			nl_start(pool->group.nl, QLB_CMD_HEALTH_SET);
-			nl_put_str(pool->group.nl, QLB_A_CHECKS_SERVICE, pool->group.service->name);
-			nl_put_u32(pool->group.nl, QLB_A_CHECKS_TTL_MS,
-				   report_ttl_ms(pool->group.settings));
-		}
-		put_report(pool->group.nl, *target);
-		(*target)->unreported = false;
-		count = (count + 1) % REPORTS_PER_REQUEST;
-		if (!count)
-			send_request(pool);
+	event_del(pool->reporter);
+	do {
+		next = send_request(pool, next);
+	} while (next < target_count(pool));
+	if (pool->group.kind != CHECK_NONE)
+		loop_arm(pool->renewer, RENEWAL_MS);
+}
+
+/* A lone change goes at once. Those that follow it closely go together. */
+static void report_soon(struct target_group *group, bool urgent)
+{
+	struct pool *pool = (struct pool *)group;
+
+	if (urgent && monotonic_ms() >= pool->hurried_ms + REPORT_DELAY_MS) {
+		pool->hurried_ms = monotonic_ms();
+		event_active(pool->reporter, EV_TIMEOUT, 0);
+	} else if (!evtimer_pending(pool->reporter, NULL)) {
+		loop_arm(pool->reporter, REPORT_DELAY_MS);
 	}
-	if (count)
-		send_request(pool);
 }
 
 struct pool *pool_new(const struct check_settings *settings, struct nl *nl)
 {
 	struct pool *pool = xcalloc(1, sizeof(*pool));
 
-	pool->group.settings = settings;
+	pool->settings = *settings;
+	pool->group.settings = &pool->settings;
 	pool->group.nl = nl;
-	pool->group.reporter = loop_timer(LOOP_DEADLINE, send_reports, pool);
+	pool->group.report_soon = report_soon;
+	pool->reporter = loop_timer(LOOP_DEADLINE, send_reports, pool);
+	pool->renewer = loop_timer(LOOP_DEADLINE, send_reports, pool);
 	return pool;
 }
 
 static void free_targets(struct pool *pool)
 {
-	for_each(target, pool->targets, pool->group.service->n_backends)
+	for_each(target, pool->targets, target_count(pool))
 		target_free(*target);
 	free(pool->targets);
+	config_free(&pool->state);
 }
 
-/* Results from another address say nothing about this one. */
+/* Results from another address say nothing about this one, nor do those of a namesake. */
 static struct target *take_target(struct pool *pool, const struct backend *backend)
 {
 	const struct service *before = pool->group.service;
@@ -90,6 +147,7 @@ static struct target *take_target(struct pool *pool, const struct backend *backe
 	struct target **slot, *target;
 
 	if (!old || old->zone != backend->zone ||
+	    old->address_generation != backend->address_generation ||
 	    memcmp(old->addresses, backend->addresses, sizeof(old->addresses)))
 		return NULL;
 	slot = &pool->targets[old - before->backends];
@@ -99,30 +157,62 @@ static struct target *take_target(struct pool *pool, const struct backend *backe
 	return target;
 }
 
-void pool_follow(struct pool *pool, const struct service *service, struct stagger *stagger)
+static void start_in_turn(struct pool *pool, struct target *target, struct stagger *stagger)
 {
-	struct target **targets = xcalloc(service->n_backends, sizeof(*targets));
-	const struct check_settings *settings = pool->group.settings;
+	uint64_t round_ms = MIN(pool->settings.interval_ms, stagger->count * SPACING_MAX_MS);
 
-	pool->group.kind = settings->kind;
+	target_start(target, stagger->next++ % stagger->count * round_ms / stagger->count);
+}
+
+static void choose_kind(struct pool *pool, const struct service *service)
+{
+	pool->group.kind = pool->settings.kind;
 	if (pool->group.kind == CHECK_BY_LISTENERS)
 		pool->group.kind = service->n_listen ? CHECK_QUIC : CHECK_TCP;
+}
+
+void pool_follow(struct pool *pool, struct service *source, uint32_t generation,
+		 struct stagger *stagger)
+{
+	struct target **targets = xcalloc(source->n_backends, sizeof(*targets));
+	struct service *service = xcalloc(1, sizeof(*service));
+
+	*service = *source;
+	*source = (struct service){};
+	choose_kind(pool, service);
 	pool->group.good_lengths = 0;
 
 	for (size_t i = 0; i < service->n_backends; i++) {
-		uint64_t phase = stagger->next % stagger->count;
-		uint64_t round_ms = MIN(settings->interval_ms, stagger->count * SPACING_MAX_MS);
-
 		targets[i] = take_target(pool, &service->backends[i]);
 		if (targets[i])
 			continue;
-		targets[i] = target_new(&pool->group, &service->backends[i],
-					phase * round_ms / stagger->count);
-		stagger->next++;
+		targets[i] = target_new(&pool->group, &service->backends[i]);
+		start_in_turn(pool, targets[i], stagger);
 	}
 	free_targets(pool);
 	pool->targets = targets;
+	pool->state = (struct config){ .services = service, .n_services = 1, .generation = generation };
 	pool->group.service = service;
+
+	/* The lease begins now, and not with the first verdict. */
+	send_reports(-1, 0, pool);
+}
+
+void pool_configure(struct pool *pool, const struct check_settings *settings,
+		    struct stagger *stagger)
+{
+	bool same_question = settings_ask_the_same(&pool->settings, settings);
+
+	if (settings_are_equal(&pool->settings, settings))
+		return;
+
+	for_each(target, pool->targets, target_count(pool))
+		target_stop(*target, !same_question);
+	pool->settings = *settings;
+	choose_kind(pool, pool->group.service);
+	for_each(target, pool->targets, target_count(pool))
+		start_in_turn(pool, *target, stagger);
+	send_reports(-1, 0, pool);
 }
 
 void pool_free(struct pool *pool)
@@ -130,6 +220,7 @@ void pool_free(struct pool *pool)
 	if (!pool)
 		return;
 	free_targets(pool);
-	loop_forget(pool->group.reporter);
+	loop_forget(pool->reporter);
+	loop_forget(pool->renewer);
 	free(pool);
 }

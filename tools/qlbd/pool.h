@@ -6,18 +6,27 @@
 #include "target.h"
 
 struct pool {
-	struct target_group group;
+	struct target_group group;	/* first, so that it leads to its pool */
+	struct config state;		/* of this service alone */
+	struct check_settings settings;
 	struct target **targets;	/* in the order of the service's backends */
+
+	struct event *reporter, *renewer;
+	uint64_t hurried_ms;		/* when an urgent report last went at once */
 };
 
-/* Spreads the first checks of @count new targets over at most an interval. */
+/* Spreads the first checks of @count targets over at most an interval. */
 struct stagger {
 	size_t count, next;
 };
 
+/* pool_follow() must come next. */
 struct pool *pool_new(const struct check_settings *settings, struct nl *nl);
-/* The service that it followed before must still be readable. */
-void pool_follow(struct pool *pool, const struct service *service, struct stagger *stagger);
+/* Takes over what @service holds, and leaves it empty. */
+void pool_follow(struct pool *pool, struct service *service, uint32_t generation,
+		 struct stagger *stagger);
+void pool_configure(struct pool *pool, const struct check_settings *settings,
+		    struct stagger *stagger);
 void pool_free(struct pool *pool);
 
 #endif

@@ -69,7 +69,7 @@ static void read_request(const struct node *map, struct check_settings *check)
 		node_fail(sni, "must be a host name alone, such as www.example.org");
 	if (read_word(path, check->path, sizeof(check->path)) && check->path[0] != '/')
 		node_fail(path, "must start with \"/\"");
-	read_word(node_get(map, "alpn"), check->alpn, sizeof(check->alpn));
+	check->alpn_given |= read_word(node_get(map, "alpn"), check->alpn, sizeof(check->alpn));
 }
 
 /* @check holds what it inherits. */
@@ -165,4 +165,17 @@ const struct check_settings *settings_for(const struct settings *settings, const
 {
 	return search(service, settings->services, settings->n_services,
 		      sizeof(*settings->services), compare_services) ?: &settings->defaults;
+}
+
+bool settings_ask_the_same(const struct check_settings *a, const struct check_settings *b)
+{
+	return a->kind == b->kind && a->port == b->port && a->alpn_given == b->alpn_given &&
+	       !strcmp(a->sni, b->sni) && !strcmp(a->alpn, b->alpn) && !strcmp(a->path, b->path);
+}
+
+bool settings_are_equal(const struct check_settings *a, const struct check_settings *b)
+{
+	return settings_ask_the_same(a, b) && a->interval_ms == b->interval_ms &&
+	       a->timeout_ms == b->timeout_ms && a->rise == b->rise && a->fall == b->fall &&
+	       a->verify_cids == b->verify_cids;
 }

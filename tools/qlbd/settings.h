@@ -20,4 +20,8 @@ struct settings {
 int settings_read(struct settings *settings, const char *path, struct error *err);
 const struct check_settings *settings_for(const struct settings *settings, const char *service);
 
+/* The first compares only what a backend is asked; neither compares the services' names. */
+bool settings_ask_the_same(const struct check_settings *a, const struct check_settings *b);
+bool settings_are_equal(const struct check_settings *a, const struct check_settings *b);
+
 #endif

@@ -43,13 +43,8 @@ static void dispatch_soon(void)
 
 static void report(struct target *target, bool urgent)
 {
-	struct event *reporter = target->group->reporter;
-
 	target->unreported = true;
-	if (urgent)
-		event_active(reporter, EV_TIMEOUT, 0);
-	else if (!evtimer_pending(reporter, NULL))
-		loop_arm(reporter, REPORT_DELAY_MS);
+	target->group->report_soon(target->group, urgent);
 }
 
 static void log_change(const struct target *target, const char *verdict, const char *detail)
@@ -89,11 +84,16 @@ static void judge_cids(struct target *target)
 		group->service, target->backend, cids, 0, &group->good_lengths
 	};
 
-	for (int i = check_yields_cids(group) ? 0 : CID_PROBE; i < TARGET_PROBES; i++)
-		if (target->probes[i])
-			for_each(cid, target->probes[i]->result.cids,
-				 target->probes[i]->result.n_cids)
-				cids[sample.n_cids++] = *cid;
+	for (int i = check_yields_cids(group) ? 0 : CID_PROBE; i < TARGET_PROBES; i++) {
+		const struct probe *probe = target->probes[i];
+
+		if (!probe || !probe->result.n_cids)
+			continue;
+		for_each(cid, probe->result.cids, probe->result.n_cids)
+			cids[sample.n_cids++] = *cid;
+		target->spare_cid_seen |= probe->result.n_cids > 1;
+		target->migration_forbidden = probe->result.migration_forbidden;
+	}
 
 	if (!wants_cids(target))
 		*check = (struct cid_check){};
@@ -111,19 +111,25 @@ static enum probe_outcome combine_outcomes(struct target *target)
 {
 	enum probe_outcome outcome = PROBE_NOT_MADE;
 
+	target->alert[0] = 0;
 	for (int i = 0; i < CID_PROBE; i++) {
 		const struct probe *probe = target->probes[i];
+		enum probe_outcome own = probe ? probe->result.outcome : PROBE_NOT_MADE;
+		/* A server that used to accept this very handshake has lost something. */
+		bool relapsed = own == PROBE_ALERTED && target->shook_hands[i];
 
-		if (!probe)
-			continue;
-		if (probe->result.outcome == PROBE_FAILED) {
-			snprintf(target->failure, sizeof(target->failure), "%s: %s",
-				 address_text(&probe->path.to).s, probe->result.detail);
+		if (own == PROBE_FAILED || relapsed) {
+			snprintf(target->failure, sizeof(target->failure), "%.60s: %s%s",
+				 address_text(&probe->path.to).s, probe->result.detail,
+				 relapsed ? ", after earlier handshakes" : "");
 			return PROBE_FAILED;
 		}
-		if (probe->result.outcome == PROBE_PASSED)
+		if (own == PROBE_ALERTED)
+			memcpy(target->alert, probe->result.detail, sizeof(target->alert));
+		target->shook_hands[i] |= own == PROBE_PASSED;
+		if (own != PROBE_NOT_MADE)
 			outcome = PROBE_PASSED;
-		else
+		else if (probe)
 			complain(target, probe->result.detail);
 	}
 	return outcome;
@@ -146,7 +152,47 @@ static void judge_health(struct target *target, bool passed)
 	}
 	/* "backend enable --wait" takes each report of health to mean a passed check. */
 	if (passed || target->health == QLB_HEALTH_UNHEALTHY)
-		report(target, turns && !first_pass);
+		report(target, turns);
+}
+
+bool target_is_uncheckable(const struct target *target)
+{
+	return target->missed >= target->group->settings->fall;
+}
+
+/* A backend that this host cannot probe must not wait for its first pass for good. */
+static void note_missed_check(struct target *target)
+{
+	if (!target_is_uncheckable(target))
+		target->missed++;
+	if (target_is_uncheckable(target) && target->health == QLB_HEALTH_UNCHECKED)
+		report(target, false);
+}
+
+void target_describe(const struct target *target, char detail[QLB_TEXT_MAX + 1])
+{
+	const struct cid_verdict *cids = &target->cid_check.verdict;
+	size_t size = QLB_TEXT_MAX + 1;
+
+	if (target->health == QLB_HEALTH_UNHEALTHY)
+		snprintf(detail, size, "%s", target->failure);
+	else if (target->alert[0] && wants_cids(target))
+		snprintf(detail, size, "it answers with %s; its CIDs are checked once sni and alpn fit",
+			 target->alert);
+	else if (target->alert[0])
+		snprintf(detail, size, "it answers with %s", target->alert);
+	else if (cids->result == QLB_CID_CHECK_UNCHECKED || target->spare_cid_seen)
+		snprintf(detail, size, "%s", cids->detail);
+	else
+		snprintf(detail, size, "%s%sonly one CID was seen%s", cids->detail,
+			 cids->detail[0] ? "; " : "",
+			 target->migration_forbidden ? ", as it forbids migration" : "");
+}
+
+static void set_untried(struct target *target, bool untried)
+{
+	target->group->untried += untried - target->untried;
+	target->untried = untried;
 }
 
 static void release_probes(struct target *target)
@@ -166,8 +212,15 @@ static void end_check(struct target *target)
 	uint64_t now = monotonic_ms();
 
 	judge_cids(target);
-	if (outcome != PROBE_NOT_MADE)
+	if (outcome == PROBE_NOT_MADE) {
+		note_missed_check(target);
+	} else {
+		target->missed = 0;
 		judge_health(target, outcome == PROBE_PASSED);
+	}
+	if (target->untried && target->group->untried == 1)
+		target->group->report_soon(target->group, true);
+	set_untried(target, false);
 	release_probes(target);
 
 	/* Counting from when it was due keeps the checks spread out. */
@@ -276,24 +329,45 @@ void targets_init(void)
 	dispatcher = loop_timer(LOOP_NEW_WORK, dispatch, NULL);
 }
 
-struct target *target_new(struct target_group *group, const struct backend *backend,
-			  uint64_t delay_ms)
+void target_start(struct target *target, uint64_t delay_ms)
+{
+	if (target->group->kind == CHECK_NONE) {
+		if (target->health || target->backend->cid_check || target->cid_check.verdict.result)
+			report(target, false);
+		target->health = QLB_HEALTH_UNCHECKED;
+		target->cid_check = (struct cid_check){};
+		return;
+	}
+	set_untried(target, true);
+	target->due_ms = monotonic_ms() + delay_ms;
+	loop_arm(target->timer, delay_ms);
+}
+
+void target_stop(struct target *target, bool forget_handshakes)
+{
+	if (target->queued)
+		leave_queue(target);
+	if (target->running)
+		release_probes(target);
+	event_del(target->timer);
+	set_untried(target, false);
+	target->streak = 0;
+	target->missed = 0;
+	target->cids_fetched_ms = 0;
+	target->alert[0] = 0;
+	if (forget_handshakes)
+		memset(target->shook_hands, 0, sizeof(target->shook_hands));
+}
+
+struct target *target_new(struct target_group *group, const struct backend *backend)
 {
 	struct target *target = xcalloc(1, sizeof(*target));
 
 	target->group = group;
 	target->backend = backend;
-	if (group->kind == CHECK_NONE) {
-		if (backend->health || backend->cid_check)
-			report(target, false);
-		return target;
-	}
-
 	target->health = backend->health;
 	snprintf(target->failure, sizeof(target->failure), "%s", backend->health_detail ?: "");
 	target->timer = loop_timer(LOOP_NEW_WORK, join_queue, target);
-	target->due_ms = monotonic_ms() + delay_ms;
-	loop_arm(target->timer, delay_ms);
 	return target;
 }
 
@@ -301,10 +375,7 @@ void target_free(struct target *target)
 {
 	if (!target)
 		return;
-	if (target->queued)
-		leave_queue(target);
-	if (target->running)
-		release_probes(target);
+	target_stop(target, false);
 	loop_forget(target->timer);
 	free(target);
 }

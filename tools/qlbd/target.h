@@ -11,17 +11,16 @@
 /* One for each address family, and a handshake that only fetches CIDs. */
 #define TARGET_PROBES 3
 
-/* How long a verdict that changes nothing waits for others to share its request. */
-#define REPORT_DELAY_MS 100
-
 /* What the targets of one service share. */
 struct target_group {
 	const struct service *service;
 	const struct check_settings *settings;
 	enum check_kind kind;
 	uint32_t good_lengths;
+	size_t untried;			/* targets whose first check has not ended */
 	struct nl *nl;
-	struct event *reporter;		/* sends the verdicts that are marked unreported */
+	/* Sends the verdicts that are marked unreported. An urgent one changes the pool. */
+	void (*report_soon)(struct target_group *group, bool urgent);
 };
 
 /* A backend under watch. */
@@ -31,9 +30,13 @@ struct target {
 
 	enum qlb_health health;
 	unsigned int streak;		/* checks in a row that contradict it */
+	unsigned int missed;		/* checks in a row that this host could not make */
 	char failure[QLB_TEXT_MAX + 1];	/* of the last check that failed */
+	char alert[PROBE_DETAIL_SIZE];	/* by which the last check passed, if it did so */
+	bool shook_hands[TARGET_PROBES];
+	bool spare_cid_seen, migration_forbidden;
 	struct cid_check cid_check;
-	bool unreported;
+	bool untried, unreported;
 	bool complained;		/* that this host cannot probe it */
 
 	struct event *timer;
@@ -49,8 +52,15 @@ struct target {
 void targets_init(void);
 
 /* Takes over the kernel's verdict on its health, so that restarting qlbd changes nothing. */
-struct target *target_new(struct target_group *group, const struct backend *backend,
-			  uint64_t delay_ms);
+struct target *target_new(struct target_group *group, const struct backend *backend);
 void target_free(struct target *target);
+
+/* Start a new target, and stop one while its group's settings change. Its verdict stays. */
+void target_stop(struct target *target, bool forget_handshakes);
+void target_start(struct target *target, uint64_t delay_ms);
+
+/* For its report: whether no verdict is to be expected, and what there is to say. */
+bool target_is_uncheckable(const struct target *target);
+void target_describe(const struct target *target, char detail[QLB_TEXT_MAX + 1]);
 
 #endif

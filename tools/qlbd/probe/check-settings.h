@@ -26,6 +26,7 @@ struct check_settings {
 	uint32_t rise, fall;
 	uint16_t port;		/* 0 for the backend's own */
 	bool verify_cids;
+	bool alpn_given;
 	char sni[254];
 	char alpn[32];		/* the longest that GnuTLS takes */
 	char path[SETTINGS_PATH_MAX + 1];

@@ -88,11 +88,26 @@ void probe_judge_status(struct probe *probe, long status)
 		probe_end(probe, PROBE_FAILED, "HTTP status %ld", status);
 }
 
-static int prepare_socket(int fd, const struct path *path)
+/*
+ * A check must not use up the host's ports. Closing with a reset leaves none in TIME_WAIT,
+ * and a port that is chosen only on connecting can serve other destinations too.
+ */
+static int spare_ports(int fd)
+{
+	struct linger reset = { .l_onoff = 1 };
+	int on = 1;
+
+	return setsockopt(fd, SOL_SOCKET, SO_LINGER, &reset, sizeof(reset)) ?:
+	       setsockopt(fd, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, &on, sizeof(on));
+}
+
+static int prepare_socket(int fd, int type, const struct path *path)
 {
 	struct sockaddr_storage from;
 	socklen_t len = address_to_sockaddr(&path->from, &from);
 
+	if (type == SOCK_STREAM && spare_ports(fd))
+		return -1;
 	if (path->mark && setsockopt(fd, SOL_SOCKET, SO_MARK, &path->mark, sizeof(path->mark)))
 		return -1;
 	return path->from.family ? bind(fd, (struct sockaddr *)&from, len) : 0;
@@ -103,7 +118,7 @@ int probe_socket(struct probe *probe, int type)
 {
 	int fd = socket(probe->path.to.family, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
 
-	if (fd >= 0 && !prepare_socket(fd, &probe->path))
+	if (fd >= 0 && !prepare_socket(fd, type, &probe->path))
 		return fd;
 	probe_end(probe, PROBE_NOT_MADE, "cannot open a socket: %m");
 	if (fd >= 0)

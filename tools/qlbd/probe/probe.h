@@ -7,19 +7,23 @@
 #include "loop.h"
 #include "path.h"
 
+#define PROBE_DETAIL_SIZE 160
+
 enum probe_outcome {
 	PROBE_RUNNING,
 	PROBE_PASSED,
 	PROBE_FAILED,
+	PROBE_ALERTED,		/* a TLS alert turned down a name and protocol that were guesses */
 	PROBE_NOT_MADE,		/* the fault is this host's, not the backend's */
 };
 
 struct probe_result {
 	enum probe_outcome outcome;
-	char detail[160];
+	char detail[PROBE_DETAIL_SIZE];
 	/* The handshake's CID, and the one that a migrating client would take. */
 	struct id cids[2];
 	unsigned int n_cids;
+	bool migration_forbidden;
 };
 
 typedef void probe_done_fn(void *owner);

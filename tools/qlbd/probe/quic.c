@@ -56,12 +56,25 @@ static void record_cid(struct quic_probe *quic)
  */
 static void record_spare_cid(struct quic_probe *quic)
 {
+	const ngtcp2_transport_params *params = ngtcp2_conn_get_remote_transport_params(quic->conn);
 	ngtcp2_path_storage elsewhere;
 
+	quic->probe.result.migration_forbidden = params && params->disable_active_migration;
 	describe_ends(&elsewhere, &quic->probe.path.to, 2);
 	if (quic->probe.result.cids[0].len &&
 	    !ngtcp2_conn_initiate_immediate_migration(quic->conn, &elsewhere.path, loop_now_ns()))
 		record_cid(quic);
+}
+
+/* A server may insist on a name or a protocol that nobody has told us. It answers, so it works. */
+static void end_on_alert(struct quic_probe *quic, uint8_t alert)
+{
+	const struct check_settings *settings = quic->probe.settings;
+	bool guessed = !quic->application && !settings->sni[0] && !settings->alpn_given;
+
+	probe_end(&quic->probe, guessed ? PROBE_ALERTED : PROBE_FAILED, "TLS alert %u (%s)%s", alert,
+		  gnutls_alert_get_name(alert) ?: "unknown",
+		  guessed ? "" : "; check sni and alpn in qlbd.yaml");
 }
 
 static void fail_closed(struct quic_probe *quic)
@@ -72,8 +85,7 @@ static void fail_closed(struct quic_probe *quic)
 	uint64_t code = error->error_code;
 
 	if (transport && code >> 8 == NGTCP2_CRYPTO_ERROR >> 8)
-		probe_end(probe, PROBE_FAILED, "TLS alert %u (%s); check sni and alpn in qlbd.yaml",
-			  (uint8_t)code, gnutls_alert_get_name(code & 0xff) ?: "unknown");
+		end_on_alert(quic, code & 0xff);
 	else if (transport && code == NGTCP2_CONNECTION_REFUSED)
 		probe_end(probe, PROBE_FAILED, "the server refuses new connections");
 	else
@@ -89,6 +101,9 @@ static void fail(struct quic_probe *quic, int error)
 		fail_closed(quic);
 	else if (error == NGTCP2_ERR_RECV_VERSION_NEGOTIATION)
 		probe_end(probe, PROBE_FAILED, "the server does not speak QUIC version 1");
+	else if (error == NGTCP2_ERR_CRYPTO &&
+		 ngtcp2_conn_get_tls_alert(quic->conn) == GNUTLS_A_NO_APPLICATION_PROTOCOL)
+		end_on_alert(quic, GNUTLS_A_NO_APPLICATION_PROTOCOL);
 	else if (error == NGTCP2_ERR_CRYPTO)
 		probe_end(probe, PROBE_FAILED, "TLS failed: %s",
 			  gnutls_alert_get_name(ngtcp2_conn_get_tls_alert(quic->conn)) ?: "unknown");

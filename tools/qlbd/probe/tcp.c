@@ -11,14 +11,11 @@ static void tcp_start(struct probe *probe)
 
 static void tcp_ready(struct probe *probe)
 {
-	/* Closing with a reset leaves no socket in TIME_WAIT. */
-	struct linger reset = { .l_onoff = 1 };
 	socklen_t len = sizeof(int);
 	int error;
 
 	if (getsockopt(probe->fd, SOL_SOCKET, SO_ERROR, &error, &len))
 		error = errno;
-	setsockopt(probe->fd, SOL_SOCKET, SO_LINGER, &reset, sizeof(reset));
 	if (error)
 		probe_end_errno(probe, error);
 	else
