@@ -64,6 +64,7 @@ check-install:
 bench:
 	@$(LAB) run --icount --timeout 1800 -- selftests/bench/bench $(BENCH)
 	@$(if $(BENCH),,$(LAB) run --no-build --icount -- selftests/apply-cost)
+	@$(if $(BENCH),,$(LAB) run --no-build --icount -- selftests/bench/control)
 
 bench-docs:
 	@$(MAKE) bench BENCH='--json build/out/bench.json'

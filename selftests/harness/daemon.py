@@ -54,6 +54,12 @@ def await_verdicts(host, key, verdicts, service="web", timeout=PATIENCE):
     return backends
 
 
+def hashed_to(host, service="web"):
+    """Return the backends that get any of 30 clients: all of a small pool."""
+    return {host.qlb.request("explain", {"service": service, "client": ("192.0.2.1", port)})["backend"]
+            for port in range(1, 31)}
+
+
 def http_get(host, address, path):
     """Return the status and the body."""
     with host.socket() as connection:

@@ -1,17 +1,21 @@
 # SPDX-License-Identifier: GPL-2.0-only
 """qlbd against real servers."""
 
+import asyncio
+import json
 import re
 import select
 import signal
 import socket
 import subprocess
+import threading
 import time
 from pathlib import Path
 
-from harness import Network, cids, endpoint, expect, note, scenario, wait_for, write_key
+from harness import Network, Skip, cids, endpoint, expect, note, scenario, wait_for, write_key
 from harness.crowd import Crowd
-from harness.daemon import QLBD, UNPRIVILEGED, await_verdicts, lone_host, many_backends, start_qlbd
+from harness.daemon import (METRICS, QLBD, UNPRIVILEGED, await_verdicts, hashed_to, http_get,
+                            lone_host, many_backends, start_qlbd)
 from harness.network import DIRECT_RETURN
 from harness.servers import H3Server, certificate, serve, serve_caddy, wait_for_ports
 
@@ -33,6 +37,16 @@ http {
         ssl_certificate cert.pem; ssl_certificate_key key.pem;
         return 410;
     }
+}
+"""
+CADDY_WITH_ONE_NAME = """
+{
+    admin off
+    auto_https off
+}
+qlb.test:8443 {
+    tls cert.pem key.pem
+    respond ok
 }
 """
 
@@ -128,7 +142,7 @@ def modes(mode):
     if net.mode in DIRECT_RETURN:
         await_verdicts(net.lb, "health", {whole.name: "unhealthy", half.name: "healthy"}, "tcp")
     expect({name: n for name, n in net.lb.qlb.counters().items() if n}, {}, "the counters")
-    expect(net.lb.qlbadm_json("doctor", check=False), {"findings": []})
+    expect(net.lb.qlbadm_json("doctor", check=False)["findings"], [])
 
 
 @scenario()
@@ -199,6 +213,7 @@ def random_cids():
     while len(checks) < 30:
         checks.add(tap.recv(22)[20:])  # each comes from a port of its own
     expect(re.findall(r"CIDs ([a-z-]+):", qlbd.output().partition("CIDs no-layout")[2]), [])
+    wait_for(lambda: "only one CID was seen" in net.lb.qlbadm("show").stdout, "a word on the spare")
 
 
 @scenario(needs=["nginx"])
@@ -272,6 +287,176 @@ def lifetime():
     qlbd.stop()
     start_qlbd(host, check="none")
     await_verdicts(host, "health", {"up": "unchecked", "down": "unchecked"})
+
+
+def is_ready(host):
+    return not host.qlbadm("ready", "web", check=False).returncode
+
+
+@scenario(core=True)
+def waiting():
+    """The kernel's part, with this scenario as the checker."""
+    def report(lease=600000, more={}, **verdicts):
+        reports = [{"backend": name, "health": health} for name, health in verdicts.items()]
+        host.qlb.request("health-set", {"service": "web", "lease-ms": lease, "report": reports} | more)
+
+    host = lone_host()
+    host.apply({"services": {"web": service(1, {"a": 1, "b": 2})}})
+    assert is_ready(host), "nobody checks it"
+    report(more={"first-round": True})
+    assert not is_ready(host), "no backend has passed"
+    report(more={"first-round": True}, a="healthy")
+    expect(hashed_to(host), {"a", "b"}, "the pool in the first round")
+    report(b="healthy")
+
+    host.qlbadm("backend", "add", "web", "new", "--address", "127.0.0.1:3")
+    report(more={"first-round": True})
+    expect(hashed_to(host), {"a", "b"}, "the pool after an addition, and a checker's restart")
+    assert "waiting for its first passed check" in host.qlbadm("show", "web").stdout
+    assert re.search("waiting.*: new$", host.qlbadm("explain", "web", "--from", "192.0.2.1:1").stdout, re.M)
+
+    checked = host.qlb.request("config-get")["generation"]
+    host.qlbadm("backend", "set", "web", "b", "--address", "127.0.0.1:4")
+    report(more={"generation": checked}, b="healthy")
+    expect(hashed_to(host), {"a"}, "the pool after a report of b's old address")
+    report(a="unhealthy")
+    expect(hashed_to(host), {"b", "new"}, "the pool with no healthy backend")
+    assert not is_ready(host), "only waiting backends are left"
+    host.qlbadm("ready", "web", "--serving")
+    report(b="unhealthy", new="unhealthy")
+    expect(hashed_to(host), {"a", "b", "new"}, "the pool when all have failed")
+
+    report(a="healthy", new="unchecked")
+    expect(hashed_to(host), {"a"})
+    report(lease=1)
+    await_verdicts(host, "waiting", {"new": None})
+    wait_for(lambda: hashed_to(host) == {"a", "new"}, "the pool after the lease")
+
+
+@scenario()
+def new_backend():
+    """It gets no client before it has passed, and is not held back without a checker."""
+    def add(name, port):
+        host.qlb.request("backend-new", {"service": "web", "name": name,
+                                         "address": [("127.0.0.1", port)]})
+
+    host = lone_host()
+    H3Server(host, listen=["127.0.0.1:8443", "127.0.0.1:8444"]).ready()
+    # With no address of its own, this host cannot probe a backend in direct mode.
+    blind = {"listen": "198.51.100.2:443", "mode": "direct", "backends": {"be": {"address": "10.0.0.1"}}}
+    host.apply({"services": {"web": service(1, {"up": 8443}), "blind": blind}})
+    qlbd = start_qlbd(host, fall=100, services={"blind": {"fall": 1}})
+    wait_for(lambda: host.qlb.service()["checking"] == "steady", "the first round")
+    await_verdicts(host, "health", {"up": "healthy"})
+    wait_for(lambda: host.qlb.service("blind")["checking"] == "steady", "the other first round")
+    await_verdicts(host, "waiting", {"be": None}, "blind")
+
+    add("dead", 9)
+    expect(hashed_to(host), {"up"}, "the pool with a dead newcomer")
+    add("alive", 8444)
+    await_verdicts(host, "health", {"alive": "healthy", "dead": "unchecked"})
+    expect(hashed_to(host), {"up", "alive"})
+    qlbd.stop(signal.SIGKILL)
+    wait_for(lambda: hashed_to(host) == {"up", "alive", "dead"}, "the lease to end", 40)
+
+
+@scenario(needs=["caddy"])
+def one_name():
+    """Caddy refuses a handshake that lacks its name, and that proves it alive."""
+    host = lone_host()
+    certificate()
+    Path("Caddyfile").write_text(CADDY_WITH_ONE_NAME)
+    host.spawn("env", "HOME=.", "caddy", "run").wait_for_output("serving initial configuration", 60)
+    cases = {"web": {}, "right": {"sni": "qlb.test"}, "wrong": {"sni": "other.test"},
+             "get": {"check": "http3"}}
+    host.apply({"services": {name: service(n, {"be": 8443}) for n, name in enumerate(cases, 1)}})
+    start_qlbd(host, **PATIENT, services=cases)
+    for name, health, alert in (("web", "healthy", True), ("right", "healthy", False),
+                                ("wrong", "unhealthy", True), ("get", "unhealthy", True)):
+        backend = await_verdicts(host, "health", {"be": health}, name)["be"]
+        expect("TLS alert" in backend.get("health-detail", ""), alert, f"an alert in {backend}")
+
+
+@scenario(preload=["aioquic.asyncio.server"])
+def other_alpn():
+    """An alert passes, unless the ALPN was set or the server used to accept it."""
+    from aioquic.asyncio.server import QuicServer
+    from aioquic.quic.configuration import QuicConfiguration
+
+    host, loop = lone_host(), asyncio.new_event_loop()
+    tls = QuicConfiguration(is_client=False, alpn_protocols=["doq"])
+    tls.load_cert_chain(*certificate())
+    loop.run_until_complete(loop.create_datagram_endpoint(lambda: QuicServer(configuration=tls),
+                                                          sock=host.udp(("127.0.0.1", 8443))))
+    threading.Thread(target=loop.run_forever, daemon=True).start()
+    host.apply({"services": {"web": service(1, {"be": 8443}), "set": service(2, {"be": 8443})}})
+    start_qlbd(host, fall=1, rise=1, services={"set": {"alpn": "h3"}})
+
+    def await_verdict(name, health, detail):
+        def seen():
+            backend = host.qlb.backends(name)["be"]
+            return backend["health"] == health and re.search(detail, backend.get("health-detail", ""))
+        wait_for(seen, f"{name} to be {health}, with {detail!r}")
+
+    await_verdict("web", "healthy", "TLS alert")
+    await_verdict("set", "unhealthy", "TLS alert")
+    tls.alpn_protocols = ["h3"]
+    await_verdict("web", "healthy", "^$")
+    tls.alpn_protocols = ["doq"]
+    await_verdict("web", "unhealthy", "TLS alert.*after earlier handshakes")
+
+
+@scenario()
+def reload():
+    def hang_up(text, answer):
+        before = qlbd.output().count(answer)
+        Path("qlbd.yaml").write_text(text if isinstance(text, str) else json.dumps(brisk | text))
+        qlbd.send_signal(signal.SIGHUP)
+        wait_for(lambda: qlbd.output().count(answer) > before, answer)
+
+    host, moved = lone_host(), ("127.0.0.1", 9743)
+    host.apply({"services": {"web": service(1, {"be": 8443})}})
+    brisk = {"check": "tcp", "interval": "500ms", "fall": 1, "rise": 1}
+    with host.tcp_server(("127.0.0.1", 8080)):
+        qlbd = start_qlbd(host, **brisk)
+        await_verdicts(host, "health", {"be": "unhealthy"})
+        hang_up({"port": 8080, "metrics": endpoint(moved)}, "reloaded the settings")
+        await_verdicts(host, "health", {"be": "healthy"})
+
+        hang_up("check: none\nfall: 0", "not reloaded")
+        hang_up({"check": "none", "metrics": "127.0.0.1:8080"}, "not reloaded")
+        expect(http_get(host, moved, "/metrics")[0], 200)
+    await_verdicts(host, "health-detail", {"be": "127.0.0.1:8080: Connection refused"})
+
+    hang_up({"check": "none"}, "reloaded the settings")
+    await_verdicts(host, "health", {"be": "unchecked"})
+    expect(host.qlb.service()["checking"], "none")
+    expect(http_get(host, METRICS, "/metrics")[0], 200)
+
+
+@scenario(exclusive=True)
+def module_comes_back():
+    if subprocess.call(["modprobe", "-qn", "qlb"]):
+        raise Skip("modprobe could not load qlb again")
+    host = lone_host()
+
+    def expect_checks():
+        host.apply({"services": {"web": service(1, {"be": 9})}})
+        wait_for(lambda: host.open_qlb().backends()["be"]["health"] == "unhealthy", "a verdict")
+        host.apply({"services": {}}, "--force")
+
+    qlbd = start_qlbd(host, **PATIENT)
+    expect_checks()
+    expect_checks()
+    wait_for(lambda: not subprocess.call(["rmmod", "qlb"], stderr=subprocess.DEVNULL),
+             "the module to be free")
+    try:
+        qlbd.wait_for_output("not loaded; trying again")
+        expect(http_get(host, METRICS, "/metrics")[0], 503)
+        assert not Path("/sys/module/qlb").exists(), "qlbd loaded the module again"
+    finally:
+        subprocess.check_call(["modprobe", "qlb"])
+    expect_checks()
 
 
 @scenario()
