@@ -5,14 +5,16 @@ obj-m := qlb.o
 qlb-objects := main.o
 qlb-objects += $(addprefix codec/,cid.o cipher.o quic.o)
 qlb-objects += $(addprefix rules/,addresses.o holders.o refusal.o service.o settings.o)
-qlb-objects += $(addprefix core/,backend.o choose.o config.o last-backend.o layout.o \
-	limiter.o matcher.o namespace.o pins.o pool.o ranking.o service.o stats.o trace.o)
-qlb-objects += $(addprefix forward/,census.o conntrack.o count.o direct.o nat.o packet.o \
-	quote.o reinject.o rewrite.o route.o stateless.o transmit.o tunnel.o)
+qlb-objects += $(addprefix core/,backend.o choose.o config.o layout.o limiter.o \
+	matcher.o namespace.o pins.o pool.o ranking.o sample.o service.o shared-tuple.o stats.o \
+	trace.o)
+qlb-objects += $(addprefix forward/,census.o conntrack.o count.o direct.o last-backend.o \
+	nat.o packet.o quote.o reinject.o rewrite.o route.o stateless.o translations.o \
+	transmit.o tunnel.o)
 qlb-objects += $(addprefix path/,admit.o balance.o batch.o fragment.o guard.o hooks.o \
-	icmp.o reply.o tcp.o tunnel-mtu.o)
+	icmp.o orphan.o reply.o tcp.o tunnel-mtu.o)
 qlb-objects += $(addprefix control/,changes.o commit.o config.o devices.o draft.o \
-	health.o in-use.o lookups.o namespaces.o netfilter.o roles.o service.o)
+	health.o in-use.o lookups.o loopback-route.o namespaces.o netfilter.o roles.o service.o)
 qlb-objects += $(addprefix netlink/,backend.o config.o entries.o event.o explain.o gen.o \
 	health.o layout.o message.o service.o snapshot.o transaction.o)
 qlb-y := $(addprefix module/,$(qlb-objects))

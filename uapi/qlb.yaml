@@ -102,7 +102,7 @@ attribute-sets:
     attributes:
       - name: name
         type: string
-        doc: flows, tcp-flows, handshake-pins, held-pins, published-cids or learned-cids.
+        doc: flows, tcp-flows, handshake-pins, held-pins, tcp-pins, published-cids or learned-cids.
       - {name: entries, type: u32}
       - {name: limit, type: u32}
 
@@ -152,7 +152,7 @@ attribute-sets:
           for QUIC and a quarter for TCP, which never gets more than that.
       - name: pin-limit
         type: u32
-        doc: Most handshake pins, and most held pins; 262144 by default.
+        doc: Most handshake pins, most held pins, and most TCP pins; 262144 by default.
       - name: cid-table-length
         type: u8
         doc: The length of the table's CIDs, 4 to 20. Without it there is no table.

@@ -5,8 +5,8 @@
 
 #include "core/config.h"
 
-/* More than one notification holds. */
-#define QLB_CHANGES_MAX	192
+/* At least as many as fit in one notification, which has up to 8 KiB. */
+#define QLB_CHANGES_MAX	400
 
 enum qlb_changed {
 	QLB_CHANGED_LAYOUT	= BIT(0),

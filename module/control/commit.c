@@ -157,7 +157,8 @@ int qlb_commit(struct qlb_net *qn, struct qlb_draft *draft, unsigned int flags,
 
 	err = edit_misfits(&commit, draft) ?: build_services(&commit, draft);
 	if (!err && !is_same(commit.new, commit.old)) {
-		err = validate_addresses(commit.new, refusal) ?: qlb_assign_roles(commit.new, refusal);
+		err = validate_addresses(commit.new, refusal) ?:
+		      qlb_assign_roles(commit.new, commit.old, refusal);
 		if (!err && !(flags & QLB_COMMIT_DRY_RUN))
 			err = put_in_force(qn, commit.new, changes);
 	}

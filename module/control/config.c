@@ -10,6 +10,7 @@
 #include "core/limiter.h"
 #include "core/pins.h"
 #include "core/pool.h"
+#include "forward/census.h"
 #include "forward/route.h"
 
 struct qlb_backend_record *qlb_backend_record_new(void)
@@ -50,6 +51,7 @@ static void service_record_put(struct qlb_service_record *record)
 		return;
 
 	qlb_pins_free(record->pins);
+	qlb_flows_put(record->flows);
 	qlb_limiter_free(record->limiter);
 	free_percpu(record->stats);
 	kfree(record);
@@ -149,6 +151,7 @@ void qlb_config_put(struct qlb_config *config)
 	for (i = 0; i < config->service_count; i++)
 		qlb_service_put(config->services[i]);
 	qlb_matcher_destroy(&config->matcher);
+	kvfree(config->departures);
 	kvfree(config->services);
 	kfree(config);
 }

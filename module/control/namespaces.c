@@ -5,15 +5,17 @@
 #include <net/net_namespace.h>
 
 #include "config.h"
-#include "core/last-backend.h"
 #include "core/pins.h"
 #include "devices.h"
 #include "forward/census.h"
 #include "forward/conntrack.h"
+#include "forward/last-backend.h"
 #include "forward/route.h"
+#include "forward/translations.h"
 #include "health.h"
 #include "namespaces.h"
 #include "netfilter.h"
+#include "roles.h"
 
 /* Shared by the namespaces that have never had a commit. They hold no reference. */
 static struct qlb_config *no_config __read_mostly;
@@ -36,7 +38,10 @@ int qlb_net_prepare(struct qlb_net *qn, const struct qlb_config *config)
 		qn->last_backends = qlb_last_backends_new();
 	if (!qn->templates)
 		qn->templates = qlb_ct_templates_new(qn->net);
-	if (!qn->last_backends || !qn->templates)
+	if (!qn->translations)
+		qn->translations = qlb_translations_new();
+	if (!qn->last_backends || !qn->templates || !qn->translations ||
+	    qlb_census_prepare(qn, config))
 		return -ENOMEM;
 
 	err = qlb_netfilter_register(qn, config);
@@ -45,6 +50,25 @@ int qlb_net_prepare(struct qlb_net *qn, const struct qlb_config *config)
 	if (err)
 		prune_hooks(qn);
 	return err;
+}
+
+/* After the last service has gone, the hooks stay only for as long as its backends may speak. */
+static void unhook_when_silent(struct work_struct *work)
+{
+	struct qlb_net *qn = container_of(work, struct qlb_net, unhooker.work);
+	const struct qlb_config *config;
+	unsigned int i;
+	long wait = 0;
+
+	mutex_lock(&qn->lock);
+	config = qlb_running(qn);
+	for (i = 0; i < config->departure_count; i++)
+		wait = max_t(long, wait, config->departures[i].until - jiffies);
+	if (!config->service_count && wait)
+		queue_delayed_work(qlb_workqueue, &qn->unhooker, wait);
+	else if (!config->service_count)
+		qlb_netfilter_prune(qn, no_config);
+	mutex_unlock(&qn->lock);
 }
 
 static void hand_over_pins(const struct qlb_config *old, const struct qlb_config *new)
@@ -79,6 +103,8 @@ void qlb_net_publish(struct qlb_net *qn, struct qlb_config *config)
 {
 	struct qlb_config *old = qlb_running(qn);
 
+	if (!config->service_count && config->departure_count)
+		mod_delayed_work(qlb_workqueue, &qn->unhooker, QLB_DEPARTURE_TIME);
 	hand_over_pins(old, config);
 	mutex_lock(&qn->health_lock);
 	qlb_health_catch_up(qn, config);
@@ -126,6 +152,7 @@ static int __net_init net_init(struct net *net)
 	RCU_INIT_POINTER(qn->config, no_config);
 	mutex_init(&qn->lock);
 	qlb_health_init(qn);
+	INIT_DELAYED_WORK(&qn->unhooker, unhook_when_silent);
 	qlb_census_init(qn);
 	qlb_devices_init(qn);
 	return 0;
@@ -150,7 +177,9 @@ static void __net_exit net_exit(struct net *net)
 
 	qlb_health_stop(qn);
 	qlb_devices_stop(qn);
+	cancel_delayed_work_sync(&qn->unhooker);
 	qlb_census_stop(qn);
+	qlb_translations_free(qn->translations);
 	qlb_ct_templates_free(qn->templates);
 	qlb_last_backends_free(qn->last_backends);
 }

@@ -5,12 +5,13 @@
 #include <net/netfilter/nf_nat.h>
 
 #include "forward/nat.h"
+#include "loopback-route.h"
 #include "netfilter.h"
 #include "path/hooks.h"
 
 /* After the user's raw rules, and before conntrack. IPv6 has the same priorities. */
 #define ENTRY_PRIORITY		(NF_IP_PRI_RAW + 1)
-#define POSTROUTING_PRIORITY	(NF_IP_PRI_NAT_SRC + 1)
+#define EXIT_PRIORITY		(NF_IP_PRI_NAT_SRC + 1)
 
 static u8 nfproto(bool v6)
 {
@@ -74,9 +75,14 @@ static int meet_need(struct qlb_net *qn, bool v6, enum qlb_need need)
 		return nf_ct_netns_get(qn->net, nfproto(v6));
 	case QLB_NEED_NAT:
 		return register_source_hooks(qn, v6, hooks->nat);
+	case QLB_NEED_INPUT:
+		hooks->input = ops_for(qn, v6, qlb_hook_input, NF_INET_LOCAL_IN, EXIT_PRIORITY);
+		return nf_register_net_hook(qn->net, &hooks->input);
+	case QLB_NEED_LOOPBACK_ROUTE:
+		return qlb_loopback_route_add(qn->net);
 	case QLB_NEED_POSTROUTING:
 		hooks->postrouting = ops_for(qn, v6, qlb_hook_postrouting, NF_INET_POST_ROUTING,
-					     POSTROUTING_PRIORITY);
+					     EXIT_PRIORITY);
 		return nf_register_net_hook(qn->net, &hooks->postrouting);
 	default:
 		hooks->entry[0] = ops_for(qn, v6, entry, NF_INET_PRE_ROUTING, ENTRY_PRIORITY);
@@ -97,6 +103,12 @@ static void drop_need(struct qlb_net *qn, bool v6, enum qlb_need need)
 		unregister_nat(qn->net, &hooks->nat[1]);
 		unregister_nat(qn->net, &hooks->nat[0]);
 		break;
+	case QLB_NEED_INPUT:
+		nf_unregister_net_hook(qn->net, &hooks->input);
+		break;
+	case QLB_NEED_LOOPBACK_ROUTE:
+		qlb_loopback_route_remove(qn->net);
+		break;
 	case QLB_NEED_POSTROUTING:
 		nf_unregister_net_hook(qn->net, &hooks->postrouting);
 		break;
@@ -108,6 +120,10 @@ static void drop_need(struct qlb_net *qn, bool v6, enum qlb_need need)
 int qlb_netfilter_register(struct qlb_net *qn, const struct qlb_config *config)
 {
 	int v6, need, err;
+
+	/* Unlike a hook, the route can be removed by someone else. Each commit puts it back. */
+	if (config->needs[0] & qn->hooks[0].met & BIT(QLB_NEED_LOOPBACK_ROUTE))
+		qlb_loopback_route_add(qn->net);
 
 	for (v6 = 0; v6 < QLB_FAMILIES; v6++) {
 		for (need = 0; need < QLB_NEEDS; need++) {

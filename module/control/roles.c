@@ -1,9 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /* Works out what each endpoint is to qlb, across all services, and which hooks that needs. */
 
+#include <linux/slab.h>
+
 #include "roles.h"
 
 #define MATCHES_MAX	BIT(20)
+#define DEPARTURES_MAX	(4 * QLB_BACKENDS_MAX)
+#define TRANSLATED	(QLB_ROLE_TRACKED | QLB_ROLE_STATELESS)
 
 /* The walk is made twice: first to size the table, and then to fill it. */
 struct walk {
@@ -35,7 +39,8 @@ static void add_address(struct walk *walk, const struct qlb_endpoint *endpoint, 
 static unsigned long needs_of(const struct qlb_service *service, u8 protocol)
 {
 	if (qlb_mode_uses_conntrack(service->set.mode, protocol))
-		return BIT(QLB_NEED_CONNTRACK) | BIT(QLB_NEED_NAT) | BIT(QLB_NEED_POSTROUTING);
+		return BIT(QLB_NEED_CONNTRACK) | BIT(QLB_NEED_NAT) | BIT(QLB_NEED_INPUT) |
+		       BIT(QLB_NEED_POSTROUTING);
 	return service->set.mode == QLB_MODE_STATELESS_NAT ? BIT(QLB_NEED_POSTROUTING) : 0;
 }
 
@@ -87,6 +92,8 @@ static void add_senders(struct walk *walk, bool v6, u8 protocol)
 		}
 		if (role == QLB_ROLE_STATELESS)
 			add_address(walk, &key, QLB_ROLE_REASSEMBLE);
+		if (!v6 && qlb_is_loopback(&key))
+			walk->config->needs[0] |= BIT(QLB_NEED_LOOPBACK_ROUTE);
 	}
 }
 
@@ -175,18 +182,78 @@ static void add_all(struct walk *walk)
 	}
 }
 
-int qlb_assign_roles(struct qlb_config *config, struct qlb_refusal *refusal)
+static bool has_had_traffic(const struct qlb_match *match)
+{
+	const struct qlb_volume __percpu *volumes;
+
+	volumes = match->service->stats->traffic.of[qlb_is_v6(&match->key)]
+						   [match->key.protocol == IPPROTO_TCP];
+	return qlb_sum(&volumes[QLB_IN].packets) || qlb_sum(&volumes[QLB_OUT].packets);
+}
+
+/* Whether @config may lack an endpoint of the configuration before it, that clients know. */
+static bool may_have_departed(const struct qlb_config *config, const struct qlb_match *match)
+{
+	if (match->departure)
+		return time_before(jiffies, match->departure->until);
+	return match->roles & TRANSLATED &&
+	       qlb_service_by_name(config, match->service->name) != match->service;
+}
+
+/*
+ * A server that is removed still has connections to close. Its address must not reach
+ * their clients, so its packets go on being translated for a while.
+ */
+static void add_departure(struct walk *walk, const struct qlb_match *old)
+{
+	struct qlb_config *config = walk->config;
+	struct qlb_departure *departure;
+	struct qlb_match *match;
+
+	if (qlb_matcher_find(&config->matcher, &old->key,
+			     TRANSLATED | QLB_ROLE_HANDOFF | QLB_ROLE_LISTENER) ||
+	    (!old->departure && !has_had_traffic(old)))
+		return;
+
+	departure = &config->departures[config->departure_count++];
+	if (old->listener)
+		departure->listener = *old->listener;
+	departure->until = old->departure ? old->departure->until :
+			   jiffies + max(QLB_DEPARTURE_TIME, old->service->flow_timeout);
+
+	match = match_for(walk, &old->key);
+	match->roles |= QLB_ROLE_DEPARTED;
+	match->departure = departure;
+	match->listener = old->listener ? &departure->listener : NULL;
+	match->service = old->service ? qlb_service_by_name(config, old->service->name) : NULL;
+	add_address(walk, &old->key, QLB_ROLE_REASSEMBLE);
+	config->needs[qlb_is_v6(&old->key)] |= BIT(QLB_NEED_POSTROUTING);
+}
+
+int qlb_assign_roles(struct qlb_config *config, const struct qlb_config *old,
+		     struct qlb_refusal *refusal)
 {
 	struct walk walk = { .config = config, .counting = true };
+	unsigned int i, room = 0;
 
 	add_all(&walk);
 	if (walk.count > MATCHES_MAX)
 		return qlb_refuse(refusal, -ENOSPC,
 				  "there are over a million addresses and ports to watch");
-	if (qlb_matcher_init(&config->matcher, walk.count))
+
+	for (i = 0; i < old->matcher.count && room < DEPARTURES_MAX; i++)
+		room += may_have_departed(config, &old->matcher.matches[i]);
+	config->departures = kvcalloc(room, sizeof(*config->departures), GFP_KERNEL);
+	if (!config->departures || qlb_matcher_init(&config->matcher, walk.count + 2 * room))
 		return -ENOMEM;
 
 	walk.counting = false;
 	add_all(&walk);
+	/* Earlier departures come last in the old matcher, and so are the first to be left out. */
+	for (i = 0; i < old->matcher.count && config->departure_count < room; i++) {
+		if (may_have_departed(config, &old->matcher.matches[i]))
+			add_departure(&walk, &old->matcher.matches[i]);
+		cond_resched();
+	}
 	return 0;
 }

@@ -5,7 +5,11 @@
 
 #include "core/config.h"
 
-/* The services have passed qlb_validate_addresses(). */
-int qlb_assign_roles(struct qlb_config *config, struct qlb_refusal *refusal);
+/* How long a removed backend's packets are still translated, unless flow-timeout is longer. */
+#define QLB_DEPARTURE_TIME	(15UL * 60 * HZ)
+
+/* The services have passed qlb_validate_addresses(). @old is the configuration in force. */
+int qlb_assign_roles(struct qlb_config *config, const struct qlb_config *old,
+		     struct qlb_refusal *refusal);
 
 #endif

@@ -4,6 +4,7 @@
 #include "choose.h"
 #include "pins.h"
 #include "pool.h"
+#include "shared-tuple.h"
 
 /* CIDs learned on one tuple within one TTL. A forger can fill the CID table only this fast. */
 #define LESSONS_PER_PIN		4
@@ -60,30 +61,48 @@ const struct qlb_backend *qlb_choose_pinned(const struct qlb_service *service,
 	return pin.backend;
 }
 
-static void add_pin(const struct qlb_service *service, const struct lookup *pin,
-		    const struct qlb_backend *backend, bool held)
+/* Makes or replaces the tuple's pin. What was noted about the same backend carries over. */
+static bool set_pin(const struct qlb_service *service, struct lookup *pin,
+		    const struct qlb_backend *backend, enum qlb_pin_kind kind,
+		    enum qlb_standing standing, unsigned long lifetime)
 {
-	int err = qlb_pin_add(service, &pin->key, held ? QLB_HELD_PIN : QLB_HANDSHAKE_PIN,
-				backend, pin->entry);
+	struct qlb_pin model;
+	int err;
 
+	qlb_pin_init(&model, &pin->key, kind, backend, lifetime);
+	model.standing = standing;
+	if (pin->backend == backend)
+		model.notes = data_race(pin->entry->notes);
+
+	err = qlb_pin_add(service, &model, pin->entry);
 	if (err && err != -EEXIST)
 		qlb_count_event(service, QLB_EVENT_PIN_TABLE_FULL);
+	return !err;
 }
 
-static void hold_pin(const struct qlb_service *service, const struct lookup *pin)
+/* Keeps a live pin for @lifetime from now. */
+static void hold_pin(const struct qlb_service *service, struct lookup *pin,
+		     enum qlb_standing standing, unsigned long lifetime)
 {
-	if (pin->entry->kind == QLB_HELD_PIN)
-		qlb_pin_renew(pin->entry, service->flow_timeout);
-	else
-		add_pin(service, pin, pin->backend, true);
+	enum qlb_pin_kind held = pin->key.tuple.dst.protocol == IPPROTO_TCP ? QLB_TCP_PIN :
+									      QLB_HELD_PIN;
+
+	if (likely(pin->entry->kind == held && pin->entry->standing == standing)) {
+		qlb_pin_renew(pin->entry, lifetime);
+		return;
+	}
+	/* With no room among the held pins, a real connection keeps the place that it has. */
+	if (!set_pin(service, pin, pin->backend, held, standing, lifetime) && standing == QLB_PROVEN)
+		qlb_pin_renew(pin->entry, lifetime);
 }
 
 static bool has_been_closed(const struct qlb_backend *backend, unsigned long period)
 {
-	if (!qlb_backend_is_open(backend) && time_after(jiffies, backend->closed_since + period))
+	if (!qlb_backend_is_open(backend) &&
+	    time_after_eq(jiffies, backend->closed_since + period))
 		return true;
 	return qlb_backend_is_unhealthy(backend) &&
-	       time_after(jiffies, READ_ONCE(backend->verdict.unhealthy_since) + period);
+	       time_after_eq(jiffies, READ_ONCE(backend->verdict.unhealthy_since) + period);
 }
 
 static const struct qlb_backend *by_server_id(const struct qlb_choice *choice)
@@ -129,6 +148,8 @@ static const struct qlb_backend *by_publication(const struct qlb_choice *choice,
 {
 	if (cid->backend && cid->entry->kind == QLB_PUBLISHED_CID) {
 		note(choice, QLB_RULE_PUBLISHED, "the CID is published");
+		if (!choice->outcomes)
+			qlb_pin_renew(cid->entry, cid->entry->ttl);
 		return cid->backend;
 	}
 	note(choice, QLB_RULE_PUBLISHED, choice->service->set.cid_length ?
@@ -148,27 +169,24 @@ static bool refuses_unknown_id(const struct qlb_choice *choice)
 	return choice->service->set.unknown_id == QLB_UNKNOWN_ID_DROP;
 }
 
-static void look_up_pin(const struct qlb_choice *choice, struct lookup *pin)
+/* Whether the client has heard from its server, and so sends the server's own CID. */
+static bool is_answered(const struct qlb_choice *choice)
 {
-	pin->key.tuple = *choice->tuple;
-	look_up(choice->service, pin);
-	if (pin->backend && choice->header.type == QLB_QUIC_INITIAL &&
-	    qlb_backend_is_unhealthy(pin->backend))
-		pin->backend = NULL;
+	return choice->header.type == QLB_QUIC_HANDSHAKE || choice->continuation;
 }
 
-static bool may_teach(const struct qlb_service *service, struct qlb_pin *pin)
+static bool may_teach(const struct qlb_service *service, struct qlb_pin_notes *notes)
 {
-	u8 lessons = READ_ONCE(pin->lessons);
+	u8 lessons = READ_ONCE(notes->lessons);
 
-	if (!lessons || time_after(jiffies, READ_ONCE(pin->lessons_end))) {
-		WRITE_ONCE(pin->lessons_end, jiffies + service->cid_ttl);
+	if (!lessons || time_after32((u32)jiffies, READ_ONCE(notes->lessons_end))) {
+		WRITE_ONCE(notes->lessons_end, jiffies + service->cid_ttl);
 		lessons = 0;
 	}
 	if (lessons >= LESSONS_PER_PIN)
 		return false;
 
-	WRITE_ONCE(pin->lessons, lessons + 1);
+	WRITE_ONCE(notes->lessons, lessons + 1);
 	return true;
 }
 
@@ -177,32 +195,96 @@ static void learn(const struct qlb_choice *choice, const struct lookup *pin,
 		  const struct lookup *cid)
 {
 	const struct qlb_service *service = choice->service;
+	struct qlb_pin model;
 	int err;
 
-	if (!service->set.learn || !cid->key.cid_len ||
+	if (!service->set.learn || !cid->key.cid_len || pin->entry->standing == QLB_STRAY ||
 	    !(is_short(choice) || choice->header.type == QLB_QUIC_HANDSHAKE))
 		return;
 
 	if (cid->backend == pin->backend) {
 		qlb_pin_renew(cid->entry, service->cid_ttl);
-	} else if (!cid->backend && may_teach(service, pin->entry)) {
-		err = qlb_pin_add(service, &cid->key, QLB_LEARNED_CID, pin->backend, cid->entry);
+	} else if (!cid->backend && may_teach(service, &pin->entry->notes)) {
+		qlb_pin_init(&model, &cid->key, QLB_LEARNED_CID, pin->backend, service->cid_ttl);
+		err = qlb_pin_add(service, &model, cid->entry);
 		if (err && err != -EEXIST)
 			count(choice, QLB_EVENT_CID_TABLE_FULL);
 	}
 }
 
-static const struct qlb_backend *by_pin(const struct qlb_choice *choice, const struct lookup *pin,
+/* On a tuple that several backends share, the CID may belong to an earlier one. */
+static const struct qlb_backend *by_former_pin(const struct qlb_choice *choice,
+					       const struct lookup *pin)
+{
+	const struct qlb_service *service = choice->service;
+	struct qlb_pin *former = qlb_former_pin(service, pin->entry, &choice->header);
+	const struct qlb_backend *backend = qlb_pin_backend(service, former);
+
+	if (backend && !choice->outcomes) {
+		qlb_pin_renew(former, service->flow_timeout);
+		qlb_pin_renew(pin->entry, service->flow_timeout);
+	}
+	return backend;
+}
+
+/*
+ * For an Initial on a tuple whose backend takes no new connections. Tells whether it
+ * goes by the hash instead. A pin that then has no backend is to be replaced.
+ */
+static bool leaves_pin(const struct qlb_choice *choice, struct lookup *pin)
+{
+	const struct qlb_backend *next = qlb_choose_hashed(choice->service, choice->tuple);
+
+	if (!next || next == pin->backend)
+		return false;
+	if (!choice->continuation && qlb_may_share_tuple(pin->entry, &choice->header) &&
+	    (choice->outcomes || qlb_share_tuple(choice->service, pin->entry, next)))
+		return true;
+	if (!qlb_backend_is_unhealthy(pin->backend))
+		return false;
+
+	pin->backend = NULL;
+	return true;
+}
+
+static void follow_pin(const struct qlb_choice *choice, struct lookup *pin, const struct lookup *cid)
+{
+	const struct qlb_service *service = choice->service;
+	struct qlb_pin *entry = pin->entry;
+
+	learn(choice, pin, cid);
+	qlb_note_cid(service, entry, &choice->header, is_answered(choice));
+	if (is_short(choice))
+		hold_pin(service, pin, entry->standing, service->flow_timeout);
+	else if (is_answered(choice) && entry->standing != QLB_PROVEN)
+		set_pin(service, pin, pin->backend, entry->kind, QLB_PROVEN,
+			READ_ONCE(entry->expires) - jiffies);
+}
+
+static const struct qlb_backend *by_pin(const struct qlb_choice *choice, struct lookup *pin,
 					const struct lookup *cid)
 {
-	note(choice, QLB_RULE_PINNED, pin->backend ? "the tuple is pinned" :
-						     "the tuple has no pin that holds");
-	if (pin->backend && !choice->outcomes) {
-		learn(choice, pin, cid);
-		if (is_short(choice))
-			hold_pin(choice->service, pin);
+	const struct qlb_backend *backend = pin->backend, *former;
+
+	if (!backend) {
+		note(choice, QLB_RULE_PINNED, "the tuple has no pin that holds");
+		return NULL;
 	}
-	return pin->backend;
+	former = unlikely(pin->entry->notes.former_cid_len) ? by_former_pin(choice, pin) : NULL;
+	if (former) {
+		note(choice, QLB_RULE_PINNED, "the CID is pinned on this tuple");
+		return former;
+	}
+	if (choice->header.type == QLB_QUIC_INITIAL && has_been_closed(backend, 0) &&
+	    leaves_pin(choice, pin)) {
+		note(choice, QLB_RULE_PINNED, "the pin's backend takes no new connections");
+		return NULL;
+	}
+
+	note(choice, QLB_RULE_PINNED, "the tuple is pinned");
+	if (!choice->outcomes)
+		follow_pin(choice, pin, cid);
+	return backend;
 }
 
 static const struct qlb_backend *by_lesson(const struct qlb_choice *choice,
@@ -232,11 +314,22 @@ static const struct qlb_backend *by_hash(const struct qlb_choice *choice)
 	return backend;
 }
 
+/* A stray's pin is a guess. A learned CID is better, and so is a handshake after a lone packet. */
+static bool gives_way(const struct qlb_choice *choice, const struct qlb_pin *pin,
+		      const struct lookup *cid)
+{
+	return pin->standing == QLB_STRAY &&
+	       (cid->backend || (!is_short(choice) && pin->kind == QLB_HANDSHAKE_PIN));
+}
+
 /* The rules that apply when the CID has not named a backend. */
-static const struct qlb_backend *by_tuple(struct qlb_choice *choice, const struct lookup *pin,
+static const struct qlb_backend *by_tuple(struct qlb_choice *choice, struct lookup *pin,
 					  const struct lookup *cid)
 {
 	const struct qlb_backend *backend;
+
+	if (pin->backend && gives_way(choice, pin->entry, cid))
+		pin->backend = NULL;
 
 	choice->rule = QLB_RULE_PINNED;
 	backend = by_pin(choice, pin, cid);
@@ -251,6 +344,28 @@ static const struct qlb_backend *by_tuple(struct qlb_choice *choice, const struc
 	choice->rule = QLB_RULE_HASHED;
 	choice->drop = QLB_DROP_NO_BACKEND;
 	return by_hash(choice);
+}
+
+/*
+ * A hashed short header pins its tuple too: it may be of a connection whose pin was lost
+ * in a restart. Most such packets are junk, so theirs are the first pins to be evicted.
+ */
+static void pin_tuple(const struct qlb_choice *choice, struct lookup *pin,
+		      const struct qlb_backend *backend)
+{
+	const struct qlb_service *service = choice->service;
+
+	if (is_short(choice) && choice->rule == QLB_RULE_LEARNED) {
+		set_pin(service, pin, backend, QLB_HELD_PIN, QLB_OPENING, service->flow_timeout);
+	} else if (!is_answered(choice)) {
+		set_pin(service, pin, backend, QLB_HANDSHAKE_PIN,
+			is_short(choice) ? QLB_STRAY : QLB_OPENING, service->handshake_timeout);
+	} else if (set_pin(service, pin, backend, QLB_HANDSHAKE_PIN, QLB_PROVEN,
+			   service->handshake_timeout)) {
+		look_up(service, pin);
+		if (pin->backend)
+			qlb_note_cid(service, pin->entry, &choice->header, true);
+	}
 }
 
 /* The caller has decoded the CID. */
@@ -273,36 +388,76 @@ const struct qlb_backend *qlb_choose(struct qlb_choice *choice)
 		choice->drop = QLB_DROP_UNKNOWN_ID;
 		return NULL;
 	}
-	look_up_pin(choice, &pin);
+	pin.key.tuple = *choice->tuple;
+	look_up(choice->service, &pin);
 	if (!backend)
 		backend = by_tuple(choice, &pin, &cid);
-	if (backend && !pin.backend && !choice->outcomes &&
-	    (!is_short(choice) || choice->rule == QLB_RULE_LEARNED))
-		add_pin(choice->service, &pin, backend, is_short(choice));
+	else if (pin.backend && qlb_backend_is_unhealthy(pin.backend) &&
+		 choice->header.type == QLB_QUIC_INITIAL)
+		pin.backend = NULL;
+	if (backend && !pin.backend && !choice->outcomes)
+		pin_tuple(choice, &pin, backend);
 	return backend;
 }
 
-/* Without conntrack, a pin keeps a TCP connection in place as it does a stock QUIC server's. */
+/* Anyone may forge a FIN or a reset, so those only shorten the pin's life, until more data comes. */
+static void follow_tcp_pin(const struct qlb_service *service, struct lookup *pin,
+			   enum qlb_segment segment)
+{
+	struct qlb_pin *entry = pin->entry;
+	bool stray = entry->standing == QLB_STRAY, closing = READ_ONCE(entry->notes.closing);
+
+	if (segment == (closing ? QLB_SEGMENT_DATA : QLB_SEGMENT_FIN)) {
+		closing = !closing;
+		WRITE_ONCE(entry->notes.closing, closing);
+	}
+
+	if (segment == QLB_SEGMENT_RST)
+		qlb_pin_renew(entry, service->handshake_timeout);
+	else if (closing)
+		hold_pin(service, pin, stray ? QLB_STRAY : QLB_OPENING, service->flow_timeout);
+	else
+		hold_pin(service, pin, stray ? QLB_STRAY : QLB_PROVEN,
+			 max(QLB_TCP_IDLE_MAX, service->flow_timeout));
+}
+
+/*
+ * A pin keeps a TCP connection in place, as it does a stock QUIC server's. Where
+ * conntrack has @known the backend, the pin follows, and serves if the entry is lost.
+ */
 const struct qlb_backend *qlb_choose_tcp(const struct qlb_service *service,
-					 const struct qlb_tuple *tuple, bool syn)
+					 const struct qlb_tuple *tuple, enum qlb_segment segment,
+					 const struct qlb_backend *known)
 {
 	struct lookup pin = { .key.tuple = *tuple };
 	const struct qlb_backend *backend;
 
 	look_up(service, &pin);
-	if (pin.backend && !syn) {
-		hold_pin(service, &pin);
-		return pin.backend;
+	if (pin.backend && (!known || known == pin.backend)) {
+		if (segment != QLB_SEGMENT_SYN) {
+			follow_tcp_pin(service, &pin, segment);
+			return pin.backend;
+		}
+		/* The SYN is repeated, or else reuses the tuple of an earlier connection. */
+		if (known || !has_been_closed(pin.backend, 0)) {
+			WRITE_ONCE(pin.entry->notes.closing, false);
+			return pin.backend;
+		}
 	}
-	/* A SYN that is repeated, or one on the tuple of an earlier connection. */
-	if (pin.backend && !has_been_closed(pin.backend, 0))
-		return pin.backend;
 
-	backend = qlb_choose_hashed(service, tuple);
-	if (backend) {
-		add_pin(service, &pin, backend, false);
-		if (syn)
-			qlb_count_event(service, QLB_EVENT_TCP_CONNECTION);
-	}
+	backend = known ?: qlb_choose_hashed(service, tuple);
+	if (!backend || segment == QLB_SEGMENT_RST || segment == QLB_SEGMENT_FIN)
+		return backend;
+
+	/* Data that has no pin is held at once, since the connection may next idle for long. */
+	pin.backend = NULL;
+	if (segment == QLB_SEGMENT_DATA)
+		set_pin(service, &pin, backend, QLB_TCP_PIN, QLB_STRAY, QLB_TCP_IDLE_MAX);
+	else
+		set_pin(service, &pin, backend, QLB_HANDSHAKE_PIN,
+			segment == QLB_SEGMENT_SYN ? QLB_OPENING : QLB_STRAY,
+			service->handshake_timeout);
+	if (segment == QLB_SEGMENT_SYN && !known)
+		qlb_count_event(service, QLB_EVENT_TCP_CONNECTION);
 	return backend;
 }

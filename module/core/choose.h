@@ -5,6 +5,9 @@
 
 #include "service.h"
 
+/* How long a TCP connection may idle where only its pin keeps it on its backend. */
+#define QLB_TCP_IDLE_MAX	(15UL * 60 * HZ)
+
 struct qlb_decoded {
 	const struct qlb_layout *layout;	/* NULL if none could decode the CID */
 	const struct qlb_backend *backend;	/* NULL if none that is enabled has the ID */
@@ -39,9 +42,19 @@ static __always_inline void qlb_decode(const struct qlb_service *service, const 
 	}
 }
 
+/* What a TCP segment means for its connection's pin. */
+enum qlb_segment {
+	QLB_SEGMENT_SYN,
+	QLB_SEGMENT_ACK,	/* and nothing more */
+	QLB_SEGMENT_DATA,
+	QLB_SEGMENT_FIN,
+	QLB_SEGMENT_RST,
+};
+
 const struct qlb_backend *qlb_choose(struct qlb_choice *choice);
 const struct qlb_backend *qlb_choose_tcp(const struct qlb_service *service,
-					 const struct qlb_tuple *tuple, bool syn);
+					 const struct qlb_tuple *tuple, enum qlb_segment segment,
+					 const struct qlb_backend *known);
 const struct qlb_backend *qlb_choose_pinned(const struct qlb_service *service,
 					    const struct qlb_tuple *tuple);
 const struct qlb_backend *qlb_choose_hashed(const struct qlb_service *service,

@@ -5,13 +5,21 @@
 
 #include "service.h"
 
-/* What a configuration needs of netfilter, in each family. */
+/* What a configuration needs of the host, in each family. */
 enum qlb_need {
 	QLB_NEED_CONNTRACK,
 	QLB_NEED_NAT,
+	QLB_NEED_INPUT,
+	QLB_NEED_LOOPBACK_ROUTE,
 	QLB_NEED_POSTROUTING,
 	QLB_NEED_HOOKS,
 	QLB_NEEDS
+};
+
+/* A backend's address that the configuration no longer has, but that clients may still hear from. */
+struct qlb_departure {
+	struct qlb_endpoint listener;	/* none if it served several */
+	unsigned long until;
 };
 
 /* It never changes. The next configuration shares the services that stay the same. */
@@ -23,6 +31,8 @@ struct qlb_config {
 
 	/* Packets use nothing below. */
 	refcount_t refs;
+	struct qlb_departure *departures;	/* which the matcher points to */
+	unsigned int departure_count;
 	unsigned long needs[QLB_FAMILIES];
 	unsigned int backend_count;
 	u32 generation;

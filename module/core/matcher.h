@@ -8,6 +8,7 @@
 #include "tuple.h"
 
 struct qlb_backend;
+struct qlb_departure;
 struct qlb_service;
 
 enum qlb_role {
@@ -16,10 +17,11 @@ enum qlb_role {
 	QLB_ROLE_STATELESS	= BIT(2),	/* a backend whose replies qlb translates */
 	QLB_ROLE_HANDOFF	= BIT(3),	/* a backend whose replies nothing may translate */
 	QLB_ROLE_GUARDED	= BIT(4),
+	QLB_ROLE_DEPARTED	= BIT(5),	/* a former backend; its service may be NULL */
 	/* These two have an address alone as their key. */
-	QLB_ROLE_REASSEMBLE	= BIT(5),
-	QLB_ROLE_TUNNEL_END	= BIT(6),
-	QLB_ROLES_ANY		= BIT(7) - 1,
+	QLB_ROLE_REASSEMBLE	= BIT(6),
+	QLB_ROLE_TUNNEL_END	= BIT(7),
+	QLB_ROLES_ANY		= BIT(8) - 1,
 };
 
 /* What an endpoint is to qlb. */
@@ -30,6 +32,7 @@ struct qlb_match {
 	const struct qlb_backend *backend;
 	const struct qlb_endpoint *listener;	/* the backend's, if it has only one */
 	const struct qlb_service *guard;
+	const struct qlb_departure *departure;
 };
 
 /* A hash table that is filled once. Packets cannot add to it, so a weak hash will do. */

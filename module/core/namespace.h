@@ -3,6 +3,7 @@
 #ifndef QLB_CORE_NAMESPACE_H
 #define QLB_CORE_NAMESPACE_H
 
+#include <linux/llist.h>
 #include <linux/mutex.h>
 #include <linux/netfilter.h>
 
@@ -10,19 +11,22 @@
 
 struct nf_conn;
 struct qlb_last_backends;
+struct qlb_translations;
 
-/* The namespace's count of our conntrack entries, and the walk that corrects it. */
+/* The namespace's share of the conntrack table; see forward/census.c. */
 struct qlb_census {
-	struct qlb_entry_count entries[2];	/* by "is TCP" */
+	atomic_t entries[2];		/* by "is TCP" */
+	unsigned int fullest[2];	/* a guess at the index of the service that has the most */
 	struct delayed_work walker;
-	unsigned long rested_at;	/* when the next walk may start */
-	bool hurried;
+	struct llist_head new_flows;	/* each service's, until the walker moves them to: */
+	struct list_head flows;
 };
 
 struct qlb_family_hooks {
 	unsigned long met;		/* a mask of enum qlb_need */
 	struct nf_hook_ops entry[2];
 	struct nf_hook_ops postrouting;
+	struct nf_hook_ops input;
 	struct nf_hook_ops nat[2];
 };
 
@@ -31,6 +35,7 @@ struct qlb_net {
 	struct net *net;
 	struct qlb_last_backends *last_backends;	/* from the first service on */
 	struct nf_conn *__percpu *templates;		/* likewise */
+	struct qlb_translations *translations;		/* likewise */
 	struct qlb_census census ____cacheline_aligned_in_smp;
 
 	/* Packets use nothing below. */
@@ -41,6 +46,7 @@ struct qlb_net {
 	unsigned int retiring;		/* old configurations that packets may still follow */
 	struct qlb_family_hooks hooks[QLB_FAMILIES];
 	struct work_struct route_flusher;
+	struct delayed_work unhooker;	/* for once the last departed backend has fallen silent */
 };
 
 extern unsigned int qlb_net_id;

@@ -1,10 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0-only
-/* A service's pins: bounded, and never evicting what is live. A background reaper frees the dead. */
+/* The table of a service's pins, within its quotas. A background reaper frees the dead ones. */
 
 #include <linux/rhashtable.h>
 
 #include "namespace.h"
 #include "pins.h"
+#include "sample.h"
 
 /* The reaper's pause grows with its work: a second, and another for this many pins. */
 #define PINS_PER_SECOND	65536
@@ -13,6 +14,7 @@
 const char *const qlb_pin_kind_names[] = {
 	[QLB_HANDSHAKE_PIN]	= "handshake-pins",
 	[QLB_HELD_PIN]		= "held-pins",
+	[QLB_TCP_PIN]		= "tcp-pins",
 	[QLB_PUBLISHED_CID]	= "published-cids",
 	[QLB_LEARNED_CID]	= "learned-cids",
 };
@@ -71,27 +73,41 @@ void qlb_pin_renew(struct qlb_pin *pin, unsigned long lifetime)
 		WRITE_ONCE(pin->expires, expires);
 }
 
+void qlb_pin_init(struct qlb_pin *pin, const union qlb_pin_key *key, enum qlb_pin_kind kind,
+		  const struct qlb_backend *backend, unsigned long lifetime)
+{
+	*pin = (struct qlb_pin){
+		.key = *key,
+		.kind = kind,
+		.standing = QLB_PROVEN,
+		.ref = backend->ref,
+		.expires = jiffies + lifetime,
+	};
+	if (kind == QLB_PUBLISHED_CID)
+		pin->ttl = lifetime;
+}
+
 struct qlb_pin *qlb_pin_new(const union qlb_pin_key *key, enum qlb_pin_kind kind,
-				const struct qlb_backend *backend, unsigned long lifetime,
-				gfp_t gfp)
+			    const struct qlb_backend *backend, unsigned long lifetime, gfp_t gfp)
 {
 	struct qlb_pin *pin = kmalloc(sizeof(*pin), gfp);
 
-	if (pin) {
-		*pin = (struct qlb_pin){
-			.key = *key,
-			.ref = backend->ref,
-			.expires = jiffies + lifetime,
-			.kind = kind,
-		};
-	}
+	if (pin)
+		qlb_pin_init(pin, key, kind, backend, lifetime);
 	return pin;
+}
+
+static void count_evictable(struct qlb_pins *pins, const struct qlb_pin *pin, int change)
+{
+	if (pin->standing < QLB_PROVEN)
+		atomic_add(change, &pins->evictable[pin->kind][pin->standing]);
 }
 
 static void retire(const struct qlb_service *service, struct qlb_pin *pin)
 {
 	if (qlb_pin_is_cid(pin->kind) && has_expired(pin))
 		qlb_count_event(service, QLB_EVENT_CID_TABLE_EXPIRED);
+	count_evictable(service->pins, pin, -1);
 	atomic_dec(&service->pins->count[pin->kind]);
 	kfree_rcu(pin, rcu);
 }
@@ -126,6 +142,7 @@ int qlb_pin_insert(const struct qlb_service *service, struct qlb_pin *pin,
 		atomic_dec(count);
 		return err;
 	}
+	count_evictable(pins, pin, 1);
 	if (old)
 		retire(service, old);
 	if (!delayed_work_pending(&pins->reaper))
@@ -133,27 +150,51 @@ int qlb_pin_insert(const struct qlb_service *service, struct qlb_pin *pin,
 	return 0;
 }
 
-/* Adds a pin or a learned CID, from the packet path. */
-int qlb_pin_add(const struct qlb_service *service, const union qlb_pin_key *key, enum qlb_pin_kind kind,
-		  const struct qlb_backend *backend, struct qlb_pin *old)
+/* The lowest standing goes first, and then what is nearest to expiring. */
+static u64 worth_to(const struct rhash_head *node, const void *data)
 {
-	unsigned long lifetime = kind == QLB_HANDSHAKE_PIN ? service->handshake_timeout :
-				 kind == QLB_HELD_PIN ? service->flow_timeout : service->cid_ttl;
+	const struct qlb_pin *pin = container_of(node, struct qlb_pin, node), *newcomer = data;
+
+	if (pin->kind != newcomer->kind || pin->standing >= newcomer->standing)
+		return QLB_SAMPLE_KEEP;
+	return (u64)pin->standing << 32 | max_t(s32, READ_ONCE(pin->expires) - jiffies, 0);
+}
+
+static bool evict_for(const struct qlb_service *service, const struct qlb_pin *newcomer)
+{
+	const atomic_t *evictable = service->pins->evictable[newcomer->kind];
+	struct rhash_head *victim;
+	int standing, candidates = 0;
+
+	for (standing = 0; standing < newcomer->standing; standing++)
+		candidates += atomic_read(&evictable[standing]);
+	if (candidates <= 0)
+		return false;
+
+	victim = qlb_sample_least(&service->pins->table, worth_to, newcomer);
+	if (!victim || !qlb_pin_remove(service, container_of(victim, struct qlb_pin, node)))
+		return false;
+
+	qlb_count_event(service, QLB_EVENT_PIN_EVICTED);
+	return true;
+}
+
+/* Inserts a copy of @model, from the packet path. */
+int qlb_pin_add(const struct qlb_service *service, const struct qlb_pin *model, struct qlb_pin *old)
+{
 	struct qlb_pin *pin;
 	int err;
 
 	/* A flood at a full table should neither allocate nor write. */
-	if (!has_room(service, kind, atomic_read(&service->pins->count[kind]), old))
+	if (!has_room(service, model->kind, atomic_read(&service->pins->count[model->kind]), old) &&
+	    !evict_for(service, model))
 		return -ENOSPC;
 
-	pin = qlb_pin_new(key, kind, backend, lifetime, GFP_ATOMIC | __GFP_NOWARN);
+	pin = kmalloc(sizeof(*pin), GFP_ATOMIC | __GFP_NOWARN);
 	if (!pin)
 		return -ENOMEM;
-	if (old && old->ref == pin->ref) {
-		pin->lessons = READ_ONCE(old->lessons);
-		pin->lessons_end = READ_ONCE(old->lessons_end);
-	}
 
+	*pin = *model;
 	err = qlb_pin_insert(service, pin, old);
 	if (err)
 		kfree(pin);

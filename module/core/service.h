@@ -10,16 +10,10 @@
 #include "matcher.h"
 #include "rules/rules.h"
 
+struct qlb_flows;
 struct qlb_limiter;
 struct qlb_pins;
 struct qlb_pool;
-
-/* How many conntrack entries are ours, as forward/conntrack.c estimates it. */
-struct qlb_entry_count {
-	atomic_t now;
-	int before_walk;
-	int seen;
-};
 
 /* Whether somebody checks a service's backends. control/health.c keeps this. */
 struct qlb_checker {
@@ -35,10 +29,9 @@ struct qlb_service_record {
 	struct qlb_service_stats __percpu *stats;
 	struct qlb_pins *pins;
 	struct qlb_limiter *limiter;	/* from the first version that needs one */
+	struct qlb_flows *flows;	/* likewise: its conntrack entries */
 	u64 last_serial;		/* of the backends' references */
 	struct qlb_checker checker;
-
-	struct qlb_entry_count entries[2] ____cacheline_aligned_in_smp;	/* by "is TCP" */
 };
 
 /* A place in the table of server IDs. */

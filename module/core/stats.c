@@ -49,6 +49,9 @@ const char *const qlb_event_names[] = {
 	[QLB_EVENT_BYPASS_SEEN]		= "bypass-seen",
 	[QLB_EVENT_ZERO_RTT_OVER_LIMIT]	= "zero-rtt-over-limit",
 	[QLB_EVENT_ZERO_RTT_BLANKED]	= "zero-rtt-blanked",
+	[QLB_EVENT_FLOW_EVICTED]	= "flow-evicted",
+	[QLB_EVENT_FLOW_RESTORED]	= "flow-restored",
+	[QLB_EVENT_PIN_EVICTED]		= "pin-evicted",
 };
 
 u64 qlb_sum(const u64 __percpu *counter)

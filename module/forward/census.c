@@ -2,153 +2,398 @@
 /*
  * qlb's share of the conntrack table.
  *
- * Conntrack does not say when an entry dies. So the counts only rise as entries
- * are made, and a background walk corrects them. The same walk removes entries
- * that a change of the configuration has left without a backend.
+ * Each service keeps lists of its entries, from which a new client's entry can evict
+ * another at a limit. A QUIC connection survives that: its next packet, in either
+ * direction, makes the entry again.
+ *
+ * Conntrack does not say when an entry is answered or dies. So the lists hold a
+ * reference, and whoever comes across an entry puts it where it now belongs: an
+ * eviction, or the walker that visits them all every few seconds.
  */
+
+#include <linux/hash.h>
 
 #include "census.h"
 #include "conntrack.h"
 #include "core/trace.h"
+#include "translations.h"
 
-#define WALK_INTERVAL	(10 * HZ)
-/* Even at the limit, the walker rests for a second and this many times its work. */
-#define REST_FACTOR	4
+#define WALK_INTERVAL	(2 * HZ)
+/* The walker also rests for this many times its work. */
+#define REST_FACTOR	8
+
+/* So that CPUs seldom meet at a lock. A small table uses one, and so keeps its order exactly. */
+#define SHARD_BITS	4
+#define SHARDS		BIT(SHARD_BITS)
+#define SHARDED_FROM	4096
+
+/* An eviction compares this many entries, and looks at no more than the second number. */
+#define SAMPLE_SIZE	16
+#define SEARCH_MAX	64
+#define SERVICES_SAMPLED 16
+
+/* In the order of eviction. */
+enum rank {
+	UNANSWERED,	/* also what is dead, and TCP that has closed */
+	ANSWERED,	/* but the client has not spoken since, so it may be junk */
+	ASSURED,
+	TRANSLATED,	/* assured, and may not get the same source port again */
+	ESTABLISHED,	/* TCP, which is never evicted */
+	RANKS
+};
+
+struct flow {
+	struct list_head node;
+	struct nf_conn *ct;
+};
+
+struct shard {
+	spinlock_t lock;		/* for the rest */
+	unsigned int lengths[RANKS];
+	struct list_head lists[RANKS];	/* oldest first */
+} ____cacheline_aligned_in_smp;
+
+/* It outlives its service, until the walker has emptied it. */
+struct qlb_flows {
+	struct shard shards[2][SHARDS];	/* by "is TCP", as is the next */
+	atomic_t entries[2];
+	refcount_t refs;		/* the service's record's, and the namespace's */
+	struct llist_node new_node;
+	struct list_head node;
+};
 
 struct walk {
 	struct qlb_net *qn;
-	int seen, removed;
+	unsigned int kept, removed;
 };
 
-static u32 host_limit(void)
+/* No more than this, or TCP, which is not evicted, could leave no room for QUIC. */
+static int tcp_share(void)
 {
-	return min_not_zero(READ_ONCE(nf_conntrack_max), (unsigned int)INT_MAX);
+	return qlb_ct_host_limit() / 4;
 }
 
-/* No more than this, or a SYN flood would leave no room for QUIC's handshakes. */
-static u32 tcp_share(void)
+/* All services together leave the host a quarter of its table. */
+static int whole_share(void)
 {
-	return host_limit() / 4;
+	return qlb_ct_host_limit() - qlb_ct_host_limit() / 4;
 }
 
 u32 qlb_census_limit(const struct qlb_service *service, bool tcp)
 {
-	return tcp ? min_not_zero(service->set.flow_limit, tcp_share()) :
-		     service->set.flow_limit ?: host_limit() / 2;
+	return tcp ? min_not_zero(service->set.flow_limit, (u32)tcp_share()) :
+		     service->set.flow_limit ?: qlb_ct_host_limit() / 2;
 }
 
-/* The last quarter is kept for connections that migrate. */
-static bool is_below(int count, u32 limit, bool routable)
+u32 qlb_census_count(const struct qlb_service *service, bool tcp)
 {
-	return count < (s64)(routable ? limit : limit - limit / 4);
+	const struct qlb_flows *flows = READ_ONCE(service->record->flows);
+
+	return flows ? atomic_read(&flows->entries[tcp]) : 0;
 }
 
-bool qlb_census_has_room(const struct qlb_packet *pkt, bool routable)
+static bool is_dead(const struct nf_conn *ct)
 {
-	struct qlb_census *census = &pkt->qn->census;
-	int all_udp = atomic_read(&census->entries[0].now);
-	int all_tcp = atomic_read(&census->entries[1].now);
-	bool tcp = qlb_packet_is_tcp(pkt);
-	unsigned long rested_at;
+	return nf_ct_is_dying(ct) || nf_ct_is_expired(ct);
+}
 
-	/* All services together leave the host a quarter of its table. */
-	if (is_below(atomic_read(&pkt->service->record->entries[tcp].now),
-		     qlb_census_limit(pkt->service, tcp), routable || tcp) &&
-	    is_below(all_udp + all_tcp, host_limit() - host_limit() / 4, routable) &&
-	    (!tcp || is_below(all_tcp, tcp_share(), true)))
-		return true;
+static bool has_closed(const struct nf_conn *ct)
+{
+	u8 state = READ_ONCE(ct->proto.tcp.state);
 
-	if (!READ_ONCE(census->hurried)) {
-		WRITE_ONCE(census->hurried, true);
-		rested_at = READ_ONCE(census->rested_at);
-		mod_delayed_work(qlb_workqueue, &census->walker,
-				 max_t(long, rested_at - jiffies, 0));
+	return qlb_ct_is_tcp(ct) && (state == TCP_CONNTRACK_TIME_WAIT || state == TCP_CONNTRACK_CLOSE);
+}
+
+static enum rank rank_of(const struct nf_conn *ct)
+{
+	unsigned long status = READ_ONCE(ct->status);
+
+	if (!(status & IPS_SEEN_REPLY) || is_dead(ct) || has_closed(ct))
+		return UNANSWERED;
+	if (!(status & IPS_ASSURED))
+		return ANSWERED;
+	if (qlb_ct_is_tcp(ct))
+		return ESTABLISHED;
+	return status & IPS_SRC_NAT ? TRANSLATED : ASSURED;
+}
+
+/* These two need the shard's lock. */
+static void push(struct shard *shard, enum rank rank, struct flow *flow)
+{
+	list_add_tail(&flow->node, &shard->lists[rank]);
+	WRITE_ONCE(shard->lengths[rank], shard->lengths[rank] + 1);
+}
+
+static struct flow *pop(struct shard *shard, enum rank rank)
+{
+	struct flow *flow = list_first_entry_or_null(&shard->lists[rank], struct flow, node);
+
+	if (flow) {
+		list_del(&flow->node);
+		WRITE_ONCE(shard->lengths[rank], shard->lengths[rank] - 1);
 	}
-	return false;
+	return flow;
 }
 
-static bool is_tcp(const struct nf_conn *ct)
+static void enlist(const struct qlb_service *service, struct flow *flow)
 {
-	return nf_ct_protonum(ct) == IPPROTO_TCP;
+	bool tcp = qlb_ct_is_tcp(flow->ct);
+	struct shard *shard = service->record->flows->shards[tcp];
+
+	if (qlb_census_limit(service, tcp) >= SHARDED_FROM)
+		shard += hash_ptr(flow, SHARD_BITS);
+	spin_lock_bh(&shard->lock);
+	push(shard, rank_of(flow->ct), flow);
+	spin_unlock_bh(&shard->lock);
 }
 
-void qlb_census_add(struct qlb_net *qn, const struct qlb_service *service, const struct nf_conn *ct)
+/* Under RCU. One that is @leaving early always is kept, as proof that the flow was ours. */
+static void keep_translation(struct qlb_net *qn, const struct nf_conn *ct, bool leaving)
 {
-	struct qlb_census *census = &qn->census;
+	struct qlb_tuple reply = qlb_ct_tuple(ct, IP_CT_DIR_REPLY);
+	const struct qlb_match *from;
 
-	atomic_inc(&service->record->entries[is_tcp(ct)].now);
-	atomic_inc(&census->entries[is_tcp(ct)].now);
-	if (!delayed_work_pending(&census->walker))
-		queue_delayed_work(qlb_workqueue, &census->walker, WALK_INTERVAL);
+	if (has_closed(ct) || nf_ct_is_expired(ct))
+		return;
+
+	from = qlb_matcher_find(&rcu_dereference(qn->config)->matcher, &reply.src, QLB_ROLE_TRACKED);
+	if (leaving || qlb_translation_is_needed(ct, from))
+		qlb_translation_keep(qn->translations, ct, from ? from->service : NULL);
 }
 
-static int count_or_kill(struct nf_conn *ct, void *data)
+/* For a flow that is on no list. */
+static void discard(struct qlb_net *qn, struct qlb_flows *flows, struct flow *flow)
 {
-	const struct qlb_service *service;
-	struct walk *walk = data;
-	bool live;
+	bool tcp = qlb_ct_is_tcp(flow->ct);
 
-	if (!qlb_ct_is_ours(ct))
+	nf_ct_kill(flow->ct);
+	nf_ct_put(flow->ct);
+	kfree(flow);
+	atomic_dec(&flows->entries[tcp]);
+	atomic_dec(&qn->census.entries[tcp]);
+}
+
+static bool expires_sooner(const struct flow *a, const struct flow *b)
+{
+	return time_before32(READ_ONCE(a->ct->timeout), READ_ONCE(b->ct->timeout));
+}
+
+/* Takes the oldest of a rank, or for a rank of real connections the idlest of a sample. */
+static struct flow *take_victim(struct shard *shard, enum rank rank)
+{
+	unsigned int left, sample = rank < ASSURED ? 1 : SAMPLE_SIZE;
+	struct flow *flow, *victim = NULL;
+	enum rank now;
+
+	spin_lock_bh(&shard->lock);
+	for (left = min_t(unsigned int, shard->lengths[rank], SEARCH_MAX); left && sample; left--) {
+		flow = pop(shard, rank);
+		now = rank_of(flow->ct);
+		if (now > rank) {
+			push(shard, now, flow);
+			continue;
+		}
+		sample = now < rank ? 0 : sample - 1;
+		if (!victim || now < rank || expires_sooner(flow, victim))
+			swap(flow, victim);
+		if (flow)
+			push(shard, rank, flow);
+	}
+	spin_unlock_bh(&shard->lock);
+	return victim;
+}
+
+/* Only of a rank below @spared. */
+static bool evict(struct qlb_net *qn, const struct qlb_service *service, bool tcp, enum rank spared)
+{
+	struct qlb_flows *flows = READ_ONCE(service->record->flows);
+	unsigned int i, first = get_random_u32();
+	struct flow *victim = NULL;
+	enum rank rank;
+
+	for (rank = 0; flows && !victim && rank < spared; rank++) {
+		for (i = 0; !victim && i < SHARDS; i++) {
+			struct shard *shard = &flows->shards[tcp][(first + i) % SHARDS];
+
+			if (READ_ONCE(shard->lengths[rank]))
+				victim = take_victim(shard, rank);
+		}
+	}
+	if (!victim)
 		return false;
 
+	if (!is_dead(victim->ct) && !has_closed(victim->ct))
+		qlb_count_event(service, QLB_EVENT_FLOW_EVICTED);
+	keep_translation(qn, victim->ct, true);
+	discard(qn, flows, victim);
+	return true;
+}
+
+/* A few services are compared with the last winner each time, so it is soon found among many. */
+static const struct qlb_service *fullest_service(const struct qlb_packet *pkt, bool tcp)
+{
+	unsigned int *remembered = &pkt->qn->census.fullest[tcp], count = pkt->config->service_count;
+	unsigned int i, at = get_random_u32() % count, best = READ_ONCE(*remembered) % count;
+	struct qlb_service *const *services = pkt->config->services;
+
+	for (i = 0; i < min_t(unsigned int, count, SERVICES_SAMPLED); i++, at = (at + 1) % count)
+		if (qlb_census_count(services[at], tcp) > qlb_census_count(services[best], tcp))
+			best = at;
+	if (READ_ONCE(*remembered) != best)
+		WRITE_ONCE(*remembered, best);
+	return services[best];
+}
+
+/* For a limit that all services share: the one that has the most pays. */
+static bool evict_anywhere(const struct qlb_packet *pkt, bool tcp, enum rank spared)
+{
+	return evict(pkt->qn, fullest_service(pkt, tcp), tcp, spared) ||
+	       evict(pkt->qn, pkt->service, tcp, spared);
+}
+
+/* The firewall may yet refuse the packet, so this takes no real connection's entry. */
+void qlb_census_relieve_host(const struct qlb_packet *pkt)
+{
+	if (nf_conntrack_count(pkt->state->net) >= qlb_ct_host_limit() &&
+	    !evict_anywhere(pkt, false, ASSURED))
+		evict_anywhere(pkt, true, ASSURED);
+}
+
+enum room { ROOM, ROOM_MADE, NO_ROOM };
+
+static enum room evict_if_full(const struct qlb_packet *pkt, bool tcp)
+{
+	const atomic_t *all = pkt->qn->census.entries;
+	bool evicted;
+
+	if (qlb_census_count(pkt->service, tcp) >= qlb_census_limit(pkt->service, tcp))
+		evicted = evict(pkt->qn, pkt->service, tcp, ESTABLISHED);
+	else if (tcp && atomic_read(&all[1]) >= tcp_share())
+		evicted = evict_anywhere(pkt, true, ESTABLISHED);
+	else if (atomic_read(&all[0]) + atomic_read(&all[1]) >= whole_share())
+		evicted = evict_anywhere(pkt, false, ESTABLISHED) ||
+			  evict_anywhere(pkt, true, ESTABLISHED);
+	else
+		return ROOM;
+	return evicted ? ROOM_MADE : NO_ROOM;
+}
+
+bool qlb_census_make_room(const struct qlb_packet *pkt)
+{
+	bool tcp = qlb_packet_is_tcp(pkt);
+	enum room room = evict_if_full(pkt, tcp);
+
+	/* A second, if the first was not enough, brings the count down to a limit that was lowered. */
+	if (room == ROOM_MADE)
+		evict_if_full(pkt, tcp);
+	/*
+	 * Any QUIC entry may go, so none is found only if other CPUs have them in hand,
+	 * or the search ran out. The next new entry then evicts two.
+	 */
+	return room != NO_ROOM || !tcp;
+}
+
+bool qlb_census_add(const struct qlb_packet *pkt, struct nf_conn *ct)
+{
+	struct flow *flow = kmalloc(sizeof(*flow), GFP_ATOMIC | __GFP_NOWARN);
+	struct qlb_census *census = &pkt->qn->census;
+	bool tcp = qlb_ct_is_tcp(ct);
+
+	if (!flow) {
+		nf_ct_kill(ct);
+		return false;
+	}
+
+	nf_conntrack_get(&ct->ct_general);
+	flow->ct = ct;
+	atomic_inc(&pkt->service->record->flows->entries[tcp]);
+	atomic_inc(&census->entries[tcp]);
+	enlist(pkt->service, flow);
+	if (!delayed_work_pending(&census->walker))
+		queue_delayed_work(qlb_workqueue, &census->walker, WALK_INTERVAL);
+	return true;
+}
+
+/* Discards a flow, or puts it back: with another service, if that has taken over its listener. */
+static void visit(struct walk *walk, struct qlb_flows *flows, struct flow *flow)
+{
+	const struct qlb_service *service;
+	struct nf_conn *ct = flow->ct;
+	bool live;
+
 	rcu_read_lock();
-	live = !nf_ct_is_expired(ct) &&
-	       qlb_ct_backend(rcu_dereference(walk->qn->config), ct, &service);
+	live = !is_dead(ct) && qlb_ct_backend(rcu_dereference(walk->qn->config), ct, &service);
+	if (!live || test_bit(IPS_SEEN_REPLY_BIT, &ct->status))
+		keep_translation(walk->qn, ct, !live);
+
 	if (live) {
-		service->record->entries[is_tcp(ct)].seen++;
-		walk->qn->census.entries[is_tcp(ct)].seen++;
-		walk->seen++;
-	}
-	rcu_read_unlock();
-	walk->removed += !live;
-	return !live;
-}
-
-static void start_count(struct qlb_entry_count *count)
-{
-	count->before_walk = atomic_read(&count->now);
-}
-
-/* An entry made during the walk may count twice, until the next. */
-static void finish_count(struct qlb_entry_count *count)
-{
-	atomic_add(count->seen - count->before_walk, &count->now);
-	count->before_walk = 0;
-	count->seen = 0;
-}
-
-static void visit_counts(struct qlb_net *qn, void (*visit)(struct qlb_entry_count *count))
-{
-	const struct qlb_config *config;
-	unsigned int i, tcp;
-
-	rcu_read_lock();
-	config = rcu_dereference(qn->config);
-	for (tcp = 0; tcp < ARRAY_SIZE(qn->census.entries); tcp++) {
-		visit(&qn->census.entries[tcp]);
-		for (i = 0; i < config->service_count; i++)
-			visit(&config->services[i]->record->entries[tcp]);
+		if (service->record->flows != flows) {
+			atomic_inc(&service->record->flows->entries[qlb_ct_is_tcp(ct)]);
+			atomic_dec(&flows->entries[qlb_ct_is_tcp(ct)]);
+		}
+		enlist(service, flow);
+		walk->kept++;
+	} else {
+		discard(walk->qn, flows, flow);
+		walk->removed++;
 	}
 	rcu_read_unlock();
 }
 
-static void walk_table(struct work_struct *work)
+/* One at a time, so that packets can go on evicting from the others meanwhile. */
+static void walk_shard(struct walk *walk, struct qlb_flows *flows, struct shard *shard)
+{
+	unsigned int left;
+	struct flow *flow;
+	int rank;
+
+	/* Entries mostly rise, so from the top down few are met twice. */
+	for (rank = RANKS - 1; rank >= 0; rank--) {
+		for (left = READ_ONCE(shard->lengths[rank]); left; left--) {
+			spin_lock_bh(&shard->lock);
+			flow = pop(shard, rank);
+			spin_unlock_bh(&shard->lock);
+			if (!flow)
+				break;
+			visit(walk, flows, flow);
+			cond_resched();
+		}
+	}
+}
+
+static void walk_all(struct walk *walk)
+{
+	struct qlb_census *census = &walk->qn->census;
+	struct qlb_flows *flows, *next;
+	unsigned int i;
+
+	llist_for_each_entry_safe(flows, next, llist_del_all(&census->new_flows), new_node)
+		list_add(&flows->node, &census->flows);
+
+	list_for_each_entry_safe(flows, next, &census->flows, node) {
+		for (i = 0; i < SHARDS; i++) {
+			walk_shard(walk, flows, &flows->shards[0][i]);
+			walk_shard(walk, flows, &flows->shards[1][i]);
+		}
+		if (refcount_read(&flows->refs) == 1 && !atomic_read(&flows->entries[0]) &&
+		    !atomic_read(&flows->entries[1])) {
+			list_del(&flows->node);
+			qlb_flows_put(flows);
+		}
+	}
+}
+
+static void walk_and_rest(struct work_struct *work)
 {
 	struct qlb_net *qn = container_of(work, struct qlb_net, census.walker.work);
 	struct walk walk = { .qn = qn };
-	struct nf_ct_iter_data iter = { .net = qn->net, .data = &walk };
-	struct qlb_census *census = &qn->census;
 	unsigned long start = jiffies;
 
-	visit_counts(qn, start_count);
-	nf_ct_iterate_cleanup_net(count_or_kill, &iter);
-	visit_counts(qn, finish_count);
-	trace_qlb_sweep(walk.seen, walk.removed);
-
-	WRITE_ONCE(census->rested_at, jiffies + HZ + REST_FACTOR * (jiffies - start));
-	WRITE_ONCE(census->hurried, false);
-	if (atomic_read(&census->entries[0].now) || atomic_read(&census->entries[1].now))
-		queue_delayed_work(qlb_workqueue, &census->walker,
+	walk_all(&walk);
+	trace_qlb_sweep(walk.kept, walk.removed);
+	if (qlb_translations_expire(qn->translations) || atomic_read(&qn->census.entries[0]) ||
+	    atomic_read(&qn->census.entries[1]))
+		queue_delayed_work(qlb_workqueue, &qn->census.walker,
 				   WALK_INTERVAL + REST_FACTOR * (jiffies - start));
 }
 
@@ -157,15 +402,67 @@ void qlb_census_take(struct qlb_net *qn)
 	mod_delayed_work(qlb_workqueue, &qn->census.walker, 0);
 }
 
-void qlb_census_init(struct qlb_net *qn)
+static struct qlb_flows *flows_new(void)
 {
-	INIT_DELAYED_WORK(&qn->census.walker, walk_table);
-	qn->census.rested_at = jiffies;
+	struct qlb_flows *flows = kzalloc(sizeof(*flows), GFP_KERNEL);
+	unsigned int i, rank;
+
+	if (!flows)
+		return NULL;
+
+	refcount_set(&flows->refs, 2);
+	for (i = 0; i < 2 * SHARDS; i++) {
+		struct shard *shard = &flows->shards[i / SHARDS][i % SHARDS];
+
+		spin_lock_init(&shard->lock);
+		for (rank = 0; rank < RANKS; rank++)
+			INIT_LIST_HEAD(&shard->lists[rank]);
+	}
+	return flows;
 }
 
-/* A walk that is due still runs, or unloading would leave our entries behind. */
+void qlb_flows_put(struct qlb_flows *flows)
+{
+	if (flows && refcount_dec_and_test(&flows->refs))
+		kfree(flows);
+}
+
+int qlb_census_prepare(struct qlb_net *qn, const struct qlb_config *config)
+{
+	struct qlb_flows *flows;
+	unsigned int i;
+
+	for (i = 0; i < config->service_count; i++) {
+		const struct qlb_service *service = config->services[i];
+
+		if (service->record->flows || !qlb_mode_uses_conntrack(service->set.mode, IPPROTO_TCP))
+			continue;
+
+		flows = flows_new();
+		if (!flows)
+			return -ENOMEM;
+		llist_add(&flows->new_node, &qn->census.new_flows);
+		/* Packets of the running version may see it at once, when they evict. */
+		smp_store_release(&service->record->flows, flows);
+	}
+	return 0;
+}
+
+void qlb_census_init(struct qlb_net *qn)
+{
+	INIT_DELAYED_WORK(&qn->census.walker, walk_and_rest);
+	init_llist_head(&qn->census.new_flows);
+	INIT_LIST_HEAD(&qn->census.flows);
+}
+
+/* No service is left, so one more walk removes every entry. */
 void qlb_census_stop(struct qlb_net *qn)
 {
-	flush_delayed_work(&qn->census.walker);
+	struct walk walk = { .qn = qn };
+	struct qlb_flows *flows, *next;
+
 	cancel_delayed_work_sync(&qn->census.walker);
+	walk_all(&walk);
+	list_for_each_entry_safe(flows, next, &qn->census.flows, node)
+		qlb_flows_put(flows);
 }

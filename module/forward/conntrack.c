@@ -6,11 +6,20 @@
  * can thus have an entry for each backend, and replies find theirs without a zone.
  */
 
+#include <net/netfilter/nf_conntrack_acct.h>
+#include <net/netfilter/nf_conntrack_ecache.h>
 #include <net/netfilter/nf_conntrack_helper.h>
+#include <net/netfilter/nf_conntrack_timestamp.h>
 #include <net/netfilter/nf_conntrack_zones.h>
 #include <net/netfilter/nf_nat.h>
+#include <net/tcp.h>
 
 #include "conntrack.h"
+
+int qlb_ct_host_limit(void)
+{
+	return min_t(unsigned int, READ_ONCE(nf_conntrack_max) ?: INT_MAX, INT_MAX);
+}
 
 /* A template is how conntrack is told the zone of the entry that it is about to make. */
 struct nf_conn *__percpu *qlb_ct_templates_new(struct net *net)
@@ -62,10 +71,9 @@ unsigned int qlb_ct_track(const struct qlb_packet *pkt, u16 zone, struct nf_conn
 	return verdict;
 }
 
-/* Has a new entry translate its destination to @to, and marks it as ours. */
-bool qlb_ct_bind(struct nf_conn *ct, const struct qlb_endpoint *to)
+static bool translate(struct nf_conn *ct, enum nf_nat_manip_type side, const struct qlb_endpoint *to)
 {
-	struct nf_nat_range2 backend = {
+	struct nf_nat_range2 exactly = {
 		.flags = NF_NAT_RANGE_MAP_IPS | NF_NAT_RANGE_PROTO_SPECIFIED,
 		.min_addr = to->addr,
 		.max_addr = to->addr,
@@ -73,9 +81,14 @@ bool qlb_ct_bind(struct nf_conn *ct, const struct qlb_endpoint *to)
 		.max_proto.all = to->port,
 	};
 
+	return nf_nat_setup_info(ct, &exactly, side) == NF_ACCEPT;
+}
+
+/* Has a new entry translate its destination to @to, and marks it as ours. */
+bool qlb_ct_bind(struct nf_conn *ct, const struct qlb_endpoint *to)
+{
 	/* An expectation may have bound it already. */
-	if (ct->status & IPS_NAT_DONE_MASK || nfct_help(ct) ||
-	    nf_nat_setup_info(ct, &backend, NF_NAT_MANIP_DST) != NF_ACCEPT)
+	if (ct->status & IPS_NAT_DONE_MASK || nfct_help(ct) || !translate(ct, NF_NAT_MANIP_DST, to))
 		return false;
 
 	/*
@@ -83,6 +96,72 @@ bool qlb_ct_bind(struct nf_conn *ct, const struct qlb_endpoint *to)
 	 * It never offloads an entry that has room for a helper, so give ours that room.
 	 */
 	return nf_ct_helper_ext_add(ct, GFP_ATOMIC);
+}
+
+/* The tracker has not seen the windows being agreed, and so must not judge by them. */
+static void pick_up_connection(struct ip_ct_tcp *tcp)
+{
+	tcp->state = TCP_CONNTRACK_ESTABLISHED;
+	tcp->seen[0].flags = IP_CT_TCP_FLAG_SACK_PERM | IP_CT_TCP_FLAG_BE_LIBERAL;
+	tcp->seen[1].flags = tcp->seen[0].flags;
+}
+
+/*
+ * Here it must judge, or a forger could complete the handshake blind. The answer gives
+ * the SYN's sequence number. Its window is not known, and is taken to be the largest.
+ */
+static void pick_up_handshake(struct ip_ct_tcp *tcp, const struct tcphdr *syn_ack)
+{
+	tcp->state = TCP_CONNTRACK_SYN_SENT;
+	tcp->seen[IP_CT_DIR_ORIGINAL] = (struct ip_ct_tcp_state){
+		.td_end = ntohl(syn_ack->ack_seq),
+		.td_maxend = ntohl(syn_ack->ack_seq),
+		.td_maxwin = U16_MAX,
+		.td_scale = TCP_MAX_WSCALE,
+		.flags = IP_CT_TCP_FLAG_SACK_PERM | IP_CT_TCP_FLAG_WINDOW_SCALE,
+	};
+}
+
+/*
+ * Makes again the entry that @request once made, so that @reply matches it. Conntrack
+ * would start one at the reply instead. Gives it with a reference, or NULL if another
+ * entry has either tuple. @syn_ack is the reply's header if it is one, or else NULL.
+ */
+struct nf_conn *qlb_ct_restore(const struct qlb_packet *reply, const struct qlb_tuple *request,
+			       u16 zone, const struct tcphdr *syn_ack, unsigned long lifetime)
+{
+	const struct nf_conntrack_zone one_way = { .id = zone, .dir = NF_CT_ZONE_DIR_ORIG };
+	struct nf_conntrack_tuple forth = qlb_ct_key(&request->src, &request->dst), back;
+	struct nf_conn *ct;
+
+	back = qlb_ct_key(&request->dst, &request->src);
+	back.dst.dir = IP_CT_DIR_REPLY;
+	ct = nf_conntrack_alloc(reply->state->net, &one_way, &forth, &back, GFP_ATOMIC);
+	if (IS_ERR(ct))
+		return NULL;
+
+	nf_ct_acct_ext_add(ct, GFP_ATOMIC);
+	nf_ct_tstamp_ext_add(ct, GFP_ATOMIC);
+	nf_ct_ecache_ext_add(ct, 0, 0, GFP_ATOMIC);
+	if (!qlb_ct_bind(ct, &reply->tuple.src) ||
+	    !translate(ct, NF_NAT_MANIP_SRC, &reply->tuple.dst))
+		goto fail;
+
+	if (syn_ack)
+		pick_up_handshake(&ct->proto.tcp, syn_ack);
+	else if (qlb_ct_is_tcp(ct))
+		pick_up_connection(&ct->proto.tcp);
+	WRITE_ONCE(ct->timeout, nfct_time_stamp + lifetime);
+	ct->status |= IPS_FIXED_TIMEOUT | IPS_CONFIRMED;
+	if (nf_conntrack_hash_check_insert(ct))
+		goto fail;
+
+	nf_conntrack_event_cache(IPCT_NEW, ct);
+	return ct;
+
+fail:
+	nf_conntrack_free(ct);
+	return NULL;
 }
 
 /*
@@ -100,45 +179,60 @@ bool qlb_ct_is_ours(const struct nf_conn *ct)
 	return help && !rcu_access_pointer(help->helper);
 }
 
-struct qlb_endpoint qlb_ct_listener(const struct nf_conn *ct)
+struct qlb_tuple qlb_ct_tuple(const struct nf_conn *ct, enum ip_conntrack_dir dir)
 {
-	const struct nf_conntrack_tuple *tuple = &ct->tuplehash[IP_CT_DIR_ORIGINAL].tuple;
+	const struct nf_conntrack_tuple *tuple = &ct->tuplehash[dir].tuple;
+	bool v6 = tuple->src.l3num == AF_INET6;
 
-	return qlb_endpoint(tuple->src.l3num == AF_INET6, &tuple->dst.u3, tuple->dst.u.all,
-			    tuple->dst.protonum);
+	return (struct qlb_tuple){
+		qlb_endpoint(v6, &tuple->src.u3, tuple->src.u.all, tuple->dst.protonum),
+		qlb_endpoint(v6, &tuple->dst.u3, tuple->dst.u.all, tuple->dst.protonum),
+	};
 }
 
-struct qlb_endpoint qlb_ct_server(const struct nf_conn *ct)
+static __always_inline const struct qlb_backend *backend_at(const struct qlb_config *config,
+							    const struct qlb_endpoint *listener,
+							    const struct qlb_endpoint *server, u16 zone,
+							    const struct qlb_service **service)
 {
-	const struct nf_conntrack_tuple *tuple = &ct->tuplehash[IP_CT_DIR_REPLY].tuple;
+	const struct qlb_backend *backend;
+	const struct qlb_match *match;
 
-	return qlb_endpoint(tuple->src.l3num == AF_INET6, &tuple->src.u3, tuple->src.u.all,
-			    tuple->dst.protonum);
+	match = qlb_matcher_find(&config->matcher, listener, QLB_ROLE_LISTENER);
+	if (!match || !qlb_mode_uses_conntrack(match->service->set.mode, listener->protocol))
+		return NULL;
+
+	*service = match->service;
+	if (listener->protocol == IPPROTO_TCP) {
+		match = qlb_matcher_find(&(*service)->tcp_backends, server, QLB_ROLE_TRACKED);
+		return match && zone == config->zone_min ? match->backend : NULL;
+	}
+
+	backend = qlb_backend_by_zone(config, *service, zone);
+	if (!backend || backend->set.state == QLB_STATE_DISABLED ||
+	    !qlb_endpoint_equal(server, &backend->set.address[qlb_is_v6(listener)]))
+		return NULL;
+	return backend;
+}
+
+const struct qlb_backend *qlb_ct_backend_at(const struct qlb_config *config,
+					    const struct qlb_endpoint *listener,
+					    const struct qlb_endpoint *server, u16 zone,
+					    const struct qlb_service **service)
+{
+	return backend_at(config, listener, server, zone, service);
 }
 
 /* For one of our entries: the backend that it rightly leads to, if there still is one. */
 const struct qlb_backend *qlb_ct_backend(const struct qlb_config *config, const struct nf_conn *ct,
 					 const struct qlb_service **service)
 {
-	const struct qlb_backend *backend;
-	const struct qlb_match *match;
-	struct qlb_endpoint endpoint;
+	const struct nf_conntrack_tuple *forth = &ct->tuplehash[IP_CT_DIR_ORIGINAL].tuple;
+	const struct nf_conntrack_tuple *back = &ct->tuplehash[IP_CT_DIR_REPLY].tuple;
+	bool v6 = forth->src.l3num == AF_INET6;
+	struct qlb_endpoint listener, server;
 
-	endpoint = qlb_ct_listener(ct);
-	match = qlb_matcher_find(&config->matcher, &endpoint, QLB_ROLE_LISTENER);
-	if (!match || !qlb_mode_uses_conntrack(match->service->set.mode, endpoint.protocol))
-		return NULL;
-
-	*service = match->service;
-	if (endpoint.protocol == IPPROTO_TCP) {
-		endpoint = qlb_ct_server(ct);
-		match = qlb_matcher_find(&(*service)->tcp_backends, &endpoint, QLB_ROLE_TRACKED);
-		return match && nf_ct_zone(ct)->id == config->zone_min ? match->backend : NULL;
-	}
-
-	backend = qlb_backend_by_zone(config, *service, nf_ct_zone(ct)->id);
-	if (!backend || backend->set.state == QLB_STATE_DISABLED ||
-	    !qlb_ct_leads_to(ct, &backend->set.address[qlb_is_v6(&endpoint)]))
-		return NULL;
-	return backend;
+	listener = qlb_endpoint(v6, &forth->dst.u3, forth->dst.u.all, forth->dst.protonum);
+	server = qlb_endpoint(v6, &back->src.u3, back->src.u.all, forth->dst.protonum);
+	return backend_at(config, &listener, &server, nf_ct_zone(ct)->id, service);
 }

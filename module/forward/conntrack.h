@@ -7,8 +7,20 @@
 
 #include "packet.h"
 
+/* nf_conntrack_max, where zero stands for no limit. */
+int qlb_ct_host_limit(void);
+
 struct nf_conn *__percpu *qlb_ct_templates_new(struct net *net);
 void qlb_ct_templates_free(struct nf_conn *__percpu *templates);
+
+static inline struct nf_conntrack_tuple qlb_ct_key(const struct qlb_endpoint *src,
+						   const struct qlb_endpoint *dst)
+{
+	return (struct nf_conntrack_tuple){
+		.src = { .u3 = src->addr, .u.all = src->port, .l3num = dst->family },
+		.dst = { .u3 = dst->addr, .u.all = dst->port, .protonum = dst->protocol },
+	};
+}
 
 /* The entry that has this tuple in direction @dir, with a reference. */
 static __always_inline struct nf_conn *qlb_ct_find(struct net *net,
@@ -17,10 +29,7 @@ static __always_inline struct nf_conn *qlb_ct_find(struct net *net,
 						   const struct qlb_endpoint *dst,
 						   enum ip_conntrack_dir *dir)
 {
-	struct nf_conntrack_tuple tuple = {
-		.src = { .u3 = src->addr, .u.all = src->port, .l3num = dst->family },
-		.dst = { .u3 = dst->addr, .u.all = dst->port, .protonum = dst->protocol },
-	};
+	struct nf_conntrack_tuple tuple = qlb_ct_key(src, dst);
 	struct nf_conntrack_tuple_hash *hash = nf_conntrack_find_get(net, zone, &tuple);
 
 	if (!hash)
@@ -33,13 +42,26 @@ static __always_inline struct nf_conn *qlb_ct_find(struct net *net,
 unsigned int qlb_ct_track(const struct qlb_packet *pkt, u16 zone, struct nf_conn **ct);
 bool qlb_ct_bind(struct nf_conn *ct, const struct qlb_endpoint *to);
 
+struct nf_conn *qlb_ct_restore(const struct qlb_packet *reply, const struct qlb_tuple *request,
+			       u16 zone, const struct tcphdr *syn_ack, unsigned long lifetime);
+
 bool qlb_ct_is_ours(const struct nf_conn *ct);
 const struct qlb_backend *qlb_ct_backend(const struct qlb_config *config, const struct nf_conn *ct,
 					 const struct qlb_service **service);
 
-/* Where the client sends, and where that is translated to. */
-struct qlb_endpoint qlb_ct_listener(const struct nf_conn *ct);
-struct qlb_endpoint qlb_ct_server(const struct nf_conn *ct);
+/* The same for an entry that would have these. */
+const struct qlb_backend *qlb_ct_backend_at(const struct qlb_config *config,
+					    const struct qlb_endpoint *listener,
+					    const struct qlb_endpoint *server, u16 zone,
+					    const struct qlb_service **service);
+
+/* From the client to the listener, or in the reply's direction from the backend. */
+struct qlb_tuple qlb_ct_tuple(const struct nf_conn *ct, enum ip_conntrack_dir dir);
+
+static inline bool qlb_ct_is_tcp(const struct nf_conn *ct)
+{
+	return nf_ct_protonum(ct) == IPPROTO_TCP;
+}
 
 static inline bool qlb_ct_leads_to(const struct nf_conn *ct, const struct qlb_endpoint *backend)
 {

@@ -27,6 +27,10 @@ struct qlb_volume qlb_batch_volume(const struct qlb_packet *pkt)
 
 unsigned int qlb_drop(const struct qlb_packet *pkt, enum qlb_drop reason)
 {
+	/* It is from a backend whose whole service has been removed, counters and all. */
+	if (!pkt->service)
+		return NF_DROP;
+
 	this_cpu_add(pkt->service->stats->dropped[reason], qlb_packet_volume(pkt).packets);
 	trace_qlb_drop(pkt->service, &pkt->tuple, reason);
 	return NF_DROP;

@@ -8,16 +8,15 @@
 #include "stateless.h"
 #include "tunnel.h"
 
-/* A packet is @routable if its CID shows that it belongs to an established connection. */
 static __always_inline unsigned int qlb_forward(struct qlb_packet *pkt,
-						const struct qlb_backend *backend, bool routable)
+						const struct qlb_backend *backend)
 {
 	u8 mode = pkt->service->set.mode;
 
 	if (mode == QLB_MODE_STATELESS_NAT || mode == QLB_MODE_HANDOFF)
 		return qlb_stateless_forward(pkt, backend);
 	if (mode == QLB_MODE_NAT)
-		return qlb_nat_forward(pkt, backend, routable);
+		return qlb_nat_forward(pkt, backend);
 	if (mode == QLB_MODE_DIRECT)
 		return qlb_direct_forward(pkt, backend);
 	return qlb_tunnel_forward(pkt, backend);

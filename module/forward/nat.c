@@ -6,49 +6,73 @@
 
 #include <net/netfilter/nf_conntrack_acct.h>
 #include <net/netfilter/nf_conntrack_ecache.h>
+#include <net/netfilter/nf_conntrack_l4proto.h>
 #include <net/netfilter/nf_conntrack_zones.h>
 #include <net/netfilter/nf_nat.h>
 
 #include "census.h"
 #include "conntrack.h"
-#include "core/last-backend.h"
+#include "last-backend.h"
 #include "nat.h"
 #include "stateless.h"
+#include "translations.h"
 #include "transmit.h"
 
-#define LOOPBACK_CLIENT_FIRST	0x7f010000
-#define LOOPBACK_CLIENT_LAST	0x7ffffffe
-
-/* An IPv4 socket on a loopback address can answer only another such address. */
+/*
+ * An IPv4 socket on a loopback address can answer only an address that is routed to the
+ * loopback device. Servers trust 127.0.0.0/8, so clients get a range of their own there.
+ */
 static bool needs_loopback_client(const struct qlb_endpoint *backend)
 {
 	return !qlb_is_v6(backend) && qlb_is_loopback(backend);
 }
 
-/*
- * The NAT core calls this for an entry's first packet, once that is past the firewall.
- * Counting any sooner would let a client who is turned away use up the quota.
- */
 unsigned int qlb_nat_source_hook(void *priv, struct sk_buff *skb, const struct nf_hook_state *state)
 {
 	static const struct nf_nat_range2 loopback_clients = {
 		.flags = NF_NAT_RANGE_MAP_IPS | NF_NAT_RANGE_PERSISTENT,
-		.min_addr.ip = htonl(LOOPBACK_CLIENT_FIRST),
-		.max_addr.ip = htonl(LOOPBACK_CLIENT_LAST),
+		.min_addr.ip = htonl(QLB_LOOPBACK_CLIENTS + 1),
+		.max_addr.ip = htonl(QLB_LOOPBACK_CLIENTS + (U32_MAX >> QLB_LOOPBACK_CLIENTS_BITS) - 1),
 	};
 	struct nf_conn *ct = (struct nf_conn *)skb_nfct(skb);
-	const struct qlb_service *service;
-	struct qlb_net *qn = priv;
-	struct qlb_endpoint to;
 
-	if (!qlb_ct_is_ours(ct) || !qlb_ct_backend(rcu_dereference(qn->config), ct, &service))
-		return NF_ACCEPT;
-
-	qlb_census_add(qn, service, ct);
-	to = qlb_ct_server(ct);
-	if (!needs_loopback_client(&to))
+	if (state->pf != NFPROTO_IPV4 ||
+	    !ipv4_is_loopback(ct->tuplehash[IP_CT_DIR_REPLY].tuple.src.u3.ip) || !qlb_ct_is_ours(ct))
 		return NF_ACCEPT;
 	return nf_nat_setup_info(ct, &loopback_clients, NF_NAT_MANIP_SRC);
+}
+
+/*
+ * Puts a new entry in the table a little before conntrack would, in order to count it.
+ * Any sooner, a client whom the firewall turns away could evict another's entry.
+ */
+unsigned int qlb_nat_confirm(struct qlb_net *qn, struct sk_buff *skb,
+			     const struct nf_hook_state *state)
+{
+	struct qlb_packet pkt = { .skb = skb, .state = state, .qn = qn };
+	struct nf_conn *ct = (struct nf_conn *)skb_nfct(skb);
+	unsigned int verdict;
+
+	/* A packet in a VRF comes by again, and its source may be translated only then. */
+	if (!qlb_ct_is_ours(ct) || (state->out && netif_is_l3_master(state->out)))
+		return NF_ACCEPT;
+
+	pkt.config = rcu_dereference(qn->config);
+	pkt.tuple = qlb_ct_tuple(ct, IP_CT_DIR_ORIGINAL);
+	pkt.l4off = qlb_ip_header_len(qlb_packet_is_v6(&pkt));
+	if (!qlb_ct_backend(pkt.config, ct, &pkt.service))
+		return qlb_drop(&pkt, QLB_DROP_NO_BACKEND);
+	if (!qlb_census_make_room(&pkt))
+		return qlb_drop(&pkt, QLB_DROP_FLOW_LIMIT);
+
+	verdict = nf_conntrack_confirm(skb);
+	if (verdict != NF_ACCEPT)
+		return qlb_drop(&pkt, QLB_DROP_CONNTRACK);
+
+	/* If an earlier packet of the same flow came first, this one now has that entry. */
+	if (ct == (struct nf_conn *)skb_nfct(skb) && !qlb_census_add(&pkt, ct))
+		return qlb_drop(&pkt, QLB_DROP_NO_MEMORY);
+	return NF_ACCEPT;
 }
 
 /*
@@ -58,16 +82,16 @@ unsigned int qlb_nat_source_hook(void *priv, struct sk_buff *skb, const struct n
  */
 static void clear_the_way(const struct qlb_packet *pkt, const struct qlb_endpoint *to)
 {
-	struct qlb_endpoint listener;
 	enum ip_conntrack_dir dir;
+	struct qlb_tuple request;
 	struct nf_conn *ct;
 
 	ct = qlb_ct_find(pkt->state->net, &nf_ct_zone_dflt, to, &pkt->tuple.src, &dir);
 	if (!ct)
 		return;
 
-	listener = qlb_ct_listener(ct);
-	if (dir == IP_CT_DIR_ORIGINAL || qlb_endpoint_equal(&listener, &pkt->tuple.dst))
+	request = qlb_ct_tuple(ct, IP_CT_DIR_ORIGINAL);
+	if (dir == IP_CT_DIR_ORIGINAL || qlb_endpoint_equal(&request.dst, &pkt->tuple.dst))
 		nf_ct_kill(ct);
 	nf_ct_put(ct);
 }
@@ -122,15 +146,21 @@ static __always_inline unsigned int deliver(struct qlb_packet *pkt,
 	return unlikely(qlb_is_loopback(to)) ? deliver_to_loopback(pkt, backend) : NF_ACCEPT;
 }
 
+/* Until its client answers the backend, an entry lasts only as long as a handshake may. */
+static bool bind_new(const struct qlb_packet *pkt, struct nf_conn *ct, const struct qlb_endpoint *to)
+{
+	__set_bit(IPS_FIXED_TIMEOUT_BIT, &ct->status);
+	WRITE_ONCE(ct->timeout, pkt->service->handshake_timeout);
+	return qlb_ct_bind(ct, to);
+}
+
 static noinline unsigned int open_flow(struct qlb_packet *pkt, const struct qlb_backend *backend,
-				       const struct qlb_endpoint *to, bool routable)
+				       const struct qlb_endpoint *to)
 {
 	unsigned int verdict;
 	struct nf_conn *ct;
 
-	if (!qlb_census_has_room(pkt, routable))
-		return qlb_drop(pkt, QLB_DROP_FLOW_LIMIT);
-
+	qlb_census_relieve_host(pkt);
 	clear_the_way(pkt, to);
 	verdict = qlb_ct_track(pkt, qlb_backend_zone(pkt->config, backend), &ct);
 	if (!ct)
@@ -139,11 +169,8 @@ static noinline unsigned int open_flow(struct qlb_packet *pkt, const struct qlb_
 
 	/* Another CPU may have been quicker. */
 	if (!nf_ct_is_confirmed(ct)) {
-		if (!qlb_ct_bind(ct, to))
+		if (!bind_new(pkt, ct, to))
 			return qlb_drop(pkt, QLB_DROP_CONNTRACK);
-
-		__set_bit(IPS_FIXED_TIMEOUT_BIT, &ct->status);
-		WRITE_ONCE(ct->timeout, pkt->service->handshake_timeout);
 		qlb_last_backend_set(pkt->qn->last_backends, &pkt->tuple, backend);
 	}
 	return deliver(pkt, backend, to);
@@ -155,7 +182,10 @@ static __always_inline void set_status(struct nf_conn *ct, int bit, enum ip_conn
 		nf_conntrack_event_cache(event, ct);
 }
 
-/* Does the UDP tracker's work, with the service's timeouts. Consumes the reference. */
+/*
+ * Does the UDP tracker's work, and consumes the reference. Servers answer junk too, so an
+ * entry earns flow-timeout only when its client speaks after the backend has.
+ */
 static __always_inline void use_entry(const struct qlb_packet *pkt, struct nf_conn *ct,
 				      enum ip_conntrack_dir dir)
 {
@@ -163,7 +193,10 @@ static __always_inline void use_entry(const struct qlb_packet *pkt, struct nf_co
 	u32 timeout = pkt->service->flow_timeout;
 
 	if (dir == IP_CT_DIR_REPLY) {
-		set_status(ct, IPS_SEEN_REPLY_BIT, IPCT_REPLY);
+		if (!test_bit(IPS_ASSURED_BIT, &ct->status)) {
+			set_status(ct, IPS_SEEN_REPLY_BIT, IPCT_REPLY);
+			timeout = pkt->service->handshake_timeout;
+		}
 	} else if (test_bit(IPS_SEEN_REPLY_BIT, &ct->status)) {
 		set_status(ct, IPS_ASSURED_BIT, IPCT_ASSURED);
 		ctinfo = IP_CT_ESTABLISHED;
@@ -195,8 +228,7 @@ static noinline unsigned int forward_icmp(struct qlb_packet *pkt,
 }
 
 /* For QUIC, and for ICMP errors about it. */
-unsigned int qlb_nat_forward(struct qlb_packet *pkt, const struct qlb_backend *backend,
-			     bool routable)
+unsigned int qlb_nat_forward(struct qlb_packet *pkt, const struct qlb_backend *backend)
 {
 	const struct qlb_endpoint *to = &backend->set.address[qlb_packet_is_v6(pkt)];
 	struct nf_conntrack_zone zone = {
@@ -219,10 +251,24 @@ unsigned int qlb_nat_forward(struct qlb_packet *pkt, const struct qlb_backend *b
 	if (unlikely(qlb_packet_is_icmp(pkt)))
 		return forward_icmp(pkt, backend, to, ct);
 	if (unlikely(!ct))
-		return open_flow(pkt, backend, to, routable);
+		return open_flow(pkt, backend, to);
 
 	use_entry(pkt, ct, IP_CT_DIR_ORIGINAL);
 	return deliver(pkt, backend, to);
+}
+
+/* Once the client has answered, the TCP tracker's own timeouts apply. */
+static void track_tcp(const struct qlb_packet *pkt, u16 zone, struct nf_conn **ct)
+{
+	const unsigned long earned = IPS_ASSURED | IPS_FIXED_TIMEOUT;
+	const unsigned int *timeouts = nf_tcp_pernet(pkt->state->net)->timeouts;
+
+	qlb_ct_track(pkt, zone, ct);
+	if (*ct && (READ_ONCE((*ct)->status) & earned) == earned && qlb_ct_is_ours(*ct)) {
+		clear_bit(IPS_FIXED_TIMEOUT_BIT, &(*ct)->status);
+		WRITE_ONCE((*ct)->timeout,
+			   nfct_time_stamp + timeouts[READ_ONCE((*ct)->proto.tcp.state)]);
+	}
 }
 
 /*
@@ -235,13 +281,13 @@ unsigned int qlb_nat_track_tcp(struct qlb_packet *pkt, const struct qlb_backend 
 	struct nf_conn *ct;
 
 	*backend = NULL;
-	qlb_ct_track(pkt, pkt->config->zone_min, &ct);
+	track_tcp(pkt, pkt->config->zone_min, &ct);
+	if (qlb_packet_is_icmp(pkt) && (!ct || !nf_ct_is_confirmed(ct)))
+		return qlb_drop(pkt, QLB_DROP_ICMP_UNROUTABLE);
 	if (!ct)
-		return qlb_drop(pkt, qlb_packet_is_icmp(pkt) ? QLB_DROP_ICMP_UNROUTABLE :
-							       QLB_DROP_CONNTRACK);
+		return qlb_drop(pkt, QLB_DROP_CONNTRACK);
 	if (!nf_ct_is_confirmed(ct))
-		return qlb_census_has_room(pkt, false) ? NF_ACCEPT :
-							 qlb_drop(pkt, QLB_DROP_FLOW_LIMIT);
+		return NF_ACCEPT;
 
 	*backend = qlb_ct_backend(pkt->config, ct, &service);
 	if (*backend)
@@ -260,15 +306,12 @@ unsigned int qlb_nat_forward_tcp(struct qlb_packet *pkt, const struct qlb_backen
 
 	if (qlb_has_expired(pkt, qlb_packet_is_v6(pkt), &to))
 		return qlb_refuse_expired(pkt);
-	if (!nf_ct_is_confirmed(ct)) {
-		if (!qlb_ct_bind(ct, &to))
-			return qlb_drop(pkt, QLB_DROP_CONNTRACK);
-		qlb_count_event(pkt->service, QLB_EVENT_TCP_CONNECTION);
-	}
+	if (!nf_ct_is_confirmed(ct) && !bind_new(pkt, ct, &to))
+		return qlb_drop(pkt, QLB_DROP_CONNTRACK);
 	return deliver(pkt, backend, &to);
 }
 
-static unsigned int accept_reply(struct qlb_packet *pkt, struct nf_conn *ct)
+unsigned int qlb_nat_reply(struct qlb_packet *pkt, const struct qlb_match *from, struct nf_conn *ct)
 {
 	const struct qlb_backend *backend = qlb_ct_backend(pkt->config, ct, &pkt->service);
 	bool tcp = qlb_packet_is_tcp(pkt);
@@ -278,11 +321,16 @@ static unsigned int accept_reply(struct qlb_packet *pkt, struct nf_conn *ct)
 		qlb_set_conntrack(pkt->skb, ct, IP_CT_RELATED_REPLY);
 		return NF_ACCEPT;
 	}
+	/* A SYN-ACK is repeated for longer than its entry lasts, and must be known then too. */
+	if (unlikely(!test_bit(IPS_SEEN_REPLY_BIT, &ct->status)) &&
+	    (tcp || qlb_translation_is_needed(ct, from)))
+		qlb_translation_keep(pkt->qn->translations, ct, pkt->service);
+
 	if (likely(!tcp)) {
 		use_entry(pkt, ct, IP_CT_DIR_REPLY);
 	} else {
 		nf_ct_put(ct);
-		qlb_ct_track(pkt, NF_CT_DEFAULT_ZONE_ID, &ct);
+		track_tcp(pkt, NF_CT_DEFAULT_ZONE_ID, &ct);
 		if (!ct)
 			return qlb_drop(pkt, QLB_DROP_CONNTRACK);
 	}
@@ -296,37 +344,4 @@ static unsigned int accept_reply(struct qlb_packet *pkt, struct nf_conn *ct)
 			return qlb_drop(pkt, QLB_DROP_NO_MEMORY);
 	}
 	return NF_ACCEPT;
-}
-
-/* Whether it answers someone who asked the backend directly, in a zone of the user's. */
-static bool is_reply_in_users_zone(const struct qlb_packet *pkt)
-{
-	const struct nf_conn *template = (const struct nf_conn *)skb_nfct(pkt->skb);
-	struct nf_conntrack_zone zone;
-	enum ip_conntrack_dir dir;
-	struct nf_conn *ct;
-
-	if (!template)
-		return false;
-
-	ct = qlb_ct_find(pkt->state->net, nf_ct_zone_tmpl(template, pkt->skb, &zone),
-			 &pkt->tuple.src, &pkt->tuple.dst, &dir);
-	nf_ct_put(ct);
-	return ct && dir == IP_CT_DIR_REPLY;
-}
-
-bool qlb_nat_reply(struct qlb_packet *pkt, unsigned int *verdict)
-{
-	enum ip_conntrack_dir dir;
-	struct nf_conn *ct;
-
-	*verdict = NF_ACCEPT;
-	ct = qlb_ct_find(pkt->state->net, &nf_ct_zone_dflt, &pkt->tuple.src, &pkt->tuple.dst, &dir);
-	if (likely(ct && dir == IP_CT_DIR_REPLY && qlb_ct_is_ours(ct))) {
-		*verdict = accept_reply(pkt, ct);
-		return true;
-	}
-	nf_ct_put(ct);
-	return (ct && dir == IP_CT_DIR_REPLY) || qlb_packet_is_tcp(pkt) ||
-	       is_reply_in_users_zone(pkt);
 }

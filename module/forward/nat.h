@@ -5,15 +5,21 @@
 
 #include "packet.h"
 
-unsigned int qlb_nat_forward(struct qlb_packet *pkt, const struct qlb_backend *backend,
-			     bool routable);
+/* 254.0.0.0/8, which is reserved: the addresses by which a loopback backend knows its clients. */
+#define QLB_LOOPBACK_CLIENTS		0xfe000000
+#define QLB_LOOPBACK_CLIENTS_BITS	8
+
+unsigned int qlb_nat_forward(struct qlb_packet *pkt, const struct qlb_backend *backend);
 
 unsigned int qlb_nat_track_tcp(struct qlb_packet *pkt, const struct qlb_backend **backend);
 unsigned int qlb_nat_forward_tcp(struct qlb_packet *pkt, const struct qlb_backend *backend);
 
+/* Both are for an entry's first packet, once that is past the firewall. */
 unsigned int qlb_nat_source_hook(void *priv, struct sk_buff *skb, const struct nf_hook_state *state);
+unsigned int qlb_nat_confirm(struct qlb_net *qn, struct sk_buff *skb,
+			     const struct nf_hook_state *state);
 
-/* Returns false for an orphan: a QUIC reply that no conntrack entry accounts for. */
-bool qlb_nat_reply(struct qlb_packet *pkt, unsigned int *verdict);
+/* For a reply that has one of our entries. It consumes the reference. */
+unsigned int qlb_nat_reply(struct qlb_packet *pkt, const struct qlb_match *from, struct nf_conn *ct);
 
 #endif

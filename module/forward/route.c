@@ -3,6 +3,7 @@
 
 #include <net/addrconf.h>
 #include <net/ip6_route.h>
+#include <net/ip_fib.h>
 #include <net/lwtunnel.h>
 #include <net/route.h>
 
@@ -205,6 +206,52 @@ struct dst_entry *qlb_route_onward(const struct qlb_packet *pkt)
 		return NULL;
 	}
 	return skb_dst(skb);
+}
+
+static bool leads_back_ipv4(struct net *net, const struct net_device *in, __be32 source)
+{
+	struct flowi4 flow = {
+		.daddr = source,
+		.flowi4_iif = LOOPBACK_IFINDEX,
+		.flowi4_l3mdev = l3mdev_master_ifindex_rcu(in),
+	};
+	struct fib_result result;
+
+	return !fib_lookup(net, &flow, &result, 0) && result.type == RTN_UNICAST &&
+	       fib_info_nh_uses_dev(result.fi, in);
+}
+
+/* The length of the prefix that matches, on any link or on @link alone; negative if none does. */
+static int ipv6_prefix_length(const struct qlb_packet *pkt, int link)
+{
+	struct flowi6 flow = {
+		.daddr = pkt->tuple.src.addr.in6,
+		.flowi6_iif = LOOPBACK_IFINDEX,
+		.flowi6_oif = link,
+		.flowi6_l3mdev = l3mdev_master_ifindex_rcu(pkt->state->in),
+	};
+	struct dst_entry *dst;
+	int length = -1;
+
+	dst = ip6_route_lookup(pkt->state->net, &flow, NULL, link ? RT6_LOOKUP_F_IFACE : 0);
+	if (!dst->error && (!link || dst->dev->ifindex == link))
+		length = ((struct rt6_info *)dst)->rt6i_dst.plen;
+	dst_release(dst);
+	return length;
+}
+
+/* Whether the best route to the packet's source has a next hop on the link that it came from. */
+bool qlb_route_leads_back(const struct qlb_packet *pkt)
+{
+	const struct net_device *in = pkt->state->in;
+	int length;
+
+	if (!qlb_packet_is_v6(pkt))
+		return leads_back_ipv4(pkt->state->net, in, pkt->tuple.src.addr.ip);
+
+	/* A lookup that is tied to a link settles for a shorter prefix, such as the default route. */
+	length = ipv6_prefix_length(pkt, in->ifindex);
+	return length >= 0 && length == ipv6_prefix_length(pkt, 0);
 }
 
 /* In the VRF through which the packet came, if any. */

@@ -31,6 +31,7 @@ void qlb_route_apply(const struct qlb_packet *pkt, const struct qlb_route *route
 bool qlb_route_to_host(struct net *net, struct sk_buff *skb, __be32 addr);
 bool qlb_route_back(const struct qlb_packet *pkt);
 struct dst_entry *qlb_route_onward(const struct qlb_packet *pkt);
+bool qlb_route_leads_back(const struct qlb_packet *pkt);
 bool qlb_is_host_address(const struct nf_hook_state *state, const struct qlb_endpoint *endpoint);
 
 #endif

@@ -5,7 +5,7 @@
 #include <linux/netfilter_ipv6.h>
 
 #include "compat/route.h"
-#include "core/last-backend.h"
+#include "last-backend.h"
 #include "rewrite.h"
 #include "stateless.h"
 #include "transmit.h"

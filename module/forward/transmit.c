@@ -5,7 +5,7 @@
 #include <net/icmp.h>
 #include <net/xfrm.h>
 
-#include "core/last-backend.h"
+#include "last-backend.h"
 #include "transmit.h"
 
 static void send_error(const struct qlb_packet *pkt, u8 type, u8 code, u32 info)

@@ -163,12 +163,12 @@ static int put_counters(struct sk_buff *skb, int type, const char *const *names,
 	return 0;
 }
 
-static int put_table(struct sk_buff *skb, const char *name, const atomic_t *entries, u32 limit)
+static int put_table(struct sk_buff *skb, const char *name, int entries, u32 limit)
 {
 	struct nlattr *nest = nla_nest_start(skb, QLB_A_SERVICE_TABLES);
 
 	if (!nest || nla_put_string(skb, QLB_A_TABLE_NAME, name) ||
-	    nla_put_u32(skb, QLB_A_TABLE_ENTRIES, max(atomic_read(entries), 0)) ||
+	    nla_put_u32(skb, QLB_A_TABLE_ENTRIES, max(entries, 0)) ||
 	    nla_put_u32(skb, QLB_A_TABLE_LIMIT, limit))
 		return -EMSGSIZE;
 
@@ -176,20 +176,28 @@ static int put_table(struct sk_buff *skb, const char *name, const atomic_t *entr
 	return 0;
 }
 
+static bool has_use_for(const struct qlb_service *service, enum qlb_pin_kind kind)
+{
+	if (kind == QLB_TCP_PIN)
+		return qlb_first_listener(&service->set, false, IPPROTO_TCP) ||
+		       qlb_first_listener(&service->set, true, IPPROTO_TCP);
+	return service->set.cid_length || !qlb_pin_is_cid(kind);
+}
+
 static int put_tables(struct sk_buff *skb, const struct qlb_service *service)
 {
-	const struct qlb_service_record *record = service->record;
 	int kind, err = 0;
 
 	if (qlb_mode_uses_conntrack(service->set.mode, IPPROTO_UDP))
-		err = put_table(skb, "flows", &record->entries[0].now,
+		err = put_table(skb, "flows", qlb_census_count(service, false),
 				qlb_census_limit(service, false));
 	if (!err && service->tcp_backends.places)
-		err = put_table(skb, "tcp-flows", &record->entries[1].now,
+		err = put_table(skb, "tcp-flows", qlb_census_count(service, true),
 				qlb_census_limit(service, true));
 	for (kind = 0; !err && kind < QLB_PIN_KINDS; kind++)
-		if (service->set.cid_length || !qlb_pin_is_cid(kind))
-			err = put_table(skb, qlb_pin_kind_names[kind], &service->pins->count[kind],
+		if (has_use_for(service, kind))
+			err = put_table(skb, qlb_pin_kind_names[kind],
+					atomic_read(&service->pins->count[kind]),
 					qlb_pin_limit(service, kind));
 	return err;
 }

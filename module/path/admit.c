@@ -10,5 +10,5 @@ unsigned int qlb_forward_probe(struct qlb_packet *pkt)
 	const struct qlb_backend *backend;
 
 	backend = qlb_backend_by_zone(pkt->config, pkt->service, pkt->skb->mark);
-	return backend ? qlb_forward(pkt, backend, false) : qlb_drop(pkt, QLB_DROP_NO_BACKEND);
+	return backend ? qlb_forward(pkt, backend) : qlb_drop(pkt, QLB_DROP_NO_BACKEND);
 }

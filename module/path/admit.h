@@ -5,7 +5,10 @@
 
 #include "forward/packet.h"
 
-/* The fast path skips routing, which would otherwise refuse these. */
+/*
+ * The fast path skips routing, which would otherwise refuse most of these. ::/64 also has
+ * the IPv4-mapped addresses, by which a client could pass for 127.0.0.1 at a backend.
+ */
 static __always_inline bool qlb_has_bad_source(const struct qlb_packet *pkt)
 {
 	const struct qlb_endpoint *src = &pkt->tuple.src;
@@ -14,8 +17,7 @@ static __always_inline bool qlb_has_bad_source(const struct qlb_packet *pkt)
 	bool martian;
 
 	if (qlb_is_v6(src))
-		martian = ipv6_addr_is_multicast(ip6) || ipv6_addr_any(ip6) ||
-			  ipv6_addr_loopback(ip6) ||
+		martian = ipv6_addr_is_multicast(ip6) || !(ip6->s6_addr32[0] | ip6->s6_addr32[1]) ||
 			  (ip6->s6_addr32[0] & htonl(0xffc00000)) == htonl(0xfe800000);
 	else
 		martian = ipv4_is_multicast(ip) || ipv4_is_lbcast(ip) || ipv4_is_zeronet(ip) ||

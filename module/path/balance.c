@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only
-/* A QUIC datagram to a listener. Start reading at qlb_balance_quic(), at the end. */
+/* A QUIC datagram to a listener. Start reading at balance(), near the end. */
 
 #include "admit.h"
 #include "balance.h"
@@ -10,10 +10,10 @@
 #include "forward/forward.h"
 #include "guard.h"
 
-/* The first steps return this, or else the verdict on a packet that they have dealt with. */
+/* What vet() returns, unless it has dealt with the packet and so has a verdict. */
 #define GO_ON	(NF_MAX_VERDICT + 1)
 
-static noinline unsigned int refuse_short(struct qlb_packet *pkt)
+static noinline unsigned int refuse_truncated(struct qlb_packet *pkt)
 {
 	unsigned int offset = qlb_payload_offset(pkt);
 	int len;
@@ -28,7 +28,7 @@ static noinline unsigned int refuse_short(struct qlb_packet *pkt)
 }
 
 /* Lets through one datagram, or a batch that one choice will do for, with its CID at hand. */
-static __always_inline unsigned int admit(struct qlb_packet *pkt)
+static __always_inline unsigned int vet(struct qlb_packet *pkt)
 {
 	if (qlb_has_bad_source(pkt))
 		return qlb_drop(pkt, QLB_DROP_BAD_SOURCE);
@@ -38,10 +38,10 @@ static __always_inline unsigned int admit(struct qlb_packet *pkt)
 	    qlb_fragment_size(pkt->skb, qlb_packet_is_v6(pkt)))
 		qlb_count_event(pkt->service, QLB_EVENT_REASSEMBLED);
 	if (unlikely(!pskb_may_pull(pkt->skb, qlb_payload_offset(pkt) + QLB_DATAGRAM_MIN)))
-		return refuse_short(pkt);
+		return refuse_truncated(pkt);
 	if (qlb_is_batch(pkt))
 		return qlb_batch_is_uniform(pkt) ? GO_ON : qlb_batch_split(pkt);
-	return likely(qlb_payload_len(pkt) >= QLB_DATAGRAM_MIN) ? GO_ON : refuse_short(pkt);
+	return likely(qlb_payload_len(pkt) >= QLB_DATAGRAM_MIN) ? GO_ON : refuse_truncated(pkt);
 }
 
 static const u8 *payload(const struct qlb_packet *pkt)
@@ -49,49 +49,32 @@ static const u8 *payload(const struct qlb_packet *pkt)
 	return pkt->skb->data + qlb_payload_offset(pkt);
 }
 
-/* More packets may follow a long header, so the whole datagram is made readable. */
-static noinline unsigned int parse_long(struct qlb_packet *pkt, struct qlb_quic_header *header)
+/*
+ * More packets may follow a long header, so the whole datagram is made readable.
+ * The result has no CID if the packet has been dropped.
+ */
+static struct qlb_quic_header parse_long(struct qlb_packet *pkt)
 {
-	unsigned int len = qlb_payload_len(pkt), verdict;
+	const struct qlb_quic_header dropped = {};
+	unsigned int len = qlb_payload_len(pkt);
+	struct qlb_quic_header header;
 
-	if (!pskb_may_pull(pkt->skb, qlb_payload_offset(pkt) + len))
-		return qlb_drop(pkt, QLB_DROP_NO_MEMORY);
-	if (pkt->service->set.zero_rtt_packets) {
-		verdict = qlb_guard_zero_rtt(pkt, len);
-		if (verdict != NF_ACCEPT)
-			return verdict;
+	if (!pskb_may_pull(pkt->skb, qlb_payload_offset(pkt) + len)) {
+		qlb_drop(pkt, QLB_DROP_NO_MEMORY);
+		return dropped;
 	}
-	return qlb_quic_parse(payload(pkt), len, header) ? GO_ON : qlb_drop(pkt, QLB_DROP_MALFORMED);
+	if (pkt->service->set.zero_rtt_packets && qlb_guard_zero_rtt(pkt, len) == NF_DROP)
+		return dropped;
+	if (!qlb_quic_parse(payload(pkt), len, &header)) {
+		qlb_drop(pkt, QLB_DROP_MALFORMED);
+		return dropped;
+	}
+	return header;
 }
 
-static __always_inline unsigned int parse(struct qlb_packet *pkt, struct qlb_quic_header *header)
+static struct qlb_quic_header parse_short(const struct qlb_packet *pkt)
 {
-	if (unlikely(*payload(pkt) & QLB_QUIC_LONG_FORM))
-		return parse_long(pkt, header);
-
-	*header = (struct qlb_quic_header){ payload(pkt) + 1, QLB_CID_MAX, QLB_QUIC_SHORT };
-	return GO_ON;
-}
-
-/* Every rule, in order. Gives NULL if it has dropped the packet. */
-static noinline const struct qlb_backend *choose(struct qlb_packet *pkt,
-						 struct qlb_quic_header header,
-						 const struct qlb_layout *layout,
-						 const struct qlb_backend *named, enum qlb_rule *rule)
-{
-	struct qlb_choice choice = {
-		.service = pkt->service,
-		.tuple = &pkt->tuple,
-		.header = header,
-		.continuation = named && qlb_quic_is_continuation(payload(pkt), qlb_payload_len(pkt)),
-		.decoded = { layout, named },
-	};
-	const struct qlb_backend *backend = qlb_choose(&choice);
-
-	if (!backend)
-		qlb_drop(pkt, choice.drop);
-	*rule = choice.rule;
-	return backend;
+	return (struct qlb_quic_header){ payload(pkt) + 1, QLB_CID_MAX, QLB_QUIC_SHORT };
 }
 
 static void count_use(struct qlb_use __percpu *use, u64 packets)
@@ -104,12 +87,11 @@ static __always_inline unsigned int forward(struct qlb_packet *pkt, struct qlb_q
 					    const struct qlb_layout *layout, enum qlb_rule rule,
 					    const struct qlb_backend *backend)
 {
-	bool established = header.type == QLB_QUIC_SHORT && rule != QLB_RULE_HASHED;
 	struct qlb_volume volume = qlb_packet_volume(pkt);
 	unsigned int verdict;
 
 	trace_qlb_route(pkt->service, &pkt->tuple, header.dcid, header.dcid_len, rule, backend);
-	verdict = qlb_forward(pkt, backend, established && rule != QLB_RULE_PINNED);
+	verdict = qlb_forward(pkt, backend);
 	if (unlikely(verdict == NF_DROP))
 		return verdict;
 
@@ -122,27 +104,55 @@ static __always_inline unsigned int forward(struct qlb_packet *pkt, struct qlb_q
 	return verdict;
 }
 
-/* A packet's way, once the hook has matched its service: parse, decode, choose, forward. */
-unsigned int qlb_balance_quic(struct qlb_packet *pkt)
+/* Every rule, in order. @named is the backend that the CID names, if any. */
+static noinline unsigned int choose_and_forward(struct qlb_packet *pkt,
+						struct qlb_quic_header header,
+						const struct qlb_layout *layout,
+						const struct qlb_backend *named)
 {
-	const struct qlb_backend *backend;
-	struct qlb_quic_header header;
-	struct qlb_decoded decoded;
-	unsigned int verdict;
-	enum qlb_rule rule;
+	struct qlb_choice choice = {
+		.service = pkt->service,
+		.tuple = &pkt->tuple,
+		.header = header,
+		.continuation = header.type != QLB_QUIC_SHORT &&
+				qlb_quic_is_continuation(payload(pkt), qlb_payload_len(pkt)),
+		.decoded = { layout, named },
+	};
+	const struct qlb_backend *backend = qlb_choose(&choice);
 
-	verdict = admit(pkt);
-	if (likely(verdict == GO_ON))
-		verdict = parse(pkt, &header);
-	if (unlikely(verdict != GO_ON))
-		return verdict;
+	return backend ? forward(pkt, header, layout, choice.rule, backend) :
+			 qlb_drop(pkt, choice.drop);
+}
+
+/* A packet's way, once the hook has matched its service: parse, decode, choose, forward. */
+static __always_inline unsigned int balance(struct qlb_packet *pkt, bool is_long)
+{
+	struct qlb_quic_header header = is_long ? parse_long(pkt) : parse_short(pkt);
+	struct qlb_decoded decoded;
+
+	if (is_long && !header.dcid)
+		return NF_DROP;
 
 	qlb_decode(pkt->service, header.dcid, header.dcid_len, &decoded);
 
 	/* The short cut that nearly all packets take: here no rule can overrule the server ID. */
-	if (likely(header.type == QLB_QUIC_SHORT && decoded.backend))
+	if (!is_long && likely(decoded.backend))
 		return forward(pkt, header, decoded.layout, QLB_RULE_DECODED, decoded.backend);
 
-	backend = choose(pkt, header, decoded.layout, decoded.backend, &rule);
-	return backend ? forward(pkt, header, decoded.layout, rule, backend) : NF_DROP;
+	return choose_and_forward(pkt, header, decoded.layout, decoded.backend);
+}
+
+/* Compiled apart, so that short headers pay for none of it. */
+static noinline unsigned int balance_long(struct qlb_packet *pkt)
+{
+	return balance(pkt, true);
+}
+
+unsigned int qlb_balance_quic(struct qlb_packet *pkt)
+{
+	unsigned int verdict = vet(pkt);
+
+	if (unlikely(verdict != GO_ON))
+		return verdict;
+	return unlikely(*payload(pkt) & QLB_QUIC_LONG_FORM) ? balance_long(pkt) : balance(pkt, false);
 }

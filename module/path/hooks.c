@@ -6,6 +6,7 @@
  */
 
 #include "balance.h"
+#include "forward/nat.h"
 #include "fragment.h"
 #include "guard.h"
 #include "hooks.h"
@@ -14,7 +15,8 @@
 #include "tcp.h"
 #include "tunnel-mtu.h"
 
-#define REPLY_ROLES	(QLB_ROLE_TRACKED | QLB_ROLE_STATELESS | QLB_ROLE_LISTENER)
+#define BACKEND_ROLES	(QLB_ROLE_TRACKED | QLB_ROLE_STATELESS | QLB_ROLE_DEPARTED)
+#define REPLY_ROLES	(BACKEND_ROLES | QLB_ROLE_LISTENER)
 
 /* @to and @from are what the destination and the source are to qlb, or NULL. */
 static __always_inline unsigned int dispatch(struct qlb_packet *pkt, const struct qlb_match *to,
@@ -33,11 +35,8 @@ static __always_inline unsigned int dispatch(struct qlb_packet *pkt, const struc
 	if (!to || qlb_packet_is_icmp(pkt))
 		return NF_ACCEPT;
 
-	/* It goes to a backend's own address. */
-	if (qlb_packet_is_local(pkt)) {
-		if (to->roles & QLB_ROLE_STATELESS)
-			qlb_reply_expect_direct(pkt, to);
-	} else if (to->roles & QLB_ROLE_GUARDED) {
+	qlb_reply_expect_direct(pkt, to);
+	if (to->roles & QLB_ROLE_GUARDED && !qlb_packet_is_local(pkt)) {
 		pkt->service = to->guard;
 		return qlb_guard_backend(pkt);
 	}
@@ -82,7 +81,8 @@ static noinline unsigned int hook_any(struct qlb_net *qn, struct sk_buff *skb,
 		qlb_note_tunnel_mtu(&pkt);
 
 	to = qlb_matcher_find(&pkt.config->matcher, &pkt.tuple.dst, QLB_ROLES_ANY);
-	from = qlb_matcher_find(&pkt.config->matcher, &pkt.tuple.src, REPLY_ROLES);
+	from = to && to->roles & QLB_ROLE_LISTENER ? NULL :
+	       qlb_matcher_find(&pkt.config->matcher, &pkt.tuple.src, REPLY_ROLES);
 
 	/* Sockets and NFQUEUE enter with bottom halves on; the per-CPU state needs them off. */
 	local_bh_disable();
@@ -212,7 +212,7 @@ static noinline unsigned int postrouting_reply(struct qlb_net *qn, struct sk_buf
 	if (state->out->flags & IFF_LOOPBACK)
 		return NF_ACCEPT;
 
-	from = qlb_packet_recognise(&pkt, QLB_SRC, QLB_ROLE_TRACKED | QLB_ROLE_STATELESS);
+	from = qlb_packet_recognise(&pkt, QLB_SRC, BACKEND_ROLES);
 	return from ? qlb_reply_finish(&pkt, from) : NF_ACCEPT;
 }
 
@@ -221,14 +221,30 @@ static __always_inline bool is_from_stranger(struct qlb_net *qn, const struct sk
 	return is_plain(skb, v6) && !match_plain(rcu_dereference(qn->config), skb, v6, QLB_SRC);
 }
 
-/* A reply keeps the backend's address until here, or routing would see a martian. */
+static __always_inline unsigned int confirm_if_new(struct qlb_net *qn, struct sk_buff *skb,
+						   const struct nf_hook_state *state)
+{
+	enum ip_conntrack_info ctinfo;
+	const struct nf_conn *ct = nf_ct_get(skb, &ctinfo);
+
+	if (likely(ctinfo != IP_CT_NEW) || !ct || nf_ct_is_confirmed(ct))
+		return NF_ACCEPT;
+	return qlb_nat_confirm(qn, skb, state);
+}
+
+unsigned int qlb_hook_input(void *priv, struct sk_buff *skb, const struct nf_hook_state *state)
+{
+	return confirm_if_new(priv, skb, state);
+}
+
+/* An untracked reply keeps the backend's address until here, or routing would see a martian. */
 unsigned int qlb_hook_postrouting(void *priv, struct sk_buff *skb,
 				  const struct nf_hook_state *state)
 {
 	struct qlb_net *qn = priv;
 
 	if (likely(skb_get_nfct(skb) != IP_CT_UNTRACKED))
-		return NF_ACCEPT;
+		return confirm_if_new(qn, skb, state);
 	if (state->pf == NFPROTO_IPV6 ? is_from_stranger(qn, skb, true) :
 					is_from_stranger(qn, skb, false))
 		return NF_ACCEPT;

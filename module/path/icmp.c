@@ -2,13 +2,12 @@
 /* Sending an ICMP error on to the backend whose packet it quotes. */
 
 #include "core/choose.h"
-#include "core/last-backend.h"
 #include "forward/count.h"
 #include "forward/forward.h"
+#include "forward/last-backend.h"
 #include "forward/quote.h"
 #include "forward/reinject.h"
 #include "icmp.h"
-#include "tcp.h"
 
 #define COPY_BACKENDS_MAX	64
 /* Errors that each CPU copies for a service in a second. */
@@ -65,7 +64,7 @@ static unsigned int copy_to_all(const struct qlb_packet *pkt)
 		if (!copy.skb)
 			return qlb_drop(pkt, QLB_DROP_NO_MEMORY);
 
-		verdict = qlb_forward(&copy, backend, false);
+		verdict = qlb_forward(&copy, backend);
 		if (verdict == NF_ACCEPT)
 			qlb_reinject(pkt, copy.skb, QLB_REINJECT_AFTER_QLB);
 		else if (verdict == NF_DROP)
@@ -83,7 +82,8 @@ static unsigned int forward_error(struct qlb_packet *pkt, bool *copied)
 	u32 mtu;
 
 	if (qlb_packet_is_tcp(pkt) && qlb_mode_uses_conntrack(service->set.mode, IPPROTO_TCP))
-		return qlb_balance_tracked_tcp(pkt, &backend);
+		return qlb_nat_track_tcp(pkt, &backend) == NF_DROP ? NF_DROP :
+		       qlb_nat_forward_tcp(pkt, backend);
 
 	backend = by_quoted_cid(pkt) ?:
 		  qlb_last_backend(pkt->qn->last_backends, &pkt->tuple, service) ?:
@@ -94,7 +94,7 @@ static unsigned int forward_error(struct qlb_packet *pkt, bool *copied)
 			return copy_to_all(pkt);
 		backend = qlb_choose_hashed(service, &pkt->tuple);
 	}
-	return backend ? qlb_forward(pkt, backend, false) :
+	return backend ? qlb_forward(pkt, backend) :
 			 qlb_drop(pkt, QLB_DROP_ICMP_UNROUTABLE);
 }
 

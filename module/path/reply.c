@@ -4,10 +4,14 @@
  * its source. Conntrack restores that in nat mode, and this file where it cannot.
  */
 
-#include "core/last-backend.h"
+#include <net/netfilter/nf_conntrack_zones.h>
+
+#include "forward/conntrack.h"
+#include "forward/last-backend.h"
 #include "forward/nat.h"
 #include "forward/rewrite.h"
 #include "forward/transmit.h"
+#include "orphan.h"
 #include "reply.h"
 
 static void count_reply(const struct qlb_packet *pkt, const struct qlb_backend *backend)
@@ -32,9 +36,14 @@ static bool is_for_local_client(const struct qlb_packet *pkt, const struct qlb_e
 
 void qlb_reply_expect_direct(const struct qlb_packet *pkt, const struct qlb_match *to)
 {
-	struct qlb_tuple request = { pkt->tuple.src, *to->listener };
+	struct qlb_tuple request = { pkt->tuple.src };
 
-	qlb_last_backend_clear(pkt->qn->last_backends, &request);
+	if (to->departure || (to->roles & QLB_ROLE_TRACKED && qlb_packet_is_tcp(pkt))) {
+		qlb_note_direct(pkt->qn->last_backends, &pkt->tuple);
+	} else if (to->roles & QLB_ROLE_STATELESS && qlb_packet_is_local(pkt)) {
+		request.dst = *to->listener;
+		qlb_last_backend_clear(pkt->qn->last_backends, &request);
+	}
 }
 
 /* The packet has its route already, so the source will not be checked again. */
@@ -93,24 +102,19 @@ static unsigned int reply_stateless(struct qlb_packet *pkt, const struct qlb_mat
 	return qlb_transmit(pkt, &route);
 }
 
-/*
- * An orphan is a reply in nat mode whose conntrack entry has gone. Left to itself,
- * conntrack would make one that starts at the backend and translates nothing, and
- * the client's next packets would match that. So an orphan is translated untracked.
- */
-static noinline unsigned int reply_orphan(struct qlb_packet *pkt, const struct qlb_match *from)
+static unsigned int reply_tracked(struct qlb_packet *pkt, const struct qlb_match *from)
 {
-	/* It is for a client behind source NAT, or else answers a probe that is not tracked. */
-	if (qlb_is_host_address(pkt->state, &pkt->tuple.dst))
-		return skb_get_nfct(pkt->skb) == IP_CT_UNTRACKED ?
-		       NF_ACCEPT : qlb_drop(pkt, QLB_DROP_ORPHAN_REPLY);
-	if (!from->listener)
-		return qlb_drop(pkt, QLB_DROP_ORPHAN_REPLY);
+	enum ip_conntrack_dir dir = IP_CT_DIR_ORIGINAL;
+	unsigned int verdict;
+	struct nf_conn *ct;
 
-	qlb_count_event(pkt->service, QLB_EVENT_UNTRACKED_REPLY);
-	count_reply(pkt, from->backend);
-	qlb_untrack(pkt->skb);
-	return NF_ACCEPT;
+	ct = qlb_ct_find(pkt->state->net, &nf_ct_zone_dflt, &pkt->tuple.src, &pkt->tuple.dst, &dir);
+	if (likely(ct && dir == IP_CT_DIR_REPLY && qlb_ct_is_ours(ct) && !from->departure))
+		return qlb_nat_reply(pkt, from, ct);
+
+	verdict = qlb_reply_orphan(pkt, from, ct, dir);
+	nf_ct_put(ct);
+	return verdict;
 }
 
 /* A backend that holds the listener's address answers from it, which IPv4 takes for a martian. */
@@ -127,21 +131,23 @@ static noinline unsigned int reply_from_listener(struct qlb_packet *pkt)
 
 unsigned int qlb_reply(struct qlb_packet *pkt, const struct qlb_match *from)
 {
-	unsigned int verdict;
-
 	if (from->roles & QLB_ROLE_STATELESS)
 		return reply_stateless(pkt, from);
-	if (from->roles & QLB_ROLE_TRACKED)
-		return qlb_nat_reply(pkt, &verdict) ? verdict : reply_orphan(pkt, from);
+	if (from->roles & (QLB_ROLE_TRACKED | QLB_ROLE_DEPARTED))
+		return reply_tracked(pkt, from);
 	return reply_from_listener(pkt);
 }
 
 /* After routing, for what qlb_reply() left untracked. */
 unsigned int qlb_reply_finish(struct qlb_packet *pkt, const struct qlb_match *from)
 {
-	if (!from->listener || (from->roles & QLB_ROLE_TRACKED && qlb_packet_is_tcp(pkt)))
-		return NF_ACCEPT;
-	if (!restore_source(pkt, from->listener))
-		return qlb_drop(pkt, QLB_DROP_MALFORMED);
-	return NF_ACCEPT;
+	const struct qlb_endpoint *listener = from->listener;
+	struct qlb_endpoint found;
+
+	if (unlikely(!(from->roles & QLB_ROLE_STATELESS))) {
+		if (!qlb_orphan_listener(pkt, from, &found))
+			return NF_ACCEPT;
+		listener = &found;
+	}
+	return restore_source(pkt, listener) ? NF_ACCEPT : qlb_drop(pkt, QLB_DROP_MALFORMED);
 }

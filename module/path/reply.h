@@ -9,7 +9,7 @@
 unsigned int qlb_reply(struct qlb_packet *pkt, const struct qlb_match *from);
 unsigned int qlb_reply_finish(struct qlb_packet *pkt, const struct qlb_match *from);
 
-/* A socket of this host is sending to the backend @to itself. */
+/* The packet goes to the backend @to at its own address, and so may be answered from there. */
 void qlb_reply_expect_direct(const struct qlb_packet *pkt, const struct qlb_match *to);
 
 #endif

@@ -7,7 +7,4 @@
 
 unsigned int qlb_balance_tcp(struct qlb_packet *pkt);
 
-/* Where conntrack remembers each connection's backend. It takes ICMP errors too. */
-unsigned int qlb_balance_tracked_tcp(struct qlb_packet *pkt, const struct qlb_backend **backend);
-
 #endif

@@ -30,7 +30,7 @@ void qlb_note_tunnel_mtu(const struct qlb_packet *pkt)
 	struct sk_buff *skb = pkt->skb;
 	u32 mtu;
 
-	if (!quotes_our_tunnel(pkt) || !qlb_icmp_is_too_big(skb, v6, pkt->l4off, &mtu) ||
+	if (!qlb_icmp_is_too_big(skb, v6, pkt->l4off, &mtu) || !quotes_our_tunnel(pkt) ||
 	    qlb_icmp_checksum(skb, v6, pkt->l4off) ||
 	    !pskb_may_pull(skb, quote + qlb_ip_header_len(v6)))
 		return;

@@ -9,7 +9,7 @@ from .family import address_family
 HEADER_SIZE = {"ipv4": 20, "ipv6": 40}
 UDP_HEADER_SIZE = 8
 DONT_FRAGMENT, MORE_FRAGMENTS = 0x4000, 0x2000
-FIN, SYN = 0x01, 0x02
+FIN, SYN, ACK = 0x01, 0x02, 0x10
 # The type, code and next word of each ICMP error.
 ICMP_ERRORS = {
     "ipv4": {"too-big": (3, 4, 1300), "unreachable": (3, 3, 0)},
@@ -67,11 +67,15 @@ def udp(source, destination, data, options=b"", **fields):
               udp_segment(source, destination, data, **fields), options)
 
 
-def tcp_syn(source, destination, flags=0):
-    segment = struct.pack("!HHIIBBHHH", source[1], destination[1], 1, 0, 5 << 4, SYN | flags,
-                          65535, 0, 0)
+def tcp_segment(source, destination, flags, sequence=1, acknowledged=0):
+    segment = struct.pack("!HHIIBBHHH", source[1], destination[1], sequence, acknowledged, 5 << 4,
+                          flags, 65535, 0, 0)
     prefix = _pseudo_header(source[0], destination[0], socket.IPPROTO_TCP, len(segment))
     return ip(source[0], destination[0], socket.IPPROTO_TCP, _with_checksum(segment, 16, prefix))
+
+
+def tcp_syn(source, destination, flags=0):
+    return tcp_segment(source, destination, SYN | flags)
 
 
 def fragments(source, destination, data, size=512):

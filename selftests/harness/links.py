@@ -37,7 +37,7 @@ class Injector:
         self._socket.send(self._frame(packet, family))
 
     def flood(self, packet, count, pause_us=0):
-        """Start sending copies of a UDP packet, each from the next address or /64."""
+        """Start sending copies of a UDP or TCP packet, each from the next address or /64."""
         reader, writer = os.pipe()
         os.write(writer, self._frame(packet))
         process = self._host.spawn(HELPERS / "flood", self._device, count, pause_us, stdin=reader)

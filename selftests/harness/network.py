@@ -46,6 +46,21 @@ FORWARDING = {
     "net.ipv4.icmp_ratemask": 0,
     "net.ipv6.icmp.ratelimit": 0,
 }
+# Rules for a balancer.
+MASQUERADE = """
+    table inet host {
+        chain postrouting {
+            type nat hook postrouting priority srcnat
+            oifname "back" masquerade fully-random
+        }
+    }"""
+STATEFUL_FIREWALL = """
+    table inet firewall {
+        chain forward {
+            type filter hook forward priority filter; policy drop
+            ct status dnat accept
+        }
+    }"""
 
 _indexes = itertools.count(100)
 

@@ -70,11 +70,14 @@ class Rig(Network):
     def injector(self):
         return Injector(self.router, f"{self.lb}-front", mac_address(self.lb, "front"))
 
-    def flood(self, datagram, count, first=1, pause_us=0):
-        """Start sending a datagram to the VIP from `count` addresses that nobody holds."""
+    def flood(self, datagram, count, first=1, pause_us=0, family=None):
+        """Start sending a datagram, or for None a SYN, from `count` addresses that nobody holds."""
+        family = family or self.family
         source = (f"172.{16 + (first >> 16)}.{first >> 8 & 255}.{first & 255}"
-                  if self.family == "ipv4" else f"3fff:0:{first >> 16:x}:{first & 0xffff:x}::1")
-        return self.injector.flood(inet.udp((source, 40000), self.vip, datagram), count, pause_us)
+                  if family == "ipv4" else f"3fff:0:{first >> 16:x}:{first & 0xffff:x}::1")
+        ends = (source, 40000), self.vips[family]
+        packet = inet.udp(*ends, datagram) if datagram else inet.tcp_syn(*ends)
+        return self.injector.flood(packet, count, pause_us)
 
     def receive(self):
         ready = self._poll.poll(PATIENCE, 1)
@@ -114,7 +117,7 @@ class Rig(Network):
         """Exchange a datagram and its reply, and return the backend."""
         arrival = self.deliver(client, datagram)
         if udp.name(arrival.server)[0].startswith("127."):
-            assert arrival.source[0].startswith("127."), f"{arrival.source} cannot be answered"
+            assert arrival.source[0].startswith("254."), f"the client arrived as {arrival.source}"
         else:
             expect(arrival.source, udp.name(client), "the client's address at the backend")
         self.answer(arrival, client)

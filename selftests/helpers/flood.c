@@ -2,7 +2,7 @@
 /*
  * flood DEVICE COUNT [PAUSE_US] <FRAME
  *
- * Sends COUNT copies of an Ethernet frame that holds a UDP datagram. Each has
+ * Sends COUNT copies of an Ethernet frame that holds a UDP or TCP packet. Each has
  * the next source address, or in IPv6 the next /64. Python is too slow for it.
  */
 #include <arpa/inet.h>
@@ -12,10 +12,16 @@
 #include <net/if.h>
 #include <netinet/ip.h>
 #include <netinet/ip6.h>
+#include <netinet/tcp.h>
 #include <netinet/udp.h>
 #include <stdint.h>
 #include <stdlib.h>
 #include <unistd.h>
+
+union transport {
+	struct udphdr udp;
+	struct tcphdr tcp;
+};
 
 static struct {
 	uint16_t alignment;
@@ -23,11 +29,11 @@ static struct {
 	union {
 		struct {
 			struct iphdr ip;
-			struct udphdr udp;
+			union transport next;
 		} v4;
 		struct {
 			struct ip6_hdr ip;
-			struct udphdr udp;
+			union transport next;
 		} v6;
 		uint8_t bytes[ETH_DATA_LEN];
 	};
@@ -39,16 +45,24 @@ static uint16_t one_less(uint16_t checksum)
 	return htons(ntohs(checksum) - 1) ?: 0xffff;
 }
 
+static void mend_checksum(union transport *header, uint8_t protocol)
+{
+	if (protocol == IPPROTO_TCP)
+		header->tcp.check = one_less(header->tcp.check);
+	else
+		header->udp.check = one_less(header->udp.check);
+}
+
 static void next_source(void)
 {
 	if (frame.ethernet.h_proto == htons(ETH_P_IP)) {
 		frame.v4.ip.saddr = htonl(ntohl(frame.v4.ip.saddr) + 1);
 		frame.v4.ip.check = one_less(frame.v4.ip.check);
-		frame.v4.udp.check = one_less(frame.v4.udp.check);
+		mend_checksum(&frame.v4.next, frame.v4.ip.protocol);
 	} else {
 		frame.v6.ip.ip6_src.s6_addr32[1] =
 			htonl(ntohl(frame.v6.ip.ip6_src.s6_addr32[1]) + 1);
-		frame.v6.udp.check = one_less(frame.v6.udp.check);
+		mend_checksum(&frame.v6.next, frame.v6.ip.ip6_nxt);
 	}
 }
 
@@ -65,7 +79,7 @@ int main(int argc, char **argv)
 	count = strtoul(argv[2], NULL, 10);
 	pause_us = argc > 3 ? strtoul(argv[3], NULL, 10) : 0;
 	length = read(STDIN_FILENO, start, ETH_FRAME_LEN);
-	if (length < ETH_ZLEN)
+	if (length < (ssize_t)(ETH_HLEN + sizeof(struct iphdr) + sizeof(struct tcphdr)))
 		errx(1, "expected a frame on standard input");
 
 	link.sll_ifindex = if_nametoindex(argv[1]);

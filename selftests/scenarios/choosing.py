@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0-only
 """The rules that choose a backend, in every mode."""
 
+import os
+
 from harness import ALL_MODES, MODES, Rig, cids, expect, scenario, udp, wait_for, wire
 
 # Longer than any scenario, so that nothing expires by accident.
@@ -53,8 +55,9 @@ def unknown_id(mode):
     for _ in rig.families():
         client = rig.socket_hashed_to(target)
         with rig.counts({"routed.hashed": 4, "routed.pinned": 1, "events.unknown-id": 1}):
-            for datagram in (wire.short(stranger), wire.short(), wire.short(other_layout),
-                             wire.initial(b""), wire.handshake(rig.cid(rig.backends[0])[:-1])):
+            for datagram in wire.short(stranger), wire.short(), wire.short(other_layout):
+                expect(rig.route(rig.socket_hashed_to(target), datagram), target)
+            for datagram in wire.initial(b""), wire.handshake(rig.cid(rig.backends[0])[:-1]):
                 expect(rig.route(client, datagram), target)
 
     rig.apply(unknown_id="drop")
@@ -74,16 +77,18 @@ def pins(mode):
     for _ in rig.families():
         rig.restore()
         rig.apply(**FOREVER)
-        client, holder, stray = (rig.socket_hashed_to(new) for _ in range(3))
+        client, holder, survivor, forged = (rig.socket_hashed_to(new) for _ in range(4))
         rig.apply(backends={old.name: old.config})
         rig.expect_route(client, wire.initial(), old, "hashed")
         rig.expect_route(holder, wire.initial(), old, "hashed")
         rig.expect_route(holder, wire.short(), old, "pinned")
-        # A short header holds a pin, but makes none.
-        rig.expect_route(stray, wire.short(), old, "hashed")
+        rig.expect_route(survivor, wire.short(), old, "hashed")
+        rig.expect_route(forged, wire.short(), old, "hashed")
 
+        # A connection that had lost its pin has one again, but no handshake obeys a lone packet's.
         rig.restore()
-        rig.expect_route(stray, wire.short(), new, "hashed")
+        rig.expect_route(survivor, wire.short(), old, "pinned")
+        rig.expect_route(forged, wire.initial(), new, "hashed")
         # Another connection on the tuple is routed by its CID, and moves nothing.
         rig.expect_route(client, wire.initial(rig.cid(new)), new, "decoded")
         with rig.counts({"routed.pinned": 6}):
@@ -213,26 +218,74 @@ def pin_lifetime():
         rig.deliver(holding, wire.short())
 
 
-@scenario()
+@scenario(core=True)
 def pin_quotas():
-    """A full table evicts nothing, and handshakes cannot use up the held pins."""
+    """A pin evicts only one that looks less like a connection, and each kind has its quota."""
     rig = Rig("stateless-nat", pin_limit=8, **FOREVER)
 
-    def send(clients, form):
-        for client in clients:
-            rig.route(client, form())
+    def send(clients, form, **counts):
+        with rig.counts({name.replace("_", ".", 1).replace("_", "-"): count
+                         for name, count in counts.items()}):
+            for client in clients:
+                rig.deliver(client, form())
 
-    def expect_entries(table, clients):
-        expect({entry["client"] for entry in rig.entries(table)}, set(map(udp.name, clients)))
+    def clients_in(table):
+        return {entry["client"] for entry in rig.entries(table)}
 
-    first, second = ([rig.socket() for _ in range(12)] for _ in range(2))
-    for clients, unheld in (first, 0), (second, 8):
-        with rig.counts({"routed.hashed": 12, "events.pin-table-full": 4}):
-            send(clients, wire.initial)
-        expect_entries("handshake-pins", clients[:8])
-        with rig.counts({"routed.pinned": 8, "routed.hashed": 4, "events.pin-table-full": unheld}):
-            send(clients, wire.short)
-        expect_entries("held-pins", first[:8])
+    def names(clients):
+        return set(map(udp.name, clients))
+
+    strays, first, second, real = ([rig.socket() for _ in range(12)] for _ in range(4))
+    send(strays, wire.short, routed_hashed=12, events_pin_table_full=4, events_pin_evicted=0)
+    for clients, evicted, unheld in (first, 8, 0), (second, 0, 8):
+        send(clients, wire.initial, routed_hashed=12, events_pin_table_full=4,
+             events_pin_evicted=evicted)
+        expect(clients_in("handshake-pins"), names(clients[:8]))
+        send(clients[:8], wire.short, routed_pinned=8, events_pin_table_full=unheld)
+        expect(clients_in("held-pins"), names(first[:8]))
+
+    # Both quotas are full of junk. Real handshakes get in, and then nothing displaces them.
+    send(real[:8], wire.handshake, routed_hashed=8, events_pin_evicted=8)
+    send(real[:8], wire.short, routed_pinned=8, events_pin_evicted=8)
+    send(real[8:], wire.handshake, routed_hashed=4)
+    send(real[8:], wire.short, routed_pinned=4, events_pin_table_full=4, events_pin_evicted=0)
+    expect((clients_in("held-pins"), clients_in("handshake-pins")), (names(real[:8]), names(real[8:])))
+
+
+@scenario(mode=("nat", "direct"), length=(4, 20), extended={"mode": ("direct",), "length": (20,)})
+def shared_tuple(mode, length):
+    """A port's new connections leave a draining backend, and its live ones stay there."""
+    rig = Rig(mode, **FOREVER)
+    leaver = rig.backends[0]
+
+    def connect():
+        # As nginx's, the long CIDs all begin alike.
+        cid = (b"\xe7" + bytes(3))[:length - 3] + os.urandom(3 if length == 4 else length - 4)
+        first = wire.initial()
+        backends = {rig.route(client, datagram) for datagram in (
+            first, first, wire.initial(cid) + wire.handshake(cid), wire.short(cid))}
+        expect(len(backends), 1, "the backends of one connection")
+        return cid, backends.pop()
+
+    for _ in rig.families():
+        rig.restore()
+        client = rig.socket_hashed_to(leaver)
+        live = dict(connect() for _ in range(6))
+        expect(set(live.values()), {leaver})
+
+        # A handshake that has begun ends where it is.
+        late = wire.unroutable(length)
+        rig.route(client, wire.initial())
+        rig.set_state(leaver, "draining")
+        for datagram in wire.initial(late), wire.handshake(late):
+            expect(rig.route(client, datagram), leaver)
+        live[late] = leaver
+
+        for _ in range(5):
+            cid, live[cid] = connect()
+            assert live[cid] != leaver
+        for cid, backend in live.items():
+            expect(rig.route(client, wire.short(cid)), backend)
 
 
 @scenario()

@@ -3,6 +3,7 @@
 
 import errno
 import os
+import time
 
 from harness import NetlinkError, Rig, endpoint, expect, scenario, wait_for, wire
 
@@ -141,6 +142,23 @@ def bounds():
     expect_miss(rig, cids[3])
     publish(rig, {cids[4]: owner})
     expect_rebinding(rig, cids[4], owner, "published")
+
+
+@scenario()
+def use_renews():
+    """A published CID lasts for its own TTL after each use."""
+    rig = stock_rig()
+    owner, cid = rig.backends[0], os.urandom(LENGTH)
+    publish(rig, {cid: owner}, **{"ttl-ms": 200000})
+
+    def left():
+        return rig.entries("published-cids")[0]["expires-ms"]
+
+    client = rig.socket()
+    wait_for(lambda: left() < 199000, "the CID to age")
+    expires_at = time.monotonic() + left() / 1000
+    rig.expect_route(client, wire.short(cid), owner, "published")
+    assert left() <= 200000 and left() / 1000 + time.monotonic() > expires_at + 0.9
 
 
 @scenario()

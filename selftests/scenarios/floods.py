@@ -1,8 +1,19 @@
 # SPDX-License-Identifier: GPL-2.0-only
 """Many datagrams from forged sources."""
 
-from harness import Rig, expect, inet, machine, note, scenario, wire
+import contextlib
+import itertools
+import os
+import socket
+
+from harness import (Rig, expect, inet, load_modules, machine, note, scenario, udp, wait_for,
+                     wire)
+from harness.crowd import QUIC_MODES, Crowd, repeating
 from harness.kernel_log import KernelLog
+from harness.links import Tap
+from harness.network import MASQUERADE, STATEFUL_FIREWALL
+from harness.servers import serve
+from harness.tcp import TcpServers, exchange
 
 CONNTRACK_MAX = 4096
 PIN_LIMIT = 20000
@@ -51,32 +62,112 @@ def forged_sources():
                 rig.answer(rig.deliver(client, wire.short(), address), client, address)
         assert rig.conntrack_count() >= counters["tables.flows"] + 100
 
-    note(f"{counters['tables.flows']} flows, {counters['dropped.flow-limit']} drops, "
+    note(f"{counters['tables.flows']} flows, {counters['events.flow-evicted']} evictions, "
          f"{growth >> 10} KiB of kernel memory")
-    expect(counters["routed.hashed"] - before["routed.hashed"] + counters["dropped.flow-limit"],
-           200000, "datagrams accounted for")
-    assert counters["tables.flows"] <= CONNTRACK_MAX // 2
+    expect((counters["routed.hashed"] - before["routed.hashed"], counters["dropped.flow-limit"]),
+           (200000, 0), "datagrams forwarded and dropped")
+    # Each CPU may add one between another's count and its own addition.
+    assert counters["tables.flows"] < CONNTRACK_MAX // 2 + os.cpu_count()
     assert max(counters["tables.handshake-pins"], counters["tables.held-pins"]) <= PIN_LIMIT
     assert growth < CONNTRACK_MAX // 2 * FLOW_BYTES + 2 * PIN_LIMIT * PIN_BYTES + NOISE_BYTES
     expect([line for line in log.read() if "qlb" in line or "conntrack" in line], [], "the log")
 
 
-@scenario()
-def reserve():
-    """The last quarter of flow-limit is for short headers with a routable CID."""
-    rig = Rig(backends=1, flow_limit=16, handshake_timeout="600s")
+def clients_with_entries(rig):
+    return {entry.split("src=")[1].split()[0] for entry in rig.conntrack("-p", "udp")}
+
+
+@scenario(needs=["conntrack", "nft"], core=True)
+def eviction_order():
+    """Unanswered entries go first, then those only answered, then the idlest; masqueraded last."""
+    rig = Rig(backends=1, flow_limit=6, handshake_timeout="600s", flow_timeout="600s")
     backend = rig.backends[0]
+    rig.lb.nft(MASQUERADE.replace("oifname", "udp sport 41000 oifname"))
+
+    def open_flow(packets, client=None):
+        """The client and the backend speak in turn."""
+        client, arrival = client or rig.socket(), None
+        for number in range(packets):
+            if number % 2:
+                rig.answer(arrival, client)
+            else:
+                arrival = rig.deliver(client, rig.short(backend))
+        return client
+
     for _ in rig.families():
-        for _ in range(6):
-            rig.deliver(rig.socket(), wire.initial())
+        rig.lb.run("conntrack", "-F")
+        wait_for(lambda: not rig.lb.qlb.counters()["tables.flows"], "the count to follow a flush")
+        masqueraded = open_flow(3, rig.client.udp((rig.client_address(999), 41000)))
+        busy, idle, answered, unanswered, recent = (open_flow(n) for n in (3, 3, 2, 1, 1))
+        open_flow(1, busy)
+        for victim in unanswered, recent, answered, idle, busy:
+            before = clients_with_entries(rig)
+            with rig.counts({"events.flow-evicted": 1, "tables.flows": 0, "routed.decoded": 2}):
+                open_flow(3)
+            expect(before - clients_with_entries(rig), {udp.name(victim)[0]}, "the evicted")
+        for _ in range(8):
+            open_flow(3)
+        assert udp.name(masqueraded)[0] in clients_with_entries(rig)
+
+
+@scenario(needs=["conntrack"], exclusive=True)
+def services_share_the_table():
+    """Where all services together reach their limit, the one with the most entries pays."""
+    rig = Rig(backends=1, applied=False)
+    rig.config["services"]["busy"] = {"listen": "198.51.100.2:443", "flow-limit": 10000,
+                                      "handshake-timeout": "600s", "backends": rig.sinks(1)}
+    with machine.conntrack_max(400):
+        rig.apply(handshake_timeout="600s")
+        packet = inet.udp(("172.16.0.1", 40000), ("198.51.100.2", 443), wire.short())
+        expect(rig.injector.flood(packet, 500).wait(), 0)
+        expect(rig.lb.qlb.counters("busy")["tables.flows"], 300)
+        with rig.counts({"routed.hashed": 10, "tables.flows": 10, "events.flow-evicted": 0}):
+            for _ in range(10):
+                rig.deliver(rig.socket(), wire.initial())
+        expect(rig.lb.qlb.counters("busy")["tables.flows"], 290)
+
+
+@scenario(needs=["conntrack"])
+def answered_junk():
+    """Junk that the servers answer is gone within handshake-timeout, and leaks no address."""
+    rig = Rig(backends=1, applied=False)
+    rig.apply(flow_limit=8, handshake_timeout="2s", flow_timeout="600s",
+              listen_tcp=rig.service["listen"])
+    servers = TcpServers(rig)
+    rig.router.ip("route add blackhole 172.16.0.0/12", "route add blackhole 3fff::/20")
+    outside = Tap(rig.lb, "front")
     for _ in rig.families():
-        for datagram in wire.initial(), wire.short(), wire.initial(rig.cid(backend)):
-            rig.expect_drop(rig.socket(), datagram, "flow-limit")
-        for _ in range(2):
-            client = rig.socket()
-            rig.expect_route(client, rig.short(backend), backend, "decoded")
-    rig.expect_drop(rig.socket(), rig.short(backend), "flow-limit")
-    rig.expect_route(client, rig.short(backend), backend, "decoded")
+        for junk in wire.short, lambda: wire.initial(version=wire.UNKNOWN_VERSION):
+            for _ in range(6):
+                rig.route(rig.socket(), junk())
+        expect(rig.flood(None, 12).wait(), 0)
+    wait_for(lambda: not rig.conntrack("-p", "udp") + rig.conntrack("-p", "tcp"), "the junk to go")
+    wait_for(lambda: rig.lb.qlb.counters()["dropped.orphan-reply"], "a repeated SYN-ACK")
+    packets = outside.packets()
+    for host in rig.backends[0].addr.values():
+        expect([packet for packet in packets if inet.packed(host) in packet], [], "leaks")
+    rig.apply(handshake_timeout="60s")
+    exchange(servers.connect())
+
+
+@scenario(needs=["ethtool", "tc"])
+def counted_once():
+    """Packets that arrive together each start an entry, and conntrack keeps one."""
+    load_modules("sch_netem")
+    rig = Rig(backends=1, handshake_timeout="600s")
+    for _ in rig.families():
+        rig.check_every_backend()
+    rig.router.run("ethtool", "-K", "lb1-front", "tso", "off")
+    rig.lb.run("ethtool", "-K", "front", "gro", "on")
+    rig.router.run("tc", "qdisc", "add", "dev", "lb1-front", "root", "netem",
+                   "slot", "200ms", "200ms")
+    for _ in rig.families():
+        source = rig.client_address(100), 40000
+        for size in range(100, 104):
+            rig.injector.send(inet.udp(source, rig.vip, rig.short(rig.backends[0], size)))
+        for _ in range(4):
+            expect(rig.receive().source, source)
+    expect(rig.lb.qlb.counters()["tables.flows"], 4)
 
 
 @scenario(chain=("forward", "input"), needs=["nft"])
@@ -104,14 +195,105 @@ def turned_away(chain):
 
 @scenario(needs=["conntrack"])
 def syn_flood():
-    """TCP has a quota of its own."""
+    """TCP has a quota of its own, in which only established connections are safe."""
     rig = Rig(backends=1, applied=False)
-    rig.apply(flow_limit=16, listen_tcp=rig.service["listen"], backends=rig.sinks(1))
-    with rig.counts({"dropped.flow-limit": 24, "tables.tcp-flows": 16}):
+    rig.apply(flow_limit=8, handshake_timeout="600s", listen_tcp=rig.service["listen"])
+    rig.router.ip("route add blackhole 172.16.0.0/12", "route add blackhole 3fff::/20")
+    servers, connections = TcpServers(rig), []
+    for _ in range(4):
         for _ in rig.families():
-            for number in range(20):
-                rig.injector.send(inet.tcp_syn((rig.client_address(number), 40000), rig.vip))
-    expect(len(rig.conntrack("-p", "tcp")), 16)
-    rig.restore()
+            expect(rig.flood(None, 10, 1 + 10 * len(connections)).wait(), 0)
+            connections.append(servers.connect())
+            exchange(connections[-1])
+    expect(len(rig.conntrack("-p", "tcp", "--state", "ESTABLISHED")), 8)
+
     for _ in rig.families():
+        with rig.counts({"dropped.flow-limit": 1}, others=True):
+            rig.injector.send(inet.tcp_syn((rig.client_address(500), 40000), rig.vip))
         rig.check_every_backend()
+    for connection in connections:
+        exchange(connection)
+    expect(len(rig.conntrack("-p", "tcp", "--state", "ESTABLISHED")), 8)
+
+
+MANUAL_RULES = {"nat": "ct status dnat accept", "stateless-nat": "ct state untracked accept"}
+TO_THE_VIP = "ip daddr 198.51.100.1 accept; ip6 daddr 2001:db8::1 accept"
+
+
+@scenario(mode=QUIC_MODES + ("stateless-nat+fast",), needs=["nft"], timeout=600,
+          extended={"mode": QUIC_MODES[1:] + ("stateless-nat+fast",)})
+def every_table_full(mode):
+    """Real clients get through junk of each kind, sent once and repeatedly."""
+    limit, rounds = 64, itertools.count(1)
+    rig = Rig(mode, backends=2, applied=False)
+    for backend in rig.backends:
+        for server in backend.servers.values():
+            server.close()
+    serve(rig)
+    servers = TcpServers(rig)
+    rig.lb.nft(STATEFUL_FIREWALL.replace(MANUAL_RULES["nat"], MANUAL_RULES.get(rig.mode, TO_THE_VIP)))
+    rig.router.ip("route add blackhole 172.16.0.0/12", "route add blackhole 3fff::/20")
+    rig.apply(flow_limit=limit, pin_limit=limit, listen_tcp=rig.service["listen"],
+              cid_table={"length": 17, "learn": True, "size": limit}, handshake_timeout="60s")
+    established = Crowd(rig).connect(10).expect_alive("connecting")
+    junk = (wire.initial(), wire.initial(version=wire.UNKNOWN_VERSION), None)
+
+    def flood(count=limit // 4, pause_us=10000):
+        """New sources open; then the same again, and they go on with short headers."""
+        first = next(rounds) * 4 * limit
+        for family in rig.vips:
+            for datagram, source in *((kind, first) for kind in junk * 2), \
+                    *((wire.short(), first + n % 2 * 2 * limit) for n in range(4)):
+                expect(rig.flood(datagram, count, source, pause_us, family).wait(), 0)
+
+    for number in range(limit):
+        for form in wire.initial, wire.short:
+            rig.injector.send(inet.udp(("172.31.0.1", 1000 + number), rig.vips["ipv4"], form()))
+    for _ in range(2):
+        flood(limit, 0)
+    tables = {table["name"]: table for table in rig.lb.qlb.service()["tables"]}
+    for name in set(tables) - {"published-cids", "tcp-pins"}:
+        assert tables[name]["entries"] >= limit - 2, tables
+
+    with repeating(flood) as another_round:
+        Crowd(rig).connect(100, patience=120).expect_alive("connecting in a flood")
+        established.get(patience=60).expect_alive("a flood")
+        established.migrate(patience=60).expect_alive("a migration in a flood")
+        connected = 0
+        for _ in range(10):
+            with contextlib.suppress(socket.timeout):
+                exchange(servers.connect())
+                connected += 1
+        another_round()
+    counters = rig.lb.qlb.counters()
+    note(f"{connected} of 10 TCP connections; evicted {counters['events.flow-evicted']} flows "
+         f"and {counters['events.pin-evicted']} pins")
+
+
+@scenario(needs=["conntrack", "nft"])
+def restored_handshake():
+    """An evicted SYN's entry comes back with the repeated answer, but not for a blind forger."""
+    rig = Rig(backends=1, applied=False)
+    rig.apply(listen_tcp=rig.service["listen"], handshake_timeout="600s")
+    rig.router.ip("route add blackhole 172.16.0.0/12")
+    servers, forger = TcpServers(rig), ("172.16.0.1", 40000)
+    rig.injector.send(inet.tcp_syn(forger, rig.vip))
+    wait_for(lambda: rig.conntrack("-p", "tcp", "--state", "SYN_RECV"), "the answer")
+
+    # A real client's handshake is held up in the same state.
+    rig.router.nft("table inet hold { chain pass { type filter hook forward priority 0; "
+                   "tcp sport 443 drop; }; }")
+    client = rig.client.socket(socket.AF_INET)
+    client.setblocking(False)
+    client.connect_ex(rig.vip)
+    wait_for(lambda: len(rig.conntrack("-p", "tcp", "--state", "SYN_RECV")) == 2, "the answer")
+    rig.router.nft("add rule inet hold pass tcp flags == syn drop")
+    rig.lb.run("conntrack", "-F")
+    wait_for(lambda: rig.lb.qlb.counters()["events.flow-restored"] == 2, "the repeated answers", 40)
+
+    with rig.counts({"dropped.conntrack": 1}):
+        rig.injector.send(inet.tcp_segment(forger, rig.vip, inet.ACK, 2, 12345))
+    rig.router.nft('flush chain inet hold pass\nadd rule inet hold pass tcp flags == syn drop')
+    client.settimeout(40)
+    exchange(servers.accept(client, 40), 100000)
+    expect(len(rig.conntrack("-p", "tcp", "--state", "ESTABLISHED")), 1)

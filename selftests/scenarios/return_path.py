@@ -1,11 +1,15 @@
 # SPDX-License-Identifier: GPL-2.0-only
 """Replies, and the ICMP errors that they draw."""
 
+import contextlib
 import errno
 
-from harness import MODES, Rig, endpoint, expect, inet, scenario, udp, wait_for, wire
+from harness import MODES, Network, Rig, endpoint, expect, inet, scenario, udp, wait_for, wire
+from harness.crowd import Crowd, repeating
 from harness.links import Tap
-from harness.network import FRONT, MORE_CLIENTS, ROUTER
+from harness.network import FRONT, MASQUERADE, MORE_CLIENTS, ROUTER, STATEFUL_FIREWALL
+from harness.servers import serve
+from harness.tcp import TcpServers
 
 EGRESS_FILTER = """
     table inet edge {
@@ -27,40 +31,145 @@ def egress_filter(mode):
         rig.check_every_backend()
 
 
-@scenario(needs=["conntrack"], core=True)
+def two_ports(rig):
+    return [endpoint((host, port)) for host, _ in rig.vips.values() for port in (443, 4433)]
+
+
+@scenario(needs=["conntrack", "nft"], core=True)
 def backend_speaks_first():
     rig = Rig(backends=2)
     backend = rig.backends[0]
+    rig.lb.nft(STATEFUL_FIREWALL)
     outside = Tap(rig.lb, "front")
     for _ in rig.families():
         client = rig.socket()
         arrival = rig.deliver(client, rig.short(backend))
         rig.lb.run("conntrack", "-F")
-        with rig.counts({"events.untracked-reply": 1, "out-packets": 1}):
+        with rig.counts({"events.flow-restored": 1, "out-packets": 1}):
             rig.answer(arrival, client)
         # That reply must not have tied the tuple to its backend.
         for other in reversed(rig.backends):
             expect(rig.route(client, rig.short(other)), other)
 
-    # With two listeners, nothing says which one the client knows.
-    rig.apply(listen=[endpoint((host, port)) for host, _ in rig.vips.values()
-                      for port in (443, 4433)])
+    # With two listeners, only what was kept of the entry says which one the client knows.
+    rig.apply(listen=two_ports(rig))
     for family in rig.families():
-        client = rig.socket()
-        arrival = rig.deliver(client, rig.short(backend))
-        rig.answer(arrival, client)
-        rig.lb.run("conntrack", "-F")
+        for listener in rig.vip, (rig.vip[0], 4433):
+            client = rig.socket()
+            arrival = rig.deliver(client, rig.short(backend), listener)
+            rig.answer(arrival, client, listener)
+            for _ in range(2):
+                rig.lb.run("conntrack", "-F")
+                rig.answer(arrival, client, listener)
         with rig.counts({"dropped.orphan-reply": 1}):
-            arrival.server.sendto(wire.short(), arrival.source)
+            arrival.server.sendto(wire.short(), udp.name(rig.socket()))
         expect(outside.mentioning(backend.addr[family]), [], "packets with the backend's address")
+
+
+@scenario(needs=["conntrack", "nft"])
+def forged_reply():
+    """A backend's address opens no way through the firewall, from any link."""
+    rig = Rig(backends=2)
+    rig.lb.nft(STATEFUL_FIREWALL)
+    for family in rig.families():
+        forged, target = (backend.listens[family] for backend in rig.backends)
+        with rig.counts({"dropped.orphan-reply": 1, "events.flow-restored": 0}):
+            rig.injector.send(inet.udp(forged, target, wire.short()))
+        stranger = rig.socket()
+        with rig.counts({"events.untracked-reply": 1, "events.flow-restored": 0}):
+            rig.backends[0].servers[family].sendto(wire.short(), udp.name(stranger))
+        # The first packet that the stranger gets is the answer to its own.
+        rig.route(stranger, rig.short(rig.backends[0]))
+        rig.check_every_backend()
+
+
+@scenario(case=("two-listeners", "masquerade"), needs=["conntrack", "nft"])
+def flush_during_downloads(case):
+    """The clients have nothing to say until the servers' packets reach them."""
+    net = Network(backends=2)
+    net.lb.nft(STATEFUL_FIREWALL + (MASQUERADE if case == "masquerade" else ""))
+    serve(net)
+    net.apply(**{"listen": two_ports(net)} if case == "two-listeners" else {})
+    crowd = Crowd(net).connect(4).start_download()
+    with repeating(lambda: net.lb.run("conntrack", "-F")) if case == "two-listeners" \
+            else contextlib.nullcontext(net.lb.run("conntrack", "-F")):
+        crowd.finish_download()
+
+
+@scenario(needs=["conntrack"])
+def server_pushes():
+    """The client's acknowledgement earns flow-timeout, though the push came before the entry."""
+    rig = Rig(backends=1, handshake_timeout="100s", flow_timeout="900s")
+    backend = rig.backends[0]
+    clients = {family: rig.socket() for family in rig.families()}
+    arrivals = {family: rig.deliver(clients[family], rig.short(backend))
+                for family in rig.families()}
+    rig.lb.run("conntrack", "-F")
+    for family in rig.families():
+        rig.answer(arrivals[family], clients[family])
+        rig.deliver(clients[family], rig.short(backend))
+        host = udp.name(clients[family])[0]
+        entry, = rig.conntrack("-p", "udp", "-s", host)
+        assert 800 < int(entry.split()[2]) <= 900, entry
+        assert host in rig.lb.qlbadm("flows", "web").stdout
+
+    rig.apply(listen=two_ports(rig))
+    for family in rig.families():
+        rig.answer(arrivals[family], clients[family])
+
+
+def _move(rig):
+    for backend in rig.backends:
+        backend.config["address"] = [address.replace("8443", "8444")
+                                     for address in backend.config["address"]]
+    rig.apply()
+
+
+DEPARTURES = {
+    "backend-del": lambda rig: rig.lb.qlbadm("backend", "del", "web", "be1"),
+    "disabled": lambda rig: rig.set_state(rig.backends[0], "disabled"),
+    "readdressed": _move,
+    "direct": lambda rig: rig.apply(mode="direct", listen_tcp=None),
+    "service-del": lambda rig: rig.lb.qlbadm("service", "del", "web"),
+}
+
+
+@scenario(mode=("nat", "stateless-nat+fast"), change=DEPARTURES,
+          core={"mode": ("nat",), "change": ("backend-del",)},
+          extended={"mode": ("stateless-nat+fast",), "change": ("disabled", "readdressed", "direct")})
+def closing_after_a_change(mode, change):
+    """A server that has left the pool still closes its connections from the VIP."""
+    rig = Rig(mode, backends=1, applied=False)
+    rig.apply(listen_tcp=rig.service["listen"])
+    backend, servers, outside = rig.backends[0], TcpServers(rig), Tap(rig.lb, "front")
+    clients = {family: rig.socket() for family in rig.families()}
+    arrivals = {family: rig.deliver(clients[family], rig.short(backend))
+                for family in rig.families()}
+    connections = {family: servers.connect() for family in rig.families()}
+
+    DEPARTURES[change](rig)
+    # It holds across later changes too.
+    rig.lb.qlb.request("service-set", {"name": "other", "listen": [("198.51.100.2", 443)]})
+    wait_for(lambda: not any(value for name, value in rig.lb.qlb.counters().items()
+                             if name.endswith("flows")) if change != "service-del" else True,
+             "the entries to go")
+    for family in rig.families():
+        rig.answer(arrivals[family], clients[family])
+        connections[family].server.close()
+        expect(connections[family].client.recv(1), b"", "the end of the connection")
+        expect(outside.mentioning(backend.addr[family]), [], "packets with the backend's address")
+
+    # Whoever then asks the server itself gets its own answer.
+    for family in rig.families() if change != "disabled" else ():
+        client, address = rig.socket(), backend.listens[family]
+        rig.answer(rig.deliver(client, wire.short(), address), client, address)
 
 
 @scenario()
 def two_listeners():
     """One client socket talks to one backend through two listeners."""
     rig = Rig(backends=1, applied=False)
-    rig.apply(listen=[endpoint((host, port)) for host, _ in rig.vips.values()
-                      for port in (443, 4433)])
+    rig.apply(listen=two_ports(rig))
     for _ in rig.families():
         client = rig.socket()
         listeners = [rig.vip, (rig.vip[0], 4433)]
@@ -85,8 +194,10 @@ def flow_timeout():
         arrival = rig.deliver(client, wire.initial())
         assert 200 < seconds_left() <= 300
         rig.answer(arrival, client)
-        assert 800 < seconds_left() <= 900
+        assert 200 < seconds_left() <= 300
         rig.deliver(client, rig.short(rig.backends[0]))
+        assert 800 < seconds_left() <= 900
+        rig.answer(arrival, client)
         assert 800 < seconds_left() <= 900
 
     rig.lb.sysctl({"net.netfilter.nf_conntrack_udp_timeout": 600})

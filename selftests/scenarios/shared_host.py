@@ -1,8 +1,11 @@
 # SPDX-License-Identifier: GPL-2.0-only
 """Other users of netfilter and of the balancer's host, as docs/netfilter.md describes them."""
 
+import socket
+
 from harness import MODES, Rig, endpoint, expect, inet, load_modules, scenario, udp, wait_for, wire
 from harness.network import BACK, DEFAULT, FRONT, ROUTER, wait_for_links
+from harness.tcp import Connection, exchange
 
 
 def other_traffic(rig, port):
@@ -87,10 +90,12 @@ def docker():
             expect((arrival.backend, arrival.source[0]), (backend, rig.lb.back_addr[family]))
             rig.answer(arrival, client)
 
-        # Only conntrack knew the client.
+        # The translation outlives the entry, but a port that was never given out leads nowhere.
         rig.lb.run("conntrack", "-F")
+        for client, _, arrival in exchanges:
+            rig.answer(arrival, client)
         with rig.counts({"dropped.orphan-reply": 1}):
-            arrival.server.sendto(wire.short(), arrival.source)
+            arrival.server.sendto(wire.short(), (arrival.source[0], 9))
 
 
 @scenario(needs=["nft"])
@@ -186,10 +191,38 @@ def loopback_backends():
     # A process comes back on its port with a new ID; its old CIDs must reach someone.
     stale = rig.short(old)
     old.server_id = old.config["server-id"] = "0x5c1e00aa"
-    rig.apply()
+    rig.apply("--force")
     for _ in rig.families():
         rig.check_every_backend()
         rig.expect_route(rig.socket_hashed_to(survivor), stale, survivor, "hashed")
+
+
+@scenario()
+def loopback_clients():
+    """Over TCP too, no client looks like a loopback peer, and the route for that goes with it."""
+    def routes():
+        return rig.lb.run("ip", "route", "show", "table", "all").stdout
+
+    rig = Rig(backends=1, applied=False)
+    before = routes()
+    rig.service["listen-tcp"] = rig.service["listen"]
+    rig.add_local_backends(["127.0.0.1", "::1"])
+    listener = rig.lb.tcp_server(("127.0.0.1", 9001))
+    client = rig.client.socket(socket.AF_INET)
+    client.connect(rig.vip)
+    server, (source, _) = listener.accept()
+    assert source.startswith("254."), source
+    exchange(Connection(None, client, server))
+
+    # A dual-stack server would take this for 127.0.0.1.
+    with rig.counts({"dropped.bad-source": 1}):
+        rig.injector.send(inet.udp(("::ffff:127.0.0.1", 40000), rig.vips["ipv6"], wire.short()))
+
+    rig.lb.ip("route del local 254.0.0.0/8 dev lo table local")
+    rig.apply(flow_timeout="200s")
+    rig.check_every_backend()
+    rig.lb.qlbadm("service", "del", "web")
+    expect(routes(), before, "the routes")
 
 
 @scenario(needs=["ethtool", "tc"])

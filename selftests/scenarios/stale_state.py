@@ -131,4 +131,6 @@ def mass_removal():
             note(f"apply returned in {applied - started:.2f} s, and the entries were gone in "
                  f"{time.monotonic() - started:.2f} s")
             # A periodic walk may have been under way already.
-            assert 1 <= len(wait_for(trace, "the walk's end")) <= 2, trace()
+            walks = wait_for(lambda: [line for line in trace() if "removed=0" not in line],
+                             "the walk's end")
+            assert len(walks) <= 2, walks

@@ -14,6 +14,8 @@
 
 /* The upper half of a memo is a tag; the lower is that of the backend's reference. */
 #define TAG_MASK	GENMASK_ULL(63, 32)
+/* No backend has this number. */
+#define DIRECT		U32_MAX
 
 struct qlb_last_backends {
 	siphash_key_t key;
@@ -51,14 +53,18 @@ static u64 *find(struct qlb_last_backends *cache, const struct qlb_tuple *tuple,
 	return &cache->words[hash % MEMOS];
 }
 
+static void set(struct qlb_last_backends *cache, const struct qlb_tuple *tuple, u32 value)
+{
+	u64 tag, *word = find(cache, tuple, &tag);
+
+	if (READ_ONCE(*word) != (tag | value))
+		WRITE_ONCE(*word, tag | value);
+}
+
 void qlb_last_backend_set(struct qlb_last_backends *cache, const struct qlb_tuple *tuple,
 			  const struct qlb_backend *backend)
 {
-	u64 tag, *word = find(cache, tuple, &tag);
-	u64 memo = tag | lower_32_bits(backend->ref);
-
-	if (READ_ONCE(*word) != memo)
-		WRITE_ONCE(*word, memo);
+	set(cache, tuple, lower_32_bits(backend->ref));
 }
 
 void qlb_last_backend_clear(struct qlb_last_backends *cache, const struct qlb_tuple *tuple)
@@ -77,4 +83,16 @@ const struct qlb_backend *qlb_last_backend(struct qlb_last_backends *cache,
 	const struct qlb_backend *backend = qlb_backend_by_number(service, memo);
 
 	return backend && memo == (tag | lower_32_bits(backend->ref)) ? backend : NULL;
+}
+
+void qlb_note_direct(struct qlb_last_backends *cache, const struct qlb_tuple *tuple)
+{
+	set(cache, tuple, DIRECT);
+}
+
+bool qlb_is_direct(struct qlb_last_backends *cache, const struct qlb_tuple *tuple)
+{
+	u64 tag, memo = READ_ONCE(*find(cache, tuple, &tag));
+
+	return memo == (tag | DIRECT);
 }

@@ -1,0 +1,202 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/*
+ * What a conntrack entry translated, kept apart from conntrack.
+ *
+ * A client's next packet replaces a lost entry, but during a download it is the backend
+ * that speaks. Its packet does not say which listener the client knows, nor who the
+ * client is if its source was translated. For such entries this table says so. It also
+ * shows that a flow was real, before a backend's packet may make its entry again.
+ */
+
+#include <linux/rhashtable.h>
+
+#include "conntrack.h"
+#include "core/choose.h"
+#include "core/sample.h"
+#include "translations.h"
+
+#define EXPIRE_BATCH	1024
+/* How long a backend may go on repeating its answer to a SYN. */
+#define SYN_ACK_REPEATS	(120 * HZ)
+
+struct kept {
+	struct rhash_head node;
+	struct qlb_tuple reply;
+	struct qlb_translation translation;
+	unsigned long expires;
+	struct rcu_head rcu;
+};
+
+struct qlb_translations {
+	struct rhashtable kept;
+	unsigned long overflow_ends;
+};
+
+static const struct rhashtable_params params = {
+	.head_offset		= offsetof(struct kept, node),
+	.key_offset		= offsetof(struct kept, reply),
+	.key_len		= sizeof(struct qlb_tuple),
+	.min_size		= 256,
+	.automatic_shrinking	= true,
+};
+
+struct qlb_translations *qlb_translations_new(void)
+{
+	struct qlb_translations *table = kmalloc(sizeof(*table), GFP_KERNEL);
+
+	if (!table || rhashtable_init(&table->kept, &params)) {
+		kfree(table);
+		return NULL;
+	}
+	table->overflow_ends = jiffies;
+	return table;
+}
+
+static void free_kept(void *kept, void *unused)
+{
+	kfree(kept);
+}
+
+void qlb_translations_free(struct qlb_translations *table)
+{
+	if (table)
+		rhashtable_free_and_destroy(&table->kept, free_kept, NULL);
+	kfree(table);
+}
+
+static bool has_expired(const struct kept *kept)
+{
+	return time_after_eq(jiffies, READ_ONCE(kept->expires));
+}
+
+static bool forget(struct qlb_translations *table, struct kept *kept)
+{
+	if (rhashtable_remove_fast(&table->kept, &kept->node, params))
+		return false;
+
+	kfree_rcu(kept, rcu);
+	return true;
+}
+
+bool qlb_translations_expire(struct qlb_translations *table)
+{
+	struct rhashtable_iter iter;
+	unsigned int seen = 0;
+	struct kept *kept;
+
+	rhashtable_walk_enter(&table->kept, &iter);
+	rhashtable_walk_start(&iter);
+	while ((kept = rhashtable_walk_next(&iter))) {
+		if (!IS_ERR(kept) && has_expired(kept))
+			forget(table, kept);
+		if (!(++seen % EXPIRE_BATCH)) {
+			rhashtable_walk_stop(&iter);
+			cond_resched();
+			rhashtable_walk_start(&iter);
+		}
+	}
+	rhashtable_walk_stop(&iter);
+	rhashtable_walk_exit(&iter);
+	return atomic_read(&table->kept.nelems);
+}
+
+bool qlb_translation_is_needed(const struct nf_conn *ct, const struct qlb_match *from)
+{
+	return test_bit(IPS_SRC_NAT_BIT, &ct->status) || !from || !from->listener;
+}
+
+/* A flow whose client never answered cannot displace one whose client did. */
+static u64 worth_to(const struct rhash_head *node, const void *data)
+{
+	const struct kept *kept = container_of(node, struct kept, node);
+	const struct qlb_translation *newcomer = data;
+
+	if (has_expired(kept))
+		return 0;
+	if (kept->translation.assured && !newcomer->assured)
+		return QLB_SAMPLE_KEEP;
+	return (u64)kept->translation.assured << 32 | (u32)(READ_ONCE(kept->expires) - jiffies);
+}
+
+/* The table holds as many as conntrack's own. */
+static bool make_room(struct qlb_translations *table, const struct qlb_translation *newcomer)
+{
+	struct rhash_head *victim;
+
+	if (atomic_read(&table->kept.nelems) < qlb_ct_host_limit())
+		return true;
+
+	if (READ_ONCE(table->overflow_ends) != jiffies + SYN_ACK_REPEATS)
+		WRITE_ONCE(table->overflow_ends, jiffies + SYN_ACK_REPEATS);
+	victim = qlb_sample_least(&table->kept, worth_to, newcomer);
+	return victim && forget(table, container_of(victim, struct kept, node));
+}
+
+bool qlb_translations_overflow(const struct qlb_translations *table)
+{
+	return time_before(jiffies, READ_ONCE(table->overflow_ends));
+}
+
+static bool covers(const struct qlb_translation *old, const struct qlb_translation *new)
+{
+	return !memcmp(&old->request, &new->request, sizeof(old->request)) &&
+	       old->zone == new->zone &&
+	       (old->assured || (!new->assured && old->deadline == new->deadline));
+}
+
+static unsigned long lifetime_of(const struct nf_conn *ct, const struct qlb_service *service)
+{
+	if (!qlb_ct_is_tcp(ct))
+		return service ? service->flow_timeout :
+				 msecs_to_jiffies(QLB_DEFAULT_FLOW_TIMEOUT_MS);
+	return test_bit(IPS_ASSURED_BIT, &ct->status) ? QLB_TCP_IDLE_MAX : SYN_ACK_REPEATS;
+}
+
+void qlb_translation_keep(struct qlb_translations *table, const struct nf_conn *ct,
+			  const struct qlb_service *service)
+{
+	unsigned long lifetime = lifetime_of(ct, service);
+	const struct qlb_translation translation = {
+		.request = qlb_ct_tuple(ct, IP_CT_DIR_ORIGINAL),
+		.zone = nf_ct_zone(ct)->id,
+		.assured = test_bit(IPS_ASSURED_BIT, &ct->status),
+		.deadline = READ_ONCE(ct->timeout),
+	};
+	struct qlb_tuple reply = qlb_ct_tuple(ct, IP_CT_DIR_REPLY);
+	struct kept *kept, *old = rhashtable_lookup(&table->kept, &reply, params);
+	int err;
+
+	if (old && covers(&old->translation, &translation)) {
+		if (time_before(READ_ONCE(old->expires), jiffies + lifetime))
+			WRITE_ONCE(old->expires, jiffies + lifetime);
+		return;
+	}
+	if (!old && !make_room(table, &translation))
+		return;
+
+	kept = kmalloc(sizeof(*kept), GFP_ATOMIC | __GFP_NOWARN);
+	if (!kept)
+		return;
+
+	kept->reply = reply;
+	kept->translation = translation;
+	kept->expires = jiffies + lifetime;
+	err = old ? rhashtable_replace_fast(&table->kept, &old->node, &kept->node, params) :
+		    rhashtable_lookup_insert_fast(&table->kept, &kept->node, params);
+	if (err)
+		kfree(kept);
+	else if (old)
+		kfree_rcu(old, rcu);
+}
+
+bool qlb_translation_find(struct qlb_translations *table, const struct qlb_tuple *reply,
+			  struct qlb_translation *translation)
+{
+	const struct kept *kept = rhashtable_lookup(&table->kept, reply, params);
+
+	if (!kept || has_expired(kept))
+		return false;
+
+	*translation = kept->translation;
+	return true;
+}

@@ -1,0 +1,34 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
+/* What a conntrack entry translated, kept apart from conntrack in case the entry is lost. */
+#ifndef QLB_FORWARD_TRANSLATIONS_H
+#define QLB_FORWARD_TRANSLATIONS_H
+
+#include "packet.h"
+
+struct qlb_translation {
+	struct qlb_tuple request;	/* from the client to the listener */
+	u16 zone;
+	bool assured;
+	u32 deadline;			/* unless assured: when the entry was to expire */
+};
+
+struct qlb_translations *qlb_translations_new(void);
+void qlb_translations_free(struct qlb_translations *table);
+
+/* Frees the expired ones, and tells whether any are left. It may sleep. */
+bool qlb_translations_expire(struct qlb_translations *table);
+
+/* The rest needs the RCU read lock. */
+
+/* Whether the entry's replies alone would not tell how to translate them. @from may be NULL. */
+bool qlb_translation_is_needed(const struct nf_conn *ct, const struct qlb_match *from);
+/* For as long as the flow may idle. @service is NULL if it has gone. */
+void qlb_translation_keep(struct qlb_translations *table, const struct nf_conn *ct,
+			  const struct qlb_service *service);
+bool qlb_translation_find(struct qlb_translations *table, const struct qlb_tuple *reply,
+			  struct qlb_translation *translation);
+
+/* Whether any has lately been forgotten for lack of room. */
+bool qlb_translations_overflow(const struct qlb_translations *table);
+
+#endif
