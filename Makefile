@@ -58,6 +58,9 @@ demo:
 check check-all lint:
 	@selftests/lab/check $@
 
+soak:
+	@$(LAB) run --kernel debug --timeout 3300 -- selftests/run --set soak
+
 check-install:
 	@$(LAB) check-install $(PARTS)
 
@@ -76,4 +79,4 @@ fuzz:
 include packaging/install.mk
 
 .PHONY: all kernel-headers module programs toolchain $(DIRS) clean-programs clean
-.PHONY: demo check check-all lint check-install bench bench-docs fuzz
+.PHONY: demo check check-all lint soak check-install bench bench-docs fuzz
