@@ -115,11 +115,20 @@ attribute-sets:
       - {name: packets, type: u64}
       - {name: idle-ms, type: u64, doc: Since the last of them.}
 
+  - name: id-use
+    doc: A server ID that has routed a packet.
+    attributes:
+      - {name: pad, type: pad}
+      - {name: server-id, type: binary}
+      - {name: idle-ms, type: u64, doc: Since the last.}
+
   - name: config
     attributes:
       - name: replace
         type: flag
-        doc: Start from an empty draft, not from the running configuration.
+        doc: |
+          The draft is a whole file: it starts empty, not from the running
+          configuration. The services that it has keep other owners' backends.
       - name: zone-min
         type: u16
         doc: The conntrack zones that qlb may use; 32768 to 63999 by default.
@@ -127,7 +136,9 @@ attribute-sets:
       - {name: check, type: flag, doc: Check the draft and discard it.}
       - name: force
         type: flag
-        doc: Allow rekeying or removing a layout that is in use.
+        doc: |
+          Allow the loss of a layout, a server ID or an unnamed backend that has
+          had traffic within flow-timeout.
       - {name: generation, type: u32, doc: Counts the commits.}
       - {name: version, type: string, doc: The module's release.}
 
@@ -208,6 +219,7 @@ attribute-sets:
       - {name: packets, type: u64, doc: Packets that it decoded to a backend.}
       - {name: unknown-ids, type: u64, doc: Short-header packets that named no backend.}
       - {name: idle-ms, type: u64, doc: Since it last routed one; absent if it never has.}
+      - {name: unnamed, type: flag, doc: No replace draft has had it.}
 
   - name: backend
     attributes:
@@ -257,6 +269,16 @@ attribute-sets:
       - {name: usage, type: nest, nested-attributes: usage, multi-attr: true}
       - {name: waiting, type: flag, doc: "Its service is checked, and it has no verdict yet."}
       - {name: address-generation, type: u32, doc: The commit that added it or last changed its address.}
+      - name: owner
+        type: string
+        doc: |
+          A name; when absent, "file". A request acts for this owner, and is EACCES
+          if it would change more of another's backend than its state.
+        checks: {max-len: name-max}
+      - {name: force, type: flag, doc: As in commit.}
+      - {name: unnamed, type: flag, doc: "It is the file's, but no replace draft has had it."}
+      - {name: used, type: flag, doc: It has been sent a packet.}
+      - {name: id-use, type: nest, nested-attributes: id-use, multi-attr: true}
 
   - name: report
     attributes:
@@ -364,6 +386,7 @@ attribute-sets:
       - {name: server-id, type: binary}
       - {name: other-service, type: string, doc: What it conflicts with.}
       - {name: other-backend, type: string}
+      - {name: owner, type: string, doc: "The backend's, if it is another than the request's."}
 
 operations:
   list:
@@ -385,7 +408,8 @@ operations:
       doc: |
         Check the draft and put all of it in force. When this returns, no packet
         follows the old configuration. Counters, pins and health stay with the
-        services and backends whose names stay. EAGAIN means that another commit
+        services whose names stay, and with the backends whose addresses or else
+        names do. EAGAIN means that another commit
         came after a begin without replace, and EBUSY that force is needed. A
         draft that changes nothing succeeds without a notification.
       attribute-set: config
@@ -434,13 +458,15 @@ operations:
                        traffic, routed, dropped, events, tables, checking]
 
     - name: layout-set
-      doc: Add a layout, or replace the one with this format and config ID.
+      doc: |
+        Add a layout, or replace the one with this format and config ID. To put
+        one back after a stop, give the idle-ms and unnamed that it had.
       attribute-set: layout
       flags: [admin-perm]
       do:
         request:
           attributes: [service, format, config-id, version, server-id-length,
-                       nonce-length, key, key-file, force]
+                       nonce-length, key, key-file, force, idle-ms, unnamed]
     - name: layout-del
       doc: |
         Remove a layout, if it is there. The format is needed only when two
@@ -461,33 +487,35 @@ operations:
         reply:
           attributes: [service, format, config-id, version, server-id-length,
                        nonce-length, key-file, fingerprint, cid-length, packets,
-                       unknown-ids, idle-ms]
+                       unknown-ids, idle-ms, unnamed]
 
     - name: backend-new
       doc: |
         Add a backend. If the name is taken, it succeeds when the settings are
-        the same and is EEXIST when they are not.
+        the same and is EEXIST when they are not. To put one back after a stop,
+        give the state-age-ms, idle-ms, unnamed, used and id-use that it had.
       attribute-set: backend
       flags: [admin-perm]
       do:
         request:
-          attributes: &backend-settings [service, name, address,
-                                         preferred-address, server-id, weight,
-                                         tcp-port, state, take-ids]
+          attributes: [service, name, address, preferred-address, server-id,
+                       weight, tcp-port, state, take-ids, owner, state-age-ms,
+                       idle-ms, unnamed, used, id-use]
     - name: backend-set
       doc: Change the settings that are given. A list is replaced whole.
       attribute-set: backend
       flags: [admin-perm]
       do:
         request:
-          attributes: *backend-settings
+          attributes: [service, name, address, preferred-address, server-id,
+                       weight, tcp-port, state, take-ids, owner, force]
     - name: backend-del
       doc: Remove a backend, if it is there.
       attribute-set: backend
       flags: [admin-perm]
       do:
         request:
-          attributes: [service, name]
+          attributes: [service, name, owner]
     - name: backend-get
       doc: List the backends of all services, of the one named, or one of its own.
       attribute-set: backend
@@ -500,7 +528,8 @@ operations:
           attributes: [service, name, address, preferred-address, server-id,
                        weight, tcp-port, state, zone, state-age-ms, idle-ms,
                        health, health-age-ms, health-stale, health-detail,
-                       cid-check, traffic, usage, waiting, address-generation]
+                       cid-check, traffic, usage, waiting, address-generation,
+                       owner, unnamed, used, id-use]
 
     - name: health-set
       doc: |
@@ -570,7 +599,7 @@ operations:
       attribute-set: culprit
       event:
         attributes: [service, backend, config-id, address, server-id,
-                     other-service, other-backend]
+                     other-service, other-backend, owner]
 
     - name: snapshot-take
       doc: |

@@ -16,6 +16,7 @@ struct commit {
 	const struct qlb_config *old;
 	struct qlb_config *new;
 	unsigned int flags;
+	bool from_file;
 	struct qlb_refusal *refusal;
 };
 
@@ -47,9 +48,9 @@ static int build_service(struct commit *commit, const struct qlb_draft_service *
 	add_service(commit->new, service);
 
 	err = qlb_validate_service(&service->view, zone_count, commit->refusal);
+	err = err ?: qlb_service_complete(service, draft, running, zone_count);
 	if (!err && running && !(commit->flags & QLB_COMMIT_FORCE))
-		err = qlb_refuse_if_in_use(service, running, commit->refusal);
-	err = err ?: qlb_service_complete(service, running, zone_count);
+		err = qlb_refuse_if_in_use(service, running, commit->from_file, commit->refusal);
 	if (!err && !(commit->flags & QLB_COMMIT_DRY_RUN))
 		err = qlb_health_prepare(commit->qn, service, running);
 	return err;
@@ -138,6 +139,16 @@ static int put_in_force(struct qlb_net *qn, struct qlb_config *config, struct ql
 	return 0;
 }
 
+static void note_named(const struct qlb_config *config, const struct qlb_draft *draft)
+{
+	const struct qlb_draft_service *service;
+
+	qlb_draft_for_each_service(service, draft) {
+		qlb_service_note_named(qlb_service_by_name(config, service->name), service);
+		cond_resched();
+	}
+}
+
 int qlb_commit(struct qlb_net *qn, struct qlb_draft *draft, unsigned int flags,
 	       struct qlb_changes *changes, struct qlb_refusal *refusal)
 {
@@ -148,6 +159,11 @@ int qlb_commit(struct qlb_net *qn, struct qlb_draft *draft, unsigned int flags,
 
 	if (draft->base && draft->base != commit.old)
 		return qlb_refuse(refusal, -EAGAIN, "another change came first; try again");
+
+	commit.from_file = !draft->base;
+	err = commit.from_file ? qlb_draft_keep_others(draft, commit.old, refusal) : 0;
+	if (err)
+		return err;
 
 	commit.new = qlb_config_new(draft->service_count);
 	if (!commit.new)
@@ -162,6 +178,8 @@ int qlb_commit(struct qlb_net *qn, struct qlb_draft *draft, unsigned int flags,
 		if (!err && !(flags & QLB_COMMIT_DRY_RUN))
 			err = put_in_force(qn, commit.new, changes);
 	}
+	if (!err && commit.from_file && !(flags & QLB_COMMIT_DRY_RUN))
+		note_named(commit.new, draft);
 	qlb_config_put(commit.new);
 	return err;
 }

@@ -12,8 +12,9 @@
 #include "core/pool.h"
 #include "forward/census.h"
 #include "forward/route.h"
+#include "in-use.h"
 
-struct qlb_backend_record *qlb_backend_record_new(void)
+struct qlb_backend_record *qlb_backend_record_new(unsigned long last_sent)
 {
 	struct qlb_backend_record *record = kzalloc(sizeof(*record), GFP_KERNEL);
 	int cpu;
@@ -28,7 +29,7 @@ struct qlb_backend_record *qlb_backend_record_new(void)
 	}
 	refcount_set(&record->refs, 1);
 	for_each_possible_cpu(cpu)
-		per_cpu_ptr(record->cpu, cpu)->last_sent = jiffies;
+		per_cpu_ptr(record->cpu, cpu)->last_sent = last_sent;
 	return record;
 }
 
@@ -99,6 +100,7 @@ void qlb_service_put(struct qlb_service *service)
 		qlb_layout_put(service->layouts[i]);
 	qlb_pool_free(rcu_dereference_protected(service->pool, true));
 	qlb_matcher_destroy(&service->tcp_backends);
+	qlb_untrack_ids(service);
 	kvfree(service->ids);
 	kvfree(service->backend_by_number);
 	kvfree(service->view.backends);

@@ -29,6 +29,7 @@ static void replace_layout(struct qlb_draft_service *service, unsigned int index
 {
 	qlb_layout_put(service->layouts[index]);
 	service->layouts[index] = layout;
+	service->unnamed_layouts &= ~BIT(index);
 	strscpy_pad(service->key_files[index], key_file, sizeof(service->key_files[index]));
 }
 
@@ -88,14 +89,16 @@ struct qlb_draft_backend *qlb_draft_backend(const struct qlb_draft_service *serv
 }
 
 static struct qlb_draft_backend *insert_backend(struct qlb_draft_service *service, const char *name,
+						const char *owner,
 						const struct qlb_backend_settings *set)
 {
-	struct qlb_draft_backend *backend = kmalloc(sizeof(*backend), GFP_KERNEL);
+	struct qlb_draft_backend *backend = kzalloc(sizeof(*backend), GFP_KERNEL);
 
 	if (!backend)
 		return NULL;
 
-	strscpy_pad(backend->name, name, sizeof(backend->name));
+	strscpy(backend->name, name, sizeof(backend->name));
+	strscpy(backend->owner, owner, sizeof(backend->owner));
 	memcpy(&backend->set, set, sizeof(*set));
 	rb_add(&backend->node, &service->backends, backend_less);
 	service->backend_count++;
@@ -114,7 +117,7 @@ static int copy_service(struct qlb_draft_service *copy, const struct qlb_service
 				       service->key_files[i]);
 
 	qlb_for_each_backend(backend, service) {
-		if (!insert_backend(copy, backend->name, &backend->set))
+		if (!insert_backend(copy, backend->name, backend->record->owner, &backend->set))
 			return -ENOMEM;
 		cond_resched();
 	}
@@ -226,9 +229,10 @@ static const char *overlap_fault(const struct qlb_draft_service *service,
 	return fault;
 }
 
-int qlb_draft_set_layout(struct qlb_draft_service *service, const struct qlb_cid_spec *spec,
-			 const u8 *key, size_t key_len, const char *key_file,
-			 struct qlb_refusal *refusal)
+struct qlb_layout *qlb_draft_set_layout(struct qlb_draft_service *service,
+					const struct qlb_cid_spec *spec, const u8 *key,
+					size_t key_len, const char *key_file,
+					struct qlb_refusal *refusal)
 {
 	struct qlb_cid_layout codec;
 	struct qlb_layout *layout;
@@ -236,22 +240,21 @@ int qlb_draft_set_layout(struct qlb_draft_service *service, const struct qlb_cid
 
 	fault = qlb_cid_layout_init(&codec, spec) ?: qlb_key_fault(&codec, key_len);
 	if (fault)
-		return qlb_refuse(refusal, -EINVAL, fault, .service = service->name, .layout = spec);
+		return ERR_PTR(qlb_refuse(refusal, -EINVAL, fault, .service = service->name,
+					  .layout = spec));
 
 	fault = overlap_fault(service, &codec);
 	if (fault)
-		return qlb_refuse(refusal, -EEXIST, fault, .service = service->name,
-				  .layout = &codec.spec);
+		return ERR_PTR(qlb_refuse(refusal, -EEXIST, fault, .service = service->name,
+					  .layout = &codec.spec));
 
 	layout = qlb_layout_new(&codec, key);
 	if (layout == ERR_PTR(-ENOENT))
-		return qlb_refuse(refusal, -EOPNOTSUPP, "the kernel lacks the layout's cipher",
-				  .service = service->name, .layout = &codec.spec);
-	if (IS_ERR(layout))
-		return PTR_ERR(layout);
-
-	replace_layout(service, layout->index, layout, key_file);
-	return 0;
+		return ERR_PTR(qlb_refuse(refusal, -EOPNOTSUPP, "the kernel lacks the layout's cipher",
+					  .service = service->name, .layout = &codec.spec));
+	if (!IS_ERR(layout))
+		replace_layout(service, layout->index, layout, key_file);
+	return layout;
 }
 
 int qlb_draft_remove_layout(struct qlb_draft_service *service, u8 config_id, int format,
@@ -277,14 +280,33 @@ int qlb_draft_remove_layout(struct qlb_draft_service *service, u8 config_id, int
 	return 0;
 }
 
+static int refuse_other_owner(struct qlb_refusal *refusal, const char *service, const char *backend,
+			      const char *owner)
+{
+	return qlb_refuse(refusal, -EACCES, "the backend has another owner", .service = service,
+			  .backend = backend, .owner = *owner ? owner : QLB_FILE_OWNER);
+}
+
+int qlb_draft_check_owner(const struct qlb_draft_service *service,
+			  const struct qlb_draft_backend *backend, const char *owner,
+			  struct qlb_refusal *refusal)
+{
+	if (!strcmp(backend->owner, owner))
+		return 0;
+	return refuse_other_owner(refusal, service->name, backend->name, backend->owner);
+}
+
 /* Adding a backend that is there already, with the same settings, changes nothing. */
 struct qlb_draft_backend *qlb_draft_add_backend(struct qlb_draft *draft,
 						struct qlb_draft_service *service, const char *name,
+						const char *owner,
 						const struct qlb_backend_settings *set,
 						struct qlb_refusal *refusal)
 {
 	struct qlb_draft_backend *backend = qlb_draft_backend(service, name);
 
+	if (backend && qlb_draft_check_owner(service, backend, owner, refusal))
+		return ERR_PTR(-EACCES);
 	if (backend && memcmp(set, &backend->set, sizeof(*set)))
 		return ERR_PTR(qlb_refuse(refusal, -EEXIST, "it exists, with other settings",
 					  .service = service->name, .backend = name));
@@ -294,7 +316,7 @@ struct qlb_draft_backend *qlb_draft_add_backend(struct qlb_draft *draft,
 		return ERR_PTR(qlb_refuse(refusal, -ENOSPC, "at most " __stringify(QLB_BACKENDS_MAX)
 					  " backends in all", .service = service->name));
 
-	backend = insert_backend(service, name, set);
+	backend = insert_backend(service, name, owner, set);
 	if (!backend)
 		return ERR_PTR(-ENOMEM);
 
@@ -302,39 +324,87 @@ struct qlb_draft_backend *qlb_draft_add_backend(struct qlb_draft *draft,
 	return backend;
 }
 
-void qlb_draft_remove_backend(struct qlb_draft *draft, struct qlb_draft_service *service,
-			      const char *name)
+int qlb_draft_remove_backend(struct qlb_draft *draft, struct qlb_draft_service *service,
+			     const char *name, const char *owner, struct qlb_refusal *refusal)
 {
 	struct qlb_draft_backend *backend = qlb_draft_backend(service, name);
+	int err = backend ? qlb_draft_check_owner(service, backend, owner, refusal) : 0;
 
-	if (!backend)
-		return;
+	if (!backend || err)
+		return err;
 
 	rb_erase(&backend->node, &service->backends);
 	kfree(backend);
 	service->backend_count--;
 	draft->backend_count--;
+	return 0;
 }
 
-static void drop_id(struct qlb_backend_settings *set, const struct qlb_server_id *id)
+/* Tells whether the backend had the ID. */
+static bool drop_id(struct qlb_backend_settings *set, const struct qlb_server_id *id)
 {
-	unsigned int i, kept = 0;
+	unsigned int i, kept = 0, count = set->id_count;
 
-	for (i = 0; i < set->id_count; i++)
+	for (i = 0; i < count; i++)
 		if (!qlb_server_id_equal(&set->ids[i], id))
 			set->ids[kept++] = set->ids[i];
-	for (i = kept; i < set->id_count; i++)
+	for (i = kept; i < count; i++)
 		memset(&set->ids[i], 0, sizeof(*id));
 	set->id_count = kept;
+	return kept < count;
 }
 
-void qlb_draft_take_ids(const struct qlb_draft_service *service,
-			const struct qlb_draft_backend *taker)
+int qlb_draft_take_ids(const struct qlb_draft_service *service,
+		       const struct qlb_draft_backend *taker, struct qlb_refusal *refusal)
 {
 	struct qlb_draft_backend *backend;
 	unsigned int i;
 
 	qlb_draft_for_each_backend(backend, service)
 		for (i = 0; backend != taker && i < taker->set.id_count; i++)
-			drop_id(&backend->set, &taker->set.ids[i]);
+			if (drop_id(&backend->set, &taker->set.ids[i]) &&
+			    qlb_draft_check_owner(service, backend, taker->owner, refusal))
+				return -EACCES;
+	return 0;
+}
+
+static int keep_others(struct qlb_draft *draft, struct qlb_draft_service *service,
+		       const struct qlb_service *running, struct qlb_refusal *refusal)
+{
+	const struct qlb_draft_backend *found;
+	const struct qlb_backend *backend;
+
+	qlb_for_each_backend(backend, running) {
+		const char *owner = backend->record->owner;
+
+		if (!*owner)
+			continue;
+
+		found = qlb_draft_backend(service, backend->name) ?:
+			qlb_draft_add_backend(draft, service, backend->name, owner, &backend->set,
+					      refusal);
+		if (IS_ERR(found))
+			return PTR_ERR(found);
+		if (strcmp(found->owner, owner))
+			return refuse_other_owner(refusal, service->name, backend->name, owner);
+		cond_resched();
+	}
+	return 0;
+}
+
+/* This waits for the commit, so that it also keeps what was added while the draft was open. */
+int qlb_draft_keep_others(struct qlb_draft *draft, const struct qlb_config *running,
+			  struct qlb_refusal *refusal)
+{
+	struct qlb_draft_service *service;
+	const struct qlb_service *old;
+	int err;
+
+	qlb_draft_for_each_service(service, draft) {
+		old = qlb_service_by_name(running, service->name);
+		err = old ? keep_others(draft, service, old, refusal) : 0;
+		if (err)
+			return err;
+	}
+	return 0;
 }

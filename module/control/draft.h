@@ -16,6 +16,8 @@
 struct qlb_draft_backend {
 	struct rb_node node;
 	struct qlb_backend_settings set;
+	struct qlb_backend_past past;
+	char owner[QLB_NAME_MAX + 1];	/* empty for the file */
 	char name[QLB_NAME_MAX + 1];
 };
 
@@ -26,13 +28,14 @@ struct qlb_draft_service {
 	struct rb_root backends;	/* by name */
 	unsigned int backend_count;
 	struct qlb_layout *layouts[QLB_CID_SLOTS];	/* by their index */
+	unsigned int unnamed_layouts;			/* a bit for each; see qlb_backend_past */
 	char key_files[QLB_CID_SLOTS][QLB_TEXT_MAX + 1];
 	char name[QLB_NAME_MAX + 1];
 };
 
 /* It holds only the services that have been edited. The others are those of its base. */
 struct qlb_draft {
-	struct qlb_config *base;	/* NULL if the draft replaces everything */
+	struct qlb_config *base;	/* NULL in a file's draft, which starts empty */
 	struct rb_root services;	/* by name */
 	u16 zone_min, zone_max;
 	unsigned int service_count;	/* with the base's, as is the next */
@@ -41,6 +44,10 @@ struct qlb_draft {
 
 #define qlb_draft_service_at(at)	rb_entry_safe(at, struct qlb_draft_service, node)
 #define qlb_draft_backend_at(at)	rb_entry_safe(at, struct qlb_draft_backend, node)
+
+#define qlb_draft_for_each_service(service, draft)					\
+	for ((service) = qlb_draft_service_at(rb_first(&(draft)->services)); (service);	\
+	     (service) = qlb_draft_service_at(rb_next(&(service)->node)))
 
 #define qlb_draft_for_each_backend(backend, service)					\
 	for ((backend) = qlb_draft_backend_at(rb_first(&(service)->backends)); (backend);	\
@@ -58,9 +65,10 @@ int qlb_draft_set_service(struct qlb_draft *draft, const char *name,
 			  struct qlb_draft_service **service, struct qlb_refusal *refusal);
 int qlb_draft_remove_service(struct qlb_draft *draft, const char *name);
 
-int qlb_draft_set_layout(struct qlb_draft_service *service, const struct qlb_cid_spec *spec,
-			 const u8 *key, size_t key_len, const char *key_file,
-			 struct qlb_refusal *refusal);
+struct qlb_layout *qlb_draft_set_layout(struct qlb_draft_service *service,
+					const struct qlb_cid_spec *spec, const u8 *key,
+					size_t key_len, const char *key_file,
+					struct qlb_refusal *refusal);
 /* A negative @format stands for any. */
 int qlb_draft_remove_layout(struct qlb_draft_service *service, u8 config_id, int format,
 			    struct qlb_refusal *refusal);
@@ -70,12 +78,21 @@ struct qlb_draft_backend *qlb_draft_backend(const struct qlb_draft_service *serv
 					    const char *name);
 struct qlb_draft_backend *qlb_draft_add_backend(struct qlb_draft *draft,
 						struct qlb_draft_service *service, const char *name,
+						const char *owner,
 						const struct qlb_backend_settings *set,
 						struct qlb_refusal *refusal);
-void qlb_draft_remove_backend(struct qlb_draft *draft, struct qlb_draft_service *service,
-			      const char *name);
-/* Takes @taker's server IDs away from the other backends. */
-void qlb_draft_take_ids(const struct qlb_draft_service *service,
-			const struct qlb_draft_backend *taker);
+int qlb_draft_remove_backend(struct qlb_draft *draft, struct qlb_draft_service *service,
+			     const char *name, const char *owner, struct qlb_refusal *refusal);
+/* Refuses unless @backend is @owner's. */
+int qlb_draft_check_owner(const struct qlb_draft_service *service,
+			  const struct qlb_draft_backend *backend, const char *owner,
+			  struct qlb_refusal *refusal);
+/* Takes @taker's server IDs away from its owner's other backends. */
+int qlb_draft_take_ids(const struct qlb_draft_service *service,
+		       const struct qlb_draft_backend *taker, struct qlb_refusal *refusal);
+
+/* Adds to a file's draft the backends that other owners have in its services. */
+int qlb_draft_keep_others(struct qlb_draft *draft, const struct qlb_config *running,
+			  struct qlb_refusal *refusal);
 
 #endif

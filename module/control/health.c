@@ -209,8 +209,8 @@ static void copy_verdicts(struct qlb_service *service)
 	struct qlb_backend *backend;
 
 	qlb_for_each_backend(backend, service)
-		if (backend->predecessor)
-			backend->verdict = backend->predecessor->verdict;
+		if (backend->verdict_source)
+			backend->verdict = backend->verdict_source->verdict;
 }
 
 int qlb_health_prepare(struct qlb_net *qn, struct qlb_service *service,
@@ -238,9 +238,9 @@ void qlb_health_catch_up(struct qlb_net *qn, struct qlb_config *config)
 
 		copy_verdicts(service);
 		qlb_for_each_backend(backend, service) {
-			if (!backend->predecessor)
+			if (!backend->verdict_source)
 				backend->verdict.address_generation = config->generation;
-			backend->predecessor = NULL;
+			backend->verdict_source = NULL;
 		}
 		follow_verdicts(qn, service);
 		cond_resched();

@@ -1,12 +1,25 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
-/* Refusing a change that would cut live connections by accident. */
+/* What traffic depends on, and refusing a change that would cut it by accident. */
 #ifndef QLB_CONTROL_IN_USE_H
 #define QLB_CONTROL_IN_USE_H
 
 #include "core/service.h"
 
-/* Zero, or -EBUSY if traffic depends on something that @running has and @service lacks. */
+/* Gives each server ID in @service's table its time of last use, from @running if it is there. */
+int qlb_track_ids(struct qlb_service *service, const struct qlb_service *running);
+void qlb_untrack_ids(struct qlb_service *service);
+
+/* When it last routed a packet, in jiffies; zero if it never has. */
+unsigned long qlb_layout_last_used(const struct qlb_layout *layout);
+unsigned long qlb_id_last_used(const struct qlb_service *service, const struct qlb_server_id *id);
+
+bool qlb_backend_was_used(const struct qlb_backend *backend);
+
+/*
+ * Zero, or -EBUSY if traffic depends on something that @running has and @service
+ * lacks. @from_file says that it is lacking because a file does not have it.
+ */
 int qlb_refuse_if_in_use(const struct qlb_service *service, const struct qlb_service *running,
-			 struct qlb_refusal *refusal);
+			 bool from_file, struct qlb_refusal *refusal);
 
 #endif

@@ -31,7 +31,7 @@ static int number_backends(struct qlb_service *service, const struct qlb_service
 
 	service->number_count = room;
 	qlb_for_each_backend(backend, service) {
-		old = qlb_backend_by_name(running, backend->name);
+		old = backend->predecessor;
 		if (!old || qlb_backend_number(old) >= room)
 			continue;
 		give_number(service, backend, qlb_backend_number(old));

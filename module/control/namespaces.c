@@ -92,7 +92,7 @@ static void forget_routes(const struct qlb_service *old, const struct qlb_servic
 		return;
 
 	qlb_for_each_backend(backend, old) {
-		if (!qlb_backend_by_name(new, backend->name))
+		if (!new || READ_ONCE(backend->record->newest_version) < new->version)
 			for_each_possible_cpu(cpu)
 				qlb_routes_forget(backend->record, cpu);
 		cond_resched();

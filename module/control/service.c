@@ -5,7 +5,9 @@
 
 #include "config.h"
 #include "core/limiter.h"
+#include "in-use.h"
 #include "lookups.h"
+#include "rules/succession.h"
 #include "service.h"
 
 static void fill_in_settings(struct qlb_backend_settings *set, const struct qlb_draft_backend *draft,
@@ -35,7 +37,8 @@ bool qlb_service_is_unchanged(const struct qlb_draft_service *draft,
 
 	qlb_draft_for_each_backend(backend, draft) {
 		fill_in_settings(&set, backend, old);
-		if (strcmp(backend->name, old->name) || memcmp(&set, &old->set, sizeof(set)))
+		if (strcmp(backend->name, old->name) || strcmp(backend->owner, old->record->owner) ||
+		    memcmp(&set, &old->set, sizeof(set)))
 			return false;
 		old++;
 	}
@@ -65,6 +68,35 @@ static void add_layouts(struct qlb_service *service, const struct qlb_draft_serv
 	}
 }
 
+/* Gives each of the service's backends, which are still blank, its predecessor. */
+static int find_predecessors(struct qlb_service *service, const struct qlb_draft_service *draft,
+			     const struct qlb_service *running)
+{
+	const struct qlb_draft_backend *source;
+	const struct qlb_backend *backend;
+	struct qlb_kin *old, *new, *kin;
+	unsigned int i;
+	bool ok;
+
+	old = kvcalloc(running->backend_count + draft->backend_count, sizeof(*old), GFP_KERNEL);
+	if (!old)
+		return -ENOMEM;
+
+	kin = old;
+	qlb_for_each_backend(backend, running)
+		*kin++ = (struct qlb_kin){ backend->name, backend->record->owner, &backend->set };
+	new = kin;
+	qlb_draft_for_each_backend(source, draft)
+		*kin++ = (struct qlb_kin){ source->name, source->owner, &source->set };
+
+	ok = qlb_match_backends(old, running->backend_count, new, draft->backend_count, strcmp);
+	for (i = 0; i < draft->backend_count; i++)
+		if (new[i].other)
+			service->backends[i].predecessor = &running->backends[new[i].other - old];
+	kvfree(old);
+	return ok ? 0 : -ENOMEM;
+}
+
 static int add_backends(struct qlb_service *service, const struct qlb_draft_service *draft,
 			const struct qlb_service *running)
 {
@@ -74,14 +106,15 @@ static int add_backends(struct qlb_service *service, const struct qlb_draft_serv
 	service->backends = kvcalloc(draft->backend_count, sizeof(*service->backends), GFP_KERNEL);
 	views = kvcalloc(draft->backend_count, sizeof(*views), GFP_KERNEL);
 	service->view.backends = views;
-	if (!service->backends || !views)
+	if (!service->backends || !views || (running && find_predecessors(service, draft, running)))
 		return -ENOMEM;
 
 	qlb_draft_for_each_backend(source, draft) {
 		struct qlb_backend *backend = &service->backends[service->backend_count++];
 
 		strscpy(backend->name, source->name, sizeof(backend->name));
-		fill_in_settings(&backend->set, source, qlb_backend_by_name(running, source->name));
+		fill_in_settings(&backend->set, source, backend->predecessor);
+		backend->past = &source->past;
 		*views++ = (struct qlb_backend_view){ backend->name, &backend->set };
 		cond_resched();
 	}
@@ -136,46 +169,62 @@ static int inherit_record(struct qlb_service *service, const struct qlb_service 
 	return 0;
 }
 
-static int inherit_backend(struct qlb_backend *backend, const struct qlb_backend *running)
+static int start_backend(struct qlb_backend *backend, const struct qlb_draft_backend *source)
 {
-	backend->record = running ? running->record : qlb_backend_record_new();
+	const struct qlb_backend_past *past = &source->past;
+	/* In the past, so that any packet changes it. */
+	unsigned long last_sent = past->last_sent ?: jiffies - 1;
+
+	backend->record = qlb_backend_record_new(last_sent);
 	if (!backend->record)
 		return -ENOMEM;
 
-	backend->cpu = backend->record->cpu;
+	backend->record->unused_since = past->used ? 0 : last_sent;
+	strscpy(backend->record->owner, source->owner, sizeof(backend->record->owner));
+	backend->state_since = past->state_since ?: jiffies;
+	backend->closed_since = backend->set.state == QLB_STATE_ACTIVE ? jiffies :
+									 backend->state_since;
+	return 0;
+}
+
+static int inherit_backend(struct qlb_backend *backend, const struct qlb_backend *running)
+{
+	backend->record = running->record;
+	refcount_inc(&backend->record->refs);
 	backend->state_since = jiffies;
 	backend->closed_since = jiffies;
-	if (!running)
-		return 0;
-
-	refcount_inc(&backend->record->refs);
 	if (backend->set.state == running->set.state)
 		backend->state_since = running->state_since;
 	if (!qlb_backend_is_open(running))
 		backend->closed_since = running->closed_since;
 	/* What a check found at another address says nothing of this one. */
 	if (!memcmp(backend->set.address, running->set.address, sizeof(running->set.address)))
-		backend->predecessor = running;
+		backend->verdict_source = running;
 	return 0;
 }
 
-int qlb_service_complete(struct qlb_service *service, const struct qlb_service *running,
-			 unsigned int zone_count)
+int qlb_service_complete(struct qlb_service *service, const struct qlb_draft_service *draft,
+			 const struct qlb_service *running, unsigned int zone_count)
 {
-	struct qlb_backend *backend;
+	struct qlb_backend *backend = service->backends;
+	const struct qlb_draft_backend *source;
 	int err;
 
 	err = inherit_record(service, running);
 	if (err)
 		return err;
 
-	qlb_for_each_backend(backend, service) {
-		err = inherit_backend(backend, qlb_backend_by_name(running, backend->name));
+	qlb_draft_for_each_backend(source, draft) {
+		err = backend->predecessor ? inherit_backend(backend, backend->predecessor) :
+					     start_backend(backend, source);
 		if (err)
 			return err;
+		backend->cpu = backend->record->cpu;
+		WRITE_ONCE(backend->record->newest_version, service->version);
+		backend++;
 		cond_resched();
 	}
-	return qlb_build_lookups(service, running, zone_count);
+	return qlb_build_lookups(service, running, zone_count) ?: qlb_track_ids(service, running);
 }
 
 void qlb_service_take_over(const struct qlb_service *service, const struct qlb_service *running)
@@ -193,5 +242,24 @@ void qlb_service_take_over(const struct qlb_service *service, const struct qlb_s
 				WRITE_ONCE(per_cpu_ptr(backend->cpu, cpu)->usage[i].packets, 0);
 			cond_resched();
 		}
+	}
+}
+
+/* The service was built from the draft, so their backends are in step. */
+void qlb_service_note_named(const struct qlb_service *service,
+			    const struct qlb_draft_service *draft)
+{
+	const struct qlb_backend *backend = service->backends;
+	const struct qlb_draft_backend *source;
+	unsigned int i;
+
+	for (i = 0; i < QLB_CID_SLOTS; i++)
+		if (draft->layouts[i] && !(draft->unnamed_layouts & BIT(i)))
+			WRITE_ONCE(service->layouts[i]->named, true);
+
+	qlb_draft_for_each_backend(source, draft) {
+		if (!source->past.unnamed)
+			WRITE_ONCE(backend->record->named, true);
+		backend++;
 	}
 }

@@ -14,10 +14,14 @@ struct qlb_service *qlb_service_new(const struct qlb_draft_service *draft,
 				    const struct qlb_service *running);
 
 /* Once it has proved valid: takes over the counters, pins and health, and builds its lookups. */
-int qlb_service_complete(struct qlb_service *service, const struct qlb_service *running,
-			 unsigned int zone_count);
+int qlb_service_complete(struct qlb_service *service, const struct qlb_draft_service *draft,
+			 const struct qlb_service *running, unsigned int zone_count);
 
 /* Once nothing can stop the commit: clears the counts of the layouts that it has replaced. */
 void qlb_service_take_over(const struct qlb_service *service, const struct qlb_service *running);
+
+/* Once a file's draft is in force: notes which layouts and backends the file has named. */
+void qlb_service_note_named(const struct qlb_service *service,
+			    const struct qlb_draft_service *draft);
 
 #endif

@@ -34,6 +34,10 @@ struct qlb_backend_cpu {
 struct qlb_backend_record {
 	refcount_t refs;
 	struct qlb_backend_cpu __percpu *cpu;
+	u64 newest_version;		/* of the service, in force or not, that has the backend */
+	unsigned long unused_since;	/* what last_sent is until a packet comes */
+	bool named;			/* by a file */
+	char owner[QLB_NAME_MAX + 1];	/* empty for the file */
 };
 
 /* The last report of a checker. It changes in place, under the health mutex. */
@@ -46,6 +50,15 @@ struct qlb_verdict {
 	unsigned long reported_at;
 	unsigned long ttl;	/* zero if it never goes stale */
 	char detail[QLB_TEXT_MAX + 1];
+};
+
+/* What a backend brings along from before a stop. The times are in jiffies, or zero. */
+struct qlb_backend_past {
+	bool unnamed;		/* no file has named it, though a file's draft has it */
+	bool used;
+	unsigned long last_sent;
+	unsigned long state_since;
+	unsigned long id_used[QLB_SERVER_IDS_MAX];	/* in the order of its IDs */
 };
 
 /* Belongs to one version of a service. Only the verdict changes once that is in force. */
@@ -61,7 +74,11 @@ struct qlb_backend {
 	struct qlb_backend_record *record;
 	unsigned long state_since;
 	bool in_pool;
-	const struct qlb_backend *predecessor;	/* during its commit: whose verdict it takes */
+
+	/* These hold only until its commit ends. */
+	const struct qlb_backend *predecessor;	/* the running version, or NULL */
+	const struct qlb_backend *verdict_source;	/* the same, if it has the same addresses */
+	const struct qlb_backend_past *past;
 } ____cacheline_aligned;
 
 /*

@@ -11,6 +11,7 @@
 struct qlb_decoded {
 	const struct qlb_layout *layout;	/* NULL if none could decode the CID */
 	const struct qlb_backend *backend;	/* NULL if none that is enabled has the ID */
+	const struct qlb_id_place *place;	/* only if there is a backend */
 	struct qlb_server_id id;
 };
 
@@ -35,7 +36,8 @@ static __always_inline void qlb_decode(const struct qlb_service *service, const 
 
 	if (likely(layout && qlb_cid_decode(&layout->codec, cid, len, &decoded->id))) {
 		decoded->layout = layout;
-		decoded->backend = qlb_id_place(service, &decoded->id)->backend;
+		decoded->place = qlb_id_place(service, &decoded->id);
+		decoded->backend = decoded->place->backend;
 	} else {
 		decoded->layout = NULL;
 		decoded->backend = NULL;

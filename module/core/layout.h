@@ -13,13 +13,15 @@ struct qlb_layout_stats {
 	u64 unknown_ids;
 };
 
-/* Never changes, and is shared by the versions of a service that have it. */
+/* Shared by the versions of a service that have it. What packets read of it never changes. */
 struct qlb_layout {
 	struct qlb_cid_layout codec;
 	struct qlb_layout_stats __percpu *stats;
 	unsigned int index;	/* the first of its slots */
 
 	refcount_t refs;
+	bool named;		/* by a file */
+	unsigned long used_earlier;	/* before the service was last started; or zero */
 	u8 key[QLB_KEY_MAX];	/* only to tell whether a new layout is the same */
 };
 

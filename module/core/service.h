@@ -11,6 +11,7 @@
 #include "rules/rules.h"
 
 struct qlb_flows;
+struct qlb_id_use;
 struct qlb_limiter;
 struct qlb_pins;
 struct qlb_pool;
@@ -38,6 +39,7 @@ struct qlb_service_record {
 struct qlb_id_place {
 	struct qlb_server_id id;
 	const struct qlb_backend *backend;	/* NULL in a free place */
+	unsigned long __percpu *last_used;	/* in jiffies; zero if never */
 };
 
 /*
@@ -69,6 +71,7 @@ struct qlb_service {
 	/* Packets use nothing below. */
 	refcount_t refs;
 	struct qlb_service_view view;
+	struct qlb_id_use **id_uses;			/* by the ID's place */
 	struct qlb_layout *layouts[QLB_CID_SLOTS];	/* by their index */
 	char key_files[QLB_CID_SLOTS][QLB_TEXT_MAX + 1];
 };

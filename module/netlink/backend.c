@@ -2,6 +2,7 @@
 /* backend-new, backend-set, backend-del and backend-get. */
 
 #include "control/health.h"
+#include "control/in-use.h"
 #include "transaction.h"
 
 /* Each of these leaves a setting alone if the request does not have it. */
@@ -67,57 +68,112 @@ static int read_settings(struct qlb_request *req, struct qlb_backend_settings *s
 	       read_server_ids(req, set);
 }
 
-static struct qlb_draft_backend *add_backend(struct qlb_request *req, struct qlb_draft *draft,
-					     struct qlb_draft_service *service, const char *name)
+/* The policy has checked the nest. An ID that the backend lacks is ignored. */
+static void read_id_use(const struct nlattr *nest, struct qlb_draft_backend *backend)
 {
-	const struct qlb_draft_backend *existing = qlb_draft_backend(service, name);
+	const struct nlattr *bytes = nla_find_nested(nest, QLB_A_ID_USE_SERVER_ID);
+	const struct nlattr *idle = nla_find_nested(nest, QLB_A_ID_USE_IDLE_MS);
+	struct qlb_server_id id;
+	unsigned int i;
+
+	if (!bytes || nla_len(bytes) > QLB_SERVER_ID_MAX)
+		return;
+
+	qlb_server_id_set(&id, nla_data(bytes), nla_len(bytes));
+	for (i = 0; i < backend->set.id_count; i++)
+		if (qlb_server_id_equal(&backend->set.ids[i], &id))
+			backend->past.id_used[i] = qlb_nl_time(idle);
+}
+
+static void read_past(const struct genl_info *info, struct qlb_draft_backend *backend)
+{
+	const struct nlattr *nest;
+
+	backend->past = (struct qlb_backend_past){
+		.unnamed = info->attrs[QLB_A_BACKEND_UNNAMED],
+		.used = info->attrs[QLB_A_BACKEND_USED],
+		.last_sent = qlb_nl_time(info->attrs[QLB_A_BACKEND_IDLE_MS]),
+		.state_since = qlb_nl_time(info->attrs[QLB_A_BACKEND_STATE_AGE_MS]),
+	};
+	qlb_nl_for_each(nest, info, QLB_A_BACKEND_ID_USE)
+		read_id_use(nest, backend);
+}
+
+static struct qlb_draft_backend *add_backend(struct qlb_request *req, struct qlb_draft *draft,
+					     struct qlb_draft_service *service, const char *name,
+					     const char *owner)
+{
+	struct qlb_draft_backend *backend = qlb_draft_backend(service, name);
 	struct qlb_backend_settings set;
 	int err;
 
 	memset(&set, 0, sizeof(set));
 	set.weight = QLB_DEFAULT_WEIGHT;
-	set.state = existing ? existing->set.state : QLB_STATE_UNSET;
+	set.state = backend ? backend->set.state : QLB_STATE_UNSET;
 	err = read_settings(req, &set);
-	return err ? ERR_PTR(err) : qlb_draft_add_backend(draft, service, name, &set, &req->refusal);
+	if (err)
+		return ERR_PTR(err);
+
+	backend = qlb_draft_add_backend(draft, service, name, owner, &set, &req->refusal);
+	if (!IS_ERR(backend))
+		read_past(req->info, backend);
+	return backend;
 }
 
 static struct qlb_draft_backend *change_backend(struct qlb_request *req,
-						struct qlb_draft_service *service, const char *name)
+						struct qlb_draft_service *service, const char *name,
+						const char *owner)
 {
 	struct qlb_draft_backend *backend = qlb_draft_backend(service, name);
+	struct qlb_backend_settings before;
 	int err;
 
 	if (!backend)
 		return ERR_PTR(qlb_refuse(&req->refusal, -ENOENT, "no such backend",
 					  .service = service->name));
 
+	memcpy(&before, &backend->set, sizeof(before));
 	err = read_settings(req, &backend->set);
+	/* Anyone may change the state. */
+	before.state = backend->set.state;
+	if (!err && (memcmp(&before, &backend->set, sizeof(before)) ||
+		     req->info->attrs[QLB_A_BACKEND_TAKE_IDS]))
+		err = qlb_draft_check_owner(service, backend, owner, &req->refusal);
 	return err ? ERR_PTR(err) : backend;
+}
+
+/* Empty for the file. */
+static const char *read_owner(struct qlb_request *req)
+{
+	const struct nlattr *attr = req->info->attrs[QLB_A_BACKEND_OWNER];
+
+	return attr && nla_strcmp(attr, QLB_FILE_OWNER) ? qlb_nl_name(req, QLB_A_BACKEND_OWNER) : "";
 }
 
 static int edit_backend(struct qlb_request *req, struct qlb_draft *draft)
 {
-	const char *name = qlb_nl_name(req, QLB_A_BACKEND_NAME);
+	const char *name = qlb_nl_name(req, QLB_A_BACKEND_NAME), *owner;
 	u8 cmd = req->info->genlhdr->cmd;
 	struct qlb_draft_service *service;
 	struct qlb_draft_backend *backend;
 
 	if (IS_ERR(name))
 		return PTR_ERR(name);
+	owner = read_owner(req);
+	if (IS_ERR(owner))
+		return PTR_ERR(owner);
 	service = qlb_nl_draft_service(req, draft, QLB_A_BACKEND_SERVICE);
 	if (IS_ERR(service))
 		return PTR_ERR(service);
 
-	if (cmd == QLB_CMD_BACKEND_DEL) {
-		qlb_draft_remove_backend(draft, service, name);
-		return 0;
-	}
+	if (cmd == QLB_CMD_BACKEND_DEL)
+		return qlb_draft_remove_backend(draft, service, name, owner, &req->refusal);
 
-	backend = cmd == QLB_CMD_BACKEND_NEW ? add_backend(req, draft, service, name) :
-					       change_backend(req, service, name);
-	if (!IS_ERR(backend) && req->info->attrs[QLB_A_BACKEND_TAKE_IDS])
-		qlb_draft_take_ids(service, backend);
-	return PTR_ERR_OR_ZERO(backend);
+	backend = cmd == QLB_CMD_BACKEND_NEW ? add_backend(req, draft, service, name, owner) :
+					       change_backend(req, service, name, owner);
+	if (IS_ERR(backend) || !req->info->attrs[QLB_A_BACKEND_TAKE_IDS])
+		return PTR_ERR_OR_ZERO(backend);
+	return qlb_draft_take_ids(service, backend, &req->refusal);
 }
 
 int qlb_nl_backend_new_doit(struct sk_buff *skb, struct genl_info *info)
@@ -127,7 +183,8 @@ int qlb_nl_backend_new_doit(struct sk_buff *skb, struct genl_info *info)
 
 int qlb_nl_backend_set_doit(struct sk_buff *skb, struct genl_info *info)
 {
-	return qlb_nl_edit(skb, info, edit_backend, 0);
+	return qlb_nl_edit(skb, info, edit_backend,
+			   info->attrs[QLB_A_BACKEND_FORCE] ? QLB_COMMIT_FORCE : 0);
 }
 
 int qlb_nl_backend_del_doit(struct sk_buff *skb, struct genl_info *info)
@@ -201,6 +258,43 @@ static int put_usage(struct sk_buff *skb, const struct qlb_backend *backend,
 	return 0;
 }
 
+static int put_id_use(struct sk_buff *skb, const struct qlb_service *service,
+		      const struct qlb_server_id *id)
+{
+	unsigned long used = qlb_id_last_used(service, id);
+	struct nlattr *nest;
+
+	if (!used)
+		return 0;
+
+	nest = nla_nest_start(skb, QLB_A_BACKEND_ID_USE);
+	if (!nest || qlb_nl_put_server_id(skb, QLB_A_ID_USE_SERVER_ID, id) ||
+	    qlb_nl_put_age(skb, QLB_A_ID_USE_IDLE_MS, used, QLB_A_ID_USE_PAD))
+		return -EMSGSIZE;
+
+	nla_nest_end(skb, nest);
+	return 0;
+}
+
+/* Whose it is, and what depends on it. */
+static int put_claims(struct sk_buff *skb, const struct qlb_service *service,
+		      const struct qlb_backend *backend)
+{
+	const struct qlb_backend_record *record = backend->record;
+	bool unnamed = !*record->owner && !READ_ONCE(record->named);
+	unsigned int i;
+
+	if ((*record->owner && nla_put_string(skb, QLB_A_BACKEND_OWNER, record->owner)) ||
+	    (unnamed && nla_put_flag(skb, QLB_A_BACKEND_UNNAMED)) ||
+	    (qlb_backend_was_used(backend) && nla_put_flag(skb, QLB_A_BACKEND_USED)))
+		return -EMSGSIZE;
+
+	for (i = 0; i < backend->set.id_count; i++)
+		if (put_id_use(skb, service, &backend->set.ids[i]))
+			return -EMSGSIZE;
+	return 0;
+}
+
 struct item {
 	const struct qlb_cursor *cursor;
 	const struct qlb_backend *backend;
@@ -215,7 +309,7 @@ static int put_backend(struct sk_buff *skb, const void *data)
 
 	if (nla_put_string(skb, QLB_A_BACKEND_SERVICE, service->name) ||
 	    nla_put_string(skb, QLB_A_BACKEND_NAME, backend->name) ||
-	    put_settings(skb, &backend->set) ||
+	    put_settings(skb, &backend->set) || put_claims(skb, service, backend) ||
 	    nla_put_u16(skb, QLB_A_BACKEND_ZONE, qlb_backend_zone(item->cursor->config, backend)) ||
 	    qlb_nl_put_age(skb, QLB_A_BACKEND_STATE_AGE_MS, backend->state_since,
 			   QLB_A_BACKEND_PAD) ||

@@ -17,6 +17,11 @@ const struct nla_policy qlb_address_nl_policy[QLB_A_ADDRESS_PORT + 1] = {
 	[QLB_A_ADDRESS_PORT] = { .type = NLA_U16, },
 };
 
+const struct nla_policy qlb_id_use_nl_policy[QLB_A_ID_USE_IDLE_MS + 1] = {
+	[QLB_A_ID_USE_SERVER_ID] = { .type = NLA_BINARY, },
+	[QLB_A_ID_USE_IDLE_MS] = { .type = NLA_U64, },
+};
+
 const struct nla_policy qlb_mapping_nl_policy[QLB_A_MAPPING_TTL_MS + 1] = {
 	[QLB_A_MAPPING_CID] = { .type = NLA_BINARY, },
 	[QLB_A_MAPPING_BACKEND] = { .type = NLA_NUL_STRING, .len = QLB_NAME_MAX, },
@@ -78,7 +83,7 @@ static const struct nla_policy qlb_service_get_nl_policy[QLB_A_SERVICE_NAME + 1]
 };
 
 /* QLB_CMD_LAYOUT_SET - do */
-static const struct nla_policy qlb_layout_set_nl_policy[QLB_A_LAYOUT_FORCE + 1] = {
+static const struct nla_policy qlb_layout_set_nl_policy[QLB_A_LAYOUT_UNNAMED + 1] = {
 	[QLB_A_LAYOUT_SERVICE] = { .type = NLA_NUL_STRING, .len = QLB_NAME_MAX, },
 	[QLB_A_LAYOUT_FORMAT] = NLA_POLICY_MAX(NLA_U32, 4),
 	[QLB_A_LAYOUT_CONFIG_ID] = { .type = NLA_U8, },
@@ -88,6 +93,8 @@ static const struct nla_policy qlb_layout_set_nl_policy[QLB_A_LAYOUT_FORCE + 1] 
 	[QLB_A_LAYOUT_KEY] = { .type = NLA_BINARY, },
 	[QLB_A_LAYOUT_KEY_FILE] = { .type = NLA_NUL_STRING, .len = QLB_TEXT_MAX, },
 	[QLB_A_LAYOUT_FORCE] = { .type = NLA_FLAG, },
+	[QLB_A_LAYOUT_IDLE_MS] = { .type = NLA_U64, },
+	[QLB_A_LAYOUT_UNNAMED] = { .type = NLA_FLAG, },
 };
 
 /* QLB_CMD_LAYOUT_DEL - do */
@@ -104,7 +111,7 @@ static const struct nla_policy qlb_layout_get_nl_policy[QLB_A_LAYOUT_SERVICE + 1
 };
 
 /* QLB_CMD_BACKEND_NEW - do */
-static const struct nla_policy qlb_backend_new_nl_policy[QLB_A_BACKEND_TAKE_IDS + 1] = {
+static const struct nla_policy qlb_backend_new_nl_policy[QLB_A_BACKEND_ID_USE + 1] = {
 	[QLB_A_BACKEND_SERVICE] = { .type = NLA_NUL_STRING, .len = QLB_NAME_MAX, },
 	[QLB_A_BACKEND_NAME] = { .type = NLA_NUL_STRING, .len = QLB_NAME_MAX, },
 	[QLB_A_BACKEND_ADDRESS] = NLA_POLICY_NESTED(qlb_address_nl_policy),
@@ -114,10 +121,16 @@ static const struct nla_policy qlb_backend_new_nl_policy[QLB_A_BACKEND_TAKE_IDS 
 	[QLB_A_BACKEND_TCP_PORT] = { .type = NLA_U16, },
 	[QLB_A_BACKEND_STATE] = NLA_POLICY_MAX(NLA_U32, 2),
 	[QLB_A_BACKEND_TAKE_IDS] = { .type = NLA_FLAG, },
+	[QLB_A_BACKEND_OWNER] = { .type = NLA_NUL_STRING, .len = QLB_NAME_MAX, },
+	[QLB_A_BACKEND_STATE_AGE_MS] = { .type = NLA_U64, },
+	[QLB_A_BACKEND_IDLE_MS] = { .type = NLA_U64, },
+	[QLB_A_BACKEND_UNNAMED] = { .type = NLA_FLAG, },
+	[QLB_A_BACKEND_USED] = { .type = NLA_FLAG, },
+	[QLB_A_BACKEND_ID_USE] = NLA_POLICY_NESTED(qlb_id_use_nl_policy),
 };
 
 /* QLB_CMD_BACKEND_SET - do */
-static const struct nla_policy qlb_backend_set_nl_policy[QLB_A_BACKEND_TAKE_IDS + 1] = {
+static const struct nla_policy qlb_backend_set_nl_policy[QLB_A_BACKEND_FORCE + 1] = {
 	[QLB_A_BACKEND_SERVICE] = { .type = NLA_NUL_STRING, .len = QLB_NAME_MAX, },
 	[QLB_A_BACKEND_NAME] = { .type = NLA_NUL_STRING, .len = QLB_NAME_MAX, },
 	[QLB_A_BACKEND_ADDRESS] = NLA_POLICY_NESTED(qlb_address_nl_policy),
@@ -127,12 +140,15 @@ static const struct nla_policy qlb_backend_set_nl_policy[QLB_A_BACKEND_TAKE_IDS 
 	[QLB_A_BACKEND_TCP_PORT] = { .type = NLA_U16, },
 	[QLB_A_BACKEND_STATE] = NLA_POLICY_MAX(NLA_U32, 2),
 	[QLB_A_BACKEND_TAKE_IDS] = { .type = NLA_FLAG, },
+	[QLB_A_BACKEND_OWNER] = { .type = NLA_NUL_STRING, .len = QLB_NAME_MAX, },
+	[QLB_A_BACKEND_FORCE] = { .type = NLA_FLAG, },
 };
 
 /* QLB_CMD_BACKEND_DEL - do */
-static const struct nla_policy qlb_backend_del_nl_policy[QLB_A_BACKEND_NAME + 1] = {
+static const struct nla_policy qlb_backend_del_nl_policy[QLB_A_BACKEND_OWNER + 1] = {
 	[QLB_A_BACKEND_SERVICE] = { .type = NLA_NUL_STRING, .len = QLB_NAME_MAX, },
 	[QLB_A_BACKEND_NAME] = { .type = NLA_NUL_STRING, .len = QLB_NAME_MAX, },
+	[QLB_A_BACKEND_OWNER] = { .type = NLA_NUL_STRING, .len = QLB_NAME_MAX, },
 };
 
 /* QLB_CMD_BACKEND_GET - dump */
@@ -225,7 +241,7 @@ static const struct genl_split_ops qlb_nl_ops[] = {
 		.cmd		= QLB_CMD_LAYOUT_SET,
 		.doit		= qlb_nl_layout_set_doit,
 		.policy		= qlb_layout_set_nl_policy,
-		.maxattr	= QLB_A_LAYOUT_FORCE,
+		.maxattr	= QLB_A_LAYOUT_UNNAMED,
 		.flags		= GENL_ADMIN_PERM | GENL_CMD_CAP_DO,
 	},
 	{
@@ -247,21 +263,21 @@ static const struct genl_split_ops qlb_nl_ops[] = {
 		.cmd		= QLB_CMD_BACKEND_NEW,
 		.doit		= qlb_nl_backend_new_doit,
 		.policy		= qlb_backend_new_nl_policy,
-		.maxattr	= QLB_A_BACKEND_TAKE_IDS,
+		.maxattr	= QLB_A_BACKEND_ID_USE,
 		.flags		= GENL_ADMIN_PERM | GENL_CMD_CAP_DO,
 	},
 	{
 		.cmd		= QLB_CMD_BACKEND_SET,
 		.doit		= qlb_nl_backend_set_doit,
 		.policy		= qlb_backend_set_nl_policy,
-		.maxattr	= QLB_A_BACKEND_TAKE_IDS,
+		.maxattr	= QLB_A_BACKEND_FORCE,
 		.flags		= GENL_ADMIN_PERM | GENL_CMD_CAP_DO,
 	},
 	{
 		.cmd		= QLB_CMD_BACKEND_DEL,
 		.doit		= qlb_nl_backend_del_doit,
 		.policy		= qlb_backend_del_nl_policy,
-		.maxattr	= QLB_A_BACKEND_NAME,
+		.maxattr	= QLB_A_BACKEND_OWNER,
 		.flags		= GENL_ADMIN_PERM | GENL_CMD_CAP_DO,
 	},
 	{

@@ -13,6 +13,7 @@
 
 /* Common nested types */
 extern const struct nla_policy qlb_address_nl_policy[QLB_A_ADDRESS_PORT + 1];
+extern const struct nla_policy qlb_id_use_nl_policy[QLB_A_ID_USE_IDLE_MS + 1];
 extern const struct nla_policy qlb_mapping_nl_policy[QLB_A_MAPPING_TTL_MS + 1];
 extern const struct nla_policy qlb_report_nl_policy[QLB_A_REPORT_UNCHECKABLE + 1];
 

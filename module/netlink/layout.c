@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /* layout-set, layout-del and layout-get. */
 
+#include "control/in-use.h"
 #include "transaction.h"
 
 static unsigned int commit_flags(const struct genl_info *info)
@@ -21,13 +22,21 @@ static int set_layout(struct qlb_request *req, struct qlb_draft *draft)
 		.nonce_len = qlb_nl_u8(attrs[QLB_A_LAYOUT_NONCE_LENGTH]),
 		.keyed = key,
 	};
+	struct qlb_layout *layout;
 
 	if (IS_ERR(service))
 		return PTR_ERR(service);
-	if (!key)
-		return qlb_draft_set_layout(service, &spec, NULL, 0, "", &req->refusal);
-	return qlb_draft_set_layout(service, &spec, nla_data(key), nla_len(key),
-				    key_file ? nla_data(key_file) : "", &req->refusal);
+
+	layout = qlb_draft_set_layout(service, &spec, key ? nla_data(key) : NULL,
+				      key ? nla_len(key) : 0,
+				      key && key_file ? nla_data(key_file) : "", &req->refusal);
+	if (IS_ERR(layout))
+		return PTR_ERR(layout);
+
+	layout->used_earlier = qlb_nl_time(attrs[QLB_A_LAYOUT_IDLE_MS]);
+	if (attrs[QLB_A_LAYOUT_UNNAMED])
+		service->unnamed_layouts |= BIT(layout->index);
+	return 0;
 }
 
 int qlb_nl_layout_set_doit(struct sk_buff *skb, struct genl_info *info)
@@ -71,6 +80,7 @@ static int put_layout(struct sk_buff *skb, const void *data)
 	const struct qlb_layout *layout = cursor->service->layouts[cursor->item];
 	const struct qlb_cid_spec *spec = &layout->codec.spec;
 	struct qlb_use use = qlb_sum_use(&layout->stats->use);
+	unsigned long used = qlb_layout_last_used(layout);
 
 	if (nla_put_string(skb, QLB_A_LAYOUT_SERVICE, cursor->service->name) ||
 	    nla_put_u32(skb, QLB_A_LAYOUT_FORMAT, spec->format) ||
@@ -83,7 +93,8 @@ static int put_layout(struct sk_buff *skb, const void *data)
 	    nla_put_u64_64bit(skb, QLB_A_LAYOUT_PACKETS, use.packets, QLB_A_LAYOUT_PAD) ||
 	    nla_put_u64_64bit(skb, QLB_A_LAYOUT_UNKNOWN_IDS, qlb_sum(&layout->stats->unknown_ids),
 			      QLB_A_LAYOUT_PAD) ||
-	    (use.packets && qlb_nl_put_age(skb, QLB_A_LAYOUT_IDLE_MS, use.last, QLB_A_LAYOUT_PAD)))
+	    (used && qlb_nl_put_age(skb, QLB_A_LAYOUT_IDLE_MS, used, QLB_A_LAYOUT_PAD)) ||
+	    (!READ_ONCE(layout->named) && nla_put_flag(skb, QLB_A_LAYOUT_UNNAMED)))
 		return -EMSGSIZE;
 	return 0;
 }

@@ -44,7 +44,8 @@ static int put_culprit(struct sk_buff *skb, const void *data)
 	    (qlb_server_id_len(&r->server_id) &&
 	     qlb_nl_put_server_id(skb, QLB_A_CULPRIT_SERVER_ID, &r->server_id)) ||
 	    put_name(skb, QLB_A_CULPRIT_OTHER_SERVICE, r->other_service) ||
-	    put_name(skb, QLB_A_CULPRIT_OTHER_BACKEND, r->other_backend))
+	    put_name(skb, QLB_A_CULPRIT_OTHER_BACKEND, r->other_backend) ||
+	    put_name(skb, QLB_A_CULPRIT_OWNER, r->owner))
 		return -EMSGSIZE;
 	return 0;
 }
@@ -132,6 +133,14 @@ u8 qlb_nl_u8(const struct nlattr *attr)
 u32 qlb_nl_u32(const struct nlattr *attr, u32 fallback)
 {
 	return attr ? nla_get_u32(attr) : fallback;
+}
+
+/* Longer than any timeout, yet short enough for jiffies of 32 bits to compare. */
+#define AGE_MAX_MS	(20 * QLB_TIMEOUT_MAX)
+
+unsigned long qlb_nl_time(const struct nlattr *age)
+{
+	return age ? jiffies - 1 - msecs_to_jiffies(min_t(u64, nla_get_u64(age), AGE_MAX_MS)) : 0;
 }
 
 const struct nlattr *qlb_nl_next(const struct genl_info *info, int type,

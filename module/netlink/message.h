@@ -42,6 +42,8 @@ const struct nlattr *qlb_nl_next(const struct genl_info *info, int type,
 unsigned int qlb_nl_count(const struct genl_info *info, int type);
 u8 qlb_nl_u8(const struct nlattr *attr);
 u32 qlb_nl_u32(const struct nlattr *attr, u32 fallback);
+/* The time in jiffies that lies an age in milliseconds back; zero without the attribute. */
+unsigned long qlb_nl_time(const struct nlattr *age);
 
 /* These fill in the refusal when they fail. The pointers are ERR_PTR()s then. */
 const char *qlb_nl_name(struct qlb_request *req, int type);

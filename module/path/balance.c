@@ -134,6 +134,8 @@ static __always_inline unsigned int balance(struct qlb_packet *pkt, bool is_long
 		return NF_DROP;
 
 	qlb_decode(pkt->service, header.dcid, header.dcid_len, &decoded);
+	if (likely(decoded.backend))
+		this_cpu_write(*decoded.place->last_used, jiffies);
 
 	/* The short cut that nearly all packets take: here no rule can overrule the server ID. */
 	if (!is_long && likely(decoded.backend))

@@ -12,6 +12,7 @@ struct qlb_holder {
 	u8 use;			/* the caller's; zero until it has been set */
 	const char *service;
 	const char *backend;
+	void *object;		/* the caller's too */
 };
 
 struct qlb_holders {

@@ -18,6 +18,7 @@ int qlb_refusal_fill(struct qlb_refusal *refusal, int err, const char *cause,
 	copy_name(refusal->backend, culprit->backend);
 	copy_name(refusal->other_service, culprit->other_service);
 	copy_name(refusal->other_backend, culprit->other_backend);
+	copy_name(refusal->owner, culprit->owner);
 	if (culprit->address)
 		refusal->address = *culprit->address;
 	if (culprit->server_id)

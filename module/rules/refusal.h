@@ -20,6 +20,7 @@ struct qlb_refusal {
 	/* What it clashes with. */
 	char other_service[QLB_NAME_MAX + 1];
 	char other_backend[QLB_NAME_MAX + 1];
+	char owner[QLB_NAME_MAX + 1];
 };
 
 /* The arguments of qlb_refuse(). Any may be left out. */
@@ -31,6 +32,7 @@ struct qlb_culprit {
 	const struct qlb_cid_spec *layout;
 	const char *other_service;
 	const char *other_backend;
+	const char *owner;
 };
 
 int qlb_refusal_fill(struct qlb_refusal *refusal, int err, const char *cause,

@@ -20,6 +20,9 @@
 #define QLB_DEFAULT_ZERO_RTT_PERIOD_MS		1000
 #define QLB_DEFAULT_WEIGHT			1
 
+/* What the owner of the configuration file's backends is called. */
+#define QLB_FILE_OWNER				"file"
+
 /* Both kinds of settings have no pointers and are zeroed first, so that they compare as bytes. */
 struct qlb_service_settings {
 	u8 mode;
