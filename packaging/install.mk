@@ -120,6 +120,7 @@ endif
 purge: uninstall
 	rm -f "$(DESTDIR)/etc/qlb/qlb.yaml" "$(DESTDIR)/etc/qlb/qlbd.yaml" \
 		"$(DESTDIR)"/etc/qlb/forward-ipv[46].nft
+	rm -rf "$(DESTDIR)/var/lib/qlb" "$(DESTDIR)/run/qlb"
 	rmdir "$(DESTDIR)/etc/qlb" 2>/dev/null || true
 
 # The last commit, with a spec file for "rpmbuild -tb".

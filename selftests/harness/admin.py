@@ -50,3 +50,10 @@ def expect_failure(host, command, status, *phrases, **options):
     for phrase in phrases:
         assert phrase in result.stderr, f"{command}: no {phrase!r} in {result.stderr!r}"
     return result
+
+
+def add_owned(host, number=1):
+    """Add a backend to the sample, as an autoscaler would."""
+    host.qlbadm("backend", "add", "web", f"auto{number}", "--owner", "scaler",
+                "--address", f"10.0.0.{20 + number}:8443,[fd00::{20 + number}]:8443",
+                "--server-id", f"0x5c1e00{20 + number}")

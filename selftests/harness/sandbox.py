@@ -14,6 +14,7 @@ from . import checks, linux
 
 PASS, FAIL, SKIP = 0, 1, 4
 SCRATCH = "/run/scratch"
+STATE_DIR = f"{SCRATCH}/state"
 
 
 def start(variant, output):
@@ -65,6 +66,7 @@ def _isolate():
     os.mkdir(SCRATCH)
     os.chdir(SCRATCH)
     os.environ["TMPDIR"] = SCRATCH
+    os.environ["QLB_STATE_DIR"] = STATE_DIR
 
 
 def _time_is_up(*_):

@@ -193,7 +193,8 @@ def direct_return(mode):
 def local_service(**settings):
     host = Host("lb")
     host.ip("link set lo up", "address add 198.51.100.1 dev lo", "address add 2001:db8::1 dev lo")
-    backend = {"address": ["127.0.0.1:8443", "[::1]:8443"], "server-id": ["0x01", "0x5c1e0001"]}
+    backend = {"address": ["127.0.0.1:8443", "[::1]:8443"],
+               "server-id": ["0x01"] if "cid-layouts" in settings else []}
     host.apply({"services": {"web": {"listen": ["198.51.100.1:443", "[2001:db8::1]:443"],
                                      "backends": {"be1": backend}, **settings}}})
     return host
@@ -227,6 +228,7 @@ def service():
     assert "0.39%" in finding["problem"], finding
     host.qlbadm("key", "gen", "new.key")
     run_mend(host, finding, KEY_FILE="new.key")
+    host.qlbadm("backend", "set", "web", "be1", "--server-id", "0x5c1e0001")
     host.qlbadm("layout", "del", "web", "--config-id", 0)
     expect_findings(host)
 

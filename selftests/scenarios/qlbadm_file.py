@@ -314,11 +314,12 @@ def killed_at_each_request():
         result = host.run("strace", "-o/dev/null", "-etrace=sendto",
                           f"-einject=sendto:signal=KILL:error=EIO:when={request}",
                           QLBADM, "apply", "qlb.yaml", check=False)
-        if result.returncode != -signal.SIGKILL:
+        expect(result.returncode, -signal.SIGKILL, f"the status at request {request}")
+        # The requests after the commit only read, for the state file.
+        if generation(host) != before:
             break
-        expect(generation(host), before, f"the generation after a kill at request {request}")
     assert request > 10, "it was not killed at each of begin, two batches and commit"
-    expect(result.returncode, 0)
+    expect(generation(host), before + 1)
     expect({b["address"][0][1] for b in host.qlb.backends().values()}, {444})
 
 

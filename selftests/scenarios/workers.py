@@ -67,6 +67,6 @@ def loopback_backend_replaced():
     old.crash()
     del net.service["backends"]["old"]
     start("new", 8002, "0x00010003")
-    net.apply()
+    net.apply("--force")
     crowd.get().expect_only_lost("old", "stateless reset")
     crowd.connect_to_all(12, ["steady", "new"]).migrate().expect_alive("a migration")

@@ -19,6 +19,7 @@ void backend_free(struct backend *backend)
 	free(backend->health_detail);
 	free(backend->traffic.items);
 	free(backend->usage);
+	free(backend->id_uses);
 	*backend = (struct backend){};
 }
 
@@ -45,6 +46,27 @@ void config_free(struct config *config)
 	free(config->services);
 	settings_free(config_settings, config);
 	*config = (struct config){};
+}
+
+void config_remove_service(struct config *config, struct service *service)
+{
+	service_free(service);
+	config->n_services--;
+	memmove(service, service + 1,
+		(config->services + config->n_services - service) * sizeof(*service));
+}
+
+void service_keep_backends(struct service *service, bool (*keep)(const struct backend *))
+{
+	size_t kept = 0;
+
+	for_each(backend, service->backends, service->n_backends) {
+		if (keep(backend))
+			service->backends[kept++] = *backend;
+		else
+			backend_free(backend);
+	}
+	service->n_backends = kept;
 }
 
 /* Services and backends both start with their name. */
@@ -124,6 +146,21 @@ struct address backend_tcp_address(const struct backend *backend, const struct a
 
 	tcp.port = backend->tcp_port ?: address->port;
 	return tcp;
+}
+
+bool backend_is_files(const struct backend *backend)
+{
+	return !*backend->owner;
+}
+
+bool backend_state_is_given(const struct backend *backend)
+{
+	return backend->given & setting_bit(backend_settings, setting_named(backend_settings, "state"));
+}
+
+bool backend_has_verdict(const struct backend *backend)
+{
+	return backend->health == QLB_HEALTH_HEALTHY || backend->health == QLB_HEALTH_UNHEALTHY;
 }
 
 const struct address *backend_address(const struct backend *backend, int family)

@@ -45,6 +45,12 @@ struct usage {
 	uint64_t packets, idle_ms;
 };
 
+/* A server ID that has routed a packet. */
+struct id_use {
+	struct id id;
+	uint64_t idle_ms;
+};
+
 struct layout {
 	uint32_t format;
 	uint8_t config_id, version, server_id_len, nonce_len;
@@ -61,6 +67,8 @@ struct layout {
 	/* Running */
 	uint64_t packets, unknown_ids;
 	uint64_t idle_ms;		/* or NEVER */
+	bool unnamed;			/* a command added it, and no file has had it */
+	bool remembered;		/* the running members are from the state file */
 };
 
 struct backend {
@@ -71,6 +79,7 @@ struct backend {
 	size_t n_server_ids;
 	uint16_t weight, tcp_port;
 	uint32_t state;
+	char owner[QLB_NAME_MAX + 1];	/* empty for the file */
 
 	/* From a file */
 	unsigned int line;
@@ -88,6 +97,10 @@ struct backend {
 	struct traffic_list traffic;
 	struct usage *usage;
 	size_t n_usage;
+	struct id_use *id_uses;
+	size_t n_id_uses;
+	bool used;			/* it has been sent a packet */
+	bool unnamed, remembered;	/* as for a layout */
 };
 
 struct service {
@@ -115,6 +128,7 @@ struct service {
 
 	/* From a file */
 	unsigned int line;
+	unsigned int blank_layouts_line, blank_backends_line;	/* of a key without a value */
 
 	/* Running */
 	struct traffic_list traffic;
@@ -142,6 +156,10 @@ extern const struct setting layout_settings[], backend_settings[];
 void config_free(struct config *config);
 void layout_free(struct layout *layout);
 void backend_free(struct backend *backend);
+
+void config_remove_service(struct config *config, struct service *service);
+/* Removes the others. */
+void service_keep_backends(struct service *service, bool (*keep)(const struct backend *));
 
 /* Sorts services and backends by name, as the lookups need, and layouts by config ID. */
 void config_sort(struct config *config);
@@ -176,6 +194,10 @@ static inline bool backend_is_usable(const struct backend *backend)
 	return backend->state == QLB_STATE_ACTIVE && backend->weight &&
 	       backend->health != QLB_HEALTH_UNHEALTHY && !backend->waiting;
 }
+
+bool backend_is_files(const struct backend *backend);
+bool backend_state_is_given(const struct backend *backend);
+bool backend_has_verdict(const struct backend *backend);
 
 const struct address *backend_address(const struct backend *backend, int family);
 /* Where TCP goes, for one of its addresses. */

@@ -137,5 +137,8 @@ const struct setting backend_settings[] = {
 	  .value_name = "PORT", .help = "for listen-tcp; 0 means the UDP port" },
 	{ "state", WORD(state_names), IN(backend, state), ATTR(BACKEND_STATE),
 	  .value_name = "STATE" },
+	{ "owner", .type = SETTING_TEXT, .traits = SETTING_OPTIONAL | SETTING_NO_KEY,
+	  IN(backend, owner), ATTR(BACKEND_OWNER), .value_name = "NAME",
+	  .help = "whose backend it is; the file's by default" },
 	{}
 };

@@ -48,6 +48,13 @@ static void read_usage(struct usage *usage, const struct nlattr *nest)
 	usage->idle_ms = nested_uint(nest, QLB_A_USAGE_IDLE_MS);
 }
 
+static void read_id_use(struct id_use *use, const struct nlattr *nest)
+{
+	use->id.len = attr_bytes(attr_find(nest, QLB_A_ID_USE_SERVER_ID), use->id.bytes,
+				 sizeof(use->id.bytes));
+	use->idle_ms = nested_uint(nest, QLB_A_ID_USE_IDLE_MS);
+}
+
 static uint64_t uint_or(const struct nlattr *attr, uint64_t fallback)
 {
 	return attr ? attr_uint(attr) : fallback;
@@ -120,6 +127,7 @@ static void read_layout(const struct nlmsghdr *msg, void *config)
 	l->packets = attr_uint(a[QLB_A_LAYOUT_PACKETS]);
 	l->unknown_ids = attr_uint(a[QLB_A_LAYOUT_UNKNOWN_IDS]);
 	l->idle_ms = uint_or(a[QLB_A_LAYOUT_IDLE_MS], NEVER);
+	l->unnamed = a[QLB_A_LAYOUT_UNNAMED];
 }
 
 static void read_backend_lists(struct backend *b, const struct nlmsghdr *msg)
@@ -133,6 +141,9 @@ static void read_backend_lists(struct backend *b, const struct nlmsghdr *msg)
 			break;
 		case QLB_A_BACKEND_USAGE:
 			read_usage(append(b->usage, b->n_usage), attr);
+			break;
+		case QLB_A_BACKEND_ID_USE:
+			read_id_use(append(b->id_uses, b->n_id_uses), attr);
 			break;
 		}
 	}
@@ -156,6 +167,8 @@ static void read_backend(const struct nlmsghdr *msg, void *config)
 	b->zone = attr_uint(a[QLB_A_BACKEND_ZONE]);
 	b->state_age_ms = attr_uint(a[QLB_A_BACKEND_STATE_AGE_MS]);
 	b->idle_ms = attr_uint(a[QLB_A_BACKEND_IDLE_MS]);
+	b->used = a[QLB_A_BACKEND_USED];
+	b->unnamed = a[QLB_A_BACKEND_UNNAMED];
 	b->health = attr_uint(a[QLB_A_BACKEND_HEALTH]);
 	b->health_age_ms = uint_or(a[QLB_A_BACKEND_HEALTH_AGE_MS], NEVER);
 	b->health_stale = a[QLB_A_BACKEND_HEALTH_STALE];

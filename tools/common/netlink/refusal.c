@@ -31,6 +31,7 @@ void refusal_read_culprit(struct refusal *r, const struct nlmsghdr *msg)
 	c->server_id = text_hex(id, attr_bytes(a[QLB_A_CULPRIT_SERVER_ID], id, sizeof(id)));
 	attr_copy_str(c->other_service, a[QLB_A_CULPRIT_OTHER_SERVICE]);
 	attr_copy_str(c->other_backend, a[QLB_A_CULPRIT_OTHER_BACKEND]);
+	attr_copy_str(c->owner, a[QLB_A_CULPRIT_OWNER]);
 }
 
 static void add_part(struct long_text *list, const char *kind, const char *name)
@@ -52,6 +53,8 @@ void culprit_blame(const struct culprit *c, struct error *err)
 	add_part(&rival, "backend ", c->other_backend);
 	if (*subject.s)
 		error_prefix(err, 0, "%s", subject.s);
+	if (*c->owner)
+		error_set(err, 0, "%s, \"%s\"", err->text, c->owner);
 	if (*rival.s)
 		error_set(err, 0, "%s (conflicts with %s%s)", err->text, rival.s,
 			  c->other_line ? text_format(" on line %u", c->other_line).s : "");

@@ -21,6 +21,7 @@ struct culprit {
 	char other_service[QLB_NAME_MAX + 1];
 	char other_backend[QLB_NAME_MAX + 1];
 	unsigned int other_line;
+	char owner[QLB_NAME_MAX + 1];	/* the backend's, if that is the obstacle */
 };
 
 /* Turns the cause in @err into "service web, backend be1: cause (conflicts with ...)". */

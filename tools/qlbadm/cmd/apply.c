@@ -1,16 +1,23 @@
 // SPDX-License-Identifier: GPL-2.0-only
-/* apply: sends a whole file to the kernel as one change. */
+/* apply, start and stop: each sends the kernel a whole configuration, as one change. */
 #include <libgen.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "common/model/setting-netlink.h"
 #include "edit.h"
 #include "qlbadm/file/advice.h"
 #include "qlbadm/file/layout-key.h"
 #include "qlbadm/file/reader.h"
 #include "qlbadm/file/rules.h"
 #include "qlbadm/output/changes.h"
+#include "resume.h"
+
+struct application {
+	const char *name;		/* of the file, for messages */
+	struct config config;
+	bool check, force;
+	struct state_file state_file;	/* open, except for a check */
+};
 
 static void load_keys(struct document *doc, const char *path, struct config *config)
 {
@@ -42,62 +49,144 @@ static int load_file(const char *path, struct config *config, struct error *err)
 	return 0;
 }
 
-static int queue_service(struct nl *nl, const struct service *service, struct error *err)
+static bool has_files_backends(const struct service *service)
 {
+	for_each(backend, service->backends, service->n_backends)
+		if (backend_is_files(backend))
+			return true;
+	return false;
+}
+
+/* A key without a value is how a file ends that was cut short. */
+static int refuse_blanks(const struct application *app, const struct config *before,
+			 struct error *err)
+{
+	for_each(service, app->config.services, app->config.n_services) {
+		const struct service *old = config_service(before, service->name);
+
+		if (old && service->blank_backends_line && has_files_backends(old))
+			return error_set(err, -EINVAL,
+					 "%s:%u: backends: is empty; write \"backends: {}\" to remove them all",
+					 app->name, service->blank_backends_line);
+		if (old && service->blank_layouts_line && old->n_layouts)
+			return error_set(err, -EINVAL,
+					 "%s:%u: cid-layouts: is empty; write \"cid-layouts: []\" to remove them all",
+					 app->name, service->blank_layouts_line);
+	}
+	return 0;
+}
+
+/* Predicts what the kernel does with a backend whose state is left out, and with others'. */
+static struct json_object *predict_changes(struct config *running, struct config *config)
+{
+	for_each(service, config->services, config->n_services) {
+		struct service *old = config_service(running, service->name);
+		struct backend **predecessors;
+
+		if (!old)
+			continue;
+		service_keep_backends(old, backend_is_files);
+		predecessors = backend_predecessors(old, service);
+		for (size_t i = 0; i < service->n_backends; i++)
+			if (predecessors[i] && !backend_state_is_given(&service->backends[i]))
+				service->backends[i].state = predecessors[i]->state;
+		free(predecessors);
+	}
+	return changes_between(running, config);
+}
+
+static bool blames_unnamed_layout(const struct service *service, const struct culprit *at)
+{
+	for_each(layout, service->layouts, service->n_layouts)
+		if (layout->config_id == at->config_id && layout->unnamed)
+			return true;
+	return false;
+}
+
+/* Says where the fault is, and for something in use how to keep it. */
+static int explain_refusal(struct call *call, const struct application *app, int ret)
+{
+	const struct culprit *at = nl_culprit(call->nl);
+	const struct service *running = config_service(&call->state, at->service);
+	unsigned int line = line_of(&app->config, at->service, at->backend, at->config_id);
+	struct error *err = &call->err;
+
+	if (ret == -EBUSY && running && blames_unnamed_layout(running, at))
+		error_set(err, ret,
+			  "%s; a command added it, so put it in the file, as \"qlbadm save\" does",
+			  err->text);
+	else if (ret == -EBUSY && *at->backend && !*at->server_id.s)
+		error_set(err, ret,
+			  "%s; to keep it, put it in the file, as \"qlbadm save\" does, or add such backends with --owner; --force removes it",
+			  err->text);
+	else
+		edit_suggest_force(ret, err);
+	return line ? error_prefix(err, ret, "%s:%u", app->name, line) :
+		      error_prefix(err, ret, "%s", app->name);
+}
+
+static int send_config(struct call *call, struct application *app)
+{
+	int ret = refuse_blanks(app, &call->state, &call->err);
+
+	if (ret)
+		return ret;
+	ret = resume_send(call->nl, &app->config, app->check, app->force, &call->err);
+	return ret ? explain_refusal(call, app, ret) : 0;
+}
+
+static bool starts_a_service(const struct config *config, const struct config *running)
+{
+	for_each(service, config->services, config->n_services)
+		if (!config_service(running, service->name))
+			return true;
+	return false;
+}
+
+/* These two take what is running from call->state. */
+static int apply_and_record(struct call *call, struct application *app)
+{
+	struct snapshot memory = {};
 	int ret;
 
-	edit_service(nl, service);
-	ret = nl_queue(nl, err);
-	for (size_t i = 0; !ret && i < service->n_layouts; i++) {
-		edit_layout(nl, service->name, &service->layouts[i]);
-		ret = nl_queue(nl, err);
-	}
-	for (size_t i = 0; !ret && i < service->n_backends; i++) {
-		edit_backend(nl, QLB_CMD_BACKEND_NEW, service->name, &service->backends[i]);
-		ret = nl_queue(nl, err);
-	}
+	if (starts_a_service(&app->config, &call->state))
+		resume_recall(&app->state_file, &call->state, &memory);
+	ret = refuse_blanks(app, &memory.config, &call->err);
+	if (!ret)
+		resume_merge(&app->config, &call->state, &memory);
+	config_free(&memory.config);
+
+	ret = ret ?: send_config(call, app);
+	if (!ret)
+		snapshot_take(&app->state_file, call->nl);
 	return ret;
 }
 
-/* Begin and commit travel alone: an edit without a draft would take effect at once. */
-static int send_config(struct nl *nl, const struct config *config, bool check, bool force,
-		       struct error *err)
+static int record_and_stop(struct call *call, struct application *app)
+{
+	bool is_running = call->state.n_services;
+	int ret;
+
+	if (is_running)
+		snapshot_write(&app->state_file, &call->state, true);
+	ret = send_config(call, app);
+	if (ret && is_running)
+		snapshot_write(&app->state_file, &call->state, false);
+	return ret;
+}
+
+/* Runs @change with the state file locked, and prints what it changed. */
+static int change_all(struct call *call, struct application *app,
+		      int (*change)(struct call *call, struct application *app))
 {
 	int ret;
 
-	nl_start(nl, QLB_CMD_BEGIN);
-	nl_put_flag(nl, QLB_A_CONFIG_REPLACE);
-	settings_put(nl, config_settings, config, 0);
-	ret = nl_call(nl, NULL, NULL, err);
-	for (size_t i = 0; !ret && i < config->n_services; i++)
-		ret = queue_service(nl, &config->services[i], err);
-	ret = ret ?: nl_flush(nl, err);
-	if (ret)
-		return ret;
-
-	nl_start(nl, QLB_CMD_COMMIT);
-	if (check)
-		nl_put_flag(nl, QLB_A_CONFIG_CHECK);
-	if (force)
-		nl_put_flag(nl, QLB_A_CONFIG_FORCE);
-	return edit_suggest_force(nl_call(nl, NULL, NULL, err), err);
-}
-
-/* Predicts what the kernel does with a backend whose state is left out. */
-static void inherit_states(struct config *config, const struct config *running)
-{
-	uint64_t state_bit = setting_bit(backend_settings, setting_named(backend_settings, "state"));
-
-	for_each(service, config->services, config->n_services) {
-		const struct service *old = config_service(running, service->name);
-
-		for_each(backend, service->backends, old ? service->n_backends : 0) {
-			const struct backend *kept = service_backend(old, backend->name);
-
-			if (kept && !(backend->given & state_bit))
-				backend->state = kept->state;
-		}
-	}
+	state_file_open(&app->state_file);
+	ret = call_read_state(call, NULL, NULL) ?: change(call, app);
+	state_file_close(&app->state_file);
+	if (!ret)
+		changes_print(predict_changes(&call->state, &app->config), call->json);
+	return ret;
 }
 
 /* @changes is NULL if the kernel could not be asked, and then call->err says why. */
@@ -121,46 +210,94 @@ static void print_check(struct call *call, const char *name, struct json_object 
 	}
 }
 
-static int apply_config(struct call *call, struct config *config, bool check, bool force)
+static int check_config(struct call *call, struct application *app)
 {
-	const char *name = strcmp(call->args[0], "-") ? call->args[0] : "stdin";
 	int ret = call_read_state(call, NULL, NULL);
 
-	if (check && (ret == -ENOENT || ret == -ENOEXEC || ret == -EPERM)) {
-		print_check(call, name, NULL);
+	if (ret == -ENOENT || ret == -ENOEXEC || ret == -EPERM) {
+		print_check(call, app->name, NULL);
 		return 0;
 	}
-	if (ret)
-		return ret;
-
-	ret = send_config(call->nl, config, check, force, &call->err);
-	if (ret) {
-		const struct culprit *at = nl_culprit(call->nl);
-		unsigned int line = line_of(config, at->service, at->backend, at->config_id);
-
-		return line ? error_prefix(&call->err, ret, "%s:%u", name, line) :
-			      error_prefix(&call->err, ret, "%s", name);
-	}
-	inherit_states(config, &call->state);
-	if (check)
-		print_check(call, name, changes_between(&call->state, config));
-	else
-		changes_print(changes_between(&call->state, config), call->json);
-	return 0;
+	ret = ret ?: send_config(call, app);
+	if (!ret)
+		print_check(call, app->name, predict_changes(&call->state, &app->config));
+	return ret;
 }
 
 static int apply(struct call *call)
 {
-	bool check = call_switch(call, "check"), force = call_switch(call, "force");
-	struct config config;
+	struct application app = {
+		.name = strcmp(call->args[0], "-") ? call->args[0] : "stdin",
+		.check = call_switch(call, "check"),
+		.force = call_switch(call, "force"),
+	};
 	int ret;
 
 	if (call->flags.failed)
 		return -EINVAL;
-	ret = load_file(call->args[0], &config, &call->err) ?:
-	      apply_config(call, &config, check, force);
-	config_free(&config);
+	ret = load_file(call->args[0], &app.config, &call->err);
+	if (!ret && app.check)
+		ret = check_config(call, &app);
+	else if (!ret && app.force && !app.config.n_services)
+		ret = change_all(call, &app, record_and_stop);
+	else if (!ret)
+		ret = change_all(call, &app, apply_and_record);
+	config_free(&app.config);
 	return ret;
+}
+
+/* If nothing is running, puts back what last ran; if @only_in_use, only for its connections. */
+static void restore(struct call *call, struct application *app, bool only_in_use)
+{
+	struct snapshot memory = {};
+	struct error err;
+
+	if (!call->state.n_services)
+		resume_recall(&app->state_file, &call->state, &memory);
+	if (memory.config.n_services && (!only_in_use || resume_has_connections(&memory))) {
+		if (resume_all(call->nl, &memory, &err))
+			warning("the last configuration cannot be put back: %s", err.text);
+		else
+			snapshot_take(&app->state_file, call->nl);
+		config_free(&call->state);
+		state_read(call->nl, NULL, NULL, &call->state, &err);
+	}
+	config_free(&memory.config);
+}
+
+/* Applied over what last ran, the file is refused for all that a reload would be. */
+static int start_from_file(struct call *call, struct application *app)
+{
+	int ret = load_file(call->args[0], &app->config, &call->err);
+
+	if (!ret && !app->force)
+		restore(call, app, true);
+	ret = ret ?: apply_and_record(call, app);
+	if (!ret)
+		return 0;
+
+	restore(call, app, false);
+	if (call->state.n_services)
+		error_set(&call->err, ret, "%s; the last good configuration is serving",
+			  call->err.text);
+	return ret;
+}
+
+static int start(struct call *call)
+{
+	struct application app = { .name = call->args[0], .force = call_switch(call, "force") };
+	int ret = change_all(call, &app, start_from_file);
+
+	config_free(&app.config);
+	return ret;
+}
+
+static int stop(struct call *call)
+{
+	struct application app = { .name = "stop", .force = true };
+
+	settings_init(config_settings, &app.config);
+	return change_all(call, &app, record_and_stop);
 }
 
 const struct command apply_command = {
@@ -169,16 +306,40 @@ const struct command apply_command = {
 	.min_args = 1,
 	.max_args = 1,
 	.summary = "make the namespace match a file",
-	.details = "The change is all or nothing, and flows, counters and drain state outlive it.\n"
+	.details = "The change is all or nothing. Flows, counters, drains and other owners' backends\n"
+		   "outlive it.\n"
 		   "--check needs neither privilege nor the module, but asks the kernel if it can.",
 	.lists_keys = true,
 	.flags = (const struct flag[]){
 		{ .name = "check", .help = "change nothing; print what would change" },
-		{ .name = "force", .help = "rekey or remove a layout that is in use" },
+		{ .name = "force", .help = "even if a layout, server ID or backend in use is lost" },
 		{}
 	},
 	.examples = "qlbadm apply --check /etc/qlb/qlb.yaml\n"
 		    "qlbadm apply /etc/qlb/qlb.yaml\n"
 		    "echo 'services: {}' | qlbadm apply -",
 	.run = apply,
+};
+
+const struct command start_command = {
+	.name = "start",
+	.args = "FILE",
+	.min_args = 1,
+	.max_args = 1,
+	.summary = "apply a file, or else what last ran",
+	.details = "If the file is refused, the last good configuration serves, and the status is 1.",
+	.flags = (const struct flag[]){
+		{ .name = "force", .help = "as for apply" },
+		{}
+	},
+	.examples = "qlbadm start /etc/qlb/qlb.yaml",
+	.run = start,
+};
+
+const struct command stop_command = {
+	.name = "stop",
+	.summary = "remove all services, but remember their state",
+	.details = "The next start or apply brings back drains, health and other owners' backends.",
+	.examples = "qlbadm stop && rmmod qlb && qlbadm start /etc/qlb/qlb.yaml",
+	.run = stop,
 };

@@ -11,6 +11,8 @@ const struct command *const commands[] = {
 	&show_command,
 	&apply_command,
 	&save_command,
+	&start_command,
+	&stop_command,
 	&service_del_command,
 	&backend_add_command,
 	&backend_set_command,

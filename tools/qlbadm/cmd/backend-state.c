@@ -8,6 +8,7 @@
 #include "common/util/duration.h"
 #include "edit.h"
 #include "qlbadm/output/changes.h"
+#include "qlbadm/state-file/snapshot.h"
 
 #define POLL_MS			200
 #define LOG_PERIOD_MS		5000
@@ -17,6 +18,7 @@ struct wait {
 	uint64_t started;
 	uint64_t timeout_ms, quiet_ms;	/* NEVER if not given */
 	struct error progress;
+	bool stopped;			/* the service is, as far as is known */
 
 	/* Returns 0 when the wait is over and -EINPROGRESS until then; fills in progress. */
 	int (*judge)(struct wait *wait, const struct service *service,
@@ -65,6 +67,28 @@ static void show_progress(const struct call *call, const struct wait *wait, uint
 		text_escape(wait->progress.text).s, terminal ? "\033[K\r" : "\n");
 }
 
+/*
+ * Reads the backend afresh after a failure, which may mean a restart or a new module.
+ * While the service is stopped the kernel is left alone, since to ask would load the module.
+ */
+static int look_again(struct call *call, struct wait *wait)
+{
+	struct snapshot memory;
+	struct state_file file;
+	int ret = 0;
+
+	nl_close(call->nl);
+	call->nl = NULL;
+	state_file_open(&file);
+	snapshot_read(&file, &memory);
+	wait->stopped = memory.stopped && config_service(&memory.config, call->args[0]);
+	if (!wait->stopped)
+		ret = call_read_state(call, call->args[0], call->args[1]);
+	state_file_close(&file);
+	config_free(&memory.config);
+	return ret;
+}
+
 static int wait_for_backend(struct call *call, struct wait *wait)
 {
 	const char *service = call->args[0], *name = call->args[1];
@@ -73,10 +97,16 @@ static int wait_for_backend(struct call *call, struct wait *wait)
 
 	fflush(stdout);
 	for (;;) {
-		ret = call_read_state(call, service, name);
+		bool was_stopped = wait->stopped;
+
+		ret = wait->stopped || call_read_state(call, service, name) ?
+		      look_again(call, wait) : 0;
 		if (ret)
 			break;
-		ret = wait->judge(wait, call->state.services, call->state.services->backends);
+		if (wait->stopped)
+			ret = error_set(&wait->progress, -EINPROGRESS, "the service is stopped");
+		else
+			ret = wait->judge(wait, call->state.services, call->state.services->backends);
 		waited = monotonic_ms() - wait->started;
 		if (ret == -EINPROGRESS && waited >= wait->timeout_ms)
 			ret = error_prefix(&wait->progress, -ETIMEDOUT, "timed out after %s",
@@ -86,6 +116,8 @@ static int wait_for_backend(struct call *call, struct wait *wait)
 				  wait->progress.text);
 			break;
 		}
+		if (wait->stopped != was_stopped)
+			next_log = 0;
 		show_progress(call, wait, &next_log);
 		usleep(1000 * MIN(POLL_MS, wait->timeout_ms - waited));
 	}

@@ -9,7 +9,7 @@
 
 static int send_backend(struct call *call, uint8_t cmd, struct backend *backend)
 {
-	bool move = call_switch(call, "move");
+	bool move = call_switch(call, "move"), force = call_switch(call, "force");
 	struct edit_scope scope = { call->args[0], .backend = move ? NULL : backend->name };
 	const struct service *service;
 	const char *problem;
@@ -33,6 +33,8 @@ static int send_backend(struct call *call, uint8_t cmd, struct backend *backend)
 	edit_backend(call->nl, cmd, service->name, backend);
 	if (move)
 		nl_put_flag(call->nl, QLB_A_BACKEND_TAKE_IDS);
+	if (force)
+		nl_put_flag(call->nl, QLB_A_BACKEND_FORCE);
 	ret = edit_send_and_print(call, &scope);
 	if (ret == -EEXIST && exists && cmd == QLB_CMD_BACKEND_NEW)
 		return error_set(&call->err, ret, "%s; \"backend set\" changes a backend",
@@ -40,6 +42,16 @@ static int send_backend(struct call *call, uint8_t cmd, struct backend *backend)
 	if (!ret)
 		advise_on_backend(service, backend);
 	return ret;
+}
+
+static const char *read_owner(const struct call *call)
+{
+	const struct node *flag = call_flag(call, "owner");
+	const char *owner = node_text(flag, NULL), *problem = owner ? qlb_name_fault(owner) : NULL;
+
+	if (problem)
+		node_fail(flag, "%s", problem);
+	return owner;
 }
 
 static int edit_from_flags(struct call *call, uint8_t cmd)
@@ -51,6 +63,7 @@ static int edit_from_flags(struct call *call, uint8_t cmd)
 	if (problem)
 		return call_misuse(call, "\"%s\": %s", call->args[1], problem);
 	snprintf(backend.name, sizeof(backend.name), "%s", call->args[1]);
+	read_owner(call);
 	read_backend(&call->flags.root, &backend);
 	ret = send_backend(call, cmd, &backend);
 	backend_free(&backend);
@@ -65,7 +78,8 @@ static int backend_add(struct call *call)
 
 static int backend_set(struct call *call)
 {
-	if (call->flags.root.count == !!call_flag(call, "json"))
+	if (call->flags.root.count ==
+	    0U + !!call_flag(call, "json") + !!call_flag(call, "owner") + !!call_flag(call, "force"))
 		return call_misuse(call, "nothing to set: give a flag such as --weight");
 	return edit_from_flags(call, QLB_CMD_BACKEND_SET);
 }
@@ -73,6 +87,7 @@ static int backend_set(struct call *call)
 static int backend_del(struct call *call)
 {
 	struct edit_scope scope = { call->args[0], .backend = call->args[1] };
+	const char *owner = read_owner(call);
 	int ret = edit_prepare(call, &scope);
 
 	if (ret)
@@ -80,13 +95,12 @@ static int backend_del(struct call *call)
 	nl_start(call->nl, QLB_CMD_BACKEND_DEL);
 	nl_put_str(call->nl, QLB_A_BACKEND_SERVICE, scope.service);
 	nl_put_str(call->nl, QLB_A_BACKEND_NAME, scope.backend);
+	if (owner)
+		nl_put_str(call->nl, QLB_A_BACKEND_OWNER, owner);
 	return edit_send_and_print(call, &scope);
 }
 
-static const struct flag flags[] = {
-	{ "move", NULL, "take the server IDs from their holders", false },
-	{}
-};
+#define MOVE_FLAG { "move", NULL, "take the server IDs from their holders", false }
 
 const struct command backend_add_command = {
 	.name = "backend add",
@@ -94,9 +108,10 @@ const struct command backend_add_command = {
 	.min_args = 2,
 	.max_args = 2,
 	.summary = "add a backend",
-	.details = "An address without a port gets that of the service's listeners.",
+	.details = "An address without a port gets that of the service's listeners.\n"
+		   "With --owner, applying the file leaves the backend alone.",
 	.settings = backend_settings,
-	.flags = flags,
+	.flags = (const struct flag[]){ MOVE_FLAG, {} },
 	.examples = "qlbadm backend add web be3 --address 10.0.0.13:8443 --server-id 0x5c1e0003",
 	.run = backend_add,
 };
@@ -109,7 +124,11 @@ const struct command backend_set_command = {
 	.summary = "change a backend's settings",
 	.details = "Settings that are left out stay as they are. A list is replaced whole.",
 	.settings = backend_settings,
-	.flags = flags,
+	.flags = (const struct flag[]){
+		MOVE_FLAG,
+		{ "force", NULL, "drop a server ID that is in use", false },
+		{}
+	},
 	.examples = "qlbadm backend set web be1 --weight 3\n"
 		    "qlbadm backend set web be2 --server-id 0x5c1e0002,0x5c1e0001 --move",
 	.run = backend_set,
@@ -122,6 +141,10 @@ const struct command backend_del_command = {
 	.max_args = 2,
 	.summary = "remove a backend at once",
 	.details = "Its connections break, so drain it first.",
+	.flags = (const struct flag[]){
+		{ "owner", "NAME", "whose backend it is; the file's by default", false },
+		{}
+	},
 	.examples = "qlbadm backend drain web be1 --wait && qlbadm backend del web be1",
 	.run = backend_del,
 };

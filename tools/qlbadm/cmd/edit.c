@@ -3,6 +3,7 @@
 #include "common/model/setting-netlink.h"
 #include "edit.h"
 #include "qlbadm/output/changes.h"
+#include "qlbadm/state-file/snapshot.h"
 
 void edit_service(struct nl *nl, const struct service *s)
 {
@@ -52,9 +53,23 @@ int edit_prepare(struct call *call, const struct edit_scope *scope)
 	return call_connect(call) ?: read_scope(call, scope, &call->state);
 }
 
+/* The lock comes first, lest a stop slip in between and what it wrote be replaced. */
+static int send_and_record(struct call *call)
+{
+	struct state_file file;
+	int ret;
+
+	state_file_open(&file);
+	ret = nl_call(call->nl, NULL, NULL, &call->err);
+	if (!ret)
+		snapshot_take(&file, call->nl);
+	state_file_close(&file);
+	return ret;
+}
+
 int edit_send(struct call *call, const struct edit_scope *scope, struct json_object **changes)
 {
-	int ret = nl_call(call->nl, NULL, NULL, &call->err);
+	int ret = send_and_record(call);
 	struct config after = {};
 
 	if (ret)

@@ -24,7 +24,7 @@ struct edit_scope {
 /* Reads the scope into call->state. It is no failure if the backend is not there. */
 int edit_prepare(struct call *call, const struct edit_scope *scope);
 
-/* Sends the request that was built since, and returns what it changed. */
+/* Sends the request that was built since, updates the state file, and returns what changed. */
 int edit_send(struct call *call, const struct edit_scope *scope, struct json_object **changes);
 int edit_send_and_print(struct call *call, const struct edit_scope *scope);
 

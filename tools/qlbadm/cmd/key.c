@@ -50,14 +50,16 @@ static int write_key(int fd, const struct qlb_key *key)
 
 static int write_to_stdout(struct call *call, const struct qlb_key *key)
 {
-	int ret = write_key(STDOUT_FILENO, key);
 	struct stat file;
+	int ret;
 
-	if (ret)
-		return error_set(&call->err, ret, "cannot write the key: %s", strerror(-ret));
-	if (!fstat(STDOUT_FILENO, &file) && S_ISREG(file.st_mode) && (file.st_mode & 0004))
-		warning("the key's file is readable by other users; \"chmod 600\" it");
-	return 0;
+	if (!fstat(STDOUT_FILENO, &file) && S_ISREG(file.st_mode) && (file.st_mode & 0077) &&
+	    fchmod(STDOUT_FILENO, 0600))
+		return error_set(&call->err, -EPERM,
+				 "others can read the output file, and that cannot be changed: %s",
+				 strerror(errno));
+	ret = write_key(STDOUT_FILENO, key);
+	return ret ? error_set(&call->err, ret, "cannot write the key: %s", strerror(-ret)) : 0;
 }
 
 static int write_to_new_file(struct call *call, const char *path, const struct qlb_key *key)
@@ -132,14 +134,15 @@ const struct command key_gen_command = {
 	.max_args = 1,
 	.summary = "make a key",
 	.details = "With a FILE it creates that, readable by its owner alone, and prints the key's\n"
-		   "fingerprint. Without, it writes the key to standard output.",
+		   "fingerprint. Without, it writes the key to standard output; if that is a file,\n"
+		   "it first takes away the access of others.",
 	.flags = (const struct flag[]){
 		{ "format", "FORMAT", "quic-lb (16 bytes) or hmac (32 bytes)", false },
 		{ "key-file", "FILE", "the same as FILE", false },
 		{}
 	},
 	.examples = "qlbadm key gen /etc/qlb/web-0.key\n"
-		    "(umask 077; qlbadm key gen --format hmac >/etc/qlb/edge-0.key)",
+		    "qlbadm key gen --format hmac /etc/qlb/edge-0.key",
 	.run = key_gen,
 };
 

@@ -54,8 +54,8 @@ const struct command layout_add_command = {
 	.min_args = 1,
 	.max_args = 1,
 	.summary = "add a CID layout, or replace one",
-	.details = "To rotate a key, add a layout under a free config ID, move the servers to it,\n"
-		   "and delete the old one once \"qlbadm show\" finds it unused.",
+	.details = "To rotate a key, add a layout under a free config ID, save the file, move the\n"
+		   "servers, and delete the old layout once \"qlbadm show\" finds it unused.",
 	.settings = layout_settings,
 	.flags = (const struct flag[]){
 		{ "force", NULL, "replace a layout that is in use", false },

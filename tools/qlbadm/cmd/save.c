@@ -1,24 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /* save: prints the running configuration as a file. */
+#include <sys/stat.h>
+#include <unistd.h>
+
 #include "command.h"
 #include "qlbadm/file/layout-key.h"
 #include "qlbadm/output/settings.h"
 #include "qlbadm/output/yaml.h"
-
-static struct json_object *saved_layout(const struct layout *layout)
-{
-	struct json_object *o = settings_json(layout_settings, layout, SAVED_SETTINGS);
-
-	if (layout->format == QLB_FORMAT_QUIC_LB)
-		return o;
-	/* The other formats fix these. */
-	json_object_object_del(o, "server-id-length");
-	json_object_object_del(o, "nonce-length");
-	json_object_object_del(o, "plaintext");
-	if (layout->format == QLB_FORMAT_MVFST || layout->format == QLB_FORMAT_MSQUIC)
-		json_object_object_del(o, "config-id");
-	return o;
-}
+#include "resume.h"
 
 static struct json_object *saved_service(const struct service *service)
 {
@@ -27,7 +16,7 @@ static struct json_object *saved_service(const struct service *service)
 
 	layouts = service->n_layouts ? json_put_array(saved, "cid-layouts") : NULL;
 	for_each(layout, service->layouts, service->n_layouts)
-		json_object_array_add(layouts, saved_layout(layout));
+		json_object_array_add(layouts, saved_layout_json(layout));
 	backends = json_put_object(saved, "backends");
 	for_each(backend, service->backends, service->n_backends)
 		json_object_object_add(backends, backend->name,
@@ -45,16 +34,14 @@ static void check_keys(struct service *service)
 			warning("service %s: %s", service->name, err.text);
 }
 
-static int save(struct call *call)
+static int print_config(struct call *call, struct config *config)
 {
-	int ret = call_read_state(call, NULL, NULL);
-	struct json_object *root, *services;
+	struct json_object *root = settings_json(config_settings, config, SAVED_SETTINGS);
+	struct json_object *services = json_put_object(root, "services");
+	int ret;
 
-	if (ret)
-		return ret;
-	root = settings_json(config_settings, &call->state, SAVED_SETTINGS);
-	services = json_put_object(root, "services");
-	for_each(service, call->state.services, call->state.n_services) {
+	for_each(service, config->services, config->n_services) {
+		service_keep_backends(service, backend_is_files);
 		json_object_object_add(services, service->name, saved_service(service));
 		check_keys(service);
 	}
@@ -68,10 +55,38 @@ static int save(struct call *call)
 	return ret;
 }
 
+/* In "save >FILE" the shell has emptied the file already, so a refusal comes too late for it. */
+static int refuse(struct call *call)
+{
+	struct snapshot memory = {};
+	struct state_file file;
+	struct stat output;
+
+	if (!fstat(STDOUT_FILENO, &output) && S_ISREG(output.st_mode) && !output.st_size) {
+		state_file_open(&file);
+		resume_recall(&file, &call->state, &memory);
+		state_file_close(&file);
+	}
+	call->answered = memory.config.n_services && !print_config(call, &memory.config);
+	config_free(&memory.config);
+	return error_set(&call->err, -ENODATA, "no service is running, so there is nothing to save%s",
+			 call->answered ? "; the output holds what last ran" : "");
+}
+
+static int save(struct call *call)
+{
+	int ret = call_read_state(call, NULL, NULL);
+
+	if (ret)
+		return ret;
+	return call->state.n_services ? print_config(call, &call->state) : refuse(call);
+}
+
 const struct command save_command = {
 	.name = "save",
 	.summary = "print what apply reads",
-	.details = "Defaults are left out, and keys appear only as the names of their files.",
+	.details = "Defaults and other owners' backends are left out, and keys appear only as the names\n"
+		   "of their files. It is refused while no service is running.",
 	.examples = "qlbadm save >/etc/qlb/qlb.new && mv /etc/qlb/qlb.new /etc/qlb/qlb.yaml",
 	.run = save,
 };

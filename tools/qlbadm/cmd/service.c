@@ -2,6 +2,25 @@
 /* service del. */
 #include "edit.h"
 #include "qlbadm/output/changes.h"
+#include "qlbadm/state-file/snapshot.h"
+
+/* A service that is stopped must not come back with its drains and backends. */
+static void forget(const char *name)
+{
+	struct service *service;
+	struct snapshot memory;
+	struct state_file file;
+
+	state_file_open(&file);
+	snapshot_read(&file, &memory);
+	service = config_service(&memory.config, name);
+	if (service) {
+		config_remove_service(&memory.config, service);
+		snapshot_write(&file, &memory.config, memory.stopped || !memory.same_boot);
+	}
+	state_file_close(&file);
+	config_free(&memory.config);
+}
 
 static int service_del(struct call *call)
 {
@@ -9,6 +28,7 @@ static int service_del(struct call *call)
 	int ret = edit_prepare(call, &scope);
 
 	if (ret == -ENOENT && call->nl) {
+		forget(scope.service);
 		changes_print(json_object_new_array(), call->json);
 		return 0;
 	}

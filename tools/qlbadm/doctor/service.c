@@ -2,6 +2,7 @@
 /* Finds what is amiss within a service: its server IDs and its backends. */
 #include "common/model/names.h"
 #include "doctor.h"
+#include "qlbadm/file/advice.h"
 
 /* The share of all server IDs that may be in use. */
 #define ID_SHARE_MAX 0.001
@@ -62,11 +63,19 @@ static void examine_backends(struct doctor *doctor, const struct service *servic
 	}
 }
 
+static void find_no_effect(void *doctor, const struct service *service,
+			   const struct backend *backend, const char *problem)
+{
+	doctor_find(doctor, "no-effect", service, backend, "%s", problem);
+	doctor_mend(doctor, "EDITOR /etc/qlb/qlb.yaml && qlbadm apply /etc/qlb/qlb.yaml");
+}
+
 void examine_services(struct doctor *doctor)
 {
 	for_each(service, doctor->state.services, doctor->state.n_services) {
 		for_each(layout, service->layouts, service->n_layouts)
 			examine_layout(doctor, service, layout);
 		examine_backends(doctor, service);
+		find_idle_settings(service, find_no_effect, doctor);
 	}
 }

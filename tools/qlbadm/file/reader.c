@@ -8,7 +8,7 @@
 #include "reader.h"
 #include "rules.h"
 
-static void read_name(const struct node *item, char name[QLB_NAME_MAX + 1])
+void read_name(const struct node *item, char name[QLB_NAME_MAX + 1])
 {
 	const char *problem = qlb_name_fault(item->key);
 
@@ -104,8 +104,7 @@ static bool check_keys(const struct node *map, const struct setting *table)
 	return node_check_keys(map, keys);
 }
 
-/* Into a zeroed object. Returns the rows that @map names. */
-static uint64_t read_settings(const struct node *map, const struct setting *table, void *object)
+uint64_t read_settings(const struct node *map, const struct setting *table, void *object)
 {
 	uint64_t given = 0;
 
@@ -242,6 +241,11 @@ static void read_backends(const struct node *map, struct service *s, size_t *tot
 	}
 }
 
+static unsigned int blank_line(const struct node *node)
+{
+	return node && node->kind == NODE_NULL ? node->line : 0;
+}
+
 static void read_services(const struct node *map, struct config *config)
 {
 	size_t n_backends = 0;
@@ -264,6 +268,8 @@ static void read_services(const struct node *map, struct config *config)
 		read_settings(item, service_settings, service);
 		read_layouts(node_get(item, "cid-layouts"), service);
 		read_backends(node_get(item, "backends"), service, &n_backends);
+		service->blank_layouts_line = blank_line(node_get(item, "cid-layouts"));
+		service->blank_backends_line = blank_line(node_get(item, "backends"));
 	}
 }
 

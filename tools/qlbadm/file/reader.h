@@ -16,6 +16,10 @@ void read_config(struct document *doc, struct config *config);
 void read_layout(const struct node *map, struct layout *layout);
 void read_backend(const struct node *map, struct backend *backend);
 struct id read_server_id(const struct node *node);
+/* Into a zeroed object. Returns the rows that @map names. */
+uint64_t read_settings(const struct node *map, const struct setting *table, void *object);
+/* The key under which a service or a backend stands. */
+void read_name(const struct node *item, char name[QLB_NAME_MAX + 1]);
 
 /* Gives each address without a port that of the listeners. Returns why not, or NULL. */
 const char *backend_default_ports(struct backend *backend, const struct service *service);

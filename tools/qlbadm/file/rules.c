@@ -1,8 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /* Hands a configuration to module/rules, and words its refusal. There is no rule here. */
+#include <err.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "../../../module/rules/succession.h"
 #include "layout-codec.h"
 #include "rules.h"
 
@@ -62,6 +64,34 @@ static const struct qlb_service_view *view_service(struct document *doc, const s
 		.backends = backends, .backend_count = s->n_backends,
 	};
 	return view;
+}
+
+static struct qlb_kin *list_kin(struct document *doc, const struct service *s)
+{
+	struct qlb_backend_settings *sets = allocate(doc, s->n_backends, typeof(*sets));
+	struct qlb_kin *kin = allocate(doc, s->n_backends, typeof(*kin));
+
+	for (size_t i = 0; i < s->n_backends; i++) {
+		const struct backend *b = &s->backends[i];
+
+		kin[i] = (struct qlb_kin){ b->name, b->owner, view_backend(b, &sets[i]).set, NULL };
+	}
+	return kin;
+}
+
+struct backend **backend_predecessors(const struct service *old, const struct service *new)
+{
+	struct backend **predecessors = xcalloc(new->n_backends, sizeof(*predecessors));
+	struct document scratch = {};
+	struct qlb_kin *before = list_kin(&scratch, old), *after = list_kin(&scratch, new);
+
+	if (!qlb_match_backends(before, old->n_backends, after, new->n_backends, strverscmp))
+		errx(1, "out of memory");
+	for (size_t i = 0; i < new->n_backends; i++)
+		if (after[i].other)
+			predecessors[i] = &old->backends[after[i].other - before];
+	document_free(&scratch);
+	return predecessors;
 }
 
 static void check_layouts(struct document *doc, const struct service *service)

@@ -74,3 +74,18 @@ struct json_object *layout_with_key_json(const struct layout *l)
 	}
 	return o;
 }
+
+struct json_object *saved_layout_json(const struct layout *layout)
+{
+	struct json_object *o = settings_json(layout_settings, layout, SAVED_SETTINGS);
+
+	if (layout->format == QLB_FORMAT_QUIC_LB)
+		return o;
+	/* The other formats fix these. */
+	json_object_object_del(o, "server-id-length");
+	json_object_object_del(o, "nonce-length");
+	json_object_object_del(o, "plaintext");
+	if (layout->format == QLB_FORMAT_MVFST || layout->format == QLB_FORMAT_MSQUIC)
+		json_object_object_del(o, "config-id");
+	return o;
+}

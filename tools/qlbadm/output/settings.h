@@ -18,4 +18,7 @@ struct json_object *settings_json(const struct setting *table, const void *objec
 /* All of them, and the key's fingerprint if there is a key. */
 struct json_object *layout_with_key_json(const struct layout *layout);
 
+/* What a file needs to say of it. */
+struct json_object *saved_layout_json(const struct layout *layout);
+
 #endif

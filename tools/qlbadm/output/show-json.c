@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /* show's output for scripts, which rely on these fields: add to them, never rename. */
+#include "../../../module/rules/settings.h"
 #include "common/model/names.h"
 #include "show.h"
 #include "settings.h"
@@ -58,6 +59,7 @@ static struct json_object *backend_json(const struct view *view, const struct se
 {
 	struct json_object *o = settings_json(backend_settings, b, ALL_SETTINGS), *usages;
 
+	json_put_text(o, "owner", backend_is_files(b) ? QLB_FILE_OWNER : b->owner);
 	json_put_uint(o, "zone", b->zone);
 	json_put_uint(o, "state-age-ms", b->state_age_ms);
 	json_put_uint(o, "idle-ms", b->idle_ms);
