@@ -154,6 +154,16 @@ def firewall():
     expect(tables(), "table inet wall\n", "the tables after doctor was killed")
 
 
+@scenario(needs=["nft"], extended=True, timeout=300)
+def firewall_of_large_pool():
+    """There are more addresses than doctor counts."""
+    rig = Rig(backends=1)
+    rig.apply(backends=rig.service["backends"] | rig.sinks(4200))
+    forward_chain(rig.lb, "policy drop")
+    finding, = watched(rig, "forward-policy")
+    assert "to 10.0.0.11:8443" in finding["problem"], finding
+
+
 @scenario(needs=["iptables-legacy"])
 def legacy_firewall():
     load_modules("iptable_filter")
@@ -327,8 +337,9 @@ def conntrack_shares():
         expect_mended(("table-full", "flows holds 85 of at most 100"))
         rig.apply(flow_limit=105)
         expect_mended(("table-full", "flows holds 85 of at most 105"))
-        rig.apply(flow_limit=1000)
-        grow("tcp-flows", 36)
+    rig.apply(flow_limit=1000)
+    grow("tcp-flows", 36)
+    with machine.conntrack_max(200):
         expect_mended(("conntrack-full", "services hold 121 of at most 150"))
     grow("tcp-flows", 70)
     with machine.conntrack_max(320):
