@@ -133,7 +133,7 @@ static int put_in_force(struct qlb_net *qn, struct qlb_config *config, struct ql
 	config->generation = old->generation + 1;
 	qlb_changes_between(changes, old, config);
 	for (i = 0; i < config->service_count; i++)
-		qlb_service_take_over(config->services[i],
+		qlb_service_reset_usage(config->services[i],
 				      qlb_service_by_name(old, config->services[i]->name));
 	qlb_net_publish(qn, config);
 	return 0;

@@ -14,35 +14,31 @@
 #include "forward/route.h"
 #include "in-use.h"
 
-struct qlb_backend_record *qlb_backend_record_new(unsigned long last_sent)
+struct qlb_backend_record *qlb_backend_record_new(void)
 {
 	struct qlb_backend_record *record = kzalloc(sizeof(*record), GFP_KERNEL);
-	int cpu;
 
-	if (!record)
-		return NULL;
-
-	record->cpu = alloc_percpu(struct qlb_backend_cpu);
-	if (!record->cpu) {
-		kfree(record);
-		return NULL;
-	}
-	refcount_set(&record->refs, 1);
-	for_each_possible_cpu(cpu)
-		per_cpu_ptr(record->cpu, cpu)->last_sent = last_sent;
+	if (record)
+		refcount_set(&record->refs, 1);
 	return record;
 }
 
 static void backend_record_put(struct qlb_backend_record *record)
 {
-	int cpu;
+	int i, cpu;
 
 	if (!record || !refcount_dec_and_test(&record->refs))
 		return;
 
 	for_each_possible_cpu(cpu)
 		qlb_routes_forget(record, cpu);
-	free_percpu(record->cpu);
+	for (i = 0; i < QLB_FAMILIES; i++) {
+		free_percpu(record->cpu.traffic[i][0]);
+		free_percpu(record->cpu.traffic[i][1]);
+		free_percpu(record->cpu.routes[i]);
+	}
+	for (i = 0; i < QLB_CID_SLOTS; i++)
+		free_percpu(record->cpu.usage[i]);
 	kfree(record);
 }
 

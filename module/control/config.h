@@ -17,6 +17,6 @@ struct qlb_service *qlb_service_get(struct qlb_service *service);
 void qlb_service_put(struct qlb_service *service);
 
 struct qlb_service_record *qlb_service_record_new(void);
-struct qlb_backend_record *qlb_backend_record_new(unsigned long last_sent);
+struct qlb_backend_record *qlb_backend_record_new(void);
 
 #endif

@@ -121,11 +121,6 @@ unsigned long qlb_layout_last_used(const struct qlb_layout *layout)
 	return use.packets ? use.last : layout->used_earlier;
 }
 
-bool qlb_backend_was_used(const struct qlb_backend *backend)
-{
-	return qlb_backend_last_sent(backend) != backend->record->unused_since;
-}
-
 static bool is_recent(const struct qlb_service *running, unsigned long used)
 {
 	return used && jiffies - used < running->flow_timeout;

@@ -13,8 +13,6 @@ void qlb_untrack_ids(struct qlb_service *service);
 unsigned long qlb_layout_last_used(const struct qlb_layout *layout);
 unsigned long qlb_id_last_used(const struct qlb_service *service, const struct qlb_server_id *id);
 
-bool qlb_backend_was_used(const struct qlb_backend *backend);
-
 /*
  * Zero, or -EBUSY if traffic depends on something that @running has and @service
  * lacks. @from_file says that it is lacking because a file does not have it.

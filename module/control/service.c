@@ -172,14 +172,13 @@ static int inherit_record(struct qlb_service *service, const struct qlb_service 
 static int start_backend(struct qlb_backend *backend, const struct qlb_draft_backend *source)
 {
 	const struct qlb_backend_past *past = &source->past;
-	/* In the past, so that any packet changes it. */
-	unsigned long last_sent = past->last_sent ?: jiffies - 1;
 
-	backend->record = qlb_backend_record_new(last_sent);
+	backend->record = qlb_backend_record_new();
 	if (!backend->record)
 		return -ENOMEM;
 
-	backend->record->unused_since = past->used ? 0 : last_sent;
+	backend->record->idle_since = past->last_sent ?: jiffies;
+	backend->record->used_earlier = past->used;
 	strscpy(backend->record->owner, source->owner, sizeof(backend->record->owner));
 	backend->state_since = past->state_since ?: jiffies;
 	backend->closed_since = backend->set.state == QLB_STATE_ACTIVE ? jiffies :
@@ -203,23 +202,70 @@ static int inherit_backend(struct qlb_backend *backend, const struct qlb_backend
 	return 0;
 }
 
+/* Whether qlb looks up the route to the backend itself, for packets of this family. */
+static bool needs_route(const struct qlb_service *service, const struct qlb_backend *backend, bool v6)
+{
+	if (service->set.mode == QLB_MODE_NAT)
+		return qlb_is_loopback(&backend->set.address[v6]);
+	return service->set.mode != QLB_MODE_STATELESS_NAT || service->set.fast_path;
+}
+
+/* @listens says for which families and protocols the service has listeners. */
+static int add_cpu_parts(struct qlb_backend *backend, const struct qlb_service *service,
+			 bool listens[QLB_FAMILIES][2])
+{
+	struct qlb_backend_cpu *cpu = &backend->record->cpu;
+	int v6, tcp, i;
+
+	for (v6 = 0; v6 < QLB_FAMILIES; v6++) {
+		for (tcp = 0; tcp < 2; tcp++) {
+			if (!listens[v6][tcp] || cpu->traffic[v6][tcp])
+				continue;
+			cpu->traffic[v6][tcp] = alloc_percpu(struct qlb_backend_traffic);
+			if (!cpu->traffic[v6][tcp])
+				return -ENOMEM;
+		}
+		if ((listens[v6][0] || listens[v6][1]) && !cpu->routes[v6] &&
+		    needs_route(service, backend, v6)) {
+			/* A device's removal may be looking for routes to forget. */
+			smp_store_release(&cpu->routes[v6], alloc_percpu(struct qlb_route));
+			if (!cpu->routes[v6])
+				return -ENOMEM;
+		}
+	}
+	for (i = 0; backend->set.id_count && i < QLB_CID_SLOTS; i++) {
+		if (!service->layouts[i] || cpu->usage[i])
+			continue;
+		cpu->usage[i] = alloc_percpu(struct qlb_use);
+		if (!cpu->usage[i])
+			return -ENOMEM;
+	}
+	backend->cpu = *cpu;
+	return 0;
+}
+
 int qlb_service_complete(struct qlb_service *service, const struct qlb_draft_service *draft,
 			 const struct qlb_service *running, unsigned int zone_count)
 {
 	struct qlb_backend *backend = service->backends;
 	const struct qlb_draft_backend *source;
+	const struct qlb_endpoint *listener;
+	bool listens[QLB_FAMILIES][2] = {};
 	int err;
 
 	err = inherit_record(service, running);
 	if (err)
 		return err;
 
+	qlb_for_each_listener(listener, &service->set)
+		listens[qlb_is_v6(listener)][listener->protocol == IPPROTO_TCP] = true;
+
 	qlb_draft_for_each_backend(source, draft) {
 		err = backend->predecessor ? inherit_backend(backend, backend->predecessor) :
 					     start_backend(backend, source);
+		err = err ?: add_cpu_parts(backend, service, listens);
 		if (err)
 			return err;
-		backend->cpu = backend->record->cpu;
 		WRITE_ONCE(backend->record->newest_version, service->version);
 		backend++;
 		cond_resched();
@@ -227,7 +273,7 @@ int qlb_service_complete(struct qlb_service *service, const struct qlb_draft_ser
 	return qlb_build_lookups(service, running, zone_count) ?: qlb_track_ids(service, running);
 }
 
-void qlb_service_take_over(const struct qlb_service *service, const struct qlb_service *running)
+void qlb_service_reset_usage(const struct qlb_service *service, const struct qlb_service *running)
 {
 	const struct qlb_backend *backend;
 	unsigned int i;
@@ -238,8 +284,10 @@ void qlb_service_take_over(const struct qlb_service *service, const struct qlb_s
 			continue;
 
 		qlb_for_each_backend(backend, service) {
+			if (!backend->cpu.usage[i])
+				continue;
 			for_each_possible_cpu(cpu)
-				WRITE_ONCE(per_cpu_ptr(backend->cpu, cpu)->usage[i].packets, 0);
+				WRITE_ONCE(per_cpu_ptr(backend->cpu.usage[i], cpu)->packets, 0);
 			cond_resched();
 		}
 	}

@@ -18,7 +18,7 @@ int qlb_service_complete(struct qlb_service *service, const struct qlb_draft_ser
 			 const struct qlb_service *running, unsigned int zone_count);
 
 /* Once nothing can stop the commit: clears the counts of the layouts that it has replaced. */
-void qlb_service_take_over(const struct qlb_service *service, const struct qlb_service *running);
+void qlb_service_reset_usage(const struct qlb_service *service, const struct qlb_service *running);
 
 /* Once a file's draft is in force: notes which layouts and backends the file has named. */
 void qlb_service_note_named(const struct qlb_service *service,

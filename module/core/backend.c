@@ -13,12 +13,28 @@ bool qlb_backend_is_unhealthy(const struct qlb_backend *backend)
 	return READ_ONCE(backend->verdict.health) == QLB_HEALTH_UNHEALTHY;
 }
 
+/* Zero if there has been none since the service was started. */
+static unsigned long last_packet(const struct qlb_backend *backend)
+{
+	struct qlb_backend_traffic __percpu *traffic;
+	unsigned long last = 0;
+	int kind, cpu;
+
+	for (kind = 0; kind < 2 * QLB_FAMILIES; kind++) {
+		traffic = backend->cpu.traffic[kind / 2][kind % 2];
+		if (traffic)
+			for_each_possible_cpu(cpu)
+				last = max(last, READ_ONCE(per_cpu_ptr(traffic, cpu)->last_sent));
+	}
+	return last;
+}
+
+bool qlb_backend_was_used(const struct qlb_backend *backend)
+{
+	return backend->record->used_earlier || last_packet(backend);
+}
+
 unsigned long qlb_backend_last_sent(const struct qlb_backend *backend)
 {
-	unsigned long last = 0;
-	int cpu;
-
-	for_each_possible_cpu(cpu)
-		last = max(last, READ_ONCE(per_cpu_ptr(backend->cpu, cpu)->last_sent));
-	return last;
+	return last_packet(backend) ?: backend->record->idle_since;
 }

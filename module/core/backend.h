@@ -22,20 +22,29 @@ struct qlb_route {
 	union nf_inet_addr src;
 };
 
-/* All that a packet writes about its backend. Each CPU has its own. */
+/* Of one family and protocol. */
+struct qlb_backend_traffic {
+	struct qlb_volume volumes[QLB_DIRECTIONS];
+	unsigned long last_sent;	/* in jiffies; zero if never */
+};
+
+/*
+ * All that a packet writes about its backend. Each CPU has its own, which adds up on a
+ * large machine, so a part is NULL until a version of the service has a use for it.
+ */
 struct qlb_backend_cpu {
-	unsigned long last_sent;
-	struct qlb_traffic traffic;
-	struct qlb_route routes[QLB_FAMILIES];
-	struct qlb_use usage[QLB_CID_SLOTS];	/* by the layout's index */
+	struct qlb_backend_traffic __percpu *traffic[QLB_FAMILIES][2];	/* then by "is TCP" */
+	struct qlb_route __percpu *routes[QLB_FAMILIES];
+	struct qlb_use __percpu *usage[QLB_CID_SLOTS];	/* by the layout's index */
 };
 
 /* Shared by the versions of a backend, and so outlives a change. */
 struct qlb_backend_record {
 	refcount_t refs;
-	struct qlb_backend_cpu __percpu *cpu;
+	struct qlb_backend_cpu cpu;
 	u64 newest_version;		/* of the service, in force or not, that has the backend */
-	unsigned long unused_since;	/* what last_sent is until a packet comes */
+	unsigned long idle_since;	/* until a packet comes */
+	bool used_earlier;		/* before the service was last started */
 	bool named;			/* by a file */
 	char owner[QLB_NAME_MAX + 1];	/* empty for the file */
 };
@@ -63,8 +72,8 @@ struct qlb_backend_past {
 
 /* Belongs to one version of a service. Only the verdict changes once that is in force. */
 struct qlb_backend {
-	struct qlb_backend_cpu __percpu *cpu;
 	u64 ref;			/* see qlb_backend_by_ref() */
+	struct qlb_backend_cpu cpu;	/* the record's, as it was at the commit */
 	struct qlb_backend_settings set;
 	unsigned long closed_since;	/* while it is draining or has no weight */
 	struct qlb_verdict verdict;
@@ -103,6 +112,8 @@ static inline const struct qlb_endpoint *qlb_backend_address(const struct qlb_ba
 	return &backend->set.address[backend->set.address[v6].family ? v6 : !v6];
 }
 
+/* Whether it was ever sent a packet; and when last, or else when it was added. */
+bool qlb_backend_was_used(const struct qlb_backend *backend);
 unsigned long qlb_backend_last_sent(const struct qlb_backend *backend);
 
 #endif

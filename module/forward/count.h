@@ -30,15 +30,15 @@ static inline void qlb_count_traffic(const struct qlb_packet *pkt,
 				     enum qlb_direction direction, struct qlb_volume volume)
 {
 	struct qlb_service_stats __percpu *stats = pkt->service->stats;
-	struct qlb_backend_cpu __percpu *cpu = backend->cpu;
 	bool v6 = qlb_packet_is_v6(pkt);
+	struct qlb_backend_traffic __percpu *traffic = backend->cpu.traffic[v6][tcp];
 
 	this_cpu_add(stats->traffic.of[v6][tcp][direction].packets, volume.packets);
 	this_cpu_add(stats->traffic.of[v6][tcp][direction].bytes, volume.bytes);
-	this_cpu_add(cpu->traffic.of[v6][tcp][direction].packets, volume.packets);
-	this_cpu_add(cpu->traffic.of[v6][tcp][direction].bytes, volume.bytes);
+	this_cpu_add(traffic->volumes[direction].packets, volume.packets);
+	this_cpu_add(traffic->volumes[direction].bytes, volume.bytes);
 	if (direction == QLB_IN)
-		this_cpu_write(cpu->last_sent, jiffies);
+		this_cpu_write(traffic->last_sent, jiffies);
 }
 
 #endif

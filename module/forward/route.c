@@ -113,8 +113,12 @@ void qlb_routes_forget(const struct qlb_backend_record *record, int cpu)
 {
 	int v6;
 
-	for (v6 = 0; v6 < QLB_FAMILIES; v6++)
-		forget(&per_cpu_ptr(record->cpu, cpu)->routes[v6]);
+	for (v6 = 0; v6 < QLB_FAMILIES; v6++) {
+		struct qlb_route __percpu *routes = READ_ONCE(record->cpu.routes[v6]);
+
+		if (routes)
+			forget(per_cpu_ptr(routes, cpu));
+	}
 }
 
 /* A packet that still uses the old route is safe: the kernel frees it after a grace period. */

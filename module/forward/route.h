@@ -14,7 +14,7 @@ const struct qlb_route *qlb_route_renew(const struct qlb_packet *pkt, struct qlb
 static inline const struct qlb_route *qlb_route_get(const struct qlb_packet *pkt,
 						    const struct qlb_backend *backend, bool v6)
 {
-	struct qlb_route *route = this_cpu_ptr(&backend->cpu->routes[v6]);
+	struct qlb_route *route = this_cpu_ptr(backend->cpu.routes[v6]);
 
 	if (likely(route->version == pkt->service->version && dst_check(route->dst, route->cookie)))
 		return route;

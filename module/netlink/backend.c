@@ -245,7 +245,8 @@ static int put_health(struct sk_buff *skb, const struct qlb_service *service,
 static int put_usage(struct sk_buff *skb, const struct qlb_backend *backend,
 		     const struct qlb_layout *layout)
 {
-	struct qlb_use use = qlb_sum_use(&backend->cpu->usage[layout->index]);
+	const struct qlb_use __percpu *usage = backend->cpu.usage[layout->index];
+	struct qlb_use use = usage ? qlb_sum_use(usage) : (struct qlb_use){};
 	struct nlattr *nest = nla_nest_start(skb, QLB_A_BACKEND_USAGE);
 
 	if (!nest || nla_put_u32(skb, QLB_A_USAGE_FORMAT, layout->codec.spec.format) ||
@@ -316,7 +317,7 @@ static int put_backend(struct sk_buff *skb, const void *data)
 	    qlb_nl_put_age(skb, QLB_A_BACKEND_IDLE_MS, qlb_backend_last_sent(backend),
 			   QLB_A_BACKEND_PAD) ||
 	    put_health(skb, service, backend) ||
-	    qlb_nl_put_traffic(skb, QLB_A_BACKEND_TRAFFIC, service, &backend->cpu->traffic))
+	    qlb_nl_put_traffic(skb, QLB_A_BACKEND_TRAFFIC, service, backend))
 		return -EMSGSIZE;
 
 	for (i = 0; i < QLB_CID_SLOTS; i++)

@@ -248,11 +248,17 @@ static int put_volume(struct sk_buff *skb, int packets_type, int bytes_type,
 }
 
 static int put_traffic_of(struct sk_buff *skb, int type, const struct qlb_service *service,
-			  const struct qlb_traffic __percpu *traffic, bool v6, u8 protocol)
+			  const struct qlb_backend *backend, bool v6, u8 protocol)
 {
-	const struct qlb_volume __percpu *volumes = traffic->of[v6][protocol == IPPROTO_TCP];
+	const struct qlb_volume __percpu *volumes;
+	bool tcp = protocol == IPPROTO_TCP;
 	struct nlattr *nest;
 
+	if (backend && !backend->cpu.traffic[v6][tcp])
+		return 0;
+
+	volumes = backend ? backend->cpu.traffic[v6][tcp]->volumes :
+			    service->stats->traffic.of[v6][tcp];
 	if (!qlb_first_listener(&service->set, v6, protocol) && !qlb_sum(&volumes[QLB_IN].packets))
 		return 0;
 
@@ -267,14 +273,14 @@ static int put_traffic_of(struct sk_buff *skb, int type, const struct qlb_servic
 	return 0;
 }
 
-/* For each family and protocol that has a listener, or has had traffic. */
+/* The backend's, or with NULL the service's, for each kind of listener that it has or had. */
 int qlb_nl_put_traffic(struct sk_buff *skb, int type, const struct qlb_service *service,
-		       const struct qlb_traffic __percpu *traffic)
+		       const struct qlb_backend *backend)
 {
-	return put_traffic_of(skb, type, service, traffic, false, IPPROTO_UDP) ?:
-	       put_traffic_of(skb, type, service, traffic, true, IPPROTO_UDP) ?:
-	       put_traffic_of(skb, type, service, traffic, false, IPPROTO_TCP) ?:
-	       put_traffic_of(skb, type, service, traffic, true, IPPROTO_TCP);
+	return put_traffic_of(skb, type, service, backend, false, IPPROTO_UDP) ?:
+	       put_traffic_of(skb, type, service, backend, true, IPPROTO_UDP) ?:
+	       put_traffic_of(skb, type, service, backend, false, IPPROTO_TCP) ?:
+	       put_traffic_of(skb, type, service, backend, true, IPPROTO_TCP);
 }
 
 int qlb_nl_dump_message(struct sk_buff *skb, struct netlink_callback *cb, qlb_nl_fill *fill,

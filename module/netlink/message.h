@@ -58,7 +58,7 @@ int qlb_nl_put_endpoint(struct sk_buff *skb, int type, const struct qlb_endpoint
 int qlb_nl_put_server_id(struct sk_buff *skb, int type, const struct qlb_server_id *id);
 int qlb_nl_put_age(struct sk_buff *skb, int type, unsigned long since, int pad);
 int qlb_nl_put_traffic(struct sk_buff *skb, int type, const struct qlb_service *service,
-		       const struct qlb_traffic __percpu *traffic);
+		       const struct qlb_backend *backend);
 
 typedef int qlb_nl_fill(struct sk_buff *skb, const void *data);
 

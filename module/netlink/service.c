@@ -210,7 +210,7 @@ static int put_service(struct sk_buff *skb, const void *data)
 	return nla_put_string(skb, QLB_A_SERVICE_NAME, service->name) ?:
 	       put_settings(skb, service) ?:
 	       nla_put_u32(skb, QLB_A_SERVICE_CHECKING, READ_ONCE(service->record->checker.checking)) ?:
-	       qlb_nl_put_traffic(skb, QLB_A_SERVICE_TRAFFIC, service, &stats->traffic) ?:
+	       qlb_nl_put_traffic(skb, QLB_A_SERVICE_TRAFFIC, service, NULL) ?:
 	       put_counters(skb, QLB_A_SERVICE_ROUTED, qlb_rule_names, stats->routed,
 			    QLB_RULE_COUNT) ?:
 	       put_counters(skb, QLB_A_SERVICE_DROPPED, qlb_drop_names, stats->dropped,

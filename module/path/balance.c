@@ -99,7 +99,7 @@ static __always_inline unsigned int forward(struct qlb_packet *pkt, struct qlb_q
 	this_cpu_add(pkt->service->stats->routed[rule], volume.packets);
 	if (rule == QLB_RULE_DECODED) {
 		count_use(&layout->stats->use, volume.packets);
-		count_use(&backend->cpu->usage[layout->index], volume.packets);
+		count_use(backend->cpu.usage[layout->index], volume.packets);
 	}
 	return verdict;
 }
