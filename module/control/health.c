@@ -238,7 +238,9 @@ void qlb_health_catch_up(struct qlb_net *qn, struct qlb_config *config)
 
 		copy_verdicts(service);
 		qlb_for_each_backend(backend, service) {
-			if (!backend->verdict_source)
+			/* Reports go by name, so those under way were for another server. */
+			if (!backend->verdict_source ||
+			    strcmp(backend->name, backend->verdict_source->name))
 				backend->verdict.address_generation = config->generation;
 			backend->verdict_source = NULL;
 		}

@@ -58,10 +58,11 @@ static void unhook_when_silent(struct work_struct *work)
 	struct qlb_net *qn = container_of(work, struct qlb_net, unhooker.work);
 	const struct qlb_config *config;
 	unsigned int i;
-	long wait = 0;
+	long wait;
 
 	mutex_lock(&qn->lock);
 	config = qlb_running(qn);
+	wait = qn->retiring ? HZ : 0;
 	for (i = 0; i < config->departure_count; i++)
 		wait = max_t(long, wait, config->departures[i].until - jiffies);
 	if (!config->service_count && wait)

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only
-/* Notifications: one message for each change, however large that is. */
+/* Notifications: one message for each commit or health report, however much it changed. */
 
 #include "event.h"
 
