@@ -19,10 +19,20 @@ const char *const qlb_pin_kind_names[] = {
 	[QLB_LEARNED_CID]	= "learned-cids",
 };
 
+/* By words, which is several times quicker than the default, memcmp(). Zero if they are equal. */
+static int compare_keys(struct rhashtable_compare_arg *arg, const void *object)
+{
+	const union qlb_pin_key *a = arg->key, *b = &((const struct qlb_pin *)object)->key;
+
+	return !qlb_endpoint_equal(&a->tuple.src, &b->tuple.src) ||
+	       !qlb_endpoint_equal(&a->tuple.dst, &b->tuple.dst) || a->cid_hash != b->cid_hash;
+}
+
 static const struct rhashtable_params params = {
 	.head_offset		= offsetof(struct qlb_pin, node),
 	.key_offset		= offsetof(struct qlb_pin, key),
 	.key_len		= sizeof(union qlb_pin_key),
+	.obj_cmpfn		= compare_keys,
 	.nelem_hint		= 192,
 	.min_size		= 256,
 	.automatic_shrinking	= true,

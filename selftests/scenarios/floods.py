@@ -295,5 +295,6 @@ def restored_handshake():
         rig.injector.send(inet.tcp_segment(forger, rig.vip, inet.ACK, 2, 12345))
     rig.router.nft('flush chain inet hold pass\nadd rule inet hold pass tcp flags == syn drop')
     client.settimeout(40)
-    exchange(servers.accept(client, 40), 100000)
+    connection = servers.accept(client, 40)
+    exchange(connection, 100000)
     expect(len(rig.conntrack("-p", "tcp", "--state", "ESTABLISHED")), 1)
