@@ -72,7 +72,7 @@ static bool set_pin(const struct qlb_service *service, struct lookup *pin,
 	qlb_pin_init(&model, &pin->key, kind, backend, lifetime);
 	model.standing = standing;
 	if (pin->backend == backend)
-		model.notes = data_race(pin->entry->notes);
+		model.notes = data_race(pin->entry->notes); /* a note may be lost */
 
 	err = qlb_pin_add(service, &model, pin->entry);
 	if (err && err != -EEXIST)

@@ -22,7 +22,7 @@
 #define START		GENMASK_ULL(31, 0)
 
 /* A count must be able to pass any limit. */
-static_assert(QLB_ZERO_RTT_PACKETS_MAX < COUNT >> 32);
+static_assert(QLB_ZERO_RTT_PACKETS_MAX < U16_MAX);
 
 /* Past this, CPUs are racing over one source, which is then hardly within its limit. */
 #define ATTEMPTS	8

@@ -38,7 +38,7 @@ enum rank {
 	ANSWERED,	/* but the client has not spoken since, so it may be junk */
 	ASSURED,
 	TRANSLATED,	/* assured, and may not get the same source port again */
-	ESTABLISHED,	/* TCP, which is never evicted */
+	CONNECTED,	/* established TCP, which is never evicted */
 	RANKS
 };
 
@@ -113,7 +113,7 @@ static enum rank rank_of(const struct nf_conn *ct)
 	if (!(status & IPS_ASSURED))
 		return ANSWERED;
 	if (qlb_ct_is_tcp(ct))
-		return ESTABLISHED;
+		return CONNECTED;
 	return status & IPS_SRC_NAT ? TRANSLATED : ASSURED;
 }
 
@@ -267,12 +267,12 @@ static enum room evict_if_full(const struct qlb_packet *pkt, bool tcp)
 	bool evicted;
 
 	if (qlb_census_count(pkt->service, tcp) >= qlb_census_limit(pkt->service, tcp))
-		evicted = evict(pkt->qn, pkt->service, tcp, ESTABLISHED);
+		evicted = evict(pkt->qn, pkt->service, tcp, CONNECTED);
 	else if (tcp && atomic_read(&all[1]) >= tcp_share())
-		evicted = evict_anywhere(pkt, true, ESTABLISHED);
+		evicted = evict_anywhere(pkt, true, CONNECTED);
 	else if (atomic_read(&all[0]) + atomic_read(&all[1]) >= whole_share())
-		evicted = evict_anywhere(pkt, false, ESTABLISHED) ||
-			  evict_anywhere(pkt, true, ESTABLISHED);
+		evicted = evict_anywhere(pkt, false, CONNECTED) ||
+			  evict_anywhere(pkt, true, CONNECTED);
 	else
 		return ROOM;
 	return evicted ? ROOM_MADE : NO_ROOM;

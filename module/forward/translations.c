@@ -126,7 +126,7 @@ static bool make_room(struct qlb_translations *table, const struct qlb_translati
 	if (atomic_read(&table->kept.nelems) < qlb_ct_host_limit())
 		return true;
 
-	if (READ_ONCE(table->overflow_ends) != jiffies + SYN_ACK_REPEATS)
+	if (time_before(READ_ONCE(table->overflow_ends), jiffies + SYN_ACK_REPEATS))
 		WRITE_ONCE(table->overflow_ends, jiffies + SYN_ACK_REPEATS);
 	victim = qlb_sample_least(&table->kept, worth_to, newcomer);
 	return victim && forget(table, container_of(victim, struct kept, node));

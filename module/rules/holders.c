@@ -4,12 +4,14 @@
 #ifdef __KERNEL__
 #include <linux/sched.h>
 #include <linux/slab.h>
+
+#define allocate(count, size)	kvcalloc(count, size, GFP_KERNEL)
 #else
 #include <stdlib.h>
 
-#define kvcalloc(count, size, gfp)	calloc(count, size)
-#define kvfree				free
-#define cond_resched()			((void)0)
+#define allocate	calloc
+#define kvfree		free
+#define cond_resched()	((void)0)
 #endif
 
 #include "holders.h"
@@ -25,8 +27,8 @@ bool qlb_holders_init(struct qlb_holders *table, size_t capacity)
 		places *= 2;
 	table->count = 0;
 	table->mask = places - 1;
-	table->places = kvcalloc(places, sizeof(*table->places), GFP_KERNEL);
-	table->holders = kvcalloc(capacity + 1, sizeof(*table->holders), GFP_KERNEL);
+	table->places = allocate(places, sizeof(*table->places));
+	table->holders = allocate(capacity + 1, sizeof(*table->holders));
 	return table->places && table->holders;
 }
 
