@@ -163,8 +163,22 @@ def bad_file():
     expect(Path("qlb.yaml").read_text(), good)
 
     os.rename("web.key", "moved.key")
-    unit.restart("web.key", "the last good configuration is serving")
-    expect((states(host), host.qlb.dump("layout-get")), (KEPT, []))
+    recorded = STATE.read_text()
+    for _ in range(2):
+        unit.restart("a degraded configuration is serving: service web lacks its layout", "web.key")
+        expect((states(host), host.qlb.dump("layout-get"), STATE.read_text()), (KEPT, [], recorded))
+
+
+@scenario()
+def long_stop():
+    host = busy_host()
+    for minutes, health in (1, "unhealthy"), (6, "unchecked"):
+        host.qlbadm("stop")
+        state = json.loads(STATE.read_text())
+        state["time-ms"] -= minutes * 60000
+        STATE.write_text(json.dumps(state))
+        host.qlbadm("start", "qlb.yaml")
+        expect((states(host), host.qlb.backends()["be2"]["health"]), (KEPT, health))
 
 
 @scenario()
@@ -239,7 +253,9 @@ def edited_while_stopped():
     add_owned(host, 3)
     host.qlbadm("stop")
     write_file(edited("be1", "first").replace("be2", "auto3").replace("0x5c1e0002", "0x5c1e0022"))
+    generation = host.qlb.request("config-get")["generation"]
     warnings = Unit(host).restart().stderr
+    expect(host.qlb.request("config-get")["generation"], generation + 1, "one commit")
     assert "auto2 of owner scaler is not put back" in warnings and "auto3 of" in warnings, warnings
     expect(states(host), {"auto1": "active", "auto3": "active", "first": "draining"})
     assert "owner" not in host.qlb.backends()["auto3"]
@@ -250,13 +266,32 @@ def damaged():
     host = busy_host()
     host.qlbadm("stop")
     good = STATE.read_bytes()
-    for content in (b"", good[:len(good) // 2], bytes(len(good)), b"[1]",
-                    good.replace(b'"version":1', b'"version":2'),
-                    good.replace(b'"draining"', b'"drowning"')):
+    contents = (b"", good[:len(good) // 2], bytes(len(good)), b"[1]",
+                good.replace(b'"version":1', b'"version":2'),
+                good.replace(b'"draining"', b'"drowning"'))
+    STATE.write_bytes(contents[-1])
+    assert "ignored" in host.run("sh", "-c", f"{QLBADM} save >saved.yaml", check=False).stderr
+    expect(os.listdir(STATE_DIR), [STATE.name])
+    for content in contents:
         STATE.write_bytes(content)
         assert "set aside" in Unit(host).restart().stderr, content
-        expect((Path(f"{STATE}.damaged").read_bytes(), states(host)), (content, FRESH))
+        expect(states(host), FRESH)
         host.qlbadm("stop")
+    expect(tuple(path.read_bytes() for path in sorted(STATE.parent.glob("*.damaged*"))), contents)
+
+
+@scenario()
+def unreadable():
+    host = busy_host()
+    host.qlbadm("stop")
+    STATE.unlink()
+    STATE.symlink_to(STATE.name)
+    assert "cannot be read" in Unit(host).restart().stderr
+    assert "not outlive a reboot" in host.qlbadm("backend", "drain", "web", "be2").stderr
+    host.qlbadm("stop")
+    Unit(host).restart()
+    expect((states(host), os.listdir(STATE_DIR), STATE.is_symlink()),
+           (FRESH | {"be2": "draining"}, [STATE.name], True))
 
 
 @scenario()
@@ -322,6 +357,8 @@ def unwritable(fault):
 
     assert "not outlive a reboot" in host.qlbadm("backend", "enable", "web", "be1").stderr
     host.qlbadm("stop")
+    # As if the clock had been set back.
+    os.utime(Path("/run/qlb", STATE.name), (1, 1))
     Unit(host).restart()
     expect(states(host), KEPT | {"be1": "active"})
     expect(STATE.read_text(), old)

@@ -251,13 +251,14 @@ static void restore(struct call *call, struct application *app, bool only_in_use
 {
 	struct snapshot memory = {};
 	struct error err;
+	bool degraded;
 
 	if (!call->state.n_services)
 		resume_recall(&app->state_file, &call->state, &memory);
 	if (memory.config.n_services && (!only_in_use || resume_has_connections(&memory))) {
-		if (resume_all(call->nl, &memory, &err))
+		if (resume_all(call->nl, &memory, &degraded, &err))
 			warning("the last configuration cannot be put back: %s", err.text);
-		else
+		else if (!degraded)
 			snapshot_take(&app->state_file, call->nl);
 		config_free(&call->state);
 		state_read(call->nl, NULL, NULL, &call->state, &err);
@@ -269,6 +270,7 @@ static void restore(struct call *call, struct application *app, bool only_in_use
 static int start_from_file(struct call *call, struct application *app)
 {
 	int ret = load_file(call->args[0], &app->config, &call->err);
+	struct error why;
 
 	if (!ret && !app->force)
 		restore(call, app, true);
@@ -277,10 +279,13 @@ static int start_from_file(struct call *call, struct application *app)
 		return 0;
 
 	restore(call, app, false);
-	if (call->state.n_services)
-		error_set(&call->err, ret, "%s; the last good configuration is serving",
-			  call->err.text);
-	return ret;
+	if (!call->state.n_services)
+		return ret;
+	if (resume_is_degraded(&app->state_file, &call->state, &why))
+		return error_set(&call->err, ret, "%s; a degraded configuration is serving: %s",
+				 call->err.text, why.text);
+	return error_set(&call->err, ret, "%s; the last good configuration is serving",
+			 call->err.text);
 }
 
 static int start(struct call *call)

@@ -6,6 +6,7 @@
 #include "common/model/setting-netlink.h"
 #include "common/util/duration.h"
 #include "edit.h"
+#include "qlbadm/file/layout-codec.h"
 #include "qlbadm/file/layout-key.h"
 #include "qlbadm/file/rules.h"
 #include "resume.h"
@@ -17,11 +18,10 @@
 /* How much of what is remembered goes into a draft. Drains always do. */
 enum extent {
 	DRAINS_ONLY,		/* for a module that is older than this program */
-	FILES_BACKENDS,
-	ALL_BACKENDS,
+	EVERYTHING,
 };
 
-void resume_recall(const struct state_file *file, const struct config *running,
+void resume_recall(struct state_file *file, const struct config *running,
 		   struct snapshot *memory)
 {
 	snapshot_read(file, memory);
@@ -142,8 +142,6 @@ static int queue_service(struct nl *nl, const struct service *service, enum exte
 		ret = nl_queue(nl, err);
 	}
 	for_each(backend, service->backends, ret ? 0 : service->n_backends) {
-		if (!backend_is_files(backend) && extent != ALL_BACKENDS)
-			continue;
 		edit_backend(nl, QLB_CMD_BACKEND_NEW, service->name, backend);
 		if (backend->remembered && extent != DRAINS_ONLY)
 			put_backend_past(nl, backend);
@@ -181,22 +179,52 @@ static bool is_wanted(const struct backend *backend)
 	return backend_is_files(backend) || backend->remembered;
 }
 
-/* One at a time, to find those that the file has no room for any more. */
-static void add_others(struct nl *nl, struct service *service)
-{
-	struct error err;
+/* The warnings wait for the commit, since nothing is lost if the file is refused after all. */
+struct losses {
+	struct error *warnings;
+	size_t count;
+};
 
-	for_each(b, service->backends, service->n_backends) {
-		if (backend_is_files(b))
-			continue;
-		edit_backend(nl, QLB_CMD_BACKEND_NEW, service->name, b);
-		put_backend_past(nl, b);
-		b->remembered = !nl_call(nl, NULL, NULL, &err);
-		if (!b->remembered)
-			warning("backend %s/%s of owner %s is not put back: %s", service->name,
-				b->name, b->owner, err.text);
-	}
+static void give_up(struct losses *losses, const struct service *service, struct backend *b,
+		    const struct error *why)
+{
+	error_set(append(losses->warnings, losses->count), 0,
+		  "backend %s/%s of owner %s is not put back: %s", service->name, b->name, b->owner,
+		  why->text);
+	b->remembered = false;
+}
+
+/* False unless it is a remembered backend of another owner. */
+static bool drop_backend(struct service *service, const char *name, struct losses *losses,
+			 const struct error *why)
+{
+	struct backend *b = service ? service_backend(service, name) : NULL;
+
+	if (!b || backend_is_files(b) || !b->remembered)
+		return false;
+	give_up(losses, service, b, why);
 	service_keep_backends(service, is_wanted);
+	return true;
+}
+
+static bool drop_culprit(struct config *config, const struct culprit *at, struct losses *losses,
+			 const struct error *why)
+{
+	const char *other_service = *at->other_service ? at->other_service : at->service;
+
+	return drop_backend(config_service(config, at->service), at->backend, losses, why) ||
+	       drop_backend(config_service(config, other_service), at->other_backend, losses, why);
+}
+
+/* An older module may know nothing of owners. */
+static void drop_others(struct config *config, struct losses *losses, const struct error *why)
+{
+	for_each(service, config->services, config->n_services) {
+		for_each(b, service->backends, service->n_backends)
+			if (!backend_is_files(b))
+				give_up(losses, service, b, why);
+		service_keep_backends(service, is_wanted);
+	}
 }
 
 static void put_verdict(struct nl *nl, const struct backend *b)
@@ -257,17 +285,22 @@ static bool has_memories(const struct config *config)
 
 int resume_send(struct nl *nl, struct config *config, bool check, bool force, struct error *err)
 {
-	enum extent extent = ALL_BACKENDS;
-	int ret = send_draft(nl, config, extent, check, force, err);
+	struct losses losses = {};
+	int ret;
 
-	if (!has_memories(config))
-		return ret;
-	while (ret && extent != DRAINS_ONLY)
-		ret = send_draft(nl, config, --extent, check, force, err);
+	/* EBUSY names what would be lost, so dropping more cannot help. */
+	do {
+		ret = send_draft(nl, config, EVERYTHING, check, force, err);
+	} while (ret && ret != -EBUSY && drop_culprit(config, nl_culprit(nl), &losses, err));
+	if (ret && nl_refused_unknown_attribute(nl) && has_memories(config)) {
+		drop_others(config, &losses, err);
+		ret = send_draft(nl, config, DRAINS_ONLY, check, force, err);
+	}
+	for_each(loss, losses.warnings, ret ? 0 : losses.count)
+		warning("%s", loss->text);
+	free(losses.warnings);
 
 	for_each(service, config->services, ret || check ? 0 : config->n_services) {
-		if (extent != ALL_BACKENDS)
-			add_others(nl, service);
 		send_verdicts(nl, service, false);
 		send_verdicts(nl, service, true);
 		tell_of_drains(service);
@@ -288,7 +321,7 @@ bool resume_has_connections(const struct snapshot *memory)
 	return false;
 }
 
-static void reload_keys(struct service *service)
+static void reload_keys(struct service *service, bool *degraded)
 {
 	size_t kept = 0;
 	struct error err;
@@ -296,8 +329,10 @@ static void reload_keys(struct service *service)
 	for_each(layout, service->layouts, service->n_layouts) {
 		int ret = layout_reload_key(layout, &err);
 
-		if (ret)
+		if (ret) {
 			warning("service %s: %s", service->name, err.text);
+			*degraded = true;
+		}
 		/* The file holds another key now, which no connection has used. */
 		if (ret == -ESTALE)
 			layout->idle_ms = NEVER;
@@ -309,9 +344,41 @@ static void reload_keys(struct service *service)
 		service->unknown_id = QLB_UNKNOWN_ID_FALLBACK;
 }
 
-int resume_all(struct nl *nl, struct snapshot *memory, struct error *err)
+int resume_all(struct nl *nl, struct snapshot *memory, bool *degraded, struct error *err)
 {
+	*degraded = false;
 	for_each(service, memory->config.services, memory->config.n_services)
-		reload_keys(service);
+		reload_keys(service, degraded);
 	return resume_send(nl, &memory->config, false, false, err);
+}
+
+static bool lacks_layout(const struct service *service, struct service *good, struct error *why)
+{
+	for_each(was, good->layouts, good->n_layouts) {
+		const struct layout *l = service_layout(service, was->format, was->config_id);
+
+		if (l && !memcmp(l->fingerprint, was->fingerprint, sizeof(l->fingerprint)))
+			continue;
+		if (!layout_reload_key(was, why))
+			error_set(why, 0, "it comes back once the file is accepted");
+		error_prefix(why, 0, "service %s lacks its layout %s", service->name,
+			     layout_text(was).s);
+		return true;
+	}
+	return false;
+}
+
+bool resume_is_degraded(struct state_file *file, const struct config *running, struct error *why)
+{
+	struct snapshot memory;
+	bool degraded = false;
+
+	snapshot_read(file, &memory);
+	for_each(good, memory.config.services, memory.config.n_services) {
+		const struct service *service = config_service(running, good->name);
+
+		degraded = degraded || (service && lacks_layout(service, good, why));
+	}
+	config_free(&memory.config);
+	return degraded;
 }

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /*
  * Where a network namespace's state file is, and how it is locked and replaced.
- * While its directory cannot be written, it is kept in /run, and the newer of the
- * two counts. Otherwise a restart would bring back a drain that has been ended.
+ * While its directory cannot be written, it is kept in /run, or a restart would bring
+ * back a drain that has been ended. That copy counts until a lasting write removes it.
  */
 #include <dirent.h>
 #include <errno.h>
@@ -115,24 +115,17 @@ void state_file_close(struct state_file *file)
 	file->lock = -1;
 }
 
-/* Zero if there is no such file. */
-static int64_t modified_ns(const char *path)
-{
-	struct stat status;
-
-	return stat(path, &status) ? 0 :
-	       (status.st_mtim.tv_sec * 1000000000LL + status.st_mtim.tv_nsec) | 1;
-}
-
 struct long_text state_file_find(const struct state_file *file)
 {
 	struct long_text lasting = path_of(file->directory, file->name, "");
 	struct long_text runtime = path_of(RUNTIME_DIRECTORY, file->name, "");
-	int64_t lasting_ns = modified_ns(lasting.s), runtime_ns = modified_ns(runtime.s);
+	struct stat status;
 
-	if (runtime_ns && runtime_ns >= lasting_ns)
+	if (!lstat(runtime.s, &status))
 		return runtime;
-	return lasting_ns ? lasting : (struct long_text){};
+	if (lstat(lasting.s, &status) && (errno == ENOENT || errno == ENOTDIR))
+		return (struct long_text){};
+	return lasting;
 }
 
 static void sync_directory(const char *directory)
@@ -168,28 +161,61 @@ static int replace_in(const char *directory, const struct state_file *file,
 	return ret;
 }
 
-void state_file_replace(const struct state_file *file, void (*print)(FILE *out, const void *arg),
-			const void *arg)
+/* Zero also if there is no such file. */
+static int try_reading(const char *path)
 {
-	bool has_spare = strcmp(file->directory, RUNTIME_DIRECTORY);
-	int ret = replace_in(file->directory, file, print, arg);
+	int fd = open(path, O_RDONLY | O_CLOEXEC), ret;
+	char block[16384];
+	ssize_t len;
 
-	if (!ret && has_spare)
-		unlink(path_of(RUNTIME_DIRECTORY, file->name, "").s);
-	if (ret)
-		warning("cannot write %s: %s; the change will not outlive %s",
-			path_of(file->directory, file->name, "").s, strerror(-ret),
-			has_spare && !replace_in(RUNTIME_DIRECTORY, file, print, arg) ?
-			"a reboot" : "a crash");
+	if (fd < 0)
+		return errno == ENOENT ? 0 : -errno;
+	do {
+		len = read(fd, block, sizeof(block));
+	} while (len > 0);
+	ret = len ? -errno : 0;
+	close(fd);
+	return ret;
 }
 
-void state_file_set_aside(const char *path, const char *fault)
+static int set_aside(struct state_file *file, const char *path)
 {
-	char aside[sizeof(struct long_text) + 16];
+	char aside[sizeof(struct long_text) + 32];
+	struct stat status;
 
 	snprintf(aside, sizeof(aside), "%s.damaged", path);
+	for (unsigned int n = 2; !lstat(aside, &status); n++)
+		snprintf(aside, sizeof(aside), "%s.damaged-%u", path, n);
 	if (rename(path, aside))
-		warning("the state file is ignored: %s", fault);
-	else
-		warning("the state file is set aside as %s: %s", aside, fault);
+		return -errno;
+	file->damaged = false;
+	warning("the state file is set aside as %s", aside);
+	return 0;
+}
+
+void state_file_replace(struct state_file *file, void (*print)(FILE *out, const void *arg),
+			const void *arg)
+{
+	struct long_text lasting = path_of(file->directory, file->name, "");
+	struct long_text runtime = path_of(RUNTIME_DIRECTORY, file->name, "");
+	struct long_text found = state_file_find(file);
+	bool has_spare = strcmp(file->directory, RUNTIME_DIRECTORY);
+	int ret = file->damaged ? set_aside(file, found.s) : file->read_error;
+
+	if (!strcmp(found.s, runtime.s)) {
+		ret = ret ?: try_reading(runtime.s);
+		if (ret) {
+			warning("cannot replace %s: %s; the change is not recorded", runtime.s,
+				strerror(-ret));
+			return;
+		}
+	}
+	ret = ret ?: try_reading(lasting.s) ?: replace_in(file->directory, file, print, arg);
+	if (ret)
+		warning("cannot replace %s: %s; the change will not outlive %s", lasting.s,
+			strerror(-ret),
+			has_spare && !replace_in(RUNTIME_DIRECTORY, file, print, arg) ?
+			"a reboot" : "a crash");
+	else if (has_spare && unlink(runtime.s) && !access(runtime.s, F_OK))
+		warning("cannot remove %s, which hides the change from the next start", runtime.s);
 }

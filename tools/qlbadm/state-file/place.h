@@ -15,6 +15,10 @@ struct state_file {
 	struct text boot;		/* this boot's ID */
 	uint64_t namespace;		/* unique within a boot */
 	int lock;
+
+	/* What a reader found, so that a writer does not destroy the file */
+	int read_error;			/* a negative errno */
+	bool damaged;
 };
 
 /* Finds the current namespace's, and waits until no other qlbadm has it open. */
@@ -24,9 +28,11 @@ void state_file_close(struct state_file *file);
 /* The path to read, which is empty if there is no file. */
 struct long_text state_file_find(const struct state_file *file);
 
-/* Neither can fail a command, so they only warn. */
-void state_file_replace(const struct state_file *file, void (*print)(FILE *out, const void *arg),
+/*
+ * It cannot fail a command, so it only warns. A damaged file is first set aside,
+ * and one that cannot be read is left alone.
+ */
+void state_file_replace(struct state_file *file, void (*print)(FILE *out, const void *arg),
 			const void *arg);
-void state_file_set_aside(const char *path, const char *fault);
 
 #endif

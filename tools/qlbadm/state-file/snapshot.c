@@ -3,6 +3,7 @@
  * The state file's format: JSON in the shape of qlb.yaml, with the running state
  * beside the settings. Unknown keys are ignored, so adding one needs no new version.
  */
+#include <errno.h>
 #include <inttypes.h>
 #include <nettle/base16.h>
 #include <time.h>
@@ -14,6 +15,9 @@
 
 #define FORMAT_VERSION	1
 #define NUMBER_MAX	(UINT64_MAX / 4)
+
+/* An older verdict is dropped. Even a stale one would spare a dead server its first check. */
+#define VERDICT_AGE_MAX_MS	(5 * 60 * 1000)
 
 struct contents {
 	const struct state_file *file;
@@ -122,12 +126,12 @@ static void print_contents(FILE *out, const void *arg)
 	fputs("}}\n", out);
 }
 
-void snapshot_write(const struct state_file *file, const struct config *running, bool stopped)
+void snapshot_write(struct state_file *file, const struct config *running, bool stopped)
 {
 	state_file_replace(file, print_contents, &(struct contents){ file, running, stopped });
 }
 
-void snapshot_take(const struct state_file *file, struct nl *nl)
+void snapshot_take(struct state_file *file, struct nl *nl)
 {
 	struct config running;
 	struct error err;
@@ -206,7 +210,7 @@ static void read_running_backend(const struct node *map, const struct snapshot *
 		b->idle_ms = read_number(map, "idle-ms");
 		b->used = read_flag(map, "used");
 	}
-	if (snapshot->same_boot)
+	if (snapshot->has_verdicts)
 		read_verdict(map, b);
 }
 
@@ -245,6 +249,8 @@ static void read_root(const struct node *root, const struct state_file *file,
 	time_ms = read_number(root, "time-ms");
 	snapshot->age_ms = now > time_ms ? now - time_ms : 0;
 	snapshot->same_boot = !strcmp(node_text(node_require(root, "boot"), ""), file->boot.s);
+	snapshot->has_verdicts = snapshot->same_boot && now >= time_ms &&
+				 snapshot->age_ms <= VERDICT_AGE_MAX_MS;
 
 	/* A namespace that is made under the name of a deleted one starts afresh. */
 	if (snapshot->same_boot ? read_number(root, "namespace") != file->namespace :
@@ -260,21 +266,27 @@ static void read_root(const struct node *root, const struct state_file *file,
 	config_sort(config);
 }
 
-void snapshot_read(const struct state_file *file, struct snapshot *snapshot)
+void snapshot_read(struct state_file *file, struct snapshot *snapshot)
 {
 	struct long_text path = state_file_find(file);
 	struct document doc;
 	struct error err;
+	int ret;
 
 	*snapshot = (struct snapshot){};
-	if (!*path.s)
+	if (!*path.s || file->damaged || file->read_error)
 		return;
-	if (!document_read(&doc, path.s, &err))
+	ret = document_read(&doc, path.s, &err);
+	if (!ret)
 		read_root(&doc.root, file, snapshot);
-	if (doc.failed) {
+	if (ret && ret != -EINVAL && ret != -EFBIG) {
+		file->read_error = ret;
+		warning("the state file cannot be read: %s", err.text);
+	} else if (doc.failed) {
 		config_free(&snapshot->config);
 		*snapshot = (struct snapshot){};
-		state_file_set_aside(path.s, err.text);
+		file->damaged = true;
+		warning("the state file is ignored: %s", err.text);
 	}
 	document_free(&doc);
 }

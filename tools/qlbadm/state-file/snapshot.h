@@ -10,17 +10,18 @@ struct snapshot {
 	struct config config;		/* with the running members that outlive a stop */
 	bool stopped;			/* it was taken by a stop */
 	bool same_boot;
+	bool has_verdicts;		/* it is young enough for them to hold */
 	uint64_t age_ms;
 };
 
 /*
  * Leaves the configuration empty if there is no file, if it is another namespace's,
- * or if it is damaged; then it is also set aside. Free it with config_free().
+ * or if it is damaged or unreadable, which is noted in @file. Free it with config_free().
  */
-void snapshot_read(const struct state_file *file, struct snapshot *snapshot);
-void snapshot_write(const struct state_file *file, const struct config *running, bool stopped);
+void snapshot_read(struct state_file *file, struct snapshot *snapshot);
+void snapshot_write(struct state_file *file, const struct config *running, bool stopped);
 
 /* Writes what is running now. */
-void snapshot_take(const struct state_file *file, struct nl *nl);
+void snapshot_take(struct state_file *file, struct nl *nl);
 
 #endif
