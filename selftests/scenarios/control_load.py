@@ -11,7 +11,8 @@ import threading
 import time
 from pathlib import Path
 
-from harness import Network, endpoint, expect, note, scenario, wait_for
+from harness import Network, Rig, endpoint, expect, note, scenario, wait_for, wire
+from harness.crowd import repeating
 from harness.daemon import METRICS, await_verdicts, http_get, lone_host, many_backends, start_qlbd
 from harness.family import message
 from harness.netlink import NLM_F_DUMP
@@ -47,6 +48,36 @@ def snapshots():
     # This one goes with its socket.
     reader.request("snapshot-take")
     reader.close()
+
+
+@scenario()
+def reads_during_commit():
+    """Reads and a report end while a commit is well under way, as its CPU time shows."""
+    def overlaps():
+        def commit():
+            writer.request("backend-set", {"service": "big", "name": "be0", "weight": next(weights)})
+            spent.append(time.thread_time())
+            done.wait()
+
+        spent, done, progress = [], threading.Event(), 0
+        generation = host.qlb.request("config-get")["generation"]
+        thread = threading.Thread(target=commit, daemon=True)
+        thread.start()
+        clock = time.pthread_getcpuclockid(thread.ident)
+        while not spent:
+            before = time.clock_gettime(clock)
+            host.qlb.request("health-set", {"service": "web"})
+            host.qlb.request("explain", {"service": "web"})
+            host.qlb.backends()
+            if host.qlb.request("config-get")["generation"] == generation:
+                progress = before
+        done.set()
+        return progress > spent[0] / 4
+
+    host, weights = lone_host(), itertools.count(2)
+    host.apply(services(big=8000, web=1))
+    writer = host.open_qlb()
+    wait_for(overlaps, "reads in the middle of a commit", 60)
 
 
 @scenario(count=(2000, 10000), extended={"count": (10000,)}, timeout=240)
@@ -131,6 +162,29 @@ def borrowed_table():
             service["backends"][name]["state"] = "draining"
     host.apply(config)
     expect(picks("busy", range(200)), picks("idle", range(200)))
+
+
+@scenario(stress=True, timeout=600)
+def large_pool_churn():
+    """Tables are ordered, lent and dropped, as two writers and a checker race under a flood."""
+    def drain(qlb, name):
+        qlb.request("backend-set", {"service": "web", "name": name, "state": next(states)})
+
+    rig = Rig("stateless-nat", backends=1, applied=False)
+    rig.apply(backends=rig.sinks(600), cid_layouts=None)
+    states = itertools.cycle(("draining", "draining", "active"))
+    qlb, first, second = rig.lb.qlb, rig.lb.open_qlb(), rig.lb.open_qlb()
+    flood = rig.flood(wire.short(), 1 << 20, pause_us=200)
+    with repeating(lambda: drain(first, "sink0")), repeating(lambda: drain(second, "sink1")):
+        for turn in range(12):
+            due = qlb.counters()["routed.hashed"] + 500
+            wait_for(lambda: qlb.counters()["routed.hashed"] > due, "packets", 120)
+            reports = [{"backend": f"sink{n}", "health": "healthy" if (n + turn) % 4 else "unhealthy"}
+                       for n in range(2, 600)]
+            qlb.request("health-set", {"service": "web", "lease-ms": 500, "report": reports})
+    expect(qlb.counters()["dropped.no-backend"], 0)
+    rig.lb.apply({"services": {}}, "--force")
+    flood.stop()
 
 
 @scenario()
