@@ -49,6 +49,10 @@ class Unit:
             expect(self._run("ExecStop").returncode, 0, "the status of ExecStop")
         self.active = False
 
+    def reload(self):
+        result = self._run("ExecReload")
+        assert not result.returncode, result
+
     def restart(self, *errors):
         self.stop()
         result = self._run("ExecStart")
