@@ -177,6 +177,30 @@ def key_added_by_command():
 
 
 @scenario()
+def key_rotated_in_the_file():
+    """The steps of docs/operating.md need no --force, and a reload between them changes nothing."""
+    def reload_and_route(*layouts):
+        expect(rig.lb.apply(rig.config).stdout, "no changes\n")
+        for layout in layouts:
+            rig.expect_route(client, wire.short(cids.mint(layout, backend.server_id)), backend,
+                             "decoded")
+
+    rig = Rig(backends=1)
+    backend, client = rig.backends[0], rig.socket()
+    old, new = rig.service["cid-layouts"][0], cids.quic_lb(1, 4, 12)
+    rig.apply(cid_layouts=[old, new])
+    for _ in "before the new key is used", "after":
+        reload_and_route(old, new)
+
+    rig.service["cid-layouts"] = [new]
+    expect_refusal(rig, "layout 0")
+    rig.apply(cid_layouts=[old, new], flow_timeout="100ms")
+    rig.service["cid-layouts"] = [new]
+    wait_for(lambda: not rig.lb.apply(rig.config, check=False).returncode, "the old key to idle")
+    reload_and_route(new)
+
+
+@scenario()
 def cut_short():
     host = sample_host()
     for key, advice in ("services:", "{}"), ("cid-layouts:", "[]"), ("backends:", "{}"):
