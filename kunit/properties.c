@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only
+/* What must hold of the parser and the codec for any input, for KUnit and the fuzzers. */
 
 #include "../tools/libqlb/encode.h"
 #include "properties.h"

@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only
+/* The test module itself, and the helpers that its suites share. */
 
 #include <linux/module.h>
 #include <linux/slab.h>

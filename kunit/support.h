@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
+/* The helpers that the KUnit suites share. */
 #ifndef QLB_KUNIT_SUPPORT_H
 #define QLB_KUNIT_SUPPORT_H
 

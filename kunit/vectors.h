@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
+/* Known CIDs for each format, and what they decode to. */
 #ifndef QLB_VECTORS_H
 #define QLB_VECTORS_H
 

@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
+/* What the parts of the example server share. */
 #ifndef H3_SERVER_H
 #define H3_SERVER_H
 

@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only
+/* Sampling the kernel's instruction pointer while packets are sent, for a profile. */
 #include <err.h>
 #include <linux/perf_event.h>
 #include <stdio.h>

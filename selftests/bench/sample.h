@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
+/* Sampling the kernel's instruction pointer while packets are sent, for a profile. */
 #ifndef SAMPLE_H
 #define SAMPLE_H
 

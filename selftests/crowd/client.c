@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only
+/* One HTTP/3 connection of the crowd. */
 #include <err.h>
 #include <inttypes.h>
 #include <stdio.h>

@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
+/* What the fuzzers share. */
 #ifndef QLB_FUZZ_H
 #define QLB_FUZZ_H
 
