@@ -29,6 +29,7 @@ definitions:
   - {type: const, name: table-max, value: 16777216}
   - {type: const, name: timeout-max, value: 86400000}
   - {type: const, name: gue-port, value: 6080}
+  - {type: const, name: search-pool-max, value: 128}
   - type: const
     name: probe-mark
     value: 0x716c0000
@@ -71,6 +72,19 @@ definitions:
   - type: enum
     name: checking
     entries: [none, first-round, steady]
+  - type: enum
+    name: owner-search
+    entries: [auto, always, never]
+  - type: enum
+    name: stray-answer
+    doc: |
+      How a server answers a CID that is not its own. An erratic one ends each
+      answer differently, and so could pass for the owner.
+    entries: [unknown, silence, reset, erratic]
+  - type: flags
+    name: move
+    doc: A client's change of path; "bare" if the client's own CID is empty.
+    entries: [rebinding, migration, bare-rebinding, bare-migration]
 
 attribute-sets:
   - name: address
@@ -102,7 +116,7 @@ attribute-sets:
     attributes:
       - name: name
         type: string
-        doc: flows, tcp-flows, handshake-pins, held-pins, tcp-pins, published-cids or learned-cids.
+        doc: flows, tcp-flows, handshake-pins, held-pins, tcp-pins, published-cids, learned-cids, or search-bytes.
       - {name: entries, type: u32}
       - {name: limit, type: u32}
 
@@ -121,6 +135,13 @@ attribute-sets:
       - {name: pad, type: pad}
       - {name: server-id, type: binary}
       - {name: idle-ms, type: u64, doc: Since the last.}
+
+  - name: traits
+    doc: What an owner search needs to know of a server that has answered a QUIC handshake.
+    attributes:
+      - {name: cid-length, type: u8, doc: Of its CIDs; required.}
+      - {name: stray-answer, type: u32, enum: stray-answer}
+      - {name: greases, type: flag, doc: Its clients may clear QUIC's fixed bit.}
 
   - name: config
     attributes:
@@ -192,6 +213,13 @@ attribute-sets:
         doc: What else happened on the way.
       - {name: tables, type: nest, nested-attributes: table, multi-attr: true}
       - {name: checking, type: u32, enum: checking, doc: See health-set.}
+      - name: owner-search
+        type: u32
+        enum: owner-search
+        doc: With auto, in nat mode alone, and only among backends that have traits.
+      - name: search-budget
+        type: u32
+        doc: Most copies that each backend gets in a second, up to 65534; 1000 by default.
 
   - name: layout
     attributes:
@@ -279,6 +307,10 @@ attribute-sets:
       - {name: unnamed, type: flag, doc: "It is the file's, but no replace draft has had it."}
       - {name: used, type: flag, doc: It has been sent a packet.}
       - {name: id-use, type: nest, nested-attributes: id-use, multi-attr: true}
+      - {name: traits, type: nest, nested-attributes: traits}
+      - {name: searchable, type: flag, doc: An owner search would ask it.}
+      - {name: moves-tried, type: u32, enum: move, doc: As last reported.}
+      - {name: moves-followed, type: u32, enum: move}
 
   - name: report
     attributes:
@@ -287,6 +319,12 @@ attribute-sets:
       - {name: cid-check, type: u32, enum: cid-check}
       - {name: detail, type: string, checks: {max-len: text-max}}
       - {name: uncheckable, type: flag, doc: "No verdict will come, so it need not wait for one."}
+      - {name: traits, type: nest, nested-attributes: traits, doc: It has passed a QUIC handshake.}
+      - name: moves-tried
+        type: u32
+        enum: move
+        doc: With moves-followed, it replaces the last such report. Neither affects routing.
+      - {name: moves-followed, type: u32, enum: move}
 
   - name: checks
     attributes:
@@ -322,6 +360,7 @@ attribute-sets:
       - {name: listener, type: nest, nested-attributes: address}
       - {name: cid, type: binary}
       - {name: expires-ms, type: u32}
+      - {name: searched, type: flag, doc: An owner search made the pin.}
 
   - name: step
     attributes:
@@ -430,7 +469,8 @@ operations:
                        unknown-id, handshake-timeout-ms, flow-timeout-ms,
                        flow-limit, pin-limit, cid-table-length, cid-table-learn,
                        cid-table-size, cid-table-ttl-ms, bypass-guard,
-                       zero-rtt-packets, zero-rtt-period-ms, guard-action]
+                       zero-rtt-packets, zero-rtt-period-ms, guard-action,
+                       owner-search, search-budget]
     - name: service-del
       doc: Remove a service, if it is there.
       attribute-set: service
@@ -455,7 +495,8 @@ operations:
                        flow-limit, pin-limit, cid-table-length, cid-table-learn,
                        cid-table-size, cid-table-ttl-ms, bypass-guard,
                        zero-rtt-packets, zero-rtt-period-ms, guard-action,
-                       traffic, routed, dropped, events, tables, checking]
+                       traffic, routed, dropped, events, tables, checking,
+                       owner-search, search-budget]
 
     - name: layout-set
       doc: |
@@ -493,14 +534,15 @@ operations:
       doc: |
         Add a backend. If the name is taken, it succeeds when the settings are
         the same and is EEXIST when they are not. To put one back after a stop,
-        give the state-age-ms, idle-ms, unnamed, used and id-use that it had.
+        give the state-age-ms, idle-ms, unnamed, used, id-use and traits that it
+        had.
       attribute-set: backend
       flags: [admin-perm]
       do:
         request:
           attributes: [service, name, address, preferred-address, server-id,
                        weight, tcp-port, state, take-ids, owner, state-age-ms,
-                       idle-ms, unnamed, used, id-use]
+                       idle-ms, unnamed, used, id-use, traits]
     - name: backend-set
       doc: Change the settings that are given. A list is replaced whole.
       attribute-set: backend
@@ -529,7 +571,8 @@ operations:
                        weight, tcp-port, state, zone, state-age-ms, idle-ms,
                        health, health-age-ms, health-stale, health-detail,
                        cid-check, traffic, usage, waiting, address-generation,
-                       owner, unnamed, used, id-use]
+                       owner, unnamed, used, id-use, traits, searchable,
+                       moves-tried, moves-followed]
 
     - name: health-set
       doc: |
@@ -574,7 +617,8 @@ operations:
         request:
           attributes: [service]
         reply:
-          attributes: [service, table, backend, client, listener, cid, expires-ms]
+          attributes: [service, table, backend, client, listener, cid, expires-ms,
+                       searched]
 
     - name: explain
       doc: Decide as for a packet, changing no state and no counter.

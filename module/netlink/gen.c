@@ -28,12 +28,21 @@ const struct nla_policy qlb_mapping_nl_policy[QLB_A_MAPPING_TTL_MS + 1] = {
 	[QLB_A_MAPPING_TTL_MS] = { .type = NLA_U32, },
 };
 
-const struct nla_policy qlb_report_nl_policy[QLB_A_REPORT_UNCHECKABLE + 1] = {
+const struct nla_policy qlb_report_nl_policy[QLB_A_REPORT_MOVES_FOLLOWED + 1] = {
 	[QLB_A_REPORT_BACKEND] = { .type = NLA_NUL_STRING, .len = QLB_NAME_MAX, },
 	[QLB_A_REPORT_HEALTH] = NLA_POLICY_MAX(NLA_U32, 2),
 	[QLB_A_REPORT_CID_CHECK] = NLA_POLICY_MAX(NLA_U32, 5),
 	[QLB_A_REPORT_DETAIL] = { .type = NLA_NUL_STRING, .len = QLB_TEXT_MAX, },
 	[QLB_A_REPORT_UNCHECKABLE] = { .type = NLA_FLAG, },
+	[QLB_A_REPORT_TRAITS] = NLA_POLICY_NESTED(qlb_traits_nl_policy),
+	[QLB_A_REPORT_MOVES_TRIED] = NLA_POLICY_MASK(NLA_U32, 0xf),
+	[QLB_A_REPORT_MOVES_FOLLOWED] = NLA_POLICY_MASK(NLA_U32, 0xf),
+};
+
+const struct nla_policy qlb_traits_nl_policy[QLB_A_TRAITS_GREASES + 1] = {
+	[QLB_A_TRAITS_CID_LENGTH] = { .type = NLA_U8, },
+	[QLB_A_TRAITS_STRAY_ANSWER] = NLA_POLICY_MAX(NLA_U32, 3),
+	[QLB_A_TRAITS_GREASES] = { .type = NLA_FLAG, },
 };
 
 /* QLB_CMD_BEGIN - do */
@@ -50,7 +59,7 @@ static const struct nla_policy qlb_commit_nl_policy[QLB_A_CONFIG_FORCE + 1] = {
 };
 
 /* QLB_CMD_SERVICE_SET - do */
-static const struct nla_policy qlb_service_set_nl_policy[QLB_A_SERVICE_GUARD_ACTION + 1] = {
+static const struct nla_policy qlb_service_set_nl_policy[QLB_A_SERVICE_SEARCH_BUDGET + 1] = {
 	[QLB_A_SERVICE_NAME] = { .type = NLA_NUL_STRING, .len = QLB_NAME_MAX, },
 	[QLB_A_SERVICE_LISTEN] = NLA_POLICY_NESTED(qlb_address_nl_policy),
 	[QLB_A_SERVICE_LISTEN_TCP] = NLA_POLICY_NESTED(qlb_address_nl_policy),
@@ -70,6 +79,8 @@ static const struct nla_policy qlb_service_set_nl_policy[QLB_A_SERVICE_GUARD_ACT
 	[QLB_A_SERVICE_ZERO_RTT_PACKETS] = { .type = NLA_U32, },
 	[QLB_A_SERVICE_ZERO_RTT_PERIOD_MS] = { .type = NLA_U32, },
 	[QLB_A_SERVICE_GUARD_ACTION] = NLA_POLICY_MAX(NLA_U32, 1),
+	[QLB_A_SERVICE_OWNER_SEARCH] = NLA_POLICY_MAX(NLA_U32, 2),
+	[QLB_A_SERVICE_SEARCH_BUDGET] = { .type = NLA_U32, },
 };
 
 /* QLB_CMD_SERVICE_DEL - do */
@@ -111,7 +122,7 @@ static const struct nla_policy qlb_layout_get_nl_policy[QLB_A_LAYOUT_SERVICE + 1
 };
 
 /* QLB_CMD_BACKEND_NEW - do */
-static const struct nla_policy qlb_backend_new_nl_policy[QLB_A_BACKEND_ID_USE + 1] = {
+static const struct nla_policy qlb_backend_new_nl_policy[QLB_A_BACKEND_TRAITS + 1] = {
 	[QLB_A_BACKEND_SERVICE] = { .type = NLA_NUL_STRING, .len = QLB_NAME_MAX, },
 	[QLB_A_BACKEND_NAME] = { .type = NLA_NUL_STRING, .len = QLB_NAME_MAX, },
 	[QLB_A_BACKEND_ADDRESS] = NLA_POLICY_NESTED(qlb_address_nl_policy),
@@ -127,6 +138,7 @@ static const struct nla_policy qlb_backend_new_nl_policy[QLB_A_BACKEND_ID_USE + 
 	[QLB_A_BACKEND_UNNAMED] = { .type = NLA_FLAG, },
 	[QLB_A_BACKEND_USED] = { .type = NLA_FLAG, },
 	[QLB_A_BACKEND_ID_USE] = NLA_POLICY_NESTED(qlb_id_use_nl_policy),
+	[QLB_A_BACKEND_TRAITS] = NLA_POLICY_NESTED(qlb_traits_nl_policy),
 };
 
 /* QLB_CMD_BACKEND_SET - do */
@@ -218,7 +230,7 @@ static const struct genl_split_ops qlb_nl_ops[] = {
 		.cmd		= QLB_CMD_SERVICE_SET,
 		.doit		= qlb_nl_service_set_doit,
 		.policy		= qlb_service_set_nl_policy,
-		.maxattr	= QLB_A_SERVICE_GUARD_ACTION,
+		.maxattr	= QLB_A_SERVICE_SEARCH_BUDGET,
 		.flags		= GENL_ADMIN_PERM | GENL_CMD_CAP_DO,
 	},
 	{
@@ -263,7 +275,7 @@ static const struct genl_split_ops qlb_nl_ops[] = {
 		.cmd		= QLB_CMD_BACKEND_NEW,
 		.doit		= qlb_nl_backend_new_doit,
 		.policy		= qlb_backend_new_nl_policy,
-		.maxattr	= QLB_A_BACKEND_ID_USE,
+		.maxattr	= QLB_A_BACKEND_TRAITS,
 		.flags		= GENL_ADMIN_PERM | GENL_CMD_CAP_DO,
 	},
 	{

@@ -15,7 +15,8 @@
 extern const struct nla_policy qlb_address_nl_policy[QLB_A_ADDRESS_PORT + 1];
 extern const struct nla_policy qlb_id_use_nl_policy[QLB_A_ID_USE_IDLE_MS + 1];
 extern const struct nla_policy qlb_mapping_nl_policy[QLB_A_MAPPING_TTL_MS + 1];
-extern const struct nla_policy qlb_report_nl_policy[QLB_A_REPORT_UNCHECKABLE + 1];
+extern const struct nla_policy qlb_report_nl_policy[QLB_A_REPORT_MOVES_FOLLOWED + 1];
+extern const struct nla_policy qlb_traits_nl_policy[QLB_A_TRAITS_GREASES + 1];
 
 int qlb_nl_service_get_start(struct netlink_callback *cb);
 int qlb_nl_entry_get_start(struct netlink_callback *cb);

@@ -24,6 +24,8 @@ static const struct number {
 	  QLB_DEFAULT_FLOW_TIMEOUT_MS, QLB_TIMEOUT_MAX },
 	{ QLB_A_SERVICE_FLOW_LIMIT, SETTING(flow_limit), 0, U32_MAX },
 	{ QLB_A_SERVICE_PIN_LIMIT, SETTING(pin_limit), QLB_DEFAULT_PIN_LIMIT, QLB_TABLE_MAX },
+	{ QLB_A_SERVICE_SEARCH_BUDGET, SETTING(search_budget),
+	  QLB_DEFAULT_SEARCH_BUDGET, QLB_SEARCH_BUDGET_MAX },
 	{ QLB_A_SERVICE_CID_TABLE_SIZE, SETTING(cid_limit),
 	  QLB_DEFAULT_CID_TABLE_SIZE, QLB_TABLE_MAX },
 	{ QLB_A_SERVICE_CID_TABLE_TTL_MS, SETTING(cid_ttl_ms),
@@ -91,6 +93,7 @@ static int set_service(struct qlb_request *req, struct qlb_draft *draft)
 	set->fast_path = attrs[QLB_A_SERVICE_FAST_PATH];
 	set->affinity = qlb_nl_u32(attrs[QLB_A_SERVICE_AFFINITY], QLB_AFFINITY_TUPLE);
 	set->unknown_id = qlb_nl_u32(attrs[QLB_A_SERVICE_UNKNOWN_ID], QLB_UNKNOWN_ID_FALLBACK);
+	set->owner_search = qlb_nl_u32(attrs[QLB_A_SERVICE_OWNER_SEARCH], QLB_OWNER_SEARCH_AUTO);
 	set->bypass_guard = qlb_nl_u32(attrs[QLB_A_SERVICE_BYPASS_GUARD], QLB_BYPASS_GUARD_NONE);
 	set->guard_action = qlb_nl_u32(attrs[QLB_A_SERVICE_GUARD_ACTION], QLB_GUARD_ACTION_DROP);
 	set->learn = attrs[QLB_A_SERVICE_CID_TABLE_LEARN];
@@ -138,6 +141,7 @@ static int put_settings(struct sk_buff *skb, const struct qlb_service *service)
 	    (set->fast_path && nla_put_flag(skb, QLB_A_SERVICE_FAST_PATH)) ||
 	    nla_put_u32(skb, QLB_A_SERVICE_AFFINITY, set->affinity) ||
 	    nla_put_u32(skb, QLB_A_SERVICE_UNKNOWN_ID, set->unknown_id) ||
+	    nla_put_u32(skb, QLB_A_SERVICE_OWNER_SEARCH, set->owner_search) ||
 	    (set->cid_length && nla_put_u8(skb, QLB_A_SERVICE_CID_TABLE_LENGTH, set->cid_length)) ||
 	    (set->learn && nla_put_flag(skb, QLB_A_SERVICE_CID_TABLE_LEARN)) ||
 	    nla_put_u32(skb, QLB_A_SERVICE_BYPASS_GUARD, set->bypass_guard) ||

@@ -124,6 +124,9 @@ static const char *settings_fault(const struct qlb_service_view *service, unsign
 		return "fast-path needs a mode without conntrack";
 	if (set->mode == QLB_MODE_NAT && service->backend_count > zone_count)
 		return "each backend needs a zone, and conntrack-zones has too few";
+	if (set->owner_search == QLB_OWNER_SEARCH_ALWAYS && set->mode != QLB_MODE_NAT &&
+	    set->mode != QLB_MODE_STATELESS_NAT)
+		return "owner-search needs the backends' replies, which this mode never sees";
 	if (set->learn && !set->cid_length)
 		return "learning needs the CID table's length";
 	if (set->unknown_id == QLB_UNKNOWN_ID_DROP && !service->layout_count)

@@ -9,6 +9,7 @@
 /* <linux/qlb.h> has the other limits. */
 #define QLB_CID_TABLE_LENGTH_MIN		4
 #define QLB_ZERO_RTT_PACKETS_MAX		65534
+#define QLB_SEARCH_BUDGET_MAX			65534
 
 #define QLB_DEFAULT_ZONE_MIN			32768
 #define QLB_DEFAULT_ZONE_MAX			63999
@@ -18,6 +19,7 @@
 #define QLB_DEFAULT_CID_TABLE_SIZE		262144
 #define QLB_DEFAULT_CID_TABLE_TTL_MS		120000
 #define QLB_DEFAULT_ZERO_RTT_PERIOD_MS		1000
+#define QLB_DEFAULT_SEARCH_BUDGET		1000
 #define QLB_DEFAULT_WEIGHT			1
 
 /* What the owner of the configuration file's backends is called. */
@@ -33,6 +35,8 @@ struct qlb_service_settings {
 	u8 guard_action;
 	u8 cid_length;		/* zero without a CID table */
 	bool learn;
+	u8 owner_search;
+	u32 search_budget;
 	u32 handshake_timeout_ms;
 	u32 flow_timeout_ms;
 	u32 flow_limit;		/* zero follows nf_conntrack_max */
@@ -75,6 +79,13 @@ static inline bool qlb_mode_is_dsr(u8 mode)
 static inline bool qlb_mode_uses_conntrack(u8 mode, u8 protocol)
 {
 	return mode == QLB_MODE_NAT || (mode == QLB_MODE_HANDOFF && protocol == IPPROTO_TCP);
+}
+
+/* Only the operator can say that stateless-nat's replies all come back through this balancer. */
+static inline bool qlb_mode_searches(u8 mode, u8 owner_search)
+{
+	return owner_search == QLB_OWNER_SEARCH_ALWAYS ||
+	       (owner_search == QLB_OWNER_SEARCH_AUTO && mode == QLB_MODE_NAT);
 }
 
 static inline __be16 qlb_gue_port(const struct qlb_endpoint *address)

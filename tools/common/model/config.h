@@ -109,6 +109,7 @@ struct service {
 	size_t n_listen, n_listen_tcp;
 	uint32_t mode, affinity, unknown_id, bypass_guard, guard_action;
 	bool fast_path;
+	uint32_t owner_search, search_budget;
 	uint32_t handshake_timeout_ms, flow_timeout_ms;
 	uint32_t flow_limit;		/* 0 leaves it to the kernel */
 	uint32_t pin_limit;

@@ -14,6 +14,7 @@ const char *const cid_check_names[] = {
 
 const char *const affinity_names[] = { "tuple", "address", NULL };
 const char *const unknown_id_names[] = { "fallback", "drop", NULL };
+const char *const owner_search_names[] = { "auto", "true", "false", NULL };
 const char *const bypass_guard_names[] = { "none", "lone-initial", "any-initial", NULL };
 const char *const guard_action_names[] = { "drop", "count", NULL };
 const char *const format_names[] = { "quic-lb", "aws-nlb", "mvfst", "msquic", "hmac", NULL };

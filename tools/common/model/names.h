@@ -6,6 +6,7 @@
 extern const char *const mode_names[];
 extern const char *const affinity_names[];
 extern const char *const unknown_id_names[];
+extern const char *const owner_search_names[];
 extern const char *const bypass_guard_names[];
 extern const char *const guard_action_names[];
 extern const char *const format_names[];
