@@ -109,15 +109,15 @@ def constant_edits(count):
 
 @scenario(timeout=180)
 def all_recover():
-    """The verdicts share requests, of which a second has at most twenty."""
+    """All are back before a third round of checks ends, by at most twenty requests a second."""
     def count(word):
         return qlbd.output().count(f": {word}")
 
     def accept():
         while True:
-            server.accept()[0].close()
+            checks.append(server.accept()[0].close())
 
-    host = lone_host()
+    host, checks = lone_host(), []
     host.apply(services(web=1000))
     qlbd = start_qlbd(host, check="tcp", fall=1)
     wait_for(lambda: count("unhealthy") == 1000, "all to fall", 60)
@@ -130,8 +130,11 @@ def all_recover():
     events = []
 
     def recovered():
+        passed = len(checks)
         events.extend(listener.events())
-        return sum(len(event["change"]) + event.get("omitted", 0) for event in events) >= 1000
+        back = sum(len(event["change"]) + event.get("omitted", 0) for event in events)
+        assert back >= 1000 or passed <= 3000, f"only {back} are back after {passed} checks"
+        return back >= 1000
 
     wait_for(recovered, "all to rise", 60)
     elapsed = time.monotonic() - started

@@ -276,9 +276,11 @@ def restored_handshake():
     rig = Rig(backends=1, applied=False)
     rig.apply(listen_tcp=rig.service["listen"], handshake_timeout="600s")
     rig.router.ip("route add blackhole 172.16.0.0/12")
-    servers, forger = TcpServers(rig), ("172.16.0.1", 40000)
+    servers, forger, outside = TcpServers(rig), ("172.16.0.1", 40000), Tap(rig.lb, "front")
     rig.injector.send(inet.tcp_syn(forger, rig.vip))
-    wait_for(lambda: rig.conntrack("-p", "tcp", "--state", "SYN_RECV"), "the answer")
+    syn_ack, *_ = wait_for(lambda: outside.carrying(inet.packed(rig.vip[0]) + inet.packed(forger[0])),
+                           "the answer")
+    sequence = int.from_bytes(syn_ack[24:28], "big")
 
     # A real client's handshake is held up in the same state.
     rig.router.nft("table inet hold { chain pass { type filter hook forward priority 0; "
@@ -291,8 +293,12 @@ def restored_handshake():
     rig.lb.run("conntrack", "-F")
     wait_for(lambda: rig.lb.qlb.counters()["events.flow-restored"] == 2, "the repeated answers", 40)
 
-    with rig.counts({"dropped.conntrack": 1}):
-        rig.injector.send(inet.tcp_segment(forger, rig.vip, inet.ACK, 2, 12345))
+    # Conntrack drops a guess that is too high, and ignores one that is too low.
+    for error, dropped in (1 << 24, 1), (-1 << 24, 0):
+        with rig.counts({"dropped.conntrack": dropped, "in-packets": 1 - dropped}):
+            rig.injector.send(inet.tcp_segment(forger, rig.vip, inet.ACK, 2,
+                                               (sequence + error) % (1 << 32)))
+    expect(rig.conntrack("-p", "tcp", "--state", "ESTABLISHED"), [], "what the forger established")
     rig.router.nft('flush chain inet hold pass\nadd rule inet hold pass tcp flags == syn drop')
     client.settimeout(40)
     connection = servers.accept(client, 40)

@@ -41,9 +41,11 @@ def golden(size, weights):
     for affinity in "tuple", "address":
         rig.apply(backends=pool, affinity=affinity, cid_layouts=None)
         due = [f"sink{n}" for n in vectors["winners"][f"{size} {weights} {affinity}"]]
-        expect([forward(*flow) for flow in flows], due, f"packets by {affinity}")
         expect([rig.explain(client=client, listener=listener)["backend"]
                 for client, listener in flows], due, f"explain by {affinity}")
+        expect([forward(*flow) for flow in flows], due, f"packets by {affinity}")
+        # Its pins would answer in place of the next hash.
+        rig.lb.qlbadm("service", "del", "web")
 
 
 @scenario(timeout=180)

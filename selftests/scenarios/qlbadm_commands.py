@@ -203,7 +203,7 @@ def publish_in_bulk():
 def health():
     host = sample_host(edited("weight: 2", "weight: 0"))
     expect(host.qlbadm_json("ready", "web"),
-           {"service": "web", "ready": True, "usable": 1, "backends": 2})
+           {"service": "web", "ready": True, "usable": 1, "waiting": 0, "backends": 2})
     expect_failure(host, "backend enable web be1 --wait --timeout 0", 1, "is qlbd running")
     report_health(host, "be1", "unhealthy", ttl_ms=1, detail="no answer")
     assert "not ready" in expect_failure(host, "ready web", 1).stdout
