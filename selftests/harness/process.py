@@ -39,6 +39,11 @@ class Process(subprocess.Popen):
         self.send_signal(signal_number)
         return self.wait(PATIENCE)
 
+    def forget(self):
+        """For one that has ended, in a scenario that starts thousands."""
+        post_mortems.remove(self._print_last_words)
+        self.log.unlink()
+
     def _print_last_words(self):
         for line in self.output().splitlines()[-8:]:
             print(f"{self.log.name}: {line:.300}")

@@ -1,8 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0-only
 """Everything at once, for a long time. "make soak" runs it on the debug kernel."""
 
-import gc
 import itertools
+import math
 import os
 import time
 from pathlib import Path
@@ -11,7 +11,7 @@ from harness import Rig, expect, inet, machine, note, scenario, wait_for, wire
 from harness.crowd import Crowd, repeating
 from harness.mutation import seeded
 from harness.network import STATEFUL_FIREWALL
-from harness.servers import serve
+from harness.servers import DOWNLOAD, serve
 
 SECONDS = int(os.environ.get("QLB_SOAK_SECONDS", 1800))
 LIMIT = 64
@@ -22,17 +22,22 @@ SIDE = "198.51.100.2", 443
 
 
 def settled_memory():
-    """A sanitizer holds on to freed objects until their caches are shrunk."""
-    gc.collect()
-    Path("/proc/sys/vm/drop_caches").write_text("3")
-    for shrink in {path.resolve() for path in Path("/sys/kernel/slab").glob("*/shrink")}:
-        shrink.write_text("1")
-    return machine.kernel_memory()
+    """A sanitizer holds on to freed objects until their caches are shrunk, which frees more."""
+    last = math.inf
+    while True:
+        Path("/proc/sys/vm/drop_caches").write_text("3")
+        for shrink in {path.resolve() for path in Path("/sys/kernel/slab").glob("*/shrink")}:
+            shrink.write_text("1")
+        now = machine.kernel_memory()
+        if now > last - NOISE_BYTES // 32:
+            return min(now, last)
+        last = now
 
 
 @scenario(soak=True, exclusive=True, timeout=SECONDS + 1200, needs=["nft", "conntrack"])
 def everything():
-    rig, rng, sources = Rig(backends=4, applied=False), seeded(), itertools.count(1, LIMIT)
+    rig, sources = Rig(backends=4, applied=False), itertools.count(1, LIMIT)
+    rng, flood_rng = seeded(), seeded()
     *survivors, guest = rig.backends
     for backend in rig.backends:
         for server in backend.servers.values():
@@ -43,62 +48,83 @@ def everything():
     rig.config["services"]["side"] = {"listen": f"{SIDE[0]}:443", "mode": "gue", "fast-path": True,
                                       "backends": {"far": {"address": "10.200.0.1"}}}
     del rig.service["backends"][guest.name]
-    settings = {"flow_limit": LIMIT, "pin_limit": LIMIT, "listen_tcp": rig.service["listen"],
-                "handshake_timeout": "60s"}
-    rig.apply(**settings)
-    lasting, passing = Crowd(rig).connect(6, patience=PATIENCE).expect_alive("connecting"), Crowd(rig)
+    rig.apply(flow_limit=LIMIT, pin_limit=LIMIT, listen_tcp=rig.service["listen"],
+              handshake_timeout="60s")
+    lasting, passing = Crowd(rig), Crowd(rig)
 
     def flood():
-        junk = rng.choice((wire.initial(), wire.short(), None,
-                           wire.initial(version=wire.UNKNOWN_VERSION)))
-        first, family = next(sources) % (1 << 19) + 1, rng.choice(list(rig.vips))
-        for _ in range(rng.randrange(1, 3)):
-            expect(rig.flood(junk, LIMIT, first, 30000, family).wait(), 0)
+        junk = flood_rng.choice((wire.initial(), wire.short(), None,
+                                 wire.initial(version=wire.UNKNOWN_VERSION)))
+        first, family = next(sources) % (1 << 19) + 1, flood_rng.choice(list(rig.vips))
+        for pause_us in flood_rng.choice(((10000,), (10000, 0), (0, 10000))):
+            sender = rig.flood(junk, LIMIT, first, pause_us, family)
+            expect(sender.wait(), 0)
+            sender.forget()
+
+    def await_side_packets():
+        due = rig.lb.qlb.counters("side")["in-packets"] + 3
+        wait_for(lambda: rig.lb.qlb.counters("side")["in-packets"] >= due, "packets", PATIENCE)
 
     def churn_a_device():
+        """It goes while a cached route leads through it."""
         rig.lb.ip("link add churn up type dummy", "route add 10.200.0.0/24 dev churn")
         packet = inet.udp(("172.16.0.1", 40000), SIDE, wire.short())
-        sender = rig.injector.flood(packet, 40, 20000)
+        sender = rig.injector.flood(packet, 1 << 16, 50000)
+        await_side_packets()
         rig.lb.ip("link del churn")
-        expect(sender.wait(), 0)
+        await_side_packets()
+        sender.kill()
+        sender.wait()
+        sender.forget()
 
-    def one_round():
+    def one_round(name):
         rig.service["backends"][guest.name] = guest.config
         rig.apply(mode=rng.choice(("nat", "nat", "nat", "stateless-nat")))
         rig.set_health("healthy", *rig.backends)
         rig.set_health("unhealthy", *rng.sample(rig.backends, rng.randrange(5)))
-        passing.connect(4, patience=PATIENCE).expect_alive("connecting")
+        passing.connect(4, patience=PATIENCE).expect_alive(f"connecting in {name}")
         rig.lb.qlbadm("backend", "drain", "web", guest)
         churn_a_device()
         rng.choice((lasting.migrate, lasting.rebind, lasting.get))(patience=PATIENCE)
-        lasting.expect_alive("a change of the pool")
+        lasting.expect_alive(f"a change of the pool in {name}")
         if not rng.randrange(4):
             rig.lb.run("conntrack", "-F")
-        passing.get(patience=PATIENCE).expect_alive("a drain")
+            passing.finish_download(get=DOWNLOAD, patience=PATIENCE)
+        passing.get(patience=PATIENCE).expect_alive(f"a drain in {name}")
         passing.close()
         rng.choice(survivors).config["weight"] = rng.randrange(1, 5)
         rig.remove(guest)
 
+    def soak(seconds):
+        """Return the number of rounds, and the counters."""
+        # With CIDs of their own, ngtcp2's clients may not migrate soon after a rebinding.
+        lasting.connect(6, empty_cid=True, patience=PATIENCE).expect_alive("connecting")
+        end = time.monotonic() + seconds
+        with repeating(flood):
+            for rounds in itertools.count(1):
+                one_round(f"round {rounds}")
+                if time.monotonic() > end:
+                    break
+        lasting.get(patience=PATIENCE).expect_alive("the soak")
+        lasting.close()
+        return rounds, rig.lb.qlb.counters()
+
     def memory_when_idle():
         """With the service made anew, so that its tables are as small as at first."""
         rig.lb.qlbadm("service", "del", "web")
-        wait_for(lambda: not rig.conntrack("-p", "udp", "--dport", "443"), "the entries to go", 60)
-        rig.apply()
+        wait_for(lambda: not any("zone-orig" in entry for entry in rig.conntrack()),
+                 "qlb's entries to go", PATIENCE)
+        rig.apply(mode="nat")
         return settled_memory()
 
-    with repeating(flood):
-        one_round()
-    before, end, rounds = memory_when_idle(), time.monotonic() + SECONDS, 0
-    with repeating(flood):
-        while time.monotonic() < end:
-            one_round()
-            rounds += 1
-    counters = rig.lb.qlb.counters()
-    lasting.get(patience=PATIENCE).expect_alive("the soak")
-    growth = memory_when_idle() - before
-
-    note(f"{rounds} rounds in {SECONDS} s; {counters['in-packets']} packets, "
-         f"{counters['events.flow-evicted']} evictions, {counters['events.flow-restored']} entries "
-         f"restored; memory grew by {growth >> 10} KiB")
+    # Whatever is allocated on first use belongs to the starting figure.
+    soak(SECONDS / 60)
+    before = memory_when_idle()
+    rounds, counters = soak(SECONDS)
+    note(f"{rounds} rounds in {SECONDS} s and no connection lost; {counters['in-packets']} packets, "
+         f"{counters['events.flow-evicted']} entries and {counters['events.pin-evicted']} pins "
+         f"evicted, {counters['events.flow-restored']} entries restored")
+    after = memory_when_idle()
+    note(f"kernel memory went from {before >> 10} to {after >> 10} KiB")
     assert counters["events.flow-evicted"] and counters["events.pin-evicted"], counters
-    assert growth < NOISE_BYTES
+    assert after - before < NOISE_BYTES
