@@ -89,7 +89,8 @@ def received(lb):
     return lb.qlb.counters()["in-packets"]
 
 
-@scenario(mode=["stateless-nat", "ipip"], needs=["bird", "jq", "keepalived"], timeout=240)
+@scenario(mode=["stateless-nat", "ipip"], needs=["bird", "jq", "keepalived"], timeout=240,
+          extended={"mode": ("ipip",)})
 def ecmp(mode):
     def boot(lb):
         start_bird(lb, "bird.conf")

@@ -30,7 +30,7 @@ def expect_moved(process):
     return log
 
 
-@scenario(move=MOVES, needs=["gtlsclient"], timeout=300)
+@scenario(move=MOVES, needs=["gtlsclient"], timeout=300, extended={"move": ("rebind",)})
 def gtlsclient_100(move):
     net = Network()
     serve(net)
@@ -105,7 +105,8 @@ def check_split_client_hello(net, family):
     net.lb.qlbadm("backend", "enable", "web", owner)
 
 
-@scenario(mode=QUIC_MODES, needs=["gtlsclient", "curl"], preload=AIOQUIC)
+@scenario(mode=QUIC_MODES, needs=["gtlsclient", "curl"], preload=AIOQUIC,
+          extended={"mode": ("stateless-nat", "direct", "ipip")})
 def handshakes(mode):
     net = Network(mode)
     serve(net)
@@ -119,7 +120,7 @@ def handshakes(mode):
     roam_with_aioquic(net, 2)
 
 
-@scenario(mode=QUIC_MODES, needs=["nft"])
+@scenario(mode=QUIC_MODES, needs=["nft"], extended={"mode": ("stateless-nat", "direct", "ipip")})
 def retry_and_grease(mode):
     """ngtcp2 clears the fixed bit on half of its connections."""
     def greased():

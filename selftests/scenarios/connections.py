@@ -22,7 +22,7 @@ def migration(mode):
     assert counters["routed.decoded"] > counters["routed.hashed"], counters
 
 
-@scenario(mode=QUIC_MODES, needs=["nft", "conntrack"])
+@scenario(mode=QUIC_MODES, needs=["nft", "conntrack"], extended={"mode": ("direct", "ipip")})
 def rebinding_nat(mode):
     """The router masquerades, and forgets its mappings under the clients' feet."""
     def get_after_rebinding():
@@ -62,7 +62,7 @@ def replace_backend(net):
     return crowd
 
 
-@scenario(mode=QUIC_MODES)
+@scenario(mode=QUIC_MODES, extended={"mode": ("direct", "ipip")})
 def drain_add_remove(mode):
     net = Network(mode, backends=4)
     serve(net)
@@ -106,7 +106,7 @@ def smaller_mtu(mode):
         wait_for(lambda: learned_mtu(backend, crowd.source(family)), f"{owner} to learn the MTU")
 
 
-@scenario(mode=QUIC_MODES)
+@scenario(mode=QUIC_MODES, extended={"mode": ("stateless-nat", "direct", "ipip")})
 def key_rotation(mode):
     def use_key(backends, config_id, key_file):
         for backend in backends:

@@ -145,7 +145,8 @@ def check_batches(rig, whole_on=None, always_split=False):
     expect([client.recv(2000) for _ in replies], replies, "a batch of replies")
 
 
-@scenario(mode=ALL_MODES, needs=["ethtool"], core={"mode": ("nat", "ipip+fast")})
+@scenario(mode=ALL_MODES, needs=["ethtool"], core={"mode": ("nat", "ipip+fast")},
+          extended={"mode": ("direct+fast", "handoff+fast")})
 def batches(mode):
     rig = Rig(mode, backends=2)
     for _ in rig.families():
@@ -239,7 +240,8 @@ def netfilter(mode):
         rig.expect_silence()
 
 
-@scenario(mode=FAST_MODES, core={"mode": ("stateless-nat+fast",)})
+@scenario(mode=FAST_MODES, core={"mode": ("stateless-nat+fast",)},
+          extended={"mode": ("ipip+fast", "handoff+fast")})
 def fast_path_follows(mode):
     """The cached route follows changes of neighbour, route and link."""
     rig = Rig(mode, backends=1)

@@ -32,7 +32,7 @@ def check_bypass(rig, address, guard):
                 rig.deliver(client, datagram, address)
 
 
-@scenario(mode=MODES + SOME_FAST, core={"mode": ("nat",)})
+@scenario(mode=MODES + SOME_FAST, core={"mode": ("nat",)}, extended={"mode": ("ipip", "gue")})
 def bypass(mode):
     rig = Rig(mode, backends=1, applied=False)
     backend = rig.backends[0]
@@ -76,7 +76,7 @@ def bypass_in_disguise(mode):
         rig.expect_silence()
 
 
-@scenario(mode=MODES + SOME_FAST, core={"mode": ("nat",)})
+@scenario(mode=MODES + SOME_FAST, core={"mode": ("nat",)}, extended={"mode": ("ipip", "gue")})
 def zero_rtt(mode):
     rig = Rig(mode, backends=1, zero_rtt_limit={"packets": 3, "per": "80000s"})
     backend = rig.backends[0]

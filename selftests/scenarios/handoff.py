@@ -32,7 +32,8 @@ def serve_with_preferred_addresses(net):
     serve(net, each=settings)
 
 
-@scenario(family=FAMILIES, needs=["gtlsclient", "curl", QUIC_GO_CLIENT], preload=AIOQUIC)
+@scenario(family=FAMILIES, needs=["gtlsclient", "curl", QUIC_GO_CLIENT], preload=AIOQUIC,
+          extended={"family": ("ipv4",)})
 def clients(family):
     """The table in docs/handoff.md. The servers offer a preferred address too."""
     from harness.visitor import Visitor
@@ -61,7 +62,7 @@ def clients(family):
     assert "pkt rx" not in ngtcp2.output(), "ngtcp2 took a reply from the backend's address"
 
 
-@scenario(mode=QUIC_MODES)
+@scenario(mode=QUIC_MODES, extended={"mode": ("stateless-nat", "ipip", "gue")})
 def preferred_address(mode):
     net = Network(mode)
     serve_with_preferred_addresses(net)
@@ -78,7 +79,8 @@ def preferred_address(mode):
     expect({c["peer"] for c in crowd.connections}, vips, "the peers of clients that decline")
 
 
-@scenario(guard=["lone-initial", "any-initial"], preload=AIOQUIC, timeout=180)
+@scenario(guard=["lone-initial", "any-initial"], preload=AIOQUIC, timeout=180,
+          extended={"guard": ("lone-initial",)})
 def bypass(guard):
     """Clients that skip the VIP pile up on one of ten backends, until the guard is on."""
     from harness.visitor import Visitor
@@ -118,7 +120,7 @@ def bypass(guard):
     assert net.lb.qlb.counters()["dropped.bypass-guard"] >= 20
 
 
-@scenario(family=FAMILIES, preload=AIOQUIC)
+@scenario(family=FAMILIES, preload=AIOQUIC, extended={"family": ("ipv6",)})
 def zero_rtt_replay(family):
     from harness.visitor import Visitor
 

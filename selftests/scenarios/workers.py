@@ -8,7 +8,7 @@ from harness.servers import H3Server, layout_flags, serve
 LOOPBACK = {"ipv4": "127.0.0.1", "ipv6": "::1"}
 
 
-@scenario(timeout=400)
+@scenario(timeout=400, extended=True)
 def steering():
     net = Network()
     serve(net, workers=4)
