@@ -65,7 +65,7 @@ def checks_until_unhealthy(host, name, silent, most):
     def count():
         while select.select([silent], [], [], 0)[0]:
             datagram, (source, _) = silent.recvfrom(2048)
-            if source in ("127.0.0.1", "10.0.0.1") and len(datagram) >= 1200:
+            if source in ("127.0.0.1", "10.0.0.1") and len(datagram) >= 1200 and datagram[0] & 0x80:
                 checks.add(datagram[6:14])
         return len(checks)
 
@@ -90,7 +90,7 @@ def killed_backend():
     crowd = Crowd(net)
     wait_for(lambda: len(set(crowd.connect(9, servers).expect_alive("connecting").owners)) == 3,
              "connections to every backend", 60)
-    start_qlbd(net.lb, interval="1s", fall=3)
+    start_qlbd(net.lb, interval="1s", fall=3, **{"verify-moves": False})
     await_verdicts(net.lb, "health", everyone(net, "healthy"))
 
     # Silence is the slow case: each check runs to its timeout.

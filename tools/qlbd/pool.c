@@ -14,7 +14,7 @@
 /* How long a verdict waits for others to share its request, and so its change of the pool. */
 #define REPORT_DELAY_MS 100
 #define REQUEST_BYTES (NL_REQUEST_MAX - 1024)
-#define REPORT_OVERHEAD 48
+#define REPORT_OVERHEAD 88
 
 /* Long enough to outlast a restart of qlbd. */
 #define LEASE_MS 10000
@@ -35,6 +35,14 @@ static size_t target_count(const struct pool *pool)
 	return pool->group.service ? pool->group.service->n_backends : 0;
 }
 
+/* Each report has them, so that a module or service that is new gets them too. */
+static void put_survey(struct nl *nl, const struct survey *survey)
+{
+	traits_put(nl, QLB_A_REPORT_TRAITS, &survey->traits);
+	nl_put_u32(nl, QLB_A_REPORT_MOVES_TRIED, survey->moves.tried);
+	nl_put_u32(nl, QLB_A_REPORT_MOVES_FOLLOWED, survey->moves.followed);
+}
+
 /* Returns at least the bytes that it took. */
 static size_t put_report(const struct pool *pool, const struct target *target)
 {
@@ -50,6 +58,8 @@ static size_t put_report(const struct pool *pool, const struct target *target)
 		nl_put_str(nl, QLB_A_REPORT_DETAIL, detail);
 	if (pool->group.service->takes_leases && target_is_uncheckable(target))
 		nl_put_flag(nl, QLB_A_REPORT_UNCHECKABLE);
+	if (pool->group.service->takes_traits)
+		put_survey(nl, &target->survey);
 	nl_nest_end(nl, nest);
 	return REPORT_OVERHEAD + strlen(target->backend->name) + strlen(detail);
 }

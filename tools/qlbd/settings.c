@@ -17,7 +17,7 @@
 #define STREAK_MAX 100
 
 #define CHECK_KEYS "check", "interval", "timeout", "rise", "fall", "port", "sni", "alpn", "path", \
-		   "verify-cids"
+		   "verify-cids", "verify-moves"
 
 static const char *const kind_names[] = {
 	[CHECK_QUIC] = "quic",
@@ -36,6 +36,7 @@ static const struct check_settings built_in = {
 	.rise = 2,
 	.fall = 3,
 	.verify_cids = true,
+	.verify_moves = true,
 	.alpn = "h3",
 	.path = "/",
 };
@@ -89,6 +90,7 @@ static void read_check(const struct node *map, struct check_settings *check)
 	check->fall = node_uint(node_get(map, "fall"), 1, STREAK_MAX, check->fall);
 	check->port = node_uint(node_get(map, "port"), 1, UINT16_MAX, check->port);
 	check->verify_cids = node_bool(node_get(map, "verify-cids"), check->verify_cids);
+	check->verify_moves = node_bool(node_get(map, "verify-moves"), check->verify_moves);
 	read_request(map, check);
 }
 
@@ -177,5 +179,5 @@ bool settings_are_equal(const struct check_settings *a, const struct check_setti
 {
 	return settings_ask_the_same(a, b) && a->interval_ms == b->interval_ms &&
 	       a->timeout_ms == b->timeout_ms && a->rise == b->rise && a->fall == b->fall &&
-	       a->verify_cids == b->verify_cids;
+	       a->verify_cids == b->verify_cids && a->verify_moves == b->verify_moves;
 }

@@ -16,7 +16,11 @@
 #define SPARE_FILES 64
 #define LINGERERS_PER_CHECK 2
 #define FILES_PER_CHECK (TARGET_PROBES + LINGERERS_PER_CHECK)
-#define FILES_MIN (SPARE_FILES + FILES_PER_CHECK)
+/* For so many checks, one more probe of each of the surveys' two kinds may run. */
+#define CHECKS_PER_SURVEY 32
+#define FILES_PER_SURVEY (2 * SURVEY_PROBE_FILES)
+#define FILES_FOR(checks) \
+	(SPARE_FILES + (checks) * FILES_PER_CHECK + howmany(checks, CHECKS_PER_SURVEY) * FILES_PER_SURVEY)
 #define CID_PROBE (TARGET_PROBES - 1)
 /* How many intervals pass between the handshakes that only fetch CIDs. */
 #define CID_INTERVALS 15
@@ -155,6 +159,24 @@ static void judge_health(struct target *target, bool passed)
 		report(target, turns);
 }
 
+/* Only a handshake on the clients' port says anything of the server that they reach. */
+static void advance_survey(struct target *target, bool passed)
+{
+	if (!passed && target->health == QLB_HEALTH_UNHEALTHY)
+		survey_doubt(&target->survey);
+	else if (!passed)
+		survey_stop(&target->survey);
+	if (!passed || !check_yields_cids(target->group))
+		return;
+
+	for (int i = 0; i < CID_PROBE; i++) {
+		if (target->probes[i] && target->probes[i]->result.traits.known) {
+			survey_note_handshake(&target->survey, target->probes[i]);
+			return;
+		}
+	}
+}
+
 bool target_is_uncheckable(const struct target *target)
 {
 	return target->missed >= target->group->settings->fall;
@@ -217,6 +239,7 @@ static void end_check(struct target *target)
 	} else {
 		target->missed = 0;
 		judge_health(target, outcome == PROBE_PASSED);
+		advance_survey(target, outcome == PROBE_PASSED);
 	}
 	if (target->untried && target->group->untried == 1)
 		target->group->report_soon(target->group, true);
@@ -248,7 +271,8 @@ static bool add_probe(struct target *target, int slot, const struct probe_kind *
 		complain(target, err.text);
 	if (ret)
 		return false;
-	target->probes[slot] = probe_start(kind, group->settings, &path, probe_done, target);
+	target->probes[slot] = probe_start(kind, (struct probe_question){}, group->settings, &path,
+					   probe_done, target);
 	target->running++;
 	return true;
 }
@@ -319,18 +343,23 @@ void targets_init(void)
 {
 	struct rlimit files;
 
-	if (getrlimit(RLIMIT_NOFILE, &files) || files.rlim_max < FILES_MIN)
-		errx(1, "the limit on open files must be at least %d", FILES_MIN);
-	files.rlim_cur = MIN(files.rlim_max, SPARE_FILES + CHECKS_MAX * FILES_PER_CHECK);
+	if (getrlimit(RLIMIT_NOFILE, &files) || files.rlim_max < FILES_FOR(1))
+		errx(1, "the limit on open files must be at least %d", FILES_FOR(1));
+	free_slots = CHECKS_MAX;
+	while (FILES_FOR(free_slots) > files.rlim_max)
+		free_slots--;
+	files.rlim_cur = FILES_FOR(free_slots);
 	if (setrlimit(RLIMIT_NOFILE, &files))
 		err(1, "cannot set the limit on open files");
-	free_slots = (files.rlim_cur - SPARE_FILES) / FILES_PER_CHECK;
+	surveys_init(howmany(free_slots, CHECKS_PER_SURVEY));
 	linger_init(free_slots * LINGERERS_PER_CHECK);
 	dispatcher = loop_timer(LOOP_NEW_WORK, dispatch, NULL);
 }
 
 void target_start(struct target *target, uint64_t delay_ms)
 {
+	if (!check_yields_cids(target->group) || !target->group->settings->verify_moves)
+		target->survey.moves = (struct moves){};
 	if (target->group->kind == CHECK_NONE) {
 		if (target->health || target->backend->cid_check || target->cid_check.verdict.result)
 			report(target, false);
@@ -349,6 +378,7 @@ void target_stop(struct target *target, bool forget_handshakes)
 		leave_queue(target);
 	if (target->running)
 		release_probes(target);
+	survey_doubt(&target->survey);
 	event_del(target->timer);
 	set_untried(target, false);
 	target->streak = 0;
@@ -366,6 +396,7 @@ struct target *target_new(struct target_group *group, const struct backend *back
 	target->group = group;
 	target->backend = backend;
 	target->health = backend->health;
+	target->survey.moves = backend->moves;
 	snprintf(target->failure, sizeof(target->failure), "%s", backend->health_detail ?: "");
 	target->timer = loop_timer(LOOP_NEW_WORK, join_queue, target);
 	return target;

@@ -7,6 +7,7 @@
 
 #include "qlbd/probe/cid-check.h"
 #include "qlbd/probe/probe.h"
+#include "survey.h"
 
 /* One for each address family, and a handshake that only fetches CIDs. */
 #define TARGET_PROBES 3
@@ -36,6 +37,7 @@ struct target {
 	bool shook_hands[TARGET_PROBES];
 	bool spare_cid_seen, migration_forbidden;
 	struct cid_check cid_check;
+	struct survey survey;
 	bool untried, unreported;
 	bool complained;		/* that this host cannot probe it */
 

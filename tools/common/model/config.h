@@ -9,6 +9,7 @@
 #include <linux/qlb.h>
 
 #include "setting.h"
+#include "traits.h"
 
 #define NEVER UINT64_MAX
 
@@ -94,6 +95,9 @@ struct backend {
 	bool waiting;			/* for its first passed check */
 	uint32_t address_generation;
 	char *health_detail;		/* or NULL */
+	struct traits traits;
+	bool searchable;		/* an owner search would ask it */
+	struct moves moves;
 	struct traffic_list traffic;
 	struct usage *usage;
 	size_t n_usage;
@@ -137,6 +141,7 @@ struct service {
 	struct table *tables;
 	size_t n_tables;
 	bool takes_leases;		/* the module knows of waiting backends */
+	bool takes_traits;		/* and of owner search */
 };
 
 struct config {

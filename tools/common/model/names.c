@@ -12,9 +12,15 @@ const char *const cid_check_names[] = {
 	"unchecked", "ok", "wrong-key", "wrong-id", "wrong-length", "no-layout", NULL
 };
 
+/* Of each bit in turn. */
+const char *const move_names[] = {
+	"rebinding", "migration", "bare-rebinding", "bare-migration", NULL
+};
+
+const char *const stray_answer_names[] = { "unknown", "silence", "reset", "erratic", NULL };
 const char *const affinity_names[] = { "tuple", "address", NULL };
 const char *const unknown_id_names[] = { "fallback", "drop", NULL };
-const char *const owner_search_names[] = { "auto", "true", "false", NULL };
+const char *const switch_names[] = { "auto", "true", "false", NULL };
 const char *const bypass_guard_names[] = { "none", "lone-initial", "any-initial", NULL };
 const char *const guard_action_names[] = { "drop", "count", NULL };
 const char *const format_names[] = { "quic-lb", "aws-nlb", "mvfst", "msquic", "hmac", NULL };

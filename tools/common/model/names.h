@@ -6,13 +6,15 @@
 extern const char *const mode_names[];
 extern const char *const affinity_names[];
 extern const char *const unknown_id_names[];
-extern const char *const owner_search_names[];
+extern const char *const switch_names[];
 extern const char *const bypass_guard_names[];
 extern const char *const guard_action_names[];
 extern const char *const format_names[];
 extern const char *const state_names[];
 extern const char *const health_names[];
 extern const char *const cid_check_names[];
+extern const char *const stray_answer_names[];
+extern const char *const move_names[];
 extern const char *const packet_names[];
 extern const char *const action_names[];
 

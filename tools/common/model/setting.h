@@ -22,6 +22,7 @@ enum setting_type {
 	SETTING_PORT,		/* uint16_t; in network order on netlink */
 	SETTING_DURATION,	/* in milliseconds */
 	SETTING_WORD,		/* an index into @words */
+	SETTING_SWITCH,		/* the same for auto, true and false; the last two are booleans */
 	SETTING_TEXT,		/* an array of char */
 	SETTING_ADDRESS,	/* struct address */
 	SETTING_SERVER_ID,	/* struct id */
@@ -37,6 +38,8 @@ enum setting_trait {
 	SETTING_NO_KEY		= 1 << 3,	/* a flag, and shown, but in no file */
 	SETTING_FILE_ONLY	= 1 << 4,	/* neither shown nor compared */
 };
+
+enum switch_position { SWITCH_AUTO, SWITCH_ON, SWITCH_OFF };
 
 #define SETTINGS_MAX 64
 

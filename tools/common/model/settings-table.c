@@ -26,6 +26,10 @@
 #define NUMBER(least, most)	.type = SETTING_NUMBER, .min = (least), .max = (most)
 #define TIMEOUT			.type = SETTING_DURATION, .min = 1, .max = QLB_TIMEOUT_MAX
 #define WORD(list)		.type = SETTING_WORD, .words = (list)
+#define SWITCH			.type = SETTING_SWITCH, .words = switch_names
+
+_Static_assert((int)QLB_OWNER_SEARCH_ALWAYS == SWITCH_ON && (int)QLB_OWNER_SEARCH_NEVER == SWITCH_OFF,
+	       "owner-search is a switch");
 
 static const struct setting zone_settings[] = {
 	{ "first", NUMBER(1, UINT16_MAX), .initial = QLB_DEFAULT_ZONE_MIN,
@@ -77,8 +81,8 @@ const struct setting service_settings[] = {
 	  .help = "what is hashed" },
 	{ "unknown-id", WORD(unknown_id_names), IN(service, unknown_id), RULES(service, unknown_id),
 	  ATTR(SERVICE_UNKNOWN_ID), .help = "for a CID that names no backend" },
-	{ "owner-search", WORD(owner_search_names), IN(service, owner_search),
-	  RULES(service, owner_search), ATTR(SERVICE_OWNER_SEARCH),
+	{ "owner-search", SWITCH, IN(service, owner_search), RULES(service, owner_search),
+	  ATTR(SERVICE_OWNER_SEARCH),
 	  .help = "ask the backends who owns an unknown CID" },
 	{ "search-budget", NUMBER(1, QLB_SEARCH_BUDGET_MAX), .initial = QLB_DEFAULT_SEARCH_BUDGET,
 	  IN(service, search_budget), ATTR(SERVICE_SEARCH_BUDGET),

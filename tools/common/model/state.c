@@ -106,6 +106,7 @@ static void read_service(const struct nlmsghdr *msg, void *arg)
 	attr_copy_str(s->name, a[QLB_A_SERVICE_NAME]);
 	settings_get(msg, service_settings, s);
 	s->takes_leases = a[QLB_A_SERVICE_CHECKING];
+	s->takes_traits = a[QLB_A_SERVICE_OWNER_SEARCH];
 	read_service_lists(s, msg);
 }
 
@@ -175,6 +176,10 @@ static void read_backend(const struct nlmsghdr *msg, void *config)
 	b->waiting = a[QLB_A_BACKEND_WAITING];
 	b->address_generation = attr_uint(a[QLB_A_BACKEND_ADDRESS_GENERATION]);
 	b->cid_check = attr_uint(a[QLB_A_BACKEND_CID_CHECK]);
+	b->traits = traits_get(a[QLB_A_BACKEND_TRAITS]);
+	b->searchable = a[QLB_A_BACKEND_SEARCHABLE];
+	b->moves.tried = attr_uint(a[QLB_A_BACKEND_MOVES_TRIED]);
+	b->moves.followed = attr_uint(a[QLB_A_BACKEND_MOVES_FOLLOWED]);
 	detail = attr_str(a[QLB_A_BACKEND_HEALTH_DETAIL]);
 	if (*detail)
 		b->health_detail = xstrndup(detail, QLB_TEXT_MAX);

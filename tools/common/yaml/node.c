@@ -90,11 +90,17 @@ const char *node_text(const struct node *node, const char *fallback)
 	return fallback;
 }
 
+static const char *const booleans[] = { "false", "true", "no", "yes", "off", "on", NULL };
+
+bool node_is_bool(const struct node *node)
+{
+	return node && node->kind == NODE_SCALAR && words_find(booleans, node->text) >= 0;
+}
+
 bool node_bool(const struct node *node, bool fallback)
 {
-	static const char *const words[] = { "false", "true", "no", "yes", "off", "on", NULL };
 	const char *text = node_text(node, NULL);
-	int index = text ? words_find(words, text) : -1;
+	int index = text ? words_find(booleans, text) : -1;
 
 	if (text && index < 0)
 		node_fail(node, "\"%.64s\" is neither true nor false", text);

@@ -28,6 +28,7 @@ const struct node *node_require(const struct node *map, const char *key);
 size_t node_items(const struct node *node, const struct node **items);
 
 const char *node_text(const struct node *node, const char *fallback);
+bool node_is_bool(const struct node *node);
 bool node_bool(const struct node *node, bool fallback);
 uint32_t node_uint(const struct node *node, uint32_t min, uint32_t max, uint32_t fallback);
 uint32_t node_duration(const struct node *node, uint32_t min_ms, uint32_t max_ms,

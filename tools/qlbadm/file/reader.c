@@ -48,6 +48,13 @@ struct id read_server_id(const struct node *node)
 	return id;
 }
 
+static uint32_t read_switch(const struct node *node, const struct setting *s)
+{
+	if (node_is_bool(node))
+		return node_bool(node, false) ? SWITCH_ON : SWITCH_OFF;
+	return node_word(node, s->words, s->initial);
+}
+
 static void read_item(const struct node *node, const struct setting *s, void *item)
 {
 	const char *text;
@@ -59,6 +66,9 @@ static void read_item(const struct node *node, const struct setting *s, void *it
 		break;
 	case SETTING_DURATION:
 		number_store(item, s->size, node_duration(node, s->min, s->max, s->initial));
+		break;
+	case SETTING_SWITCH:
+		number_store(item, s->size, read_switch(node, s));
 		break;
 	case SETTING_WORD:
 		number_store(item, s->size, node_word(node, s->words, s->initial));

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /* Turns settings into JSON, under the file's keys and in the file's spelling. */
+#include "common/model/names.h"
 #include "common/util/duration.h"
 #include "settings.h"
 
@@ -13,6 +14,10 @@ static struct json_object *item_json(const struct setting *s, const void *item)
 		return json_text(duration_text(number_load(item, s->size)).s);
 	case SETTING_WORD:
 		return json_text(words_at(s->words, number_load(item, s->size)));
+	case SETTING_SWITCH:
+		if (number_load(item, s->size) == SWITCH_AUTO)
+			return json_text(s->words[SWITCH_AUTO]);
+		return json_object_new_boolean(number_load(item, s->size) == SWITCH_ON);
 	case SETTING_TEXT:
 		return json_text(item);
 	case SETTING_ADDRESS:
@@ -73,6 +78,18 @@ struct json_object *layout_with_key_json(const struct layout *l)
 		json_put_text(o, "fingerprint", text_hex(l->fingerprint, sizeof(l->fingerprint)).s);
 	}
 	return o;
+}
+
+void json_put_traits(struct json_object *object, const struct traits *traits)
+{
+	struct json_object *o;
+
+	if (!traits->known)
+		return;
+	o = json_put_object(object, "traits");
+	json_put_uint(o, "cid-length", traits->cid_length);
+	json_put_text(o, "stray-answer", words_at(stray_answer_names, traits->stray_answer));
+	json_put_bool(o, "greases", traits->greases);
 }
 
 struct json_object *saved_layout_json(const struct layout *layout)

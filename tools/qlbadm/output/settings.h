@@ -21,4 +21,7 @@ struct json_object *layout_with_key_json(const struct layout *layout);
 /* What a file needs to say of it. */
 struct json_object *saved_layout_json(const struct layout *layout);
 
+/* Adds the member "traits", if they are known. */
+void json_put_traits(struct json_object *object, const struct traits *traits);
+
 #endif

@@ -25,7 +25,7 @@ struct check_settings {
 	uint32_t interval_ms, timeout_ms;
 	uint32_t rise, fall;
 	uint16_t port;		/* 0 for the backend's own */
-	bool verify_cids;
+	bool verify_cids, verify_moves;
 	bool alpn_given;
 	char sni[254];
 	char alpn[32];		/* the longest that GnuTLS takes */

@@ -19,13 +19,15 @@ static void conclude(int fd, short what, void *arg)
 	probe->done(probe->owner);
 }
 
-struct probe *probe_start(const struct probe_kind *kind, const struct check_settings *settings,
-			  const struct path *path, probe_done_fn *done, void *owner)
+struct probe *probe_start(const struct probe_kind *kind, struct probe_question question,
+			  const struct check_settings *settings, const struct path *path,
+			  probe_done_fn *done, void *owner)
 {
 	struct probe *probe = xcalloc(1, kind->size);
 
 	*probe = (struct probe){
 		.kind = kind,
+		.question = question,
 		.settings = settings,
 		.path = *path,
 		.awaiting = "answer",
@@ -39,6 +41,16 @@ struct probe *probe_start(const struct probe_kind *kind, const struct check_sett
 	return probe;
 }
 
+void probe_close(const struct probe *probe, int fd)
+{
+	if (fd < 0)
+		return;
+	if (probe->lingers)
+		linger_close(fd, probe->settings->timeout_ms);
+	else
+		close(fd);
+}
+
 void probe_free(struct probe *probe)
 {
 	if (!probe)
@@ -47,10 +59,7 @@ void probe_free(struct probe *probe)
 		probe->kind->release(probe);
 	loop_forget(probe->io);
 	loop_forget(probe->deadline);
-	if (probe->lingers)
-		linger_close(probe->fd, probe->settings->timeout_ms);
-	else if (probe->fd >= 0)
-		close(probe->fd);
+	probe_close(probe, probe->fd);
 	free(probe);
 }
 

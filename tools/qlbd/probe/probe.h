@@ -17,6 +17,12 @@ enum probe_outcome {
 	PROBE_NOT_MADE,		/* the fault is this host's, not the backend's */
 };
 
+/* For the kinds of probe that need more than the settings. */
+struct probe_question {
+	uint8_t cid_length;	/* of the strays */
+	enum qlb_move move;
+};
+
 struct probe_result {
 	enum probe_outcome outcome;
 	char detail[PROBE_DETAIL_SIZE];
@@ -24,6 +30,11 @@ struct probe_result {
 	struct id cids[2];
 	unsigned int n_cids;
 	bool migration_forbidden;
+	struct traits traits;	/* as far as a handshake shows them */
+
+	unsigned int stray_answers;
+	bool tails_differ;
+	bool ready_to_move;	/* so a failure is that of the move, not of the handshake */
 };
 
 typedef void probe_done_fn(void *owner);
@@ -31,6 +42,7 @@ typedef void probe_done_fn(void *owner);
 /* One exchange with one address of a backend. */
 struct probe {
 	const struct probe_kind *kind;
+	struct probe_question question;
 	const struct check_settings *settings;
 	struct path path;
 	struct probe_result result;
@@ -51,13 +63,15 @@ struct probe_kind {
 };
 
 extern const struct probe_kind quic_probe, http3_probe, version_probe, tcp_probe, http_probe;
+extern const struct probe_kind stray_probe, move_probe;
 
 int quic_probes_init(void);
 int http_probes_init(void);
 
 /* Calls @done once, from the loop. The caller frees the probe, then or before. */
-struct probe *probe_start(const struct probe_kind *kind, const struct check_settings *settings,
-			  const struct path *path, probe_done_fn *done, void *owner);
+struct probe *probe_start(const struct probe_kind *kind, struct probe_question question,
+			  const struct check_settings *settings, const struct path *path,
+			  probe_done_fn *done, void *owner);
 void probe_free(struct probe *probe);
 
 /* For the kinds of probe. The first outcome stands. */
@@ -68,6 +82,7 @@ void probe_end_errno(struct probe *probe, int error);
 void probe_judge_status(struct probe *probe, long status);
 int probe_socket(struct probe *probe, int type);
 bool probe_connect(struct probe *probe, int type);
+void probe_close(const struct probe *probe, int fd);
 
 static inline bool probe_running(const struct probe *probe)
 {

@@ -51,18 +51,48 @@ static void record_cid(struct quic_probe *quic)
 }
 
 /*
+ * An alert comes before the transport parameters, but in a packet that has the server's CID.
+ * Only a server that refuses without making a connection sends the client's choice back.
+ */
+static void record_traits(struct quic_probe *quic)
+{
+	const ngtcp2_transport_params *params = ngtcp2_conn_get_remote_transport_params(quic->conn);
+	const ngtcp2_cid *dcid = ngtcp2_conn_get_dcid(quic->conn);
+
+	quic->probe.result.traits = (struct traits){
+		.known = !ngtcp2_cid_eq(dcid, ngtcp2_conn_get_client_initial_dcid(quic->conn)),
+		.greases = params && params->grease_quic_bit,
+		.cid_length = dcid->datalen,
+	};
+}
+
+bool quic_forbids_migration(struct quic_probe *quic)
+{
+	const ngtcp2_transport_params *params = ngtcp2_conn_get_remote_transport_params(quic->conn);
+
+	return params && params->disable_active_migration;
+}
+
+bool quic_migrate(struct quic_probe *quic)
+{
+	ngtcp2_path_storage elsewhere;
+
+	describe_ends(&elsewhere, &quic->probe.path.to, 2);
+	if (!ngtcp2_conn_get_dcid(quic->conn)->datalen ||
+	    ngtcp2_conn_initiate_immediate_migration(quic->conn, &elsewhere.path, loop_now_ns()))
+		return false;
+	ngtcp2_path_copy(&quic->ends.path, &elsewhere.path);
+	return true;
+}
+
+/*
  * A server may mint its first CID well and its spare ones wrongly. ngtcp2 shows
  * a spare only by migrating to it, so the probe pretends to, just before it closes.
  */
 static void record_spare_cid(struct quic_probe *quic)
 {
-	const ngtcp2_transport_params *params = ngtcp2_conn_get_remote_transport_params(quic->conn);
-	ngtcp2_path_storage elsewhere;
-
-	quic->probe.result.migration_forbidden = params && params->disable_active_migration;
-	describe_ends(&elsewhere, &quic->probe.path.to, 2);
-	if (quic->probe.result.cids[0].len &&
-	    !ngtcp2_conn_initiate_immediate_migration(quic->conn, &elsewhere.path, loop_now_ns()))
+	quic->probe.result.migration_forbidden = quic_forbids_migration(quic);
+	if (quic_migrate(quic))
 		record_cid(quic);
 }
 
@@ -72,6 +102,7 @@ static void end_on_alert(struct quic_probe *quic, uint8_t alert)
 	const struct check_settings *settings = quic->probe.settings;
 	bool guessed = !quic->application && !settings->sni[0] && !settings->alpn_given;
 
+	record_traits(quic);
 	probe_end(&quic->probe, guessed ? PROBE_ALERTED : PROBE_FAILED, "TLS alert %u (%s)%s", alert,
 		  gnutls_alert_get_name(alert) ?: "unknown",
 		  guessed ? "" : "; check sni and alpn in qlbd.yaml");
@@ -134,7 +165,7 @@ static ngtcp2_ssize write_packet(struct quic_probe *quic, uint8_t *datagram, siz
 	return len;
 }
 
-static void flush(struct quic_probe *quic)
+void quic_flush(struct quic_probe *quic)
 {
 	uint8_t datagram[NGTCP2_MAX_UDP_PAYLOAD_SIZE];
 	ngtcp2_tstamp now = loop_now_ns(), expiry;
@@ -165,10 +196,10 @@ static void expire(int fd, short what, void *arg)
 	error = ngtcp2_conn_handle_expiry(quic->conn, loop_now_ns());
 	if (error)
 		fail(quic, error);
-	flush(quic);
+	quic_flush(quic);
 }
 
-static void read_packets(struct quic_probe *quic)
+void quic_read(struct quic_probe *quic)
 {
 	struct probe *probe = &quic->probe;
 	uint8_t datagram[DATAGRAM_MAX];
@@ -194,12 +225,12 @@ void quic_ready(struct probe *probe)
 {
 	struct quic_probe *quic = (struct quic_probe *)probe;
 
-	read_packets(quic);
+	quic_read(quic);
 	if (quic->confirmed && !quic->application)
 		probe_pass(probe);
 	if (quic->confirmed && !probe_running(probe))
 		record_spare_cid(quic);
-	flush(quic);
+	quic_flush(quic);
 }
 
 static int on_completed(ngtcp2_conn *conn, void *arg)
@@ -207,6 +238,7 @@ static int on_completed(ngtcp2_conn *conn, void *arg)
 	struct quic_probe *quic = arg;
 
 	record_cid(quic);
+	record_traits(quic);
 	if (quic->application)
 		quic->application->begin(quic);
 	return 0;
@@ -256,7 +288,7 @@ static int open_connection(struct quic_probe *quic)
 		.recv_stream_data = application ? application->receive : NULL,
 		.stream_close = application ? application->closed : NULL,
 	};
-	ngtcp2_cid dcid = { .datalen = 16 }, scid = { .datalen = 8 };
+	ngtcp2_cid dcid = { .datalen = 16 }, scid = { .datalen = quic->bare ? 0 : 8 };
 	uint64_t timeout = quic->probe.settings->timeout_ms * NGTCP2_MILLISECONDS;
 	ngtcp2_transport_params params;
 	ngtcp2_settings settings;
@@ -311,19 +343,23 @@ static int open_tls(struct quic_probe *quic)
 	       gnutls_alpn_set_protocols(quic->tls, &alpn, 1, GNUTLS_ALPN_MANDATORY);
 }
 
-void quic_start(struct probe *probe)
+void quic_handshake(struct quic_probe *quic)
 {
-	struct quic_probe *quic = (struct quic_probe *)probe;
+	struct probe *probe = &quic->probe;
 
-	if (!probe_connect(probe, SOCK_DGRAM))
-		return;
 	describe_ends(&quic->ends, &probe->path.to, 1);
 	if (open_connection(quic) || open_tls(quic)) {
 		probe_end(probe, PROBE_NOT_MADE, "cannot set up a QUIC connection");
 		return;
 	}
 	quic->timer = loop_timer(LOOP_TRAFFIC, expire, quic);
-	flush(quic);
+	quic_flush(quic);
+}
+
+void quic_start(struct probe *probe)
+{
+	if (probe_connect(probe, SOCK_DGRAM))
+		quic_handshake((struct quic_probe *)probe);
 }
 
 /* So that the server forgets the connection at once and logs no error. */

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
-/* The QUIC client, for probes that speak an application protocol over it. */
+/* The QUIC client, for probes that do more with a connection than make it. */
 #ifndef QLBD_PROBE_QUIC_H
 #define QLBD_PROBE_QUIC_H
 
@@ -16,6 +16,7 @@ struct quic_probe {
 	gnutls_session_t tls;
 	ngtcp2_path_storage ends;
 	struct event *timer;
+	bool bare;		/* the client's own CID is empty */
 	bool confirmed;
 };
 
@@ -33,5 +34,14 @@ struct quic_application {
 void quic_start(struct probe *probe);
 void quic_ready(struct probe *probe);
 void quic_release(struct probe *probe);
+
+/* The steps of those. The handshake begins on the probe's connected socket. */
+void quic_handshake(struct quic_probe *quic);
+void quic_read(struct quic_probe *quic);
+void quic_flush(struct quic_probe *quic);
+
+bool quic_forbids_migration(struct quic_probe *quic);
+/* Takes a spare CID of the server's, if there is one. The socket stays as it is. */
+bool quic_migrate(struct quic_probe *quic);
 
 #endif
