@@ -47,6 +47,7 @@ static void merge_backend(struct backend *b, struct backend *old)
 	if (b->n_addresses != old->n_addresses || address_compare(b->addresses, old->addresses) ||
 	    address_compare(b->addresses + 1, old->addresses + 1))
 		return;
+	b->traits = old->traits;
 	b->health = old->health;
 	b->cid_check = old->cid_check;
 	b->health_stale = old->health_stale;
@@ -119,6 +120,7 @@ static void put_backend_past(struct nl *nl, const struct backend *b)
 		nl_put_flag(nl, QLB_A_BACKEND_USED);
 	if (b->unnamed)
 		nl_put_flag(nl, QLB_A_BACKEND_UNNAMED);
+	traits_put(nl, QLB_A_BACKEND_TRAITS, &b->traits);
 	for_each(use, b->id_uses, b->n_id_uses) {
 		struct nlattr *nest = nl_nest(nl, QLB_A_BACKEND_ID_USE);
 

@@ -67,6 +67,7 @@ static struct json_object *backend_json(const struct backend *b)
 	json_put_uint(o, "idle-ms", b->idle_ms);
 	put_flag(o, "used", b->used);
 	put_flag(o, "unnamed", b->unnamed);
+	json_put_traits(o, &b->traits);
 	if (!backend_has_verdict(b))
 		return o;
 	json_put_text(o, "health", health_names[b->health]);
@@ -185,6 +186,18 @@ static void read_verdict(const struct node *map, struct backend *b)
 	b->health_detail = detail ? xstrndup(detail, QLB_TEXT_MAX) : NULL;
 }
 
+static struct traits read_traits(const struct node *map)
+{
+	if (!node_is_map(map))
+		return (struct traits){};
+	return (struct traits){
+		.known = true,
+		.greases = read_flag(map, "greases"),
+		.cid_length = node_uint(node_require(map, "cid-length"), 0, UINT8_MAX, 0),
+		.stray_answer = node_word(node_get(map, "stray-answer"), stray_answer_names, 0),
+	};
+}
+
 static void read_running_backend(const struct node *map, const struct snapshot *snapshot,
 				 struct backend *b)
 {
@@ -195,6 +208,7 @@ static void read_running_backend(const struct node *map, const struct snapshot *
 	read_backend(map, b);
 	b->remembered = true;
 	b->unnamed = read_flag(map, "unnamed");
+	b->traits = read_traits(node_get(map, "traits"));
 	b->state_age_ms = read_number(map, "state-age-ms") + snapshot->age_ms;
 	for_each(use, uses, count)
 		*append(b->id_uses, b->n_id_uses) = (struct id_use){
