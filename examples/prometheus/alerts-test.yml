@@ -57,6 +57,41 @@ tests:
           - exp_labels: {severity: warning, service: web}
             exp_annotations: {summary: web gets packets whose server ID names no backend}
 
+  - name: packets without an owner, beyond a trickle and a burst
+    input_series:
+      - {series: 'qlb_events_total{service="web", event="no-owner"}', values: 0+600x20}
+      - {series: 'qlb_events_total{service="web", event="search-copy"}', values: 0+9000x20}
+      - {series: 'qlb_events_total{service="busy", event="no-owner"}', values: 0+600x20}
+      - {series: 'qlb_events_total{service="idle", event="no-owner"}', values: 0+5x20}
+      - {series: 'qlb_events_total{service="burst", event="no-owner"}', values: 0x12 9000x7}
+      - {series: 'qlb_service_packets_total{service="web", direction="in", protocol="udp"}', values: 0+3000x20}
+      - {series: 'qlb_service_packets_total{service="web", direction="in", protocol="tcp"}', values: 0+90000x20}
+      - {series: 'qlb_service_packets_total{service="busy", direction="in", protocol="udp"}', values: 0+60000x20}
+      - {series: 'qlb_service_packets_total{service="idle", direction="in", protocol="udp"}', values: 0+5x20}
+      - {series: 'qlb_service_packets_total{service="burst", direction="in", protocol="udp"}', values: 0+3000x20}
+    alert_rule_test:
+      - eval_time: 16m
+        alertname: QlbConnectionsWithoutOwner
+        exp_alerts:
+          - exp_labels: {severity: warning, service: web}
+            exp_annotations:
+              summary: "20% of web's QUIC packets have no owner"
+              remedy: Unless it is a flood of junk, look for a layout, key or backend that was removed
+
+  - name: searches stay over budget, as opposed to a failover's burst
+    input_series:
+      - {series: 'qlb_events_total{service="web", event="search-over-budget"}', values: 0+600x20}
+      - {series: 'qlb_events_total{service="burst", event="search-over-budget"}', values: 0x12 9000x7}
+      - {series: 'qlb_events_total{service="fine", event="search-started"}', values: 0+600x20}
+    alert_rule_test:
+      - eval_time: 16m
+        alertname: QlbSearchOverBudget
+        exp_alerts:
+          - exp_labels: {severity: warning, service: web}
+            exp_annotations:
+              summary: web skips owner searches, so clients that move may be lost
+              remedy: Unless it is a flood of junk, raise search-budget
+
   - name: clients move from QUIC to TCP, as opposed to leaving
     input_series:
       - series: 'qlb_service_packets_total{service="web", direction="in", protocol="udp"}'
@@ -87,6 +122,8 @@ tests:
       - {series: 'qlb_table_capacity{service="web", table="learned-cids"}', values: 0x6}
       - {series: 'qlb_table_entries{service="web", table="published-cids"}', values: 80x6}
       - {series: 'qlb_table_capacity{service="web", table="published-cids"}', values: 100x6}
+      - {series: 'qlb_table_entries{service="web", table="search-bytes"}', values: 100x6}
+      - {series: 'qlb_table_capacity{service="web", table="search-bytes"}', values: 100x6}
     alert_rule_test:
       - eval_time: 6m
         alertname: QlbTableNearlyFull

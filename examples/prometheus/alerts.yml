@@ -39,6 +39,26 @@ groups:
         annotations:
           summary: "{{ $labels.service }} gets packets whose server ID names no backend"
 
+      # Junk, and the last packets of closed connections, make a trickle.
+      - alert: QlbConnectionsWithoutOwner
+        expr: |
+          (sum without (event) (rate(qlb_events_total{event="no-owner"}[5m])) > 1)
+          / sum without (family, protocol, direction)
+            (rate(qlb_service_packets_total{direction="in", protocol="udp"}[5m])) > 0.05
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of {{ $labels.service }}'s QUIC packets have no owner"
+          remedy: Unless it is a flood of junk, look for a layout, key or backend that was removed
+
+      - alert: QlbSearchOverBudget
+        expr: sum without (event) (rate(qlb_events_total{event="search-over-budget"}[5m])) > 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.service }} skips owner searches, so clients that move may be lost"
+          remedy: Unless it is a flood of junk, raise search-budget
+
       # Browsers fall back to TCP without a word when QUIC breaks.
       - record: service:qlb_quic_share:ratio_rate5m
         expr: |
@@ -58,7 +78,7 @@ groups:
 
       # "qlbadm doctor" warns at the same levels, and gives each remedy as a command.
       - alert: QlbTableNearlyFull
-        expr: qlb_table_entries / (qlb_table_capacity > 0) >= 0.8
+        expr: qlb_table_entries{table!="search-bytes"} / (qlb_table_capacity > 0) >= 0.8
         for: 5m
         labels: {severity: warning}
         annotations:

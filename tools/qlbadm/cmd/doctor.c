@@ -64,6 +64,7 @@ static int examine(struct doctor *doctor, struct call *call)
 	examine_limits(doctor);
 	examine_netfilter(doctor);
 	examine_services(doctor);
+	examine_migration(doctor);
 	return 0;
 }
 

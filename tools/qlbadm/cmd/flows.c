@@ -19,6 +19,7 @@ struct flow {
 	uint8_t protocol;		/* 0 if the kernel does not say */
 	struct id cid;
 	uint64_t expires_ms;
+	bool searched;			/* an owner search made the pin */
 };
 
 /*
@@ -72,6 +73,7 @@ static void read_entry(const struct nlmsghdr *msg, void *arg)
 	flow.listener = attr_address(a[QLB_A_ENTRY_LISTENER]);
 	flow.cid.len = attr_bytes(a[QLB_A_ENTRY_CID], flow.cid.bytes, sizeof(flow.cid.bytes));
 	flow.expires_ms = attr_uint(a[QLB_A_ENTRY_EXPIRES_MS]);
+	flow.searched = a[QLB_A_ENTRY_SEARCHED];
 	add_if_wanted(l, &flow);
 }
 
@@ -189,6 +191,8 @@ static void print_json(const struct listing *l)
 		if (flow->cid.len)
 			json_put_text(o, "cid", text_hex(flow->cid.bytes, flow->cid.len).s);
 		json_put_uint(o, "expires-ms", flow->expires_ms);
+		if (flow->searched)
+			json_put_bool(o, "searched", true);
 		fputs(flow == l->flows ? "\n" : ",\n", stdout);
 		json_print_compact(o);
 	}
@@ -216,7 +220,7 @@ static struct row table_row(const struct listing *l, size_t number)
 		text_format("%s%s", f->listener.family ? address_text(&f->listener).s : "-",
 			    f->protocol == IPPROTO_TCP ? "/tcp" : ""),
 		text_format("%s", f->backend->name),
-		duration_rough(f->expires_ms),
+		text_format("%s%s", duration_rough(f->expires_ms).s, f->searched ? " (searched)" : ""),
 	} };
 }
 

@@ -22,6 +22,7 @@ void examine_traffic(struct doctor *doctor);	/* takes a second, with traffic or 
 void examine_limits(struct doctor *doctor);
 void examine_netfilter(struct doctor *doctor);
 void examine_services(struct doctor *doctor);
+void examine_migration(struct doctor *doctor);	/* after examine_traffic() */
 
 /* Scripts rely on @id. @service and @backend may be NULL. Follow each with doctor_mend(). */
 __printf(5, 6) void doctor_find(struct doctor *doctor, const char *id,
@@ -29,7 +30,7 @@ __printf(5, 6) void doctor_find(struct doctor *doctor, const char *id,
 				const char *format, ...);
 /* A shell command; words in capitals are for the user to fill in. */
 __printf(2, 3) void doctor_mend(struct doctor *doctor, const char *format, ...);
-/* Says what doctor cannot tell. That is no finding, so the host still passes. */
+/* Says what doctor cannot tell, or what is no fault. The host still passes. */
 __printf(2, 3) void doctor_note(struct doctor *doctor, const char *format, ...);
 
 /* A name that a shell would misread is left for the user to fill in. */

@@ -106,8 +106,10 @@ void examine_limits(struct doctor *doctor)
 	read_conntrack(&ct);
 	for_each(service, doctor->state.services, doctor->state.n_services) {
 		tracks |= service_tracks(service, IPPROTO_UDP) || service_tracks(service, IPPROTO_TCP);
+		/* No setting enlarges search-bytes, and searches that it stops count as over budget. */
 		for_each(table, service->tables, service->n_tables)
-			if (is_nearly_full(table->entries, table->limit))
+			if (is_nearly_full(table->entries, table->limit) &&
+			    strcmp(table->name, "search-bytes"))
 				examine_table(doctor, &ct, service, table);
 	}
 	if (tracks)

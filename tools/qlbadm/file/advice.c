@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /* Finds the settings that can have no effect, or will not do what was probably meant. */
+#include "../../../module/rules/settings.h"
 #include "advice.h"
 #include "common/model/names.h"
 #include "common/util/error.h"
@@ -8,11 +9,35 @@
 /* Each check returns true, with the reason in @problem, if it finds such a setting. */
 typedef bool backend_check(const struct service *s, const struct backend *b, struct error *problem);
 
+#define ASKED_CID_MIN 4
+
 #define found(problem, ...) error_set(problem, true, __VA_ARGS__)
 
 static bool has_guard(const struct service *s)
 {
 	return s->bypass_guard != QLB_BYPASS_GUARD_NONE || s->zero_rtt.packets;
+}
+
+static bool searches(const struct service *s)
+{
+	return s->n_listen && qlb_mode_searches(s->mode, s->owner_search);
+}
+
+static bool is_askable(const struct service *s, const struct backend *b)
+{
+	if (b->state == QLB_STATE_DISABLED || (b->n_server_ids && s->n_layouts))
+		return false;
+	return !b->traits.known || (b->traits.cid_length >= ASKED_CID_MIN &&
+				    b->traits.stray_answer != QLB_STRAY_ANSWER_ERRATIC);
+}
+
+size_t count_askable(const struct service *service)
+{
+	size_t count = 0;
+
+	for_each(backend, service->backends, service->n_backends)
+		count += is_askable(service, backend);
+	return count;
 }
 
 static bool fits_a_layout(const struct service *service, const struct id *id)
@@ -26,7 +51,8 @@ static bool fits_a_layout(const struct service *service, const struct id *id)
 static bool idle_server_id(const struct service *s, const struct backend *b, struct error *problem)
 {
 	if (b->n_server_ids && !s->n_layouts)
-		return found(problem, "server-id has no effect without a layout in cid-layouts, so a connection that migrates is lost");
+		return found(problem, "server-id has no effect without a layout in cid-layouts%s",
+			     searches(s) ? "" : ", so a connection that migrates is lost");
 	for_each(id, b->server_ids, b->n_server_ids)
 		if (!fits_a_layout(s, id))
 			return found(problem,
@@ -83,6 +109,7 @@ static bool has_holder(const struct service *service, const struct layout *layou
 static void find_in_service(const struct service *s, idle_setting_fn *tell, void *arg)
 {
 	bool tracked = service_tracks(s, IPPROTO_UDP) || service_tracks(s, IPPROTO_TCP);
+	bool told_to_search = s->owner_search == QLB_OWNER_SEARCH_ALWAYS;
 	const struct {
 		bool is_idle;
 		const char *problem;
@@ -94,12 +121,21 @@ static void find_in_service(const struct service *s, idle_setting_fn *tell, void
 		{ s->n_layouts && !s->n_listen, "cid-layouts has no effect without listen" },
 		{ s->cid_table.length && !s->n_listen, "cid-table has no effect without listen" },
 		{ s->zero_rtt.packets && !s->n_listen, "zero-rtt-limit has no effect without listen" },
+		{ told_to_search && !s->n_listen, "owner-search has no effect without listen" },
+		{ s->search_budget != QLB_DEFAULT_SEARCH_BUDGET && !searches(s),
+		  "search-budget has no effect in a service that makes no owner search" },
 	};
 	struct error problem;
 
 	for_each(check, checks, ARRAY_SIZE(checks))
 		if (check->is_idle)
 			tell(arg, s, NULL, check->problem);
+
+	if (told_to_search && s->n_listen && count_askable(s) > QLB_SEARCH_POOL_MAX) {
+		found(&problem, "owner-search has no effect: it would ask %zu backends, and the most is %d",
+		      count_askable(s), QLB_SEARCH_POOL_MAX);
+		tell(arg, s, NULL, problem.text);
+	}
 
 	/* A service without backends may be waiting for another owner's. */
 	for_each(layout, s->layouts, s->n_backends && s->n_listen ? s->n_layouts : 0) {

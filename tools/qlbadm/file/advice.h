@@ -12,6 +12,9 @@ typedef void idle_setting_fn(void *arg, const struct service *service,
 /* Tells of each setting that can have no effect; of the backends', one example is enough. */
 void find_idle_settings(const struct service *service, idle_setting_fn *tell, void *arg);
 
+/* The backends that an owner search would ask, as far as their settings and traits tell. */
+size_t count_askable(const struct service *service);
+
 /* These print warnings. */
 void advise_on_service(const struct service *service);
 void advise_on_backend(const struct service *service, const struct backend *backend);

@@ -54,6 +54,16 @@ static struct json_object *layout_json(const struct layout *layout)
 	return o;
 }
 
+/* Each move that was tried, with whether the server followed it. */
+static void put_moves(struct json_object *o, struct moves moves)
+{
+	struct json_object *follows = json_put_object(o, "follows");
+
+	for (int i = 0; move_names[i]; i++)
+		if (moves.tried & 1 << i)
+			json_put_bool(follows, move_names[i], moves.followed & 1 << i);
+}
+
 static struct json_object *backend_json(const struct view *view, const struct service *service,
 					const struct backend *b)
 {
@@ -70,6 +80,9 @@ static struct json_object *backend_json(const struct view *view, const struct se
 		json_put_uint(o, "health-age-ms", b->health_age_ms);
 	json_put_text(o, "health-detail", b->health_detail);
 	json_put_text(o, "cid-check", words_at(cid_check_names, b->cid_check));
+	json_put_traits(o, &b->traits);
+	json_put_bool(o, "searchable", b->searchable);
+	put_moves(o, b->moves);
 	put_traffic(o, view, service, b);
 	usages = json_put_array(o, "usage");
 	for_each(usage, b->usage, b->n_usage) {

@@ -52,11 +52,11 @@ static void print_traffic(const struct view *view, const struct service *service
 		print_amounts(indent, "rate", rate, "/s");
 }
 
-static void print_list(const char *name, const struct long_text *list)
+static void print_list(enum indent indent, const char *name, const struct long_text *list)
 {
 	if (!*list->s)
 		return;
-	start_field(SERVICE_FIELD, name);
+	start_field(indent, name);
 	puts(list->s);
 }
 
@@ -67,7 +67,7 @@ static void print_counters(const char *name, const struct counters *counters)
 	for_each(counter, counters->items, counters->count)
 		if (counter->value)
 			text_add(&list, ", ", "%" PRIu64 " %s", counter->value, counter->name);
-	print_list(name, &list);
+	print_list(SERVICE_FIELD, name, &list);
 }
 
 static void print_tables(const struct service *service)
@@ -77,7 +77,7 @@ static void print_tables(const struct service *service)
 	for_each(table, service->tables, service->n_tables)
 		if (table->entries)
 			text_add(&list, ", ", "%u of %u %s", table->entries, table->limit, table->name);
-	print_list("tables", &list);
+	print_list(SERVICE_FIELD, "tables", &list);
 }
 
 static void print_layout(const struct layout *l)
@@ -131,6 +131,27 @@ static void print_health(const struct backend *b)
 		    words_at(cid_check_names, b->cid_check)).s);
 }
 
+static void print_traits(const struct backend *b)
+{
+	if (!b->traits.known && !b->searchable)
+		return;
+	start_field(MEMBER_FIELD, "traits");
+	if (b->traits.known)
+		printf("CID length %u, stray answer %s, ", b->traits.cid_length,
+		       words_at(stray_answer_names, b->traits.stray_answer));
+	puts(b->searchable ? "searchable" : "not searchable");
+}
+
+static void print_moves(const char *name, unsigned int moves)
+{
+	struct long_text list = {};
+
+	for (int i = 0; move_names[i]; i++)
+		if (moves & 1 << i)
+			text_add(&list, ", ", "%s", move_names[i]);
+	print_list(MEMBER_FIELD, name, &list);
+}
+
 static void print_backend(const struct view *view, const struct service *service,
 			  const struct backend *b)
 {
@@ -147,6 +168,9 @@ static void print_backend(const struct view *view, const struct service *service
 		printf("%s for %s, quiet for %s\n", styled(STYLE_RED, state).s,
 		       duration_rough(b->state_age_ms).s, duration_rough(b->idle_ms).s);
 	print_health(b);
+	print_traits(b);
+	print_moves("follows", b->moves.tried & b->moves.followed);
+	print_moves("loses", moves_lost(b->moves));
 	print_traffic(view, service, b);
 
 	for_each(usage, b->usage, b->n_usage) {
