@@ -12,12 +12,13 @@ qlb-objects += $(addprefix core/,backend.o choose.o config.o layout.o limiter.o 
 qlb-objects += $(addprefix forward/,census.o conntrack.o count.o direct.o last-backend.o \
 	nat.o packet.o quote.o reinject.o rewrite.o route.o stateless.o translations.o \
 	transmit.o tunnel.o)
+qlb-objects += $(addprefix search/,asker.o evidence.o held.o search.o traits.o)
 qlb-objects += $(addprefix path/,admit.o balance.o batch.o fragment.o guard.o hooks.o \
-	icmp.o orphan.o reply.o tcp.o tunnel-mtu.o)
+	icmp.o orphan.o owner-search.o reply.o tcp.o tunnel-mtu.o)
 qlb-objects += $(addprefix control/,changes.o commit.o config.o devices.o draft.o \
 	health.o in-use.o lookups.o loopback-route.o namespaces.o netfilter.o roles.o service.o)
 qlb-objects += $(addprefix netlink/,backend.o config.o entries.o event.o explain.o gen.o \
-	health.o layout.o message.o service.o snapshot.o transaction.o)
+	health.o layout.o message.o service.o snapshot.o traits.o transaction.o)
 qlb-y := $(addprefix module/,$(qlb-objects))
 
 ccflags-y := -I$(src)/uapi -I$(src)/module -DQLB_VERSION='"$(shell cat $(src)/VERSION)"'

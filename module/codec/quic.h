@@ -7,6 +7,7 @@
 
 #define QLB_CID_MAX		20
 #define QLB_QUIC_LONG_FORM	0x80
+#define QLB_QUIC_FIXED_BIT	0x40
 
 enum qlb_quic_type {
 	QLB_QUIC_SHORT,
@@ -49,6 +50,12 @@ static inline bool qlb_quic_parse(const u8 *data, size_t len, struct qlb_quic_he
 	header->dcid_len = likely(len > QLB_CID_MAX) ? QLB_CID_MAX : len - 1;
 	header->type = QLB_QUIC_SHORT;
 	return true;
+}
+
+/* RFC 9287: a peer that has agreed to it may be sent packets without the fixed bit. */
+static inline bool qlb_quic_is_greased(const u8 *data)
+{
+	return !(data[0] & QLB_QUIC_FIXED_BIT);
 }
 
 /* Finds the CID that the sender chose for itself, if @data holds all of it. */

@@ -13,6 +13,7 @@
 #include "forward/census.h"
 #include "forward/route.h"
 #include "in-use.h"
+#include "search/asker.h"
 
 struct qlb_backend_record *qlb_backend_record_new(void)
 {
@@ -47,6 +48,7 @@ static void service_record_put(struct qlb_service_record *record)
 	if (!record || !refcount_dec_and_test(&record->refs))
 		return;
 
+	qlb_searches_free(record->searches);
 	qlb_pins_free(record->pins);
 	qlb_flows_put(record->flows);
 	qlb_limiter_free(record->limiter);
@@ -97,6 +99,7 @@ void qlb_service_put(struct qlb_service *service)
 	qlb_pool_free(rcu_dereference_protected(service->pool, true));
 	qlb_matcher_destroy(&service->tcp_backends);
 	qlb_untrack_ids(service);
+	kfree(service->askable);
 	kvfree(service->ids);
 	kvfree(service->backend_by_number);
 	kvfree(service->view.backends);

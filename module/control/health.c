@@ -14,6 +14,7 @@
 
 #include "core/pool.h"
 #include "health.h"
+#include "search/traits.h"
 
 #define KEEPER_PERIOD	HZ
 
@@ -162,6 +163,10 @@ static u8 record(struct qlb_verdict *verdict, const struct qlb_report *report, u
 		verdict->cid_check = report->cid_check;
 		what |= QLB_CHANGED_CID_CHECK;
 	}
+	if (report->moves_tried != QLB_UNREPORTED) {
+		verdict->moves_tried = report->moves_tried;
+		verdict->moves_followed = report->moves_followed & report->moves_tried;
+	}
 	WRITE_ONCE(verdict->uncheckable, report->uncheckable);
 	verdict->reported_at = jiffies;
 	verdict->ttl = ttl;
@@ -186,6 +191,8 @@ void qlb_health_set(struct qlb_net *qn, struct qlb_service *service,
 		spin_lock(&checker->lock);
 		what = record(&backend->verdict, &checks->reports[i], ttl);
 		spin_unlock(&checker->lock);
+		if (checks->reports[i].traits.certainty != QLB_UNSEEN)
+			qlb_traits_report(service, backend, &checks->reports[i].traits);
 		if (what)
 			qlb_changes_add_backend(changes, QLB_ACTION_CHANGED, service, backend, what);
 		moved |= standing_of(service, backend) != before;
@@ -242,6 +249,8 @@ void qlb_health_catch_up(struct qlb_net *qn, struct qlb_config *config)
 			if (!backend->verdict_source ||
 			    strcmp(backend->name, backend->verdict_source->name))
 				backend->verdict.address_generation = config->generation;
+			if (!backend->verdict_source && backend->predecessor)
+				qlb_traits_forget(backend);
 			backend->verdict_source = NULL;
 		}
 		follow_verdicts(qn, service);

@@ -14,6 +14,8 @@ struct qlb_report {
 	u8 health;
 	u8 cid_check;
 	bool uncheckable;
+	u8 moves_tried, moves_followed;	/* the first may be unreported */
+	struct qlb_traits traits;	/* unseen if they are */
 	const char *detail;
 };
 

@@ -108,9 +108,33 @@ static int index_tcp_backends(struct qlb_service *service)
 	return 0;
 }
 
+/* A pool that is too large for a search has none. */
+static int list_askable(struct qlb_service *service)
+{
+	const struct qlb_backend *backend;
+	unsigned int count = 0;
+
+	if (!qlb_mode_searches(service->set.mode, service->set.owner_search))
+		return 0;
+
+	qlb_for_each_backend(backend, service)
+		count += qlb_backend_is_askable(service, backend);
+	if (!count || count > QLB_SEARCH_POOL_MAX)
+		return 0;
+
+	service->askable = kcalloc(count, sizeof(backend), GFP_KERNEL);
+	if (!service->askable)
+		return -ENOMEM;
+
+	qlb_for_each_backend(backend, service)
+		if (qlb_backend_is_askable(service, backend))
+			service->askable[service->askable_count++] = backend;
+	return 0;
+}
+
 int qlb_build_lookups(struct qlb_service *service, const struct qlb_service *running,
 		      unsigned int zone_count)
 {
 	return number_backends(service, running, zone_count) ?: index_server_ids(service) ?:
-	       index_tcp_backends(service);
+	       index_tcp_backends(service) ?: list_askable(service);
 }

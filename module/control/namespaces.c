@@ -5,6 +5,7 @@
 #include <net/net_namespace.h>
 
 #include "config.h"
+#include "core/limiter.h"
 #include "core/pins.h"
 #include "devices.h"
 #include "forward/census.h"
@@ -16,6 +17,7 @@
 #include "namespaces.h"
 #include "netfilter.h"
 #include "roles.h"
+#include "search/asker.h"
 
 /* Shared by the namespaces that have never had a commit. They hold no reference. */
 static struct qlb_config *no_config __read_mostly;
@@ -41,7 +43,7 @@ int qlb_net_prepare(struct qlb_net *qn, const struct qlb_config *config)
 	if (!qn->translations)
 		qn->translations = qlb_translations_new();
 	if (!qn->last_backends || !qn->templates || !qn->translations ||
-	    qlb_census_prepare(qn, config))
+	    qlb_census_prepare(qn, config) || qlb_searches_prepare(qn, config))
 		return -ENOMEM;
 
 	err = qlb_netfilter_register(qn, config);
@@ -180,6 +182,7 @@ static void __net_exit net_exit(struct net *net)
 	qlb_devices_stop(qn);
 	cancel_delayed_work_sync(&qn->unhooker);
 	qlb_census_stop(qn);
+	qlb_limiter_free(qn->searchers);
 	qlb_translations_free(qn->translations);
 	qlb_ct_templates_free(qn->templates);
 	qlb_last_backends_free(qn->last_backends);

@@ -8,6 +8,7 @@
 #include "in-use.h"
 #include "lookups.h"
 #include "rules/succession.h"
+#include "search/traits.h"
 #include "service.h"
 
 static void fill_in_settings(struct qlb_backend_settings *set, const struct qlb_draft_backend *draft,
@@ -169,7 +170,8 @@ static int inherit_record(struct qlb_service *service, const struct qlb_service 
 	return 0;
 }
 
-static int start_backend(struct qlb_backend *backend, const struct qlb_draft_backend *source)
+static int start_backend(const struct qlb_service *service, struct qlb_backend *backend,
+			 const struct qlb_draft_backend *source)
 {
 	const struct qlb_backend_past *past = &source->past;
 
@@ -180,6 +182,8 @@ static int start_backend(struct qlb_backend *backend, const struct qlb_draft_bac
 	backend->record->idle_since = past->last_sent ?: jiffies;
 	backend->record->used_earlier = past->used;
 	strscpy(backend->record->owner, source->owner, sizeof(backend->record->owner));
+	if (past->traits.certainty != QLB_UNSEEN)
+		qlb_traits_report(service, backend, &past->traits);
 	backend->state_since = past->state_since ?: jiffies;
 	backend->closed_since = backend->set.state == QLB_STATE_ACTIVE ? jiffies :
 									 backend->state_since;
@@ -262,7 +266,7 @@ int qlb_service_complete(struct qlb_service *service, const struct qlb_draft_ser
 
 	qlb_draft_for_each_backend(source, draft) {
 		err = backend->predecessor ? inherit_backend(backend, backend->predecessor) :
-					     start_backend(backend, source);
+					     start_backend(service, backend, source);
 		err = err ?: add_cpu_parts(backend, service, listens);
 		if (err)
 			return err;

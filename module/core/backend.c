@@ -13,6 +13,14 @@ bool qlb_backend_is_unhealthy(const struct qlb_backend *backend)
 	return READ_ONCE(backend->verdict.health) == QLB_HEALTH_UNHEALTHY;
 }
 
+int qlb_backend_cid_len(const struct qlb_backend *backend)
+{
+	const struct qlb_traits *traits = &backend->record->traits;
+
+	/* The length is written first. */
+	return smp_load_acquire(&traits->certainty) == QLB_UNSEEN ? -1 : READ_ONCE(traits->cid_len);
+}
+
 /* Zero if there has been none since the service was started. */
 static unsigned long last_packet(const struct qlb_backend *backend)
 {

@@ -38,9 +38,25 @@ struct qlb_backend_cpu {
 	struct qlb_use __percpu *usage[QLB_CID_SLOTS];	/* by the layout's index */
 };
 
+enum qlb_certainty {
+	QLB_UNSEEN,
+	QLB_LIKELY,	/* from an Initial */
+	QLB_CERTAIN,	/* from a Handshake packet, or a checker */
+};
+
+/* What is known of the server's QUIC. search/traits.c keeps this. */
+struct qlb_traits {
+	u8 certainty;		/* of the next */
+	u8 cid_len;
+	bool greases;		/* its clients may clear the fixed bit */
+	u8 stray_answer;	/* to a CID that is not its own; enum qlb_stray_answer */
+	u8 silences;		/* such packets that it has ignored, while that is unknown */
+};
+
 /* Shared by the versions of a backend, and so outlives a change. */
 struct qlb_backend_record {
 	refcount_t refs;
+	struct qlb_traits traits;
 	struct qlb_backend_cpu cpu;
 	u64 newest_version;		/* of the service, in force or not, that has the backend */
 	unsigned long idle_since;	/* until a packet comes */
@@ -53,6 +69,7 @@ struct qlb_backend_record {
 struct qlb_verdict {
 	u8 health;
 	u8 cid_check;
+	u8 moves_tried, moves_followed;
 	bool uncheckable;	/* so it does not wait for a first pass */
 	u32 address_generation;	/* the commit that gave the backend its address */
 	unsigned long unhealthy_since;
@@ -65,6 +82,7 @@ struct qlb_verdict {
 struct qlb_backend_past {
 	bool unnamed;		/* no file has named it, though a file's draft has it */
 	bool used;
+	struct qlb_traits traits;
 	unsigned long last_sent;
 	unsigned long state_since;
 	unsigned long id_used[QLB_SERVER_IDS_MAX];	/* in the order of its IDs */
@@ -78,9 +96,9 @@ struct qlb_backend {
 	unsigned long closed_since;	/* while it is draining or has no weight */
 	struct qlb_verdict verdict;
 	char name[QLB_NAME_MAX + 1];
+	struct qlb_backend_record *record;
 
 	/* Packets use nothing below. */
-	struct qlb_backend_record *record;
 	unsigned long state_since;
 	bool in_pool;
 
@@ -104,6 +122,8 @@ static inline u16 qlb_backend_number(const struct qlb_backend *backend)
 /* Whether its settings let it take new connections. */
 bool qlb_backend_is_open(const struct qlb_backend *backend);
 bool qlb_backend_is_unhealthy(const struct qlb_backend *backend);
+/* The length of its CIDs; negative until it has been seen to speak QUIC. */
+int qlb_backend_cid_len(const struct qlb_backend *backend);
 
 /* Its address in a family. Only a tunnel's end may lack that, and then it is the other. */
 static inline const struct qlb_endpoint *qlb_backend_address(const struct qlb_backend *backend,

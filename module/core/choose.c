@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only
-/* The rules that choose a backend: decoded, published, pinned, learned, hashed. */
+/* The rules that choose a backend: decoded, published, pinned, learned, searched, hashed. */
 
 #include "choose.h"
 #include "pins.h"
@@ -14,6 +14,7 @@ struct lookup {
 	union qlb_pin_key key;
 	struct qlb_pin *entry;
 	const struct qlb_backend *backend;
+	bool contested;		/* a live CID that has no backend, since two were seen to use it */
 };
 
 static void look_up(const struct qlb_service *service, struct lookup *lookup)
@@ -129,17 +130,50 @@ static const struct qlb_backend *by_server_id(const struct qlb_choice *choice)
 	return backend;
 }
 
-/* Leaves the key's length zero if the CID cannot be in the table. */
-static void look_up_cid(const struct qlb_choice *choice, struct lookup *cid)
+static void look_up_cid_of_length(const struct qlb_choice *choice, struct lookup *cid, u8 len)
 {
-	u8 len = choice->service->set.cid_length;
-
-	if (!len || (is_short(choice) ? choice->header.dcid_len < len :
-					choice->header.dcid_len != len))
-		return;
-
 	qlb_pin_key_set_cid(&cid->key, choice->header.dcid, len);
 	look_up(choice->service, cid);
+	cid->contested = cid->backend && cid->entry->kind == QLB_LEARNED_CID &&
+			 READ_ONCE(cid->entry->notes.contested);
+	if (cid->contested)
+		cid->backend = NULL;
+}
+
+/* A bit for each length at which the packet's CID may be in the table. */
+static u32 lengths_to_try(const struct qlb_choice *choice)
+{
+	const struct qlb_service *service = choice->service;
+	u32 lengths = BIT(service->set.cid_length);
+	u8 len = choice->header.dcid_len;
+
+	if (service->set.learn)
+		lengths |= atomic_read(&service->pins->learned_lengths);
+	if (len > QLB_CID_MAX)
+		return 0;
+	return lengths & (is_short(choice) ? GENMASK(len, 0) : BIT(len));
+}
+
+/* Published CIDs have the table's length. Learned ones have their backend's; the longest wins. */
+static void look_up_cid(const struct qlb_choice *choice, struct lookup *cid)
+{
+	u8 usual = choice->service->set.cid_length, len;
+	u32 lengths = usual ? lengths_to_try(choice) : 0;
+	struct lookup other;
+
+	if (!lengths)
+		return;
+
+	if (lengths & BIT(usual))
+		look_up_cid_of_length(choice, cid, usual);
+	for (lengths &= ~BIT(usual); lengths; lengths &= ~BIT(len)) {
+		len = __fls(lengths);
+		if (cid->backend && (cid->entry->kind == QLB_PUBLISHED_CID || len < cid->key.cid_len))
+			break;
+		look_up_cid_of_length(choice, &other, len);
+		if (other.backend)
+			*cid = other;
+	}
 	count(choice, cid->backend ? QLB_EVENT_CID_TABLE_HIT : QLB_EVENT_CID_TABLE_MISS);
 }
 
@@ -190,22 +224,49 @@ static bool may_teach(const struct qlb_service *service, struct qlb_pin_notes *n
 	return true;
 }
 
-/* Only from packets that carry a CID which the server chose. A live entry never moves. */
-static void learn(const struct qlb_choice *choice, const struct lookup *pin,
-		  const struct lookup *cid)
+/* A connection may idle for all of flow-timeout, and only then rebind. */
+static unsigned long lesson_lifetime(const struct qlb_service *service)
+{
+	return max(service->cid_ttl, service->flow_timeout);
+}
+
+/* How long the CIDs of the pin's backend are. A part of one would not do: all of nginx's begin alike. */
+static u8 length_to_learn(const struct qlb_choice *choice, const struct lookup *pin)
+{
+	int known = qlb_backend_cid_len(pin->backend);
+
+	return known >= 0 ? known : READ_ONCE(pin->entry->notes.cid_len) ?:
+				    choice->service->set.cid_length;
+}
+
+/*
+ * Only from packets that carry a CID which the server chose. A live entry never moves.
+ * If another backend's connection @opens with the same CID, it routes to neither.
+ */
+static void learn(const struct qlb_choice *choice, const struct lookup *pin, struct lookup *cid,
+		  bool opens)
 {
 	const struct qlb_service *service = choice->service;
+	u8 len = length_to_learn(choice, pin);
 	struct qlb_pin model;
 	int err;
 
-	if (!service->set.learn || !cid->key.cid_len || pin->entry->standing == QLB_STRAY ||
-	    !(is_short(choice) || choice->header.type == QLB_QUIC_HANDSHAKE))
+	if (pin->entry->standing == QLB_STRAY || len < QLB_CID_TABLE_LENGTH_MIN ||
+	    (is_short(choice) ? choice->header.dcid_len < len :
+				choice->header.type != QLB_QUIC_HANDSHAKE ||
+				choice->header.dcid_len != len))
 		return;
+	if (cid->key.cid_len != len)
+		look_up_cid_of_length(choice, cid, len);
 
-	if (cid->backend == pin->backend) {
-		qlb_pin_renew(cid->entry, service->cid_ttl);
-	} else if (!cid->backend && may_teach(service, &pin->entry->notes)) {
-		qlb_pin_init(&model, &cid->key, QLB_LEARNED_CID, pin->backend, service->cid_ttl);
+	if (cid->backend == pin->backend || cid->contested) {
+		qlb_pin_renew(cid->entry, lesson_lifetime(service));
+	} else if (cid->backend) {
+		if (opens && cid->entry->kind == QLB_LEARNED_CID)
+			WRITE_ONCE(cid->entry->notes.contested, true);
+	} else if (may_teach(service, &pin->entry->notes)) {
+		qlb_pin_init(&model, &cid->key, QLB_LEARNED_CID, pin->backend,
+			     lesson_lifetime(service));
 		err = qlb_pin_add(service, &model, cid->entry);
 		if (err && err != -EEXIST)
 			count(choice, QLB_EVENT_CID_TABLE_FULL);
@@ -247,13 +308,16 @@ static bool leaves_pin(const struct qlb_choice *choice, struct lookup *pin)
 	return true;
 }
 
-static void follow_pin(const struct qlb_choice *choice, struct lookup *pin, const struct lookup *cid)
+static void follow_pin(struct qlb_choice *choice, struct lookup *pin, struct lookup *cid)
 {
 	const struct qlb_service *service = choice->service;
 	struct qlb_pin *entry = pin->entry;
+	bool opens = !READ_ONCE(entry->notes.settled);
 
-	learn(choice, pin, cid);
-	qlb_note_cid(service, entry, &choice->header, is_answered(choice));
+	choice->pin = entry;
+	choice->in_doubt = !qlb_note_cid(service, entry, &choice->header, is_answered(choice));
+	if (service->set.learn && !(choice->in_doubt && qlb_service_searches(service)))
+		learn(choice, pin, cid, opens);
 	if (is_short(choice))
 		hold_pin(service, pin, entry->standing, service->flow_timeout);
 	else if (is_answered(choice) && entry->standing != QLB_PROVEN)
@@ -261,8 +325,22 @@ static void follow_pin(const struct qlb_choice *choice, struct lookup *pin, cons
 			READ_ONCE(entry->expires) - jiffies);
 }
 
-static const struct qlb_backend *by_pin(const struct qlb_choice *choice, struct lookup *pin,
-					const struct lookup *cid)
+static void explain_pin(const struct qlb_choice *choice, const struct qlb_pin *pin)
+{
+	if (choice->rule == QLB_RULE_SEARCHED) {
+		note(choice, QLB_RULE_PINNED, "the tuple's pin is the result of a search");
+		note(choice, QLB_RULE_SEARCHED, "the backend has proved that it owns the connection");
+	} else if (is_short(choice) && qlb_service_searches(choice->service) &&
+		   (!READ_ONCE(pin->notes.settled) || qlb_cid_is_foreign(pin, &choice->header))) {
+		note(choice, QLB_RULE_PINNED,
+		     "the tuple is pinned; a search would follow unless that backend owns the CID");
+	} else {
+		note(choice, QLB_RULE_PINNED, "the tuple is pinned");
+	}
+}
+
+static const struct qlb_backend *by_pin(struct qlb_choice *choice, struct lookup *pin,
+					struct lookup *cid)
 {
 	const struct qlb_backend *backend = pin->backend, *former;
 
@@ -281,8 +359,11 @@ static const struct qlb_backend *by_pin(const struct qlb_choice *choice, struct 
 		return NULL;
 	}
 
-	note(choice, QLB_RULE_PINNED, "the tuple is pinned");
-	if (!choice->outcomes)
+	if (pin->entry->notes.searched)
+		choice->rule = QLB_RULE_SEARCHED;
+	if (unlikely(choice->outcomes))
+		explain_pin(choice, pin->entry);
+	else
 		follow_pin(choice, pin, cid);
 	return backend;
 }
@@ -297,7 +378,7 @@ static const struct qlb_backend *by_lesson(const struct qlb_choice *choice,
 	note(choice, QLB_RULE_LEARNED, cid->backend ? "the CID was seen on a pinned tuple" :
 						      "the CID has not been seen");
 	if (cid->backend && !choice->outcomes)
-		qlb_pin_renew(cid->entry, choice->service->cid_ttl);
+		qlb_pin_renew(cid->entry, lesson_lifetime(choice->service));
 	return cid->backend;
 }
 
@@ -314,21 +395,26 @@ static const struct qlb_backend *by_hash(const struct qlb_choice *choice)
 	return backend;
 }
 
-/* A stray's pin is a guess. A learned CID is better, and so is a handshake after a lone packet. */
-static bool gives_way(const struct qlb_choice *choice, const struct qlb_pin *pin,
+/*
+ * A stray's pin is a guess. A learned CID is better, and so is a handshake after a lone
+ * packet. Any pin may have outlived its connection, and another been given the same port.
+ */
+static bool gives_way(const struct qlb_choice *choice, const struct lookup *pin,
 		      const struct lookup *cid)
 {
-	return pin->standing == QLB_STRAY &&
-	       (cid->backend || (!is_short(choice) && pin->kind == QLB_HANDSHAKE_PIN));
+	if (pin->entry->standing == QLB_STRAY)
+		return cid->backend || (!is_short(choice) && pin->entry->kind == QLB_HANDSHAKE_PIN);
+	return cid->backend && cid->backend != pin->backend && is_short(choice) &&
+	       qlb_cid_is_foreign(pin->entry, &choice->header);
 }
 
 /* The rules that apply when the CID has not named a backend. */
 static const struct qlb_backend *by_tuple(struct qlb_choice *choice, struct lookup *pin,
-					  const struct lookup *cid)
+					  struct lookup *cid)
 {
 	const struct qlb_backend *backend;
 
-	if (pin->backend && gives_way(choice, pin->entry, cid))
+	if (pin->backend && gives_way(choice, pin, cid))
 		pin->backend = NULL;
 
 	choice->rule = QLB_RULE_PINNED;
@@ -341,6 +427,12 @@ static const struct qlb_backend *by_tuple(struct qlb_choice *choice, struct look
 	if (backend)
 		return backend;
 
+	/* The search itself takes packets and time, and so is the caller's to start. */
+	choice->in_doubt = is_short(choice);
+	if (choice->outcomes && choice->in_doubt && qlb_service_searches(choice->service))
+		note(choice, QLB_RULE_SEARCHED,
+		     "a search would ask the hashed backend, and then the others");
+
 	choice->rule = QLB_RULE_HASHED;
 	choice->drop = QLB_DROP_NO_BACKEND;
 	return by_hash(choice);
@@ -350,13 +442,14 @@ static const struct qlb_backend *by_tuple(struct qlb_choice *choice, struct look
  * A hashed short header pins its tuple too: it may be of a connection whose pin was lost
  * in a restart. Most such packets are junk, so theirs are the first pins to be evicted.
  */
-static void pin_tuple(const struct qlb_choice *choice, struct lookup *pin,
+static void pin_tuple(const struct qlb_choice *choice, struct lookup *pin, const struct lookup *cid,
 		      const struct qlb_backend *backend)
 {
 	const struct qlb_service *service = choice->service;
 
 	if (is_short(choice) && choice->rule == QLB_RULE_LEARNED) {
-		set_pin(service, pin, backend, QLB_HELD_PIN, QLB_OPENING, service->flow_timeout);
+		qlb_pin_owner(service, choice->tuple,
+			      &(struct qlb_pin_owner){ backend, choice->header.dcid, cid->key.cid_len });
 	} else if (!is_answered(choice)) {
 		set_pin(service, pin, backend, QLB_HANDSHAKE_PIN,
 			is_short(choice) ? QLB_STRAY : QLB_OPENING, service->handshake_timeout);
@@ -396,7 +489,7 @@ const struct qlb_backend *qlb_choose(struct qlb_choice *choice)
 		 choice->header.type == QLB_QUIC_INITIAL)
 		pin.backend = NULL;
 	if (backend && !pin.backend && !choice->outcomes)
-		pin_tuple(choice, &pin, backend);
+		pin_tuple(choice, &pin, &cid, backend);
 	return backend;
 }
 

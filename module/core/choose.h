@@ -8,6 +8,8 @@
 /* How long a TCP connection may idle where only its pin keeps it on its backend. */
 #define QLB_TCP_IDLE_MAX	(15UL * 60 * HZ)
 
+struct qlb_pin;
+
 struct qlb_decoded {
 	const struct qlb_layout *layout;	/* NULL if none could decode the CID */
 	const struct qlb_backend *backend;	/* NULL if none that is enabled has the ID */
@@ -27,6 +29,8 @@ struct qlb_choice {
 
 	enum qlb_rule rule;	/* that gave the backend */
 	enum qlb_drop drop;	/* or why there is none */
+	const struct qlb_pin *pin;	/* the tuple's, if the packet follows it */
+	bool in_doubt;		/* a short header, whose backend has not shown that it owns it */
 };
 
 static __always_inline void qlb_decode(const struct qlb_service *service, const u8 *cid,

@@ -80,8 +80,9 @@ static u64 *choose_way(u64 *set, u64 tag, unsigned long period)
 	return lightest;
 }
 
-bool qlb_limiter_admit(struct qlb_limiter *limiter, const struct qlb_endpoint *source,
-		       unsigned int packets, unsigned int limit, unsigned long period)
+/* Gives the new count. */
+static unsigned int add(struct qlb_limiter *limiter, const struct qlb_endpoint *source, int packets,
+			unsigned long period)
 {
 	/* Two words are all of an IPv4 address, and the /64 of an IPv6 one. */
 	u64 hash = siphash_3u32(source->addr.all[0], source->addr.all[1], source->family,
@@ -95,10 +96,24 @@ bool qlb_limiter_admit(struct qlb_limiter *limiter, const struct qlb_endpoint *s
 		unsigned int count = (old & TAG) == tag ? current_count(old, period) : 0;
 
 		new = tag | (count ? old & START : (u32)jiffies);
-		count = min_t(unsigned int, count + packets, FIELD_MAX(COUNT));
+		if (!count && packets <= 0)
+			return 0;
+		count = clamp_t(int, count + packets, 0, FIELD_MAX(COUNT));
 		new |= FIELD_PREP(COUNT, count);
 		if (new == old || cmpxchg(way, old, new) == old)
-			return count <= limit;
+			return count;
 	}
-	return false;
+	return UINT_MAX;
+}
+
+bool qlb_limiter_admit(struct qlb_limiter *limiter, const struct qlb_endpoint *source,
+		       unsigned int packets, unsigned int limit, unsigned long period)
+{
+	return add(limiter, source, packets, period) <= limit;
+}
+
+void qlb_limiter_refund(struct qlb_limiter *limiter, const struct qlb_endpoint *source,
+			unsigned int packets, unsigned long period)
+{
+	add(limiter, source, -(int)packets, period);
 }

@@ -36,6 +36,7 @@ struct qlb_net {
 	struct qlb_last_backends *last_backends;	/* from the first service on */
 	struct nf_conn *__percpu *templates;		/* likewise */
 	struct qlb_translations *translations;		/* likewise */
+	struct qlb_limiter *searchers;			/* what each prefix's searches cost */
 	struct qlb_census census ____cacheline_aligned_in_smp;
 
 	/* Packets use nothing below. */

@@ -70,7 +70,9 @@ const struct qlb_backend *qlb_pin_backend(const struct qlb_service *service,
 {
 	if (!pin || has_expired(pin))
 		return NULL;
-	if (qlb_pin_is_cid(pin->kind) && pin->key.cid_len != service->set.cid_length)
+	if (unlikely(qlb_pin_is_cid(pin->kind)) &&
+	    (pin->kind == QLB_LEARNED_CID ? !service->set.learn :
+					    pin->key.cid_len != service->set.cid_length))
 		return NULL;
 	return qlb_backend_by_ref(service, pin->ref);
 }
@@ -128,6 +130,16 @@ static bool has_room(const struct qlb_service *service, enum qlb_pin_kind kind, 
 	return count < qlb_pin_limit(service, kind) || (old && old->kind == kind);
 }
 
+bool qlb_pin_would_fit(const struct qlb_service *service, enum qlb_pin_kind kind,
+		       const struct qlb_pin *old)
+{
+	const struct qlb_pins *pins = service->pins;
+
+	return has_room(service, kind, atomic_read(&pins->count[kind]), old) ||
+	       atomic_read(&pins->evictable[kind][QLB_STRAY]) > 0 ||
+	       atomic_read(&pins->evictable[kind][QLB_OPENING]) > 0;
+}
+
 /*
  * Puts @pin in the place of @old, which is what qlb_pin_find() gave for its
  * key. -EEXIST means that someone else came first. A failure leaves @pin to the caller.
@@ -153,6 +165,9 @@ int qlb_pin_insert(const struct qlb_service *service, struct qlb_pin *pin,
 		return err;
 	}
 	count_evictable(pins, pin, 1);
+	if (pin->kind == QLB_LEARNED_CID &&
+	    !(atomic_read(&pins->learned_lengths) & BIT(pin->key.cid_len)))
+		atomic_or(BIT(pin->key.cid_len), &pins->learned_lengths);
 	if (old)
 		retire(service, old);
 	if (!delayed_work_pending(&pins->reaper))
@@ -238,13 +253,16 @@ static void reap(struct work_struct *work)
 	struct qlb_pins *pins = container_of(work, struct qlb_pins, reaper.work);
 	struct rhashtable_iter iter;
 	struct qlb_pin *pin;
-	unsigned int seen = 0, left;
+	unsigned int seen = 0, left, lengths = 0;
+	unsigned int old_lengths = atomic_read(&pins->learned_lengths);
 
 	rhashtable_walk_enter(&pins->table, &iter);
 	rhashtable_walk_start(&iter);
 	while ((pin = rhashtable_walk_next(&iter))) {
-		if (!IS_ERR(pin))
+		if (!IS_ERR(pin)) {
+			lengths |= pin->kind == QLB_LEARNED_CID ? BIT(pin->key.cid_len) : 0;
 			reap_if_dead(pins, pin);
+		}
 		if (!(++seen % REAP_BATCH)) {
 			rhashtable_walk_stop(&iter);
 			cond_resched();
@@ -253,6 +271,10 @@ static void reap(struct work_struct *work)
 	}
 	rhashtable_walk_stop(&iter);
 	rhashtable_walk_exit(&iter);
+
+	/* Each length costs a packet a lookup. One that this walk missed returns with the next. */
+	atomic_andnot(old_lengths & ~lengths, &pins->learned_lengths);
+	atomic_or(lengths, &pins->learned_lengths);
 
 	left = atomic_read(&pins->table.nelems);
 	if (left)

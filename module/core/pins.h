@@ -56,6 +56,16 @@ struct qlb_pin_notes {
 	u8 spilled;
 	bool handshaking;
 	bool several;		/* connections have been seen */
+	bool settled;		/* a handshake or a search has shown that the backend is right */
+	u8 unproven;		/* a bit for each of the hashes whose CID neither has shown */
+	bool searched;		/* a search made the pin */
+
+	bool contested;		/* this learned CID was seen for another backend too */
+
+	/* The CID in the backend's handshake, while its traits are open; see search/traits.c. */
+	u8 offer_len;
+	u8 offer_certainty;
+	u16 offer;
 
 	bool closing;		/* a TCP FIN has been seen */
 	u8 lessons;		/* CIDs learned in the period that ends at: */
@@ -80,6 +90,7 @@ struct qlb_pin {
 struct qlb_pins {
 	struct rhashtable table;
 	const struct qlb_service __rcu *service;	/* the running version */
+	atomic_t learned_lengths;			/* a bit for each that is in use */
 	atomic_t count[QLB_PIN_KINDS] ____cacheline_aligned_in_smp;
 	atomic_t evictable[QLB_PIN_KINDS][QLB_PROVEN];	/* by standing */
 	struct delayed_work reaper;
@@ -105,6 +116,9 @@ const struct qlb_backend *qlb_pin_backend(const struct qlb_service *service,
 					  const struct qlb_pin *pin);
 void qlb_pin_renew(struct qlb_pin *pin, unsigned long lifetime);
 
+/* Whether a proven pin of this kind could take the place of @old, which may be NULL. */
+bool qlb_pin_would_fit(const struct qlb_service *service, enum qlb_pin_kind kind,
+		       const struct qlb_pin *old);
 int qlb_pin_insert(const struct qlb_service *service, struct qlb_pin *pin, struct qlb_pin *old);
 int qlb_pin_add(const struct qlb_service *service, const struct qlb_pin *model,
 		struct qlb_pin *old);

@@ -1,9 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0-only
-/* Finding a service's backend by its name. */
+/* Questions about a service's backends. */
 
 #include <linux/bsearch.h>
 
 #include "service.h"
+
+bool qlb_backend_is_askable(const struct qlb_service *service, const struct qlb_backend *backend)
+{
+	return backend->set.state != QLB_STATE_DISABLED &&
+	       !(backend->set.id_count && service->view.layout_count);
+}
 
 static int compare_name(const void *name, const void *backend)
 {

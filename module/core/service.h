@@ -15,6 +15,7 @@ struct qlb_id_use;
 struct qlb_limiter;
 struct qlb_pins;
 struct qlb_pool;
+struct qlb_searches;
 
 /* Whether somebody checks a service's backends. control/health.c keeps this. */
 struct qlb_checker {
@@ -31,6 +32,8 @@ struct qlb_service_record {
 	struct qlb_pins *pins;
 	struct qlb_limiter *limiter;	/* from the first version that needs one */
 	struct qlb_flows *flows;	/* likewise: its conntrack entries */
+	struct qlb_searches *searches;	/* likewise */
+	bool speaks_quic;		/* some backend has been seen to */
 	u64 last_serial;		/* of the backends' references */
 	struct qlb_checker checker;
 };
@@ -45,7 +48,7 @@ struct qlb_id_place {
 /*
  * One version of a service. It is complete before a packet can see it, and from
  * then on only health changes it, by replacing the pool. Packets write only to
- * what the stats, the pins and the record point to.
+ * what the stats, the pins, the searches and the record point to.
  */
 struct qlb_service {
 	struct qlb_service_stats __percpu *stats;
@@ -58,7 +61,10 @@ struct qlb_service {
 	unsigned long flow_timeout;
 	unsigned long cid_ttl;
 	struct qlb_pins *pins;
+	struct qlb_searches *searches;	/* NULL if it has no askable backend */
 	struct qlb_service_record *record;
+	const struct qlb_backend **askable;	/* by an owner search, if their traits allow */
+	unsigned int askable_count;
 	const struct qlb_backend **backend_by_number;
 	unsigned int number_count;
 	unsigned int backend_count;
@@ -83,6 +89,12 @@ struct qlb_service {
 static inline void qlb_count_event(const struct qlb_service *service, enum qlb_event event)
 {
 	this_cpu_inc(service->stats->events[event]);
+}
+
+static inline bool qlb_service_searches(const struct qlb_service *service)
+{
+	return service->searches && (service->set.owner_search == QLB_OWNER_SEARCH_ALWAYS ||
+				     READ_ONCE(service->record->speaks_quic));
 }
 
 /* The place that holds @id, or else the free one where it belongs. */
@@ -115,6 +127,9 @@ static inline const struct qlb_backend *qlb_backend_by_ref(const struct qlb_serv
 
 	return backend && backend->ref == ref ? backend : NULL;
 }
+
+/* Whether it could own a CID that no layout decodes. */
+bool qlb_backend_is_askable(const struct qlb_service *service, const struct qlb_backend *backend);
 
 /* @service may be NULL. */
 struct qlb_backend *qlb_backend_by_name(const struct qlb_service *service, const char *name);

@@ -6,6 +6,9 @@
  * So a pin notes the CIDs that are in use on its tuple. When a new connection must go
  * elsewhere, each of those gets a pin of its own, and the tuple's pin moves. A CID that
  * first appears after that is taken for one of the new backend's.
+ *
+ * A CID that appears without a handshake is unproven. Its connection may have changed
+ * CIDs, or it may be another that has been given this port. An owner search tells which.
  */
 
 #include <linux/hash.h>
@@ -15,8 +18,10 @@
 /* Past this many pins for CIDs that the notes had no room for, a tuple is never shared. */
 #define SPILLS_MAX	64
 
-/* Never zero. A short header does not give its CID's length, so the caller has to. */
-static u32 hash_cid(const u8 *cid, u8 len)
+#define PIN_ATTEMPTS	3
+
+/* A short header does not give its CID's length, so the caller has to. */
+u32 qlb_hash_cid(const u8 *cid, u8 len)
 {
 	u64 word = 0;
 
@@ -28,14 +33,23 @@ static u32 hash_cid(const u8 *cid, u8 len)
 	return hash_64(word ^ word >> 32, 32) | 1;
 }
 
-static bool is_noted(const struct qlb_pin_notes *notes, u32 hash)
+/* The hash's bit, as in the mask of the unproven; zero if it is not noted. */
+static u8 noted_as(const struct qlb_pin_notes *notes, u32 hash)
 {
 	unsigned int i;
 
 	for (i = 0; i < ARRAY_SIZE(notes->cid_hashes); i++)
 		if (READ_ONCE(notes->cid_hashes[i]) == hash)
-			return true;
-	return false;
+			return BIT(i);
+	return 0;
+}
+
+static void set_unproven(struct qlb_pin_notes *notes, u8 bits, bool unproven)
+{
+	u8 before = READ_ONCE(notes->unproven), after = unproven ? before | bits : before & ~bits;
+
+	if (after != before)
+		WRITE_ONCE(notes->unproven, after);
 }
 
 static bool pin_cid(const struct qlb_service *service, const struct qlb_pin *pin, u32 hash,
@@ -52,7 +66,21 @@ static bool pin_cid(const struct qlb_service *service, const struct qlb_pin *pin
 	return !qlb_pin_add(service, &model, qlb_pin_find(service, &model.key));
 }
 
-static void add_hash(const struct qlb_service *service, struct qlb_pin *pin, u32 hash)
+/* Whether the notes had no more room for it. Past their limit, any CID may be such a one. */
+static bool was_spilled(const struct qlb_service *service, const struct qlb_pin *pin, u32 hash)
+{
+	union qlb_pin_key key = { .tuple = pin->key.tuple, .cid_hash = hash };
+	u8 spilled = READ_ONCE(pin->notes.spilled);
+	const struct qlb_pin *own;
+
+	if (!spilled || spilled == SPILLS_MAX)
+		return spilled;
+
+	own = qlb_pin_find(service, &key);
+	return own && own->ref == pin->ref;
+}
+
+static void add_hash(const struct qlb_service *service, struct qlb_pin *pin, u32 hash, bool proven)
 {
 	struct qlb_pin_notes *notes = &pin->notes;
 	u8 at = READ_ONCE(notes->next_hash) % ARRAY_SIZE(notes->cid_hashes);
@@ -60,27 +88,31 @@ static void add_hash(const struct qlb_service *service, struct qlb_pin *pin, u32
 	u8 spilled = READ_ONCE(notes->spilled);
 
 	/* A lone connection has finished with its older CIDs, but one of several may be idle. */
-	if (oldest && READ_ONCE(notes->several) && spilled < SPILLS_MAX)
+	if (oldest && READ_ONCE(notes->several) && spilled < SPILLS_MAX &&
+	    !(qlb_service_searches(service) && READ_ONCE(notes->unproven) & BIT(at)))
 		WRITE_ONCE(notes->spilled,
 			   pin_cid(service, pin, oldest, QLB_STRAY) ? spilled + 1 : SPILLS_MAX);
+	set_unproven(notes, BIT(at), !proven);
 	WRITE_ONCE(notes->cid_hashes[at], hash);
 	WRITE_ONCE(notes->next_hash, at + 1);
 }
 
 /* A packet is @answered if it has a Handshake packet in it, and so the server's own CID. */
-void qlb_note_cid(const struct qlb_service *service, struct qlb_pin *pin,
+bool qlb_note_cid(const struct qlb_service *service, struct qlb_pin *pin,
 		  const struct qlb_quic_header *header, bool answered)
 {
 	struct qlb_pin_notes *notes = &pin->notes;
-	u8 len = READ_ONCE(notes->cid_len);
+	u8 len = READ_ONCE(notes->cid_len), bit;
+	bool proven;
 	u32 hash;
 
 	if (!answered && header->type != QLB_QUIC_SHORT) {
 		WRITE_ONCE(notes->handshake_end, jiffies + service->handshake_timeout);
 		WRITE_ONCE(notes->handshaking, true);
-		return;
+		return true;
 	}
 	if (answered) {
+		WRITE_ONCE(notes->settled, true);
 		WRITE_ONCE(notes->handshaking, false);
 		if (!len && header->dcid_len <= QLB_CID_MAX) {
 			len = header->dcid_len;
@@ -88,14 +120,29 @@ void qlb_note_cid(const struct qlb_service *service, struct qlb_pin *pin,
 		}
 	}
 	if (!len || header->dcid_len < len)
-		return;
+		return READ_ONCE(notes->settled);
 
-	hash = hash_cid(header->dcid, len);
-	if (likely(is_noted(notes, hash)))
-		return;
+	hash = qlb_hash_cid(header->dcid, len);
+	bit = noted_as(notes, hash);
+	if (likely(bit)) {
+		if (answered)
+			set_unproven(notes, bit, false);
+		return !(READ_ONCE(notes->unproven) & bit);
+	}
 	if (answered && READ_ONCE(notes->cid_hashes[0]))
 		WRITE_ONCE(notes->several, true);
-	add_hash(service, pin, hash);
+	proven = answered || was_spilled(service, pin, hash);
+	add_hash(service, pin, hash, proven);
+	return proven;
+}
+
+bool qlb_cid_is_foreign(const struct qlb_pin *pin, const struct qlb_quic_header *header)
+{
+	u8 len = READ_ONCE(pin->notes.cid_len);
+
+	return len && header->dcid_len >= len &&
+	       !(noted_as(&pin->notes, qlb_hash_cid(header->dcid, len)) &
+		 ~READ_ONCE(pin->notes.unproven));
 }
 
 bool qlb_may_share_tuple(const struct qlb_pin *pin, const struct qlb_quic_header *initial)
@@ -110,21 +157,30 @@ bool qlb_may_share_tuple(const struct qlb_pin *pin, const struct qlb_quic_header
 	if (READ_ONCE(notes->handshaking) &&
 	    time_before32((u32)jiffies, READ_ONCE(notes->handshake_end)))
 		return false;
-	return initial->dcid_len != len || !is_noted(notes, hash_cid(initial->dcid, len));
+	return initial->dcid_len != len || !noted_as(notes, qlb_hash_cid(initial->dcid, len));
+}
+
+/* Gives each noted CID a pin of its own, but for those in the mask @left_out. */
+static bool pin_noted_cids(const struct qlb_service *service, const struct qlb_pin *pin, u8 left_out)
+{
+	unsigned int i;
+
+	for (i = 0; i < ARRAY_SIZE(pin->notes.cid_hashes); i++) {
+		u32 hash = READ_ONCE(pin->notes.cid_hashes[i]);
+
+		if (hash && !(left_out & BIT(i)) && !pin_cid(service, pin, hash, QLB_PROVEN))
+			return false;
+	}
+	return true;
 }
 
 bool qlb_share_tuple(const struct qlb_service *service, struct qlb_pin *pin,
 		     const struct qlb_backend *next)
 {
 	struct qlb_pin model;
-	unsigned int i;
 
-	for (i = 0; i < ARRAY_SIZE(pin->notes.cid_hashes); i++) {
-		u32 hash = READ_ONCE(pin->notes.cid_hashes[i]);
-
-		if (hash && !pin_cid(service, pin, hash, QLB_PROVEN))
-			return false;
-	}
+	if (!pin_noted_cids(service, pin, 0))
+		return false;
 
 	/* Held from the start: the CIDs' pins are found only while this one lasts. */
 	qlb_pin_init(&model, &pin->key, QLB_HELD_PIN, next, service->flow_timeout);
@@ -142,6 +198,74 @@ struct qlb_pin *qlb_former_pin(const struct qlb_service *service, const struct q
 	if (header->dcid_len < pin->notes.former_cid_len)
 		return NULL;
 
-	key.cid_hash = hash_cid(header->dcid, pin->notes.former_cid_len);
+	key.cid_hash = qlb_hash_cid(header->dcid, pin->notes.former_cid_len);
 	return qlb_pin_find(service, &key);
+}
+
+static struct qlb_pin *find_pin(const struct qlb_service *service, const struct qlb_tuple *tuple)
+{
+	union qlb_pin_key key = { .tuple = *tuple };
+
+	return qlb_pin_find(service, &key);
+}
+
+bool qlb_may_pin_owner(const struct qlb_service *service, const struct qlb_tuple *tuple)
+{
+	return qlb_pin_would_fit(service, QLB_HELD_PIN, NULL) ||
+	       qlb_pin_would_fit(service, QLB_HELD_PIN, find_pin(service, tuple));
+}
+
+static u8 bit_of_cid(const struct qlb_pin *pin, const u8 *cid)
+{
+	return noted_as(&pin->notes, qlb_hash_cid(cid, READ_ONCE(pin->notes.cid_len)));
+}
+
+void qlb_prove_cid(const struct qlb_service *service, const struct qlb_tuple *tuple, const u8 *cid)
+{
+	struct qlb_pin *pin = find_pin(service, tuple);
+
+	if (pin)
+		set_unproven(&pin->notes, bit_of_cid(pin, cid), false);
+}
+
+static int try_to_pin_owner(const struct qlb_service *service, const struct qlb_tuple *tuple,
+			    const struct qlb_pin_owner *owner)
+{
+	struct qlb_pin *old = find_pin(service, tuple), model;
+	const struct qlb_backend *former = qlb_pin_backend(service, old);
+	union qlb_pin_key key = { .tuple = *tuple };
+
+	if (former == owner->backend && READ_ONCE(old->notes.settled)) {
+		WRITE_ONCE(old->notes.unproven, 0);
+		return 0;
+	}
+
+	qlb_pin_init(&model, &key, QLB_HELD_PIN, owner->backend, service->flow_timeout);
+	model.standing = owner->searched ? QLB_PROVEN : QLB_OPENING;
+	model.notes = (struct qlb_pin_notes){
+		.cid_hashes = { qlb_hash_cid(owner->cid, owner->cid_len) },
+		.next_hash = 1,
+		.cid_len = owner->cid_len,
+		.former_cid_len = former ? old->notes.former_cid_len : 0,
+		.several = true,	/* for all that is known */
+		.settled = true,
+		.unproven = owner->unproven,
+		.searched = owner->searched,
+	};
+	if (former && former != owner->backend && READ_ONCE(old->notes.cid_len) &&
+	    pin_noted_cids(service, old, READ_ONCE(old->notes.unproven) | bit_of_cid(old, owner->cid)))
+		model.notes.former_cid_len = READ_ONCE(old->notes.cid_len);
+	return qlb_pin_add(service, &model, old);
+}
+
+/* The client's next packet may be replacing the same pin. */
+void qlb_pin_owner(const struct qlb_service *service, const struct qlb_tuple *tuple,
+		   const struct qlb_pin_owner *owner)
+{
+	int err = -EEXIST, attempt;
+
+	for (attempt = 0; attempt < PIN_ATTEMPTS && err == -EEXIST; attempt++)
+		err = try_to_pin_owner(service, tuple, owner);
+	if (err)
+		qlb_count_event(service, QLB_EVENT_PIN_TABLE_FULL);
 }

@@ -1,13 +1,34 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
-/* Keeping a tuple's live connections on their backend while its new ones go to another. */
+/* Which CIDs are in use on a pinned tuple, and keeping them in place when the pin moves. */
 #ifndef QLB_CORE_SHARED_TUPLE_H
 #define QLB_CORE_SHARED_TUPLE_H
 
 #include "pins.h"
 
-/* For each packet that follows the tuple's @pin. */
-void qlb_note_cid(const struct qlb_service *service, struct qlb_pin *pin,
+/* Never zero, in its low half either. */
+u32 qlb_hash_cid(const u8 *cid, u8 len);
+
+/* For each packet that follows the tuple's @pin. Tells whether its CID is proven there. */
+bool qlb_note_cid(const struct qlb_service *service, struct qlb_pin *pin,
 		  const struct qlb_quic_header *header, bool answered);
+
+/* Whether the pin's connections are known, and a short header's CID is of none of them. */
+bool qlb_cid_is_foreign(const struct qlb_pin *pin, const struct qlb_quic_header *header);
+
+/* A backend that is known to own a CID. */
+struct qlb_pin_owner {
+	const struct qlb_backend *backend;
+	const u8 *cid;		/* with what follows it, QLB_CID_MAX bytes in all */
+	u8 cid_len;		/* zero if it is not known */
+	bool unproven;		/* until qlb_prove_cid() */
+	bool searched;
+};
+
+bool qlb_may_pin_owner(const struct qlb_service *service, const struct qlb_tuple *tuple);
+/* Pins the tuple to the owner. Another backend's connections on it stay where they are. */
+void qlb_pin_owner(const struct qlb_service *service, const struct qlb_tuple *tuple,
+		   const struct qlb_pin_owner *owner);
+void qlb_prove_cid(const struct qlb_service *service, const struct qlb_tuple *tuple, const u8 *cid);
 
 /* Whether an Initial starts a new connection, and those already on the tuple can be told from it. */
 bool qlb_may_share_tuple(const struct qlb_pin *pin, const struct qlb_quic_header *initial);

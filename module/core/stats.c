@@ -9,6 +9,7 @@ const char *const qlb_rule_names[] = {
 	[QLB_RULE_PUBLISHED]	= "published",
 	[QLB_RULE_PINNED]	= "pinned",
 	[QLB_RULE_LEARNED]	= "learned",
+	[QLB_RULE_SEARCHED]	= "searched",
 	[QLB_RULE_HASHED]	= "hashed",
 };
 
@@ -30,6 +31,7 @@ const char *const qlb_drop_names[] = {
 	[QLB_DROP_ICMP_RATE_LIMIT]	= "icmp-rate-limit",
 	[QLB_DROP_BYPASS_GUARD]		= "bypass-guard",
 	[QLB_DROP_ZERO_RTT_LIMIT]	= "zero-rtt-limit",
+	[QLB_DROP_NOT_OWNER]		= "not-owner",
 };
 
 const char *const qlb_event_names[] = {
@@ -52,6 +54,12 @@ const char *const qlb_event_names[] = {
 	[QLB_EVENT_FLOW_EVICTED]	= "flow-evicted",
 	[QLB_EVENT_FLOW_RESTORED]	= "flow-restored",
 	[QLB_EVENT_PIN_EVICTED]		= "pin-evicted",
+	[QLB_EVENT_SEARCH_STARTED]	= "search-started",
+	[QLB_EVENT_SEARCH_FOUND]	= "search-found",
+	[QLB_EVENT_SEARCH_VOID]		= "search-void",
+	[QLB_EVENT_SEARCH_OVER_BUDGET]	= "search-over-budget",
+	[QLB_EVENT_SEARCH_COPY]		= "search-copy",
+	[QLB_EVENT_NO_OWNER]		= "no-owner",
 };
 
 u64 qlb_sum(const u64 __percpu *counter)

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
-/* The tracepoints: each choice of a backend, each drop, and each walk of the conntrack table. */
+/* The tracepoints: each choice of a backend, drop, search and walk of the conntrack table. */
 #undef TRACE_SYSTEM
 #define TRACE_SYSTEM qlb
 
@@ -68,6 +68,28 @@ TRACE_EVENT(qlb_drop,
 			   qlb_trace_endpoint(__entry->dst, &tuple->dst);),
 	    TP_printk("service=%s src=%pISpc dst=%pISpc reason=%s",
 		      __entry->service, __entry->src, __entry->dst, __entry->reason)
+);
+
+TRACE_EVENT(qlb_search,
+	    TP_PROTO(const struct qlb_service *service, const struct qlb_tuple *tuple,
+		     enum qlb_event result, const struct qlb_backend *backend, unsigned long took),
+	    TP_ARGS(service, tuple, result, backend, took),
+	    TP_STRUCT__entry(__array(char, service, QLB_NAME_MAX + 1)
+			     __array(char, backend, QLB_NAME_MAX + 1)
+			     __array(char, result, QLB_TRACE_WORD_MAX)
+			     __array(u8, src, sizeof(struct sockaddr_in6))
+			     __array(u8, dst, sizeof(struct sockaddr_in6))
+			     __field(unsigned int, ms)),
+	    TP_fast_assign(strscpy_pad(__entry->service, service->name, QLB_NAME_MAX + 1);
+			   strscpy_pad(__entry->backend, backend ? backend->name : "",
+				       QLB_NAME_MAX + 1);
+			   strscpy_pad(__entry->result, qlb_event_names[result], QLB_TRACE_WORD_MAX);
+			   qlb_trace_endpoint(__entry->src, &tuple->src);
+			   qlb_trace_endpoint(__entry->dst, &tuple->dst);
+			   __entry->ms = jiffies_to_msecs(took);),
+	    TP_printk("service=%s src=%pISpc dst=%pISpc result=%s backend=%s ms=%u",
+		      __entry->service, __entry->src, __entry->dst, __entry->result,
+		      __entry->backend, __entry->ms)
 );
 
 TRACE_EVENT(qlb_sweep,

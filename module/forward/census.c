@@ -32,6 +32,9 @@
 #define SEARCH_MAX	64
 #define SERVICES_SAMPLED 16
 
+/* How far the copies of owner searches may exceed a limit. They are the first to be evicted. */
+#define COPY_QUOTA	256
+
 /* In the order of eviction. */
 enum rank {
 	UNANSWERED,	/* also what is dead, and TCP that has closed */
@@ -291,6 +294,17 @@ bool qlb_census_make_room(const struct qlb_packet *pkt)
 	 * or the search ran out. The next new entry then evicts two.
 	 */
 	return room != NO_ROOM || !tcp;
+}
+
+bool qlb_census_make_room_for_copy(const struct qlb_packet *pkt)
+{
+	int quota = min(COPY_QUOTA, qlb_ct_host_limit() / 16);
+	const atomic_t *all = pkt->qn->census.entries;
+
+	if (qlb_census_count(pkt->service, false) < (u64)qlb_census_limit(pkt->service, false) + quota &&
+	    atomic_read(&all[0]) + atomic_read(&all[1]) < whole_share() + quota)
+		return true;
+	return evict(pkt->qn, pkt->service, false, ASSURED);
 }
 
 bool qlb_census_add(const struct qlb_packet *pkt, struct nf_conn *ct)

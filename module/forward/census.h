@@ -25,6 +25,8 @@ void qlb_census_relieve_host(const struct qlb_packet *pkt);
 /* Before an entry is inserted: evicts one if a limit is reached. Fails if none may go. */
 bool qlb_census_make_room(const struct qlb_packet *pkt);
 /* Once it is in the table. If this fails, the entry has been removed again. */
+/* The same for a search's copy. It evicts no connection, and so may fail. */
+bool qlb_census_make_room_for_copy(const struct qlb_packet *pkt);
 bool qlb_census_add(const struct qlb_packet *pkt, struct nf_conn *ct);
 
 #endif

@@ -42,6 +42,16 @@ unsigned int qlb_nat_source_hook(void *priv, struct sk_buff *skb, const struct n
 	return nf_nat_setup_info(ct, &loopback_clients, NF_NAT_MANIP_SRC);
 }
 
+/* Until it is confirmed, the entry of a search's copy is known by having no lifetime. */
+static bool make_room(const struct qlb_packet *pkt, struct nf_conn *ct)
+{
+	if (likely(READ_ONCE(ct->timeout)))
+		return qlb_census_make_room(pkt);
+
+	WRITE_ONCE(ct->timeout, pkt->service->handshake_timeout);
+	return qlb_census_make_room_for_copy(pkt);
+}
+
 /*
  * Puts a new entry in the table a little before conntrack would, in order to count it.
  * Any sooner, a client whom the firewall turns away could evict another's entry.
@@ -62,7 +72,7 @@ unsigned int qlb_nat_confirm(struct qlb_net *qn, struct sk_buff *skb,
 	pkt.l4off = qlb_ip_header_len(qlb_packet_is_v6(&pkt));
 	if (!qlb_ct_backend(pkt.config, ct, &pkt.service))
 		return qlb_drop(&pkt, QLB_DROP_NO_BACKEND);
-	if (!qlb_census_make_room(&pkt))
+	if (!make_room(&pkt, ct))
 		return qlb_drop(&pkt, QLB_DROP_FLOW_LIMIT);
 
 	verdict = nf_conntrack_confirm(skb);
@@ -257,6 +267,18 @@ unsigned int qlb_nat_forward(struct qlb_packet *pkt, const struct qlb_backend *b
 	return deliver(pkt, backend, to);
 }
 
+unsigned int qlb_nat_forward_copy(struct qlb_packet *pkt, const struct qlb_backend *backend)
+{
+	unsigned int verdict = qlb_nat_forward(pkt, backend);
+	struct nf_conn *ct = (struct nf_conn *)skb_nfct(pkt->skb);
+
+	if (verdict == NF_ACCEPT && !nf_ct_is_confirmed(ct))
+		WRITE_ONCE(ct->timeout, 0);
+	/* Or a narrow link would send the client an error for each copy. */
+	pkt->skb->ignore_df = 1;
+	return verdict;
+}
+
 /* Once the client has answered, the TCP tracker's own timeouts apply. */
 static void track_tcp(const struct qlb_packet *pkt, u16 zone, struct nf_conn **ct)
 {
@@ -311,9 +333,9 @@ unsigned int qlb_nat_forward_tcp(struct qlb_packet *pkt, const struct qlb_backen
 	return deliver(pkt, backend, &to);
 }
 
-unsigned int qlb_nat_reply(struct qlb_packet *pkt, const struct qlb_match *from, struct nf_conn *ct)
+unsigned int qlb_nat_reply(struct qlb_packet *pkt, const struct qlb_match *from,
+			   const struct qlb_backend *backend, struct nf_conn *ct)
 {
-	const struct qlb_backend *backend = qlb_ct_backend(pkt->config, ct, &pkt->service);
 	bool tcp = qlb_packet_is_tcp(pkt);
 	enum ip_conntrack_info ctinfo;
 

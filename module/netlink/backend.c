@@ -3,6 +3,7 @@
 
 #include "control/health.h"
 #include "control/in-use.h"
+#include "traits.h"
 #include "transaction.h"
 
 /* Each of these leaves a setting alone if the request does not have it. */
@@ -92,6 +93,7 @@ static void read_past(const struct genl_info *info, struct qlb_draft_backend *ba
 	backend->past = (struct qlb_backend_past){
 		.unnamed = info->attrs[QLB_A_BACKEND_UNNAMED],
 		.used = info->attrs[QLB_A_BACKEND_USED],
+		.traits = qlb_nl_traits(info->attrs[QLB_A_BACKEND_TRAITS]),
 		.last_sent = qlb_nl_time(info->attrs[QLB_A_BACKEND_IDLE_MS]),
 		.state_since = qlb_nl_time(info->attrs[QLB_A_BACKEND_STATE_AGE_MS]),
 	};
@@ -236,6 +238,9 @@ static int put_health(struct sk_buff *skb, const struct qlb_service *service,
 	    (stale && nla_put_flag(skb, QLB_A_BACKEND_HEALTH_STALE)) ||
 	    (*verdict.detail && nla_put_string(skb, QLB_A_BACKEND_HEALTH_DETAIL, verdict.detail)) ||
 	    nla_put_u32(skb, QLB_A_BACKEND_CID_CHECK, verdict.cid_check) ||
+	    (verdict.moves_tried &&
+	     (nla_put_u32(skb, QLB_A_BACKEND_MOVES_TRIED, verdict.moves_tried) ||
+	      nla_put_u32(skb, QLB_A_BACKEND_MOVES_FOLLOWED, verdict.moves_followed))) ||
 	    (qlb_health_is_waiting(service, &verdict) && nla_put_flag(skb, QLB_A_BACKEND_WAITING)) ||
 	    nla_put_u32(skb, QLB_A_BACKEND_ADDRESS_GENERATION, verdict.address_generation))
 		return -EMSGSIZE;
@@ -316,7 +321,7 @@ static int put_backend(struct sk_buff *skb, const void *data)
 			   QLB_A_BACKEND_PAD) ||
 	    qlb_nl_put_age(skb, QLB_A_BACKEND_IDLE_MS, qlb_backend_last_sent(backend),
 			   QLB_A_BACKEND_PAD) ||
-	    put_health(skb, service, backend) ||
+	    put_health(skb, service, backend) || qlb_nl_put_traits(skb, service, backend) ||
 	    qlb_nl_put_traffic(skb, QLB_A_BACKEND_TRAFFIC, service, backend))
 		return -EMSGSIZE;
 

@@ -224,6 +224,8 @@ static int put_entry(struct sk_buff *skb, const void *data)
 		return -EMSGSIZE;
 	if (qlb_pin_is_cid(entry->kind))
 		return nla_put(skb, QLB_A_ENTRY_CID, key->cid_len, key->cid);
+	if (entry->notes.searched && nla_put_flag(skb, QLB_A_ENTRY_SEARCHED))
+		return -EMSGSIZE;
 	return qlb_nl_put_endpoint(skb, QLB_A_ENTRY_CLIENT, &key->tuple.src) ?:
 	       qlb_nl_put_endpoint(skb, QLB_A_ENTRY_LISTENER, &key->tuple.dst);
 }

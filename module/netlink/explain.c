@@ -84,7 +84,10 @@ static int put_steps(struct sk_buff *skb, const char *const *outcomes)
 	struct nlattr *nest;
 	int rule;
 
-	for (rule = 0; rule < QLB_RULE_COUNT && outcomes[rule]; rule++) {
+	for (rule = 0; rule < QLB_RULE_COUNT; rule++) {
+		if (!outcomes[rule])
+			continue;
+
 		nest = nla_nest_start(skb, QLB_A_QUERY_STEP);
 		if (!nest || nla_put_string(skb, QLB_A_STEP_RULE, qlb_rule_names[rule]) ||
 		    nla_put_string(skb, QLB_A_STEP_OUTCOME, outcomes[rule]))

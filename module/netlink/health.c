@@ -3,6 +3,7 @@
 
 #include "control/health.h"
 #include "event.h"
+#include "traits.h"
 
 /* The policy has checked the nest. Fails if the backend has gone. */
 static bool read_report(const struct qlb_service *service, const struct nlattr *nest,
@@ -19,6 +20,9 @@ static bool read_report(const struct qlb_service *service, const struct nlattr *
 		.health = qlb_nl_u32(attrs[QLB_A_REPORT_HEALTH], QLB_UNREPORTED),
 		.cid_check = qlb_nl_u32(attrs[QLB_A_REPORT_CID_CHECK], QLB_UNREPORTED),
 		.uncheckable = attrs[QLB_A_REPORT_UNCHECKABLE],
+		.moves_tried = qlb_nl_u32(attrs[QLB_A_REPORT_MOVES_TRIED], QLB_UNREPORTED),
+		.moves_followed = qlb_nl_u32(attrs[QLB_A_REPORT_MOVES_FOLLOWED], 0),
+		.traits = qlb_nl_traits(attrs[QLB_A_REPORT_TRAITS]),
 		.detail = attrs[QLB_A_REPORT_DETAIL] ? nla_data(attrs[QLB_A_REPORT_DETAIL]) : "",
 	};
 	return report->backend;

@@ -5,6 +5,7 @@
 
 #include "core/pins.h"
 #include "forward/census.h"
+#include "search/search.h"
 #include "transaction.h"
 
 /* With the most listeners, a service does not fit in a dump's usual buffer. */
@@ -203,6 +204,9 @@ static int put_tables(struct sk_buff *skb, const struct qlb_service *service)
 			err = put_table(skb, qlb_pin_kind_names[kind],
 					atomic_read(&service->pins->count[kind]),
 					qlb_pin_limit(service, kind));
+	if (!err && service->searches)
+		err = put_table(skb, "search-bytes", atomic_read(&service->searches->bytes),
+				QLB_SEARCH_BYTES_MAX);
 	return err;
 }
 

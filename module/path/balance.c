@@ -9,6 +9,7 @@
 #include "forward/count.h"
 #include "forward/forward.h"
 #include "guard.h"
+#include "owner-search.h"
 
 /* What vet() returns, unless it has dealt with the packet and so has a verdict. */
 #define GO_ON	(NF_MAX_VERDICT + 1)
@@ -119,7 +120,15 @@ static noinline unsigned int choose_and_forward(struct qlb_packet *pkt,
 		.decoded = { layout, named },
 	};
 	const struct qlb_backend *backend = qlb_choose(&choice);
+	unsigned int verdict;
 
+	/* A search needs to see handshakes, and short headers whose backend is a guess. */
+	if (unlikely(choice.in_doubt || header.type != QLB_QUIC_SHORT ||
+		     qlb_quic_is_greased(payload(pkt)))) {
+		verdict = qlb_search_request(pkt, &choice, &backend);
+		if (verdict != NF_ACCEPT)
+			return verdict;
+	}
 	return backend ? forward(pkt, header, layout, choice.rule, backend) :
 			 qlb_drop(pkt, choice.drop);
 }

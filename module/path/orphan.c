@@ -15,10 +15,10 @@
 #include "forward/conntrack.h"
 #include "forward/count.h"
 #include "forward/last-backend.h"
-#include "forward/nat.h"
 #include "forward/route.h"
 #include "forward/translations.h"
 #include "orphan.h"
+#include "owner-search.h"
 
 /* Whether it answers someone who asked the backend directly, in a zone of the user's. */
 static bool is_reply_in_users_zone(const struct qlb_packet *pkt)
@@ -115,11 +115,17 @@ static bool is_forged(const struct qlb_packet *pkt)
 static unsigned int go_untracked(struct qlb_packet *pkt, const struct qlb_match *from)
 {
 	struct qlb_endpoint listener;
+	unsigned int verdict;
 
 	if (!qlb_orphan_listener(pkt, from, &listener) || is_forged(pkt) ||
 	    qlb_is_host_address(pkt->state, &pkt->tuple.dst))
 		return qlb_drop(pkt, QLB_DROP_ORPHAN_REPLY);
 
+	if (from->backend && pkt->service == from->service && pkt->service->searches) {
+		verdict = qlb_search_reply(pkt, from->backend, NULL, &listener);
+		if (verdict != NF_ACCEPT)
+			return verdict;
+	}
 	if (pkt->service)
 		qlb_count_event(pkt->service, QLB_EVENT_UNTRACKED_REPLY);
 	if (from->backend && !qlb_packet_is_icmp(pkt))
@@ -170,7 +176,7 @@ static unsigned int restore(struct qlb_packet *pkt, const struct qlb_match *from
 	}
 	qlb_translation_keep(pkt->qn->translations, ct, service);
 	qlb_count_event(service, QLB_EVENT_FLOW_RESTORED);
-	return qlb_nat_reply(pkt, from, ct);
+	return qlb_reply_by_entry(pkt, from, ct);
 }
 
 /* An entry passes a stateful firewall, so only a client that did send here gets one made for it. */

@@ -8,10 +8,10 @@
 
 #include "forward/conntrack.h"
 #include "forward/last-backend.h"
-#include "forward/nat.h"
 #include "forward/rewrite.h"
 #include "forward/transmit.h"
 #include "orphan.h"
+#include "owner-search.h"
 #include "reply.h"
 
 static void count_reply(const struct qlb_packet *pkt, const struct qlb_backend *backend)
@@ -77,6 +77,13 @@ static unsigned int reply_stateless(struct qlb_packet *pkt, const struct qlb_mat
 	struct sk_buff *skb = pkt->skb;
 	struct qlb_route route;
 	struct dst_entry *dst;
+	unsigned int verdict;
+
+	if (unlikely(pkt->service->searches)) {
+		verdict = qlb_search_reply(pkt, from->backend, NULL, from->listener);
+		if (verdict != NF_ACCEPT)
+			return verdict;
+	}
 
 	/* Routing it here would be too early for the marks that later rules set. */
 	if (!fast && !qlb_is_host_address(pkt->state, &pkt->tuple.dst))
@@ -110,7 +117,7 @@ static unsigned int reply_tracked(struct qlb_packet *pkt, const struct qlb_match
 
 	ct = qlb_ct_find(pkt->state->net, &nf_ct_zone_dflt, &pkt->tuple.src, &pkt->tuple.dst, &dir);
 	if (likely(ct && dir == IP_CT_DIR_REPLY && qlb_ct_is_ours(ct) && !from->departure))
-		return qlb_nat_reply(pkt, from, ct);
+		return qlb_reply_by_entry(pkt, from, ct);
 
 	verdict = qlb_reply_orphan(pkt, from, ct, dir);
 	nf_ct_put(ct);

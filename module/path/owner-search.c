@@ -1,0 +1,293 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/* A packet's part in an owner search. See search/search.h for the whole. */
+
+#include "batch.h"
+#include "core/pins.h"
+#include "forward/conntrack.h"
+#include "forward/count.h"
+#include "forward/quote.h"
+#include "owner-search.h"
+#include "search/held.h"
+#include "search/search.h"
+#include "search/traits.h"
+
+/* The version, two lengths and the longest CIDs of a version that is known. */
+#define LONG_HEADER_MAX	(7 + 2 * QLB_CID_MAX)
+
+static bool is_greased(const struct qlb_packet *pkt)
+{
+	return qlb_quic_is_greased(pkt->skb->data + qlb_payload_offset(pkt));
+}
+
+/* A packet that has no hop left would draw an ICMP error for each copy. */
+static bool has_anyone_to_ask(const struct qlb_packet *pkt, const struct qlb_backend *first)
+{
+	const struct qlb_service *service = pkt->service;
+	unsigned int i;
+
+	if (!qlb_service_searches(service) ||
+	    (qlb_ttl(pkt->skb, qlb_packet_is_v6(pkt)) <= 1 && !qlb_packet_is_local(pkt)))
+		return false;
+
+	for (i = 0; i < service->askable_count; i++)
+		if (service->askable[i] != first &&
+		    qlb_traits_allow_copy(service, service->askable[i], is_greased(pkt)))
+			return true;
+	return false;
+}
+
+/* Whether the packet belongs to the search as that stands, and needs no new one. */
+static bool continues(const struct qlb_search *search, const struct qlb_backend *first, const u8 *cid)
+{
+	const struct qlb_evidence *evidence = &search->evidence;
+
+	if (evidence->state == QLB_SEARCH_ASKING)
+		return evidence->first == qlb_search_index(search, first) &&
+		       (!first || evidence->first != QLB_NO_INDEX);
+	return evidence->chosen != QLB_NO_INDEX && qlb_evidence_matches(evidence, evidence->chosen, cid);
+}
+
+/* Starts @search again, or a new one if it is NULL or has other backends. Both are locked. */
+static struct qlb_search *start(const struct qlb_packet *pkt, struct qlb_search *search,
+				const struct qlb_backend *first, const u8 *cid)
+{
+	const struct qlb_service *service = pkt->service;
+
+	if (search && (search->version != service->version ||
+		       (first && qlb_search_index(search, first) == QLB_NO_INDEX))) {
+		qlb_search_remove(search);
+		spin_unlock(&search->lock);
+		search = NULL;
+	}
+	search = search ?: qlb_search_new(service, &pkt->tuple, first);
+	if (search)
+		qlb_search_start(search, service, qlb_search_index(search, first), cid);
+	return search;
+}
+
+static void take_part(struct qlb_search *search, const struct qlb_packet *pkt,
+		      struct qlb_choice *choice, const struct qlb_backend **backend)
+{
+	struct qlb_evidence *evidence = &search->evidence;
+	const struct qlb_backend *owner = qlb_search_backend(search, pkt->service, evidence->chosen);
+
+	if (evidence->state == QLB_SEARCH_ASKING)
+		qlb_evidence_forward(evidence, choice->header.dcid, qlb_payload_len(pkt));
+	if (evidence->state == QLB_SEARCH_ASKING || qlb_evidence_on_probation(evidence))
+		qlb_search_hold_trigger(search, pkt);
+
+	/* The pin came too late for this packet, or found no room. */
+	if (owner && owner != *backend) {
+		*backend = owner;
+		choice->rule = QLB_RULE_SEARCHED;
+	}
+}
+
+static unsigned int go_unsearched(const struct qlb_choice *choice)
+{
+	if (choice->rule == QLB_RULE_HASHED)
+		qlb_count_event(choice->service, QLB_EVENT_NO_OWNER);
+	return NF_ACCEPT;
+}
+
+static unsigned int go_over_budget(const struct qlb_choice *choice)
+{
+	qlb_count_event(choice->service, QLB_EVENT_SEARCH_OVER_BUDGET);
+	return go_unsearched(choice);
+}
+
+static noinline unsigned int search_for_owner(struct qlb_packet *pkt, struct qlb_choice *choice,
+					      const struct qlb_backend **backend)
+{
+	struct qlb_search *search = qlb_search_find(pkt->service->searches, &pkt->tuple);
+	bool is_new = !search || !continues(search, *backend, choice->header.dcid);
+	bool possible = !is_new || has_anyone_to_ask(pkt, *backend);
+	bool affordable = possible && (!is_new || qlb_search_is_affordable(pkt));
+
+	if (!affordable || qlb_is_batch(pkt)) {
+		if (search)
+			spin_unlock(&search->lock);
+		if (affordable)
+			return qlb_batch_split(pkt);
+		return possible ? go_over_budget(choice) : go_unsearched(choice);
+	}
+
+	if (is_new)
+		search = start(pkt, search, *backend, choice->header.dcid);
+	if (!search)
+		return go_over_budget(choice);
+
+	if (is_new)
+		search->pinned = choice->pin && READ_ONCE(choice->pin->notes.settled);
+	take_part(search, pkt, choice, backend);
+	spin_unlock(&search->lock);
+	return NF_ACCEPT;
+}
+
+unsigned int qlb_search_request(struct qlb_packet *pkt, struct qlb_choice *choice,
+				const struct qlb_backend **backend)
+{
+	if (pkt->service->searches && choice->pin)
+		qlb_traits_see_request(choice, *backend, is_greased(pkt));
+	if (!choice->in_doubt)
+		return NF_ACCEPT;
+	return qlb_service_searches(pkt->service) ? search_for_owner(pkt, choice, backend) :
+						    go_unsearched(choice);
+}
+
+static void see_long_header(struct qlb_packet *pkt, const struct qlb_backend *backend,
+			    const struct qlb_tuple *request, unsigned int len)
+{
+	unsigned int offset = qlb_payload_offset(pkt), header_len = min_t(u32, len, LONG_HEADER_MAX);
+	const u8 *cid;
+	u8 cid_len;
+
+	if (pskb_may_pull(pkt->skb, offset + header_len) &&
+	    qlb_quic_scid(pkt->skb->data + offset, header_len, &cid, &cid_len) &&
+	    qlb_traits_are_open(backend, cid_len) && pskb_may_pull(pkt->skb, offset + len))
+		qlb_traits_see_offer(pkt->service, backend, request, pkt->skb->data + offset, len);
+}
+
+static void dismiss(const struct qlb_packet *pkt, const struct qlb_backend *backend,
+		    const struct qlb_tuple *request)
+{
+	struct qlb_search *search = qlb_search_find(pkt->service->searches, request);
+	u8 index;
+
+	if (!search)
+		return;
+
+	index = qlb_search_index(search, backend);
+	if (index != QLB_NO_INDEX)
+		qlb_evidence_dismiss(&search->evidence, index);
+	spin_unlock(&search->lock);
+}
+
+/* Not NF_DROP, which a server on this host would see as an error. */
+static unsigned int swallow(const struct qlb_packet *pkt)
+{
+	qlb_drop(pkt, QLB_DROP_NOT_OWNER);
+	kfree_skb(pkt->skb);
+	return NF_STOLEN;
+}
+
+/* A client may give up on "port unreachable". It does need to know its own packets' MTU. */
+static unsigned int screen_error(const struct qlb_packet *pkt, const struct qlb_backend *backend,
+				 const struct qlb_tuple *request)
+{
+	struct qlb_search *search = qlb_search_find(pkt->service->searches, request);
+	bool passes;
+	u8 index;
+	u32 mtu;
+
+	if (!search)
+		return NF_ACCEPT;
+
+	index = qlb_search_index(search, backend);
+	passes = index == QLB_NO_INDEX || index == search->evidence.chosen ||
+		 !search->respondents[index].sent ||
+		 (index == search->evidence.first &&
+		  qlb_icmp_is_too_big(pkt->skb, qlb_packet_is_v6(pkt), pkt->l4off, &mtu));
+	spin_unlock(&search->lock);
+	return passes ? NF_ACCEPT : swallow(pkt);
+}
+
+/* Gives QLB_FATE_PASS, QLB_FATE_HOLD or QLB_FATE_DROP. */
+static enum qlb_fate weigh(struct qlb_search *search, const struct qlb_packet *pkt,
+			   const struct qlb_backend *backend, u8 index, unsigned int len,
+			   struct sk_buff_head *released)
+{
+	struct qlb_evidence *evidence = &search->evidence;
+	u8 tail[QLB_TAIL_LEN];
+	enum qlb_fate fate;
+
+	if (skb_copy_bits(pkt->skb, qlb_payload_offset(pkt) + len - sizeof(tail), tail, sizeof(tail)))
+		return QLB_FATE_PASS;
+
+	fate = qlb_evidence_weigh(evidence, index, tail, len, qlb_traits_is_silent(backend));
+	switch (fate) {
+	case QLB_FATE_HOLD:
+		return qlb_search_hold_reply(search, pkt, index) ? QLB_FATE_HOLD : QLB_FATE_DROP;
+	case QLB_FATE_RESET:
+		qlb_search_drop_replies(search, pkt->service, index);
+		qlb_traits_doubt_silence(backend);
+		return QLB_FATE_DROP;
+	case QLB_FATE_DROP:
+		qlb_traits_doubt_silence(backend);
+		return QLB_FATE_DROP;
+	case QLB_FATE_FOUND:
+	case QLB_FATE_VOID:
+		qlb_search_end(search, pkt->service, index, UINT_MAX, released);
+		return index == evidence->chosen ? QLB_FATE_PASS : QLB_FATE_DROP;
+	default:
+		return fate;
+	}
+}
+
+static unsigned int screen(struct qlb_packet *pkt, const struct qlb_backend *backend,
+			   const struct qlb_tuple *request, unsigned int len)
+{
+	struct qlb_search *search = qlb_search_find(pkt->service->searches, request);
+	enum qlb_fate fate = QLB_FATE_PASS;
+	struct sk_buff_head released;
+	bool split = false;
+	u8 index;
+
+	if (!search)
+		return NF_ACCEPT;
+
+	__skb_queue_head_init(&released);
+	index = qlb_search_index(search, backend);
+	if (index != QLB_NO_INDEX && qlb_is_batch(pkt))
+		split = index != search->evidence.chosen;
+	else if (index != QLB_NO_INDEX)
+		fate = weigh(search, pkt, backend, index, len, &released);
+	spin_unlock(&search->lock);
+
+	while (!skb_queue_empty(&released))
+		qlb_held_release(pkt->qn, __skb_dequeue(&released));
+	if (split)
+		return qlb_batch_split(pkt);
+	if (fate != QLB_FATE_HOLD)
+		return fate == QLB_FATE_PASS ? NF_ACCEPT : swallow(pkt);
+
+	consume_skb(pkt->skb);
+	return NF_STOLEN;
+}
+
+static noinline unsigned int inspect(struct qlb_packet *pkt, const struct qlb_backend *backend,
+				     const struct nf_conn *ct, const struct qlb_endpoint *listener)
+{
+	struct qlb_tuple request = ct ? qlb_ct_tuple(ct, IP_CT_DIR_ORIGINAL) :
+					(struct qlb_tuple){ pkt->tuple.dst, *listener };
+	unsigned int offset = qlb_payload_offset(pkt);
+	int len;
+
+	if (qlb_packet_is_icmp(pkt))
+		return screen_error(pkt, backend, &request);
+	if (!pskb_may_pull(pkt->skb, offset + 1))
+		return NF_ACCEPT;
+
+	len = qlb_payload_len(pkt);
+	if (len < QLB_DATAGRAM_MIN)
+		return NF_ACCEPT;
+	if (!(pkt->skb->data[offset] & QLB_QUIC_LONG_FORM))
+		return screen(pkt, backend, &request, len);
+
+	see_long_header(pkt, backend, &request, len);
+	dismiss(pkt, backend, &request);
+	return NF_ACCEPT;
+}
+
+unsigned int qlb_search_reply(struct qlb_packet *pkt, const struct qlb_backend *backend,
+			      const struct nf_conn *ct, const struct qlb_endpoint *listener)
+{
+	unsigned int offset = qlb_payload_offset(pkt);
+	const struct sk_buff *skb = pkt->skb;
+
+	if (qlb_packet_is_tcp(pkt) ||
+	    (!atomic_read(&pkt->service->searches->table.nelems) && skb_headlen(skb) > offset &&
+	     !(skb->data[offset] & QLB_QUIC_LONG_FORM)))
+		return NF_ACCEPT;
+	return inspect(pkt, backend, ct, listener);
+}

@@ -1,0 +1,388 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/* A search's life: its place in the table, what it holds and is charged, and its result. */
+
+#include <linux/rhashtable.h>
+
+#include "core/limiter.h"
+#include "core/shared-tuple.h"
+#include "core/trace.h"
+#include "forward/count.h"
+#include "forward/last-backend.h"
+#include "held.h"
+#include "search.h"
+#include "traits.h"
+
+/* The first backend has this long to prove itself, before any copy is made. */
+#define HEAD_START		DIV_ROUND_UP(HZ, 50)
+
+/* A search copies a few packets at once, and keeps the rest of its share for retransmissions. */
+#define TRIGGERS_AT_ONCE	4
+#define TRIGGER_PERIOD		(HZ / 4)
+#define TRIGGER_LEN_MAX		2048
+#define REPLIES_MAX		16
+
+/* A prefix may use one second's budget in this long. Searches that succeed cost it nothing. */
+#define PREFIX_PERIOD		(4 * HZ)
+#define PREFIX_BUDGET_MIN	32U
+
+#define BACKOFF_DOUBLINGS	5
+
+static_assert(QLB_SEARCH_POOL_MAX + 1 < QLB_NO_INDEX);
+
+const struct rhashtable_params qlb_search_params = {
+	.head_offset		= offsetof(struct qlb_search, node),
+	.key_offset		= offsetof(struct qlb_search, tuple),
+	.key_len		= sizeof(struct qlb_tuple),
+	.min_size		= 64,
+	.automatic_shrinking	= true,
+};
+
+struct qlb_search *qlb_search_find(struct qlb_searches *searches, const struct qlb_tuple *tuple)
+{
+	struct qlb_search *search = rhashtable_lookup(&searches->table, tuple, qlb_search_params);
+
+	if (!search)
+		return NULL;
+
+	spin_lock(&search->lock);
+	if (!search->gone)
+		return search;
+	spin_unlock(&search->lock);
+	return NULL;
+}
+
+static bool reserve(struct qlb_searches *searches, unsigned int bytes)
+{
+	if (atomic_add_return(bytes, &searches->bytes) <= QLB_SEARCH_BYTES_MAX)
+		return true;
+
+	atomic_sub(bytes, &searches->bytes);
+	return false;
+}
+
+static size_t size_for(unsigned int respondents)
+{
+	return sizeof(struct qlb_search) + respondents * sizeof(struct qlb_respondent);
+}
+
+static bool is_askable(const struct qlb_service *service, const struct qlb_backend *backend)
+{
+	unsigned int i;
+
+	for (i = 0; i < service->askable_count; i++)
+		if (service->askable[i] == backend)
+			return true;
+	return false;
+}
+
+static void init(struct qlb_search *search, const struct qlb_service *service,
+		 const struct qlb_backend *first, unsigned int count)
+{
+	unsigned int i;
+
+	search->home = service->searches;
+	search->version = service->version;
+	search->copy_after = jiffies;
+	spin_lock_init(&search->lock);
+	__skb_queue_head_init(&search->triggers);
+	__skb_queue_head_init(&search->replies);
+	search->evidence.respondents = search->respondents;
+	search->evidence.count = count;
+	for (i = 0; i < count; i++)
+		search->respondents[i].ref = (i < service->askable_count ? service->askable[i] : first)->ref;
+}
+
+struct qlb_search *qlb_search_new(const struct qlb_service *service, const struct qlb_tuple *tuple,
+				  const struct qlb_backend *first)
+{
+	unsigned int count = service->askable_count + (first && !is_askable(service, first));
+	struct qlb_searches *searches = service->searches;
+	struct qlb_search *search;
+
+	if (!reserve(searches, size_for(count)))
+		return NULL;
+
+	search = kzalloc(size_for(count), GFP_ATOMIC | __GFP_NOWARN);
+	if (!search)
+		goto fail;
+
+	search->tuple = *tuple;
+	init(search, service, first, count);
+	spin_lock(&search->lock);
+	if (rhashtable_lookup_insert_fast(&searches->table, &search->node, qlb_search_params)) {
+		spin_unlock(&search->lock);
+		goto fail;
+	}
+	llist_add(&search->new_node, &searches->newcomers);
+	if (!delayed_work_pending(&searches->asker))
+		queue_delayed_work(qlb_workqueue, &searches->asker, QLB_SEARCH_TICK);
+	return search;
+
+fail:
+	kfree(search);
+	atomic_sub(size_for(count), &searches->bytes);
+	return NULL;
+}
+
+/* A /24 or a /56. */
+static struct qlb_endpoint prefix_of(const struct qlb_endpoint *client)
+{
+	struct qlb_endpoint prefix = *client;
+
+	prefix.addr.ip6[qlb_is_v6(client)] &= htonl(0xffffff00);
+	return prefix;
+}
+
+static bool charge_prefix(const struct qlb_service *service, const struct qlb_tuple *tuple,
+			  unsigned int units, unsigned int share)
+{
+	struct qlb_endpoint prefix = prefix_of(&tuple->src);
+
+	return qlb_limiter_admit(service->searches->qn->searchers, &prefix, units,
+				 max(service->set.search_budget, PREFIX_BUDGET_MIN) / share,
+				 PREFIX_PERIOD);
+}
+
+/* Part of each limit is left to the searches that are under way. */
+bool qlb_search_is_affordable(const struct qlb_packet *pkt)
+{
+	const struct qlb_service *service = pkt->service;
+
+	return atomic_read(&service->searches->bytes) < QLB_SEARCH_BYTES_MAX / 4 * 3 &&
+	       qlb_may_pin_owner(service, &pkt->tuple) && charge_prefix(service, &pkt->tuple, 0, 2);
+}
+
+bool qlb_search_charge(struct qlb_search *search, const struct qlb_service *service)
+{
+	if (!charge_prefix(service, &search->tuple, 0, 1))
+		return false;
+
+	charge_prefix(service, &search->tuple, 1, 1);
+	search->charged++;
+	return true;
+}
+
+u8 qlb_search_index(const struct qlb_search *search, const struct qlb_backend *backend)
+{
+	unsigned int i;
+
+	for (i = 0; backend && i < search->evidence.count; i++)
+		if (search->respondents[i].ref == backend->ref)
+			return i;
+	return QLB_NO_INDEX;
+}
+
+const struct qlb_backend *qlb_search_backend(const struct qlb_search *search,
+					     const struct qlb_service *service, u8 index)
+{
+	return index == QLB_NO_INDEX ? NULL : qlb_backend_by_ref(service, search->respondents[index].ref);
+}
+
+static struct sk_buff *hold(struct qlb_search *search, const struct qlb_packet *pkt)
+{
+	struct sk_buff *skb = qlb_hold(pkt);
+
+	if (!skb || reserve(search->home, skb->truesize))
+		return skb;
+
+	kfree_skb(skb);
+	return NULL;
+}
+
+struct sk_buff *qlb_search_let_go(struct qlb_search *search, struct sk_buff *skb)
+{
+	if (skb)
+		atomic_sub(skb->truesize, &search->home->bytes);
+	return skb;
+}
+
+void qlb_search_hold_trigger(struct qlb_search *search, const struct qlb_packet *pkt)
+{
+	unsigned long age = min_t(unsigned long, jiffies - search->started, QLB_SEARCH_TIME);
+	struct sk_buff *skb;
+
+	if (search->taken >= TRIGGERS_AT_ONCE + age / TRIGGER_PERIOD || pkt->skb->len > TRIGGER_LEN_MAX)
+		return;
+
+	skb = hold(search, pkt);
+	if (!skb)
+		return;
+
+	__skb_queue_tail(&search->triggers, skb);
+	if (!search->taken++ && reserve(search->home, skb->truesize))
+		search->opener = skb_get(skb);
+}
+
+bool qlb_search_hold_reply(struct qlb_search *search, const struct qlb_packet *pkt, u8 sender)
+{
+	struct sk_buff *skb = search->respondents[sender].heard <= REPLIES_MAX ? hold(search, pkt) : NULL;
+
+	if (!skb)
+		return false;
+
+	qlb_held(skb)->sender = sender;
+	__skb_queue_tail(&search->replies, skb);
+	return true;
+}
+
+static void take_replies(struct qlb_search *search, u8 sender, unsigned int count,
+			 struct sk_buff_head *taken)
+{
+	struct sk_buff *skb, *next;
+
+	skb_queue_walk_safe(&search->replies, skb, next) {
+		if (skb_queue_len(taken) < count &&
+		    (sender == QLB_NO_INDEX || qlb_held(skb)->sender == sender)) {
+			__skb_unlink(skb, &search->replies);
+			__skb_queue_tail(taken, qlb_search_let_go(search, skb));
+		}
+	}
+}
+
+/* Everyone's, for QLB_NO_INDEX. @service is NULL if it has gone. */
+void qlb_search_drop_replies(struct qlb_search *search, const struct qlb_service *service, u8 sender)
+{
+	struct sk_buff_head dropped;
+
+	__skb_queue_head_init(&dropped);
+	take_replies(search, sender, UINT_MAX, &dropped);
+	if (service)
+		this_cpu_add(service->stats->dropped[QLB_DROP_NOT_OWNER], skb_queue_len(&dropped));
+	__skb_queue_purge(&dropped);
+}
+
+static void drop_triggers(struct qlb_search *search)
+{
+	while (!skb_queue_empty(&search->triggers))
+		consume_skb(qlb_search_let_go(search, __skb_dequeue(&search->triggers)));
+	consume_skb(qlb_search_let_go(search, search->opener));
+	search->opener = NULL;
+}
+
+void qlb_search_start(struct qlb_search *search, const struct qlb_service *service, u8 first,
+		      const u8 *cid)
+{
+	const struct qlb_backend *backend = qlb_search_backend(search, service, first);
+	unsigned long copy_after = jiffies + (backend ? HEAD_START : 0);
+
+	drop_triggers(search);
+	qlb_search_drop_replies(search, service, QLB_NO_INDEX);
+	qlb_evidence_start(&search->evidence, first, cid);
+	if (backend)
+		search->respondents[first].cid_len = qlb_traits_cid_len(backend);
+
+	search->widened = false;
+	search->starved = false;
+	search->concluded = false;
+	search->taken = 0;
+	search->replays = 0;
+	search->charged = 0;
+	search->started = jiffies;
+	search->until = jiffies + QLB_SEARCH_TIME;
+	if (time_before(search->copy_after, copy_after))
+		search->copy_after = copy_after;
+	qlb_search_charge(search, service);
+	qlb_count_event(service, QLB_EVENT_SEARCH_STARTED);
+}
+
+static void pin_result(const struct qlb_search *search, const struct qlb_service *service,
+		       const struct qlb_backend *owner)
+{
+	struct qlb_last_backends *memos = search->home->qn->last_backends;
+	const struct qlb_evidence *evidence = &search->evidence;
+	const struct qlb_pin_owner result = {
+		.backend = owner,
+		.cid = evidence->cid,
+		.cid_len = max(qlb_backend_cid_len(owner), 0),
+		.unproven = qlb_evidence_on_probation(evidence),
+		.searched = evidence->state == QLB_SEARCH_FOUND,
+	};
+
+	qlb_pin_owner(service, &search->tuple, &result);
+	if (qlb_last_backend(memos, &search->tuple, service))
+		qlb_last_backend_set(memos, &search->tuple, owner);
+	/* A drain must now wait for this connection. */
+	this_cpu_write(owner->cpu.traffic[qlb_is_v6(&search->tuple.dst)][0]->last_sent, jiffies);
+}
+
+static enum qlb_event book_success(struct qlb_search *search)
+{
+	struct qlb_endpoint prefix = prefix_of(&search->tuple.src);
+
+	qlb_limiter_refund(search->home->qn->searchers, &prefix, search->charged, PREFIX_PERIOD);
+	search->charged = 0;
+	search->failures = 0;
+	search->copy_after = jiffies;
+	return QLB_EVENT_SEARCH_FOUND;
+}
+
+/* A client that goes on sending is searched for again, ever more rarely. */
+static enum qlb_event book_failure(struct qlb_search *search, const struct qlb_service *service)
+{
+	if (search->starved)
+		qlb_count_event(service, QLB_EVENT_SEARCH_OVER_BUDGET);
+	if (search->widened) {
+		search->copy_after = jiffies + (HZ << search->failures);
+		search->failures += search->failures < BACKOFF_DOUBLINGS;
+	}
+	/* A client that has changed its CID may have sent nothing that needs an answer. */
+	if (search->pinned && !search->respondents[search->evidence.first].refuted)
+		return QLB_EVENT_SEARCH_VOID;
+	return QLB_EVENT_NO_OWNER;
+}
+
+/* Whether any backend but the chosen one may yet send a reset. */
+static bool has_losers(const struct qlb_evidence *evidence)
+{
+	const struct qlb_respondent *respondent;
+	unsigned int i;
+
+	for (i = 0; i < evidence->count; i++) {
+		respondent = &evidence->respondents[i];
+		if (respondent->reset_tail || respondent->slack ||
+		    (respondent->sent && i != evidence->chosen))
+			return true;
+	}
+	return false;
+}
+
+void qlb_search_end(struct qlb_search *search, const struct qlb_service *service, u8 sender,
+		    unsigned int count, struct sk_buff_head *released)
+{
+	const struct qlb_evidence *evidence = &search->evidence;
+	const struct qlb_backend *owner = qlb_search_backend(search, service, evidence->chosen);
+	enum qlb_event event = QLB_EVENT_SEARCH_VOID;
+
+	if (evidence->state == QLB_SEARCH_FOUND)
+		event = book_success(search);
+	else if (evidence->state == QLB_SEARCH_FAILED)
+		event = book_failure(search, service);
+	qlb_count_event(service, event);
+	trace_qlb_search(service, &search->tuple, event, owner, jiffies - search->started);
+
+	if (owner)
+		pin_result(search, service, owner);
+	take_replies(search, sender, count, released);
+	qlb_search_drop_replies(search, service, QLB_NO_INDEX);
+	drop_triggers(search);
+
+	search->concluded = evidence->state != QLB_SEARCH_FOUND;
+	search->ended = jiffies;
+	search->until = jiffies + (has_losers(evidence) ? QLB_SEARCH_LINGER : 0);
+}
+
+void qlb_search_remove(struct qlb_search *search)
+{
+	if (!search->gone)
+		rhashtable_remove_fast(&search->home->table, &search->node, qlb_search_params);
+	search->gone = true;
+	drop_triggers(search);
+	qlb_search_drop_replies(search, NULL, QLB_NO_INDEX);
+}
+
+/* After qlb_search_remove(), and unlocked. */
+void qlb_search_free(struct qlb_search *search)
+{
+	atomic_sub(size_for(search->evidence.count), &search->home->bytes);
+	kfree_rcu(search, rcu);
+}

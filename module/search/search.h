@@ -1,0 +1,106 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
+/*
+ * The search for a CID's owner, on one tuple. The client's packets go on to the backend
+ * that the hash or a pin gives, called the first. If that does not soon prove to be the
+ * owner, the others get copies. Replies are held back until one has proved it.
+ *
+ * Packets start searches and bring the replies. All that takes time is the asker's work.
+ */
+#ifndef QLB_SEARCH_SEARCH_H
+#define QLB_SEARCH_SEARCH_H
+
+#include <linux/rhashtable-types.h>
+#include <linux/sizes.h>
+
+#include "evidence.h"
+#include "forward/packet.h"
+
+/* For a service's searches and the packets that they hold. */
+#define QLB_SEARCH_BYTES_MAX	SZ_16M
+
+#define QLB_SEARCH_TICK		DIV_ROUND_UP(HZ, 100)
+#define QLB_SEARCH_TIME		(3 * HZ)
+/* How long after that a loser's replies are still kept from the client. */
+#define QLB_SEARCH_LINGER	(5 * HZ)
+
+/* A service's searches. */
+struct qlb_searches {
+	struct rhashtable table;
+	struct qlb_net *qn;
+	atomic_t bytes ____cacheline_aligned_in_smp;
+	struct llist_head newcomers;
+	struct delayed_work asker;
+
+	/* Only the asker uses these. */
+	struct list_head all;
+	u64 paid_until;		/* in ns: when the copies so far will have been earned */
+};
+
+struct qlb_search {
+	struct rhash_head node;
+	struct qlb_tuple tuple;
+	struct qlb_searches *home;
+	u64 version;		/* of the service whose backends are the respondents */
+	struct llist_node new_node;
+	struct list_head list;
+	struct rcu_head rcu;
+
+	spinlock_t lock;	/* for the rest */
+	bool gone;		/* from the table */
+	bool pinned;		/* the first backend has had a connection on the tuple */
+	bool widened;		/* copies have been sent */
+	bool starved;		/* the budget has held one back */
+	bool concluded;		/* the traits and the pin have had the result */
+	u8 taken, replays;
+	u8 failures;
+	u16 charged;		/* to the client's prefix */
+	unsigned long started, ended, copy_after, until;
+	struct sk_buff *opener;		/* the first trigger, for replays */
+	struct sk_buff_head triggers;	/* the client's packets that are yet to be copied */
+	struct sk_buff_head replies;
+	struct qlb_evidence evidence;
+	struct qlb_respondent respondents[];
+};
+
+extern const struct rhashtable_params qlb_search_params;
+
+/* All of this needs the RCU read lock, and bottom halves off. */
+
+/* Gives the tuple's search locked, or NULL. */
+struct qlb_search *qlb_search_find(struct qlb_searches *searches, const struct qlb_tuple *tuple);
+/* Likewise a new one, which has yet to be started. @first may be NULL. */
+struct qlb_search *qlb_search_new(const struct qlb_service *service, const struct qlb_tuple *tuple,
+				  const struct qlb_backend *first);
+/* Whether the limits let this client start one. */
+bool qlb_search_is_affordable(const struct qlb_packet *pkt);
+
+/* The rest needs the search's lock. */
+
+/* Where a backend is among the respondents; QLB_NO_INDEX if it is not, or is NULL. */
+u8 qlb_search_index(const struct qlb_search *search, const struct qlb_backend *backend);
+const struct qlb_backend *qlb_search_backend(const struct qlb_search *search,
+					     const struct qlb_service *service, u8 index);
+
+void qlb_search_start(struct qlb_search *search, const struct qlb_service *service, u8 first,
+		      const u8 *cid);
+/* Takes one more round of copies from the budget of the client's prefix, if it can. */
+bool qlb_search_charge(struct qlb_search *search, const struct qlb_service *service);
+
+void qlb_search_hold_trigger(struct qlb_search *search, const struct qlb_packet *pkt);
+bool qlb_search_hold_reply(struct qlb_search *search, const struct qlb_packet *pkt, u8 sender);
+/* Takes a held packet off the search's account. */
+struct sk_buff *qlb_search_let_go(struct qlb_search *search, struct sk_buff *skb);
+void qlb_search_drop_replies(struct qlb_search *search, const struct qlb_service *service, u8 sender);
+
+/*
+ * For a search that is no longer asking, or has become void. It pins the result, and moves
+ * up to @count of the replies of @sender to @released. The caller sends those, unlocked.
+ */
+void qlb_search_end(struct qlb_search *search, const struct qlb_service *service, u8 sender,
+		    unsigned int count, struct sk_buff_head *released);
+
+/* Takes it out of the table. The asker frees it. */
+void qlb_search_remove(struct qlb_search *search);
+void qlb_search_free(struct qlb_search *search);
+
+#endif

@@ -1,0 +1,184 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/*
+ * A backend's traits come from a checker, or from the traffic. Copies go only to a backend
+ * that is known to speak QUIC: its handshake offered a CID, and the client then used it.
+ *
+ * CPUs write traits without a lock, and only when they change. A lost write is made again.
+ */
+
+#include "core/shared-tuple.h"
+#include "traits.h"
+
+/* Lost replies look like silence, so it takes a few packets. */
+#define SILENCES_NEEDED	4
+
+static struct qlb_traits *traits_of(const struct qlb_backend *backend)
+{
+	return &backend->record->traits;
+}
+
+void qlb_traits_forget(const struct qlb_backend *backend)
+{
+	struct qlb_traits *traits = traits_of(backend);
+
+	WRITE_ONCE(traits->certainty, QLB_UNSEEN);
+	WRITE_ONCE(traits->greases, false);
+	WRITE_ONCE(traits->stray_answer, QLB_STRAY_ANSWER_UNKNOWN);
+	WRITE_ONCE(traits->silences, 0);
+}
+
+static void set_cid_len(const struct qlb_service *service, const struct qlb_backend *backend, u8 len,
+			enum qlb_certainty certainty)
+{
+	struct qlb_traits *traits = traits_of(backend);
+	u8 before = READ_ONCE(traits->certainty);
+
+	if (certainty < before || (certainty == before && len == READ_ONCE(traits->cid_len)))
+		return;
+
+	/* Other software has taken over the address. */
+	if (before != QLB_UNSEEN && len != READ_ONCE(traits->cid_len))
+		qlb_traits_forget(backend);
+	WRITE_ONCE(traits->cid_len, len);
+	/* Pairs with qlb_backend_cid_len(). */
+	smp_store_release(&traits->certainty, certainty);
+	if (!READ_ONCE(service->record->speaks_quic))
+		WRITE_ONCE(service->record->speaks_quic, true);
+}
+
+void qlb_traits_report(const struct qlb_service *service, const struct qlb_backend *backend,
+		       const struct qlb_traits *reported)
+{
+	struct qlb_traits *traits = traits_of(backend);
+
+	set_cid_len(service, backend, reported->cid_len, QLB_CERTAIN);
+	if (reported->greases)
+		WRITE_ONCE(traits->greases, true);
+	/* A server may run out of resets for a while, so silence does not undo one. */
+	if (reported->stray_answer > QLB_STRAY_ANSWER_SILENCE ||
+	    (reported->stray_answer && READ_ONCE(traits->stray_answer) != QLB_STRAY_ANSWER_RESET))
+		WRITE_ONCE(traits->stray_answer, reported->stray_answer);
+}
+
+bool qlb_traits_are_open(const struct qlb_backend *backend, u8 cid_len)
+{
+	const struct qlb_traits *traits = traits_of(backend);
+
+	return READ_ONCE(traits->certainty) != QLB_CERTAIN || READ_ONCE(traits->cid_len) != cid_len;
+}
+
+/* A server that refuses a connection may echo the client's choice of CID in an Initial. */
+static enum qlb_certainty certainty_of(const u8 *data, size_t len)
+{
+	enum qlb_certainty certainty = QLB_UNSEEN;
+	struct qlb_quic_packet packet = {};
+
+	while (qlb_quic_next(data, len, &packet)) {
+		if (packet.header.type == QLB_QUIC_HANDSHAKE)
+			return QLB_CERTAIN;
+		if (packet.header.type != QLB_QUIC_INITIAL)
+			break;
+		certainty = QLB_LIKELY;
+	}
+	return certainty;
+}
+
+void qlb_traits_see_offer(const struct qlb_service *service, const struct qlb_backend *backend,
+			  const struct qlb_tuple *request, const u8 *data, size_t len)
+{
+	enum qlb_certainty certainty = certainty_of(data, len);
+	union qlb_pin_key key = { .tuple = *request };
+	struct qlb_pin_notes *notes;
+	struct qlb_pin *pin;
+	const u8 *cid;
+	u8 cid_len;
+
+	if (certainty == QLB_UNSEEN || !qlb_quic_scid(data, len, &cid, &cid_len) ||
+	    cid_len > QLB_CID_MAX)
+		return;
+
+	pin = qlb_pin_find(service, &key);
+	if (qlb_pin_backend(service, pin) != backend)
+		return;
+
+	notes = &pin->notes;
+	if (READ_ONCE(notes->offer) == (u16)qlb_hash_cid(cid, cid_len))
+		certainty = max_t(u8, certainty, READ_ONCE(notes->offer_certainty));
+	WRITE_ONCE(notes->offer_len, cid_len);
+	WRITE_ONCE(notes->offer_certainty, certainty);
+	WRITE_ONCE(notes->offer, qlb_hash_cid(cid, cid_len));
+}
+
+void qlb_traits_see_request(const struct qlb_choice *choice, const struct qlb_backend *backend,
+			    bool greased)
+{
+	const struct qlb_quic_header *header = &choice->header;
+	const struct qlb_pin_notes *notes = &choice->pin->notes;
+	u16 offer = READ_ONCE(notes->offer);
+	u8 len = READ_ONCE(notes->offer_len);
+	bool is_short = header->type == QLB_QUIC_SHORT;
+
+	if (offer && (is_short || header->dcid_len == len) &&
+	    offer == (u16)qlb_hash_cid(header->dcid, len))
+		set_cid_len(choice->service, backend, len, READ_ONCE(notes->offer_certainty));
+
+	/* RFC 9287. Until then, a packet without the fixed bit is taken for another protocol's. */
+	if (greased && (is_short ? !choice->in_doubt : header->type != QLB_QUIC_OTHER) &&
+	    !READ_ONCE(traits_of(backend)->greases))
+		WRITE_ONCE(traits_of(backend)->greases, true);
+}
+
+void qlb_traits_see_silence(const struct qlb_backend *backend, unsigned int packets)
+{
+	struct qlb_traits *traits = traits_of(backend);
+
+	if (READ_ONCE(traits->stray_answer) != QLB_STRAY_ANSWER_UNKNOWN)
+		return;
+
+	packets += READ_ONCE(traits->silences);
+	if (packets < SILENCES_NEEDED)
+		WRITE_ONCE(traits->silences, packets);
+	else
+		WRITE_ONCE(traits->stray_answer, QLB_STRAY_ANSWER_SILENCE);
+}
+
+void qlb_traits_see_reset(const struct qlb_backend *backend)
+{
+	if (READ_ONCE(traits_of(backend)->stray_answer) < QLB_STRAY_ANSWER_RESET)
+		WRITE_ONCE(traits_of(backend)->stray_answer, QLB_STRAY_ANSWER_RESET);
+}
+
+void qlb_traits_doubt_silence(const struct qlb_backend *backend)
+{
+	struct qlb_traits *traits = traits_of(backend);
+
+	if (qlb_traits_is_silent(backend))
+		WRITE_ONCE(traits->stray_answer, QLB_STRAY_ANSWER_UNKNOWN);
+	if (READ_ONCE(traits->silences))
+		WRITE_ONCE(traits->silences, 0);
+}
+
+bool qlb_traits_is_silent(const struct qlb_backend *backend)
+{
+	return READ_ONCE(traits_of(backend)->stray_answer) == QLB_STRAY_ANSWER_SILENCE;
+}
+
+u8 qlb_traits_cid_len(const struct qlb_backend *backend)
+{
+	int len = qlb_backend_cid_len(backend);
+
+	return len < 0 ? QLB_CID_MAX : len;
+}
+
+bool qlb_traits_allow_copy(const struct qlb_service *service, const struct qlb_backend *backend,
+			   bool greased)
+{
+	const struct qlb_traits *traits = traits_of(backend);
+	int len = qlb_backend_cid_len(backend);
+
+	if (len < 0)
+		return service->set.owner_search == QLB_OWNER_SEARCH_ALWAYS;
+	/* With a shorter CID, a backend would own others' connections by chance. */
+	return len >= QLB_CID_TABLE_LENGTH_MIN && (!greased || READ_ONCE(traits->greases)) &&
+	       READ_ONCE(traits->stray_answer) != QLB_STRAY_ANSWER_ERRATIC;
+}
