@@ -6,4 +6,5 @@
 #include "../module/codec/quic.c"
 #include "../module/core/pool.c"
 #include "../module/core/ranking.c"
+#include "../module/search/evidence.c"
 #include "../tools/libqlb/encode.c"

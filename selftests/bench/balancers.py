@@ -72,6 +72,10 @@ def publish(cids: list[bytes], backends: int) -> None:
     run(QLBADM, "cid", "publish", "bench", "-", text=lines)
 
 
-def routed_by(rule: str) -> int:
+def counter(group: str, name: str) -> int:
     service = json.loads(run(QLBADM, "show", "bench", "--json"))["services"]["bench"]
-    return int(service["routed"].get(rule, 0))
+    return int(service[group].get(name, 0))
+
+
+def routed_by(rule: str) -> int:
+    return counter("routed", rule)

@@ -48,6 +48,7 @@ class Trial:
         self.packets = NEW_FLOWS_PER_ROUND // senders if row.new_flows else packets
         self.cid_file = scratch / "cids"
         self.backends = network.backend_addresses(row.backends, row.family)
+        self.replier = self.backends[0]
         self.owners = list(range(0, row.backends, max(1, row.backends // FLOWS)))
         self.exit = "to-clients" if row.packet == "reply" else "to-backends"
         self.next_packet = 0
@@ -70,7 +71,7 @@ class Trial:
         row = self.row
         kind = kind or row.packet
         server, port = {
-            "reply": (self.backends[0], network.BACKEND_PORT),
+            "reply": (self.replier, network.BACKEND_PORT),
             "other": (network.OTHER_HOST, network.PORT),
         }.get(kind, (network.VIP[row.family], network.PORT))
         if row.checksum or row.family == 6:
@@ -91,10 +92,12 @@ class Trial:
         return max(map(int, outputs))
 
     def warm_up(self) -> None:
+        if self.row.rule == "pinned":
+            self.send(FLOWS, "initial")
+            if self.row.packet != "initial":
+                self.send(FLOWS, "handshake")
         if self.row.packet == "reply":
             self.send(FLOWS, "short")
-        elif self.row.rule == "pinned":
-            self.send(FLOWS, "initial")
         cpus, self.cpus = self.cpus, self.cpus[:1]
         with network.capture(self.exit) as seen:
             self.send(WITNESSES)

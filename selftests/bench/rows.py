@@ -23,7 +23,7 @@ class Row:
     layout: str = "plaintext"  # a key of layouts.LAYOUTS
     family: int = 4
     checksum: bool = False  # IPv6 always has one
-    packet: str = "short"  # or initial, reply, or other: not for the service
+    packet: str = "short"  # or initial, reply, search, or other: not for the service
     new_flows: bool = False  # every packet opens a flow
     new_cids: bool = False  # every packet has a CID of its own
     masquerade: bool = False  # the host's conntrack and NAT hooks run anyway
@@ -128,6 +128,19 @@ SECTIONS = {
             packet="initial", new_flows=True, rule="hashed", target=Target("ipvs-first")),
         Row("fast-migrated", "stateless-nat, fast-path, after a migration", mode=STATELESS,
             fast=True, new_flows=True, target=Target("ipvs-first")),
+    ],
+    "Owner search, in nat": [
+        *(Row(f"stock{kind}{suffix}", f"a stock server's {what}, search {state}", layout="random",
+              checksum=True, packet=packet, backends=backends, rule="pinned",
+              settings={"owner-search": state == "on"}, target=target)
+          for kind, what, packet, backends, peer in [("", "pinned tuple", "short", 4, "nat"),
+                                                     ("-reply", "reply", "reply", 1, "nat-reply")]
+          for suffix, state, target in [("-off", "off", Target(peer)),
+                                        ("", "on", Target(f"stock{kind}-off", 1.03))]),
+        *(Row(f"search-{backends}", f"one whole search over {backends} backends", layout="random",
+              checksum=True, packet="search", backends=backends, target=Target("nat-first"),
+              settings={"owner-search": True, "search-budget": 65534})
+          for backends in (4, 32)),
     ],
     "Both guards on": [
         Row("nat-guards", "nat, plaintext, guards", settings=GUARDS, target=Target("nat", 1.02)),

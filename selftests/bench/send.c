@@ -36,10 +36,12 @@ struct endpoint {
 	uint16_t port;
 };
 
+enum kind { SHORT, INITIAL, HANDSHAKE, REPLY };
+
 struct traffic {
 	struct ether_addr mac;
 	struct endpoint client, server;
-	enum { SHORT, INITIAL, REPLY } kind;
+	enum kind kind;
 	bool checksum;
 	uint8_t *cids;
 	size_t cid_len, cid_count;
@@ -137,21 +139,24 @@ static void put_udp(struct frame *f, size_t offset, const struct endpoint *from,
 	f->offload.hdr_len = ETH_HLEN + offset + UDP_LEN;
 }
 
-static void put_quic(uint8_t *p, bool initial, const uint8_t *cid, size_t cid_len)
+static void put_quic(uint8_t *p, enum kind kind, const uint8_t *cid, size_t cid_len, size_t number)
 {
-	const uint8_t *end = p + PAYLOAD_LEN;
+	uint8_t *end = p + PAYLOAD_LEN;
 	uint16_t length;
 
-	if (!initial) {
+	/* Real packets never end alike, and owner search relies on that. */
+	memcpy(end - sizeof(number), &number, sizeof(number));
+	if (kind == SHORT || kind == REPLY) {
 		*p++ = 0x40;
 		memcpy(p, cid, cid_len);
 		return;
 	}
-	p = mempcpy(p, "\xc0\0\0\0\1", 5);
+	p = mempcpy(p, kind == INITIAL ? "\xc0\0\0\0\1" : "\xe0\0\0\0\1", 5);
 	*p++ = cid_len;
 	p = mempcpy(p, cid, cid_len);
 	*p++ = 0;	/* no source CID */
-	*p++ = 0;	/* no token */
+	if (kind == INITIAL)
+		*p++ = 0;	/* no token */
 	length = htons(0x4000 | (end - p - sizeof(length)));
 	memcpy(p, &length, sizeof(length));
 }
@@ -173,8 +178,8 @@ static size_t build(struct frame *f, const struct traffic *t, uint32_t flow, siz
 	f->eth.ether_shost[0] = 2;
 	offset = put_ip(f, from, to);
 	put_udp(f, offset, from, to, t->checksum);
-	put_quic(f->ip + offset + sizeof(struct udphdr), t->kind == INITIAL,
-		 t->cids + cid % t->cid_count * t->cid_len, t->cid_len);
+	put_quic(f->ip + offset + sizeof(struct udphdr), t->kind,
+		 t->cids + cid % t->cid_count * t->cid_len, t->cid_len, cid);
 	return offsetof(struct frame, ip) + offset + UDP_LEN;
 }
 
@@ -228,10 +233,12 @@ int main(int argc, char **argv)
 	int fd;
 
 	if (argc < 11 || !ether_aton_r(argv[2], &t.mac) || atol(argv[8]) < 1)
-		errx(2, "usage: send DEVICE MAC short|initial|reply[+checksum] %s",
+		errx(2, "usage: send DEVICE MAC short|initial|handshake|reply[+checksum] %s",
 		     "CLIENT SERVER PORT CID_FILE FLOWS FIRST COUNT [SAMPLE_FILE]");
 	if (strstr(argv[3], "initial"))
 		t.kind = INITIAL;
+	else if (strstr(argv[3], "handshake"))
+		t.kind = HANDSHAKE;
 	else if (strstr(argv[3], "reply"))
 		t.kind = REPLY;
 	t.checksum = strstr(argv[3], "+checksum");

@@ -2,7 +2,7 @@
 # make fuzz [TARGETS=...] [SECONDS=600]: run each fuzzer in turn; its corpus is kept.
 # make check: a fixed number of seeded runs, as TAP.
 
-TARGETS ?= packet codec config
+TARGETS ?= packet codec config search
 SECONDS ?= 600
 
 TOP := ../..
@@ -25,6 +25,7 @@ objects = $(patsubst %,$(OUT)/obj/%.o,$1)
 all: $(addprefix $(OUT)/,$(TARGETS))
 
 $(OUT)/packet $(OUT)/codec: $(call objects,$(CODEC) kunit/properties)
+$(OUT)/search: $(call objects,module/search/evidence kunit/search-model)
 $(OUT)/config: $(call objects,$(CODEC) $(READER))
 
 $(addprefix $(OUT)/,$(TARGETS)): $(OUT)/%: $(call objects,selftests/fuzz/%)

@@ -43,8 +43,8 @@ def not_quic():
     for _ in both_ways(rig):
         for _ in range(12):
             client = rig.socket()
-            for datagram in wire.initial(), wire.handshake(), b"\x40" + os.urandom(40), os.urandom(50):
-                arrival = rig.deliver(client, datagram if datagram[0] & 0x40 else b"\0" + datagram)
+            for datagram in wire.initial(), wire.handshake(), wire.short(), b"\0" + os.urandom(50):
+                arrival = rig.deliver(client, datagram)
                 arrival.server.sendto(arrival.data, arrival.source)
                 expect(client.recv(2048), arrival.data, "the echo")
     expect(rig.lb.qlb.counters()["events.search-started"], 0)
@@ -118,7 +118,7 @@ def silence_was_seen():
     """Then one full-sized reply is enough, and the client need not send again."""
     rig = stock_rig("nat", (NGINX, CADDY))
     one, two = rig.connect_to_all()
-    for searches in both_ways(rig):
+    for _ in both_ways(rig):
         expect_kept([one.move_home(), two.move_home()])
     rig.report_traits()
     expect_kept([two.move_away()], resend=False)
@@ -161,13 +161,14 @@ def copies_take_no_entry_from_a_connection():
 @scenario()
 def copies_do_not_delay_a_drain():
     rig = stock_rig()
-    one, two, _ = rig.connect_to_all()
+    one = rig.connect_to_all()[0]
     rig.set_state(rig.backends[2], "draining")
     before, asked = rig.lb.qlb.backends()["be3"], shorts_received(rig)["be3"]
     for searches in both_ways(rig):
         expect_kept([one.move(rig.socket_hashed_to("be2" if searches else "be1"))])
+    wait_for(lambda: shorts_received(rig)["be3"] > asked, "a copy")
     after = rig.lb.qlb.backends()["be3"]
-    assert shorts_received(rig)["be3"] > asked and after["idle-ms"] >= before["idle-ms"]
+    assert after["idle-ms"] >= before["idle-ms"]
     expect(after["traffic"], before["traffic"], "the draining backend's traffic")
     rig.lb.qlbadm("backend", "drain", "web", "be3", "--wait", "--quiet-for", f"{before['idle-ms'] + 1}ms")
 
@@ -211,9 +212,9 @@ def two_pass_for_the_owner(owner):
                 connection.send()
             wait_for(lambda: rig.events("search-found"), "the wrong backend to win")
             connection.server.kind.answers = NGINX.answers
-            wait_for(lambda: unanswered([connection], 0.5) is None or rig.events("search-void"),
-                     "the search to be void")
         expect(unanswered([connection]), [])
+        if owner == "slow" and searches:
+            expect(rig.events("search-void"), 1)
         expect(rig.explain(client=udp.name(connection.socket), cid=connection.cid)["backend"], "be1")
 
     rig.report_traits()

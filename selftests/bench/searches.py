@@ -1,0 +1,47 @@
+# SPDX-License-Identifier: GPL-2.0-only
+"""The cost of a whole owner search, most of which a work item spends, and not the sender."""
+
+import time
+from pathlib import Path
+
+import balancers
+from measure import FLOWS, NOBODYS_MAC, Result, Trial
+from network import Failure
+
+SEARCHES = 200
+# Until the copies have been sent, and until the searches have been freed.
+COPY_SECONDS, LINGER_SECONDS = 0.3, 6
+
+
+def workers_time() -> int:
+    return sum(int((task / "schedstat").read_text().split()[0])
+               for task in Path("/proc").glob("[0-9]*")
+               if (task / "comm").read_text().startswith("kworker/u"))
+
+
+class SearchTrial(Trial):
+    """Each backend answers its copy, as nginx does. The owner comes last, and answers twice."""
+
+    def warm_up(self) -> None:
+        self.cpus = self.cpus[:1]
+
+    def send_to_each(self, kind: str, round_number: int) -> float:
+        first = self.next_packet = round_number * FLOWS
+        elapsed = self.send(SEARCHES, kind)
+        self.next_packet = first
+        return elapsed - self.send(SEARCHES, kind, mac=NOBODYS_MAC)
+
+    def measure(self) -> Result:
+        spent = float(-workers_time())
+        spent += self.send_to_each("short", 0)
+        time.sleep(COPY_SECONDS)
+        for number, backend in enumerate([*self.backends, self.backends[-1]]):
+            self.replier = backend
+            spent += self.send_to_each("reply", number)
+        time.sleep(LINGER_SECONDS)
+        spent += workers_time()
+
+        counts = [balancers.counter("events", name) for name in ("search-found", "search-copy")]
+        if counts != [SEARCHES, SEARCHES * (len(self.backends) - 1)]:
+            raise Failure("{} searches found their owner, with {} copies".format(*counts))
+        return Result(cost=spent / SEARCHES, rate=SEARCHES / spent * 1e9, memory=None)
