@@ -184,6 +184,8 @@ def publish_in_bulk():
     lines = "".join(f"{n:016X}\r\n" for n in range(1500)) + "\n# be2's\nffffffffffffffff be2 1h"
     expect_failure(host, "cid publish web --backend be1", 1, "stdin:1504", '"be9"',
                    input=lines + "\n0102030405060708 be9\n")
+    expect_failure(host, "cid publish web --backend be1", 1, "stdin:1", "CR alone",
+                   input="# saved on an old Mac\r0102030405060708\r")
     expect(published(), 0)
     expect(host.qlbadm_json("cid", "publish", "web", "--backend", "be1", input="\ufeff" + lines),
            {"published": 1501})

@@ -58,11 +58,15 @@ static int add_mapping(struct batch *batch, const char *cid, const char *backend
 
 static int add_line(struct batch *batch, char *line, struct error *err)
 {
+	const char *carriage_return = strchr(line, '\r');
 	char *words[4], *rest;
 
 	if (!strchr(line, '\n') && !feof(stdin))
 		return error_set(err, -EINVAL, "not a line of text of under %d bytes",
 				 LINE_BYTES_MAX);
+	/* Such a file is all one line, which a comment at its start would hide. */
+	if (carriage_return && carriage_return[strspn(carriage_return, " \t\r\n")])
+		return error_set(err, -EINVAL, "lines must end in LF or CRLF, not in CR alone");
 	if (!strncmp(line, UTF8_BOM, strlen(UTF8_BOM)))
 		line += strlen(UTF8_BOM);
 	*strchrnul(line, '#') = '\0';
