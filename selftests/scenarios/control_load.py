@@ -3,6 +3,7 @@
 
 import contextlib
 import itertools
+import json
 import os
 import re
 import resource
@@ -11,7 +12,8 @@ import threading
 import time
 from pathlib import Path
 
-from harness import Network, Rig, endpoint, expect, note, scenario, wait_for, wire
+from harness import QLBADM, Network, Rig, endpoint, expect, note, scenario, wait_for, wire
+from harness.admin import write_file
 from harness.crowd import repeating
 from harness.daemon import METRICS, await_verdicts, http_get, lone_host, many_backends, start_qlbd
 from harness.family import message
@@ -78,6 +80,22 @@ def reads_during_commit():
     host.apply(services(big=8000, web=1))
     writer = host.open_qlb()
     wait_for(overlaps, "reads in the middle of a commit", 60)
+
+
+@scenario()
+def no_cliff():
+    """An apply does not pay for the tables of large pools. The benchmark has the exact bound."""
+    def cpu_time(backends):
+        host = lone_host()
+        write_file(json.dumps(services(**{f"s{n}": backends for n in range(10)})))
+        _, status, usage = os.wait4(host.spawn(QLBADM, "apply", "qlb.yaml").pid, 0)
+        expect(status, 0)
+        host.delete()
+        return usage.ru_utime + usage.ru_stime
+
+    small, large = (min(cpu_time(backends) for _ in range(3)) for backends in (128, 200))
+    note(f"200 backends cost {large / small:.1f} times as much as 128")
+    assert large < 4 * small, (small, large)
 
 
 @scenario(count=(2000, 10000), extended={"count": (10000,)}, timeout=240)
