@@ -1,10 +1,12 @@
 # SPDX-License-Identifier: GPL-2.0-only
 """Everything at once, for a long time. "make soak" runs it on the debug kernel."""
 
+import contextlib
 import itertools
 import math
 import os
 import time
+from collections import Counter
 from pathlib import Path
 
 from harness import Rig, expect, inet, machine, note, scenario, wait_for, wire
@@ -18,6 +20,8 @@ LIMIT = 64
 PATIENCE = 180
 # What the kernel's own caches may keep.
 NOISE_BYTES = 8 << 20
+# How long qlb remembers a lost entry's translation, at the default flow-timeout.
+REMEMBERED = 120
 SIDE = "198.51.100.2", 443
 
 
@@ -32,6 +36,11 @@ def settled_memory():
         if now > last - NOISE_BYTES // 32:
             return min(now, last)
         last = now
+
+
+def slab_bytes():
+    rows = map(str.split, Path("/proc/slabinfo").read_text().splitlines()[2:])
+    return Counter({name: int(objects) * int(size) for name, _, objects, size, *_ in rows})
 
 
 @scenario(soak=True, exclusive=True, timeout=SECONDS + 1200, needs=["nft", "conntrack"])
@@ -118,13 +127,18 @@ def everything():
         return settled_memory()
 
     # Whatever is allocated on first use belongs to the starting figure.
-    soak(SECONDS / 60)
-    before = memory_when_idle()
+    soak(0)
+    before, slabs = memory_when_idle(), slab_bytes()
     rounds, counters = soak(SECONDS)
     note(f"{rounds} rounds in {SECONDS} s and no connection lost; {counters['in-packets']} packets, "
          f"{counters['events.flow-evicted']} entries and {counters['events.pin-evicted']} pins "
          f"evicted, {counters['events.flow-restored']} entries restored")
-    after = memory_when_idle()
-    note(f"kernel memory went from {before >> 10} to {after >> 10} KiB")
+    memory_when_idle()
+    with contextlib.suppress(AssertionError):
+        wait_for(lambda: settled_memory() - before < NOISE_BYTES // 32, "translations to expire",
+                 REMEMBERED + 30)
+    after = settled_memory()
+    note(f"kernel memory went from {before >> 10} to {after >> 10} KiB; most grew " +
+         ", ".join(f"{name} by {size >> 10}" for name, size in (slab_bytes() - slabs).most_common(5)))
     assert counters["events.flow-evicted"] and counters["events.pin-evicted"], counters
     assert after - before < NOISE_BYTES
