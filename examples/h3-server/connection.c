@@ -6,7 +6,8 @@
 
 #include "server.h"
 
-#define WINDOW (256 * 1024)
+#define WINDOW		(256 * 1024)
+#define CLIENT_CIDS	7	/* one fewer than ngtcp2 can hold */
 
 static void fill_random(u8 *bytes, size_t len, const ngtcp2_rand_ctx *context)
 {
@@ -24,8 +25,21 @@ static int on_retired_cid(ngtcp2_conn *quic, const ngtcp2_cid *cid, void *connec
 	return 0;
 }
 
+/*
+ * When a migration closely follows a rebinding, ngtcp2 1.11 retires one of the client's CIDs
+ * but goes on counting it. It then takes the replacement for one too many, and closes with
+ * CONNECTION_ID_LIMIT_ERROR. So tolerate one more than was announced. There is no setter.
+ */
+static void tolerate_miscount(ngtcp2_conn *quic)
+{
+	const ngtcp2_transport_params *params = ngtcp2_conn_get_local_transport_params(quic);
+
+	((ngtcp2_transport_params *)params)->active_connection_id_limit = CLIENT_CIDS + 1;
+}
+
 static int on_handshake(ngtcp2_conn *quic, void *connection)
 {
+	tolerate_miscount(quic);
 	server.stats.connections++;
 	return 0;
 }
@@ -86,7 +100,7 @@ static void fill_params(ngtcp2_transport_params *params, const struct opening *o
 	params->initial_max_streams_bidi = STREAMS_MAX;
 	params->initial_max_streams_uni = 3;
 	params->max_idle_timeout = server.options.idle_timeout * NGTCP2_SECONDS;
-	params->active_connection_id_limit = 8;
+	params->active_connection_id_limit = CLIENT_CIDS;
 	params->grease_quic_bit = 1;
 	params->stateless_reset_token_present = 1;
 	params->original_dcid = opening->original_dcid;
@@ -161,7 +175,6 @@ static void close_for(struct connection *connection, int cause, ngtcp2_tstamp no
 {
 	ngtcp2_ccerr *error = &connection->error;
 	ngtcp2_path_storage path;
-	u8 packet[PACKET_MAX];
 
 	/* Nothing came of it, and the client's next try must find no trace. */
 	if (cause == NGTCP2_ERR_DROP_CONN || cause == NGTCP2_ERR_RETRY ||
@@ -183,9 +196,20 @@ static void close_for(struct connection *connection, int cause, ngtcp2_tstamp no
 		ngtcp2_ccerr_set_liberr(error, cause, NULL, 0);
 
 	ngtcp2_path_storage_zero(&path);
-	udp_send(&path.path, packet,
-		 ngtcp2_conn_write_connection_close(connection->quic, &path.path, NULL, packet,
-						    sizeof(packet), error, now));
+	connection->farewell_len =
+		ngtcp2_conn_write_connection_close(connection->quic, &path.path, NULL,
+						   connection->farewell, FAREWELL_MAX, error, now);
+	udp_send(&path.path, connection->farewell, connection->farewell_len);
+}
+
+/*
+ * A client that missed the close would otherwise learn no more than a stateless reset tells.
+ * The path may be unproven, so the answer is at most three times the size of its trigger.
+ */
+static void repeat_farewell(struct connection *connection, const ngtcp2_path *path, ssize_t len)
+{
+	if (connection->farewell_len <= 3 * len)
+		udp_send(path, connection->farewell, connection->farewell_len);
 }
 
 void connection_read(struct connection *connection, const ngtcp2_path *path, const u8 *data,
@@ -193,8 +217,10 @@ void connection_read(struct connection *connection, const ngtcp2_path *path, con
 {
 	int result;
 
-	if (connection->closed_until)
+	if (connection->closed_until) {
+		repeat_farewell(connection, path, len);
 		return;
+	}
 	connection->arrival = path;
 	result = ngtcp2_conn_read_pkt(connection->quic, path, NULL, data, len, now);
 	if (result)

@@ -18,6 +18,7 @@ typedef __u8 u8;
 
 #define LISTEN_MAX		16
 #define PACKET_MAX		NGTCP2_MAX_PMTUD_UDP_PAYLOAD_SIZE
+#define FAREWELL_MAX		NGTCP2_MAX_UDP_PAYLOAD_SIZE
 #define SECRET_LEN		32
 #define STREAMS_MAX		100
 #define ADDRESS_TEXT_LEN	64
@@ -73,7 +74,9 @@ struct connection {
 	ngtcp2_ccerr error;
 	const ngtcp2_path *arrival;	/* of the packet being read */
 	ngtcp2_tstamp close_at;		/* set once GOAWAY is sent */
-	ngtcp2_tstamp closed_until;	/* it absorbs late packets until then */
+	ngtcp2_tstamp closed_until;	/* it answers late packets until then */
+	u8 farewell[FAREWELL_MAX];	/* with this CONNECTION_CLOSE, if it sent one */
+	ngtcp2_ssize farewell_len;
 	ngtcp2_tstamp due;		/* when connection_run() is next needed */
 };
 
