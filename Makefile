@@ -55,7 +55,7 @@ clean: clean-programs
 demo:
 	@$(LAB) run -- selftests/demo
 
-check check-all lint:
+check check-all check-peers lint:
 	@selftests/lab/check $@
 
 soak:
@@ -79,4 +79,4 @@ fuzz:
 include packaging/install.mk
 
 .PHONY: all kernel-headers module programs toolchain $(DIRS) clean-programs clean
-.PHONY: demo check check-all lint soak check-install bench bench-docs fuzz
+.PHONY: demo check check-all check-peers lint soak check-install bench bench-docs fuzz

@@ -8,7 +8,7 @@ from collections import namedtuple
 
 Variant = namedtuple("Variant", "name function sets timeout exclusive needs preload")
 
-SETS = "all", "regular", "core", "all-stress", "stress", "soak"
+SETS = "all", "regular", "core", "all-stress", "stress", "soak", "peers"
 
 _variants = []
 
@@ -20,14 +20,15 @@ def _marks(mark, arguments):
     return mark
 
 
-def scenario(*, core=False, extended=False, stress=False, soak=False, timeout=90, exclusive=False,
-             needs=(), preload=(), **parameters):
+def scenario(*, core=False, extended=False, stress=False, soak=False, peers=False,
+             timeout=90, exclusive=False, needs=(), preload=(), **parameters):
     """Declare one variant of the function for each combination of the parameters.
 
     core       True, or {parameter: values} for some variants: run on every kernel
     extended   likewise: run only in make check-all, whatever core says
     stress     for the debug kernel, and no part of "all"
     soak       likewise, and only for make soak
+    peers      True, or some variants: only for make check-peers, whose programs they need
     exclusive  run alone, because it changes or measures something global
     needs      programs without which it is skipped
     preload    slow Python modules, imported once for all the scenarios that name them
@@ -35,6 +36,8 @@ def scenario(*, core=False, extended=False, stress=False, soak=False, timeout=90
     def sets_of(arguments):
         if soak:
             return {"soak"}
+        if _marks(peers, arguments):
+            return {"peers"}
         if _marks(extended, arguments):
             return {"all-stress"} if stress else {"all"}
         sets = {"stress", "all-stress"} if stress else {"all", "regular"}

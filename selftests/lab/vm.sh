@@ -95,7 +95,8 @@ qemu() {
 boot() {
 	local disks=() disk
 
-	for disk in /lab/root.img "$inside/checkout.img" "/lab/kernels/$kernel/modules.img"; do
+	for disk in /lab/root.img "$inside/checkout.img" "/lab/kernels/$kernel/modules.img" \
+		${peers:+/lab/peers.img}; do
 		disks+=(-drive "file=$disk,format=raw,if=none,readonly=on,id=${disk##*/}"
 			-device "virtio-blk-pci,drive=${disk##*/}")
 	done
