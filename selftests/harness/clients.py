@@ -1,18 +1,22 @@
 # SPDX-License-Identifier: GPL-2.0-only
-"""Stock HTTP clients, each a process for one request."""
+"""Other people's HTTP clients, and making them move."""
 
 import functools
+import itertools
 import os
 import re
+import signal
 
 from . import linux
-from .checks import PATIENCE
+from .checks import PATIENCE, expect
 from .host import endpoint
+from .network import FAMILIES
 from .paths import TOP
 from .servers import certificate
 
 QUIC_GO_CLIENT = TOP / "selftests/quic-go-client/quic-go-client"
 TRUST_STORE = "/etc/ssl/certs/ca-certificates.crt"
+MOVES = {"migrate": [], "rebind": ["--nat-rebinding"]}
 
 
 @functools.cache
@@ -22,11 +26,12 @@ def _shrink_trust_store():
         linux.mount(str(certificate()[0]), TRUST_STORE, None, linux.MS_BIND, None)
 
 
-def gtlsclient(net, server, *options):
+def gtlsclient(net, server, *options, stay=False):
     _shrink_trust_store()
     return net.client.spawn("gtlsclient", "--no-quic-dump", "--no-http-dump", "--no-pmtud",
                             "--groups=-GROUP-ALL:+GROUP-X25519", f"--handshake-timeout={PATIENCE}s",
-                            "--exit-on-all-streams-close", f"--timeout={PATIENCE}s", *options,
+                            *([] if stay else ["--exit-on-all-streams-close"]),
+                            f"--timeout={PATIENCE}s", *options,
                             *server, "https://qlb.test/")
 
 
@@ -40,6 +45,53 @@ def gtlsclient_log(process):
 
 def header(log, name):
     return re.search(rf"\[{name}: (.*)\]", log)[1]
+
+
+def gtlsclient_moves(net, server, *options):
+    return gtlsclient(net, server, "--change-local-addr=10ms", "--delay-stream=20ms", *options,
+                      stay=True)
+
+
+def expect_moved(process):
+    """Return the log of a client that changed its port, and then got its page.
+
+    When it migrates it keeps its old port open, and quic-go answers there until it has validated
+    the new one. So the new path must be seen to work too.
+    """
+    process.wait_for_output(r"\[:status: 200\]", 3 * PATIENCE)
+    moved = re.search(r"Local address is now (\S+)", process.output())
+    assert moved and moved.start() < process.output().index("[:status"), "gtlsclient did not move"
+    if "--nat-rebinding" in process.args:
+        before_page = process.output().partition("[:status")[0]
+        expect(re.findall(r"Received packet: local=(\S+)", before_page)[-1], moved[1],
+               "where the page arrived")
+    else:
+        process.wait_for_output(rf"Path validation .*local:{re.escape(moved[1])}.* succeeded")
+    process.stop(signal.SIGINT)
+    return process.output()
+
+
+def roam_with_gtlsclient(net, move, count):
+    """Return the backend of each connection."""
+    owners = []
+    while len(owners) < count:
+        batch = [gtlsclient_moves(net, vip, *MOVES[move]) for vip in 2 * [*net.vips.values()]]
+        owners += [header(expect_moved(process), "x-backend") for process in batch]
+    return owners
+
+
+def roam_with_aioquic(net, count):
+    """Each connection migrates and then rebinds. Preload harness.visitor."""
+    from .visitor import Visitor
+
+    for family in itertools.islice(itertools.cycle(FAMILIES), count):
+        visitor = Visitor(net, net.client_address(0, family), net.vips[family])
+        owner = visitor.get()["x-backend"]
+        visitor.migrate(net.client_address(1, family))
+        expect(visitor.get()["x-backend"], owner, "after a migration")
+        visitor.rebind()
+        expect(visitor.get()["x-backend"], owner, "after a rebinding")
+        visitor.close()
 
 
 def curl(server, path, *options):

@@ -3,6 +3,7 @@
 
 import functools
 import hashlib
+import itertools
 import os
 import shutil
 import signal
@@ -16,6 +17,8 @@ from .paths import TOP
 
 EXAMPLES = TOP / "examples"
 H3_SERVER = EXAMPLES / "h3-server/h3-server"
+# Only the lab's --peers image has these.
+CURRENT_CADDY, TRAEFIK = "/opt/conda-forge/bin/caddy", "/opt/conda-forge/bin/traefik"
 DOWNLOAD_SIZE = 251 * 800
 DOWNLOAD = f"/bytes/{DOWNLOAD_SIZE}"
 
@@ -103,26 +106,94 @@ def total(backends, statistic):
     return sum(backend.server.stats()[statistic] for backend in backends)
 
 
-def _serve_stock(backend, *command):
-    """Run a server in a directory and under a host name of its own."""
+def _serve_stock(backend, *command, files={}):
+    """Run a server in a directory and under a host name of its own, with further {name: text}."""
     home = Path(backend.name).absolute()
     (home / "www/bytes").mkdir(parents=True)
     (home / "www/index.html").write_text(f"{backend}\n")
     (home / f"www{DOWNLOAD}").write_bytes(download_body())
     for file in *certificate(), *(EXAMPLES / "stock-servers").iterdir():
         shutil.copy(file, home)
+    for name, text in files.items():
+        (home / name).write_text(text)
     del backend.config["server-id"]
+    environment = os.environ | {"HOME": str(home), "HOSTNAME": backend.name}
     backend.server = backend.spawn("unshare", "--uts", "sh", "-c",
                                    'echo $0 >/proc/sys/kernel/hostname && exec "$@"', backend,
-                                   *command, cwd=home, env=os.environ | {"HOME": str(home)})
+                                   *command, cwd=home, env=environment)
 
 
-def serve_nginx(backend):
-    _serve_stock(backend, "nginx", "-p", ".", "-c", "nginx.conf", "-g", "daemon off;")
+def _edited(name, *replacements):
+    text = (EXAMPLES / "stock-servers" / name).read_text()
+    for old, new in replacements:
+        assert old in text, f"{name} lacks {old!r}"
+        text = text.replace(old, new)
+    return {name: text}
 
 
-def serve_caddy(backend):
-    _serve_stock(backend, "caddy", "run")
+def serve_nginx(backend, workers=1, bpf=False, shared_key=False):
+    """With a shared key, any nginx that lacks a connection can reset it."""
+    main = f"worker_processes {workers};" + bpf * " quic_bpf on;"
+    key = f"quic_host_key {shared_reset_key()};" if shared_key else ""
+    _serve_stock(backend, "nginx", "-p", ".", "-c", "nginx.conf", "-g", "daemon off;",
+                 files=_edited("nginx.conf", ("worker_processes 1;", main),
+                               ("root www;", "root www; " + key)))
+
+
+def serve_caddy(backend, program="caddy"):
+    """A browser may read its files from a page of any origin."""
+    _serve_stock(backend, program, "run", files=_edited(
+        "Caddyfile", ("file_server\n", "file_server\nheader Access-Control-Allow-Origin *\n")))
+
+
+def serve_traefik(backend):
+    _serve_stock(backend, TRAEFIK, "--configFile", "traefik.toml")
+
+
+def serve_haproxy(backend):
+    cert, key = certificate()
+    _serve_stock(backend, "haproxy", "-db", "-f", "haproxy.cfg", files={
+        "both.pem": cert.read_text() + key.read_text(),
+        "haproxy.cfg": f"""
+            global
+                limited-quic
+                maxconn 1000
+            frontend web
+                mode http
+                timeout client 2m
+                bind quic4@:{BACKEND_PORT} ssl crt both.pem alpn h3
+                bind quic6@:{BACKEND_PORT} v6only ssl crt both.pem alpn h3
+                http-request return content-type text/plain string hello hdr x-backend {backend}
+"""})
+
+
+def serve_knot(backend):
+    """DNS over QUIC. It has no zone, and so refuses every query."""
+    home = Path(backend.name).absolute()
+    _serve_stock(backend, "knotd", "-c", "knot.conf", files={"knot.conf": f"""
+server:
+    rundir: {home}
+    listen-quic: [0.0.0.0@{BACKEND_PORT}, ::@{BACKEND_PORT}]
+    cert-file: {home}/cert.pem
+    key-file: {home}/key.pem
+    udp-workers: 1
+    quic-idle-close-timeout: 2m
+database:
+    storage: {home}
+"""})
+
+
+STOCK = {
+    "nginx": serve_nginx,
+    "nginx-shared-key": functools.partial(serve_nginx, shared_key=True),
+    "nginx-workers": functools.partial(serve_nginx, workers=4),
+    "nginx-bpf": functools.partial(serve_nginx, workers=4, bpf=True),
+    "debian-caddy": serve_caddy,
+    "caddy": functools.partial(serve_caddy, program=CURRENT_CADDY),
+    "traefik": serve_traefik,
+    "haproxy": serve_haproxy,
+    "knot": serve_knot,
+}
 
 
 def wait_for_ports(backends, tables=("udp6", "tcp6")):
@@ -130,4 +201,24 @@ def wait_for_ports(backends, tables=("udp6", "tcp6")):
         return f":{BACKEND_PORT:04X} " in backend.read(f"/proc/thread-self/net/{table}")
 
     wait_for(lambda: all(listening(backend, table) for backend in backends for table in tables),
-             "the servers to listen", 60)
+             "the servers to listen", 120)
+
+
+def _wait_for_page(backend):
+    """Traefik listens before it has read its certificate and routes."""
+    command = "curl", "--fail", "--insecure", f"https://{endpoint(backend.listen)}/"
+    wait_for(lambda: not backend.run(*command, check=False).returncode, "a page", 60)
+
+
+def serve_stock(net, *kinds):
+    """Start the kinds of STOCK in turn on the backends, and strip the service to its defaults."""
+    kind_of = dict(zip(net.backends, itertools.cycle(kinds)))
+    for backend, kind in kind_of.items():
+        STOCK[kind](backend)
+    for setting in set(net.service) - {"listen", "backends"}:
+        if setting == "cid-layouts" or net.mode == "nat":
+            del net.service[setting]
+    wait_for_ports(net.backends, ["udp6"])
+    for backend, kind in kind_of.items():
+        if kind == "traefik":
+            _wait_for_page(backend)

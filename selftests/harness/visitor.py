@@ -21,7 +21,7 @@ SERVER_CONTROL_STREAM = 3
 
 
 class Visitor:
-    def __init__(self, net, source, server, ticket=None, alpn=("h3",)):
+    def __init__(self, net, source, server, ticket=None, alpn=("h3",), empty_cid=False):
         self._client = net.client
         self.socket = net.client.udp((source, 0))
         self.tickets = []
@@ -34,8 +34,14 @@ class Visitor:
                                             verify_mode=ssl.CERT_NONE, session_ticket=ticket,
                                             initial_rtt=0.333),
             session_ticket_handler=self.tickets.append)
+        if empty_cid:
+            # aioquic's own setting would empty the first destination CID too.
+            self.quic.host_cid = self.quic._host_cids[0].cid = b""
+            self.quic._local_initial_source_connection_id = b""
+            self.quic.configuration.connection_id_length = 0
+            self.quic._replenish_connection_ids = lambda: None
         self.quic.connect(server, time.monotonic())
-        self._http = H3Connection(self.quic)
+        self._http = H3Connection(self.quic) if "h3" in alpn else None
 
     def flight(self):
         """Return the datagrams that are due, each with its destination, and send none."""
@@ -55,15 +61,17 @@ class Visitor:
             assert not isinstance(event, ConnectionTerminated), event
             if isinstance(event, StreamDataReceived) and event.stream_id == SERVER_CONTROL_STREAM:
                 self.control_stream += event.data
-            for message in self._http.handle_event(event):
+            if isinstance(event, StreamDataReceived) and event.end_stream and not self._http:
+                self._finished.add(event.stream_id)
+            for message in self._http.handle_event(event) if self._http else ():
                 if isinstance(message, HeadersReceived):
                     self.responses[message.stream_id] = {
                         name.decode(): value.decode() for name, value in message.headers}
                 if message.stream_ended:
                     self._finished.add(message.stream_id)
 
-    def run_until(self, condition, what):
-        deadline = time.monotonic() + PATIENCE
+    def run_until(self, condition, what, patience=PATIENCE):
+        deadline = time.monotonic() + patience
         self._send()
         while not condition():
             assert time.monotonic() < deadline, f"aioquic waited in vain for {what}"
@@ -92,9 +100,15 @@ class Visitor:
         """Return the response's headers, once its body has arrived."""
         return self.response(self.request(path))
 
-    def rebind(self, source=None):
+    def exchange(self, message, patience=PATIENCE):
+        """Outside HTTP/3: send on a new stream, and wait for the end of the answer."""
+        stream = self.quic.get_next_available_stream_id()
+        self.quic.send_stream_data(stream, message, end_stream=True)
+        self.run_until(lambda: stream in self._finished, "an answer", patience)
+
+    def rebind(self, source=None, port=0):
         old = self.socket
-        self.socket = self._client.udp((source or old.getsockname()[0], 0))
+        self.socket = self._client.udp((source or old.getsockname()[0], port))
         old.close()
 
     def migrate(self, source):

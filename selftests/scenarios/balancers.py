@@ -7,8 +7,9 @@ import signal
 
 from harness import QLBADM, Host, Network, expect, note, scenario, wait_for
 from harness.crowd import HASH_PORTS, Crowd, repeating
+from harness.daemon import await_verdicts, start_qlbd
 from harness.network import BACK, DEFAULT, FRONT, VIP_NETWORKS
-from harness.servers import EXAMPLES, serve, serve_nginx, wait_for_ports
+from harness.servers import EXAMPLES, serve, serve_nginx, serve_stock, wait_for_ports
 
 GATEWAY = 100
 
@@ -194,15 +195,19 @@ def keepalived_fails_open(config):
                    for lb in net.balancers), "a balancer that could serve gave up"
 
 
-@scenario(needs=["keepalived"], timeout=240)
-def keepalived_pair():
-    net = Network(balancers=2)
+def start_pair(net):
     net.router.ip(*(f"route replace {network} dev front" for network in VIP_NETWORKS.values()))
     use_floating_gateway(net)
     net.apply()
     for lb in net.balancers:
         lb.ip("address flush dev lo scope global")
         start_keepalived(lb, "pair.conf")
+
+
+@scenario(needs=["keepalived"], timeout=240)
+def keepalived_pair():
+    net = Network(balancers=2)
+    start_pair(net)
     serve(net)
     gateway_holder(net.balancers)
     crowd = connect_for_outage(net)
@@ -223,9 +228,46 @@ def keepalived_pair():
     crowd.get(patience=40).expect_alive("the active balancer stopped being ready")
 
 
+@scenario(needs=["keepalived", "nginx"], extended=True, timeout=300)
+def stock_failover():
+    """The standby has seen no client, and the hash is not what it was when they connected."""
+    def await_checks():
+        for lb in net.balancers:
+            await_verdicts(lb, "searchable", dict.fromkeys(net.service["backends"], True))
+            await_verdicts(lb, "health", dict.fromkeys(net.service["backends"], "healthy"))
+
+    net = Network(backends=4, balancers=2)
+    serve_stock(net, "nginx-shared-key")
+    spare = net.service["backends"].pop("be4")
+    start_pair(net)
+    for lb in net.balancers:
+        start_qlbd(lb)
+    await_checks()
+    for lb in net.balancers:
+        lb.daemons[0].wait_for_output(r"\(qlb_ready\) succeeded")
+    gateway_holder(net.balancers)
+    crowd = Crowd(net).connect(100).expect_alive("connecting")
+    net.service["backends"]["be4"] = spare
+    net.apply()
+    await_checks()
+    first = gateway_holder(net.balancers)
+    second, = set(net.balancers) - {first}
+
+    kill(net, first)
+    gateway_holder([second])
+    crowd.get(patience=40).expect_alive("a failover")
+    counters = second.qlb.counters()
+    assert counters["events.search-copy"], "the hash alone would have kept every connection"
+    second.qlbadm("backend", "drain", "web", crowd.owners[0])
+    crowd.get().expect_alive("a drain")
+    note(f"nginx loses 0 of 100 to a failover after a fourth backend joined, and 0 to a drain; "
+         f"{counters['events.search-found']} owners found with {counters['events.search-copy']} "
+         "copies")
+
+
 @scenario(needs=["nginx"], extended=True, timeout=300)
 def stock_server_losses():
-    """The figures of docs/balancers.md.
+    """The figures of docs/balancers.md, for balancers that do not search.
 
     A balancer that knows nothing of a connection hashes it, so just those are lost whose
     tuple now hashes to another backend.

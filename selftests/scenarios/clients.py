@@ -1,33 +1,21 @@
 # SPDX-License-Identifier: GPL-2.0-only
 """Other people's clients, and every way in which QUIC can open a connection."""
 
-import itertools
 import re
+import signal
+import time
 
 from harness import FAMILIES, Network, expect, note, scenario, wait_for
 from harness.checks import PATIENCE
-from harness.clients import curl, gtlsclient, gtlsclient_log, header
-from harness.crowd import QUIC_MODES, Crowd
+from harness.clients import (MOVES, curl, expect_moved, gtlsclient, gtlsclient_log,
+                             gtlsclient_moves, header, roam_with_aioquic, roam_with_gtlsclient)
+from harness.crowd import QUIC_MODES, Crowd, repeating
 from harness.family import traffic
 from harness.servers import DOWNLOAD, download_body, serve, total
 
-MOVES = {"migrate": [], "rebind": ["--nat-rebinding"]}
 AIOQUIC = ["harness.visitor"]
 GOAWAY = 0x07
-
-
-def gtlsclient_moves(net, server, *options):
-    return gtlsclient(net, server, "--change-local-addr=10ms", "--delay-stream=20ms", *options)
-
-
-def expect_moved(process):
-    """Return the log of a client that changed its port, and then got its page there."""
-    log = gtlsclient_log(process)
-    moved = re.search(r"Local address is now (\S+)", log)
-    assert moved, "gtlsclient did not move"
-    expect(re.findall(r"Received packet: local=(\S+)", log[:log.index("[:status")])[-1], moved[1],
-           "where the page arrived")
-    return log
+H3_FRAME_UNEXPECTED = 0x105
 
 
 @scenario(move=MOVES, needs=["gtlsclient"], timeout=300, extended={"move": ("rebind",)})
@@ -35,25 +23,9 @@ def gtlsclient_100(move):
     net = Network()
     serve(net)
     net.apply()
-    owners = []
-    for _ in range(25):
-        batch = [gtlsclient_moves(net, vip, *MOVES[move]) for vip in 2 * [*net.vips.values()]]
-        owners += [header(expect_moved(process), "x-backend") for process in batch]
+    owners = roam_with_gtlsclient(net, move, 100)
     expect(set(owners), {"be1", "be2", "be3"})
     note(f"gtlsclient: {len(owners)} of 100 survive ({move})")
-
-
-def roam_with_aioquic(net, count):
-    from harness.visitor import Visitor
-
-    for family in itertools.islice(itertools.cycle(FAMILIES), count):
-        visitor = Visitor(net, net.client_address(0, family), net.vips[family])
-        owner = visitor.get()["x-backend"]
-        visitor.migrate(net.client_address(1, family))
-        expect(visitor.get()["x-backend"], owner, "after a migration")
-        visitor.rebind()
-        expect(visitor.get()["x-backend"], owner, "after a rebinding")
-        visitor.close()
 
 
 @scenario(preload=AIOQUIC, timeout=300)
@@ -159,3 +131,50 @@ def goaway():
     visitor.response(download)
     visitor.close()
     expect(server.wait(PATIENCE), 0, "the server's status")
+
+
+@scenario(moves=[6, 60], extended={"moves": [60]}, timeout=180)
+def restless(moves):
+    """Rebindings and migrations in quick turns, with no balancer, trip ngtcp2 1.11.
+
+    They do so if a migration is interrupted for longer than a probe timeout, and unless the
+    server allows for it as the example does.
+    """
+    def interrupt():
+        time.sleep(0.015)
+        server.send_signal(signal.SIGSTOP)
+        time.sleep(0.06)
+        server.send_signal(signal.SIGCONT)
+
+    net = Network(backends=1)
+    serve(net)
+    server = net.backends[0].server.process
+    crowd = Crowd(net).connect(12, net.backends[0].listens)
+    with repeating(interrupt):
+        for _ in range(moves // 2):
+            crowd.migrate().rebind()
+    crowd.expect_alive(f"{moves} moves")
+
+
+@scenario(preload=AIOQUIC)
+def repeated_close():
+    """The example server tells a client that missed its CONNECTION_CLOSE again."""
+    from harness.visitor import Visitor
+
+    net = Network(backends=1)
+    serve(net)
+    server = net.backends[0].server.process
+    visitor = Visitor(net, net.client_address(0), net.backends[0].listen)
+    visitor.get()
+    # HTTP/3 forbids a request that begins with a DATA frame.
+    visitor.quic.send_stream_data(visitor.quic.get_next_available_stream_id(), bytes(100))
+    mistake = wait_for(visitor.flight, "aioquic to send")[0]
+    server.send_signal(signal.SIGSTOP)
+    for _ in range(2):
+        visitor.socket.sendto(*mistake)
+    server.send_signal(signal.SIGCONT)
+    answers = []
+    while (answer := visitor.socket.recv(2048)) not in answers:
+        answers.append(answer)
+    visitor.quic.receive_datagram(answer, visitor.peer, time.monotonic())
+    expect(visitor.quic._close_event.error_code, H3_FRAME_UNEXPECTED, "the repeated packet's error")

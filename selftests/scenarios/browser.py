@@ -1,0 +1,103 @@
+# SPDX-License-Identifier: GPL-2.0-only
+"""Headless Chromium downloads from Caddy while a NAT changes its port."""
+
+import base64
+import hashlib
+import json
+import os
+import re
+import subprocess
+from pathlib import Path
+
+from harness import FAMILIES, Host, Network, expect, note, scenario
+from harness.servers import CURRENT_CADDY, certificate, serve_stock
+
+# Each name gets a connection of its own.
+SITES = {f"site{n}.test": FAMILIES[n % 2] for n in range(10)}
+LINE, LINES = "0123456789abcde\n", 65536
+TOP_BIT = 0x8000
+
+# A quarter into a download, the client's port loses its top bit, and the old port goes dead.
+FORGETFUL_NAT = f"""
+    table inet nat {{
+        set moved {{ type inet_service; flags dynamic; }}
+        chain to_client {{
+            type filter hook prerouting priority raw
+            iifname "front" udp sport 443 udp dport @moved drop
+            iifname "front" udp sport 443 udp dport set udp dport | {TOP_BIT}
+        }}
+        chain from_client {{
+            type filter hook postrouting priority srcnat
+            udp dport 443 ct reply bytes > {len(LINE) * LINES // 4} add @moved {{ udp sport }} \\
+                udp sport set udp sport & {TOP_BIT - 1}
+        }}
+    }}"""
+# The requests block the page's load, for which Chromium waits before it prints the page.
+PAGE = f"""<body><script>
+    for (const site of {json.dumps(list(SITES))}) {{
+        const request = new XMLHttpRequest();
+        try {{
+            request.open("GET", `https://${{site}}/download.txt`, false);
+            request.send();
+        }} catch {{}}
+        const whole = request.responseText == {json.dumps(LINE)}.repeat({LINES});
+        document.body.append(`[${{site}} ${{whole ? "whole" : "broken"}}]`);
+    }}
+</script>"""
+
+
+def key_digest():
+    key = subprocess.check_output(["openssl", "pkey", "-in", certificate()[1], "-pubout",
+                                   "-outform", "der"])
+    return base64.b64encode(hashlib.sha256(key).digest()).decode()
+
+
+def chromium(net):
+    """Return the page, once its script has run."""
+    hosts = {"ipv4": net.vips["ipv4"][0], "ipv6": f"[{net.vips['ipv6'][0]}]"}
+    # Chromium takes 2001:db8::/32 for a local network, which a page from elsewhere may not read.
+    names = SITES | {"qlb.test": "ipv6"}
+    rules = [f"MAP {name} {hosts[family]}" for name, family in names.items()]
+    return net.client.run(
+        "chromium", "--headless", "--disable-gpu", "--disable-background-networking",
+        "--disable-component-update", "--disable-sync", "--no-first-run",
+        f"--user-data-dir={Path('profile').absolute()}", "--enable-quic",
+        *([] if os.geteuid() else ["--no-sandbox"]),
+        "--host-resolver-rules=" + ", ".join([*rules, "MAP * ~NOTFOUND"]),
+        "--origin-to-force-quic-on=" + ",".join(f"{name}:443" for name in names),
+        f"--ignore-certificate-errors-spki-list={key_digest()}",
+        "--dump-dom", "https://qlb.test/", env=os.environ | {"HOME": os.getcwd()}).stdout
+
+
+def old_ports(net):
+    listing = json.loads(net.router.run("nft", "--json", "list set inet nat moved").stdout)
+    return listing["nftables"][1]["set"].get("elem", [])
+
+
+@scenario(needs=["chromium", CURRENT_CADDY, "nft"], peers=True, timeout=600)
+def port_change():
+    def hashed(family, port):
+        # It sees no traffic, so the hash alone answers.
+        client = net.client.addr[family], port
+        return idle.qlb.request("explain", {"service": "web", "client": client})["backend"]
+
+    net, idle = Network(), Host("idle")
+    serve_stock(net, "caddy")
+    for backend in net.backends:
+        Path(backend.name, "www/index.html").write_text(PAGE)
+        Path(backend.name, "www/download.txt").write_text(LINE * LINES)
+    net.apply()
+    idle.apply(net.config)
+    net.router.nft(FORGETFUL_NAT)
+
+    expect(dict(re.findall(r"\[(site\d\.test) (\w+)\]", chromium(net))),
+           dict.fromkeys(SITES, "whole"), "the downloads")
+    ports = old_ports(net)
+    expect(len(ports), len(SITES), "connections whose port changed")
+    pins = [flow["client"] for flow in net.lb.qlb.dump("entry-get", {"service": "web"})
+            if flow.get("searched") and flow["client"][1] + TOP_BIT in ports]
+    family_of = {host: family for family, host in net.client.addr.items()}
+    elsewhere = sum(hashed(family_of[host], port) != hashed(family_of[host], port + TOP_BIT)
+                    for host, port in pins)
+    assert elsewhere, "the hash alone would have kept every connection"
+    note(f"Chromium: 10 of 10 downloads survive a change of port; {elsewhere} hashed elsewhere")
