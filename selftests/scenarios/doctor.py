@@ -255,6 +255,90 @@ def service():
     wait_for(lambda: [f["id"] for f in findings(host)] == ["stale-health"], "stale health")
 
 
+def notes(host):
+    """Of a doctor that finds nothing."""
+    report = host.qlbadm_json("doctor")
+    expect(report["findings"], [])
+    return [item["note"] for item in report["notes"]]
+
+
+def router():
+    host = Host("lb")
+    host.ip("link set lo up", "address add 198.51.100.1 dev lo", "link add sink up type dummy",
+            "route add 10.0.0.0/24 dev sink")
+    host.sysctl({"net.ipv4.ip_forward": 1})
+    return host
+
+
+def apply_pool(host, size, **settings):
+    """Return apply's warnings."""
+    backends = {f"be{n}": {"address": f"10.0.0.{n}"} for n in range(1, size + 1)}
+    return host.apply({"services": {"web": {"listen": "198.51.100.1:443", "backends": backends,
+                                            **settings}}}, "--force").stderr
+
+
+@scenario()
+def lost_moves():
+    """Servers that do not follow a client are told of, and the host passes."""
+    host = router()
+    apply_pool(host, 5)
+    everything = 0b1111
+    followed = {"be1": everything, "be2": 0b0010, "be3": 0, "be4": 0b0101, "be5": 0b0011}
+    host.qlb.request("health-set", {"service": "web", "ttl-ms": 600000, "report": [
+        {"backend": name, "health": "healthy", "moves-tried": everything, "moves-followed": moves}
+        for name, moves in followed.items()]})
+    workers, forbidding, bare = notes(host)
+    assert re.match("backend web/be2 and 1 more do not follow.*quic_bpf on", workers), workers
+    assert re.match("backend web/be4 does not follow.*disable_active_migration", forbidding), forbidding
+    assert re.match("backend web/be5 does not follow.*empty CID", bare), bare
+    expect(re.findall("(?:follows|loses): .*", host.qlbadm("show").stdout)[-2:],
+           ["follows: rebinding, migration", "loses: bare-rebinding, bare-migration"])
+
+
+@scenario()
+def search_settings():
+    host = router()
+    on = {"owner-search": True}
+    for size, settings, warning, note in (
+            (128, on, None, None),
+            (129, on, "would ask 129 backends", None),
+            (129, {}, None, "asks at most 128"),
+            (2, {"owner-search": False, "search-budget": 5}, "search-budget has no effect", None),
+            (2, {"mode": "stateless-nat", "search-budget": 5} | on, None, None),
+            (2, {"mode": "stateless-nat"}, None, 'set "owner-search: true"'),
+            (2, {"mode": "stateless-nat", "owner-search": False}, None, None)):
+        warned = apply_pool(host, size, **settings)
+        if warning:
+            assert warning in warned, warned
+            assert warning in expect_findings(host, "no-effect")[0]["problem"]
+        else:
+            expect((warned, [note in text for text in notes(host)]), ("", [True] if note else []))
+
+
+@scenario(needs=["jq"])
+def search_budget():
+    rig = Rig(applied=False)
+    for backend in rig.backends:
+        del backend.config["server-id"]
+    rig.apply(cid_layouts=None, owner_search=True, search_budget=1)
+
+    def findings_under_junk():
+        doctor = rig.lb.spawn(QLBADM, "doctor", "--json")
+        while doctor.poll() is None:
+            with rig.socket() as client:
+                client.sendto(wire.short(), rig.vip)
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                doctor.wait(0.02)
+        return [found for found in json.loads(doctor.output())["findings"]
+                if found["id"] == "search-over-budget"]
+
+    finding, = wait_for(findings_under_junk, "a finding", 60)
+    run_mend(rig.lb, finding)
+    expect(rig.lb.qlb.service()["search-budget"], 2)
+    wait_for(lambda: "note: service web has gone over its search-budget" in
+             rig.lb.qlbadm("doctor", check=False).stdout, "a note in its place")
+
+
 @contextlib.contextmanager
 def conntrack_enlarged(finding):
     """Only the initial namespace may set these. Yields the finding with the rest of its command."""

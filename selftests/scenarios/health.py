@@ -441,10 +441,12 @@ def module_comes_back():
     host = lone_host()
 
     def expect_checks():
-        host.apply({"services": {"web": service(1, {"be": 9})}})
+        host.apply({"services": {"web": service(1, {"be": 9, "up": 8443})}})
         wait_for(lambda: host.open_qlb().backends()["be"]["health"] == "unhealthy", "a verdict")
-        host.apply({"services": {}}, "--force")
+        wait_for(lambda: "traits" in host.open_qlb().backends()["up"], "traits")
+        host.qlbadm("service", "del", "web")
 
+    H3Server(host, listen="127.0.0.1:8443").ready()
     qlbd = start_qlbd(host, **PATIENT)
     expect_checks()
     expect_checks()

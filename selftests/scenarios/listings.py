@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0-only
-"""What qlbadm lists: the state of a large host, and TCP's flows."""
+"""What qlbadm lists: the state of a large host, TCP's flows, and the results of searches."""
 
 import contextlib
 import json
@@ -10,7 +10,7 @@ import select
 import subprocess
 from pathlib import Path
 
-from harness import QLBADM, Host, Rig, endpoint, expect, note, scenario
+from harness import QLBADM, Host, Rig, endpoint, expect, note, scenario, wait_for, wire
 from harness.checks import PATIENCE
 from harness.family import address_family
 
@@ -101,3 +101,34 @@ def tcp_flows(mode):
     rig.lb.qlbadm("backend", "disable", "web", "be1")
     rig.lb.qlbadm("backend", "del", "web", "be1")
     expect(listed(), held_by("be2", "be3"))
+
+
+@scenario()
+def searched_pin():
+    rig = Rig(applied=False)
+    for backend in rig.backends:
+        del backend.config["server-id"]
+    rig.apply(cid_layouts=None, owner_search=True, handshake_timeout="1h")
+    lb, owner, cid = rig.lb, rig.backends[0], wire.unroutable(20)
+    mover, newcomer = rig.socket_hashed_away_from(owner), rig.socket()
+    source = endpoint(mover.getsockname())
+    rig.route(newcomer, wire.initial())
+
+    def pins():
+        return [flow for flow in lb.qlbadm_json("flows")["flows"] if flow["table"].endswith("pins")]
+
+    def found():
+        mover.sendto(wire.short(cid), rig.vip)
+        server = owner.servers[rig.family]
+        while select.select([server], [], [], 0.2)[0]:
+            client = server.recvfrom(2048)[1]
+            for _ in range(2):
+                server.sendto(wire.short(), client)
+        return [(pin["client"], pin["backend"]) for pin in pins() if pin.get("searched")]
+
+    expect(wait_for(found, "a search to find the owner"), [(source, owner.name)])
+    expect(len(pins()), 2, "the pins, with the newcomer's")
+    line, = (line for line in lb.qlbadm("flows").stdout.splitlines() if line.endswith(" (searched)"))
+    assert source in line, line
+    text = lb.qlbadm("explain", "web", "--from", source, "--cid", cid.hex()).stdout
+    assert re.search(rf"\d\. searched .*\nresult: searched to backend {owner.name} ", text), text

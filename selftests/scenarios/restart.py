@@ -18,6 +18,7 @@ from harness.sandbox import STATE_DIR
 STATE = Path(STATE_DIR, "netns-lb.json")
 FRESH = {"be1": "active", "be2": "active"}
 KEPT = {"auto1": "active", "be1": "draining", "be2": "active"}
+TRAITS = {"cid-length": 20, "stray-answer": "reset", "greases": True}
 MS_RDONLY, MS_REMOUNT = 1, 32
 
 
@@ -65,11 +66,16 @@ def states(host):
     return {name: backend["state"] for name, backend in host.qlb.backends().items()}
 
 
+def traits(host):
+    return {name: backend["traits"] for name, backend in host.qlb.backends().items()
+            if "traits" in backend}
+
+
 def busy_host():
     host = sample_host()
     add_owned(host)
     host.qlbadm("backend", "drain", "web", "be1")
-    report = {"backend": "be2", "health": "unhealthy", "detail": "no answer"}
+    report = {"backend": "be2", "health": "unhealthy", "detail": "no answer", "traits": TRAITS}
     host.qlb.request("health-set", {"service": "web", "report": report})
     return host
 
@@ -114,6 +120,7 @@ def in_mid_drain():
     expect(states(host), KEPT | {"auto1": "draining"})
     expect((after["auto1"]["owner"], after["be2"]["health"], after["be2"]["health-detail"]),
            ("scaler", "unhealthy", "no answer"))
+    expect(traits(host), {"be2": TRAITS})
     assert all(after["be1"][age] >= before[age] for age in ("state-age-ms", "idle-ms"))
     expect_still_waiting(host, waiting)
     unit.restart()
@@ -127,6 +134,7 @@ def new_module():
         raise Skip("modprobe could not load qlb again")
     host = sample_host()
     add_owned(host)
+    host.qlb.request("health-set", {"service": "web", "report": {"backend": "auto1", "traits": TRAITS}})
     waiting = start_drain(host)
     host.qlbadm("apply", "--force", "-", input="services: {}")
     waiting.wait_for_output("the service is stopped")
@@ -134,7 +142,7 @@ def new_module():
              "the module to be free")
     subprocess.check_call(["modprobe", "qlb"])
     host.qlbadm("apply", "qlb.yaml")
-    expect(states(host), KEPT)
+    expect((states(host), traits(host)), (KEPT, {"auto1": TRAITS}))
     expect_still_waiting(host, waiting)
 
 
@@ -147,6 +155,12 @@ def reboot():
         Unit(host).restart()
         expect(states(host), KEPT)
         expect(host.qlb.backends()["be2"]["health"], "unchecked")
+        expect(traits(host), {"be2": TRAITS})
+
+    host.qlbadm("stop")
+    write_file(edited("10.0.0.12", "10.0.0.13"))
+    Unit(host).restart()
+    expect(traits(host), {}, "the traits at another address")
 
 
 @scenario()
@@ -310,6 +324,7 @@ def version_1():
     expect((auto1["owner"], auto1["weight"], be1["id-use"][0]["server-id"], be1["health"],
             be2["unnamed"], host.qlb.service()["flow-timeout-ms"]),
            ("scaler", 3, bytes.fromhex("5c1e0001"), "unchecked", True, 300000))
+    expect(traits(host), {"auto1": TRAITS, "be1": {"cid-length": 4, "stray-answer": "silence"}})
     expect([(layout["format"], "idle-ms" in layout, "unnamed" in layout)
             for layout in host.qlb.dump("layout-get")],
            [("quic-lb", True, False), ("mvfst", False, True)])
