@@ -57,25 +57,25 @@ tests:
           - exp_labels: {severity: warning, service: web}
             exp_annotations: {summary: web gets packets whose server ID names no backend}
 
-  - name: packets without an owner, beyond a trickle and a burst
+  - name: flows without an owner, beyond a trickle and a burst
     input_series:
       - {series: 'qlb_events_total{service="web", event="no-owner"}', values: 0+600x20}
       - {series: 'qlb_events_total{service="web", event="search-copy"}', values: 0+9000x20}
       - {series: 'qlb_events_total{service="busy", event="no-owner"}', values: 0+600x20}
       - {series: 'qlb_events_total{service="idle", event="no-owner"}', values: 0+5x20}
       - {series: 'qlb_events_total{service="burst", event="no-owner"}', values: 0x12 9000x7}
-      - {series: 'qlb_service_packets_total{service="web", direction="in", protocol="udp"}', values: 0+3000x20}
-      - {series: 'qlb_service_packets_total{service="web", direction="in", protocol="tcp"}', values: 0+90000x20}
-      - {series: 'qlb_service_packets_total{service="busy", direction="in", protocol="udp"}', values: 0+60000x20}
-      - {series: 'qlb_service_packets_total{service="idle", direction="in", protocol="udp"}', values: 0+5x20}
-      - {series: 'qlb_service_packets_total{service="burst", direction="in", protocol="udp"}', values: 0+3000x20}
+      - {series: 'qlb_routed_packets_total{service="web", rule="hashed"}', values: 0+3000x20}
+      - {series: 'qlb_routed_packets_total{service="web", rule="decoded"}', values: 0+90000x20}
+      - {series: 'qlb_routed_packets_total{service="busy", rule="hashed"}', values: 0+60000x20}
+      - {series: 'qlb_routed_packets_total{service="idle", rule="hashed"}', values: 0+5x20}
+      - {series: 'qlb_routed_packets_total{service="burst", rule="hashed"}', values: 0+3000x20}
     alert_rule_test:
       - eval_time: 16m
         alertname: QlbConnectionsWithoutOwner
         exp_alerts:
           - exp_labels: {severity: warning, service: web}
             exp_annotations:
-              summary: "20% of web's QUIC packets have no owner"
+              summary: "20% of web's new flows are of connections that no backend is known to own"
               remedy: Unless it is a flood of junk, look for a layout, key or backend that was removed
 
   - name: searches stay over budget, as opposed to a failover's burst

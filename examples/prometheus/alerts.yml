@@ -39,16 +39,15 @@ groups:
         annotations:
           summary: "{{ $labels.service }} gets packets whose server ID names no backend"
 
-      # Junk, and the last packets of closed connections, make a trickle.
+      # Both count about once for each client address and port that is new. Junk makes a trickle.
       - alert: QlbConnectionsWithoutOwner
         expr: |
-          (sum without (event) (rate(qlb_events_total{event="no-owner"}[5m])) > 1)
-          / sum without (family, protocol, direction)
-            (rate(qlb_service_packets_total{direction="in", protocol="udp"}[5m])) > 0.05
+          (sum without (event) (rate(qlb_events_total{event="no-owner"}[5m])) > 0.2)
+          / sum without (rule) (rate(qlb_routed_packets_total{rule="hashed"}[5m])) > 0.1
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $value | humanizePercentage }} of {{ $labels.service }}'s QUIC packets have no owner"
+          summary: "{{ $value | humanizePercentage }} of {{ $labels.service }}'s new flows are of connections that no backend is known to own"
           remedy: Unless it is a flood of junk, look for a layout, key or backend that was removed
 
       - alert: QlbSearchOverBudget

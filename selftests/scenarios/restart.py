@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0-only
 """What outlives a stop, a new module, a reboot and a crash, and the state file that holds it."""
 
+import contextlib
 import json
 import os
 import shlex
@@ -134,7 +135,8 @@ def new_module():
         raise Skip("modprobe could not load qlb again")
     host = sample_host()
     add_owned(host)
-    host.qlb.request("health-set", {"service": "web", "report": {"backend": "auto1", "traits": TRAITS}})
+    with contextlib.closing(host.open_qlb()) as qlb:
+        qlb.request("health-set", {"service": "web", "report": {"backend": "auto1", "traits": TRAITS}})
     waiting = start_drain(host)
     host.qlbadm("apply", "--force", "-", input="services: {}")
     waiting.wait_for_output("the service is stopped")

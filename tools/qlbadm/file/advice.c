@@ -9,8 +9,6 @@
 /* Each check returns true, with the reason in @problem, if it finds such a setting. */
 typedef bool backend_check(const struct service *s, const struct backend *b, struct error *problem);
 
-#define ASKED_CID_MIN 4
-
 #define found(problem, ...) error_set(problem, true, __VA_ARGS__)
 
 static bool has_guard(const struct service *s)
@@ -25,10 +23,7 @@ static bool searches(const struct service *s)
 
 static bool is_askable(const struct service *s, const struct backend *b)
 {
-	if (b->state == QLB_STATE_DISABLED || (b->n_server_ids && s->n_layouts))
-		return false;
-	return !b->traits.known || (b->traits.cid_length >= ASKED_CID_MIN &&
-				    b->traits.stray_answer != QLB_STRAY_ANSWER_ERRATIC);
+	return b->state != QLB_STATE_DISABLED && !(b->n_server_ids && s->n_layouts);
 }
 
 size_t count_askable(const struct service *service)
