@@ -67,9 +67,12 @@ static void send_packet(struct model *model, bool copied)
 		if (evidence->first != QLB_NO_INDEX)
 			receive(model, evidence->first, model->cid, false);
 	}
-	for (i = 0; copied && i < SERVERS; i++)
-		if (qlb_evidence_copy(evidence, i, model->cid))
+	for (i = 0; copied && i < SERVERS; i++) {
+		if (qlb_evidence_wants_copy(evidence, i, model->cid)) {
+			qlb_evidence_copy(evidence, i);
 			receive(model, i, model->cid, false);
+		}
+	}
 }
 
 static const char *deliver(struct model *model, u8 choice, bool lost)

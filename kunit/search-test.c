@@ -24,8 +24,12 @@ static unsigned int send(struct search *s, u8 varying)
 	s->cid[4] = varying;
 	if (s->evidence.state == QLB_SEARCH_ASKING)
 		qlb_evidence_forward(&s->evidence, s->cid, 100);
-	for (i = 0; i < BACKENDS; i++)
-		copies |= qlb_evidence_copy(&s->evidence, i, s->cid) << i;
+	for (i = 0; i < BACKENDS; i++) {
+		if (qlb_evidence_wants_copy(&s->evidence, i, s->cid)) {
+			qlb_evidence_copy(&s->evidence, i);
+			copies |= BIT(i);
+		}
+	}
 	return copies;
 }
 
@@ -114,7 +118,9 @@ static void losers_stay_silenced(struct kunit *test)
 	EXPECT_FATE(OTHER, 3, DROP);
 	EXPECT_FATE(OTHER, 3, RESET);
 
-	/* Even once the client has gone on to another CID. */
+	/* Even once the client has gone on to another CID, and then to a third. */
+	s->cid[0]++;
+	qlb_evidence_start(&s->evidence, SHORT, s->cid);
 	s->cid[0]++;
 	qlb_evidence_start(&s->evidence, SHORT, s->cid);
 	EXPECT_FATE(OTHER, 3, DROP);
@@ -143,7 +149,8 @@ static void the_only_reply_is_released(struct kunit *test)
 	EXPECT_FATE(LONG, 1, HOLD);
 	KUNIT_EXPECT_TRUE(test, qlb_evidence_wants_replay(&s->evidence));
 	qlb_evidence_replay(&s->evidence);
-	KUNIT_EXPECT_EQ(test, qlb_evidence_give_up(&s->evidence), 1);
+	KUNIT_EXPECT_TRUE(test, qlb_evidence_give_up(&s->evidence));
+	s->evidence.released = 1;
 	EXPECT_FATE(LONG, 1, PASS);
 	EXPECT_FATE(LONG, 1, RESET);
 }
@@ -155,7 +162,7 @@ static void a_reset_is_not_released(struct kunit *test)
 	EXPECT_FATE(LONG, 1, HOLD);
 	qlb_evidence_replay(&s->evidence);
 	EXPECT_FATE(LONG, 1, RESET);
-	KUNIT_EXPECT_EQ(test, qlb_evidence_give_up(&s->evidence), 0);
+	KUNIT_EXPECT_FALSE(test, qlb_evidence_give_up(&s->evidence));
 }
 
 static void one_smaller_reset_when_all_disown(struct kunit *test)
@@ -171,6 +178,37 @@ static void one_smaller_reset_when_all_disown(struct kunit *test)
 	KUNIT_EXPECT_EQ(test, reply_of(s, LONG, 1, 100, false), QLB_FATE_RESET);
 	EXPECT_FATE(LONG, 1, PASS);
 	EXPECT_FATE(LONG, 1, RESET);
+}
+
+static void a_reset_revokes_a_pins_win(struct kunit *test)
+{
+	struct search *s = started(test);
+
+	s->evidence.pinned = true;
+	EXPECT_FATE(LONG, 1, HOLD);
+	EXPECT_FATE(LONG, 2, FOUND);
+	EXPECT_FATE(LONG, 3, PASS);
+	EXPECT_FATE(LONG, 1, REVOKE);
+
+	/* Its other connection goes on, and proves nothing. */
+	qlb_evidence_start(&s->evidence, LONG, s->cid);
+	send(s, 0);
+	EXPECT_FATE(LONG, 1, RESET);
+	EXPECT_FATE(LONG, 4, PASS);
+	EXPECT_FATE(LONG, 5, PASS);
+	EXPECT_FATE(LONG, 6, PASS);
+}
+
+static void junk_does_not_silence_a_pinned_tuple(struct kunit *test)
+{
+	struct search *s = started(test);
+	u8 i;
+
+	s->evidence.pinned = true;
+	for (i = 1; i < 100; i++)
+		send(s, i);
+	for (i = 1; i < 200; i++)
+		EXPECT_FATE(LONG, i, PASS);
 }
 
 static void any_order_and_loss(struct kunit *test)
@@ -197,6 +235,8 @@ static struct kunit_case cases[] = {
 	KUNIT_CASE(the_only_reply_is_released),
 	KUNIT_CASE(a_reset_is_not_released),
 	KUNIT_CASE(one_smaller_reset_when_all_disown),
+	KUNIT_CASE(a_reset_revokes_a_pins_win),
+	KUNIT_CASE(junk_does_not_silence_a_pinned_tuple),
 	KUNIT_CASE(any_order_and_loss),
 	{}
 };

@@ -405,7 +405,10 @@ static bool gives_way(const struct qlb_choice *choice, const struct lookup *pin,
 	if (pin->entry->standing == QLB_STRAY)
 		return cid->backend || (!is_short(choice) && pin->entry->kind == QLB_HANDSHAKE_PIN);
 	return cid->backend && cid->backend != pin->backend && is_short(choice) &&
-	       qlb_cid_is_foreign(pin->entry, &choice->header);
+	       qlb_cid_is_foreign(pin->entry, &choice->header) &&
+	       !(pin->entry->notes.former_cid_len &&
+		 qlb_pin_backend(choice->service,
+				 qlb_former_pin(choice->service, pin->entry, &choice->header)));
 }
 
 /* The rules that apply when the CID has not named a backend. */

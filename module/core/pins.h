@@ -57,7 +57,7 @@ struct qlb_pin_notes {
 	bool handshaking;
 	bool several;		/* connections have been seen */
 	bool settled;		/* a handshake or a search has shown that the backend is right */
-	u8 unproven;		/* a bit for each of the hashes whose CID neither has shown */
+	u8 unproven;		/* a bit for each of cid_hashes that came without either */
 	bool searched;		/* a search made the pin */
 
 	bool contested;		/* this learned CID was seen for another backend too */

@@ -220,12 +220,13 @@ static u8 bit_of_cid(const struct qlb_pin *pin, const u8 *cid)
 	return noted_as(&pin->notes, qlb_hash_cid(cid, READ_ONCE(pin->notes.cid_len)));
 }
 
-void qlb_prove_cid(const struct qlb_service *service, const struct qlb_tuple *tuple, const u8 *cid)
+void qlb_mark_cid(const struct qlb_service *service, const struct qlb_tuple *tuple,
+		  const struct qlb_pin_owner *owner)
 {
 	struct qlb_pin *pin = find_pin(service, tuple);
 
-	if (pin)
-		set_unproven(&pin->notes, bit_of_cid(pin, cid), false);
+	if (qlb_pin_backend(service, pin) == owner->backend)
+		set_unproven(&pin->notes, bit_of_cid(pin, owner->cid), owner->unproven);
 }
 
 static int try_to_pin_owner(const struct qlb_service *service, const struct qlb_tuple *tuple,

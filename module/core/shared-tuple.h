@@ -20,7 +20,7 @@ struct qlb_pin_owner {
 	const struct qlb_backend *backend;
 	const u8 *cid;		/* with what follows it, QLB_CID_MAX bytes in all */
 	u8 cid_len;		/* zero if it is not known */
-	bool unproven;		/* until qlb_prove_cid() */
+	bool unproven;
 	bool searched;
 };
 
@@ -28,7 +28,9 @@ bool qlb_may_pin_owner(const struct qlb_service *service, const struct qlb_tuple
 /* Pins the tuple to the owner. Another backend's connections on it stay where they are. */
 void qlb_pin_owner(const struct qlb_service *service, const struct qlb_tuple *tuple,
 		   const struct qlb_pin_owner *owner);
-void qlb_prove_cid(const struct qlb_service *service, const struct qlb_tuple *tuple, const u8 *cid);
+/* Changes only whether the CID is proven, and only if the tuple is pinned to the owner. */
+void qlb_mark_cid(const struct qlb_service *service, const struct qlb_tuple *tuple,
+		  const struct qlb_pin_owner *owner);
 
 /* Whether an Initial starts a new connection, and those already on the tuple can be told from it. */
 bool qlb_may_share_tuple(const struct qlb_pin *pin, const struct qlb_quic_header *initial);

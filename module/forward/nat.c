@@ -274,8 +274,6 @@ unsigned int qlb_nat_forward_copy(struct qlb_packet *pkt, const struct qlb_backe
 
 	if (verdict == NF_ACCEPT && !nf_ct_is_confirmed(ct))
 		WRITE_ONCE(ct->timeout, 0);
-	/* Or a narrow link would send the client an error for each copy. */
-	pkt->skb->ignore_df = 1;
 	return verdict;
 }
 

@@ -11,6 +11,7 @@
 #include "guard.h"
 #include "hooks.h"
 #include "icmp.h"
+#include "owner-search.h"
 #include "reply.h"
 #include "tcp.h"
 #include "tunnel-mtu.h"
@@ -67,6 +68,9 @@ static noinline unsigned int hook_any(struct qlb_net *qn, struct sk_buff *skb,
 	const struct qlb_match *to, *from;
 	unsigned int verdict;
 
+	if (state->hook == NF_INET_LOCAL_OUT && skb_nfct(skb) &&
+	    (skb_get_nfct(skb) & NFCT_INFOMASK) == IP_CT_RELATED_REPLY)
+		return qlb_search_own_error(&pkt);
 	if (!is_ours_to_decide(skb, state))
 		return NF_ACCEPT;
 

@@ -44,24 +44,33 @@ static bool continues(const struct qlb_search *search, const struct qlb_backend 
 	if (evidence->state == QLB_SEARCH_ASKING)
 		return evidence->first == qlb_search_index(search, first) &&
 		       (!first || evidence->first != QLB_NO_INDEX);
-	return evidence->chosen != QLB_NO_INDEX && qlb_evidence_matches(evidence, evidence->chosen, cid);
+	return evidence->chosen != QLB_NO_INDEX && !qlb_evidence_is_ambiguous(evidence) &&
+	       qlb_evidence_matches(evidence, evidence->chosen, cid);
 }
 
 /* Starts @search again, or a new one if it is NULL or has other backends. Both are locked. */
 static struct qlb_search *start(const struct qlb_packet *pkt, struct qlb_search *search,
-				const struct qlb_backend *first, const u8 *cid)
+				const struct qlb_choice *choice, const struct qlb_backend *first)
 {
 	const struct qlb_service *service = pkt->service;
+	struct qlb_search *old = NULL;
 
 	if (search && (search->version != service->version ||
 		       (first && qlb_search_index(search, first) == QLB_NO_INDEX))) {
 		qlb_search_remove(search);
 		spin_unlock(&search->lock);
-		search = NULL;
+		swap(old, search);
 	}
 	search = search ?: qlb_search_new(service, &pkt->tuple, first);
-	if (search)
-		qlb_search_start(search, service, qlb_search_index(search, first), cid);
+	if (!search)
+		return NULL;
+
+	if (old)
+		qlb_evidence_inherit(&search->evidence, &old->evidence);
+	qlb_search_start(search, service, qlb_search_index(search, first), choice->header.dcid);
+	search->evidence.pinned = first && choice->pin && READ_ONCE(choice->pin->notes.settled);
+	search->evidence.shared = first && (!qlb_backend_is_askable(service, first) ||
+					    qlb_backend_cid_len(first) < 0);
 	return search;
 }
 
@@ -113,12 +122,10 @@ static noinline unsigned int search_for_owner(struct qlb_packet *pkt, struct qlb
 	}
 
 	if (is_new)
-		search = start(pkt, search, *backend, choice->header.dcid);
+		search = start(pkt, search, choice, *backend);
 	if (!search)
 		return go_over_budget(choice);
 
-	if (is_new)
-		search->pinned = choice->pin && READ_ONCE(choice->pin->notes.settled);
 	take_part(search, pkt, choice, backend);
 	spin_unlock(&search->lock);
 	return NF_ACCEPT;
@@ -200,6 +207,7 @@ static enum qlb_fate weigh(struct qlb_search *search, const struct qlb_packet *p
 	struct qlb_evidence *evidence = &search->evidence;
 	u8 tail[QLB_TAIL_LEN];
 	enum qlb_fate fate;
+	bool passes;
 
 	if (skb_copy_bits(pkt->skb, qlb_payload_offset(pkt) + len - sizeof(tail), tail, sizeof(tail)))
 		return QLB_FATE_PASS;
@@ -217,8 +225,13 @@ static enum qlb_fate weigh(struct qlb_search *search, const struct qlb_packet *p
 		return QLB_FATE_DROP;
 	case QLB_FATE_FOUND:
 	case QLB_FATE_VOID:
-		qlb_search_end(search, pkt->service, index, UINT_MAX, released);
-		return index == evidence->chosen ? QLB_FATE_PASS : QLB_FATE_DROP;
+		passes = index == evidence->chosen && !qlb_evidence_is_ambiguous(evidence);
+		qlb_search_end(search, pkt->service, index, passes ? UINT_MAX : 0, released);
+		return passes ? QLB_FATE_PASS : QLB_FATE_DROP;
+	case QLB_FATE_REVOKE:
+		qlb_search_mark_cid(search, pkt->service, index, false);
+		search->until = jiffies + QLB_SEARCH_LINGER;
+		return QLB_FATE_DROP;
 	default:
 		return fate;
 	}
@@ -290,4 +303,23 @@ unsigned int qlb_search_reply(struct qlb_packet *pkt, const struct qlb_backend *
 	     !(skb->data[offset] & QLB_QUIC_LONG_FORM)))
 		return NF_ACCEPT;
 	return inspect(pkt, backend, ct, listener);
+}
+
+unsigned int qlb_search_own_error(struct qlb_packet *pkt)
+{
+	const struct nf_conn *ct = (const struct nf_conn *)skb_nfct(pkt->skb);
+	const struct qlb_backend *backend;
+	unsigned int verdict;
+
+	if (!qlb_ct_is_ours(ct) || !qlb_packet_read(pkt) || !qlb_packet_is_icmp(pkt))
+		return NF_ACCEPT;
+
+	backend = qlb_ct_backend(pkt->config, ct, &pkt->service);
+	if (!backend || !pkt->service->searches)
+		return NF_ACCEPT;
+
+	local_bh_disable();
+	verdict = qlb_search_reply(pkt, backend, ct, NULL);
+	local_bh_enable();
+	return verdict;
 }

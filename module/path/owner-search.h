@@ -21,6 +21,9 @@ unsigned int qlb_search_request(struct qlb_packet *pkt, struct qlb_choice *choic
 unsigned int qlb_search_reply(struct qlb_packet *pkt, const struct qlb_backend *backend,
 			      const struct nf_conn *ct, const struct qlb_endpoint *listener);
 
+/* For an error that this host sends about a packet, whose entry it carries. It may be a copy's. */
+unsigned int qlb_search_own_error(struct qlb_packet *pkt);
+
 /* qlb_nat_reply(), unless a search keeps the reply from the client. It consumes the reference. */
 static __always_inline unsigned int qlb_reply_by_entry(struct qlb_packet *pkt,
 						       const struct qlb_match *from,

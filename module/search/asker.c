@@ -37,20 +37,35 @@ struct visit {
 	struct sk_buff_head released;
 };
 
-/* A second's budget may be spent at once. Its last quarter is for searches that have begun. */
-static bool pay_for_round(const struct visit *visit)
+static u64 round_cost(const struct visit *visit)
+{
+	return NSEC_PER_SEC / visit->service->set.search_budget;
+}
+
+/*
+ * The budget counts rounds, since each gives a backend one copy at most. A second's worth
+ * may be spent at once, and the last quarter only by searches that have had a round.
+ */
+static bool can_pay(const struct visit *visit)
 {
 	struct qlb_search *search = visit->search;
-	u64 cost = NSEC_PER_SEC / visit->service->set.search_budget, now = ktime_get_ns();
-	u64 debt = max(search->home->paid_until, now) - now;
+	u64 now = ktime_get_ns(), debt = max(search->home->paid_until, now) - now;
 
-	if (debt + cost > NSEC_PER_SEC || (!search->widened && debt > NSEC_PER_SEC / 4 * 3) ||
-	    !qlb_search_charge(search, visit->service)) {
-		search->starved = true;
-		return false;
-	}
-	search->home->paid_until = now + debt + cost;
-	return true;
+	if (debt + round_cost(visit) <= NSEC_PER_SEC &&
+	    (search->widened || debt <= NSEC_PER_SEC / 4 * 3) &&
+	    qlb_search_may_charge(search, visit->service))
+		return true;
+
+	search->starved = true;
+	return false;
+}
+
+static void pay(const struct visit *visit)
+{
+	struct qlb_searches *home = visit->search->home;
+
+	home->paid_until = max(home->paid_until, ktime_get_ns()) + round_cost(visit);
+	qlb_search_charge(visit->search, visit->service);
 }
 
 static void choose_targets(struct visit *visit)
@@ -71,8 +86,10 @@ static void choose_targets(struct visit *visit)
 			if (!evidence->respondents[i].sent)
 				evidence->respondents[i].cid_len = qlb_traits_cid_len(backend);
 		}
-		if (qlb_evidence_copy(evidence, i, header + 1))
+		if (qlb_evidence_wants_copy(evidence, i, header + 1)) {
+			qlb_evidence_copy(evidence, i);
 			__set_bit(i, visit->round.targets);
+		}
 	}
 }
 
@@ -86,17 +103,19 @@ static bool first_has_lost(const struct qlb_search *search)
 static bool plan_copies(struct visit *visit)
 {
 	struct qlb_search *search = visit->search;
+	bool asking = search->evidence.state == QLB_SEARCH_ASKING;
 
-	if (skb_queue_empty(&search->triggers))
+	if (skb_queue_empty(&search->triggers) ||
+	    (asking && time_before(jiffies, search->copy_after) && !first_has_lost(search)) ||
+	    (asking && !can_pay(visit)))
 		return false;
-	if (search->evidence.state == QLB_SEARCH_ASKING) {
-		if ((time_before(jiffies, search->copy_after) && !first_has_lost(search)) ||
-		    !pay_for_round(visit))
-			return false;
-		search->widened = true;
-	}
+
 	visit->round.skb = qlb_search_let_go(search, __skb_dequeue(&search->triggers));
 	choose_targets(visit);
+	if (asking && !bitmap_empty(visit->round.targets, QLB_SEARCH_POOL_MAX + 1)) {
+		pay(visit);
+		search->widened = true;
+	}
 	return true;
 }
 
@@ -104,14 +123,15 @@ static void plan_replay(struct visit *visit)
 {
 	struct qlb_search *search = visit->search;
 
-	if (search->replays == REPLAYS || !search->opener ||
+	if (search->replays == REPLAYS || !search->largest ||
 	    time_before(jiffies, search->started + REPLAYS_FROM + search->replays * REPLAY_PERIOD) ||
-	    !qlb_evidence_wants_replay(&search->evidence) || !pay_for_round(visit))
+	    !qlb_evidence_wants_replay(&search->evidence) || !can_pay(visit))
 		return;
 
+	pay(visit);
 	search->replays++;
 	qlb_evidence_replay(&search->evidence);
-	visit->round.skb = skb_get(search->opener);
+	visit->round.skb = skb_get(search->largest);
 	__set_bit(search->evidence.first, visit->round.targets);
 }
 
@@ -131,7 +151,8 @@ static void learn_from_losers(const struct visit *visit)
 
 		/* The first backend may have been talking to an earlier connection. */
 		if (!respondent->heard)
-			qlb_traits_see_silence(backend, respondent->sent);
+			qlb_traits_see_silence(backend, min_t(u16, respondent->sent,
+							      visit->search->taken_large));
 		else if (i != evidence->first || respondent->refuted)
 			qlb_traits_see_reset(backend);
 	}
@@ -140,9 +161,9 @@ static void learn_from_losers(const struct visit *visit)
 static void give_up(struct visit *visit)
 {
 	struct qlb_search *search = visit->search;
-	unsigned int count = qlb_evidence_give_up(&search->evidence);
+	bool release = qlb_evidence_give_up(&search->evidence);
 
-	qlb_search_end(search, visit->service, search->evidence.first, count, &visit->released);
+	qlb_search_end(search, visit->service, search->evidence.first, release, &visit->released);
 }
 
 /* Under the search's lock, so it only plans what to send. */
@@ -155,8 +176,8 @@ static void plan(struct visit *visit)
 	if (evidence->state == QLB_SEARCH_ASKING && over) {
 		give_up(visit);
 	} else if (over) {
-		if (evidence->state == QLB_SEARCH_FOUND)
-			qlb_prove_cid(visit->service, &search->tuple, evidence->cid);
+		if (qlb_evidence_on_probation(evidence))
+			qlb_search_mark_cid(search, visit->service, evidence->chosen, true);
 		qlb_search_remove(search);
 	} else if (!plan_copies(visit)) {
 		plan_replay(visit);

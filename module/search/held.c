@@ -24,7 +24,9 @@ struct sk_buff *qlb_hold(const struct qlb_packet *pkt)
 	bool local = qlb_packet_is_local(pkt);
 	struct sk_buff *skb;
 
-	if (skb_shinfo(pkt->skb)->gso_type & SKB_GSO_FRAGLIST)
+	/* The way on would skip the checks of IPv4's options. */
+	if (skb_shinfo(pkt->skb)->gso_type & SKB_GSO_FRAGLIST ||
+	    (!qlb_packet_is_v6(pkt) && pkt->l4off != sizeof(struct iphdr)))
 		return NULL;
 	skb = skb_copy(pkt->skb, GFP_ATOMIC | __GFP_NOWARN);
 	if (!skb)

@@ -20,6 +20,10 @@
 #define TRIGGER_PERIOD		(HZ / 4)
 #define TRIGGER_LEN_MAX		2048
 #define REPLIES_MAX		16
+/* A reset should be smaller than what it answers, so servers send none below about this. */
+#define RESETTABLE_LEN		48
+/* How long a pin's backend that has won is watched for a reset. */
+#define WATCH_TIME		HZ
 
 /* A prefix may use one second's budget in this long. Searches that succeed cost it nothing. */
 #define PREFIX_PERIOD		(4 * HZ)
@@ -88,6 +92,8 @@ static void init(struct qlb_search *search, const struct qlb_service *service,
 	__skb_queue_head_init(&search->replies);
 	search->evidence.respondents = search->respondents;
 	search->evidence.count = count;
+	search->evidence.first = QLB_NO_INDEX;
+	search->evidence.chosen = QLB_NO_INDEX;
 	for (i = 0; i < count; i++)
 		search->respondents[i].ref = (i < service->askable_count ? service->askable[i] : first)->ref;
 }
@@ -152,14 +158,15 @@ bool qlb_search_is_affordable(const struct qlb_packet *pkt)
 	       qlb_may_pin_owner(service, &pkt->tuple) && charge_prefix(service, &pkt->tuple, 0, 2);
 }
 
-bool qlb_search_charge(struct qlb_search *search, const struct qlb_service *service)
+bool qlb_search_may_charge(const struct qlb_search *search, const struct qlb_service *service)
 {
-	if (!charge_prefix(service, &search->tuple, 0, 1))
-		return false;
+	return charge_prefix(service, &search->tuple, 0, 1);
+}
 
+void qlb_search_charge(struct qlb_search *search, const struct qlb_service *service)
+{
 	charge_prefix(service, &search->tuple, 1, 1);
 	search->charged++;
-	return true;
 }
 
 u8 qlb_search_index(const struct qlb_search *search, const struct qlb_backend *backend)
@@ -209,8 +216,12 @@ void qlb_search_hold_trigger(struct qlb_search *search, const struct qlb_packet 
 		return;
 
 	__skb_queue_tail(&search->triggers, skb);
-	if (!search->taken++ && reserve(search->home, skb->truesize))
-		search->opener = skb_get(skb);
+	search->taken++;
+	search->taken_large += qlb_payload_len(pkt) >= RESETTABLE_LEN;
+	if ((!search->largest || skb->len > search->largest->len) && reserve(search->home, skb->truesize)) {
+		consume_skb(qlb_search_let_go(search, search->largest));
+		search->largest = skb_get(skb);
+	}
 }
 
 bool qlb_search_hold_reply(struct qlb_search *search, const struct qlb_packet *pkt, u8 sender)
@@ -255,8 +266,8 @@ static void drop_triggers(struct qlb_search *search)
 {
 	while (!skb_queue_empty(&search->triggers))
 		consume_skb(qlb_search_let_go(search, __skb_dequeue(&search->triggers)));
-	consume_skb(qlb_search_let_go(search, search->opener));
-	search->opener = NULL;
+	consume_skb(qlb_search_let_go(search, search->largest));
+	search->largest = NULL;
 }
 
 void qlb_search_start(struct qlb_search *search, const struct qlb_service *service, u8 first,
@@ -275,6 +286,7 @@ void qlb_search_start(struct qlb_search *search, const struct qlb_service *servi
 	search->starved = false;
 	search->concluded = false;
 	search->taken = 0;
+	search->taken_large = 0;
 	search->replays = 0;
 	search->charged = 0;
 	search->started = jiffies;
@@ -294,7 +306,7 @@ static void pin_result(const struct qlb_search *search, const struct qlb_service
 		.backend = owner,
 		.cid = evidence->cid,
 		.cid_len = max(qlb_backend_cid_len(owner), 0),
-		.unproven = qlb_evidence_on_probation(evidence),
+		.unproven = qlb_evidence_on_probation(evidence) || qlb_evidence_is_ambiguous(evidence),
 		.searched = evidence->state == QLB_SEARCH_FOUND,
 	};
 
@@ -326,7 +338,7 @@ static enum qlb_event book_failure(struct qlb_search *search, const struct qlb_s
 		search->failures += search->failures < BACKOFF_DOUBLINGS;
 	}
 	/* A client that has changed its CID may have sent nothing that needs an answer. */
-	if (search->pinned && !search->respondents[search->evidence.first].refuted)
+	if (search->evidence.pinned && !search->respondents[search->evidence.first].refuted)
 		return QLB_EVENT_SEARCH_VOID;
 	return QLB_EVENT_NO_OWNER;
 }
@@ -339,7 +351,7 @@ static bool has_losers(const struct qlb_evidence *evidence)
 
 	for (i = 0; i < evidence->count; i++) {
 		respondent = &evidence->respondents[i];
-		if (respondent->reset_tail || respondent->slack ||
+		if (respondent->reset_tail || respondent->owed ||
 		    (respondent->sent && i != evidence->chosen))
 			return true;
 	}
@@ -363,12 +375,30 @@ void qlb_search_end(struct qlb_search *search, const struct qlb_service *service
 	if (owner)
 		pin_result(search, service, owner);
 	take_replies(search, sender, count, released);
+	search->evidence.released = skb_queue_len(released);
 	qlb_search_drop_replies(search, service, QLB_NO_INDEX);
 	drop_triggers(search);
 
 	search->concluded = evidence->state != QLB_SEARCH_FOUND;
 	search->ended = jiffies;
-	search->until = jiffies + (has_losers(evidence) ? QLB_SEARCH_LINGER : 0);
+	search->until = jiffies;
+	if (has_losers(evidence))
+		search->until += QLB_SEARCH_LINGER;
+	else if (evidence->pinned && owner && !qlb_traits_is_silent(owner))
+		search->until += WATCH_TIME;
+}
+
+void qlb_search_mark_cid(const struct qlb_search *search, const struct qlb_service *service, u8 index,
+			 bool proven)
+{
+	const struct qlb_pin_owner owner = {
+		.backend = qlb_search_backend(search, service, index),
+		.cid = search->evidence.cid,
+		.unproven = !proven,
+	};
+
+	if (owner.backend)
+		qlb_mark_cid(service, &search->tuple, &owner);
 }
 
 void qlb_search_remove(struct qlb_search *search)

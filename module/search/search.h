@@ -47,16 +47,19 @@ struct qlb_search {
 
 	spinlock_t lock;	/* for the rest */
 	bool gone;		/* from the table */
-	bool pinned;		/* the first backend has had a connection on the tuple */
 	bool widened;		/* copies have been sent */
 	bool starved;		/* the budget has held one back */
 	bool concluded;		/* the traits and the pin have had the result */
-	u8 taken, replays;
-	u8 failures;
+	u8 taken;		/* triggers: the client's packets that are held to be copied */
+	u8 taken_large;		/* of those, the ones that any server could reset */
+	u8 replays;
+	u8 failures;		/* in a row; each doubles the pause before the next copies */
 	u16 charged;		/* to the client's prefix */
-	unsigned long started, ended, copy_after, until;
-	struct sk_buff *opener;		/* the first trigger, for replays */
-	struct sk_buff_head triggers;	/* the client's packets that are yet to be copied */
+	unsigned long started, ended;
+	unsigned long copy_after;
+	unsigned long until;		/* it gives up, or once it has ended, is removed */
+	struct sk_buff *largest;	/* trigger, for replays */
+	struct sk_buff_head triggers;	/* that are yet to be copied */
 	struct sk_buff_head replies;
 	struct qlb_evidence evidence;
 	struct qlb_respondent respondents[];
@@ -83,8 +86,9 @@ const struct qlb_backend *qlb_search_backend(const struct qlb_search *search,
 
 void qlb_search_start(struct qlb_search *search, const struct qlb_service *service, u8 first,
 		      const u8 *cid);
-/* Takes one more round of copies from the budget of the client's prefix, if it can. */
-bool qlb_search_charge(struct qlb_search *search, const struct qlb_service *service);
+/* One more round of copies, from the budget of the client's prefix. */
+bool qlb_search_may_charge(const struct qlb_search *search, const struct qlb_service *service);
+void qlb_search_charge(struct qlb_search *search, const struct qlb_service *service);
 
 void qlb_search_hold_trigger(struct qlb_search *search, const struct qlb_packet *pkt);
 bool qlb_search_hold_reply(struct qlb_search *search, const struct qlb_packet *pkt, u8 sender);
@@ -98,6 +102,10 @@ void qlb_search_drop_replies(struct qlb_search *search, const struct qlb_service
  */
 void qlb_search_end(struct qlb_search *search, const struct qlb_service *service, u8 sender,
 		    unsigned int count, struct sk_buff_head *released);
+
+/* Notes in the tuple's pin, if that leads to this respondent, whether it owns the CID. */
+void qlb_search_mark_cid(const struct qlb_search *search, const struct qlb_service *service, u8 index,
+			 bool proven);
 
 /* Takes it out of the table. The asker frees it. */
 void qlb_search_remove(struct qlb_search *search);

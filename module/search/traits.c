@@ -83,6 +83,15 @@ static enum qlb_certainty certainty_of(const u8 *data, size_t len)
 	return certainty;
 }
 
+/* A server that only sends a packet back would offer the CID that its sender uses. */
+static bool is_echo(const u8 *data, size_t len, const u8 *scid, u8 scid_len)
+{
+	struct qlb_quic_header header;
+
+	return scid_len && qlb_quic_parse(data, len, &header) && header.dcid_len == scid_len &&
+	       !memcmp(header.dcid, scid, scid_len);
+}
+
 void qlb_traits_see_offer(const struct qlb_service *service, const struct qlb_backend *backend,
 			  const struct qlb_tuple *request, const u8 *data, size_t len)
 {
@@ -94,7 +103,7 @@ void qlb_traits_see_offer(const struct qlb_service *service, const struct qlb_ba
 	u8 cid_len;
 
 	if (certainty == QLB_UNSEEN || !qlb_quic_scid(data, len, &cid, &cid_len) ||
-	    cid_len > QLB_CID_MAX)
+	    cid_len > QLB_CID_MAX || is_echo(data, len, cid, cid_len))
 		return;
 
 	pin = qlb_pin_find(service, &key);
@@ -123,7 +132,7 @@ void qlb_traits_see_request(const struct qlb_choice *choice, const struct qlb_ba
 		set_cid_len(choice->service, backend, len, READ_ONCE(notes->offer_certainty));
 
 	/* RFC 9287. Until then, a packet without the fixed bit is taken for another protocol's. */
-	if (greased && (is_short ? !choice->in_doubt : header->type != QLB_QUIC_OTHER) &&
+	if (greased && is_short && !choice->in_doubt && READ_ONCE(notes->cid_len) &&
 	    !READ_ONCE(traits_of(backend)->greases))
 		WRITE_ONCE(traits_of(backend)->greases, true);
 }

@@ -149,12 +149,12 @@ def greased():
     """Without the fixed bit a packet is another protocol's, until the backend's clients grease it."""
     rig = stock_rig("nat", (NGINX, NGINX))
     one, _ = rig.connect_to_all()
-    home = one.socket
+    home, first_cid = one.socket, one.cid
     one.move_away()
     with rig.counts({"events.search-started": 0, "routed.hashed": 1}, others=True):
         one.socket.sendto(wire.greased(wire.short(one.cid)), rig.vip)
 
-    home.sendto(wire.greased(wire.handshake(one.cid)), rig.vip)
+    home.sendto(wire.greased(wire.short(first_cid)), rig.vip)
     wait_for(lambda: rig.traits("greases")["be1"], "the greasing to be seen")
     one.move_away()
     one.socket.sendto(wire.greased(wire.short(one.cid)), rig.vip)
@@ -173,6 +173,17 @@ def port_is_reused(kind, learn):
             victim.move(old.socket, new_cid=False)
         expect_kept(victims)
     expect(rig.lb.qlb.counters()["routed.learned"], 6 * learn)
+
+
+@scenario()
+def several_connections_move_at_once():
+    """From one socket to another, though they belong to different backends."""
+    rig = stock_rig("nat", (NGINX, NGINX, NGINX))
+    connections, socket = rig.connect_to_all(), rig.socket()
+    for connection in connections:
+        expect_kept([connection.move(socket)])
+    for connection in 2 * connections:
+        expect_kept([connection], resend=False)
 
 
 @scenario()

@@ -43,7 +43,9 @@ def not_quic():
     for _ in both_ways(rig):
         for _ in range(12):
             client = rig.socket()
-            for datagram in wire.initial(), wire.handshake(), wire.short(), b"\0" + os.urandom(50):
+            cid = os.urandom(8)
+            for datagram in (wire.initial(cid, scid=cid), wire.handshake(cid, scid=cid),
+                             wire.short(cid), wire.short(), b"\0" + os.urandom(50)):
                 arrival = rig.deliver(client, datagram)
                 arrival.server.sendto(arrival.data, arrival.source)
                 expect(client.recv(2048), arrival.data, "the echo")
@@ -243,18 +245,33 @@ def only_an_acknowledgement():
     expect_kept([connection])
 
 
-@scenario()
-def a_backend_is_down():
-    """Its "port unreachable" would end the connection in some clients."""
-    rig = stock_rig()
+@scenario(refuser=("backend", "balancer"))
+def a_copy_is_refused(refuser):
+    """The "port unreachable" would end the connection in some clients."""
+    rig = stock_rig("nat", (NGINX, CADDY, CADDY))
     connection = rig.connect_to_all()[0].move(rig.socket_hashed_to("be2"))
-    rig.backends[2].nft("""table inet down {
-        chain input { type filter hook input priority 0; udp dport 8443 reject; }
-    }""")
+    host, hook = (rig.backends[2], "input") if refuser == "backend" else (rig.lb, "forward")
+    host.nft(f"""table inet down {{
+        chain down {{ type filter hook {hook} priority -1; ip daddr 10.0.0.13 reject; }}
+    }}""")
     udp.set_options(connection.socket, report_errors=1)
     expect_kept([connection])
     wait_for(lambda: rig.lb.qlb.counters()["dropped.not-owner"], "the error to be dropped")
     assert not udp.has_error(connection.socket)
+
+
+@scenario()
+def junk_on_a_live_tuple():
+    """Whoever knows a connection's address and port cannot have its replies held back."""
+    rig = stock_rig("nat", (CADDY, CADDY))
+    connection = rig.connect_to_all()[0]
+    for _ in both_ways(rig):
+        for _ in range(100):
+            connection.socket.sendto(wire.short(os.urandom(20)), rig.vip)
+        connection.server.kind = replace(CADDY, answers=(100,))
+        with rig.counts({"dropped.not-owner": 0}, others=True):
+            for _ in range(30):
+                expect_kept([connection], resend=False)
 
 
 @scenario()
