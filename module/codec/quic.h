@@ -6,6 +6,8 @@
 #include "portable.h"
 
 #define QLB_CID_MAX		20
+/* As far as its two CIDs, in a version that is known. */
+#define QLB_QUIC_LONG_HEADER_MAX	(7 + 2 * QLB_CID_MAX)
 #define QLB_QUIC_LONG_FORM	0x80
 #define QLB_QUIC_FIXED_BIT	0x40
 

@@ -10,12 +10,12 @@
 #include "generated/features.h"
 
 /* Zero on success, whether the kernel returns an errno or a drop reason. */
-static inline int qlb_route_input(struct sk_buff *skb, const struct iphdr *ip)
+static inline int qlb_route_input(struct sk_buff *skb, const struct iphdr *ip, __be32 to)
 {
 #ifdef HAVE_ROUTE_INPUT_DSCP
-	return ip_route_input_noref(skb, ip->daddr, ip->saddr, ip4h_dscp(ip), skb->dev);
+	return ip_route_input_noref(skb, to, ip->saddr, ip4h_dscp(ip), skb->dev);
 #else
-	return ip_route_input_noref(skb, ip->daddr, ip->saddr, ip->tos & ~INET_ECN_MASK, skb->dev);
+	return ip_route_input_noref(skb, to, ip->saddr, ip->tos & ~INET_ECN_MASK, skb->dev);
 #endif
 }
 

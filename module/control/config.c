@@ -11,7 +11,7 @@
 #include "core/pins.h"
 #include "core/pool.h"
 #include "forward/census.h"
-#include "forward/route.h"
+#include "forward/route/cache.h"
 #include "in-use.h"
 #include "search/asker.h"
 
@@ -26,17 +26,15 @@ struct qlb_backend_record *qlb_backend_record_new(void)
 
 static void backend_record_put(struct qlb_backend_record *record)
 {
-	int i, cpu;
+	int i;
 
 	if (!record || !refcount_dec_and_test(&record->refs))
 		return;
 
-	for_each_possible_cpu(cpu)
-		qlb_routes_forget(record, cpu);
+	qlb_routes_forget(record);
 	for (i = 0; i < QLB_FAMILIES; i++) {
 		free_percpu(record->cpu.traffic[i][0]);
 		free_percpu(record->cpu.traffic[i][1]);
-		free_percpu(record->cpu.routes[i]);
 	}
 	for (i = 0; i < QLB_CID_SLOTS; i++)
 		free_percpu(record->cpu.usage[i]);

@@ -7,11 +7,10 @@
 #include "config.h"
 #include "core/limiter.h"
 #include "core/pins.h"
-#include "devices.h"
 #include "forward/census.h"
 #include "forward/conntrack.h"
 #include "forward/last-backend.h"
-#include "forward/route.h"
+#include "forward/route/cache.h"
 #include "forward/translations.h"
 #include "health.h"
 #include "namespaces.h"
@@ -85,23 +84,6 @@ static void hand_over_pins(const struct qlb_config *old, const struct qlb_config
 		qlb_pins_follow(new->services[i]->pins, new->services[i]);
 }
 
-/* A draft or a dump may keep a removed backend for long, and must not keep its devices. */
-static void forget_routes(const struct qlb_service *old, const struct qlb_service *new)
-{
-	const struct qlb_backend *backend;
-	int cpu;
-
-	if (old == new)
-		return;
-
-	qlb_for_each_backend(backend, old) {
-		if (!new || READ_ONCE(backend->record->newest_version) < new->version)
-			for_each_possible_cpu(cpu)
-				qlb_routes_forget(backend->record, cpu);
-		cond_resched();
-	}
-}
-
 void qlb_net_publish(struct qlb_net *qn, struct qlb_config *config)
 {
 	struct qlb_config *old = qlb_running(qn);
@@ -123,7 +105,6 @@ void qlb_net_publish(struct qlb_net *qn, struct qlb_config *config)
 void qlb_net_retire(struct qlb_net *qn, struct qlb_config *old)
 {
 	struct qlb_config *new = old->successor;
-	unsigned int i;
 	bool last;
 
 	if (old == no_config)
@@ -137,8 +118,6 @@ void qlb_net_retire(struct qlb_net *qn, struct qlb_config *old)
 
 	if ((old->needs[0] | old->needs[1]) & BIT(QLB_NEED_CONNTRACK))
 		qlb_census_take(qn);
-	for (i = 0; i < old->service_count; i++)
-		forget_routes(old->services[i], qlb_service_by_name(new, old->services[i]->name));
 
 	last = old->service_count && !new->service_count;
 	qlb_config_put(new);
@@ -157,7 +136,7 @@ static int __net_init net_init(struct net *net)
 	qlb_health_init(qn);
 	INIT_DELAYED_WORK(&qn->unhooker, unhook_when_silent);
 	qlb_census_init(qn);
-	qlb_devices_init(qn);
+	qlb_route_keeper_init(qn);
 	return 0;
 }
 
@@ -179,7 +158,7 @@ static void __net_exit net_exit(struct net *net)
 	struct qlb_net *qn = qlb_net(net);
 
 	qlb_health_stop(qn);
-	qlb_devices_stop(qn);
+	qlb_route_keeper_stop(qn);
 	cancel_delayed_work_sync(&qn->unhooker);
 	qlb_census_stop(qn);
 	qlb_limiter_free(qn->searchers);

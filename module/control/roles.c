@@ -29,11 +29,11 @@ static struct qlb_match *match_for(struct walk *walk, const struct qlb_endpoint 
 	return &walk->scratch;
 }
 
-static void add_address(struct walk *walk, const struct qlb_endpoint *endpoint, enum qlb_role role)
+static void add_address(struct walk *walk, const struct qlb_endpoint *endpoint, u32 roles)
 {
 	struct qlb_endpoint key = { .addr = endpoint->addr, .family = endpoint->family };
 
-	match_for(walk, &key)->roles |= role;
+	match_for(walk, &key)->roles |= roles;
 }
 
 static unsigned long needs_of(const struct qlb_service *service, u8 protocol)
@@ -54,7 +54,7 @@ static void add_listeners(struct walk *walk)
 		match = match_for(walk, listener);
 		match->roles |= QLB_ROLE_LISTENER;
 		match->service = service;
-		add_address(walk, listener, QLB_ROLE_REASSEMBLE);
+		add_address(walk, listener, QLB_ROLE_REASSEMBLE | QLB_ROLE_VIP);
 		walk->config->needs[qlb_is_v6(listener)] |= needs_of(service, listener->protocol);
 	}
 }
@@ -90,8 +90,8 @@ static void add_senders(struct walk *walk, bool v6, u8 protocol)
 		} else if (match->listener != only) {
 			match->listener = NULL;
 		}
-		if (role == QLB_ROLE_STATELESS)
-			add_address(walk, &key, QLB_ROLE_REASSEMBLE);
+		add_address(walk, &key,
+			    QLB_ROLE_HIDDEN | (role == QLB_ROLE_STATELESS ? QLB_ROLE_REASSEMBLE : 0));
 		if (!v6 && qlb_is_loopback(&key))
 			walk->config->needs[0] |= BIT(QLB_NEED_LOOPBACK_ROUTE);
 	}

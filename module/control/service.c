@@ -206,14 +206,6 @@ static int inherit_backend(struct qlb_backend *backend, const struct qlb_backend
 	return 0;
 }
 
-/* Whether qlb looks up the route to the backend itself, for packets of this family. */
-static bool needs_route(const struct qlb_service *service, const struct qlb_backend *backend, bool v6)
-{
-	if (service->set.mode == QLB_MODE_NAT)
-		return qlb_is_loopback(&backend->set.address[v6]);
-	return service->set.mode != QLB_MODE_STATELESS_NAT || service->set.fast_path;
-}
-
 /* @listens says for which families and protocols the service has listeners. */
 static int add_cpu_parts(struct qlb_backend *backend, const struct qlb_service *service,
 			 bool listens[QLB_FAMILIES][2])
@@ -227,13 +219,6 @@ static int add_cpu_parts(struct qlb_backend *backend, const struct qlb_service *
 				continue;
 			cpu->traffic[v6][tcp] = alloc_percpu(struct qlb_backend_traffic);
 			if (!cpu->traffic[v6][tcp])
-				return -ENOMEM;
-		}
-		if ((listens[v6][0] || listens[v6][1]) && !cpu->routes[v6] &&
-		    needs_route(service, backend, v6)) {
-			/* A device's removal may be looking for routes to forget. */
-			smp_store_release(&cpu->routes[v6], alloc_percpu(struct qlb_route));
-			if (!cpu->routes[v6])
 				return -ENOMEM;
 		}
 	}
@@ -271,6 +256,7 @@ int qlb_service_complete(struct qlb_service *service, const struct qlb_draft_ser
 		if (err)
 			return err;
 		WRITE_ONCE(backend->record->newest_version, service->version);
+		backend->routes = backend->record->routes;
 		backend++;
 		cond_resched();
 	}

@@ -8,19 +8,7 @@
 #include "rules/settings.h"
 #include "stats.h"
 
-struct dst_entry;
-
-/* A route that forward/route.c has looked up, and what the packet path needs to know of it. */
-struct qlb_route {
-	struct dst_entry *dst;
-	u64 version;		/* of the service for which it was looked up */
-	u32 cookie;
-	bool local;		/* to this host */
-	bool plain;		/* nothing but a neighbour and a device, so fit for the fast path */
-	bool hop_v6;
-	union nf_inet_addr hop;
-	union nf_inet_addr src;
-};
+struct qlb_cached_route;
 
 /* Of one family and protocol. */
 struct qlb_backend_traffic {
@@ -34,7 +22,6 @@ struct qlb_backend_traffic {
  */
 struct qlb_backend_cpu {
 	struct qlb_backend_traffic __percpu *traffic[QLB_FAMILIES][2];	/* then by "is TCP" */
-	struct qlb_route __percpu *routes[QLB_FAMILIES];
 	struct qlb_use __percpu *usage[QLB_CID_SLOTS];	/* by the layout's index */
 };
 
@@ -57,6 +44,7 @@ struct qlb_traits {
 struct qlb_backend_record {
 	refcount_t refs;
 	struct qlb_traits traits;
+	struct qlb_cached_route __rcu *routes[QLB_FAMILIES];	/* by the packet's family */
 	struct qlb_backend_cpu cpu;
 	u64 newest_version;		/* of the service, in force or not, that has the backend */
 	unsigned long idle_since;	/* until a packet comes */
@@ -91,6 +79,7 @@ struct qlb_backend_past {
 /* Belongs to one version of a service. Only the verdict changes once that is in force. */
 struct qlb_backend {
 	u64 ref;			/* see qlb_backend_by_ref() */
+	struct qlb_cached_route __rcu **routes;	/* the record's */
 	struct qlb_backend_cpu cpu;	/* the record's, as it was at the commit */
 	struct qlb_backend_settings set;
 	unsigned long closed_since;	/* while it is draining or has no weight */

@@ -28,6 +28,7 @@ struct qlb_config {
 	u16 zone_min, zone_max;
 	unsigned int service_count;
 	struct qlb_service **services;	/* by name */
+	u32 generation;
 
 	/* Packets use nothing below. */
 	refcount_t refs;
@@ -35,7 +36,6 @@ struct qlb_config {
 	unsigned int departure_count;
 	unsigned long needs[QLB_FAMILIES];
 	unsigned int backend_count;
-	u32 generation;
 	struct qlb_config *successor;	/* between qlb_net_publish() and qlb_net_retire() */
 };
 

@@ -18,10 +18,12 @@ enum qlb_role {
 	QLB_ROLE_HANDOFF	= BIT(3),	/* a backend whose replies nothing may translate */
 	QLB_ROLE_GUARDED	= BIT(4),
 	QLB_ROLE_DEPARTED	= BIT(5),	/* a former backend; its service may be NULL */
-	/* These two have an address alone as their key. */
+	/* The rest have an address alone as their key. */
 	QLB_ROLE_REASSEMBLE	= BIT(6),
 	QLB_ROLE_TUNNEL_END	= BIT(7),
-	QLB_ROLES_ANY		= BIT(8) - 1,
+	QLB_ROLE_VIP		= BIT(8),
+	QLB_ROLE_HIDDEN		= BIT(9),	/* a backend's, whose traffic has to cross this host */
+	QLB_ROLES_ANY		= BIT(10) - 1,
 };
 
 /* What an endpoint is to qlb. */

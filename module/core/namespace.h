@@ -4,6 +4,7 @@
 #define QLB_CORE_NAMESPACE_H
 
 #include <linux/llist.h>
+#include <linux/local_lock.h>
 #include <linux/mutex.h>
 #include <linux/netfilter.h>
 
@@ -22,6 +23,19 @@ struct qlb_census {
 	struct list_head flows;
 };
 
+/* The namespace's cached routes; see forward/route/cache.c. */
+struct qlb_route_keeper {
+	struct llist_head newcomers;	/* until the work moves them to: */
+	struct list_head routes;
+	struct delayed_work work;
+};
+
+/* How conntrack is told a zone. A real-time kernel needs the lock. */
+struct qlb_ct_template {
+	local_lock_t lock;
+	struct nf_conn *ct;
+};
+
 struct qlb_family_hooks {
 	unsigned long met;		/* a mask of enum qlb_need */
 	struct nf_hook_ops entry[2];
@@ -34,10 +48,12 @@ struct qlb_net {
 	struct qlb_config __rcu *config;
 	struct net *net;
 	struct qlb_last_backends *last_backends;	/* from the first service on */
-	struct nf_conn *__percpu *templates;		/* likewise */
+	struct qlb_ct_template __percpu *templates;	/* likewise */
 	struct qlb_translations *translations;		/* likewise */
 	struct qlb_limiter *searchers;			/* what each prefix's searches cost */
 	struct qlb_census census ____cacheline_aligned_in_smp;
+	struct qlb_route_keeper route_keeper;
+	u64 no_local_backend[8];			/* see path/wildcard.c */
 
 	/* Packets use nothing below. */
 	struct mutex lock;		/* for all changes but verdicts */
@@ -46,7 +62,6 @@ struct qlb_net {
 	u32 announced;			/* the generation of the last event, under health_lock */
 	unsigned int retiring;		/* old configurations that packets may still follow */
 	struct qlb_family_hooks hooks[QLB_FAMILIES];
-	struct work_struct route_flusher;
 	struct delayed_work unhooker;	/* for once the last departed backend has fallen silent */
 };
 

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /* The table of a service's pins, within its quotas. A background reaper frees the dead ones. */
 
+#include <linux/once.h>
 #include <linux/rhashtable.h>
 
 #include "namespace.h"
@@ -28,10 +29,31 @@ static int compare_keys(struct rhashtable_compare_arg *arg, const void *object)
 	       !qlb_endpoint_equal(&a->tuple.dst, &b->tuple.dst) || a->cid_hash != b->cid_hash;
 }
 
+static u32 hash_secret[sizeof(union qlb_pin_key) / sizeof(u32) + 1] __read_mostly;
+
+/*
+ * NH, the universal hash of UMAC: without the secret, nobody can choose keys that collide.
+ * It takes a quarter of the instructions of the default, jhash2().
+ */
+static __always_inline u32 hash_key(const void *key, u32 len, u32 seed)
+{
+	const u32 *words = key, *secret = hash_secret;
+	u64 sum = (u64)(words[10] + secret[10]) * (seed + secret[11]);
+
+	static_assert(ARRAY_SIZE(hash_secret) == 12);
+	sum += (u64)(words[0] + secret[0]) * (words[1] + secret[1]);
+	sum += (u64)(words[2] + secret[2]) * (words[3] + secret[3]);
+	sum += (u64)(words[4] + secret[4]) * (words[5] + secret[5]);
+	sum += (u64)(words[6] + secret[6]) * (words[7] + secret[7]);
+	sum += (u64)(words[8] + secret[8]) * (words[9] + secret[9]);
+	return hash_64(sum ^ sum >> 29, 32);
+}
+
 static const struct rhashtable_params params = {
 	.head_offset		= offsetof(struct qlb_pin, node),
 	.key_offset		= offsetof(struct qlb_pin, key),
 	.key_len		= sizeof(union qlb_pin_key),
+	.hashfn			= hash_key,
 	.obj_cmpfn		= compare_keys,
 	.nelem_hint		= 192,
 	.min_size		= 256,
@@ -286,6 +308,7 @@ struct qlb_pins *qlb_pins_new(void)
 {
 	struct qlb_pins *pins = kzalloc(sizeof(*pins), GFP_KERNEL);
 
+	get_random_sleepable_once(hash_secret, sizeof(hash_secret));
 	if (!pins || rhashtable_init(&pins->table, &params)) {
 		kfree(pins);
 		return NULL;

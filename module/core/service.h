@@ -25,6 +25,16 @@ struct qlb_checker {
 	spinlock_t lock;	/* lets a verdict be read whole without the health mutex */
 };
 
+#define QLB_SENDERS_REMEMBERED	4
+
+/* What packets have lately found out about the hosts that balance too; see path/peers.c. */
+struct qlb_peers {
+	u64 own_backend[QLB_FAMILIES];	/* its reference, or zero */
+	u64 version[QLB_FAMILIES];	/* of the service in which that was sought */
+	unsigned long own_expires[QLB_FAMILIES];
+	u64 senders[QLB_SENDERS_REMEMBERED];
+};
+
 /* Shared by the versions of a service, and so outlives a change. */
 struct qlb_service_record {
 	refcount_t refs;
@@ -34,6 +44,7 @@ struct qlb_service_record {
 	struct qlb_flows *flows;	/* likewise: its conntrack entries */
 	struct qlb_searches *searches;	/* likewise */
 	bool speaks_quic;		/* some backend has been seen to */
+	struct qlb_peers peers;
 	u64 last_serial;		/* of the backends' references */
 	struct qlb_checker checker;
 };

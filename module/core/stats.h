@@ -107,6 +107,16 @@ struct qlb_service_stats {
 	struct qlb_budget icmp_copies;
 };
 
+/*
+ * For the packet path, which has bottom halves off. Unless the kernel is a real-time one,
+ * that makes a plain add safe, where this_cpu_add() is an atomic one on arm64.
+ */
+#ifdef CONFIG_PREEMPT_RT
+#define qlb_cpu_add	this_cpu_add
+#else
+#define qlb_cpu_add	__this_cpu_add
+#endif
+
 u64 qlb_sum(const u64 __percpu *counter);
 struct qlb_use qlb_sum_use(const struct qlb_use __percpu *use);
 

@@ -156,7 +156,10 @@ static void keep_translation(struct qlb_net *qn, const struct nf_conn *ct, bool 
 	struct qlb_tuple reply = qlb_ct_tuple(ct, IP_CT_DIR_REPLY);
 	const struct qlb_match *from;
 
-	if (has_closed(ct) || nf_ct_is_expired(ct))
+	/* A server repeats an unanswered handshake for longer than its entry lasts. */
+	if (has_closed(ct) ||
+	    (nf_ct_is_expired(ct) &&
+	     (qlb_ct_is_tcp(ct) || (ct->status & (IPS_SEEN_REPLY | IPS_ASSURED)) != IPS_SEEN_REPLY)))
 		return;
 
 	from = qlb_matcher_find(&rcu_dereference(qn->config)->matcher, &reply.src, QLB_ROLE_TRACKED);

@@ -14,6 +14,7 @@
 #include <net/netfilter/nf_nat.h>
 #include <net/tcp.h>
 
+#include "compat/local-lock.h"
 #include "conntrack.h"
 
 int qlb_ct_host_limit(void)
@@ -22,10 +23,10 @@ int qlb_ct_host_limit(void)
 }
 
 /* A template is how conntrack is told the zone of the entry that it is about to make. */
-struct nf_conn *__percpu *qlb_ct_templates_new(struct net *net)
+struct qlb_ct_template __percpu *qlb_ct_templates_new(struct net *net)
 {
 	struct nf_conntrack_zone zone = { .dir = NF_CT_ZONE_DIR_ORIG };
-	struct nf_conn *__percpu *templates = alloc_percpu(struct nf_conn *);
+	struct qlb_ct_template __percpu *templates = alloc_percpu(struct qlb_ct_template);
 	struct nf_conn *template;
 	int cpu;
 
@@ -39,12 +40,13 @@ struct nf_conn *__percpu *qlb_ct_templates_new(struct net *net)
 			return NULL;
 		}
 		__set_bit(IPS_CONFIRMED_BIT, &template->status);
-		*per_cpu_ptr(templates, cpu) = template;
+		per_cpu_ptr(templates, cpu)->ct = template;
+		local_lock_init(&per_cpu_ptr(templates, cpu)->lock);
 	}
 	return templates;
 }
 
-void qlb_ct_templates_free(struct nf_conn *__percpu *templates)
+void qlb_ct_templates_free(struct qlb_ct_template __percpu *templates)
 {
 	int cpu;
 
@@ -52,21 +54,24 @@ void qlb_ct_templates_free(struct nf_conn *__percpu *templates)
 		return;
 
 	for_each_possible_cpu(cpu)
-		nf_ct_put(*per_cpu_ptr(templates, cpu));
+		nf_ct_put(per_cpu_ptr(templates, cpu)->ct);
 	free_percpu(templates);
 }
 
 /* Lets conntrack find or make the packet's entry. The template is this CPU's meanwhile. */
 unsigned int qlb_ct_track(const struct qlb_packet *pkt, u16 zone, struct nf_conn **ct)
 {
-	struct nf_conn *template = this_cpu_read(*pkt->qn->templates);
 	enum ip_conntrack_info ctinfo;
+	struct nf_conn *template;
 	unsigned int verdict;
 
+	local_lock_nested_bh(&pkt->qn->templates->lock);
+	template = this_cpu_read(pkt->qn->templates->ct);
 	template->zone.id = zone;
 	nf_conntrack_get(&template->ct_general);
 	qlb_set_conntrack(pkt->skb, template, IP_CT_NEW);
 	verdict = nf_conntrack_in(pkt->skb, pkt->state);
+	local_unlock_nested_bh(&pkt->qn->templates->lock);
 	*ct = verdict == NF_ACCEPT ? nf_ct_get(pkt->skb, &ctinfo) : NULL;
 	return verdict;
 }

@@ -10,8 +10,8 @@
 /* nf_conntrack_max, where zero stands for no limit. */
 int qlb_ct_host_limit(void);
 
-struct nf_conn *__percpu *qlb_ct_templates_new(struct net *net);
-void qlb_ct_templates_free(struct nf_conn *__percpu *templates);
+struct qlb_ct_template __percpu *qlb_ct_templates_new(struct net *net);
+void qlb_ct_templates_free(struct qlb_ct_template __percpu *templates);
 
 static inline struct nf_conntrack_tuple qlb_ct_key(const struct qlb_endpoint *src,
 						   const struct qlb_endpoint *dst)

@@ -33,10 +33,10 @@ static inline void qlb_count_traffic(const struct qlb_packet *pkt,
 	bool v6 = qlb_packet_is_v6(pkt);
 	struct qlb_backend_traffic __percpu *traffic = backend->cpu.traffic[v6][tcp];
 
-	this_cpu_add(stats->traffic.of[v6][tcp][direction].packets, volume.packets);
-	this_cpu_add(stats->traffic.of[v6][tcp][direction].bytes, volume.bytes);
-	this_cpu_add(traffic->volumes[direction].packets, volume.packets);
-	this_cpu_add(traffic->volumes[direction].bytes, volume.bytes);
+	qlb_cpu_add(stats->traffic.of[v6][tcp][direction].packets, volume.packets);
+	qlb_cpu_add(stats->traffic.of[v6][tcp][direction].bytes, volume.bytes);
+	qlb_cpu_add(traffic->volumes[direction].packets, volume.packets);
+	qlb_cpu_add(traffic->volumes[direction].bytes, volume.bytes);
 	if (direction == QLB_IN)
 		this_cpu_write(traffic->last_sent, jiffies);
 }

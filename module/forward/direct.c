@@ -2,22 +2,16 @@
 /* direct: hand the packet, as it is, to a backend on the link. */
 
 #include "direct.h"
+#include "route/lookup.h"
 #include "transmit.h"
 
-static noinline unsigned int forward_normally(struct qlb_packet *pkt,
-					      const struct qlb_backend *backend,
-					      const struct qlb_route *route)
+static __always_inline unsigned int pass_forward_chain(struct qlb_packet *pkt,
+						       const struct qlb_backend *backend,
+						       const struct qlb_route *route)
 {
 	const struct nf_hook_state *state = pkt->state;
 	struct sk_buff *skb = pkt->skb;
 	unsigned int verdict;
-
-	qlb_count_slow_path(pkt);
-	if (!route)
-		return qlb_drop(pkt, QLB_DROP_NO_ROUTE);
-	/* The server is on this host, which holds the listener's address. */
-	if (route->local)
-		return NF_ACCEPT;
 
 	if (qlb_enforce_mtu(pkt, dst_mtu(route->dst)) == NF_DROP)
 		return NF_DROP;
@@ -31,10 +25,33 @@ static noinline unsigned int forward_normally(struct qlb_packet *pkt,
 	return NF_STOLEN;
 }
 
-unsigned int qlb_direct_forward(struct qlb_packet *pkt, const struct qlb_backend *backend)
+static noinline unsigned int forward_normally(struct qlb_packet *pkt,
+					      const struct qlb_backend *backend,
+					      const struct qlb_route *route)
+{
+	struct qlb_route named;
+	unsigned int verdict;
+
+	qlb_count_slow_path(pkt);
+	if (!route)
+		return qlb_refuse_unroutable(pkt);
+	/* The server is on this host, which holds the listener's address. */
+	if (route->local)
+		return NF_ACCEPT;
+	if (likely(route->names_hop))
+		return pass_forward_chain(pkt, backend, route);
+
+	if (!qlb_route_name_hop(pkt, route, &named))
+		return qlb_drop(pkt, QLB_DROP_NO_ROUTE);
+	verdict = pass_forward_chain(pkt, backend, &named);
+	qlb_route_release(&named);
+	return verdict;
+}
+
+static __always_inline unsigned int send(struct qlb_packet *pkt, const struct qlb_backend *backend,
+					 const struct qlb_route *route)
 {
 	bool v6 = qlb_packet_is_v6(pkt);
-	const struct qlb_route *route = qlb_route_get(pkt, backend, v6);
 
 	if (!pkt->service->set.fast_path || !qlb_is_ordinary(pkt, v6, route, 0) ||
 	    !qlb_make_room(pkt->skb, route, 0))
@@ -42,4 +59,11 @@ unsigned int qlb_direct_forward(struct qlb_packet *pkt, const struct qlb_backend
 
 	qlb_take_hop(pkt->skb, v6);
 	return qlb_transmit(pkt, route);
+}
+
+unsigned int qlb_direct_forward(struct qlb_packet *pkt, const struct qlb_backend *backend)
+{
+	const struct qlb_route *route = qlb_route_cached(pkt, backend, qlb_packet_is_v6(pkt));
+
+	return likely(route) ? send(pkt, backend, route) : qlb_with_route(pkt, backend, send);
 }

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /*
  * The backend to which each tuple was last sent. It steers ICMP errors, which quote
- * no usable CID, and replies to this host's own sockets. Each memo is one word, so
- * no lock is needed, and another tuple's may overwrite it.
+ * no usable CID. Each memo is one word, so no lock is needed, and another tuple's may
+ * overwrite it.
  */
 
 #include <linux/siphash.h>
@@ -65,14 +65,6 @@ void qlb_last_backend_set(struct qlb_last_backends *cache, const struct qlb_tupl
 			  const struct qlb_backend *backend)
 {
 	set(cache, tuple, lower_32_bits(backend->ref));
-}
-
-void qlb_last_backend_clear(struct qlb_last_backends *cache, const struct qlb_tuple *tuple)
-{
-	u64 tag, *word = find(cache, tuple, &tag);
-
-	if ((READ_ONCE(*word) & TAG_MASK) == tag)
-		WRITE_ONCE(*word, 0);
 }
 
 const struct qlb_backend *qlb_last_backend(struct qlb_last_backends *cache,

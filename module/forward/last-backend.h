@@ -13,7 +13,6 @@ void qlb_last_backends_free(struct qlb_last_backends *cache);
 /* Tuples run from the client to the listener. */
 void qlb_last_backend_set(struct qlb_last_backends *cache, const struct qlb_tuple *tuple,
 			  const struct qlb_backend *backend);
-void qlb_last_backend_clear(struct qlb_last_backends *cache, const struct qlb_tuple *tuple);
 const struct qlb_backend *qlb_last_backend(struct qlb_last_backends *cache,
 					   const struct qlb_tuple *tuple,
 					   const struct qlb_service *service);

@@ -107,23 +107,20 @@ static void clear_the_way(const struct qlb_packet *pkt, const struct qlb_endpoin
 }
 
 /* Routing would refuse a loopback address from outside, so translate and route it here. */
-static noinline unsigned int deliver_to_loopback(struct qlb_packet *pkt,
-						 const struct qlb_backend *backend)
+static unsigned int deliver_to_loopback(struct qlb_packet *pkt, const struct qlb_backend *backend,
+					const struct qlb_route *route)
 {
 	bool v6 = qlb_packet_is_v6(pkt), translated;
 	unsigned int hook = pkt->state->hook;
 	struct sk_buff *skb = pkt->skb;
 	const struct nf_bridge_info *bridge = qlb_bridge_info(skb);
-	const struct qlb_route *route;
 	enum ip_conntrack_info ctinfo;
 	struct nf_conn *ct = nf_ct_get(skb, &ctinfo);
 
-	if (qlb_packet_is_local(pkt))
-		return NF_ACCEPT;
-
+	if (!route)
+		return qlb_refuse_unroutable(pkt);
 	/* A bridge that has yet to finish prerouting would route it again, and fail. */
-	route = qlb_route_get(pkt, backend, v6);
-	if (!route || !route->local || (bridge && bridge->in_prerouting))
+	if (!route->local || (bridge && bridge->in_prerouting))
 		return qlb_drop(pkt, QLB_DROP_NO_ROUTE);
 
 	/* The NAT hook will do this again, to no effect. */
@@ -153,7 +150,9 @@ static __always_inline unsigned int deliver(struct qlb_packet *pkt,
 					    const struct qlb_backend *backend,
 					    const struct qlb_endpoint *to)
 {
-	return unlikely(qlb_is_loopback(to)) ? deliver_to_loopback(pkt, backend) : NF_ACCEPT;
+	if (unlikely(qlb_is_loopback(to)) && !qlb_packet_is_local(pkt))
+		return qlb_with_route(pkt, backend, deliver_to_loopback);
+	return NF_ACCEPT;
 }
 
 /* Until its client answers the backend, an entry lasts only as long as a handshake may. */

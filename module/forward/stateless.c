@@ -5,31 +5,31 @@
 #include <linux/netfilter_ipv6.h>
 
 #include "compat/route.h"
-#include "last-backend.h"
 #include "rewrite.h"
 #include "stateless.h"
+#include "translations.h"
 #include "transmit.h"
 
+/* In place of a verdict, for a packet that the fast path has left as it was. */
+#define GO_NORMALLY	(NF_MAX_VERDICT + 1)
+
 static noinline unsigned int reroute_local(struct qlb_packet *pkt,
-					   const struct qlb_backend *backend)
+					   const struct qlb_backend *backend,
+					   const struct qlb_endpoint *to)
 {
 	const struct nf_hook_state *state = pkt->state;
 	int err;
 
-	if (!qlb_packet_is_icmp(pkt))
-		qlb_last_backend_set(pkt->qn->last_backends, &pkt->tuple, backend);
-
+	qlb_note_local_client(pkt, backend, to);
 	err = qlb_packet_is_v6(pkt) ? ip6_route_me_harder(state->net, state->sk, pkt->skb) :
 				      ip_route_me_harder(state->net, state->sk, pkt->skb, RTN_UNSPEC);
 	return err ? qlb_drop(pkt, QLB_DROP_NO_ROUTE) : NF_ACCEPT;
 }
 
 /* The stack's own too-big would quote the backend, and in handoff mode nothing mends that. */
-static noinline unsigned int enforce_handoff_mtu(const struct qlb_packet *pkt,
-					       const struct qlb_backend *backend)
+static unsigned int enforce_handoff_mtu(struct qlb_packet *pkt, const struct qlb_backend *backend,
+					const struct qlb_route *route)
 {
-	const struct qlb_route *route = qlb_route_get(pkt, backend, qlb_packet_is_v6(pkt));
-
 	return route && !route->local ? qlb_enforce_mtu(pkt, dst_mtu(route->dst)) : NF_ACCEPT;
 }
 
@@ -38,12 +38,13 @@ static __always_inline void route_early(const struct qlb_packet *pkt)
 {
 	const struct nf_hook_entries *hooks =
 		rcu_dereference(pkt->state->net->nf.hooks_ipv4[NF_INET_PRE_ROUTING]);
+	const struct iphdr *ip = (const struct iphdr *)pkt->skb->data;
 	const struct net_device *in = pkt->state->in;
 
 	/* A VRF or an ipvlan port has yet to route the packet in its own way. */
 	if (hooks && hooks->num_hook_entries == 1 && !netif_is_l3_slave(in) &&
 	    !netif_has_l3_rx_handler(in))
-		qlb_route_input(pkt->skb, (const struct iphdr *)pkt->skb->data);
+		qlb_route_input(pkt->skb, ip, ip->daddr);
 }
 
 static __always_inline unsigned int forward_normally(struct qlb_packet *pkt,
@@ -54,14 +55,14 @@ static __always_inline unsigned int forward_normally(struct qlb_packet *pkt,
 	if (qlb_has_expired(pkt, v6, to))
 		return qlb_refuse_expired(pkt);
 	if (unlikely(pkt->service->set.mode == QLB_MODE_HANDOFF) &&
-	    enforce_handoff_mtu(pkt, backend) == NF_DROP)
+	    qlb_with_route(pkt, backend, enforce_handoff_mtu) == NF_DROP)
 		return NF_DROP;
 	if (unlikely(!qlb_rewrite(pkt, v6, protocol, QLB_DST, to)))
 		return qlb_drop(pkt, QLB_DROP_NO_MEMORY);
 
 	qlb_untrack(pkt->skb);
 	if (unlikely(qlb_packet_is_local(pkt)))
-		return reroute_local(pkt, backend);
+		return reroute_local(pkt, backend, to);
 
 	skb_dst_drop(pkt->skb);
 	if (!v6)
@@ -69,20 +70,41 @@ static __always_inline unsigned int forward_normally(struct qlb_packet *pkt,
 	return NF_ACCEPT;
 }
 
+static __always_inline unsigned int forward_fast(struct qlb_packet *pkt,
+						 const struct qlb_backend *backend,
+						 const struct qlb_route *route,
+						 const struct qlb_endpoint *to, bool v6, u8 protocol)
+{
+	if (likely(qlb_is_ordinary(pkt, v6, route, 0) && qlb_make_room(pkt->skb, route, 0))) {
+		__qlb_rewrite(pkt, v6, protocol, QLB_DST, to);
+		qlb_take_hop(pkt->skb, v6);
+		return qlb_transmit(pkt, route);
+	}
+	qlb_count_slow_path(pkt);
+	return GO_NORMALLY;
+}
+
+static unsigned int forward_any_fast(struct qlb_packet *pkt, const struct qlb_backend *backend,
+				     const struct qlb_route *route)
+{
+	struct qlb_endpoint to = qlb_backend_endpoint(&backend->set, &pkt->tuple.dst);
+
+	return forward_fast(pkt, backend, route, &to, qlb_is_v6(&to), to.protocol);
+}
+
 static __always_inline unsigned int forward(struct qlb_packet *pkt,
 					    const struct qlb_backend *backend,
 					    const struct qlb_endpoint *to, bool v6, u8 protocol)
 {
 	const struct qlb_route *route;
+	unsigned int verdict;
 
 	if (pkt->service->set.fast_path) {
-		route = qlb_route_get(pkt, backend, v6);
-		if (likely(qlb_is_ordinary(pkt, v6, route, 0) && qlb_make_room(pkt->skb, route, 0))) {
-			__qlb_rewrite(pkt, v6, protocol, QLB_DST, to);
-			qlb_take_hop(pkt->skb, v6);
-			return qlb_transmit(pkt, route);
-		}
-		qlb_count_slow_path(pkt);
+		route = qlb_route_cached(pkt, backend, v6);
+		verdict = likely(route) ? forward_fast(pkt, backend, route, to, v6, protocol) :
+					  qlb_with_route(pkt, backend, forward_any_fast);
+		if (likely(verdict != GO_NORMALLY))
+			return verdict;
 	}
 	return forward_normally(pkt, backend, to, v6, protocol);
 }

@@ -6,6 +6,9 @@
  * that speaks. Its packet does not say which listener the client knows, nor who the
  * client is if its source was translated. For such entries this table says so. It also
  * shows that a flow was real, before a backend's packet may make its entry again.
+ *
+ * It also has the flows of this host's own clients in the modes without conntrack, and
+ * those of clients who asked a backend at its own address, which translate nothing.
  */
 
 #include <linux/rhashtable.h>
@@ -13,6 +16,7 @@
 #include "conntrack.h"
 #include "core/choose.h"
 #include "core/sample.h"
+#include "last-backend.h"
 #include "translations.h"
 
 #define EXPIRE_BATCH	1024
@@ -152,34 +156,26 @@ static unsigned long lifetime_of(const struct nf_conn *ct, const struct qlb_serv
 	return test_bit(IPS_ASSURED_BIT, &ct->status) ? QLB_TCP_IDLE_MAX : SYN_ACK_REPEATS;
 }
 
-void qlb_translation_keep(struct qlb_translations *table, const struct nf_conn *ct,
-			  const struct qlb_service *service)
+static void store(struct qlb_translations *table, const struct qlb_tuple *key,
+		  const struct qlb_translation *new, unsigned long lifetime)
 {
-	unsigned long lifetime = lifetime_of(ct, service);
-	const struct qlb_translation translation = {
-		.request = qlb_ct_tuple(ct, IP_CT_DIR_ORIGINAL),
-		.zone = nf_ct_zone(ct)->id,
-		.assured = test_bit(IPS_ASSURED_BIT, &ct->status),
-		.deadline = READ_ONCE(ct->timeout),
-	};
-	struct qlb_tuple reply = qlb_ct_tuple(ct, IP_CT_DIR_REPLY);
-	struct kept *kept, *old = rhashtable_lookup(&table->kept, &reply, params);
+	struct kept *kept, *old = rhashtable_lookup(&table->kept, key, params);
 	int err;
 
-	if (old && covers(&old->translation, &translation)) {
+	if (old && covers(&old->translation, new)) {
 		if (time_before(READ_ONCE(old->expires), jiffies + lifetime))
 			WRITE_ONCE(old->expires, jiffies + lifetime);
 		return;
 	}
-	if (!old && !make_room(table, &translation))
+	if (!old && !make_room(table, new))
 		return;
 
 	kept = kmalloc(sizeof(*kept), GFP_ATOMIC | __GFP_NOWARN);
 	if (!kept)
 		return;
 
-	kept->reply = reply;
-	kept->translation = translation;
+	kept->reply = *key;
+	kept->translation = *new;
 	kept->expires = jiffies + lifetime;
 	err = old ? rhashtable_replace_fast(&table->kept, &old->node, &kept->node, params) :
 		    rhashtable_lookup_insert_fast(&table->kept, &kept->node, params);
@@ -187,6 +183,62 @@ void qlb_translation_keep(struct qlb_translations *table, const struct nf_conn *
 		kfree(kept);
 	else if (old)
 		kfree_rcu(old, rcu);
+}
+
+void qlb_translation_keep(struct qlb_translations *table, const struct nf_conn *ct,
+			  const struct qlb_service *service)
+{
+	const struct qlb_translation translation = {
+		.request = qlb_ct_tuple(ct, IP_CT_DIR_ORIGINAL),
+		.zone = nf_ct_zone(ct)->id,
+		.assured = test_bit(IPS_ASSURED_BIT, &ct->status),
+		.deadline = READ_ONCE(ct->timeout),
+	};
+	struct qlb_tuple reply = qlb_ct_tuple(ct, IP_CT_DIR_REPLY);
+
+	store(table, &reply, &translation, lifetime_of(ct, service));
+}
+
+/* For a flow that has no entry. The census's walker expires these too. */
+static void note(struct qlb_net *qn, const struct qlb_tuple *reply, const struct qlb_translation *new,
+		 unsigned long lifetime)
+{
+	store(qn->translations, reply, new, lifetime);
+	if (!delayed_work_pending(&qn->census.walker))
+		queue_delayed_work(qlb_workqueue, &qn->census.walker, HZ);
+}
+
+void qlb_note_local_client(const struct qlb_packet *pkt, const struct qlb_backend *backend,
+			   const struct qlb_endpoint *server)
+{
+	const struct qlb_translation translation = { pkt->tuple, .assured = true };
+	const struct qlb_tuple reply = { *server, pkt->tuple.src };
+	unsigned long lifetime = pkt->service->flow_timeout;
+
+	if (qlb_packet_is_icmp(pkt))
+		return;
+	if (qlb_packet_is_probe(pkt))
+		lifetime = pkt->service->handshake_timeout;
+	else if (qlb_packet_is_tcp(pkt))
+		lifetime = max(lifetime, QLB_TCP_IDLE_MAX);
+
+	qlb_last_backend_set(pkt->qn->last_backends, &pkt->tuple, backend);
+	note(pkt->qn, &reply, &translation, lifetime);
+}
+
+void qlb_note_direct_client(const struct qlb_packet *reply)
+{
+	const struct qlb_translation none = { { reply->tuple.dst, reply->tuple.src } };
+
+	note(reply->qn, &reply->tuple, &none, reply->service->flow_timeout);
+}
+
+void qlb_translation_forget(struct qlb_translations *table, const struct qlb_tuple *reply)
+{
+	struct kept *kept = rhashtable_lookup(&table->kept, reply, params);
+
+	if (kept)
+		forget(table, kept);
 }
 
 bool qlb_translation_find(struct qlb_translations *table, const struct qlb_tuple *reply,

@@ -25,6 +25,12 @@ bool qlb_translation_is_needed(const struct nf_conn *ct, const struct qlb_match 
 /* For as long as the flow may idle. @service is NULL if it has gone. */
 void qlb_translation_keep(struct qlb_translations *table, const struct nf_conn *ct,
 			  const struct qlb_service *service);
+/* This host sends a request to a listener, and the reply will come from @server. */
+void qlb_note_local_client(const struct qlb_packet *pkt, const struct qlb_backend *backend,
+			   const struct qlb_endpoint *server);
+/* The reply's client asked the backend at its own address. */
+void qlb_note_direct_client(const struct qlb_packet *reply);
+void qlb_translation_forget(struct qlb_translations *table, const struct qlb_tuple *reply);
 bool qlb_translation_find(struct qlb_translations *table, const struct qlb_tuple *reply,
 			  struct qlb_translation *translation);
 

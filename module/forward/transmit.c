@@ -5,7 +5,7 @@
 #include <net/icmp.h>
 #include <net/xfrm.h>
 
-#include "last-backend.h"
+#include "translations.h"
 #include "transmit.h"
 
 static void send_error(const struct qlb_packet *pkt, u8 type, u8 code, u32 info)
@@ -18,10 +18,17 @@ static void send_error(const struct qlb_packet *pkt, u8 type, u8 code, u32 info)
 		if (!skb->dev)
 			skb->dev = net->loopback_dev;
 		icmpv6_send(skb, type, code, info);
-	} else if (qlb_route_to_host(net, skb, ip_hdr(skb)->saddr)) {
+	} else if (qlb_route_to_host(pkt, ip_hdr(skb)->saddr) ||
+		   qlb_route_to_host(pkt, htonl(INADDR_ANY))) {
 		/* Without a route, icmp_send() does not know the namespace. */
 		icmp_send(skb, type, code, htonl(info));
 	}
+}
+
+unsigned int qlb_refuse_unroutable(const struct qlb_packet *pkt)
+{
+	return qlb_drop(pkt, qlb_passes_rp_filter(pkt, qlb_packet_is_v6(pkt)) ? QLB_DROP_NO_ROUTE :
+									       QLB_DROP_BAD_SOURCE);
 }
 
 unsigned int qlb_refuse_expired(const struct qlb_packet *pkt)
@@ -74,8 +81,7 @@ unsigned int qlb_start_normal_path(const struct qlb_packet *pkt, const struct ql
 		return qlb_drop(pkt, QLB_DROP_NO_MEMORY);
 
 	if (qlb_packet_is_local(pkt)) {
-		if (!qlb_packet_is_icmp(pkt))
-			qlb_last_backend_set(pkt->qn->last_backends, &pkt->tuple, backend);
+		qlb_note_local_client(pkt, backend, &pkt->tuple.dst);
 	} else {
 		if (!qlb_is_forwarding(pkt, v6) ||
 		    !xfrm_policy_check(NULL, XFRM_POLICY_FWD, skb, qlb_family(v6)))
@@ -87,6 +93,5 @@ unsigned int qlb_start_normal_path(const struct qlb_packet *pkt, const struct ql
 		if (!v6)
 			IPCB(skb)->flags |= IPSKB_FORWARDED;
 	}
-	qlb_route_apply(pkt, route);
-	return NF_ACCEPT;
+	return qlb_route_apply(pkt, route) ? NF_ACCEPT : qlb_drop(pkt, QLB_DROP_NO_ROUTE);
 }

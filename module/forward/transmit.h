@@ -9,7 +9,7 @@
 
 #include "compat/gso.h"
 #include "count.h"
-#include "route.h"
+#include "route/cache.h"
 
 static inline bool qlb_is_forwarding(const struct qlb_packet *pkt, bool v6)
 {
@@ -28,12 +28,13 @@ static inline bool qlb_fits(const struct sk_buff *skb, unsigned int mtu)
 	       (skb_is_gso(skb) && skb_gso_validate_network_len(skb, mtu));
 }
 
-static inline bool qlb_has_ipsec(const struct net *net)
+/* br_netfilter's marks the packet for its own later hooks, which the fast path skips. */
+static inline bool qlb_has_binding_extensions(struct sk_buff *skb)
 {
-#ifdef CONFIG_XFRM
-	return net->xfrm.policy_count[XFRM_POLICY_OUT] | net->xfrm.policy_count[XFRM_POLICY_FWD];
+#if IS_ENABLED(CONFIG_BRIDGE_NETFILTER)
+	return skb->active_extensions & ~BIT(SKB_EXT_BRIDGE_NF);
 #else
-	return false;
+	return skb_has_extensions(skb);
 #endif
 }
 
@@ -45,7 +46,7 @@ static __always_inline bool qlb_is_ordinary(const struct qlb_packet *pkt, bool v
 
 	return route && route->plain && !qlb_packet_is_local(pkt) && !qlb_packet_is_icmp(pkt) &&
 	       pkt->l4off == qlb_ip_header_len(v6) && qlb_ttl(skb, v6) > 1 && !skb->ignore_df &&
-	       !skb_has_extensions(skb) && qlb_is_forwarding(pkt, v6) &&
+	       !qlb_has_binding_extensions(skb) && qlb_is_forwarding(pkt, v6) &&
 	       !qlb_has_ipsec(pkt->state->net) &&
 	       qlb_fits(skb, max(dst_mtu(route->dst), overhead) - overhead);
 }
@@ -80,6 +81,7 @@ static __always_inline unsigned int qlb_transmit(const struct qlb_packet *pkt,
 		skb_dst_drop(skb);
 		skb_dst_set_noref(skb, route->dst);
 	}
+	skb_ext_reset(skb);
 	skb->dev = dev;
 	neigh = route->hop_v6 ? ip_neigh_gw6(dev, &route->hop.in6) :
 				ip_neigh_gw4(dev, route->hop.ip);
@@ -90,6 +92,9 @@ static __always_inline unsigned int qlb_transmit(const struct qlb_packet *pkt,
 	neigh_output(neigh, skb, route->hop_v6 != (skb->protocol == htons(ETH_P_IPV6)));
 	return NF_STOLEN;
 }
+
+/* For a packet that qlb_with_route() gave none. */
+unsigned int qlb_refuse_unroutable(const struct qlb_packet *pkt);
 
 /* Tells the sender, and returns NF_DROP. */
 unsigned int qlb_refuse_expired(const struct qlb_packet *pkt);

@@ -1,7 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /* ipip and gue: wrap the packet, in whichever family reaches the backend. */
 
-#include <net/gue.h>
 #include <net/inet_ecn.h>
 #include <net/ip6_checksum.h>
 #include <net/ip_tunnels.h>
@@ -11,7 +10,6 @@
 #include "tunnel.h"
 
 #define OUTER_TTL		64
-#define GUE_LEN			(sizeof(struct udphdr) + sizeof(struct guehdr))
 #define EPHEMERAL_PORTS		0xc000
 
 /* All that wrapping needs besides the route. */
@@ -150,7 +148,7 @@ static __always_inline struct wrapping wrapping_for(const struct qlb_packet *pkt
 
 static __always_inline unsigned int overhead_of(const struct wrapping *wrapping)
 {
-	return qlb_ip_header_len(wrapping->v6) + (wrapping->gue_dst_port ? GUE_LEN : 0);
+	return qlb_ip_header_len(wrapping->v6) + (wrapping->gue_dst_port ? QLB_GUE_LEN : 0);
 }
 
 static unsigned int inner_mtu(const struct qlb_route *route, unsigned int overhead)
@@ -158,16 +156,16 @@ static unsigned int inner_mtu(const struct qlb_route *route, unsigned int overhe
 	return max(dst_mtu(route->dst), overhead) - overhead;
 }
 
-/* After the forward chain, which may have changed the packet or held it for long. */
-static unsigned int wrap_and_send(struct qlb_packet *pkt, const struct qlb_backend *backend)
+/* After the forward chain, which may have changed the packet. */
+static unsigned int wrap_and_send(struct qlb_packet *pkt, const struct qlb_backend *backend,
+				  const struct qlb_route *route)
 {
-	const struct qlb_route *route = qlb_route_get(pkt, backend, qlb_packet_is_v6(pkt));
 	struct wrapping wrapping = wrapping_for(pkt, backend);
 	unsigned int overhead = overhead_of(&wrapping);
 	struct net *net = pkt->state->net;
 	struct sk_buff *skb = pkt->skb;
 
-	if (!route)
+	if (!route || route->local || !qlb_route_apply(pkt, route))
 		return qlb_drop(pkt, QLB_DROP_NO_ROUTE);
 	if (skb->len + overhead > IP_MAX_MTU)
 		return qlb_drop(pkt, QLB_DROP_TOO_BIG);
@@ -175,7 +173,6 @@ static unsigned int wrap_and_send(struct qlb_packet *pkt, const struct qlb_backe
 		return qlb_drop(pkt, QLB_DROP_NO_MEMORY);
 
 	wrapping.fragment = !qlb_fits(skb, inner_mtu(route, overhead));
-	qlb_route_apply(pkt, route);
 	wrap(skb, &wrapping, &route->src);
 	qlb_untrack(skb);
 	skb->ignore_df = wrapping.fragment;
@@ -195,18 +192,21 @@ static int resume(struct net *net, struct sock *sk, struct sk_buff *skb)
 	struct nf_hook_state state = {
 		.hook = NF_INET_FORWARD,
 		.pf = skb->protocol == htons(ETH_P_IPV6) ? NFPROTO_IPV6 : NFPROTO_IPV4,
+		.in = skb->dev,
 		.net = net,
 	};
 	struct qlb_packet pkt = { .skb = skb, .state = &state, .qn = qlb_net(net) };
 	const struct qlb_backend *backend;
 	unsigned int verdict = NF_DROP;
 
+	local_bh_disable();
 	if (qlb_packet_recognise(&pkt, QLB_DST, QLB_ROLE_LISTENER) &&
 	    qlb_mode_is_tunnel(pkt.service->set.mode)) {
 		backend = qlb_backend_by_ref(pkt.service, tunnel_cb(skb)->backend_ref);
-		verdict = backend ? wrap_and_send(&pkt, backend) :
+		verdict = backend ? qlb_with_route(&pkt, backend, wrap_and_send) :
 				    qlb_drop(&pkt, QLB_DROP_NO_BACKEND);
 	}
+	local_bh_enable();
 	if (verdict == NF_DROP)
 		kfree_skb(skb);
 	return 0;
@@ -223,7 +223,7 @@ static noinline unsigned int forward_normally(struct qlb_packet *pkt,
 
 	qlb_count_slow_path(pkt);
 	if (!route)
-		return qlb_drop(pkt, QLB_DROP_NO_ROUTE);
+		return qlb_refuse_unroutable(pkt);
 	/* The server is on this host, which holds the listener's address. */
 	if (route->local)
 		return NF_ACCEPT;
@@ -237,7 +237,7 @@ static noinline unsigned int forward_normally(struct qlb_packet *pkt,
 	if (verdict != NF_ACCEPT)
 		return verdict;
 	if (qlb_packet_is_local(pkt))
-		return wrap_and_send(pkt, backend);
+		return wrap_and_send(pkt, backend, route);
 
 	/* Rules take the packet's route to be of its own family. */
 	if (wrapping.v6 != qlb_packet_is_v6(pkt) && !qlb_route_back(pkt))
@@ -247,13 +247,13 @@ static noinline unsigned int forward_normally(struct qlb_packet *pkt,
 	if (nf_hook(state->pf, NF_INET_FORWARD, state->net, NULL, skb, state->in, route->dst->dev,
 		    resume) != 1)
 		return NF_STOLEN;
-	return wrap_and_send(pkt, backend);
+	return wrap_and_send(pkt, backend, route);
 }
 
-unsigned int qlb_tunnel_forward(struct qlb_packet *pkt, const struct qlb_backend *backend)
+static __always_inline unsigned int send(struct qlb_packet *pkt, const struct qlb_backend *backend,
+					 const struct qlb_route *route)
 {
 	bool v6 = qlb_packet_is_v6(pkt);
-	const struct qlb_route *route = qlb_route_get(pkt, backend, v6);
 	struct wrapping wrapping = wrapping_for(pkt, backend);
 	unsigned int overhead = overhead_of(&wrapping);
 	struct sk_buff *skb = pkt->skb;
@@ -266,4 +266,11 @@ unsigned int qlb_tunnel_forward(struct qlb_packet *pkt, const struct qlb_backend
 	qlb_take_hop(skb, v6);
 	wrap(skb, &wrapping, &route->src);
 	return qlb_transmit(pkt, route);
+}
+
+unsigned int qlb_tunnel_forward(struct qlb_packet *pkt, const struct qlb_backend *backend)
+{
+	const struct qlb_route *route = qlb_route_cached(pkt, backend, qlb_packet_is_v6(pkt));
+
+	return likely(route) ? send(pkt, backend, route) : qlb_with_route(pkt, backend, send);
 }

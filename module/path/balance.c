@@ -10,6 +10,7 @@
 #include "forward/forward.h"
 #include "guard.h"
 #include "owner-search.h"
+#include "peers.h"
 
 /* What vet() returns, unless it has dealt with the packet and so has a verdict. */
 #define GO_ON	(NF_MAX_VERDICT + 1)
@@ -80,7 +81,7 @@ static struct qlb_quic_header parse_short(const struct qlb_packet *pkt)
 
 static void count_use(struct qlb_use __percpu *use, u64 packets)
 {
-	this_cpu_add(use->packets, packets);
+	qlb_cpu_add(use->packets, packets);
 	this_cpu_write(use->last, jiffies);
 }
 
@@ -97,7 +98,7 @@ static __always_inline unsigned int forward(struct qlb_packet *pkt, struct qlb_q
 		return verdict;
 
 	qlb_count_traffic(pkt, backend, false, QLB_IN, volume);
-	this_cpu_add(pkt->service->stats->routed[rule], volume.packets);
+	qlb_cpu_add(pkt->service->stats->routed[rule], volume.packets);
 	if (rule == QLB_RULE_DECODED) {
 		count_use(&layout->stats->use, volume.packets);
 		count_use(backend->cpu.usage[layout->index], volume.packets);
@@ -119,8 +120,13 @@ static noinline unsigned int choose_and_forward(struct qlb_packet *pkt,
 				qlb_quic_is_continuation(payload(pkt), qlb_payload_len(pkt)),
 		.decoded = { layout, named },
 	};
-	const struct qlb_backend *backend = qlb_choose(&choice);
+	const struct qlb_backend *backend = qlb_balanced_already(pkt);
 	unsigned int verdict;
+
+	if (unlikely(backend))
+		choice.rule = QLB_RULE_HASHED;
+	else
+		backend = qlb_choose(&choice);
 
 	/* A search needs to see handshakes, and short headers whose backend is a guess. */
 	if (unlikely(choice.in_doubt || header.type != QLB_QUIC_SHORT ||

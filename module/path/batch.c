@@ -7,11 +7,18 @@
 #include "forward/reinject.h"
 #include "forward/tunnel.h"
 
-/* Whether the headers of a tunnel could make the batch longer than an IP packet may be. */
-bool qlb_batch_is_too_long(const struct qlb_packet *pkt)
+/* For UDP or TCP, whatever it holds. */
+bool qlb_batch_must_split(const struct qlb_packet *pkt)
 {
-	return unlikely(pkt->skb->len > IP_MAX_MTU - QLB_TUNNEL_HEADERS_MAX) &&
-	       skb_is_gso(pkt->skb) && qlb_mode_is_tunnel(pkt->service->set.mode);
+	bool tunnel = qlb_mode_is_tunnel(pkt->service->set.mode);
+
+	if (likely(!skb_is_gso(pkt->skb)))
+		return false;
+	/* A list keeps each packet's own headers, and not every kernel mends those. */
+	if (skb_shinfo(pkt->skb)->gso_type & SKB_GSO_FRAGLIST && (tunnel || qlb_packet_is_v6(pkt)))
+		return true;
+	/* A tunnel's headers could make it longer than an IP packet may be. */
+	return tunnel && pkt->skb->len > IP_MAX_MTU - QLB_TUNNEL_HEADERS_MAX;
 }
 
 /* Whether all the datagrams have short headers, and CIDs that begin alike. */
@@ -41,11 +48,7 @@ bool qlb_batch_is_uniform(const struct qlb_packet *pkt)
 	unsigned int decisive = 1;
 	u8 first_cid_byte;
 
-	/* A list keeps each datagram's own headers, and not every kernel mends those. */
-	if (skb_shinfo(pkt->skb)->gso_type & SKB_GSO_FRAGLIST &&
-	    (qlb_mode_is_tunnel(service->set.mode) || qlb_packet_is_v6(pkt)))
-		return false;
-	if (qlb_batch_is_too_long(pkt) ||
+	if (qlb_batch_must_split(pkt) ||
 	    skb_copy_bits(pkt->skb, qlb_payload_offset(pkt) + 1, &first_cid_byte, 1))
 		return false;
 

@@ -7,14 +7,17 @@
 
 #include "balance.h"
 #include "forward/nat.h"
+#include "forward/route/host.h"
 #include "fragment.h"
 #include "guard.h"
 #include "hooks.h"
 #include "icmp.h"
 #include "owner-search.h"
+#include "redirect.h"
 #include "reply.h"
 #include "tcp.h"
 #include "tunnel-mtu.h"
+#include "wildcard.h"
 
 #define BACKEND_ROLES	(QLB_ROLE_TRACKED | QLB_ROLE_STATELESS | QLB_ROLE_DEPARTED)
 #define REPLY_ROLES	(BACKEND_ROLES | QLB_ROLE_LISTENER)
@@ -68,9 +71,12 @@ static noinline unsigned int hook_any(struct qlb_net *qn, struct sk_buff *skb,
 	const struct qlb_match *to, *from;
 	unsigned int verdict;
 
-	if (state->hook == NF_INET_LOCAL_OUT && skb_nfct(skb) &&
-	    (skb_get_nfct(skb) & NFCT_INFOMASK) == IP_CT_RELATED_REPLY)
-		return qlb_search_own_error(&pkt);
+	if (state->hook == NF_INET_LOCAL_OUT) {
+		if (qlb_is_harmful_redirect(rcu_dereference(qn->config), skb, v6))
+			return NF_DROP;
+		if (skb_nfct(skb) && (skb_get_nfct(skb) & NFCT_INFOMASK) == IP_CT_RELATED_REPLY)
+			return qlb_search_own_error(&pkt);
+	}
 	if (!is_ours_to_decide(skb, state))
 		return NF_ACCEPT;
 
@@ -128,15 +134,21 @@ static __always_inline bool is_plain(const struct sk_buff *skb, bool v6)
 		      (v6 || (ip->ihl == sizeof(*ip) / 4 && !ip_is_fragment(ip))));
 }
 
+/* A source is usually a client's, whose port alone rules it out. */
+static __always_inline bool may_be_from_backend(const struct qlb_config *config,
+						const struct sk_buff *skb, bool v6)
+{
+	const __be16 *ports = (const void *)(skb->data + qlb_ip_header_len(v6));
+
+	return qlb_matcher_may_hold(&config->matcher, ports[QLB_SRC]);
+}
+
 static __always_inline const struct qlb_match *match_plain(const struct qlb_config *config,
 							   const struct sk_buff *skb, bool v6,
 							   enum qlb_side side)
 {
 	const __be16 *ports = (const void *)(skb->data + qlb_ip_header_len(v6));
 
-	/* A source is usually a client's, whose port alone rules it out. */
-	if (side == QLB_SRC && !qlb_matcher_may_hold(&config->matcher, ports[side]))
-		return NULL;
 	return *qlb_matcher_place(&config->matcher, v6, address_of(skb, v6, side),
 				  qlb_endpoint_rest(v6, ports[side], protocol_of(skb, v6)));
 }
@@ -176,6 +188,16 @@ static __always_inline unsigned int hook_plain(struct qlb_net *qn, struct sk_buf
 	return hook_any(qn, skb, state);
 }
 
+/* A datagram that this host sends, from a port that may be a backend's. */
+static noinline unsigned int hook_unmatched(struct qlb_net *qn, struct sk_buff *skb,
+					    const struct nf_hook_state *state)
+{
+	struct qlb_packet pkt = { .skb = skb, .state = state, .qn = qn };
+
+	return is_ours_to_decide(skb, state) && qlb_mend_wildcard_source(&pkt) ?
+	       hook_any(qn, skb, state) : NF_ACCEPT;
+}
+
 static __always_inline unsigned int hook(struct qlb_net *qn, struct sk_buff *skb,
 					 const struct nf_hook_state *state, bool v6)
 {
@@ -191,9 +213,14 @@ static __always_inline unsigned int hook(struct qlb_net *qn, struct sk_buff *skb
 	if (to)
 		return hook_any(qn, skb, state);
 
+	if (!may_be_from_backend(config, skb, v6))
+		return NF_ACCEPT;
+
 	from = match_plain(config, skb, v6, QLB_SRC);
 	if (from && from->roles & REPLY_ROLES)
 		return hook_plain(qn, skb, state, v6, config, NULL, from);
+	if (state->hook == NF_INET_LOCAL_OUT && protocol_of(skb, v6) == IPPROTO_UDP)
+		return hook_unmatched(qn, skb, state);
 	return NF_ACCEPT;
 }
 
@@ -222,7 +249,10 @@ static noinline unsigned int postrouting_reply(struct qlb_net *qn, struct sk_buf
 
 static __always_inline bool is_from_stranger(struct qlb_net *qn, const struct sk_buff *skb, bool v6)
 {
-	return is_plain(skb, v6) && !match_plain(rcu_dereference(qn->config), skb, v6, QLB_SRC);
+	const struct qlb_config *config = rcu_dereference(qn->config);
+
+	return is_plain(skb, v6) &&
+	       !(may_be_from_backend(config, skb, v6) && match_plain(config, skb, v6, QLB_SRC));
 }
 
 static __always_inline unsigned int confirm_if_new(struct qlb_net *qn, struct sk_buff *skb,
@@ -241,14 +271,33 @@ unsigned int qlb_hook_input(void *priv, struct sk_buff *skb, const struct nf_hoo
 	return confirm_if_new(priv, skb, state);
 }
 
+static noinline unsigned int postrouting_tracked_reply(struct qlb_net *qn, struct sk_buff *skb,
+						       const struct nf_hook_state *state)
+{
+	struct qlb_packet pkt = { .skb = skb, .state = state, .qn = qn };
+
+	qlb_reply_reroute(&pkt, (const struct nf_conn *)skb_nfct(skb));
+	return NF_ACCEPT;
+}
+
+static bool is_tracked_reply(const struct sk_buff *skb)
+{
+	return (skb_get_nfct(skb) & NFCT_INFOMASK) >= IP_CT_IS_REPLY && skb_nfct(skb);
+}
+
 /* An untracked reply keeps the backend's address until here, or routing would see a martian. */
 unsigned int qlb_hook_postrouting(void *priv, struct sk_buff *skb,
 				  const struct nf_hook_state *state)
 {
 	struct qlb_net *qn = priv;
 
-	if (likely(skb_get_nfct(skb) != IP_CT_UNTRACKED))
-		return confirm_if_new(qn, skb, state);
+	if (likely(skb_get_nfct(skb) != IP_CT_UNTRACKED)) {
+		if (!is_tracked_reply(skb))
+			return confirm_if_new(qn, skb, state);
+		if (unlikely(qlb_has_routing_rules(state->net, state->pf == NFPROTO_IPV6)))
+			return postrouting_tracked_reply(qn, skb, state);
+		return NF_ACCEPT;
+	}
 	if (state->pf == NFPROTO_IPV6 ? is_from_stranger(qn, skb, true) :
 					is_from_stranger(qn, skb, false))
 		return NF_ACCEPT;

@@ -15,7 +15,7 @@
 #include "forward/conntrack.h"
 #include "forward/count.h"
 #include "forward/last-backend.h"
-#include "forward/route.h"
+#include "forward/route/host.h"
 #include "forward/translations.h"
 #include "orphan.h"
 #include "owner-search.h"
@@ -85,15 +85,21 @@ static bool is_direct_tcp(const struct qlb_packet *pkt, const struct qlb_match *
 	return true;
 }
 
+static bool translates_nothing(const struct qlb_packet *pkt, const struct qlb_translation *record)
+{
+	return qlb_endpoint_equal(&record->request.dst, &pkt->tuple.src);
+}
+
 bool qlb_orphan_listener(const struct qlb_packet *pkt, const struct qlb_match *from,
 			 struct qlb_endpoint *listener)
 {
 	struct qlb_translation lost;
+	bool known = qlb_translation_find(pkt->qn->translations, &pkt->tuple, &lost);
 
-	if (from->departure && time_after(jiffies, from->departure->until))
+	if ((from->departure && time_after(jiffies, from->departure->until)) ||
+	    (known && translates_nothing(pkt, &lost)))
 		return false;
-	if (qlb_translation_find(pkt->qn->translations, &pkt->tuple, &lost) &&
-	    qlb_endpoint_equal(&lost.request.src, &pkt->tuple.dst) && !from->listener) {
+	if (known && qlb_endpoint_equal(&lost.request.src, &pkt->tuple.dst) && !from->listener) {
 		*listener = lost.request.dst;
 		return true;
 	}
@@ -192,6 +198,36 @@ static bool was_sent_there(const struct qlb_packet *pkt, const struct qlb_match 
 	       is_pinned(pkt, from);
 }
 
+/* Whether it starts a server's side of a QUIC handshake, whose request never came through here. */
+static bool answers_direct_client(const struct qlb_packet *pkt, const struct qlb_match *from)
+{
+	struct qlb_tuple request = { pkt->tuple.dst };
+	const struct qlb_endpoint *listener;
+	u8 start[QLB_QUIC_LONG_HEADER_MAX];
+	int len = min_t(int, sizeof(start), (int)pkt->skb->len - qlb_payload_offset(pkt));
+	struct qlb_quic_header header;
+
+	if (len <= 0 || skb_copy_bits(pkt->skb, qlb_payload_offset(pkt), start, len) ||
+	    !qlb_quic_parse(start, len, &header) ||
+	    (header.type != QLB_QUIC_INITIAL && header.type != QLB_QUIC_RETRY) ||
+	    qlb_translations_overflow(pkt->qn->translations))
+		return false;
+
+	qlb_for_each_listener(listener, &from->service->set) {
+		request.dst = *listener;
+		if (qlb_choose_pinned(from->service, &request) ||
+		    qlb_last_backend(pkt->qn->last_backends, &request, from->service))
+			return false;
+	}
+	return true;
+}
+
+static unsigned int pass_to_direct_client(const struct qlb_packet *pkt)
+{
+	qlb_note_direct_client(pkt);
+	return NF_ACCEPT;
+}
+
 static unsigned int reply_departed(struct qlb_packet *pkt, const struct qlb_match *from)
 {
 	if (time_after(jiffies, from->departure->until) || was_asked_directly(pkt) ||
@@ -213,9 +249,12 @@ unsigned int qlb_reply_orphan(struct qlb_packet *pkt, const struct qlb_match *fr
 	if (from->departure)
 		return reply_departed(pkt, from);
 
-	if (qlb_translation_find(pkt->qn->translations, &pkt->tuple, &lost))
+	if (qlb_translation_find(pkt->qn->translations, &pkt->tuple, &lost)) {
+		if (translates_nothing(pkt, &lost))
+			return pass_to_direct_client(pkt);
 		return qlb_packet_is_icmp(pkt) ? go_untracked(pkt, from) :
 						 restore(pkt, from, &lost, other);
+	}
 
 	/* It answers a socket of this host, or a client behind source NAT of whom nothing is known. */
 	if (qlb_is_host_address(pkt->state, &pkt->tuple.dst))
@@ -223,6 +262,8 @@ unsigned int qlb_reply_orphan(struct qlb_packet *pkt, const struct qlb_match *fr
 		       NF_ACCEPT : qlb_drop(pkt, QLB_DROP_ORPHAN_REPLY);
 	if (tcp && is_direct_tcp(pkt, from, other))
 		return NF_ACCEPT;
+	if (!tcp && !qlb_packet_is_icmp(pkt) && answers_direct_client(pkt, from))
+		return pass_to_direct_client(pkt);
 	if (qlb_packet_is_icmp(pkt) || !was_sent_there(pkt, from))
 		return go_untracked(pkt, from);
 

@@ -11,9 +11,6 @@
 #include "search/search.h"
 #include "search/traits.h"
 
-/* The version, two lengths and the longest CIDs of a version that is known. */
-#define LONG_HEADER_MAX	(7 + 2 * QLB_CID_MAX)
-
 static bool is_greased(const struct qlb_packet *pkt)
 {
 	return qlb_quic_is_greased(pkt->skb->data + qlb_payload_offset(pkt));
@@ -145,7 +142,8 @@ unsigned int qlb_search_request(struct qlb_packet *pkt, struct qlb_choice *choic
 static void see_long_header(struct qlb_packet *pkt, const struct qlb_backend *backend,
 			    const struct qlb_tuple *request, unsigned int len)
 {
-	unsigned int offset = qlb_payload_offset(pkt), header_len = min_t(u32, len, LONG_HEADER_MAX);
+	unsigned int header_len = min_t(unsigned int, len, QLB_QUIC_LONG_HEADER_MAX);
+	unsigned int offset = qlb_payload_offset(pkt);
 	const u8 *cid;
 	u8 cid_len;
 

@@ -9,6 +9,8 @@
 #include "forward/conntrack.h"
 #include "forward/last-backend.h"
 #include "forward/rewrite.h"
+#include "forward/route/lookup.h"
+#include "forward/translations.h"
 #include "forward/transmit.h"
 #include "orphan.h"
 #include "owner-search.h"
@@ -29,21 +31,20 @@ static bool restore_source(const struct qlb_packet *pkt, const struct qlb_endpoi
 /* Whether a socket of this host has sent to @listener from where the reply is going. */
 static bool is_for_local_client(const struct qlb_packet *pkt, const struct qlb_endpoint *listener)
 {
-	struct qlb_tuple request = { pkt->tuple.dst, *listener };
+	struct qlb_translation record;
 
-	return qlb_last_backend(pkt->qn->last_backends, &request, pkt->service);
+	return qlb_translation_find(pkt->qn->translations, &pkt->tuple, &record) &&
+	       qlb_endpoint_equal(&record.request.dst, listener);
 }
 
 void qlb_reply_expect_direct(const struct qlb_packet *pkt, const struct qlb_match *to)
 {
-	struct qlb_tuple request = { pkt->tuple.src };
+	struct qlb_tuple reply = { pkt->tuple.dst, pkt->tuple.src };
 
-	if (to->departure || (to->roles & QLB_ROLE_TRACKED && qlb_packet_is_tcp(pkt))) {
+	if (to->departure || (to->roles & QLB_ROLE_TRACKED && qlb_packet_is_tcp(pkt)))
 		qlb_note_direct(pkt->qn->last_backends, &pkt->tuple);
-	} else if (to->roles & QLB_ROLE_STATELESS && qlb_packet_is_local(pkt)) {
-		request.dst = *to->listener;
-		qlb_last_backend_clear(pkt->qn->last_backends, &request);
-	}
+	else if (to->roles & QLB_ROLE_STATELESS && qlb_packet_is_local(pkt))
+		qlb_translation_forget(pkt->qn->translations, &reply);
 }
 
 /* The packet has its route already, so the source will not be checked again. */
@@ -69,6 +70,37 @@ static unsigned int reply_normally(struct qlb_packet *pkt, const struct qlb_matc
 	return NF_ACCEPT;
 }
 
+/* It replaces the packet's route with the one that a rule for the listener's address gives. */
+static noinline void follow_listeners_rule(const struct qlb_packet *pkt,
+					   const struct qlb_endpoint *listener,
+					   const struct qlb_endpoint *client, int vrf)
+{
+	struct dst_entry *dst = qlb_route_from_listener(pkt, listener, client, vrf);
+
+	if (dst) {
+		skb_dst_drop(pkt->skb);
+		skb_dst_set(pkt->skb, dst);
+	}
+}
+
+/* Fails if it has no route. */
+static __always_inline bool route_fast_reply(const struct qlb_packet *pkt, const struct qlb_match *from,
+					     struct qlb_route *route)
+{
+	struct dst_entry *dst = qlb_route_onward(pkt);
+
+	if (unlikely(!dst))
+		return false;
+
+	qlb_route_describe(route, dst, &pkt->tuple.dst);
+	if (unlikely(qlb_has_routing_rules(pkt->state->net, qlb_packet_is_v6(pkt))) && route->plain &&
+	    !qlb_packet_is_local(pkt)) {
+		follow_listeners_rule(pkt, from->listener, &pkt->tuple.dst, qlb_packet_vrf(pkt));
+		qlb_route_describe(route, skb_dst(pkt->skb), &pkt->tuple.dst);
+	}
+	return true;
+}
+
 static unsigned int reply_stateless(struct qlb_packet *pkt, const struct qlb_match *from)
 {
 	unsigned int end = pkt->l4off + (qlb_packet_is_tcp(pkt) ? sizeof(struct tcphdr) :
@@ -76,7 +108,6 @@ static unsigned int reply_stateless(struct qlb_packet *pkt, const struct qlb_mat
 	bool fast = pkt->service->set.fast_path, v6 = qlb_packet_is_v6(pkt);
 	struct sk_buff *skb = pkt->skb;
 	struct qlb_route route;
-	struct dst_entry *dst;
 	unsigned int verdict;
 
 	if (unlikely(pkt->service->searches)) {
@@ -89,11 +120,8 @@ static unsigned int reply_stateless(struct qlb_packet *pkt, const struct qlb_mat
 	if (!fast && !qlb_is_host_address(pkt->state, &pkt->tuple.dst))
 		return reply_normally(pkt, from);
 
-	dst = qlb_route_onward(pkt);
-	if (unlikely(!dst))
+	if (unlikely(!route_fast_reply(pkt, from, &route)))
 		return qlb_drop(pkt, QLB_DROP_NO_ROUTE);
-
-	qlb_route_describe(&route, dst, &pkt->tuple.dst);
 	if (unlikely(route.local))
 		return reply_to_this_host(pkt, from);
 	if (!fast || !qlb_is_ordinary(pkt, v6, &route, 0) || !pskb_may_pull(skb, end) ||
@@ -127,12 +155,10 @@ static unsigned int reply_tracked(struct qlb_packet *pkt, const struct qlb_match
 /* A backend that holds the listener's address answers from it, which IPv4 takes for a martian. */
 static noinline unsigned int reply_from_listener(struct qlb_packet *pkt)
 {
-	struct net *net = pkt->state->net;
-
 	if (qlb_mode_is_dsr(pkt->service->set.mode) && !qlb_packet_is_v6(pkt) &&
 	    !qlb_packet_is_local(pkt) && is_for_local_client(pkt, &pkt->tuple.src) &&
 	    qlb_is_host_address(pkt->state, &pkt->tuple.dst))
-		qlb_route_to_host(net, pkt->skb, pkt->tuple.dst.addr.ip);
+		qlb_route_to_host(pkt, pkt->tuple.dst.addr.ip);
 	return NF_ACCEPT;
 }
 
@@ -143,6 +169,19 @@ unsigned int qlb_reply(struct qlb_packet *pkt, const struct qlb_match *from)
 	if (from->roles & (QLB_ROLE_TRACKED | QLB_ROLE_DEPARTED))
 		return reply_tracked(pkt, from);
 	return reply_from_listener(pkt);
+}
+
+/* In postrouting, once the reply has the listener's address. A VRF's device shows it again later. */
+static void reroute(const struct qlb_packet *pkt, const struct qlb_endpoint *listener,
+		    const struct qlb_endpoint *client)
+{
+	const struct net_device *out = pkt->state->out;
+
+	if (out->flags & IFF_LOOPBACK || netif_is_l3_master(out) || dst_xfrm(skb_dst(pkt->skb)))
+		return;
+
+	follow_listeners_rule(pkt, listener, client, l3mdev_master_ifindex_rcu(out));
+	pkt->skb->dev = skb_dst(pkt->skb)->dev;
 }
 
 /* After routing, for what qlb_reply() left untracked. */
@@ -156,5 +195,20 @@ unsigned int qlb_reply_finish(struct qlb_packet *pkt, const struct qlb_match *fr
 			return NF_ACCEPT;
 		listener = &found;
 	}
-	return restore_source(pkt, listener) ? NF_ACCEPT : qlb_drop(pkt, QLB_DROP_MALFORMED);
+	if (!restore_source(pkt, listener))
+		return qlb_drop(pkt, QLB_DROP_MALFORMED);
+	if (unlikely(qlb_has_routing_rules(pkt->state->net, qlb_packet_is_v6(pkt))))
+		reroute(pkt, listener, &pkt->tuple.dst);
+	return NF_ACCEPT;
+}
+
+void qlb_reply_reroute(const struct qlb_packet *pkt, const struct nf_conn *ct)
+{
+	struct qlb_tuple request;
+
+	if (!qlb_ct_is_ours(ct))
+		return;
+
+	request = qlb_ct_tuple(ct, IP_CT_DIR_ORIGINAL);
+	reroute(pkt, &request.dst, &request.src);
 }

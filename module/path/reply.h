@@ -8,6 +8,8 @@
 /* @from is the match of the packet's source. */
 unsigned int qlb_reply(struct qlb_packet *pkt, const struct qlb_match *from);
 unsigned int qlb_reply_finish(struct qlb_packet *pkt, const struct qlb_match *from);
+/* In postrouting, for any reply that has an entry, on a host that has routing rules. */
+void qlb_reply_reroute(const struct qlb_packet *pkt, const struct nf_conn *ct);
 
 /* The packet goes to the backend @to at its own address, and so may be answered from there. */
 void qlb_reply_expect_direct(const struct qlb_packet *pkt, const struct qlb_match *to);

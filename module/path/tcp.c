@@ -7,6 +7,7 @@
 #include "forward/census.h"
 #include "forward/count.h"
 #include "forward/forward.h"
+#include "peers.h"
 #include "tcp.h"
 
 static enum qlb_segment segment_of(const struct qlb_packet *pkt)
@@ -36,7 +37,7 @@ unsigned int qlb_balance_tcp(struct qlb_packet *pkt)
 		return qlb_drop(pkt, QLB_DROP_MALFORMED);
 	if (qlb_packet_is_probe(pkt))
 		return qlb_forward_probe(pkt);
-	if (qlb_batch_is_too_long(pkt))
+	if (qlb_batch_must_split(pkt))
 		return qlb_batch_split(pkt);
 
 	segment = segment_of(pkt);
@@ -45,7 +46,8 @@ unsigned int qlb_balance_tcp(struct qlb_packet *pkt)
 	if (tracked && qlb_nat_track_tcp(pkt, &backend) == NF_DROP)
 		return NF_DROP;
 
-	backend = qlb_choose_tcp(pkt->service, &pkt->tuple, segment, backend);
+	backend = qlb_choose_tcp(pkt->service, &pkt->tuple, segment,
+				 backend ?: qlb_balanced_already(pkt));
 	if (!backend)
 		return qlb_drop(pkt, QLB_DROP_NO_BACKEND);
 

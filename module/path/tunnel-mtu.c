@@ -8,7 +8,7 @@
 #include <net/route.h>
 
 #include "forward/quote.h"
-#include "forward/route.h"
+#include "forward/route/host.h"
 #include "tunnel-mtu.h"
 
 static bool quotes_our_tunnel(const struct qlb_packet *pkt)
@@ -37,8 +37,8 @@ void qlb_note_tunnel_mtu(const struct qlb_packet *pkt)
 
 	__skb_pull(skb, quote);
 	if (v6)
-		ip6_update_pmtu(skb, net, htonl(mtu), 0, 0, sock_net_uid(net, NULL));
+		ip6_update_pmtu(skb, net, htonl(mtu), qlb_packet_vrf(pkt), 0, sock_net_uid(net, NULL));
 	else
-		ipv4_update_pmtu(skb, net, mtu, 0, pkt->tuple.src.protocol);
+		ipv4_update_pmtu(skb, net, mtu, qlb_packet_vrf(pkt), pkt->tuple.src.protocol);
 	__skb_push(skb, quote);
 }

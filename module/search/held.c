@@ -10,7 +10,7 @@
 #include "forward/last-backend.h"
 #include "forward/nat.h"
 #include "forward/reinject.h"
-#include "forward/route.h"
+#include "forward/route/host.h"
 #include "forward/stateless.h"
 #include "held.h"
 

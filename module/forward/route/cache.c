@@ -1,0 +1,192 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/*
+ * A route is cached only if nothing about a packet can change it: the host has no routing
+ * rules, and the route one next hop. The kernel does not report every change that matters,
+ * such as a lost carrier in IPv6, so the host is asked again every few milliseconds.
+ *
+ * A route holds its device. Each namespace has a keeper, a work item, that lets go of those
+ * which have fallen out of use or whose device is going. It touches no other CPU.
+ */
+
+#include "cache.h"
+#include "lookup.h"
+
+#define TRUSTED_FOR	DIV_ROUND_UP(HZ, 50)
+#define KEEPER_PERIOD	HZ
+
+static void put(struct qlb_cached_route *cached)
+{
+	if (cached && refcount_dec_and_test(&cached->refs))
+		kfree_rcu(cached, rcu);
+}
+
+static bool qlb_route_depends_on_packet(const struct qlb_packet *pkt,
+					const struct qlb_backend *backend)
+{
+	const struct qlb_endpoint *to = qlb_backend_address(backend, qlb_packet_is_v6(pkt));
+
+	return qlb_has_routing_rules(pkt->state->net, qlb_is_v6(to)) && !qlb_is_loopback(to);
+}
+
+static bool still_holds(const struct qlb_cached_route *cached, u64 version,
+			const struct qlb_route *now)
+{
+	const struct qlb_route *old = &cached->route;
+
+	if (!old->dst || !now->dst)
+		return old->dst == now->dst;
+
+	/* The version comes first: without it, the route may have been released. */
+	return READ_ONCE(cached->version) == version && dst_check(old->dst, cached->cookie) &&
+	       old->dst->dev == now->dst->dev && old->plain == now->plain && old->local == now->local &&
+	       dst_xfrm(old->dst) == dst_xfrm(now->dst) && dst_mtu(old->dst) == dst_mtu(now->dst) &&
+	       nf_inet_addr_cmp(&old->hop, &now->hop) && nf_inet_addr_cmp(&old->src, &now->src);
+}
+
+/* Takes over @route's reference if it succeeds. */
+static bool replace(const struct qlb_packet *pkt, struct qlb_cached_route __rcu **slot,
+		    struct qlb_cached_route *old, const struct qlb_route *route)
+{
+	struct qlb_cached_route *new = kmalloc(sizeof(*new), GFP_ATOMIC | __GFP_NOWARN);
+	struct qlb_route_keeper *keeper = &pkt->qn->route_keeper;
+
+	if (!new)
+		return false;
+
+	*new = (struct qlb_cached_route){
+		.version = route->dst ? pkt->service->version : 0,
+		.expires = jiffies + TRUSTED_FOR,
+		.cookie = route->dst ? qlb_route_cookie(route->dst) : 0,
+		.route = *route,
+		.made = jiffies,
+		.refs = REFCOUNT_INIT(route->dst ? 2 : 1),
+	};
+	if (unrcu_pointer(cmpxchg(slot, RCU_INITIALIZER(old), RCU_INITIALIZER(new))) != old) {
+		kfree(new);
+		return false;
+	}
+	put(old);
+	if (route->dst) {
+		llist_add(&new->new_node, &keeper->newcomers);
+		queue_delayed_work(qlb_workqueue, &keeper->work, KEEPER_PERIOD);
+	}
+	return true;
+}
+
+static void refresh(const struct qlb_packet *pkt, const struct qlb_backend *backend)
+{
+	struct qlb_cached_route __rcu **slot = &backend->routes[qlb_packet_is_v6(pkt)];
+	struct qlb_cached_route *old = rcu_dereference(*slot);
+	struct qlb_route route = {};
+
+	/* However fast routes change, a backend gets one new entry in a tick at most. */
+	if (old && (old->route.dst ? old->made == jiffies :
+				     time_before(jiffies, READ_ONCE(old->expires))))
+		return;
+
+	if (!qlb_route_depends_on_packet(pkt, backend) &&
+	    qlb_route_look_up_common(pkt, backend, &route) && !route.uniform)
+		qlb_route_release(&route);
+
+	if (old && still_holds(old, pkt->service->version, &route))
+		WRITE_ONCE(old->expires, jiffies + TRUSTED_FOR);
+	else if (replace(pkt, slot, old, &route))
+		return;
+	qlb_route_release(&route);
+}
+
+unsigned int qlb_with_route(struct qlb_packet *pkt, const struct qlb_backend *backend,
+			    qlb_send_fn *send)
+{
+	bool v6 = qlb_packet_is_v6(pkt);
+	const struct qlb_route *cached = qlb_route_cached(pkt, backend, v6);
+	struct qlb_route own;
+	unsigned int verdict;
+
+	if (!cached) {
+		if (!qlb_passes_rp_filter(pkt, v6))
+			return send(pkt, backend, NULL);
+		refresh(pkt, backend);
+		cached = qlb_route_cached(pkt, backend, v6);
+	}
+	if (cached || !qlb_route_look_up(pkt, backend, &own))
+		return send(pkt, backend, cached);
+
+	verdict = send(pkt, backend, &own);
+	qlb_route_release(&own);
+	return verdict;
+}
+
+void qlb_routes_forget(struct qlb_backend_record *record)
+{
+	int v6;
+
+	for (v6 = 0; v6 < QLB_FAMILIES; v6++)
+		put(rcu_replace_pointer(record->routes[v6], NULL, true));
+}
+
+static bool is_wanted(const struct qlb_cached_route *cached)
+{
+	bool registered;
+
+	rcu_read_lock();
+	registered = READ_ONCE(cached->route.dst->dev)->reg_state == NETREG_REGISTERED;
+	rcu_read_unlock();
+	return registered && refcount_read(&cached->refs) > 1 &&
+	       time_before(jiffies, READ_ONCE(cached->expires) + KEEPER_PERIOD);
+}
+
+/* The entries are closed to packets first, and their routes released once none can be using them. */
+static void let_go(struct qlb_route_keeper *keeper, bool of_all)
+{
+	struct qlb_cached_route *cached, *next;
+	LIST_HEAD(unwanted);
+
+	llist_for_each_entry_safe(cached, next, llist_del_all(&keeper->newcomers), new_node)
+		list_add(&cached->node, &keeper->routes);
+	list_for_each_entry_safe(cached, next, &keeper->routes, node) {
+		if (of_all || !is_wanted(cached)) {
+			WRITE_ONCE(cached->version, 0);
+			list_move(&cached->node, &unwanted);
+		}
+		cond_resched();
+	}
+	if (list_empty(&unwanted))
+		return;
+
+	synchronize_rcu();
+	list_for_each_entry_safe(cached, next, &unwanted, node) {
+		dst_release(cached->route.dst);
+		put(cached);
+		cond_resched();
+	}
+}
+
+static void keep(struct work_struct *work)
+{
+	struct qlb_route_keeper *keeper = container_of(work, struct qlb_route_keeper, work.work);
+
+	let_go(keeper, false);
+	if (!list_empty(&keeper->routes))
+		queue_delayed_work(qlb_workqueue, &keeper->work, KEEPER_PERIOD);
+}
+
+void qlb_route_keeper_init(struct qlb_net *qn)
+{
+	init_llist_head(&qn->route_keeper.newcomers);
+	INIT_LIST_HEAD(&qn->route_keeper.routes);
+	INIT_DELAYED_WORK(&qn->route_keeper.work, keep);
+}
+
+/* If it is not due, it has no routes, or is at work and will be due again. */
+void qlb_route_keeper_wake(struct qlb_net *qn)
+{
+	if (delayed_work_pending(&qn->route_keeper.work))
+		mod_delayed_work(qlb_workqueue, &qn->route_keeper.work, 0);
+}
+
+void qlb_route_keeper_stop(struct qlb_net *qn)
+{
+	cancel_delayed_work_sync(&qn->route_keeper.work);
+	let_go(&qn->route_keeper, true);
+}

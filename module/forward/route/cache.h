@@ -1,0 +1,53 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
+/* The route to a backend: from a cache if all packets share it, or else looked up for each. */
+#ifndef QLB_ROUTE_CACHE_H
+#define QLB_ROUTE_CACHE_H
+
+#include "host.h"
+#include "route.h"
+
+/* All CPUs read it. It is replaced when it changes, so only the first two fields ever do. */
+struct qlb_cached_route {
+	u64 version;		/* of the service that may use the route; zero if none may */
+	unsigned long expires;	/* when the host is to be asked again */
+	u32 cookie;
+	struct qlb_route route;	/* without a dst if each packet has to look up its own */
+
+	unsigned long made;
+	refcount_t refs;	/* the backend's, and the keeper's */
+	struct llist_node new_node;
+	struct list_head node;
+	struct rcu_head rcu;
+};
+
+/* NULL if qlb_with_route() is needed. */
+static __always_inline const struct qlb_route *qlb_route_cached(const struct qlb_packet *pkt,
+								const struct qlb_backend *backend,
+								bool v6)
+{
+	const struct qlb_cached_route *cached = rcu_dereference(backend->routes[v6]);
+
+	if (likely(cached && READ_ONCE(cached->version) == pkt->service->version &&
+		   time_before(jiffies, READ_ONCE(cached->expires)) &&
+		   dst_check(cached->route.dst, cached->cookie) && qlb_passes_rp_filter(pkt, v6)))
+		return &cached->route;
+	return NULL;
+}
+
+/* @route is NULL if there is none, or if rp_filter refuses the packet. */
+typedef unsigned int qlb_send_fn(struct qlb_packet *pkt, const struct qlb_backend *backend,
+				 const struct qlb_route *route);
+
+/* Calls @send with the packet's route to the backend, and gives its verdict. */
+unsigned int qlb_with_route(struct qlb_packet *pkt, const struct qlb_backend *backend,
+			    qlb_send_fn *send);
+
+/* No packet may be using the backend any more. */
+void qlb_routes_forget(struct qlb_backend_record *record);
+
+void qlb_route_keeper_init(struct qlb_net *qn);
+/* Has it let go of the routes through any device that is being removed. */
+void qlb_route_keeper_wake(struct qlb_net *qn);
+void qlb_route_keeper_stop(struct qlb_net *qn);
+
+#endif

@@ -1,0 +1,196 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/* Questions to the host's routing that are not about the way to a backend. */
+
+#include <net/addrconf.h>
+#include <net/ip6_route.h>
+#include <net/ip_fib.h>
+#include <net/route.h>
+#include <net/xfrm.h>
+
+#include "compat/route.h"
+#include "host.h"
+
+int qlb_packet_vrf(const struct qlb_packet *pkt)
+{
+	const struct net_device *dev = pkt->state->in ?: pkt->state->out;
+
+	return l3mdev_master_ifindex_rcu(dev);
+}
+
+bool qlb_route_to_host(const struct qlb_packet *pkt, __be32 addr)
+{
+	struct flowi4 flow = { .daddr = addr, .flowi4_l3mdev = qlb_packet_vrf(pkt) };
+	struct rtable *rt = ip_route_output_key(pkt->state->net, &flow);
+
+	if (IS_ERR(rt))
+		return false;
+
+	skb_dst_drop(pkt->skb);
+	skb_dst_set(pkt->skb, &rt->dst);
+	return true;
+}
+
+/* Gives the packet a route of its own family: if there is one, that to its sender. */
+bool qlb_route_back(const struct qlb_packet *pkt)
+{
+	struct flowi6 flow = { .daddr = pkt->tuple.src.addr.in6, .flowi6_l3mdev = qlb_packet_vrf(pkt) };
+
+	if (!qlb_packet_is_v6(pkt))
+		return qlb_route_to_host(pkt, pkt->tuple.src.addr.ip) ||
+		       qlb_route_to_host(pkt, htonl(INADDR_ANY));
+
+	skb_dst_drop(pkt->skb);
+	skb_dst_set(pkt->skb, ip6_route_output(pkt->state->net, NULL, &flow));
+	return true;
+}
+
+/* Routes the packet now, as the stack would next. It then keeps this route. */
+struct dst_entry *qlb_route_onward(const struct qlb_packet *pkt)
+{
+	struct sk_buff *skb = pkt->skb;
+	const struct iphdr *ip = ip_hdr(skb);
+
+	if (qlb_packet_is_local(pkt))
+		return skb_dst(skb);
+
+	skb_dst_drop(skb);
+	if (qlb_packet_is_v6(pkt)) {
+		const struct ipv6hdr *ip6 = ipv6_hdr(skb);
+		struct flowi6 flow = {
+			.flowi6_iif = skb->dev->ifindex,
+			.daddr = ip6->daddr,
+			.saddr = ip6->saddr,
+			.flowlabel = ip6_flowinfo(ip6),
+			.flowi6_mark = skb->mark,
+			.flowi6_proto = ip6->nexthdr,
+			.fl6_sport = pkt->tuple.src.port,
+			.fl6_dport = pkt->tuple.dst.port,
+		};
+		int flags = RT6_LOOKUP_F_HAS_SADDR | RT6_LOOKUP_F_DST_NOREF;
+
+		skb_dst_set_noref(skb, ip6_route_input_lookup(pkt->state->net, skb->dev, &flow,
+							      skb, flags));
+	} else if (qlb_route_input(skb, ip, ip->daddr)) {
+		return NULL;
+	}
+	return skb_dst(skb);
+}
+
+static bool leads_back_ipv4(struct net *net, const struct net_device *in, __be32 source)
+{
+	struct flowi4 flow = {
+		.daddr = source,
+		.flowi4_iif = LOOPBACK_IFINDEX,
+		.flowi4_l3mdev = l3mdev_master_ifindex_rcu(in),
+	};
+	struct fib_result result;
+
+	return !fib_lookup(net, &flow, &result, 0) && result.type == RTN_UNICAST &&
+	       fib_info_nh_uses_dev(result.fi, in);
+}
+
+/* The length of the prefix that matches, on any link or on @link alone; negative if none does. */
+static int ipv6_prefix_length(const struct qlb_packet *pkt, int link)
+{
+	struct flowi6 flow = {
+		.daddr = pkt->tuple.src.addr.in6,
+		.flowi6_iif = LOOPBACK_IFINDEX,
+		.flowi6_oif = link,
+		.flowi6_l3mdev = l3mdev_master_ifindex_rcu(pkt->state->in),
+	};
+	struct dst_entry *dst;
+	int length = -1;
+
+	dst = ip6_route_lookup(pkt->state->net, &flow, NULL, link ? RT6_LOOKUP_F_IFACE : 0);
+	if (!dst->error && (!link || dst->dev->ifindex == link))
+		length = ((struct rt6_info *)dst)->rt6i_dst.plen;
+	dst_release(dst);
+	return length;
+}
+
+/* Whether the best route to the packet's source has a next hop on the link that it came from. */
+bool qlb_route_leads_back(const struct qlb_packet *pkt)
+{
+	const struct net_device *in = pkt->state->in;
+	int length;
+
+	if (!qlb_packet_is_v6(pkt))
+		return leads_back_ipv4(pkt->state->net, in, pkt->tuple.src.addr.ip);
+
+	/* A lookup that is tied to a link settles for a shorter prefix, such as the default route. */
+	length = ipv6_prefix_length(pkt, in->ifindex);
+	return length >= 0 && length == ipv6_prefix_length(pkt, 0);
+}
+
+/* In the VRF through which the packet came, if any. */
+bool qlb_is_host_address(const struct nf_hook_state *state, const struct qlb_endpoint *endpoint)
+{
+	if (qlb_is_v6(endpoint))
+		return ipv6_chk_addr_and_flags(state->net, &endpoint->addr.in6, state->in, true, 0,
+					       IFA_F_TENTATIVE);
+	return inet_addr_type_dev_table(state->net, state->in, endpoint->addr.ip) == RTN_LOCAL;
+}
+
+/* As the kernel checks a packet to the listener's address. It does not export that. */
+bool qlb_check_reverse_path(const struct qlb_packet *pkt, struct in_device *link)
+{
+	struct flowi4 flow = {
+		.daddr = ip_hdr(pkt->skb)->saddr,
+		.saddr = pkt->tuple.dst.addr.ip,
+		.flowi4_iif = LOOPBACK_IFINDEX,
+		.flowi4_l3mdev = qlb_packet_vrf(pkt),
+	};
+	struct fib_result result;
+
+	if (!link || secpath_exists(pkt->skb))
+		return link;
+
+	flow.flowi4_mark = IN_DEV_SRC_VMARK(link) ? pkt->skb->mark : 0;
+	if (fib_lookup(pkt->state->net, &flow, &result, 0) ||
+	    (result.type != RTN_UNICAST && !(result.type == RTN_LOCAL && IN_DEV_ACCEPT_LOCAL(link))))
+		return false;
+	return fib_info_nh_uses_dev(result.fi, link->dev) ||
+	       (IN_DEV_RPFILTER(link) != 1 && rcu_access_pointer(link->ifa_list));
+}
+
+static bool walk_ipv4(const struct net_device *dev, qlb_address_fn *fn, void *data)
+{
+	const struct in_device *link = __in_dev_get_rcu(dev);
+	const struct in_ifaddr *ifa;
+
+	if (link)
+		in_dev_for_each_ifa_rcu(ifa, link)
+			if (fn(dev, &(union nf_inet_addr){ .ip = ifa->ifa_local },
+			       ifa->ifa_scope < RT_SCOPE_LINK, data))
+				return true;
+	return false;
+}
+
+static bool walk_ipv6(const struct net_device *dev, qlb_address_fn *fn, void *data)
+{
+	const struct inet6_dev *link = __in6_dev_get(dev);
+	const struct inet6_ifaddr *ifa;
+
+	if (link)
+		list_for_each_entry_rcu(ifa, &link->addr_list, if_list)
+			if (fn(dev, &(union nf_inet_addr){ .in6 = ifa->addr },
+			       !(ifa->scope & (IFA_HOST | IFA_LINK)) &&
+			       !(READ_ONCE(ifa->flags) & IFA_F_TENTATIVE), data))
+				return true;
+	return false;
+}
+
+bool qlb_walk_link_addresses(const struct net_device *dev, bool v6, qlb_address_fn *fn, void *data)
+{
+	return v6 ? walk_ipv6(dev, fn, data) : walk_ipv4(dev, fn, data);
+}
+
+bool qlb_walk_host_addresses(struct net *net, bool v6, qlb_address_fn *fn, void *data)
+{
+	const struct net_device *dev;
+
+	for_each_netdev_rcu(net, dev)
+		if (qlb_walk_link_addresses(dev, v6, fn, data))
+			return true;
+	return false;
+}

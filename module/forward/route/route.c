@@ -1,0 +1,54 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/* Reading a route of either family, and handing it to a packet. */
+
+#include <net/ip6_route.h>
+#include <net/route.h>
+
+#include "route.h"
+
+void qlb_route_describe(struct qlb_route *route, struct dst_entry *dst,
+			const struct qlb_endpoint *to)
+{
+	const struct rt6_info *rt6 = (const struct rt6_info *)dst;
+	const struct rtable *rt = (const struct rtable *)dst;
+	bool unicast;
+
+	route->dst = dst;
+	if (qlb_is_v6(to)) {
+		route->local = rt6->rt6i_flags & (RTF_LOCAL | RTF_ANYCAST);
+		unicast = !route->local && !ipv6_addr_is_multicast(&to->addr.in6);
+		route->hop_v6 = true;
+		route->hop.in6 = *rt6_nexthop(rt6, &to->addr.in6);
+	} else {
+		route->local = rt->rt_type == RTN_LOCAL;
+		unicast = rt->rt_type == RTN_UNICAST;
+		route->hop_v6 = rt->rt_gw_family == AF_INET6;
+		if (route->hop_v6)
+			route->hop.in6 = rt->rt_gw6;
+		else
+			route->hop.ip = rt->rt_gw_family ? rt->rt_gw4 : to->addr.ip;
+	}
+	route->plain = unicast && !dst->error && !dst->lwtstate && !dst_xfrm(dst) &&
+		       !netif_is_l3_master(dst->dev) && !(dst->dev->flags & IFF_LOOPBACK);
+}
+
+u32 qlb_route_cookie(const struct dst_entry *dst)
+{
+	return dst->ops->family == AF_INET6 ? rt6_get_cookie((const struct rt6_info *)dst) : 0;
+}
+
+void qlb_route_release(struct qlb_route *route)
+{
+	if (route->held)
+		dst_release(route->dst);
+	route->dst = NULL;
+	route->held = false;
+}
+
+/* A local packet leaves the RCU section with its hooks, and so needs a reference. */
+bool qlb_route_apply(const struct qlb_packet *pkt, const struct qlb_route *route)
+{
+	skb_dst_drop(pkt->skb);
+	skb_dst_set_noref(pkt->skb, route->dst);
+	return !qlb_packet_is_local(pkt) || skb_dst_force(pkt->skb);
+}

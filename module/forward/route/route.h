@@ -1,0 +1,40 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
+/* A route of the kernel's, with what the packet path needs to know of it. */
+#ifndef QLB_ROUTE_ROUTE_H
+#define QLB_ROUTE_ROUTE_H
+
+#include <net/dst.h>
+
+#include "forward/packet.h"
+
+struct qlb_route {
+	struct dst_entry *dst;
+	bool held;		/* by a reference, and not only by RCU */
+	bool uniform;		/* it has a single next hop, so all flows take it */
+	bool local;		/* to this host */
+	bool plain;		/* nothing but a neighbour and a device, so fit for the fast path */
+	bool names_hop;		/* the stack would send any packet there, whatever its destination */
+	bool hop_v6;
+	union nf_inet_addr hop;
+	union nf_inet_addr src;	/* for a tunnel's outer header */
+};
+
+static inline bool qlb_has_ipsec(const struct net *net)
+{
+#ifdef CONFIG_XFRM
+	return net->xfrm.policy_count[XFRM_POLICY_OUT] | net->xfrm.policy_count[XFRM_POLICY_FWD];
+#else
+	return false;
+#endif
+}
+
+/* Fills in what follows from @dst, the route to @to. */
+void qlb_route_describe(struct qlb_route *route, struct dst_entry *dst,
+			const struct qlb_endpoint *to);
+/* What dst_check() wants to be shown. */
+u32 qlb_route_cookie(const struct dst_entry *dst);
+void qlb_route_release(struct qlb_route *route);
+/* Gives the packet this route. If that has just been freed, it fails and leaves it none. */
+bool qlb_route_apply(const struct qlb_packet *pkt, const struct qlb_route *route);
+
+#endif

@@ -1,0 +1,117 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/*
+ * Where each backend is a balancer too, a packet that one has balanced reaches the next with
+ * the listener's address still on it. Balanced again, it could go back and forth whenever
+ * their pools differ. So what comes from another backend is for this host's own.
+ */
+
+#include <linux/etherdevice.h>
+#include <linux/if_arp.h>
+#include <net/arp.h>
+#include <net/ndisc.h>
+
+#include "forward/route/host.h"
+#include "forward/tunnel.h"
+#include "peers.h"
+
+/* Both answers take a look at every backend, and so are remembered for a while. */
+#define OWN_BACKEND_TIME	HZ
+#define SENDER_TIME		DIV_ROUND_UP(HZ, 50)
+#define LINK_BACKENDS_MAX	256
+
+/* A remembered sender is its link address, the period in which it was seen, and the answer. */
+#define PERIOD_SHIFT		49
+#define IS_PEER			BIT_ULL(48)
+
+static const struct qlb_backend *own_backend(const struct qlb_packet *pkt)
+{
+	const struct qlb_service *service = pkt->service;
+	struct qlb_peers *peers = &service->record->peers;
+	const struct qlb_backend *backend;
+	bool v6 = qlb_packet_is_v6(pkt);
+	unsigned long left = READ_ONCE(peers->own_expires[v6]) - jiffies;
+	u64 ref = 0;
+
+	if (likely(left && left <= OWN_BACKEND_TIME && READ_ONCE(peers->version[v6]) == service->version))
+		return qlb_backend_by_ref(service, READ_ONCE(peers->own_backend[v6]));
+
+	qlb_for_each_backend(backend, service)
+		if (!ref && backend->set.state != QLB_STATE_DISABLED &&
+		    qlb_is_host_address(pkt->state, qlb_backend_address(backend, v6)))
+			ref = backend->ref;
+	WRITE_ONCE(peers->own_backend[v6], ref);
+	WRITE_ONCE(peers->version[v6], service->version);
+	WRITE_ONCE(peers->own_expires[v6], jiffies + OWN_BACKEND_TIME);
+	return qlb_backend_by_ref(service, ref);
+}
+
+static bool has_link_address(struct net_device *dev, const struct qlb_endpoint *host, const u8 *mac)
+{
+	const struct neighbour *neigh;
+
+	if (!host->family)
+		return false;
+
+	neigh = qlb_is_v6(host) ? __ipv6_neigh_lookup_noref(dev, &host->addr.in6) :
+				  __ipv4_neigh_lookup_noref(dev, (__force u32)host->addr.ip);
+	return neigh && READ_ONCE(neigh->nud_state) & NUD_VALID && ether_addr_equal(neigh->ha, mac);
+}
+
+static bool came_from_neighbour(const struct qlb_packet *pkt)
+{
+	const u8 *mac = eth_hdr(pkt->skb)->h_source;
+	const struct qlb_service *service = pkt->service;
+	u64 sender = (u64)(jiffies / SENDER_TIME) << PERIOD_SHIFT | ether_addr_to_u64(mac);
+	u64 *memo = &service->record->peers.senders[mac[ETH_ALEN - 1] % QLB_SENDERS_REMEMBERED];
+	u64 remembered = READ_ONCE(*memo);
+	const struct qlb_backend *backend;
+	bool is_peer = false;
+
+	if ((remembered & ~IS_PEER) == sender)
+		return remembered & IS_PEER;
+
+	qlb_for_each_backend(backend, service)
+		is_peer |= has_link_address(pkt->state->in, &backend->set.address[0], mac) ||
+			   has_link_address(pkt->state->in, &backend->set.address[1], mac);
+	WRITE_ONCE(*memo, sender | (is_peer ? IS_PEER : 0));
+	return is_peer;
+}
+
+/* The tunnel's device has only stepped past the outer header, which ends @gap bytes earlier. */
+static bool was_wrapped_by_peer(const struct qlb_packet *pkt, bool v6, unsigned int gap)
+{
+	unsigned int back = qlb_ip_header_len(v6) + gap;
+	const void *outer = pkt->skb->data - back;
+	const struct ipv6hdr *ip6 = outer;
+	const struct iphdr *ip = outer;
+	struct qlb_endpoint source;
+
+	if (skb_headroom(pkt->skb) < back || ip->version != (v6 ? 6 : 4))
+		return false;
+
+	source = qlb_endpoint(v6, v6 ? (const void *)&ip6->saddr : &ip->saddr, 0, 0);
+	return qlb_matcher_find(&pkt->config->matcher, &source, QLB_ROLE_TUNNEL_END);
+}
+
+const struct qlb_backend *qlb_sent_by_peer(const struct qlb_packet *pkt)
+{
+	const struct qlb_service *service = pkt->service;
+	const struct net_device *in = pkt->state->in;
+	const struct qlb_backend *own;
+
+	if (!in)
+		return NULL;
+
+	if (service->set.mode == QLB_MODE_DIRECT) {
+		if (in->type != ARPHRD_ETHER || service->backend_count > LINK_BACKENDS_MAX ||
+		    !skb_mac_header_was_set(pkt->skb) || skb_mac_offset(pkt->skb) > -ETH_HLEN)
+			return NULL;
+		own = own_backend(pkt);
+		return own && came_from_neighbour(pkt) ? own : NULL;
+	}
+	if (in->type != ARPHRD_TUNNEL && in->type != ARPHRD_SIT && in->type != ARPHRD_TUNNEL6)
+		return NULL;
+	return was_wrapped_by_peer(pkt, in->type == ARPHRD_TUNNEL6,
+				   service->set.mode == QLB_MODE_GUE ? QLB_GUE_LEN : 0) ?
+	       own_backend(pkt) : NULL;
+}

@@ -1,0 +1,16 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
+/* Hosts that both balance and serve, in the modes that keep the listener's address. */
+#ifndef QLB_PATH_PEERS_H
+#define QLB_PATH_PEERS_H
+
+#include "forward/packet.h"
+
+const struct qlb_backend *qlb_sent_by_peer(const struct qlb_packet *pkt);
+
+/* This host's own backend, if another has balanced the packet and chosen that. Otherwise NULL. */
+static inline const struct qlb_backend *qlb_balanced_already(const struct qlb_packet *pkt)
+{
+	return qlb_mode_is_dsr(pkt->service->set.mode) ? qlb_sent_by_peer(pkt) : NULL;
+}
+
+#endif

@@ -1,0 +1,91 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/*
+ * A UDP server that is bound to no address, and does not name one, answers from whichever
+ * the route to its client has. That need not be the backend's, by which qlb knows a reply.
+ */
+
+#include <net/netfilter/nf_conntrack_zones.h>
+#include <net/sock.h>
+
+#include "core/choose.h"
+#include "forward/conntrack.h"
+#include "forward/rewrite.h"
+#include "forward/route/host.h"
+#include "forward/translations.h"
+#include "wildcard.h"
+
+struct hunt {
+	const struct qlb_packet *pkt;
+	struct qlb_endpoint backend;
+	bool any;		/* of the host's addresses is a backend's, at this port */
+};
+
+static bool is_from_wildcard(const struct qlb_packet *pkt)
+{
+	const struct sock *sk = pkt->state->sk;
+
+	return sk && sk_fullsock(sk) && sk->sk_protocol == IPPROTO_UDP &&
+	       (qlb_packet_is_v6(pkt) ? ipv6_addr_any(&sk->sk_v6_rcv_saddr) : !sk->sk_rcv_saddr);
+}
+
+/* Whether the packet's destination was balanced to this backend. */
+static bool has_client(const struct qlb_packet *pkt, const struct qlb_match *backend)
+{
+	struct qlb_tuple reply = { backend->key, pkt->tuple.dst }, request = { pkt->tuple.dst };
+	struct qlb_translation record;
+	enum ip_conntrack_dir dir;
+	struct nf_conn *ct;
+	bool ours;
+
+	if (qlb_translation_find(pkt->qn->translations, &reply, &record))
+		return true;
+	if (backend->roles & QLB_ROLE_STATELESS) {
+		request.dst = *backend->listener;
+		return qlb_choose_pinned(backend->service, &request) == backend->backend;
+	}
+	ct = qlb_ct_find(pkt->state->net, &nf_ct_zone_dflt, &reply.src, &reply.dst, &dir);
+	ours = ct && dir == IP_CT_DIR_REPLY && qlb_ct_is_ours(ct);
+	nf_ct_put(ct);
+	return ours;
+}
+
+static bool try_address(const struct net_device *dev, const union nf_inet_addr *addr, bool is_source,
+			void *data)
+{
+	struct hunt *hunt = data;
+	const struct qlb_packet *pkt = hunt->pkt;
+	const struct qlb_match *match;
+
+	hunt->backend = qlb_endpoint(qlb_packet_is_v6(pkt), addr, pkt->tuple.src.port, IPPROTO_UDP);
+	match = qlb_matcher_find(&pkt->config->matcher, &hunt->backend,
+				 QLB_ROLE_TRACKED | QLB_ROLE_STATELESS);
+	hunt->any |= !!match;
+	return match && has_client(pkt, match);
+}
+
+/* One word that names the port, the family, the configuration and the present second. */
+static u64 memo_for(const struct qlb_packet *pkt)
+{
+	return (u64)(jiffies / HZ) << 32 | (pkt->config->generation << 1 | qlb_packet_is_v6(pkt)) << 16 |
+	       ntohs(pkt->tuple.src.port);
+}
+
+bool qlb_mend_wildcard_source(struct qlb_packet *pkt)
+{
+	struct hunt hunt = { pkt };
+	u64 *memo;
+
+	if (!qlb_packet_read(pkt) || !is_from_wildcard(pkt))
+		return false;
+
+	/* Another server may have the backends' port, and the host a great many addresses. */
+	memo = &pkt->qn->no_local_backend[hash_32(ntohs(pkt->tuple.src.port), 2) * 2 +
+					  qlb_packet_is_v6(pkt)];
+	if (READ_ONCE(*memo) == memo_for(pkt))
+		return false;
+	if (qlb_walk_host_addresses(pkt->state->net, qlb_packet_is_v6(pkt), try_address, &hunt))
+		return qlb_rewrite(pkt, qlb_packet_is_v6(pkt), IPPROTO_UDP, QLB_SRC, &hunt.backend);
+	if (!hunt.any)
+		WRITE_ONCE(*memo, memo_for(pkt));
+	return false;
+}
