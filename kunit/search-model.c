@@ -93,6 +93,8 @@ static const char *deliver(struct model *model, u8 choice, bool lost)
 	fate = qlb_evidence_weigh(evidence, reply.sender, reply.tail,
 				  choice & 1 ? QLB_PATH_PROBE_LEN : QLB_TAIL_LEN * 3,
 				  model->silent[reply.sender]);
+	if (fate == QLB_FATE_FOUND)
+		evidence->released = 1;
 	if (reply.sender == model->owner)
 		return fate == QLB_FATE_VOID ? "the owner made the search void" : NULL;
 	if (fate == QLB_FATE_FOUND || fate == QLB_FATE_VOID)

@@ -52,6 +52,10 @@ static struct qlb_search *start(const struct qlb_packet *pkt, struct qlb_search 
 	const struct qlb_service *service = pkt->service;
 	struct qlb_search *old = NULL;
 
+	/* The last CID's probation ends here, so that it can keep its backend if the pin moves. */
+	if (search && qlb_evidence_on_probation(&search->evidence))
+		qlb_search_mark_cid(search, service, search->evidence.chosen, true);
+
 	if (search && (search->version != service->version ||
 		       (first && qlb_search_index(search, first) == QLB_NO_INDEX))) {
 		qlb_search_remove(search);

@@ -285,7 +285,8 @@ enum qlb_fate qlb_evidence_weigh(struct qlb_evidence *evidence, u8 index,
 		return weigh_chosen(evidence, tail);
 	if (!respondent->sent)
 		return weigh_unasked(evidence, respondent, tail);
-	if (evidence->released && index == evidence->first && tail == respondent->tails[0]) {
+	if (evidence->state == QLB_SEARCH_FAILED && evidence->released && index == evidence->first &&
+	    tail == respondent->tails[0]) {
 		evidence->released--;
 		return QLB_FATE_PASS;
 	}

@@ -182,8 +182,9 @@ def several_connections_move_at_once():
     connections, socket = rig.connect_to_all(), rig.socket()
     for connection in connections:
         expect_kept([connection.move(socket)])
-    for connection in 2 * connections:
-        expect_kept([connection], resend=False)
+    with rig.counts({"events.search-started": 0}, others=True):
+        for connection in 2 * connections:
+            expect_kept([connection])
 
 
 @scenario()
