@@ -4,9 +4,19 @@
 #include <nettle/aes.h>
 #include <nettle/hmac.h>
 #include <nettle/sha2.h>
+#include <nettle/version.h>
 #include <stdlib.h>
 
 #include "../../module/codec/cipher.h"
+
+/* Nettle 4 always writes a whole digest, and takes no length. */
+#if NETTLE_VERSION_MAJOR >= 4
+#define whole_digest(function, ctx, out) function(ctx, out)
+#else
+#define whole_digest(function, ctx, out) function(ctx, SHA256_DIGEST_SIZE, out)
+#endif
+
+_Static_assert(QLB_HMAC_LEN == SHA256_DIGEST_SIZE, "an HMAC is a whole digest");
 
 struct qlb_cipher {
 	struct aes128_ctx encrypt;
@@ -52,16 +62,19 @@ void qlb_cipher_hmac(const struct qlb_cipher *cipher, u8 *out, const u8 *in, siz
 	struct hmac_sha256_ctx hmac = cipher->hmac;
 
 	hmac_sha256_update(&hmac, len, in);
-	hmac_sha256_digest(&hmac, QLB_HMAC_LEN, out);
+	whole_digest(hmac_sha256_digest, &hmac, out);
 	explicit_bzero(&hmac, sizeof(hmac));
 }
 
 void qlb_key_fingerprint(const u8 *key, size_t len, u8 out[QLB_FINGERPRINT_LEN])
 {
+	u8 digest[SHA256_DIGEST_SIZE];
 	struct sha256_ctx sha256;
 
 	sha256_init(&sha256);
 	sha256_update(&sha256, len, key);
-	sha256_digest(&sha256, QLB_FINGERPRINT_LEN, out);
+	whole_digest(sha256_digest, &sha256, digest);
+	memcpy(out, digest, QLB_FINGERPRINT_LEN);
+	explicit_bzero(digest, sizeof(digest));
 	explicit_bzero(&sha256, sizeof(sha256));
 }

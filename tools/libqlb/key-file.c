@@ -68,6 +68,8 @@ static const char *parse(const char *text, size_t len, struct qlb_key *key)
 	if (fault)
 		return fault;
 
+	/* Nettle 4 reads the room from where it writes the length. */
+	key->len = sizeof(key->bytes);
 	base16_decode_init(&hex);
 	base16_decode_update(&hex, &key->len, key->bytes, digits, text);
 	return NULL;

@@ -21,7 +21,7 @@ static const char *decode(const char *text, bool is_hex, struct qlb_server_id *i
 	struct base64_decode_ctx base64;
 	struct base16_decode_ctx hex;
 	u8 bytes[TEXT_MAX];
-	size_t len;
+	size_t len = sizeof(bytes);
 
 	if (strlen(text) > TEXT_MAX)
 		return BAD_LENGTH;

@@ -30,7 +30,7 @@ struct text layout_text(const struct layout *layout)
 const char *cid_parse(const char *text, struct id *cid)
 {
 	struct base16_decode_ctx hex;
-	size_t len;
+	size_t len = sizeof(cid->bytes);
 
 	*cid = (struct id){};
 	if (!strncasecmp(text, "0x", 2))
