@@ -6,18 +6,18 @@ LAB := selftests/lab/lab
 
 MAKEFLAGS += --no-print-directory
 
-# Each directory of programs, and the libraries that it needs.
+# Each directory of programs, and the libraries that it needs, as NAME or NAME>=VERSION.
 DIRS := $(patsubst %/Makefile,%,$(wildcard $(addsuffix /Makefile, \
 	tools/qlbadm tools/libqlb tools/qlbd examples selftests selftests/bench)))
-QUIC_LIBS := libngtcp2 libngtcp2_crypto_gnutls libnghttp3 gnutls
+QUIC_LIBS := libngtcp2>=1.0 libngtcp2_crypto_gnutls>=1.0 libnghttp3>=1.0 gnutls
 needs.tools/qlbadm := libmnl libnftables yaml-0.1 json-c nettle
 needs.tools/libqlb := nettle
-needs.tools/qlbd := $(needs.tools/qlbadm) $(QUIC_LIBS) libevent_core libmicrohttpd libcurl
-needs.examples := $(needs.tools/libqlb) $(QUIC_LIBS)
+needs.tools/qlbd := $(needs.tools/qlbadm) $(QUIC_LIBS) libevent_core libmicrohttpd>=1.0 libcurl
+needs.examples := $(needs.tools/libqlb) $(QUIC_LIBS) libngtcp2>=1.11
 needs.selftests := $(needs.tools/qlbadm) $(QUIC_LIBS)
 
 missing = $(strip $(foreach lib,$(needs.$1), \
-	$(shell $(PKG_CONFIG) --exists '$(lib)' 2>/dev/null || echo '$(lib)')))
+	$(shell $(PKG_CONFIG) --exists '$(subst >=, >= ,$(lib))' 2>/dev/null || echo '$(lib)')))
 
 all: module programs
 

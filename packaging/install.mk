@@ -36,13 +36,21 @@ for version in $$(dkms status qlb | sed -E 's|^qlb[/, ]+([^,:]+).*|\1|' | sort -
 done
 endef
 
+# Said last, where it is seen.
+define report_missing_qlbd
+$(if $(call missing,tools/qlbd),@echo "qlbd was not installed: it needs $(call missing,tools/qlbd).")
+$(if $(call missing,tools/qlbd),@echo "Without it there are no health checks or metrics.")
+endef
+
 ifneq ($(DESTDIR),)
 install: install-tools install-source
+	$(report_missing_qlbd)
 else
 install: kernel-headers
 	$(MAKE) install-tools
 	$(MAKE) $(if $(HAVE_DKMS),install-dkms,install-module)
 	$(refresh_system)
+	$(report_missing_qlbd)
 endif
 
 install-tools: $(TOOLS)

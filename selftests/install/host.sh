@@ -6,6 +6,8 @@
 HERE=$TOP/selftests/install
 work=$CACHE/install
 TOOL_LIBRARIES=make,gcc,libc6-dev,pkgconf,libmnl-dev,libnftables-dev,libyaml-dev,libjson-c-dev,nettle-dev
+QLBD_LIBRARIES=libngtcp2-dev,libngtcp2-crypto-gnutls-dev,libnghttp3-dev,libgnutls28-dev
+QLBD_LIBRARIES+=,libevent-dev,libmicrohttpd-dev,libcurl4-gnutls-dev
 
 in_root() { ROOT=$work/$1 as_root DEBIAN_FRONTEND=noninteractive "${@:2}"; }
 
@@ -29,14 +31,20 @@ part_rpms() {
 		ls RPMS/*'
 }
 
+# With all the README's libraries, of which some are too old there for qlbd.
 part_debian12() {
-	once debian12 bootstrap "$work/debian12" \
-		--include="$TOOL_LIBRARIES,git,linux-headers-amd64" bookworm
+	once debian12@qlbd bootstrap "$work/debian12" \
+		--include="$TOOL_LIBRARIES,$QLBD_LIBRARIES,git,linux-headers-amd64" bookworm
 	in_root debian12 sh -ec 'rm -rf /qlb
 		git clone -q /lab/install/source.git /qlb
 		make -s -j "$(nproc)" -C /qlb KDIR="$(echo /lib/modules/*/build)"
 		test -s /qlb/qlb.ko
-		/qlb/tools/qlbadm/qlbadm --version'
+		make -s -C /qlb install DESTDIR=/qlb/staged >/qlb/said
+		grep "qlbd was not installed: it needs libngtcp2>=1.0" /qlb/said
+		cd /qlb/staged/usr/local
+		test -s lib/libqlb.so.0 -a -s lib/systemd/system/qlb.service
+		test ! -e sbin/qlbd -a ! -e lib/systemd/system/qlbd.service
+		sbin/qlbadm --version'
 }
 
 part_arm64() {
@@ -89,10 +97,7 @@ part_packages() {
 }
 
 part_make() {
-	local quic=libgnutls28-dev,libngtcp2-dev,libngtcp2-crypto-gnutls-dev,libnghttp3-dev
-	local qlbd=$quic,libevent-dev,libmicrohttpd-dev,libcurl4-gnutls-dev
-
-	create_guest amd64 "build-essential,dkms,nftables,$TOOL_LIBRARIES,$qlbd"
+	create_guest amd64 "build-essential,dkms,nftables,$TOOL_LIBRARIES,$QLBD_LIBRARIES"
 	run_step install_by_make
 	run_step route_and_add_kernel
 	run_step route_and_purge_by_make
