@@ -10,8 +10,9 @@ import signal
 import subprocess
 from pathlib import Path
 
-from harness import (QLBADM, Host, Rig, endpoint, expect, inet, linux, load_modules, machine,
+from harness import (QLBADM, TOP, Host, Rig, endpoint, expect, inet, linux, load_modules, machine,
                      scenario, wait_for, wire)
+from harness.network import FRONT, ROUTER
 
 HOOK = "type filter hook forward priority filter"
 
@@ -80,15 +81,93 @@ def network():
     datagram = rig.short(backend)
     for examine in doctor_after_traffic, doctor_under_traffic:
         client = rig.socket()
-        backend.ip("route replace default via 10.0.0.254")
+        backend.ip("route replace default via 10.0.0.254", "rule flush table 7163")
         finding, = wait_for(examine, "a finding")
         expect((finding["id"], finding["backend"]), ("replies-bypass", "be1"))
         run_mend(backend, finding)
         rig.route(rig.socket(), datagram)
+        assert "via 10.0.0.254" in backend.ip("route get 192.0.2.10 ipproto tcp sport 22")
 
-    # Once packets have come, the VIP needs no interface.
-    lb.ip(f"address delete {rig.vip[0]} dev lo")
-    expect_findings(lb)
+
+@scenario()
+def advice_keeps_the_host_reachable():
+    rig = Rig(backends=1, applied=False)
+    lb = rig.lb
+
+    def ways_out():
+        """A datagram in each family reaches the client, and these are their sources."""
+        for host in rig.client.addr.values():
+            with rig.client.udp((host, 53)) as peer, lb.udp(("::", 0)) as own:
+                own.sendto(b"hello", (host if ":" in host else f"::ffff:{host}", 53))
+                yield peer.recvfrom(64)[1][0]
+
+    before = list(ways_out())
+    # By mistake the router's addresses, and then free ones on its link.
+    for number, ids in (ROUTER, ["vip-undelivered"] * 2), (100, []):
+        rig.apply("--force", listen=[endpoint((host, 443)) for host in FRONT.host(number).values()])
+        for finding in expect_findings(lb, "vip-undelivered", "vip-undelivered"):
+            run_mend(lb, finding)
+        expect_findings(lb, *ids)
+        expect(list(ways_out()), before, "the host's own sources")
+
+
+@scenario(needs=["nft"])
+def vip_loops():
+    rig = Rig(backends=1)
+    lb, vips = rig.lb, [host for host, _ in rig.vips.values()]
+
+    def hops():
+        """How often a datagram to another port is seen by the balancer, in each family."""
+        for _ in rig.families():
+            lb.nft("table inet seen; delete table inet seen; table inet seen { chain in { "
+                   "type filter hook prerouting priority 0; udp dport 444 counter; }; }")
+            rig.socket().sendto(b"stray", (rig.vip[0], 444))
+            rig.check_every_backend()
+            yield int(re.search(r"packets (\d+)", lb.nft("list table inet seen"))[1])
+
+    def release_vips():
+        lb.ip(*(f"address delete {host} dev lo" for host in vips))
+
+    release_vips()
+    assert min(hops()) > 1
+    mend(lb, "vip-loops", "vip-loops")
+    expect(list(hops()), [1, 1])
+
+    release_vips()
+    lb.run("sh", "-ec", re.search(r"^sudo (ip address add .*)", (TOP / "README.md").read_text(),
+                                  re.MULTILINE)[1])
+    expect(next(hops()), 1, "hops after the README's command")
+    lb.ip(f"address delete {vips[0]} dev lo")
+
+    forward_chain(lb, "policy accept")
+    assert "unless the firewall drops it" in lb.qlbadm("doctor").stdout
+    lb.sysctl({"net.ipv4.ip_forward": 0, "net.ipv6.conf.all.forwarding": 0})
+    for family in rig.vips:
+        lb.run(Path(QLBADM).parent / "qlb-forward", family)
+    expect(list(hops()), [1, 1])
+    assert "bounces" not in lb.qlbadm("doctor").stdout
+
+
+@scenario(exclusive=True)
+def neighbours_full():
+    rig = Rig(backends=1, applied=False)
+    pool = rig.sinks(81)
+    limits = [f"/proc/sys/net/{family}/neigh/default/gc_thresh3" for family in rig.vips]
+    with machine.setting(limits[0], 100), machine.setting(limits[1], 100):
+        rig.apply(backends=pool, cid_layouts=None)
+        expect_findings(rig.lb)
+        rig.lb.ip("link set sink arp on")
+        found = expect_findings(rig.lb, "neighbours-full", "neighbours-full")
+        assert all("81 backends" in finding["problem"] for finding in found), found
+        with contextlib.ExitStack() as mended:
+            for name, value in re.findall(r"(net\S+)=(\d+)", str(found)):
+                mended.enter_context(machine.setting("/proc/sys/" + name.replace(".", "/"), value))
+            expect_findings(rig.lb)
+
+        # Two backends on one host take one entry.
+        pool["sink0"]["address"] = [end.replace(":8443", ":9443") for end in pool["sink1"]["address"]]
+        rig.apply()
+        expect_findings(rig.lb)
 
 
 def under_traffic(rig, process, also=lambda: None):
@@ -436,12 +515,19 @@ def module():
     """Locking modules out cannot be undone, so only doctor's view of it is changed."""
     host = Host("lb")
 
-    def cover(path, text):
+    def cover(path, text, words=1):
         Path("cover").write_text(text)
         linux.mount("cover", path, None, linux.MS_BIND, None)
         found = findings(host)
         linux.umount2(path, 0)
-        return [(finding["id"], finding["mend"].split()[0]) for finding in found]
+        return [(finding["id"], " ".join(finding["mend"].split()[:words])) for finding in found]
+
+    def expect_key(path):
+        os.makedirs(os.path.dirname(path))
+        Path(path).touch()
+        expect(cover("/sys/module/module/parameters/sig_enforce", "Y\n", words=3),
+               [("module-refused", f"mokutil --import {path}")])
+        assert path in (TOP / "docs/install.md").read_text()
 
     wait_for(lambda: not subprocess.call(["modprobe", "-r", "qlb"]), "the module to unload")
     with machine.setting("/proc/sys/kernel/modprobe", "/bin/false\n"):
@@ -450,8 +536,9 @@ def module():
                    [("module-missing", "dkms")])
             expect(cover("/proc/sys/kernel/modules_disabled", "1\n"), [("module-refused", "echo")])
             if os.path.exists("/sys/module/module/parameters/sig_enforce"):
-                expect(cover("/sys/module/module/parameters/sig_enforce", "Y\n"),
-                       [("module-refused", "mokutil")])
+                linux.mount("none", "/var/lib", "tmpfs", 0, None)
+                expect_key("/var/lib/dkms/mok.pub")
+                expect_key("/var/lib/shim-signed/mok/MOK.der")
             mend(host, "module-refused")
         finally:
             load_modules("qlb")

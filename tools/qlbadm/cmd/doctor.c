@@ -60,6 +60,7 @@ static int examine(struct doctor *doctor, struct call *call)
 		return ret;
 	doctor->qlb = call->nl;
 	examine_network(doctor);
+	examine_neighbours(doctor);
 	examine_traffic(doctor);
 	examine_limits(doctor);
 	examine_netfilter(doctor);

@@ -18,6 +18,7 @@ struct doctor {
 /* Each is in the file of its name. */
 void examine_module(struct doctor *doctor, bool installed);	/* which is not loaded */
 void examine_network(struct doctor *doctor);
+void examine_neighbours(struct doctor *doctor);
 void examine_traffic(struct doctor *doctor);	/* takes a second, with traffic or a firewall */
 void examine_limits(struct doctor *doctor);
 void examine_netfilter(struct doctor *doctor);
@@ -47,5 +48,7 @@ struct route {
 /* Asks the routing tables through a NETLINK_ROUTE socket; no packet is sent. */
 struct route route_to(struct nl *nl, const struct address *to);
 bool route_forwards(int family, const char *device);
+/* Whether another host on the link has answered for the address. */
+bool neighbour_is_known(struct nl *nl, const char *device, const struct address *address);
 
 #endif

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /* Says why the kernel has no qlb module. */
 #include <sys/utsname.h>
+#include <unistd.h>
 
 #include "doctor.h"
 
@@ -11,6 +12,14 @@ static bool signatures_are_enforced(void)
 
 	return first_line("/sys/module/module/parameters/sig_enforce").s[0] == 'Y' ||
 	       (lockdown.s[0] && !strstr(lockdown.s, "[none]"));
+}
+
+/* The key with which DKMS signs modules: Ubuntu's, or else DKMS's own. */
+static const char *signing_key(void)
+{
+	static const char ubuntu[] = "/var/lib/shim-signed/mok/MOK.der";
+
+	return access(ubuntu, F_OK) ? "/var/lib/dkms/mok.pub" : ubuntu;
 }
 
 void examine_module(struct doctor *doctor, bool installed)
@@ -31,7 +40,8 @@ void examine_module(struct doctor *doctor, bool installed)
 	} else if (signatures_are_enforced()) {
 		doctor_find(doctor, "module-refused", NULL, NULL,
 			    "this kernel loads only modules signed with a key that it trusts (Secure Boot), and it did not load qlb");
-		doctor_mend(doctor, "mokutil --import /var/lib/dkms/mok.pub  # then reboot and enrol the key");
+		doctor_mend(doctor, "mokutil --import %s  # then reboot, and enrol the key at the console",
+			    signing_key());
 	} else {
 		doctor_find(doctor, "module-refused", NULL, NULL,
 			    "the qlb module is installed but did not load on demand; modprobe will load it or say why not");

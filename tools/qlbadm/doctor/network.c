@@ -1,6 +1,35 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /* Asks the routing tables about a packet's way: to the VIP, and on to a backend. */
 #include "doctor.h"
+#include "forward-hook.h"
+
+/* Without "preferred_lft 0", the host might send its own IPv6 traffic from the VIP. */
+static void advise_holding(struct doctor *doctor, const struct address *vip, const char *device)
+{
+	doctor_mend(doctor, "ip address add %s dev %s%s", address_host_text(vip).s,
+		    shell_word(device, "DEVICE").s, vip->family == AF_INET6 ? " preferred_lft 0" : "");
+}
+
+/* qlb takes only its listeners' ports. The host forwards the rest, to a router that returns it. */
+static void examine_loop(struct doctor *doctor, const struct service *service,
+			 const struct address *vip)
+{
+	struct text host = address_host_text(vip);
+	struct forward_hook hook = {};
+
+	forward_hook_open(&hook);
+	if (!*hook.chains.s) {
+		doctor_find(doctor, "vip-loops", service, NULL,
+			    "%s is routed here and no interface holds it, so a packet for another of its ports goes back to the router, and bounces until its TTL runs out",
+			    host.s);
+		advise_holding(doctor, vip, "lo");
+	} else if (!strstr(hook.chains.s, vip->family == AF_INET ? "ip qlb-forward " : "ip6 qlb-forward ")) {
+		doctor_note(doctor,
+			    "no interface holds %s, so a packet for another of its ports bounces between this host and the router, unless the firewall drops it",
+			    host.s);
+	}
+	forward_hook_close(&hook);
+}
 
 /* A router may send the VIP here although no interface holds it; packets prove that. */
 static void examine_vip(struct doctor *doctor, const struct service *service,
@@ -9,15 +38,25 @@ static void examine_vip(struct doctor *doctor, const struct service *service,
 	struct route route = route_to(doctor->routes, vip);
 	bool on_link = route.found && !route.has_gateway;
 
-	if (route.local || traffic_sum(&service->traffic, vip->family, 0).in_packets)
+	if (route.local)
 		return;
+	if (traffic_sum(&service->traffic, vip->family, 0).in_packets) {
+		if (route.has_gateway && route_forwards(vip->family, route.device))
+			examine_loop(doctor, service, vip);
+		return;
+	}
 	doctor_find(doctor, "vip-undelivered", service, NULL,
 		    "no interface holds %s and no packet has come for it; %s",
 		    address_host_text(vip).s,
 		    on_link ? "its neighbours cannot find this host" :
 			      "a router must also send it to this host");
-	doctor_mend(doctor, "ip address add %s dev %s", address_host_text(vip).s,
-		    on_link ? shell_word(route.device, "DEVICE").s : "lo");
+	/* Taking a neighbour's address cuts this host off from it, and it may be the router. */
+	if (on_link && neighbour_is_known(doctor->routes, route.device, vip))
+		doctor_mend(doctor,
+			    "ip neighbour show %s  # another host holds it: this one is a standby, or the listener is wrong",
+			    address_host_text(vip).s);
+	else
+		advise_holding(doctor, vip, on_link ? route.device : "lo");
 }
 
 static void examine_route(struct doctor *doctor, const struct service *service,
@@ -33,7 +72,7 @@ static void examine_route(struct doctor *doctor, const struct service *service,
 		doctor_find(doctor, "no-route", service, backend,
 			    "%s is behind a router, and direct mode needs it on the link (ipip and gue do not)",
 			    host.s);
-		doctor_mend(doctor, "ip route replace %s dev DEVICE", host.s);
+		doctor_mend(doctor, "ip route replace %s dev DEVICE  # if it is on that link", host.s);
 	}
 }
 

@@ -18,6 +18,8 @@
 /* A client repeats an unanswered Initial, so even one that fails sends this many. */
 #define UNANSWERED_EVER 3
 #define UNANSWERED_LATELY 20
+/* A routing table that a backend is unlikely to have. */
+#define RETURN_TABLE 7163
 
 struct watch {
 	struct forward_hook hook;
@@ -158,6 +160,26 @@ static bool needs_forward_hook(struct doctor *doctor, const struct service *serv
 	return false;
 }
 
+/* For the server's ports alone: a new default route would cut off whoever is logged in there. */
+static void advise_return_route(struct doctor *doctor, const struct service *service,
+				const struct backend *backend, const struct address *address,
+				const struct route *route)
+{
+	const char *ip = address->family == AF_INET ? "ip" : "ip -6";
+	struct long_text mend = {};
+
+	text_add(&mend, "", "%s route replace default via %s table %d", ip,
+		 route->has_gateway ? "NEXT_HOP_TO_THIS_HOST" : address_host_text(&route->source).s,
+		 RETURN_TABLE);
+	if (service->n_listen)
+		text_add(&mend, " && ", "%s rule add ipproto udp sport %u table %d", ip, address->port,
+			 RETURN_TABLE);
+	if (service->n_listen_tcp)
+		text_add(&mend, " && ", "%s rule add ipproto tcp sport %u table %d", ip,
+			 backend_tcp_address(backend, address).port, RETURN_TABLE);
+	doctor_mend(doctor, "%s  # on %s", mend.s, backend->name);
+}
+
 /* @later is the backend after the watch, which shows a return path that broke after it worked. */
 static void examine_replies(struct doctor *doctor, const struct service *service,
 			    const struct backend *backend, const struct backend *later,
@@ -185,10 +207,7 @@ static void examine_replies(struct doctor *doctor, const struct service *service
 		    later->health == QLB_HEALTH_HEALTHY ?
 			    "it passes its check, so they take another way" :
 			    "they take another way, or its server is down");
-	doctor_mend(doctor, "ip route replace default via %s  # on %s",
-		    route.has_gateway ? "NEXT_HOP_TO_THIS_HOST" :
-					address_host_text(&route.source).s,
-		    backend->name);
+	advise_return_route(doctor, service, backend, address, &route);
 }
 
 /* Returns false if the firewall may have caused a loss that was not seen. */
