@@ -13,7 +13,18 @@ build_debug_kernel() {
 	as_root "$LAB/prepare-kernel" debug
 }
 
+setup_arm64() {
+	say "fetching a cross compiler, an emulator and a root for arm64"
+	apt_update
+	apt_get install gcc-aarch64-linux-gnu qemu-system-arm
+	apt_get clean
+	as_root "$LAB/prepare-arm64"
+}
+
 setup_kernel() {
+	if [[ $kernel == arm64 ]]; then
+		once "arm64@$(digest "$LAB/prepare-arm64" "$LAB/arm64-packages")" setup_arm64
+	fi
 	if [[ $kernel == debug ]]; then
 		once linux fetch_linux_source
 		once "kernel-debug@$(digest "$LAB/debug.config")" build_debug_kernel

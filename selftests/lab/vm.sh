@@ -5,6 +5,9 @@
 KERNEL_TROUBLE='WARNING:|BUG:|UBSAN:|Oops|Kernel panic|cut here|general protection fault'
 KERNEL_TROUBLE+='|detected stall|blocked for more than|waiting for .* to become free'
 
+# The VM's root, as a directory of the cache; its image has ".img" added.
+guest_root() { [[ $kernel == arm64 ]] && echo arm64/root || echo root; }
+
 # The VM gets a copy of the checkout, so editing can go on while it waits or runs.
 pack_job() {
 	local cwd=$TOP others
@@ -23,7 +26,7 @@ pack_job() {
 	as_root python3 -m compileall -q "$inside/linux"
 
 	mkdir -p "$job/initramfs/bin"
-	cp "$ROOT/usr/bin/busybox" "$job/initramfs/bin"
+	cp "$CACHE/$(guest_root)/usr/bin/busybox" "$job/initramfs/bin"
 	cp -r "$LAB/init" "$CACHE/kernels/$kernel/early" "$job/initramfs"
 	printf 'top=%q kernel=%q\n' "$TOP" "$kernel" >"$job/initramfs/settings"
 	as_root env -C "$inside/initramfs" sh -c 'find . | cpio --quiet -o -H newc >../initrd'
@@ -70,11 +73,15 @@ wait_for_turn() {
 # qemu SECONDS kvm|tcg KERNEL KERNEL_ARGUMENTS OPTION...
 qemu() {
 	local options=(-m 3G -nodefaults -display none -nic none -no-reboot)
-	local arguments="console=ttyS0 loglevel=5 panic=-1 oops=panic reboot=t mitigations=off"
+	local machine=x86_64 console=ttyS0
+	local arguments="loglevel=5 panic=-1 oops=panic reboot=t mitigations=off"
 
 	arguments+=" nokaslr no_timer_check nowatchdog tsc=reliable cryptomgr.notests"
 	arguments+=" rcupdate.rcu_cpu_stall_timeout=120 rcupdate.rcu_expedited=1 audit=0 lsm=capability"
-	if [[ $icount ]]; then
+	if [[ $kernel == arm64 ]]; then
+		machine=aarch64 console=ttyAMA0
+		options+=(-M virt -accel "tcg,thread=multi" -cpu neoverse-n1 -smp "$cpus")
+	elif [[ $icount ]]; then
 		options+=(-accel tcg -cpu "max,la57=off" -smp 1 -icount "shift=0,sleep=off")
 		arguments+=" tsc_early_khz=1000000"
 	elif [[ $2 == kvm ]]; then
@@ -86,8 +93,8 @@ qemu() {
 		once tsc-khz as_root cc -O2 -o /lab/tsc-khz "$LAB/tsc-khz.c"
 		arguments+=" tsc_early_khz=$(as_root /lab/tsc-khz)"
 	fi
-	as_root timeout --foreground -k 5 "$1" qemu-system-x86_64 "${options[@]}" \
-		-kernel "$3" -initrd "$inside/initrd" -append "$arguments $4" \
+	as_root timeout --foreground -k 5 "$1" "qemu-system-$machine" "${options[@]}" \
+		-kernel "$3" -initrd "$inside/initrd" -append "console=$console $arguments $4" \
 		-serial "file:$inside/console" "${@:5}" </dev/null | cat
 }
 
@@ -95,12 +102,12 @@ qemu() {
 boot() {
 	local disks=() disk
 
-	for disk in /lab/root.img "$inside/checkout.img" "/lab/kernels/$kernel/modules.img" \
-		${peers:+/lab/peers.img}; do
+	for disk in "/lab/$(guest_root).img" "$inside/checkout.img" \
+		"/lab/kernels/$kernel/modules.img" ${peers:+/lab/peers.img}; do
 		disks+=(-drive "file=$disk,format=raw,if=none,readonly=on,id=${disk##*/}"
 			-device "virtio-blk-pci,drive=${disk##*/}")
 	done
-	qemu "$1" "$2" "/lab/kernels/$kernel/vmlinuz" "" "${disks[@]}" \
+	qemu "$1" "$2" "/lab/kernels/$kernel/vmlinuz" "$append" "${disks[@]}" \
 		-virtfs "local,path=$inside,mount_tag=job,security_model=none" \
 		-virtfs "local,path=${TOP//,/,,}/build/out,mount_tag=out,security_model=none" \
 		-chardev file,id=output,path=/dev/stdout -device virtio-serial-pci \
@@ -147,14 +154,17 @@ judge() {
 }
 
 run_vm() {
-	local status=0
+	local status=0 accelerator=tcg
 
 	[[ -d $TOP/build/$kernel/lib ]] || die "nothing is built for kernel $kernel yet"
 	mkdir -p "$TOP/build/out"
 	open_job
 	pack_job
 	wait_for_turn
-	once accelerator try_kvm
-	boot "$timeout" "$(<"$CACHE/accelerator")" || status=$?
+	if [[ $kernel != arm64 ]]; then
+		once accelerator try_kvm
+		accelerator=$(<"$CACHE/accelerator")
+	fi
+	boot "$timeout" "$accelerator" || status=$?
 	judge "$status"
 }
