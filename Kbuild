@@ -17,7 +17,8 @@ qlb-objects += $(addprefix search/,asker.o evidence.o held.o search.o traits.o)
 qlb-objects += $(addprefix path/,admit.o balance.o batch.o fragment.o guard.o hooks.o \
 	icmp.o orphan.o owner-search.o peers.o redirect.o reply.o tcp.o tunnel-mtu.o wildcard.o)
 qlb-objects += $(addprefix control/,changes.o commit.o config.o devices.o draft.o \
-	health.o in-use.o lookups.o loopback-route.o namespaces.o netfilter.o roles.o service.o)
+	health.o in-use.o kernel.o lookups.o loopback-route.o namespaces.o netfilter.o roles.o \
+	service.o)
 qlb-objects += $(addprefix netlink/,backend.o config.o entries.o event.o explain.o gen.o \
 	health.o layout.o message.o service.o snapshot.o traits.o transaction.o)
 qlb-y := $(addprefix module/,$(qlb-objects))

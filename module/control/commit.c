@@ -7,6 +7,7 @@
 #include "config.h"
 #include "health.h"
 #include "in-use.h"
+#include "kernel.h"
 #include "namespaces.h"
 #include "roles.h"
 #include "service.h"
@@ -48,6 +49,7 @@ static int build_service(struct commit *commit, const struct qlb_draft_service *
 	add_service(commit->new, service);
 
 	err = qlb_validate_service(&service->view, zone_count, commit->refusal);
+	err = err ?: qlb_refuse_if_unsupported(&service->view, commit->refusal);
 	err = err ?: qlb_service_complete(service, draft, running, zone_count);
 	if (!err && running && !(commit->flags & QLB_COMMIT_FORCE))
 		err = qlb_refuse_if_in_use(service, running, commit->from_file, commit->refusal);

@@ -22,9 +22,10 @@ SYSCTLS = {
     "net.ipv4.ip_forward": 0,
     "net.ipv4.conf.all.rp_filter": 0,
     "net.ipv4.conf.default.rp_filter": 0,
-    "net.ipv6.conf.default.accept_dad": 0,
-    "net.ipv6.conf.default.router_solicitations": 0,
 }
+if os.path.exists("/proc/sys/net/ipv6"):
+    SYSCTLS |= {"net.ipv6.conf.default.accept_dad": 0,
+                "net.ipv6.conf.default.router_solicitations": 0}
 
 
 def endpoint(address):

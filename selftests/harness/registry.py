@@ -8,7 +8,7 @@ from collections import namedtuple
 
 Variant = namedtuple("Variant", "name function sets timeout exclusive needs preload")
 
-SETS = "all", "regular", "core", "all-stress", "stress", "soak", "peers"
+SETS = "all", "regular", "core", "all-stress", "stress", "soak", "peers", "restricted"
 
 _variants = []
 
@@ -20,7 +20,7 @@ def _marks(mark, arguments):
     return mark
 
 
-def scenario(*, core=False, extended=False, stress=False, soak=False, peers=False,
+def scenario(*, core=False, extended=False, stress=False, soak=False, peers=False, restricted=False,
              timeout=90, exclusive=False, needs=(), preload=(), **parameters):
     """Declare one variant of the function for each combination of the parameters.
 
@@ -29,6 +29,7 @@ def scenario(*, core=False, extended=False, stress=False, soak=False, peers=Fals
     stress     for the debug kernel, and no part of "all"
     soak       likewise, and only for make soak
     peers      True, or some variants: only for make check-peers, whose programs they need
+    restricted for a kernel booted with ipv6.disable=1 and fips=1, and no part of "all"
     exclusive  run alone, because it changes or measures something global
     needs      programs without which it is skipped
     preload    slow Python modules, imported once for all the scenarios that name them
@@ -38,6 +39,8 @@ def scenario(*, core=False, extended=False, stress=False, soak=False, peers=Fals
             return {"soak"}
         if _marks(peers, arguments):
             return {"peers"}
+        if restricted:
+            return {"restricted"}
         if _marks(extended, arguments):
             return {"all-stress"} if stress else {"all"}
         sets = {"stress", "all-stress"} if stress else {"all", "regular"}
