@@ -25,7 +25,7 @@ struct qlb_checker {
 	spinlock_t lock;	/* lets a verdict be read whole without the health mutex */
 };
 
-#define QLB_SENDERS_REMEMBERED	4
+#define QLB_SENDERS_REMEMBERED	8
 
 /* What packets have lately found out about the hosts that balance too; see path/peers.c. */
 struct qlb_peers {

@@ -28,7 +28,7 @@ static inline bool qlb_fits(const struct sk_buff *skb, unsigned int mtu)
 	       (skb_is_gso(skb) && skb_gso_validate_network_len(skb, mtu));
 }
 
-/* br_netfilter's marks the packet for its own later hooks, which the fast path skips. */
+/* Any but br_netfilter's, which only serves that module's later hooks. The fast path skips those. */
 static inline bool qlb_has_binding_extensions(struct sk_buff *skb)
 {
 #if IS_ENABLED(CONFIG_BRIDGE_NETFILTER)

@@ -210,7 +210,7 @@ static bool answers_direct_client(const struct qlb_packet *pkt, const struct qlb
 	if (len <= 0 || skb_copy_bits(pkt->skb, qlb_payload_offset(pkt), start, len) ||
 	    !qlb_quic_parse(start, len, &header) ||
 	    (header.type != QLB_QUIC_INITIAL && header.type != QLB_QUIC_RETRY) ||
-	    qlb_translations_overflow(pkt->qn->translations))
+	    qlb_translations_overflow(pkt->qn->translations) || is_forged(pkt))
 		return false;
 
 	qlb_for_each_listener(listener, &from->service->set) {

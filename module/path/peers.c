@@ -49,7 +49,7 @@ static bool has_link_address(struct net_device *dev, const struct qlb_endpoint *
 {
 	const struct neighbour *neigh;
 
-	if (!host->family)
+	if (!host->family || (qlb_is_v6(host) && !ipv6_mod_enabled()))
 		return false;
 
 	neigh = qlb_is_v6(host) ? __ipv6_neigh_lookup_noref(dev, &host->addr.in6) :
@@ -57,24 +57,38 @@ static bool has_link_address(struct net_device *dev, const struct qlb_endpoint *
 	return neigh && READ_ONCE(neigh->nud_state) & NUD_VALID && ether_addr_equal(neigh->ha, mac);
 }
 
+/* A gateway may answer for the backends, or be one. What it forwards has not been balanced. */
+static bool is_peer(const struct qlb_packet *pkt, const u8 *mac)
+{
+	struct net_device *in = pkt->state->in;
+	const struct qlb_backend *backend;
+	struct qlb_endpoint gateway;
+
+	qlb_for_each_backend(backend, pkt->service)
+		if (has_link_address(in, &backend->set.address[0], mac) ||
+		    has_link_address(in, &backend->set.address[1], mac))
+			return !qlb_gateway_to_sender(pkt, &gateway) ||
+			       !has_link_address(in, &gateway, mac);
+	return false;
+}
+
 static bool came_from_neighbour(const struct qlb_packet *pkt)
 {
 	const u8 *mac = eth_hdr(pkt->skb)->h_source;
-	const struct qlb_service *service = pkt->service;
 	u64 sender = (u64)(jiffies / SENDER_TIME) << PERIOD_SHIFT | ether_addr_to_u64(mac);
-	u64 *memo = &service->record->peers.senders[mac[ETH_ALEN - 1] % QLB_SENDERS_REMEMBERED];
-	u64 remembered = READ_ONCE(*memo);
-	const struct qlb_backend *backend;
-	bool is_peer = false;
+	u64 *memos = pkt->service->record->peers.senders, *free = memos, memo;
+	unsigned int i;
 
-	if ((remembered & ~IS_PEER) == sender)
-		return remembered & IS_PEER;
-
-	qlb_for_each_backend(backend, service)
-		is_peer |= has_link_address(pkt->state->in, &backend->set.address[0], mac) ||
-			   has_link_address(pkt->state->in, &backend->set.address[1], mac);
-	WRITE_ONCE(*memo, sender | (is_peer ? IS_PEER : 0));
-	return is_peer;
+	for (i = 0; i < QLB_SENDERS_REMEMBERED; i++) {
+		memo = READ_ONCE(memos[i]);
+		if ((memo & ~IS_PEER) == sender)
+			return memo & IS_PEER;
+		if ((memo ^ sender) >> PERIOD_SHIFT)
+			free = &memos[i];
+	}
+	memo = sender | (is_peer(pkt, mac) ? IS_PEER : 0);
+	WRITE_ONCE(*free, memo);
+	return memo & IS_PEER;
 }
 
 /* The tunnel's device has only stepped past the outer header, which ends @gap bytes earlier. */

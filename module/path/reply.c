@@ -4,6 +4,7 @@
  * its source. Conntrack restores that in nat mode, and this file where it cannot.
  */
 
+#include <net/dst_metadata.h>
 #include <net/netfilter/nf_conntrack_zones.h>
 
 #include "forward/conntrack.h"
@@ -70,8 +71,8 @@ static unsigned int reply_normally(struct qlb_packet *pkt, const struct qlb_matc
 	return NF_ACCEPT;
 }
 
-/* It replaces the packet's route with the one that a rule for the listener's address gives. */
-static noinline void follow_listeners_rule(const struct qlb_packet *pkt,
+/* Replaces the packet's route if a rule for the listener's address gives another, and says so. */
+static noinline bool follow_listeners_rule(const struct qlb_packet *pkt,
 					   const struct qlb_endpoint *listener,
 					   const struct qlb_endpoint *client, int vrf)
 {
@@ -81,6 +82,7 @@ static noinline void follow_listeners_rule(const struct qlb_packet *pkt,
 		skb_dst_drop(pkt->skb);
 		skb_dst_set(pkt->skb, dst);
 	}
+	return dst;
 }
 
 /* Fails if it has no route. */
@@ -175,13 +177,17 @@ unsigned int qlb_reply(struct qlb_packet *pkt, const struct qlb_match *from)
 static void reroute(const struct qlb_packet *pkt, const struct qlb_endpoint *listener,
 		    const struct qlb_endpoint *client)
 {
+	const struct nf_bridge_info *bridge = qlb_bridge_info(pkt->skb);
 	const struct net_device *out = pkt->state->out;
+	struct sk_buff *skb = pkt->skb;
 
-	if (out->flags & IFF_LOOPBACK || netif_is_l3_master(out) || dst_xfrm(skb_dst(pkt->skb)))
+	/* br_netfilter also shows frames that are only bridged, and have no route. */
+	if (out->flags & IFF_LOOPBACK || netif_is_l3_master(out) || (bridge && bridge->physoutdev) ||
+	    !skb_valid_dst(skb) || dst_xfrm(skb_dst(skb)))
 		return;
 
-	follow_listeners_rule(pkt, listener, client, l3mdev_master_ifindex_rcu(out));
-	pkt->skb->dev = skb_dst(pkt->skb)->dev;
+	if (follow_listeners_rule(pkt, listener, client, l3mdev_master_ifindex_rcu(out)))
+		skb->dev = skb_dst(skb)->dev;
 }
 
 /* After routing, for what qlb_reply() left untracked. */

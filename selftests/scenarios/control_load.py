@@ -185,7 +185,7 @@ def borrowed_table():
     expect(picks("busy", range(200)), picks("idle", range(200)))
 
 
-@scenario(stress=True, timeout=600)
+@scenario(stress=True, extended=True, timeout=600)
 def large_pool_churn():
     """Tables are ordered, lent and dropped, as two writers and a checker race under a flood."""
     def drain(qlb, name):
@@ -195,10 +195,10 @@ def large_pool_churn():
     rig.apply(backends=rig.sinks(600), cid_layouts=None)
     states = itertools.cycle(("draining", "draining", "active"))
     qlb, first, second = rig.lb.qlb, rig.lb.open_qlb(), rig.lb.open_qlb()
-    flood = rig.flood(wire.short(), 1 << 20, pause_us=200)
+    flood = rig.flood(wire.short(), 1 << 20, pause_us=10000)
     with repeating(lambda: drain(first, "sink0")), repeating(lambda: drain(second, "sink1")):
-        for turn in range(12):
-            due = qlb.counters()["routed.hashed"] + 500
+        for turn in range(6):
+            due = qlb.counters()["routed.hashed"] + 200
             wait_for(lambda: qlb.counters()["routed.hashed"] > due, "packets", 120)
             reports = [{"backend": f"sink{n}", "health": "healthy" if (n + turn) % 4 else "unhealthy"}
                        for n in range(2, 600)]

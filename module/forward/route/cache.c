@@ -178,7 +178,7 @@ void qlb_route_keeper_init(struct qlb_net *qn)
 	INIT_DELAYED_WORK(&qn->route_keeper.work, keep);
 }
 
-/* If it is not due, it has no routes, or is at work and will be due again. */
+/* A keeper that is not queued has no routes, or is running and will queue itself again. */
 void qlb_route_keeper_wake(struct qlb_net *qn)
 {
 	if (delayed_work_pending(&qn->route_keeper.work))

@@ -6,7 +6,7 @@
 #include "host.h"
 #include "route.h"
 
-/* All CPUs read it. It is replaced when it changes, so only the first two fields ever do. */
+/* All CPUs read it. The route never changes: the whole entry is replaced instead. */
 struct qlb_cached_route {
 	u64 version;		/* of the service that may use the route; zero if none may */
 	unsigned long expires;	/* when the host is to be asked again */

@@ -9,6 +9,7 @@
 
 #include "compat/route.h"
 #include "host.h"
+#include "route.h"
 
 int qlb_packet_vrf(const struct qlb_packet *pkt)
 {
@@ -28,6 +29,25 @@ bool qlb_route_to_host(const struct qlb_packet *pkt, __be32 addr)
 	skb_dst_drop(pkt->skb);
 	skb_dst_set(pkt->skb, &rt->dst);
 	return true;
+}
+
+bool qlb_gateway_to_sender(const struct qlb_packet *pkt, struct qlb_endpoint *gateway)
+{
+	const struct qlb_endpoint *sender = &pkt->tuple.src;
+	struct flowi6 flow6 = { .daddr = sender->addr.in6, .flowi6_l3mdev = qlb_packet_vrf(pkt) };
+	struct flowi4 flow4 = { .daddr = sender->addr.ip, .flowi4_l3mdev = qlb_packet_vrf(pkt) };
+	struct qlb_route route = {};
+	struct dst_entry *dst;
+
+	dst = qlb_is_v6(sender) ? ip6_route_output(pkt->state->net, NULL, &flow6) :
+				  (struct dst_entry *)ip_route_output_key(pkt->state->net, &flow4);
+	if (IS_ERR(dst))
+		return false;
+
+	qlb_route_describe(&route, dst, sender);
+	dst_release(dst);
+	*gateway = qlb_endpoint(route.hop_v6, &route.hop, 0, 0);
+	return !nf_inet_addr_cmp(&gateway->addr, &sender->addr);
 }
 
 /* Gives the packet a route of its own family: if there is one, that to its sender. */
@@ -57,7 +77,7 @@ struct dst_entry *qlb_route_onward(const struct qlb_packet *pkt)
 	if (qlb_packet_is_v6(pkt)) {
 		const struct ipv6hdr *ip6 = ipv6_hdr(skb);
 		struct flowi6 flow = {
-			.flowi6_iif = skb->dev->ifindex,
+			.flowi6_iif = qlb_packet_vrf(pkt) ?: skb->dev->ifindex,
 			.daddr = ip6->daddr,
 			.saddr = ip6->saddr,
 			.flowlabel = ip6_flowinfo(ip6),
@@ -139,6 +159,9 @@ bool qlb_check_reverse_path(const struct qlb_packet *pkt, struct in_device *link
 		.saddr = pkt->tuple.dst.addr.ip,
 		.flowi4_iif = LOOPBACK_IFINDEX,
 		.flowi4_l3mdev = qlb_packet_vrf(pkt),
+		.flowi4_proto = pkt->tuple.dst.protocol,
+		.fl4_sport = pkt->tuple.dst.port,
+		.fl4_dport = pkt->tuple.src.port,
 	};
 	struct fib_result result;
 

@@ -21,6 +21,8 @@ static inline bool qlb_has_routing_rules(const struct net *net, bool v6)
 
 /* Gives an IPv4 packet the route on which this host would send to @addr. */
 bool qlb_route_to_host(const struct qlb_packet *pkt, __be32 addr);
+/* Fails if the packet's sender is on a link of this host's, or has no route. */
+bool qlb_gateway_to_sender(const struct qlb_packet *pkt, struct qlb_endpoint *gateway);
 bool qlb_route_back(const struct qlb_packet *pkt);
 struct dst_entry *qlb_route_onward(const struct qlb_packet *pkt);
 bool qlb_route_leads_back(const struct qlb_packet *pkt);

@@ -16,7 +16,7 @@
 #include "lookup.h"
 #include "source.h"
 
-/* What a lookup goes by. All but the first two are zero for the common route. */
+/* What a lookup goes by. For a route that is to serve all packets, only the first two are set. */
 struct query {
 	const struct qlb_packet *pkt;
 	const struct qlb_endpoint *to;
@@ -61,6 +61,9 @@ static struct flowi4 ipv4_flow(const struct query *query)
 		.flowi4_l3mdev = query->vrf,
 		.flowi4_mark = query->mark,
 		.flowi4_flags = flow_flags(query) | FLOWI_FLAG_ANYSRC,
+		.flowi4_proto = query->pkt->tuple.dst.protocol,
+		.fl4_sport = query->pkt->tuple.src.port,
+		.fl4_dport = destination_port(query),
 		.flowi4_multipath_hash = query->hash,
 	};
 }
@@ -87,7 +90,7 @@ static bool forward_ipv4(const struct query *query, struct qlb_route *route)
 	int err = qlb_route_input(skb, ip_hdr(skb), query->to->addr.ip);
 
 	IPCB(skb)->flags = flags;
-	if (err || skb_dst(skb)->error) {
+	if (err || (skb_rtable(skb)->rt_type != RTN_UNICAST && skb_rtable(skb)->rt_type != RTN_LOCAL)) {
 		skb_dst_drop(skb);
 		return false;
 	}
@@ -112,6 +115,11 @@ static bool route_to_hop(struct net *net, const struct net_device *dev, __be32 h
 	if (IS_ERR(rt))
 		return false;
 
+	/* With no route to go by, the kernel has made this one for us alone, and named no hop. */
+	if (!rt->rt_gw_family) {
+		rt->rt_gw_family = AF_INET;
+		rt->rt_gw4 = hop;
+	}
 	take(route, &rt->dst, &to);
 	route->names_hop = true;
 	return true;
@@ -147,6 +155,17 @@ static bool follow_entry_ipv4(const struct query *query, const struct fib_result
 			    hop->nhc_gw_family ? hop->nhc_gw.ipv4 : query->to->addr.ip, route);
 }
 
+/* IPv4's rules read ports from the packet, which does not yet have the backend's. */
+static bool rules_need_ports(const struct query *query)
+{
+#ifdef CONFIG_IP_MULTIPLE_TABLES
+	return !qlb_mode_is_dsr(query->pkt->service->set.mode) &&
+	       net_of(query)->ipv4.fib_rules_require_fldissect;
+#else
+	return false;
+#endif
+}
+
 static bool look_up_ipv4(const struct query *query, struct qlb_route *route)
 {
 	u8 mode = query->pkt->service->set.mode;
@@ -154,9 +173,13 @@ static bool look_up_ipv4(const struct query *query, struct qlb_route *route)
 	bool found = false;
 	struct fib_result entry;
 
-	if (query->in && query->from) {
+	if (query->in && query->from && !rules_need_ports(query)) {
 		found = forward_ipv4(query, route);
-		/* The modes that translate have the normal path, and the others a source to find. */
+		/*
+		 * The modes that translate leave a failure to the normal path. The others try
+		 * again without the kernel's check of the source, which takes the backend for
+		 * the destination. A tunnel also needs the entry, for its preferred source.
+		 */
 		if (!qlb_mode_is_dsr(mode) || (found && mode == QLB_MODE_DIRECT))
 			return found;
 	}
@@ -173,7 +196,7 @@ static bool look_up_ipv6(const struct query *query, struct qlb_route *route)
 	const struct qlb_packet *pkt = query->pkt;
 	struct flowi6 flow = {
 		.daddr = query->to->addr.in6,
-		.flowi6_iif = query->in ? query->in->ifindex : LOOPBACK_IFINDEX,
+		.flowi6_iif = query->in ? query->vrf ?: query->in->ifindex : LOOPBACK_IFINDEX,
 		.flowi6_l3mdev = query->vrf,
 		.flowi6_mark = query->mark,
 		.flowi6_flags = flow_flags(query),
@@ -195,9 +218,9 @@ static bool look_up_ipv6(const struct query *query, struct qlb_route *route)
 	take(route, dst, query->to);
 	route->names_hop = true;
 
+	/* With a nexthop object this may be another entry that shares it, so its word is not taken. */
 	entry = rcu_dereference(((struct rt6_info *)dst)->from);
-	route->uniform = entry && !READ_ONCE(entry->fib6_nsiblings) &&
-			 !(entry->nh && nexthop_is_multipath(entry->nh));
+	route->uniform = entry && !entry->nh && !READ_ONCE(entry->fib6_nsiblings);
 	if (entry && entry->fib6_prefsrc.plen)
 		route->src.in6 = entry->fib6_prefsrc.addr;
 	return !dst->error;
@@ -298,17 +321,6 @@ bool qlb_route_look_up_common(const struct qlb_packet *pkt, const struct qlb_bac
 	return look_up(&query, route);
 }
 
-/* IPv4's rules read ports from the packet, which does not yet have the backend's. */
-static bool rules_need_ports(const struct query *query)
-{
-#ifdef CONFIG_IP_MULTIPLE_TABLES
-	return !qlb_is_v6(query->to) && !qlb_mode_is_dsr(query->pkt->service->set.mode) &&
-	       net_of(query)->ipv4.fib_rules_require_fldissect;
-#else
-	return false;
-#endif
-}
-
 bool qlb_route_look_up(const struct qlb_packet *pkt, const struct qlb_backend *backend,
 		       struct qlb_route *route)
 {
@@ -328,7 +340,7 @@ bool qlb_route_look_up(const struct qlb_packet *pkt, const struct qlb_backend *b
 		return qlb_route_look_up_common(pkt, backend, route);
 	if (qlb_is_v6(query.to) == v6)
 		query.from = &pkt->tuple.src.addr;
-	return !rules_need_ports(&query) && look_up(&query, route);
+	return look_up(&query, route);
 }
 
 bool qlb_route_name_hop(const struct qlb_packet *pkt, const struct qlb_route *route,
@@ -358,15 +370,17 @@ static struct dst_entry *from_listener_ipv6(struct net *net, struct flowi6 *flow
 	const struct fib6_info *own, *usual;
 	struct dst_entry *dst, *other;
 	struct flowi6 anyone = *flow;
+	bool differs;
 
 	anyone.saddr = in6addr_any;
 	dst = ip6_route_output(net, NULL, flow);
 	other = ip6_route_output(net, NULL, &anyone);
 	own = rcu_dereference(((struct rt6_info *)dst)->from);
 	usual = rcu_dereference(((struct rt6_info *)other)->from);
+	differs = own && (!usual || usual->fib6_table != own->fib6_table || own->fib6_src.plen ||
+			  (own->nh && dst->dev != other->dev));
 	dst_release(other);
-	if (!dst->error && own && !(own->fib6_flags & RTF_LOCAL) &&
-	    (!usual || usual->fib6_table != own->fib6_table || own->fib6_src.plen))
+	if (differs && !dst->error && !(own->fib6_flags & RTF_LOCAL))
 		return dst;
 
 	dst_release(dst);
