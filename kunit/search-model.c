@@ -8,7 +8,7 @@
 #include "search-model.h"
 
 #define SERVERS		4
-#define IN_FLIGHT	32
+#define IN_FLIGHT	16
 #define NO_OWNER	SERVERS
 
 struct reply {

@@ -282,6 +282,8 @@ static const struct qlb_backend *by_former_pin(const struct qlb_choice *choice,
 	const struct qlb_backend *backend = qlb_pin_backend(service, former);
 
 	if (backend && !choice->outcomes) {
+		if (!READ_ONCE(pin->entry->notes.former_in_use))
+			WRITE_ONCE(pin->entry->notes.former_in_use, true);
 		qlb_pin_renew(former, service->flow_timeout);
 		qlb_pin_renew(pin->entry, service->flow_timeout);
 	}

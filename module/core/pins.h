@@ -60,14 +60,17 @@ struct qlb_pin_notes {
 	u8 unproven;		/* a bit for each of cid_hashes that came without either */
 	bool searched;		/* a search made the pin */
 
-	bool contested;		/* this learned CID was seen for another backend too */
+	union {
+		bool former_in_use;	/* QUIC: an earlier backend's CID came after the pin moved */
+		bool closing;		/* TCP: a FIN has been seen */
+		bool contested;		/* a learned CID: it was seen for another backend too */
+	};
 
 	/* The CID in the backend's handshake, while its traits are open; see search/traits.c. */
 	u8 offer_len;
 	u8 offer_certainty;
 	u16 offer;
 
-	bool closing;		/* a TCP FIN has been seen */
 	u8 lessons;		/* CIDs learned in the period that ends at: */
 	u32 lessons_end;
 };
@@ -86,6 +89,9 @@ struct qlb_pin {
 	};
 	struct rcu_head rcu;
 };
+
+/* One byte more, and each would take 192. */
+static_assert(sizeof(struct qlb_pin) <= 128);
 
 struct qlb_pins {
 	struct rhashtable table;

@@ -209,6 +209,13 @@ static struct qlb_pin *find_pin(const struct qlb_service *service, const struct 
 	return qlb_pin_find(service, &key);
 }
 
+bool qlb_tuple_is_shared(const struct qlb_service *service, const struct qlb_tuple *tuple)
+{
+	const struct qlb_pin *pin = find_pin(service, tuple);
+
+	return pin && READ_ONCE(pin->notes.former_in_use);
+}
+
 bool qlb_may_pin_owner(const struct qlb_service *service, const struct qlb_tuple *tuple)
 {
 	return qlb_pin_would_fit(service, QLB_HELD_PIN, NULL) ||

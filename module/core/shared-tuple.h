@@ -24,6 +24,9 @@ struct qlb_pin_owner {
 	bool searched;
 };
 
+/* Whether a connection of an earlier backend is still using the tuple. */
+bool qlb_tuple_is_shared(const struct qlb_service *service, const struct qlb_tuple *tuple);
+
 bool qlb_may_pin_owner(const struct qlb_service *service, const struct qlb_tuple *tuple);
 /* Pins the tuple to the owner. Another backend's connections on it stay where they are. */
 void qlb_pin_owner(const struct qlb_service *service, const struct qlb_tuple *tuple,

@@ -2,7 +2,7 @@
 /* A packet's part in an owner search. See search/search.h for the whole. */
 
 #include "batch.h"
-#include "core/pins.h"
+#include "core/shared-tuple.h"
 #include "forward/conntrack.h"
 #include "forward/count.h"
 #include "forward/quote.h"
@@ -214,6 +214,11 @@ static enum qlb_fate weigh(struct qlb_search *search, const struct qlb_packet *p
 	if (skb_copy_bits(pkt->skb, qlb_payload_offset(pkt) + len - sizeof(tail), tail, sizeof(tail)))
 		return QLB_FATE_PASS;
 
+	if (evidence->state == QLB_SEARCH_FOUND && index != evidence->chosen && !evidence->final &&
+	    qlb_tuple_is_shared(pkt->service, &search->tuple)) {
+		qlb_search_mark_cid(search, pkt->service, evidence->chosen, true);
+		evidence->final = true;
+	}
 	fate = qlb_evidence_weigh(evidence, index, tail, len, qlb_traits_is_silent(backend));
 	switch (fate) {
 	case QLB_FATE_HOLD:

@@ -247,12 +247,12 @@ static enum next visit_once(struct qlb_search *search)
 /* Most searches only wait. This is a guess, made without the lock, that the next tick mends. */
 static bool is_idle(const struct qlb_search *search)
 {
-	bool asking = data_race(search->evidence.state) == QLB_SEARCH_ASKING;
-
-	if (data_race(search->gone) || !skb_queue_empty_lockless(&search->triggers) ||
-	    time_after_eq(jiffies, data_race(search->until)))
+	if (READ_ONCE(search->gone) || !skb_queue_empty_lockless(&search->triggers) ||
+	    time_after_eq(jiffies, READ_ONCE(search->until)))
 		return false;
-	return asking ? skb_queue_empty_lockless(&search->replies) : data_race(search->concluded);
+	if (READ_ONCE(search->evidence.state) == QLB_SEARCH_ASKING)
+		return skb_queue_empty_lockless(&search->replies);
+	return READ_ONCE(search->concluded);
 }
 
 static void take_newcomers(struct qlb_searches *searches)

@@ -80,6 +80,7 @@ void qlb_evidence_start(struct qlb_evidence *evidence, u8 first, const u8 cid[QL
 	evidence->state = QLB_SEARCH_ASKING;
 	evidence->first = first;
 	evidence->chosen = QLB_NO_INDEX;
+	evidence->final = false;
 	evidence->released = 0;
 	evidence->shortest = COUNT_MAX;
 	memcpy(evidence->cid, cid, QLB_CID_MAX);
@@ -116,8 +117,9 @@ void qlb_evidence_forward(struct qlb_evidence *evidence, const u8 cid[QLB_CID_MA
 
 bool qlb_evidence_on_probation(const struct qlb_evidence *evidence)
 {
-	return evidence->state == QLB_SEARCH_FOUND && evidence->first != QLB_NO_INDEX &&
-	       evidence->first != evidence->chosen && !evidence->respondents[evidence->first].refuted;
+	return evidence->state == QLB_SEARCH_FOUND && !evidence->final &&
+	       evidence->first != QLB_NO_INDEX && evidence->first != evidence->chosen &&
+	       !evidence->respondents[evidence->first].refuted;
 }
 
 bool qlb_evidence_is_ambiguous(const struct qlb_evidence *evidence)
@@ -267,7 +269,8 @@ static enum qlb_fate weigh_claim(struct qlb_evidence *evidence, u8 index)
 static bool claims(const struct qlb_evidence *evidence, const struct qlb_respondent *respondent,
 		   size_t len, bool silent)
 {
-	if (evidence->state == QLB_SEARCH_VOID || (evidence->pinned && respondent->refuted))
+	if (evidence->state == QLB_SEARCH_VOID || evidence->final ||
+	    (evidence->pinned && respondent->refuted))
 		return false;
 
 	/* Some owners send a single probe, and then wait a second for the client to answer it. */

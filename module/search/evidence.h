@@ -48,6 +48,7 @@ struct qlb_evidence {
 	u8 chosen;		/* once found or void; likewise */
 	bool pinned;		/* the tuple has had a connection, on the first backend */
 	bool shared;		/* or else it may have one that the search cannot see */
+	bool final;		/* the losers have live connections there, and cannot void the result */
 	bool reset_passed;
 	u8 released;		/* held replies that will come by again, and are then to pass */
 	u16 shortest;		/* of the client's datagrams */

@@ -80,8 +80,7 @@ static void refresh(const struct qlb_packet *pkt, const struct qlb_backend *back
 	struct qlb_route route = {};
 
 	/* However fast routes change, a backend gets one new entry in a tick at most. */
-	if (old && (old->route.dst ? old->made == jiffies :
-				     time_before(jiffies, READ_ONCE(old->expires))))
+	if (old && time_before(jiffies, old->route.dst ? old->made + 1 : READ_ONCE(old->expires)))
 		return;
 
 	if (!qlb_route_depends_on_packet(pkt, backend) &&

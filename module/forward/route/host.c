@@ -179,13 +179,17 @@ bool qlb_check_reverse_path(const struct qlb_packet *pkt, struct in_device *link
 static bool walk_ipv4(const struct net_device *dev, qlb_address_fn *fn, void *data)
 {
 	const struct in_device *link = __in_dev_get_rcu(dev);
+	union nf_inet_addr addr = {};
 	const struct in_ifaddr *ifa;
 
-	if (link)
-		in_dev_for_each_ifa_rcu(ifa, link)
-			if (fn(dev, &(union nf_inet_addr){ .ip = ifa->ifa_local },
-			       ifa->ifa_scope < RT_SCOPE_LINK, data))
-				return true;
+	if (!link)
+		return false;
+
+	in_dev_for_each_ifa_rcu(ifa, link) {
+		addr.ip = ifa->ifa_local;
+		if (fn(dev, &addr, ifa->ifa_scope < RT_SCOPE_LINK, data))
+			return true;
+	}
 	return false;
 }
 
@@ -193,13 +197,17 @@ static bool walk_ipv6(const struct net_device *dev, qlb_address_fn *fn, void *da
 {
 	const struct inet6_dev *link = __in6_dev_get(dev);
 	const struct inet6_ifaddr *ifa;
+	union nf_inet_addr addr;
 
-	if (link)
-		list_for_each_entry_rcu(ifa, &link->addr_list, if_list)
-			if (fn(dev, &(union nf_inet_addr){ .in6 = ifa->addr },
-			       !(ifa->scope & (IFA_HOST | IFA_LINK)) &&
-			       !(READ_ONCE(ifa->flags) & IFA_F_TENTATIVE), data))
-				return true;
+	if (!link)
+		return false;
+
+	list_for_each_entry_rcu(ifa, &link->addr_list, if_list) {
+		addr.in6 = ifa->addr;
+		if (fn(dev, &addr, !(ifa->scope & (IFA_HOST | IFA_LINK)) &&
+		       !(READ_ONCE(ifa->flags) & IFA_F_TENTATIVE), data))
+			return true;
+	}
 	return false;
 }
 
