@@ -163,7 +163,7 @@ def lifecycle():
         host.delete()
         wait_for(lambda: not users(), "the module to be free")
         linux.delete_module("qlb", os.O_NONBLOCK)
-    subprocess.check_call(["modprobe", "qlb"])
+        subprocess.check_call(["modprobe", "qlb"])
 
 
 @contextlib.contextmanager
