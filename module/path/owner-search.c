@@ -81,6 +81,7 @@ static void take_part(struct qlb_search *search, const struct qlb_packet *pkt,
 	struct qlb_evidence *evidence = &search->evidence;
 	const struct qlb_backend *owner = qlb_search_backend(search, pkt->service, evidence->chosen);
 
+	search->longest = max_t(u16, search->longest, qlb_payload_len(pkt));
 	if (evidence->state == QLB_SEARCH_ASKING)
 		qlb_evidence_forward(evidence, choice->header.dcid, qlb_payload_len(pkt));
 	if (evidence->state == QLB_SEARCH_ASKING || qlb_evidence_on_probation(evidence))
@@ -219,7 +220,8 @@ static enum qlb_fate weigh(struct qlb_search *search, const struct qlb_packet *p
 		qlb_search_mark_cid(search, pkt->service, evidence->chosen, true);
 		evidence->final = true;
 	}
-	fate = qlb_evidence_weigh(evidence, index, tail, len, qlb_traits_is_silent(backend));
+	fate = qlb_evidence_weigh(evidence, index, tail, len,
+				  qlb_traits_rule_out_reset(backend, len, search->longest));
 	switch (fate) {
 	case QLB_FATE_HOLD:
 		return qlb_search_hold_reply(search, pkt, index) ? QLB_FATE_HOLD : QLB_FATE_DROP;

@@ -93,7 +93,7 @@ bool qlb_evidence_on_probation(const struct qlb_evidence *evidence);
 /* Whether the first backend won with several CIDs, of which it may be resetting some. */
 bool qlb_evidence_is_ambiguous(const struct qlb_evidence *evidence);
 
-/* For a short-header reply. @silent: the backend has been seen to ignore others' CIDs. */
+/* For a short-header reply. @silent: the backend would not answer another's CID so. */
 enum qlb_fate qlb_evidence_weigh(struct qlb_evidence *evidence, u8 index,
 				 const u8 tail[QLB_TAIL_LEN], size_t len, bool silent);
 

@@ -55,6 +55,7 @@ struct qlb_search {
 	u8 replays;
 	u8 failures;		/* in a row; each doubles the pause before the next copies */
 	u16 charged;		/* to the client's prefix */
+	u16 longest;		/* of the client's datagrams, in the searches before too */
 	unsigned long started, ended;
 	unsigned long copy_after;
 	unsigned long until;		/* it gives up, or once it has ended, is removed */

@@ -172,6 +172,19 @@ bool qlb_traits_is_silent(const struct qlb_backend *backend)
 	return READ_ONCE(traits_of(backend)->stray_answer) == QLB_STRAY_ANSWER_SILENCE;
 }
 
+/*
+ * Silence is learned from searches that succeed, but quic-go as the owner sends only one packet
+ * on the new path. So until more is known, go by RFC 9000, section 10.3: a reset is less than
+ * three times as long as what drew it.
+ */
+bool qlb_traits_rule_out_reset(const struct qlb_backend *backend, size_t len, size_t asked)
+{
+	u8 answer = READ_ONCE(traits_of(backend)->stray_answer);
+
+	return answer == QLB_STRAY_ANSWER_SILENCE ||
+	       (answer == QLB_STRAY_ANSWER_UNKNOWN && len > 3 * asked);
+}
+
 u8 qlb_traits_cid_len(const struct qlb_backend *backend)
 {
 	int len = qlb_backend_cid_len(backend);

@@ -27,6 +27,8 @@ void qlb_traits_see_reset(const struct qlb_backend *backend);
 void qlb_traits_doubt_silence(const struct qlb_backend *backend);
 
 bool qlb_traits_is_silent(const struct qlb_backend *backend);
+/* Whether a reply of @len bytes, to datagrams of at most @asked, cannot be one of its resets. */
+bool qlb_traits_rule_out_reset(const struct qlb_backend *backend, size_t len, size_t asked);
 /* How many of a packet's bytes it takes for the CID, at most. */
 u8 qlb_traits_cid_len(const struct qlb_backend *backend);
 /* For one of the service's askable backends: whether it may be sent such a packet now. */

@@ -53,6 +53,18 @@ def migration(mode):
 
 
 @scenario()
+def lone_probe():
+    """After a rebinding, quic-go answers an acknowledgement with one probe, and both then wait."""
+    rig = stock_rig("nat", (CADDY, CADDY, NGINX))
+    connections = rig.connect_to_all()[:2]
+    expect(set(rig.traits("stray-answer").values()), {"unknown"}, "the backends' answers")
+    connections[0].move_away(new_cid=False)
+    connections[1].move_home()
+    expect_kept(connections, resend=False, size=34)
+    expect(rig.events("search-found"), 2, "the searches that found")
+
+
+@scenario()
 def settings():
     host = sample_host()
     for mode in "direct", "ipip", "gue", "handoff":
