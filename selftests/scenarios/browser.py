@@ -14,7 +14,7 @@ from harness.servers import CURRENT_CADDY, certificate, serve_stock
 
 # Each name gets a connection of its own.
 SITES = {f"site{n}.test": FAMILIES[n % 2] for n in range(10)}
-LINE, LINES = "0123456789abcde\n", 65536
+LINE, LINES = "0123456789abcde\n", 32768
 TOP_BIT = 0x8000
 
 # A quarter into a download, the client's port loses its top bit, and the old port goes dead.
@@ -35,13 +35,13 @@ FORGETFUL_NAT = f"""
 # The requests block the page's load, for which Chromium waits before it prints the page.
 PAGE = f"""<body><script>
     for (const site of {json.dumps(list(SITES))}) {{
-        const request = new XMLHttpRequest();
+        const request = new XMLHttpRequest(), start = Date.now();
         try {{
             request.open("GET", `https://${{site}}/download.txt`, false);
             request.send();
         }} catch {{}}
         const whole = request.responseText == {json.dumps(LINE)}.repeat({LINES});
-        document.body.append(`[${{site}} ${{whole ? "whole" : "broken"}}]`);
+        document.body.append(`[${{site}} ${{whole ? "whole" : "broken"}} ${{Date.now() - start}}]`);
     }}
 </script>"""
 
@@ -90,8 +90,9 @@ def port_change():
     idle.apply(net.config)
     net.router.nft(FORGETFUL_NAT)
 
-    expect(dict(re.findall(r"\[(site\d\.test) (\w+)\]", chromium(net))),
-           dict.fromkeys(SITES, "whole"), "the downloads")
+    results = re.findall(r"\[(site\d\.test) (\w+) (\d+)\]", chromium(net))
+    expect({site: state for site, state, _ in results}, dict.fromkeys(SITES, "whole"), "downloads")
+    note("the downloads took " + ", ".join(ms for *_, ms in results) + " ms")
     ports = old_ports(net)
     expect(len(ports), len(SITES), "connections whose port changed")
     pins = [flow["client"] for flow in net.lb.qlb.dump("entry-get", {"service": "web"})
