@@ -45,34 +45,23 @@ static bool continues(const struct qlb_search *search, const struct qlb_backend 
 	       qlb_evidence_matches(evidence, evidence->chosen, cid);
 }
 
-/* Starts @search again, or a new one if it is NULL or has other backends. Both are locked. */
-static struct qlb_search *start(const struct qlb_packet *pkt, struct qlb_search *search,
-				const struct qlb_choice *choice, const struct qlb_backend *first)
+/* Ends its probation, so that its CID can keep its backend if the next search moves the pin. */
+static void wind_up(struct qlb_search *search, const struct qlb_service *service)
 {
-	const struct qlb_service *service = pkt->service;
-	struct qlb_search *old = NULL;
-
-	/* The last CID's probation ends here, so that it can keep its backend if the pin moves. */
-	if (search && qlb_evidence_on_probation(&search->evidence))
+	if (qlb_evidence_on_probation(&search->evidence))
 		qlb_search_mark_cid(search, service, search->evidence.chosen, true);
+}
 
-	if (search && (search->version != service->version ||
-		       (first && qlb_search_index(search, first) == QLB_NO_INDEX))) {
-		qlb_search_remove(search);
-		spin_unlock(&search->lock);
-		swap(old, search);
-	}
-	search = search ?: qlb_search_new(service, &pkt->tuple, first);
-	if (!search)
-		return NULL;
+static void start(struct qlb_search *search, const struct qlb_choice *choice,
+		  const struct qlb_backend *first)
+{
+	const struct qlb_service *service = choice->service;
 
-	if (old)
-		qlb_evidence_inherit(&search->evidence, &old->evidence);
+	wind_up(search, service);
 	qlb_search_start(search, service, qlb_search_index(search, first), choice->header.dcid);
 	search->evidence.pinned = first && choice->pin && READ_ONCE(choice->pin->notes.settled);
 	search->evidence.shared = first && (!qlb_backend_is_askable(service, first) ||
 					    qlb_backend_cid_len(first) < 0);
-	return search;
 }
 
 static void take_part(struct qlb_search *search, const struct qlb_packet *pkt,
@@ -101,36 +90,75 @@ static unsigned int go_unsearched(const struct qlb_choice *choice)
 	return NF_ACCEPT;
 }
 
-static unsigned int go_over_budget(const struct qlb_choice *choice)
+enum admission { NOT_NEEDED, OVER_BUDGET, SPLIT_FIRST, ADMITTED, NEEDS_ANOTHER };
+
+static enum admission admit_new(const struct qlb_packet *pkt, const struct qlb_backend *first)
 {
-	qlb_count_event(choice->service, QLB_EVENT_SEARCH_OVER_BUDGET);
-	return go_unsearched(choice);
+	if (!has_anyone_to_ask(pkt, first))
+		return NOT_NEEDED;
+	if (!qlb_search_is_affordable(pkt))
+		return OVER_BUDGET;
+	return qlb_is_batch(pkt) ? SPLIT_FIRST : ADMITTED;
+}
+
+/* Has the packet take part in the search, which is started again for it if need be. */
+static enum admission join(struct qlb_search *search, const struct qlb_packet *pkt,
+			   struct qlb_choice *choice, const struct qlb_backend **backend)
+{
+	enum admission admission = qlb_is_batch(pkt) ? SPLIT_FIRST : ADMITTED;
+
+	if (search->gone)
+		return NEEDS_ANOTHER;
+	if (!continues(search, *backend, choice->header.dcid)) {
+		admission = admit_new(pkt, *backend);
+		if (admission != ADMITTED)
+			return admission;
+		if (search->version != pkt->service->version ||
+		    (*backend && qlb_search_index(search, *backend) == QLB_NO_INDEX)) {
+			wind_up(search, pkt->service);
+			qlb_search_remove(search);
+			return NEEDS_ANOTHER;
+		}
+		start(search, choice, *backend);
+	}
+	if (admission == ADMITTED)
+		take_part(search, pkt, choice, backend);
+	return admission;
+}
+
+static enum admission lock_and_join(struct qlb_search *search, const struct qlb_packet *pkt,
+				    struct qlb_choice *choice, const struct qlb_backend **backend)
+{
+	enum admission admission;
+
+	spin_lock(&search->lock);
+	admission = join(search, pkt, choice, backend);
+	spin_unlock(&search->lock);
+	return admission;
 }
 
 static noinline unsigned int search_for_owner(struct qlb_packet *pkt, struct qlb_choice *choice,
 					      const struct qlb_backend **backend)
 {
 	struct qlb_search *search = qlb_search_find(pkt->service->searches, &pkt->tuple);
-	bool is_new = !search || !continues(search, *backend, choice->header.dcid);
-	bool possible = !is_new || has_anyone_to_ask(pkt, *backend);
-	bool affordable = possible && (!is_new || qlb_search_is_affordable(pkt));
+	enum admission admission = search ? lock_and_join(search, pkt, choice, backend) : NEEDS_ANOTHER;
 
-	if (!affordable || qlb_is_batch(pkt)) {
-		if (search)
-			spin_unlock(&search->lock);
-		if (affordable)
-			return qlb_batch_split(pkt);
-		return possible ? go_over_budget(choice) : go_unsearched(choice);
+	if (admission == NEEDS_ANOTHER) {
+		admission = admit_new(pkt, *backend);
+		if (admission == ADMITTED) {
+			/* Another CPU may have made it meanwhile. */
+			search = qlb_search_new(pkt->service, &pkt->tuple, *backend, search) ?:
+				 qlb_search_find(pkt->service->searches, &pkt->tuple);
+			admission = search ? lock_and_join(search, pkt, choice, backend) : OVER_BUDGET;
+		}
 	}
-
-	if (is_new)
-		search = start(pkt, search, choice, *backend);
-	if (!search)
-		return go_over_budget(choice);
-
-	take_part(search, pkt, choice, backend);
-	spin_unlock(&search->lock);
-	return NF_ACCEPT;
+	if (admission == ADMITTED)
+		return NF_ACCEPT;
+	if (admission == SPLIT_FIRST)
+		return qlb_batch_split(pkt);
+	if (admission != NOT_NEEDED)
+		qlb_count_event(pkt->service, QLB_EVENT_SEARCH_OVER_BUDGET);
+	return go_unsearched(choice);
 }
 
 unsigned int qlb_search_request(struct qlb_packet *pkt, struct qlb_choice *choice,
@@ -167,6 +195,7 @@ static void dismiss(const struct qlb_packet *pkt, const struct qlb_backend *back
 	if (!search)
 		return;
 
+	spin_lock(&search->lock);
 	index = qlb_search_index(search, backend);
 	if (index != QLB_NO_INDEX)
 		qlb_evidence_dismiss(&search->evidence, index);
@@ -193,6 +222,7 @@ static unsigned int screen_error(const struct qlb_packet *pkt, const struct qlb_
 	if (!search)
 		return NF_ACCEPT;
 
+	spin_lock(&search->lock);
 	index = qlb_search_index(search, backend);
 	passes = index == QLB_NO_INDEX || index == search->evidence.chosen ||
 		 !search->respondents[index].sent ||
@@ -259,6 +289,7 @@ static unsigned int screen(struct qlb_packet *pkt, const struct qlb_backend *bac
 		return NF_ACCEPT;
 
 	__skb_queue_head_init(&released);
+	spin_lock(&search->lock);
 	index = qlb_search_index(search, backend);
 	if (index != QLB_NO_INDEX && qlb_is_batch(pkt))
 		split = index != search->evidence.chosen;

@@ -43,16 +43,7 @@ const struct rhashtable_params qlb_search_params = {
 
 struct qlb_search *qlb_search_find(struct qlb_searches *searches, const struct qlb_tuple *tuple)
 {
-	struct qlb_search *search = rhashtable_lookup(&searches->table, tuple, qlb_search_params);
-
-	if (!search)
-		return NULL;
-
-	spin_lock(&search->lock);
-	if (!search->gone)
-		return search;
-	spin_unlock(&search->lock);
-	return NULL;
+	return rhashtable_lookup(&searches->table, tuple, qlb_search_params);
 }
 
 static bool reserve(struct qlb_searches *searches, unsigned int bytes)
@@ -87,11 +78,13 @@ static void init(struct qlb_search *search, const struct qlb_service *service,
 	search->home = service->searches;
 	search->version = service->version;
 	search->copy_after = jiffies;
+	search->until = jiffies + HZ;
 	spin_lock_init(&search->lock);
 	__skb_queue_head_init(&search->triggers);
 	__skb_queue_head_init(&search->replies);
 	search->evidence.respondents = search->respondents;
 	search->evidence.count = count;
+	search->evidence.state = QLB_SEARCH_FAILED;
 	search->evidence.first = QLB_NO_INDEX;
 	search->evidence.chosen = QLB_NO_INDEX;
 	for (i = 0; i < count; i++)
@@ -99,7 +92,7 @@ static void init(struct qlb_search *search, const struct qlb_service *service,
 }
 
 struct qlb_search *qlb_search_new(const struct qlb_service *service, const struct qlb_tuple *tuple,
-				  const struct qlb_backend *first)
+				  const struct qlb_backend *first, const struct qlb_search *old)
 {
 	unsigned int count = service->askable_count + (first && !is_askable(service, first));
 	struct qlb_searches *searches = service->searches;
@@ -114,11 +107,11 @@ struct qlb_search *qlb_search_new(const struct qlb_service *service, const struc
 
 	search->tuple = *tuple;
 	init(search, service, first, count);
-	spin_lock(&search->lock);
-	if (rhashtable_lookup_insert_fast(&searches->table, &search->node, qlb_search_params)) {
-		spin_unlock(&search->lock);
+	if (old)
+		qlb_evidence_inherit(&search->evidence, &old->evidence);
+	if (rhashtable_lookup_insert_fast(&searches->table, &search->node, qlb_search_params))
 		goto fail;
-	}
+
 	llist_add(&search->new_node, &searches->newcomers);
 	if (!delayed_work_pending(&searches->asker))
 		queue_delayed_work(qlb_workqueue, &searches->asker, QLB_SEARCH_TICK);
@@ -173,7 +166,7 @@ u8 qlb_search_index(const struct qlb_search *search, const struct qlb_backend *b
 {
 	unsigned int i;
 
-	for (i = 0; backend && i < search->evidence.count; i++)
+	for (i = 0; backend && !search->gone && i < search->evidence.count; i++)
 		if (search->respondents[i].ref == backend->ref)
 			return i;
 	return QLB_NO_INDEX;

@@ -70,17 +70,16 @@ extern const struct rhashtable_params qlb_search_params;
 
 /* All of this needs the RCU read lock, and bottom halves off. */
 
-/* Gives the tuple's search locked, or NULL. */
 struct qlb_search *qlb_search_find(struct qlb_searches *searches, const struct qlb_tuple *tuple);
-/* Likewise a new one, which has yet to be started. @first may be NULL. */
+/* It has yet to be started. @first may be NULL, and so may @old, the removed one that it follows. */
 struct qlb_search *qlb_search_new(const struct qlb_service *service, const struct qlb_tuple *tuple,
-				  const struct qlb_backend *first);
+				  const struct qlb_backend *first, const struct qlb_search *old);
 /* Whether the limits let this client start one. */
 bool qlb_search_is_affordable(const struct qlb_packet *pkt);
 
 /* The rest needs the search's lock. */
 
-/* Where a backend is among the respondents; QLB_NO_INDEX if it is not, or is NULL. */
+/* A backend's place among the respondents; QLB_NO_INDEX if it is NULL or not there, or the search has gone. */
 u8 qlb_search_index(const struct qlb_search *search, const struct qlb_backend *backend);
 const struct qlb_backend *qlb_search_backend(const struct qlb_search *search,
 					     const struct qlb_service *service, u8 index);
