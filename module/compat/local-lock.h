@@ -3,6 +3,8 @@
 #ifndef QLB_COMPAT_LOCAL_LOCK_H
 #define QLB_COMPAT_LOCAL_LOCK_H
 
+/* On arm64, local_lock.h uses this without including it. */
+#include <linux/irqflags.h>
 #include <linux/local_lock.h>
 
 #ifndef local_lock_nested_bh

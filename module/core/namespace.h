@@ -3,6 +3,7 @@
 #ifndef QLB_CORE_NAMESPACE_H
 #define QLB_CORE_NAMESPACE_H
 
+#include <linux/irqflags.h>
 #include <linux/llist.h>
 #include <linux/local_lock.h>
 #include <linux/mutex.h>
