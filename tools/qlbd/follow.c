@@ -96,6 +96,17 @@ static void update_pools(struct reading *reading)
 	sort(pools, n_pools, sizeof(*pools), compare_pools);
 }
 
+static void list_listeners(void)
+{
+	struct address *listeners = NULL;
+	size_t count = 0;
+
+	for_each(pool, pools, n_pools)
+		for_each_listener(vip, (*pool)->group.service)
+			*append(listeners, count) = vip.address;
+	paths_avoid(listeners, count);
+}
+
 static void warn_of_unused_settings(void)
 {
 	for_each(check, settings->services, settings->n_services)
@@ -149,6 +160,7 @@ static void take_reading(struct reading *reading)
 	}
 	remove_pools(reading);
 	update_pools(reading);
+	list_listeners();
 	if (reading->wish.all) {
 		zone_min = state->zone_min;
 		zone_max = state->zone_max;

@@ -21,6 +21,7 @@
 #define FILES_PER_SURVEY (2 * SURVEY_PROBE_FILES)
 #define FILES_FOR(checks) \
 	(SPARE_FILES + (checks) * FILES_PER_CHECK + howmany(checks, CHECKS_PER_SURVEY) * FILES_PER_SURVEY)
+#define TCP_PROBES 2
 #define CID_PROBE (TARGET_PROBES - 1)
 /* How many intervals pass between the handshakes that only fetch CIDs. */
 #define CID_INTERVALS 15
@@ -110,7 +111,7 @@ static void judge_cids(struct target *target)
 			   check->verdict.detail);
 }
 
-/* One family that fails is enough: its clients would fail too. */
+/* One family or protocol that fails is enough: its clients would fail too. */
 static enum probe_outcome combine_outcomes(struct target *target)
 {
 	enum probe_outcome outcome = PROBE_NOT_MADE;
@@ -123,8 +124,9 @@ static enum probe_outcome combine_outcomes(struct target *target)
 		bool relapsed = own == PROBE_ALERTED && target->shook_hands[i];
 
 		if (own == PROBE_FAILED || relapsed) {
-			snprintf(target->failure, sizeof(target->failure), "%.60s: %s%s",
-				 address_text(&probe->path.to).s, probe->result.detail,
+			snprintf(target->failure, sizeof(target->failure), "%.60s%s: %s%s",
+				 address_text(&probe->path.to).s, i >= TCP_PROBES ? " (TCP)" : "",
+				 probe->result.detail,
 				 relapsed ? ", after earlier handshakes" : "");
 			return PROBE_FAILED;
 		}
@@ -294,19 +296,34 @@ static void add_cid_probe(struct target *target)
 	add_probe(target, CID_PROBE, &quic_probe, wish);
 }
 
+static void add_probes(struct target *target, int slot, const struct probe_kind *kind,
+		       struct path_wish wish)
+{
+	wish.family = AF_INET;
+	add_probe(target, slot, kind, wish);
+	wish.family = AF_INET6;
+	add_probe(target, slot + 1, kind, wish);
+}
+
+/* A check or a port that the settings name is all that the operator wants asked. */
+static bool checks_both_protocols(const struct target_group *group)
+{
+	return group->settings->kind == CHECK_BY_LISTENERS && !group->settings->port &&
+	       group->service->n_listen && group->service->n_listen_tcp;
+}
+
 static void begin_check(struct target *target)
 {
 	const struct target_group *group = target->group;
 	struct path_wish wish = {
-		.family = AF_INET,
 		.tcp = group->kind == CHECK_TCP || group->kind == CHECK_HTTP,
 		.port = group->settings->port,
 	};
 
 	free_slots--;
-	add_probe(target, 0, probe_kinds[group->kind], wish);
-	wish.family = AF_INET6;
-	add_probe(target, 1, probe_kinds[group->kind], wish);
+	add_probes(target, 0, probe_kinds[group->kind], wish);
+	if (checks_both_protocols(group))
+		add_probes(target, TCP_PROBES, &tcp_probe, (struct path_wish){ .tcp = true });
 	if (wants_cids(target) && !check_yields_cids(group))
 		add_cid_probe(target);
 	if (!target->running)
@@ -351,6 +368,7 @@ void targets_init(void)
 	files.rlim_cur = FILES_FOR(free_slots);
 	if (setrlimit(RLIMIT_NOFILE, &files))
 		err(1, "cannot set the limit on open files");
+	paths_init();
 	surveys_init(howmany(free_slots, CHECKS_PER_SURVEY));
 	linger_init(free_slots * LINGERERS_PER_CHECK);
 	dispatcher = loop_timer(LOOP_NEW_WORK, dispatch, NULL);

@@ -9,8 +9,8 @@
 #include "qlbd/probe/probe.h"
 #include "survey.h"
 
-/* One for each address family, and a handshake that only fetches CIDs. */
-#define TARGET_PROBES 3
+/* One for each address family and protocol, and a handshake that only fetches CIDs. */
+#define TARGET_PROBES 5
 
 /* What the targets of one service share. */
 struct target_group {

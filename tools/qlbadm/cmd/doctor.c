@@ -88,6 +88,9 @@ static int doctor(struct call *call)
 	}
 	json_object_put(report);
 	nl_close(doctor.routes);
+	free(doctor.vrfs.indexes);
+	free(doctor.ruled.tables);
+	free(doctor.ruled.entries);
 	config_free(&doctor.state);
 	return ret;
 }

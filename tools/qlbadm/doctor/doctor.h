@@ -3,21 +3,34 @@
 #ifndef QLBADM_DOCTOR_H
 #define QLBADM_DOCTOR_H
 
-#include <net/if.h>
-
 #include "common/model/config.h"
-#include "common/netlink/netlink.h"
+#include "common/netlink/route.h"
 #include "qlbadm/output/json.h"
+
+struct ruled_route {
+	struct address network;
+	struct route route;
+};
+
+/* The routes in the tables that routing rules name. They are read when first needed. */
+struct ruled_routes {
+	bool read;
+	uint32_t *tables;
+	struct ruled_route *entries;
+	size_t n_tables, n_entries;
+};
 
 struct doctor {
 	struct nl *qlb, *routes;
+	struct vrfs vrfs;
+	struct ruled_routes ruled;
 	struct config state;
 	struct json_object *findings, *notes;	/* arrays, as --json prints them */
 };
 
 /* Each is in the file of its name. */
 void examine_module(struct doctor *doctor, bool installed);	/* which is not loaded */
-void examine_network(struct doctor *doctor);
+void examine_network(struct doctor *doctor);	/* comes first, and finds the VRFs */
 void examine_neighbours(struct doctor *doctor);
 void examine_traffic(struct doctor *doctor);	/* takes a second, with traffic or a firewall */
 void examine_limits(struct doctor *doctor);
@@ -37,18 +50,12 @@ __printf(2, 3) void doctor_note(struct doctor *doctor, const char *format, ...);
 /* A name that a shell would misread is left for the user to fill in. */
 struct text shell_word(const char *word, const char *placeholder);
 
-struct route {
-	bool found;
-	bool local;			/* the address is this host's */
-	bool has_gateway;
-	char device[IF_NAMESIZE];
-	struct address source;
-};
-
-/* Asks the routing tables through a NETLINK_ROUTE socket; no packet is sent. */
-struct route route_to(struct nl *nl, const struct address *to);
-bool route_forwards(int family, const char *device);
+/* The route that the service's packets can take to a backend's address. */
+struct route clients_route(struct doctor *doctor, const struct service *service,
+			   const struct address *backend);
+bool route_forwards(int family, int link);
+struct text link_name(int link);
 /* Whether another host on the link has answered for the address. */
-bool neighbour_is_known(struct nl *nl, const char *device, const struct address *address);
+bool neighbour_is_known(struct nl *nl, int link, const struct address *address);
 
 #endif

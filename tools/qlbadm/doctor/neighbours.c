@@ -18,14 +18,14 @@ static void read_neighbour(const struct nlmsghdr *msg, void *known)
 			*(bool *)known = true;
 }
 
-bool neighbour_is_known(struct nl *nl, const char *device, const struct address *address)
+bool neighbour_is_known(struct nl *nl, int link, const struct address *address)
 {
 	struct ndmsg *header = nl_start_raw(nl, RTM_GETNEIGH, sizeof(*header));
 	struct error err;
 	bool known = false;
 
 	header->ndm_family = address->family;
-	header->ndm_ifindex = if_nametoindex(device);
+	header->ndm_ifindex = link;
 	nl_put(nl, NDA_DST, address->bytes,
 	       address->family == AF_INET ? sizeof(address->v4) : sizeof(address->v6));
 	nl_call(nl, read_neighbour, &known, &err);
@@ -61,16 +61,18 @@ static void read_link(const struct nlmsghdr *msg, void *resolves)
 }
 
 /* On a link without ARP, the kernel discards entries as soon as it needs their room. */
-static bool takes_an_entry(struct nl *nl, const struct address *address)
+static bool takes_an_entry(struct doctor *doctor, const struct address *address)
 {
-	struct route route = route_to(nl, address);
+	struct nl *nl = doctor->routes;
+	struct route route = route_to(nl, vrf_of_address(nl, &doctor->vrfs, address), address);
+	struct ifinfomsg *header;
 	bool resolves = false;
 	struct error err;
 
 	if (!route.found || route.local || route.has_gateway)
 		return false;
-	nl_start_raw(nl, RTM_GETLINK, sizeof(struct ifinfomsg));
-	nl_put_str(nl, IFLA_IFNAME, route.device);
+	header = nl_start_raw(nl, RTM_GETLINK, sizeof(*header));
+	header->ifi_index = route.link;
 	nl_call(nl, read_link, &resolves, &err);
 	return resolves;
 }
@@ -81,13 +83,13 @@ static int compare_hosts(const void *a, const void *b)
 }
 
 /* Services may share a host, and a host may have several backends. */
-static size_t count_on_link(struct nl *nl, struct address *hosts, size_t n_hosts)
+static size_t count_on_link(struct doctor *doctor, struct address *hosts, size_t n_hosts)
 {
 	size_t count = 0;
 
 	qsort(hosts, n_hosts, sizeof(*hosts), compare_hosts);
 	for_each(host, hosts, n_hosts)
-		count += (host == hosts || address_compare(host, host - 1)) && takes_an_entry(nl, host);
+		count += (host == hosts || address_compare(host, host - 1)) && takes_an_entry(doctor, host);
 	return count;
 }
 
@@ -107,7 +109,7 @@ static void examine_table(struct doctor *doctor, int family)
 			hosts[n_hosts - 1].port = 0;
 		}
 	}
-	count = enough && n_hosts > enough ? count_on_link(doctor->routes, hosts, n_hosts) : 0;
+	count = enough && n_hosts > enough ? count_on_link(doctor, hosts, n_hosts) : 0;
 	free(hosts);
 	if (count <= enough)
 		return;

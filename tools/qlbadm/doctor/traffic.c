@@ -155,7 +155,7 @@ static bool needs_forward_hook(struct doctor *doctor, const struct service *serv
 	if (service->fast_path)
 		return false;
 	for_each(backend, service->backends, service->n_backends)
-		if (!route_to(doctor->routes, backend->addresses).local)
+		if (!clients_route(doctor, service, backend->addresses).local)
 			return true;
 	return false;
 }
@@ -169,7 +169,7 @@ static void advise_return_route(struct doctor *doctor, const struct service *ser
 	struct long_text mend = {};
 
 	text_add(&mend, "", "%s route replace default via %s table %d", ip,
-		 route->has_gateway ? "NEXT_HOP_TO_THIS_HOST" : address_host_text(&route->source).s,
+		 route->has_gateway || !route->source.family ? "NEXT_HOP_TO_THIS_HOST" : address_host_text(&route->source).s,
 		 RETURN_TABLE);
 	if (service->n_listen)
 		text_add(&mend, " && ", "%s rule add ipproto udp sport %u table %d", ip, address->port,
@@ -197,8 +197,8 @@ static void examine_replies(struct doctor *doctor, const struct service *service
 		unanswered = ever.in_packets - before.in_packets;
 	if (!unanswered || later->health == QLB_HEALTH_UNHEALTHY)
 		return;
-	route = route_to(doctor->routes, address);
-	if (!route.found || route.local || !route_forwards(address->family, route.device))
+	route = clients_route(doctor, service, address);
+	if (!route.found || route.local || !route_forwards(address->family, route.link))
 		return;
 
 	doctor_find(doctor, "replies-bypass", service, backend,

@@ -11,6 +11,7 @@ struct path {
 	struct address to;
 	struct address from;	/* no family leaves the choice to the kernel */
 	uint32_t mark;
+	int vrf;		/* in which the replies arrive; 0 for none */
 };
 
 struct path_wish {
@@ -18,6 +19,10 @@ struct path_wish {
 	bool tcp;
 	uint16_t port;		/* 0 for where the service's traffic goes */
 };
+
+void paths_init(void);
+/* Takes over the list of all services' listeners, which are not to be a probe's source. */
+void paths_avoid(struct address *listeners, size_t count);
 
 /* ENOENT, without a text, means that the backend gets no traffic in this family. */
 int path_find(const struct service *service, const struct backend *backend, struct path_wish wish,
