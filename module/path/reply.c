@@ -38,13 +38,19 @@ static bool is_for_local_client(const struct qlb_packet *pkt, const struct qlb_e
 	       qlb_endpoint_equal(&record.request.dst, listener);
 }
 
+/* It has been seen before, at the VRF's device or with the listener's address still on it. */
+static bool is_leaving_vrf(const struct qlb_packet *pkt)
+{
+	return pkt->state->out && netif_is_l3_slave(pkt->state->out);
+}
+
 void qlb_reply_expect_direct(const struct qlb_packet *pkt, const struct qlb_match *to)
 {
 	struct qlb_tuple reply = { pkt->tuple.dst, pkt->tuple.src };
 
 	if (to->departure || (to->roles & QLB_ROLE_TRACKED && qlb_packet_is_tcp(pkt)))
 		qlb_note_direct(pkt->qn->last_backends, &pkt->tuple);
-	else if (to->roles & QLB_ROLE_STATELESS && qlb_packet_is_local(pkt))
+	else if (to->roles & QLB_ROLE_STATELESS && qlb_packet_is_local(pkt) && !is_leaving_vrf(pkt))
 		qlb_translation_forget(pkt->qn->translations, &reply);
 }
 
@@ -159,8 +165,10 @@ static noinline unsigned int reply_from_listener(struct qlb_packet *pkt)
 {
 	if (qlb_mode_is_dsr(pkt->service->set.mode) && !qlb_packet_is_v6(pkt) &&
 	    !qlb_packet_is_local(pkt) && is_for_local_client(pkt, &pkt->tuple.src) &&
-	    qlb_is_host_address(pkt->state, &pkt->tuple.dst))
-		qlb_route_to_host(pkt, pkt->tuple.dst.addr.ip);
+	    qlb_is_host_address(pkt->state, &pkt->tuple.dst) &&
+	    qlb_route_to_host(pkt, pkt->tuple.dst.addr.ip))
+		/* That route names only the link, and a socket may be bound to its VRF. */
+		IPCB(pkt->skb)->iif = qlb_packet_vrf(pkt) ?: IPCB(pkt->skb)->iif;
 	return NF_ACCEPT;
 }
 

@@ -169,7 +169,8 @@ static void advise_return_route(struct doctor *doctor, const struct service *ser
 	struct long_text mend = {};
 
 	text_add(&mend, "", "%s route replace default via %s table %d", ip,
-		 route->has_gateway || !route->source.family ? "NEXT_HOP_TO_THIS_HOST" : address_host_text(&route->source).s,
+		 route->has_gateway || !route->source.family ? "NEXT_HOP_TO_THIS_HOST" :
+							       address_host_text(&route->source).s,
 		 RETURN_TABLE);
 	if (service->n_listen)
 		text_add(&mend, " && ", "%s rule add ipproto udp sport %u table %d", ip, address->port,
