@@ -74,7 +74,8 @@ def old_ports(net):
     return listing["nftables"][1]["set"].get("elem", [])
 
 
-@scenario(needs=["chromium", CURRENT_CADDY, "nft"], peers=True, timeout=600)
+# Alone, since an emulated Chromium that shares its processors stalls for seconds at a time.
+@scenario(needs=["chromium", CURRENT_CADDY, "nft"], peers=True, exclusive=True, timeout=600)
 def port_change():
     def hashed(family, port):
         # It sees no traffic, so the hash alone answers.
@@ -91,8 +92,9 @@ def port_change():
     net.router.nft(FORGETFUL_NAT)
 
     results = re.findall(r"\[(site\d\.test) (\w+) (\d+)\]", chromium(net))
-    expect({site: state for site, state, _ in results}, dict.fromkeys(SITES, "whole"), "downloads")
     note("the downloads took " + ", ".join(ms for *_, ms in results) + " ms")
+    print(net.lb.qlbadm("show").stdout)
+    expect({site: state for site, state, _ in results}, dict.fromkeys(SITES, "whole"), "downloads")
     ports = old_ports(net)
     expect(len(ports), len(SITES), "connections whose port changed")
     pins = [flow["client"] for flow in net.lb.qlb.dump("entry-get", {"service": "web"})
