@@ -2,16 +2,22 @@
 /* direct: hand the packet, as it is, to a backend on the link. */
 
 #include "direct.h"
-#include "route/lookup.h"
 #include "transmit.h"
 
-static __always_inline unsigned int pass_forward_chain(struct qlb_packet *pkt,
-						       const struct qlb_backend *backend,
-						       const struct qlb_route *route)
+static noinline unsigned int forward_normally(struct qlb_packet *pkt,
+					      const struct qlb_backend *backend,
+					      const struct qlb_route *route)
 {
 	const struct nf_hook_state *state = pkt->state;
 	struct sk_buff *skb = pkt->skb;
 	unsigned int verdict;
+
+	qlb_count_slow_path(pkt);
+	if (!route)
+		return qlb_refuse_unroutable(pkt);
+	/* The server is on this host, which holds the listener's address. */
+	if (route->local)
+		return NF_ACCEPT;
 
 	if (qlb_enforce_mtu(pkt, dst_mtu(route->dst)) == NF_DROP)
 		return NF_DROP;
@@ -23,29 +29,6 @@ static __always_inline unsigned int pass_forward_chain(struct qlb_packet *pkt,
 	NF_HOOK(state->pf, NF_INET_FORWARD, state->net, NULL, skb, state->in, route->dst->dev,
 		dst_output);
 	return NF_STOLEN;
-}
-
-static noinline unsigned int forward_normally(struct qlb_packet *pkt,
-					      const struct qlb_backend *backend,
-					      const struct qlb_route *route)
-{
-	struct qlb_route named;
-	unsigned int verdict;
-
-	qlb_count_slow_path(pkt);
-	if (!route)
-		return qlb_refuse_unroutable(pkt);
-	/* The server is on this host, which holds the listener's address. */
-	if (route->local)
-		return NF_ACCEPT;
-	if (likely(route->names_hop))
-		return pass_forward_chain(pkt, backend, route);
-
-	if (!qlb_route_name_hop(pkt, route, &named))
-		return qlb_drop(pkt, QLB_DROP_NO_ROUTE);
-	verdict = pass_forward_chain(pkt, backend, &named);
-	qlb_route_release(&named);
-	return verdict;
 }
 
 static __always_inline unsigned int send(struct qlb_packet *pkt, const struct qlb_backend *backend,

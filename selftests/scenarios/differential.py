@@ -345,9 +345,6 @@ class Site:
 def compare(setup):
     site = Site(setup)
     modes = [mode for mode in ALL_MODES if not (setup.gateways and mode.startswith("direct"))]
-    # A known fault: in a VRF, direct's normal path loses IPv4 packets for these links.
-    if setup.vrf == "all" and (setup.rule or setup.route == "multipath") and "direct" in modes:
-        modes.remove("direct")
     reference = site.learn()
     if setup.rule:
         expect([reference[family, "special client"] for family in FAMILIES], [{"eth3"}] * 2, "by the rule")
@@ -384,3 +381,10 @@ def chosen(name):
 def seeded(number):
     """Every VRF meets every rule, and QLB_SEED decides the rest."""
     compare(draw(number))
+
+
+@scenario(number=range(2), extended=True, needs=["nft"], timeout=180)
+def bonded(number):
+    """Apart from the others, since not every kernel has the driver."""
+    load_modules("bonding")
+    compare(draw(12 + number)._replace(device="bond"))

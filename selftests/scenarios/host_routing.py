@@ -96,8 +96,7 @@ def dead_next_hop(mode):
         serve_with_retries(rig, clients)
 
 
-# A known fault: direct+fast loses an IPv4 packet here.
-@scenario(**sample([mode for mode in ALL_MODES if mode != "direct+fast"], "gue+fast"))
+@scenario(**sample(ALL_MODES, "gue+fast"))
 def both_links_in_a_vrf(mode):
     rig = Rig(mode, backends=2)
     move_into_vrf(rig)

@@ -78,7 +78,6 @@ static bool send_ipv4(const struct query *query, struct qlb_route *route)
 		return false;
 
 	take(route, &rt->dst, query->to);
-	route->names_hop = true;
 	return true;
 }
 
@@ -100,29 +99,39 @@ static bool forward_ipv4(const struct query *query, struct qlb_route *route)
 	return true;
 }
 
-static bool route_to_hop(struct net *net, const struct net_device *dev, __be32 hop,
-			 struct qlb_route *route)
+/* A route of our own making, where no lookup that the kernel exports would give it. */
+static bool route_to_hop(struct net_device *dev, __be32 hop, struct qlb_route *route)
 {
 	struct qlb_endpoint to = qlb_endpoint(false, &hop, 0, 0);
-	struct flowi4 flow = {
-		.daddr = hop,
-		.flowi4_oif = dev->ifindex,
-		.flowi4_scope = RT_SCOPE_LINK,
-		.flowi4_flags = FLOWI_FLAG_KNOWN_NH,
-	};
-	struct rtable *rt = __ip_route_output_key(net, &flow);
+	struct rtable *rt = rt_dst_alloc(dev, 0, RTN_UNICAST, false);
 
-	if (IS_ERR(rt))
+	if (!rt)
 		return false;
 
-	/* With no route to go by, the kernel has made this one for us alone, and named no hop. */
-	if (!rt->rt_gw_family) {
-		rt->rt_gw_family = AF_INET;
-		rt->rt_gw4 = hop;
-	}
+	rt->rt_gw_family = AF_INET;
+	rt->rt_gw4 = hop;
 	take(route, &rt->dst, &to);
-	route->names_hop = true;
 	return true;
+}
+
+/* Forwarding's route to a neighbour leaves its address to the packet, which in direct mode lacks it. */
+static bool name_hop(const struct query *query, struct qlb_route *route)
+{
+	struct qlb_route unnamed = *route;
+	bool made;
+
+	if (route->local || route->hop_v6 || route->hop.ip != query->to->addr.ip ||
+	    netif_is_l3_master(route->dst->dev))
+		return true;
+
+	*route = (struct qlb_route){};
+	made = route_to_hop(unnamed.dst->dev, unnamed.hop.ip, route);
+	if (made) {
+		((struct rtable *)route->dst)->rt_pmtu = dst_mtu(unnamed.dst);
+		route->dst->expires = jiffies + HZ;
+	}
+	qlb_route_release(&unnamed);
+	return made;
 }
 
 static bool has_next_hop(struct fib_info *info, const struct qlb_route *route)
@@ -151,8 +160,7 @@ static bool follow_entry_ipv4(const struct query *query, const struct fib_result
 
 	qlb_route_release(route);
 	return entry->type == RTN_UNICAST && hop->nhc_gw_family != AF_INET6 &&
-	       route_to_hop(net_of(query), hop->nhc_dev,
-			    hop->nhc_gw_family ? hop->nhc_gw.ipv4 : query->to->addr.ip, route);
+	       route_to_hop(hop->nhc_dev, hop->nhc_gw_family ? hop->nhc_gw.ipv4 : query->to->addr.ip, route);
 }
 
 /* IPv4's rules read ports from the packet, which does not yet have the backend's. */
@@ -180,8 +188,10 @@ static bool look_up_ipv4(const struct query *query, struct qlb_route *route)
 		 * again without the kernel's check of the source, which takes the backend for
 		 * the destination. A tunnel also needs the entry, for its preferred source.
 		 */
-		if (!qlb_mode_is_dsr(mode) || (found && mode == QLB_MODE_DIRECT))
+		if (!qlb_mode_is_dsr(mode))
 			return found;
+		if (found && mode == QLB_MODE_DIRECT)
+			return name_hop(query, route);
 	}
 	if (fib_lookup(net_of(query), &flow, &entry, 0))
 		return found;
@@ -216,7 +226,6 @@ static bool look_up_ipv6(const struct query *query, struct qlb_route *route)
 						 query->from ? RT6_LOOKUP_F_HAS_SADDR : 0) :
 			  ip6_route_output(net_of(query), NULL, &flow);
 	take(route, dst, query->to);
-	route->names_hop = true;
 
 	/* With a nexthop object this may be another entry that shares it, so its word is not taken. */
 	entry = rcu_dereference(((struct rt6_info *)dst)->from);
@@ -341,13 +350,6 @@ bool qlb_route_look_up(const struct qlb_packet *pkt, const struct qlb_backend *b
 	if (qlb_is_v6(query.to) == v6)
 		query.from = &pkt->tuple.src.addr;
 	return look_up(&query, route);
-}
-
-bool qlb_route_name_hop(const struct qlb_packet *pkt, const struct qlb_route *route,
-			struct qlb_route *named)
-{
-	*named = (struct qlb_route){};
-	return route_to_hop(pkt->state->net, route->dst->dev, route->hop.ip, named);
 }
 
 static struct dst_entry *from_listener_ipv4(struct net *net, struct flowi4 *flow)

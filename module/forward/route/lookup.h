@@ -14,10 +14,6 @@ bool qlb_route_look_up_common(const struct qlb_packet *pkt, const struct qlb_bac
 bool qlb_route_look_up(const struct qlb_packet *pkt, const struct qlb_backend *backend,
 		       struct qlb_route *route);
 
-/* Makes @named like @route, but so that it names its next hop. The caller releases it. */
-bool qlb_route_name_hop(const struct qlb_packet *pkt, const struct qlb_route *route,
-			struct qlb_route *named);
-
 /*
  * A reply is routed while it still has the backend's address. If the host has a rule for
  * @listener's address that leads elsewhere, this gives that route, with a reference.

@@ -13,7 +13,6 @@ struct qlb_route {
 	bool uniform;		/* it has a single next hop, so all flows take it */
 	bool local;		/* to this host */
 	bool plain;		/* nothing but a neighbour and a device, so fit for the fast path */
-	bool names_hop;		/* the dst has the hop's address, and does not take it from a packet */
 	bool hop_v6;
 	union nf_inet_addr hop;
 	union nf_inet_addr src;	/* for a tunnel's outer header */
