@@ -3,8 +3,8 @@
 #ifndef QLB_COMPAT_LOCAL_LOCK_H
 #define QLB_COMPAT_LOCAL_LOCK_H
 
-/* On arm64, local_lock.h uses this without including it. */
-#include <linux/irqflags.h>
+/* On arm64 and with PREEMPT_RT, local_lock.h uses what this includes. */
+#include <linux/spinlock.h>
 #include <linux/local_lock.h>
 
 #ifndef local_lock_nested_bh

@@ -3,12 +3,11 @@
 #ifndef QLB_CORE_NAMESPACE_H
 #define QLB_CORE_NAMESPACE_H
 
-#include <linux/irqflags.h>
 #include <linux/llist.h>
-#include <linux/local_lock.h>
 #include <linux/mutex.h>
 #include <linux/netfilter.h>
 
+#include "compat/local-lock.h"
 #include "config.h"
 
 struct nf_conn;

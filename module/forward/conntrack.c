@@ -14,7 +14,6 @@
 #include <net/netfilter/nf_nat.h>
 #include <net/tcp.h>
 
-#include "compat/local-lock.h"
 #include "conntrack.h"
 
 int qlb_ct_host_limit(void)
