@@ -28,7 +28,7 @@ def gtlsclient_100(move):
     note(f"gtlsclient: {len(owners)} of 100 survive ({move})")
 
 
-@scenario(preload=AIOQUIC, timeout=300)
+@scenario(preload=AIOQUIC, extended=True, timeout=300)
 def aioquic_100():
     net = Network()
     serve(net)

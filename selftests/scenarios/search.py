@@ -263,7 +263,7 @@ def replies_are_lost():
     note(f"{rig.events('search-found')} searches, {rig.events('search-copy')} copies")
 
 
-@scenario(kind=("nginx", "mixed"))
+@scenario(kind=("nginx", "mixed"), extended={"kind": ("mixed",)})
 def nobody_owns_it(kind):
     """The sender gets nothing, or one smaller reset once every backend has disowned the CID."""
     small = replace(NGINX, reset_size=43)
@@ -284,7 +284,7 @@ def nobody_owns_it(kind):
     assert not any("searched" in entry for entry in rig.entries("held-pins"))
 
 
-@scenario(sources=("many", "one-prefix"), timeout=180)
+@scenario(sources=("many", "one-prefix"), extended={"sources": ("many",)}, timeout=180)
 def flood(sources):
     budget = 40
     rig = stock_rig("nat+masquerade", (CADDY, CADDY, NGINX), search_budget=budget)

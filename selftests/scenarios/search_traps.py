@@ -126,7 +126,8 @@ def silence_was_seen():
     expect_kept([two.move_away()], resend=False)
 
 
-@scenario(mode=("nat", "nat+masquerade", "stateless-nat"), extended={"mode": ("stateless-nat",)})
+@scenario(mode=("nat", "nat+masquerade", "stateless-nat"),
+          extended={"mode": ("nat", "stateless-nat")})
 def late_resets(mode):
     """They come after the search has ended, and after their conntrack entries have gone."""
     slow = replace(NGINX, delay=1.5)
@@ -188,7 +189,7 @@ def pin_table_is_full():
     assert rig.events("search-over-budget")
 
 
-@scenario()
+@scenario(extended=True)
 def failures_are_remembered():
     """A client that nobody answers draws copies ever more rarely."""
     rig = stock_rig("nat", (CADDY, CADDY))

@@ -109,7 +109,7 @@ def changing_mode():
                 expect(rig.route(clients[family], rig.short(backend)), backend)
 
 
-@scenario(exclusive=True, timeout=900)
+@scenario(exclusive=True, extended=True, timeout=900)
 def mass_removal():
     """100 backends with 200,000 entries go in one walk of the table."""
     entries = 200000

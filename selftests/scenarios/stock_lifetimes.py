@@ -52,7 +52,7 @@ def zero_prefix():
 
 
 @scenario(learn=[False, True], needs=["nginx"], preload=["harness.visitor"],
-          extended={"learn": [True]})
+          extended=True)
 def inherited_port(learn):
     """As behind a carrier's NAT, a client is given the address and port of one that has left."""
     from harness.visitor import Visitor
@@ -73,7 +73,7 @@ def inherited_port(learn):
             expect(heir.get()["x-backend"], heir.owner, "after a rebinding onto a pinned port")
 
 
-@scenario(needs=["nginx"], timeout=180)
+@scenario(needs=["nginx"], extended=True, timeout=180)
 def idling():
     def pins():
         return net.lb.qlb.dump("entry-get", {"service": "web"})

@@ -17,7 +17,8 @@ def found(net):
     return net.lb.qlb.counters()["events.search-found"]
 
 
-@scenario(mode=["nat", "masquerade", "stateless-nat", "stateless-nat+fast"], needs=["nginx", "nft"])
+@scenario(mode=["nat", "masquerade", "stateless-nat", "stateless-nat+fast"], needs=["nginx", "nft"],
+          extended={"mode": ["nat", "stateless-nat"]})
 def sample(mode):
     """With a shared key, one reset from a wrong backend would end a connection."""
     net = Network("nat" if mode == "masquerade" else mode)

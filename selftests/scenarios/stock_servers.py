@@ -61,7 +61,7 @@ def downloads():
     assert net.lb.qlb.counters()["routed.learned"] >= 12
 
 
-@scenario(needs=["nginx", "caddy"], timeout=180)
+@scenario(needs=["nginx", "caddy"], extended=True, timeout=180)
 def replacing_the_fleet():
     net = stock_fleet()
     load, slow = Crowd(net), Crowd(net)
