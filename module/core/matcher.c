@@ -39,7 +39,7 @@ struct qlb_match *qlb_matcher_add(struct qlb_matcher *matcher, const struct qlb_
 	if (!*place) {
 		*place = &matcher->matches[matcher->count++];
 		(*place)->key = *key;
-		matcher->ports |= BIT_ULL(ntohs(key->port) % 64);
+		matcher->ports |= key->port ? BIT_ULL(ntohs(key->port) % 64) : 0;
 	}
 	return *place;
 }

@@ -42,7 +42,7 @@ struct qlb_matcher {
 	struct qlb_match **places;
 	u32 mask;
 	u8 shift;
-	u64 ports;	/* a bit for each key's port, modulo 64 */
+	u64 ports;	/* a bit for the port of each key that has one, modulo 64 */
 	unsigned int count;
 	struct qlb_match *matches;
 };

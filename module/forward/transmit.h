@@ -38,6 +38,12 @@ static inline bool qlb_has_binding_extensions(struct sk_buff *skb)
 #endif
 }
 
+/* A link's new MTU voids IPv4's routes, but not IPv6's. */
+static __always_inline unsigned int qlb_plain_mtu(const struct qlb_route *route, bool may_be_v6)
+{
+	return may_be_v6 ? min(route->mtu, READ_ONCE(route->dst->dev->mtu)) : route->mtu;
+}
+
 /* Whether nothing about the packet or its route needs the normal path. */
 static __always_inline bool qlb_is_ordinary(const struct qlb_packet *pkt, bool v6,
 					    const struct qlb_route *route, unsigned int overhead)
@@ -48,7 +54,7 @@ static __always_inline bool qlb_is_ordinary(const struct qlb_packet *pkt, bool v
 	       pkt->l4off == qlb_ip_header_len(v6) && qlb_ttl(skb, v6) > 1 && !skb->ignore_df &&
 	       !qlb_has_binding_extensions(skb) && qlb_is_forwarding(pkt, v6) &&
 	       !qlb_has_ipsec(pkt->state->net) &&
-	       qlb_fits(skb, max(dst_mtu(route->dst), overhead) - overhead);
+	       qlb_fits(skb, max(qlb_plain_mtu(route, v6 || overhead), overhead) - overhead);
 }
 
 /* Makes the headers writable, with room for @overhead and the link's header. */

@@ -39,7 +39,7 @@ static bool still_holds(const struct qlb_cached_route *cached, u64 version,
 	/* The version comes first: without it, the route may have been released. */
 	return READ_ONCE(cached->version) == version && dst_check(old->dst, cached->cookie) &&
 	       old->dst->dev == now->dst->dev && old->plain == now->plain && old->local == now->local &&
-	       dst_xfrm(old->dst) == dst_xfrm(now->dst) && dst_mtu(old->dst) == dst_mtu(now->dst) &&
+	       dst_xfrm(old->dst) == dst_xfrm(now->dst) && old->mtu == now->mtu &&
 	       nf_inet_addr_cmp(&old->hop, &now->hop) && nf_inet_addr_cmp(&old->src, &now->src);
 }
 
@@ -57,6 +57,7 @@ static bool replace(const struct qlb_packet *pkt, struct qlb_cached_route __rcu 
 		.version = route->dst ? pkt->service->version : 0,
 		.expires = jiffies + TRUSTED_FOR,
 		.cookie = route->dst ? qlb_route_cookie(route->dst) : 0,
+		.bare_ipv4 = route->dst && route->dst->ops->family == AF_INET && !dst_xfrm(route->dst),
 		.route = *route,
 		.made = jiffies,
 		.refs = REFCOUNT_INIT(route->dst ? 2 : 1),

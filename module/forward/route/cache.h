@@ -11,6 +11,7 @@ struct qlb_cached_route {
 	u64 version;		/* of the service that may use the route; zero if none may */
 	unsigned long expires;	/* when the host is to be asked again */
 	u32 cookie;
+	bool bare_ipv4;		/* without IPsec */
 	struct qlb_route route;	/* without a dst if each packet has to look up its own */
 
 	unsigned long made;
@@ -19,6 +20,17 @@ struct qlb_cached_route {
 	struct list_head node;
 	struct rcu_head rcu;
 };
+
+/* dst_check(), which for IPv4 is spared its indirect call. */
+static __always_inline bool qlb_route_is_current(const struct qlb_cached_route *cached,
+						 const struct net *net)
+{
+	const struct rtable *rt = (const struct rtable *)cached->route.dst;
+
+	if (!cached->bare_ipv4)
+		return dst_check(cached->route.dst, cached->cookie);
+	return READ_ONCE(rt->dst.obsolete) == DST_OBSOLETE_FORCE_CHK && rt->rt_genid == rt_genid_ipv4(net);
+}
 
 /* NULL if qlb_with_route() is needed. */
 static __always_inline const struct qlb_route *qlb_route_cached(const struct qlb_packet *pkt,
@@ -29,7 +41,7 @@ static __always_inline const struct qlb_route *qlb_route_cached(const struct qlb
 
 	if (likely(cached && READ_ONCE(cached->version) == pkt->service->version &&
 		   time_before(jiffies, READ_ONCE(cached->expires)) &&
-		   dst_check(cached->route.dst, cached->cookie) && qlb_passes_rp_filter(pkt, v6)))
+		   qlb_route_is_current(cached, pkt->state->net) && qlb_passes_rp_filter(pkt, v6)))
 		return &cached->route;
 	return NULL;
 }

@@ -127,7 +127,8 @@ static bool name_hop(const struct query *query, struct qlb_route *route)
 	*route = (struct qlb_route){};
 	made = route_to_hop(unnamed.dst->dev, unnamed.hop.ip, route);
 	if (made) {
-		((struct rtable *)route->dst)->rt_pmtu = dst_mtu(unnamed.dst);
+		route->mtu = dst_mtu(unnamed.dst);
+		((struct rtable *)route->dst)->rt_pmtu = route->mtu;
 		route->dst->expires = jiffies + HZ;
 	}
 	qlb_route_release(&unnamed);

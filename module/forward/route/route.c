@@ -30,6 +30,7 @@ void qlb_route_describe(struct qlb_route *route, struct dst_entry *dst,
 	}
 	route->plain = unicast && !dst->error && !dst->lwtstate && !dst_xfrm(dst) &&
 		       !netif_is_l3_master(dst->dev) && !(dst->dev->flags & IFF_LOOPBACK);
+	route->mtu = route->plain ? dst_mtu(dst) : 0;
 }
 
 u32 qlb_route_cookie(const struct dst_entry *dst)

@@ -14,6 +14,7 @@ struct qlb_route {
 	bool local;		/* to this host */
 	bool plain;		/* nothing but a neighbour and a device, so fit for the fast path */
 	bool hop_v6;
+	unsigned int mtu;	/* if it is plain; as it was at the lookup */
 	union nf_inet_addr hop;
 	union nf_inet_addr src;	/* for a tunnel's outer header */
 };
