@@ -57,6 +57,8 @@ def set_up_qlb(row: Row, scratch: Path) -> None:
 
 
 def set_up(row: Row, scratch: Path) -> None:
+    if row.host:
+        run(*row.host.split())
     if row.masquerade:
         run("nft", "-f", "-", text=MASQUERADE)
     if row.balancer == "nftables":

@@ -27,6 +27,7 @@ class Row:
     new_flows: bool = False  # every packet opens a flow
     new_cids: bool = False  # every packet has a CID of its own
     masquerade: bool = False  # the host's conntrack and NAT hooks run anyway
+    host: str = ""  # a command that changes the host's routing
     backends: int = 4
     settings: dict[str, object] = field(default_factory=dict)  # more keys for the service
     rule: str = "decoded"  # the rule that must route the packets
@@ -97,6 +98,12 @@ SECTIONS = {
             ("published", "a hit in the CID table", "random", False, "published", "fast"),
             ("pinned", "a stock server's pinned tuple", "random", False, "pinned", "fast"),
         ]
+    ],
+    "Hosts that need a lookup for each packet, in stateless-nat with fast-path": [
+        Row("fast-rp-filter", "loose rp_filter", mode=STATELESS, fast=True,
+            host="sysctl net.ipv4.conf.all.rp_filter=2", target=Target("fast")),
+        Row("fast-rules", "a routing rule", mode=STATELESS, fast=True,
+            host="ip rule add fwmark 1 lookup 100", target=Target("fast")),
     ],
     "Replies": [
         Row("ipvs-reply", "IPVS NAT, reply", "ipvs", packet="reply", checksum=True, backends=1),
