@@ -9,6 +9,7 @@
 
 #include "forward/conntrack.h"
 #include "forward/last-backend.h"
+#include "forward/reinject.h"
 #include "forward/rewrite.h"
 #include "forward/route/lookup.h"
 #include "forward/translations.h"
@@ -54,6 +55,36 @@ void qlb_reply_expect_direct(const struct qlb_packet *pkt, const struct qlb_matc
 		qlb_translation_forget(pkt->qn->translations, &reply);
 }
 
+static int deliver_routed(struct net *net, struct sock *sk, struct sk_buff *skb)
+{
+	skb = l3mdev_ip_rcv(skb);
+	if (skb && skb_valid_dst(skb))
+		return dst_input(skb);
+
+	kfree_skb(skb);
+	return NET_RX_DROP;
+}
+
+/*
+ * For an IPv4 packet from a listener's address, which must keep the route that it was given.
+ * After prerouting br_netfilter would drop that, so the bridge is left out of the rest of its way.
+ */
+static unsigned int accept_routed(const struct qlb_packet *pkt)
+{
+	const struct nf_bridge_info *bridge = qlb_bridge_info(pkt->skb);
+	struct nf_hook_state state = *pkt->state;
+	struct qlb_packet unbridged = *pkt;
+
+	if (!bridge || !bridge->in_prerouting || qlb_packet_is_v6(pkt))
+		return NF_ACCEPT;
+
+	skb_ext_reset(pkt->skb);
+	state.okfn = deliver_routed;
+	unbridged.state = &state;
+	qlb_reinject(&unbridged, pkt->skb, QLB_REINJECT_AFTER_QLB);
+	return NF_STOLEN;
+}
+
 /* The packet has its route already, so the source will not be checked again. */
 static noinline unsigned int reply_to_this_host(struct qlb_packet *pkt,
 						const struct qlb_match *from)
@@ -65,7 +96,7 @@ static noinline unsigned int reply_to_this_host(struct qlb_packet *pkt,
 
 	count_reply(pkt, from->backend);
 	qlb_untrack(pkt->skb);
-	return NF_ACCEPT;
+	return accept_routed(pkt);
 }
 
 /* qlb_reply_finish() will rewrite it. */
@@ -166,9 +197,11 @@ static noinline unsigned int reply_from_listener(struct qlb_packet *pkt)
 	if (qlb_mode_is_dsr(pkt->service->set.mode) && !qlb_packet_is_v6(pkt) &&
 	    !qlb_packet_is_local(pkt) && is_for_local_client(pkt, &pkt->tuple.src) &&
 	    qlb_is_host_address(pkt->state, &pkt->tuple.dst) &&
-	    qlb_route_to_host(pkt, pkt->tuple.dst.addr.ip))
+	    qlb_route_to_host(pkt, pkt->tuple.dst.addr.ip)) {
 		/* That route names only the link, and a socket may be bound to its VRF. */
 		IPCB(pkt->skb)->iif = qlb_packet_vrf(pkt) ?: IPCB(pkt->skb)->iif;
+		return accept_routed(pkt);
+	}
 	return NF_ACCEPT;
 }
 

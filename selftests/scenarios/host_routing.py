@@ -284,6 +284,18 @@ def fast_through_br_netfilter(mode):
                 rig.check_every_backend()
 
 
+@scenario(**sample(["stateless-nat", "direct"], "stateless-nat"))
+def own_client_through_br_netfilter(mode):
+    load_modules("br_netfilter")
+    rig = Rig(mode, backends=1)
+    rig.lb.ip("address flush dev back", "link add br0 type bridge mcast_snooping 0",
+              "link set back master br0", *BACK.join("br0", 1))
+    rig.lb.sysctl({f"net.bridge.bridge-nf-call-{tables}": 1 for tables in ("iptables", "ip6tables")})
+    wait_for_links(rig.lb, "br0")
+    for family in rig.families():
+        rig.route(rig.lb.udp((rig.lb.back_addr[family], 0)), rig.short(rig.backends[0]))
+
+
 @scenario(**sample(TUNNEL_MODES, "gue+fast"), needs=["ethtool"])
 def tcp_list_into_a_tunnel(mode):
     """No link offloads checksums, so the backend verifies each of them."""
@@ -297,11 +309,13 @@ def tcp_list_into_a_tunnel(mode):
     for _ in rig.families():
         connection = servers.connect()
         before = rig.lb.qlb.counters()["events.batch-split"]
-        tap = Tap(rig.lb, "front")
-        for _ in range(5):
+
+        def a_list_was_split():
+            """GRO makes one only of segments that come in the same poll."""
             send(connection.client, connection.server, 20000)
-        print("sizes on arrival:", *map(len, tap.packets()))
-        assert rig.lb.qlb.counters()["events.batch-split"] > before, "no list was split"
+            return rig.lb.qlb.counters()["events.batch-split"] > before
+
+        wait_for(a_list_was_split, "a list to be split", 30)
     expect(kernel_counters(backend, "TcpInCsumErrors", "UdpInCsumErrors", "Udp6InCsumErrors"), 0,
            "bad checksums")
 

@@ -222,7 +222,9 @@ def moves(mode):
     start_qlbd(net.lb, interval="4s", timeout="4s", fall=100)
     await_moves(net.lb, {backend.name: MOVES})
     assert "packets 0 " not in backend.run("nft", "list", "ruleset").stdout
-    expect({name: n for name, n in net.lb.qlb.counters().items() if n}, {}, "the counters")
+    # This host refuses what the server still sends to a port that the probe has left.
+    expect({name for name, n in net.lb.qlb.counters().items() if n} - {"events.icmp-forwarded"}, set(),
+           "the counters")
 
 
 @scenario()
