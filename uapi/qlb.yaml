@@ -30,6 +30,9 @@ definitions:
   - {type: const, name: timeout-max, value: 86400000}
   - {type: const, name: gue-port, value: 6080}
   - {type: const, name: search-pool-max, value: 128}
+  - {type: const, name: xdp-devices-max, value: 64}
+  - {type: const, name: device-name-max, value: 15}
+  - {type: const, name: source-nat-max, value: 32}
   - type: const
     name: probe-mark
     value: 0x716c0000
@@ -81,6 +84,9 @@ definitions:
       How a server answers a CID that is not its own. An erratic one ends each
       answer differently, and so could pass for the owner.
     entries: [unknown, silence, reset, erratic]
+  - type: enum
+    name: id-source
+    entries: [none, from-address]
   - type: flags
     name: move
     doc: A client's change of path; "bare" if the client's own CID is empty.
@@ -93,6 +99,10 @@ attribute-sets:
       - {name: ipv4, type: u32, byte-order: big-endian, display-hint: ipv4}
       - {name: ipv6, type: binary, display-hint: ipv6, checks: {exact-len: 16}}
       - {name: port, type: u16, byte-order: big-endian}
+      - name: last-port
+        type: u16
+        byte-order: big-endian
+        doc: For a listener, the end of a range that begins at port.
 
   - name: counter
     doc: The kernel names its counters, so that any tool can show a new one.
@@ -162,6 +172,13 @@ attribute-sets:
           had traffic within flow-timeout.
       - {name: generation, type: u32, doc: Counts the commits.}
       - {name: version, type: string, doc: The module's release.}
+      - name: xdp
+        type: string
+        multi-attr: true
+        doc: |
+          Labels for the devices that should run the XDP program; the kernel does
+          not attach it. An empty one means none.
+        checks: {max-len: device-name-max}
 
   - name: service
     attributes:
@@ -220,6 +237,41 @@ attribute-sets:
       - name: search-budget
         type: u32
         doc: Most copies that each backend gets in a second, up to 65534; 1000 by default.
+      - name: source-nat
+        type: flag
+        doc: In nat mode, backends see the balancer's address in place of the client's.
+      - name: source-nat-address
+        type: nest
+        nested-attributes: address
+        multi-attr: true
+        doc: With source-nat, the addresses to use; by default the outgoing link's.
+      - name: included-by
+        type: string
+        doc: A label; the include pattern that matched the service's file.
+        checks: {max-len: text-max}
+      - name: discover-dns
+        type: string
+        doc: A label, like the next three; qlbd finds the backends.
+        checks: {max-len: text-max}
+      - {name: discover-kubernetes, type: string, checks: {max-len: text-max}}
+      - name: discover-port
+        type: string
+        doc: A number, or the name of a Kubernetes port.
+        checks: {max-len: name-max}
+      - {name: discover-server-id, type: u32, enum: id-source}
+      - {name: pad, type: pad}
+      - name: discovery-age-ms
+        type: u64
+        doc: Since the source last answered; absent if it never has.
+      - name: discovery-stale
+        type: flag
+        doc: The last report was of a failure or has outlived its TTL, or there is none.
+      - {name: discovery-detail, type: string}
+      - name: xdp
+        type: nest
+        nested-attributes: counter
+        multi-attr: true
+        doc: Packets that XDP saw; "served", or else the reason for which they were passed up.
 
   - name: layout
     attributes:
@@ -311,6 +363,15 @@ attribute-sets:
       - {name: searchable, type: flag, doc: An owner search would ask it.}
       - {name: moves-tried, type: u32, enum: move, doc: As last reported.}
       - {name: moves-followed, type: u32, enum: move}
+      - name: backup
+        type: u8
+        doc: With 1, it gets new connections only while no other backend is usable.
+        checks: {max: 1}
+      - name: handshakes-sent
+        type: u64
+        doc: Clients' handshakes that it was sent, in the modes that see replies.
+      - {name: handshakes-answered, type: u64, doc: Those to which it replied.}
+      - {name: idle-timeout-ms, type: u32, doc: As last reported.}
 
   - name: report
     attributes:
@@ -325,6 +386,7 @@ attribute-sets:
         enum: move
         doc: With moves-followed, it replaces the last such report. Neither affects routing.
       - {name: moves-followed, type: u32, enum: move}
+      - {name: idle-timeout-ms, type: u32, doc: The server's max_idle_timeout.}
 
   - name: checks
     attributes:
@@ -338,6 +400,26 @@ attribute-sets:
       - name: generation
         type: u32
         doc: Of the configuration that was checked. Reports of newer addresses are ignored.
+
+  - name: discovery
+    attributes:
+      - {name: service, type: string, checks: {max-len: name-max}}
+      - {name: failed, type: flag, doc: The source gave no answer that can be believed.}
+      - {name: detail, type: string, checks: {max-len: text-max}}
+      - {name: ttl-ms, type: u32, doc: When this report becomes stale; by default never.}
+
+  - name: pin
+    attributes:
+      - {name: client, type: nest, nested-attributes: address}
+      - {name: listener, type: nest, nested-attributes: address}
+      - {name: protocol, type: u8, doc: "IPPROTO_UDP, the default, or IPPROTO_TCP."}
+      - {name: backend, type: string, checks: {max-len: name-max}}
+
+  - name: pins
+    attributes:
+      - {name: service, type: string, checks: {max-len: name-max}}
+      - {name: pin, type: nest, nested-attributes: pin, multi-attr: true}
+      - {name: added, type: u32, doc: "Pins made; the other tuples had one, or did not fit."}
 
   - name: mapping
     attributes:
@@ -361,6 +443,7 @@ attribute-sets:
       - {name: cid, type: binary}
       - {name: expires-ms, type: u32}
       - {name: searched, type: flag, doc: An owner search made the pin.}
+      - {name: answered, type: flag, doc: The backend has replied on the tuple.}
 
   - name: step
     attributes:
@@ -435,14 +518,14 @@ operations:
       flags: [admin-perm]
       do:
         reply:
-          attributes: [zone-min, zone-max, generation, version]
+          attributes: [zone-min, zone-max, generation, version, xdp]
     - name: begin
       doc: Open a draft for this socket, discarding any that it had.
       attribute-set: config
       flags: [admin-perm]
       do:
         request:
-          attributes: [replace, zone-min, zone-max]
+          attributes: [replace, zone-min, zone-max, xdp]
     - name: commit
       doc: |
         Check the draft and put all of it in force. When this returns, no packet
@@ -470,7 +553,9 @@ operations:
                        flow-limit, pin-limit, cid-table-length, cid-table-learn,
                        cid-table-size, cid-table-ttl-ms, bypass-guard,
                        zero-rtt-packets, zero-rtt-period-ms, guard-action,
-                       owner-search, search-budget]
+                       owner-search, search-budget, source-nat, source-nat-address,
+                       included-by, discover-dns, discover-kubernetes,
+                       discover-port, discover-server-id]
     - name: service-del
       doc: Remove a service, if it is there.
       attribute-set: service
@@ -496,7 +581,10 @@ operations:
                        cid-table-size, cid-table-ttl-ms, bypass-guard,
                        zero-rtt-packets, zero-rtt-period-ms, guard-action,
                        traffic, routed, dropped, events, tables, checking,
-                       owner-search, search-budget]
+                       owner-search, search-budget, source-nat, source-nat-address,
+                       included-by, discover-dns, discover-kubernetes,
+                       discover-port, discover-server-id, discovery-age-ms,
+                       discovery-stale, discovery-detail, xdp]
 
     - name: layout-set
       doc: |
@@ -542,7 +630,7 @@ operations:
         request:
           attributes: [service, name, address, preferred-address, server-id,
                        weight, tcp-port, state, take-ids, owner, state-age-ms,
-                       idle-ms, unnamed, used, id-use, traits]
+                       idle-ms, unnamed, used, id-use, traits, backup]
     - name: backend-set
       doc: Change the settings that are given. A list is replaced whole.
       attribute-set: backend
@@ -550,7 +638,7 @@ operations:
       do:
         request:
           attributes: [service, name, address, preferred-address, server-id,
-                       weight, tcp-port, state, take-ids, owner, force]
+                       weight, tcp-port, state, take-ids, owner, force, backup]
     - name: backend-del
       doc: Remove a backend, if it is there.
       attribute-set: backend
@@ -572,7 +660,8 @@ operations:
                        health, health-age-ms, health-stale, health-detail,
                        cid-check, traffic, usage, waiting, address-generation,
                        owner, unnamed, used, id-use, traits, searchable,
-                       moves-tried, moves-followed]
+                       moves-tried, moves-followed, backup, handshakes-sent,
+                       handshakes-answered, idle-timeout-ms]
 
     - name: health-set
       doc: |
@@ -618,7 +707,7 @@ operations:
           attributes: [service]
         reply:
           attributes: [service, table, backend, client, listener, cid, expires-ms,
-                       searched]
+                       searched, answered]
 
     - name: explain
       doc: Decide as for a packet, changing no state and no counter.
@@ -657,6 +746,25 @@ operations:
       attribute-set: config
       flags: [admin-perm]
       do: {}
+
+    - name: pin-add
+      doc: |
+        Pin tuples to backends, as if their connections had come this way. It is
+        for taking over from another balancer. A live pin stays as it is.
+      attribute-set: pins
+      flags: [admin-perm]
+      do:
+        request:
+          attributes: [service, pin]
+        reply:
+          attributes: [added]
+    - name: discovery-set
+      doc: Report how the source of a service's discovered backends last answered.
+      attribute-set: discovery
+      flags: [admin-perm]
+      do:
+        request:
+          attributes: [service, failed, detail, ttl-ms]
 
 mcast-groups:
   list:

@@ -11,10 +11,11 @@
 #include <linux/qlb.h>
 
 /* Common nested types */
-const struct nla_policy qlb_address_nl_policy[QLB_A_ADDRESS_PORT + 1] = {
+const struct nla_policy qlb_address_nl_policy[QLB_A_ADDRESS_LAST_PORT + 1] = {
 	[QLB_A_ADDRESS_IPV4] = { .type = NLA_U32, },
 	[QLB_A_ADDRESS_IPV6] = NLA_POLICY_EXACT_LEN(16),
 	[QLB_A_ADDRESS_PORT] = { .type = NLA_U16, },
+	[QLB_A_ADDRESS_LAST_PORT] = { .type = NLA_U16, },
 };
 
 const struct nla_policy qlb_id_use_nl_policy[QLB_A_ID_USE_IDLE_MS + 1] = {
@@ -28,7 +29,14 @@ const struct nla_policy qlb_mapping_nl_policy[QLB_A_MAPPING_TTL_MS + 1] = {
 	[QLB_A_MAPPING_TTL_MS] = { .type = NLA_U32, },
 };
 
-const struct nla_policy qlb_report_nl_policy[QLB_A_REPORT_MOVES_FOLLOWED + 1] = {
+const struct nla_policy qlb_pin_nl_policy[QLB_A_PIN_BACKEND + 1] = {
+	[QLB_A_PIN_CLIENT] = NLA_POLICY_NESTED(qlb_address_nl_policy),
+	[QLB_A_PIN_LISTENER] = NLA_POLICY_NESTED(qlb_address_nl_policy),
+	[QLB_A_PIN_PROTOCOL] = { .type = NLA_U8, },
+	[QLB_A_PIN_BACKEND] = { .type = NLA_NUL_STRING, .len = QLB_NAME_MAX, },
+};
+
+const struct nla_policy qlb_report_nl_policy[QLB_A_REPORT_IDLE_TIMEOUT_MS + 1] = {
 	[QLB_A_REPORT_BACKEND] = { .type = NLA_NUL_STRING, .len = QLB_NAME_MAX, },
 	[QLB_A_REPORT_HEALTH] = NLA_POLICY_MAX(NLA_U32, 2),
 	[QLB_A_REPORT_CID_CHECK] = NLA_POLICY_MAX(NLA_U32, 5),
@@ -37,6 +45,7 @@ const struct nla_policy qlb_report_nl_policy[QLB_A_REPORT_MOVES_FOLLOWED + 1] = 
 	[QLB_A_REPORT_TRAITS] = NLA_POLICY_NESTED(qlb_traits_nl_policy),
 	[QLB_A_REPORT_MOVES_TRIED] = NLA_POLICY_MASK(NLA_U32, 0xf),
 	[QLB_A_REPORT_MOVES_FOLLOWED] = NLA_POLICY_MASK(NLA_U32, 0xf),
+	[QLB_A_REPORT_IDLE_TIMEOUT_MS] = { .type = NLA_U32, },
 };
 
 const struct nla_policy qlb_traits_nl_policy[QLB_A_TRAITS_GREASES + 1] = {
@@ -46,10 +55,11 @@ const struct nla_policy qlb_traits_nl_policy[QLB_A_TRAITS_GREASES + 1] = {
 };
 
 /* QLB_CMD_BEGIN - do */
-static const struct nla_policy qlb_begin_nl_policy[QLB_A_CONFIG_ZONE_MAX + 1] = {
+static const struct nla_policy qlb_begin_nl_policy[QLB_A_CONFIG_XDP + 1] = {
 	[QLB_A_CONFIG_REPLACE] = { .type = NLA_FLAG, },
 	[QLB_A_CONFIG_ZONE_MIN] = { .type = NLA_U16, },
 	[QLB_A_CONFIG_ZONE_MAX] = { .type = NLA_U16, },
+	[QLB_A_CONFIG_XDP] = { .type = NLA_STRING, .len = QLB_DEVICE_NAME_MAX, },
 };
 
 /* QLB_CMD_COMMIT - do */
@@ -59,7 +69,7 @@ static const struct nla_policy qlb_commit_nl_policy[QLB_A_CONFIG_FORCE + 1] = {
 };
 
 /* QLB_CMD_SERVICE_SET - do */
-static const struct nla_policy qlb_service_set_nl_policy[QLB_A_SERVICE_SEARCH_BUDGET + 1] = {
+static const struct nla_policy qlb_service_set_nl_policy[QLB_A_SERVICE_DISCOVER_SERVER_ID + 1] = {
 	[QLB_A_SERVICE_NAME] = { .type = NLA_NUL_STRING, .len = QLB_NAME_MAX, },
 	[QLB_A_SERVICE_LISTEN] = NLA_POLICY_NESTED(qlb_address_nl_policy),
 	[QLB_A_SERVICE_LISTEN_TCP] = NLA_POLICY_NESTED(qlb_address_nl_policy),
@@ -81,6 +91,13 @@ static const struct nla_policy qlb_service_set_nl_policy[QLB_A_SERVICE_SEARCH_BU
 	[QLB_A_SERVICE_GUARD_ACTION] = NLA_POLICY_MAX(NLA_U32, 1),
 	[QLB_A_SERVICE_OWNER_SEARCH] = NLA_POLICY_MAX(NLA_U32, 2),
 	[QLB_A_SERVICE_SEARCH_BUDGET] = { .type = NLA_U32, },
+	[QLB_A_SERVICE_SOURCE_NAT] = { .type = NLA_FLAG, },
+	[QLB_A_SERVICE_SOURCE_NAT_ADDRESS] = NLA_POLICY_NESTED(qlb_address_nl_policy),
+	[QLB_A_SERVICE_INCLUDED_BY] = { .type = NLA_NUL_STRING, .len = QLB_TEXT_MAX, },
+	[QLB_A_SERVICE_DISCOVER_DNS] = { .type = NLA_NUL_STRING, .len = QLB_TEXT_MAX, },
+	[QLB_A_SERVICE_DISCOVER_KUBERNETES] = { .type = NLA_NUL_STRING, .len = QLB_TEXT_MAX, },
+	[QLB_A_SERVICE_DISCOVER_PORT] = { .type = NLA_NUL_STRING, .len = QLB_NAME_MAX, },
+	[QLB_A_SERVICE_DISCOVER_SERVER_ID] = NLA_POLICY_MAX(NLA_U32, 1),
 };
 
 /* QLB_CMD_SERVICE_DEL - do */
@@ -122,7 +139,7 @@ static const struct nla_policy qlb_layout_get_nl_policy[QLB_A_LAYOUT_SERVICE + 1
 };
 
 /* QLB_CMD_BACKEND_NEW - do */
-static const struct nla_policy qlb_backend_new_nl_policy[QLB_A_BACKEND_TRAITS + 1] = {
+static const struct nla_policy qlb_backend_new_nl_policy[QLB_A_BACKEND_BACKUP + 1] = {
 	[QLB_A_BACKEND_SERVICE] = { .type = NLA_NUL_STRING, .len = QLB_NAME_MAX, },
 	[QLB_A_BACKEND_NAME] = { .type = NLA_NUL_STRING, .len = QLB_NAME_MAX, },
 	[QLB_A_BACKEND_ADDRESS] = NLA_POLICY_NESTED(qlb_address_nl_policy),
@@ -139,10 +156,11 @@ static const struct nla_policy qlb_backend_new_nl_policy[QLB_A_BACKEND_TRAITS + 
 	[QLB_A_BACKEND_USED] = { .type = NLA_FLAG, },
 	[QLB_A_BACKEND_ID_USE] = NLA_POLICY_NESTED(qlb_id_use_nl_policy),
 	[QLB_A_BACKEND_TRAITS] = NLA_POLICY_NESTED(qlb_traits_nl_policy),
+	[QLB_A_BACKEND_BACKUP] = NLA_POLICY_MAX(NLA_U8, 1),
 };
 
 /* QLB_CMD_BACKEND_SET - do */
-static const struct nla_policy qlb_backend_set_nl_policy[QLB_A_BACKEND_FORCE + 1] = {
+static const struct nla_policy qlb_backend_set_nl_policy[QLB_A_BACKEND_BACKUP + 1] = {
 	[QLB_A_BACKEND_SERVICE] = { .type = NLA_NUL_STRING, .len = QLB_NAME_MAX, },
 	[QLB_A_BACKEND_NAME] = { .type = NLA_NUL_STRING, .len = QLB_NAME_MAX, },
 	[QLB_A_BACKEND_ADDRESS] = NLA_POLICY_NESTED(qlb_address_nl_policy),
@@ -154,6 +172,7 @@ static const struct nla_policy qlb_backend_set_nl_policy[QLB_A_BACKEND_FORCE + 1
 	[QLB_A_BACKEND_TAKE_IDS] = { .type = NLA_FLAG, },
 	[QLB_A_BACKEND_OWNER] = { .type = NLA_NUL_STRING, .len = QLB_NAME_MAX, },
 	[QLB_A_BACKEND_FORCE] = { .type = NLA_FLAG, },
+	[QLB_A_BACKEND_BACKUP] = NLA_POLICY_MAX(NLA_U8, 1),
 };
 
 /* QLB_CMD_BACKEND_DEL - do */
@@ -205,6 +224,20 @@ static const struct nla_policy qlb_explain_nl_policy[QLB_A_QUERY_PACKET + 1] = {
 	[QLB_A_QUERY_PACKET] = NLA_POLICY_MAX(NLA_U32, 3),
 };
 
+/* QLB_CMD_PIN_ADD - do */
+static const struct nla_policy qlb_pin_add_nl_policy[QLB_A_PINS_PIN + 1] = {
+	[QLB_A_PINS_SERVICE] = { .type = NLA_NUL_STRING, .len = QLB_NAME_MAX, },
+	[QLB_A_PINS_PIN] = NLA_POLICY_NESTED(qlb_pin_nl_policy),
+};
+
+/* QLB_CMD_DISCOVERY_SET - do */
+static const struct nla_policy qlb_discovery_set_nl_policy[QLB_A_DISCOVERY_TTL_MS + 1] = {
+	[QLB_A_DISCOVERY_SERVICE] = { .type = NLA_NUL_STRING, .len = QLB_NAME_MAX, },
+	[QLB_A_DISCOVERY_FAILED] = { .type = NLA_FLAG, },
+	[QLB_A_DISCOVERY_DETAIL] = { .type = NLA_NUL_STRING, .len = QLB_TEXT_MAX, },
+	[QLB_A_DISCOVERY_TTL_MS] = { .type = NLA_U32, },
+};
+
 /* Ops table for qlb */
 static const struct genl_split_ops qlb_nl_ops[] = {
 	{
@@ -216,7 +249,7 @@ static const struct genl_split_ops qlb_nl_ops[] = {
 		.cmd		= QLB_CMD_BEGIN,
 		.doit		= qlb_nl_begin_doit,
 		.policy		= qlb_begin_nl_policy,
-		.maxattr	= QLB_A_CONFIG_ZONE_MAX,
+		.maxattr	= QLB_A_CONFIG_XDP,
 		.flags		= GENL_ADMIN_PERM | GENL_CMD_CAP_DO,
 	},
 	{
@@ -230,7 +263,7 @@ static const struct genl_split_ops qlb_nl_ops[] = {
 		.cmd		= QLB_CMD_SERVICE_SET,
 		.doit		= qlb_nl_service_set_doit,
 		.policy		= qlb_service_set_nl_policy,
-		.maxattr	= QLB_A_SERVICE_SEARCH_BUDGET,
+		.maxattr	= QLB_A_SERVICE_DISCOVER_SERVER_ID,
 		.flags		= GENL_ADMIN_PERM | GENL_CMD_CAP_DO,
 	},
 	{
@@ -275,14 +308,14 @@ static const struct genl_split_ops qlb_nl_ops[] = {
 		.cmd		= QLB_CMD_BACKEND_NEW,
 		.doit		= qlb_nl_backend_new_doit,
 		.policy		= qlb_backend_new_nl_policy,
-		.maxattr	= QLB_A_BACKEND_TRAITS,
+		.maxattr	= QLB_A_BACKEND_BACKUP,
 		.flags		= GENL_ADMIN_PERM | GENL_CMD_CAP_DO,
 	},
 	{
 		.cmd		= QLB_CMD_BACKEND_SET,
 		.doit		= qlb_nl_backend_set_doit,
 		.policy		= qlb_backend_set_nl_policy,
-		.maxattr	= QLB_A_BACKEND_FORCE,
+		.maxattr	= QLB_A_BACKEND_BACKUP,
 		.flags		= GENL_ADMIN_PERM | GENL_CMD_CAP_DO,
 	},
 	{
@@ -346,6 +379,20 @@ static const struct genl_split_ops qlb_nl_ops[] = {
 		.cmd	= QLB_CMD_SNAPSHOT_DROP,
 		.doit	= qlb_nl_snapshot_drop_doit,
 		.flags	= GENL_ADMIN_PERM | GENL_CMD_CAP_DO,
+	},
+	{
+		.cmd		= QLB_CMD_PIN_ADD,
+		.doit		= qlb_nl_pin_add_doit,
+		.policy		= qlb_pin_add_nl_policy,
+		.maxattr	= QLB_A_PINS_PIN,
+		.flags		= GENL_ADMIN_PERM | GENL_CMD_CAP_DO,
+	},
+	{
+		.cmd		= QLB_CMD_DISCOVERY_SET,
+		.doit		= qlb_nl_discovery_set_doit,
+		.policy		= qlb_discovery_set_nl_policy,
+		.maxattr	= QLB_A_DISCOVERY_TTL_MS,
+		.flags		= GENL_ADMIN_PERM | GENL_CMD_CAP_DO,
 	},
 };
 

@@ -12,10 +12,11 @@
 #include <linux/qlb.h>
 
 /* Common nested types */
-extern const struct nla_policy qlb_address_nl_policy[QLB_A_ADDRESS_PORT + 1];
+extern const struct nla_policy qlb_address_nl_policy[QLB_A_ADDRESS_LAST_PORT + 1];
 extern const struct nla_policy qlb_id_use_nl_policy[QLB_A_ID_USE_IDLE_MS + 1];
 extern const struct nla_policy qlb_mapping_nl_policy[QLB_A_MAPPING_TTL_MS + 1];
-extern const struct nla_policy qlb_report_nl_policy[QLB_A_REPORT_MOVES_FOLLOWED + 1];
+extern const struct nla_policy qlb_pin_nl_policy[QLB_A_PIN_BACKEND + 1];
+extern const struct nla_policy qlb_report_nl_policy[QLB_A_REPORT_IDLE_TIMEOUT_MS + 1];
 extern const struct nla_policy qlb_traits_nl_policy[QLB_A_TRAITS_GREASES + 1];
 
 int qlb_nl_service_get_start(struct netlink_callback *cb);
@@ -43,6 +44,8 @@ int qlb_nl_entry_get_dumpit(struct sk_buff *skb, struct netlink_callback *cb);
 int qlb_nl_explain_doit(struct sk_buff *skb, struct genl_info *info);
 int qlb_nl_snapshot_take_doit(struct sk_buff *skb, struct genl_info *info);
 int qlb_nl_snapshot_drop_doit(struct sk_buff *skb, struct genl_info *info);
+int qlb_nl_pin_add_doit(struct sk_buff *skb, struct genl_info *info);
+int qlb_nl_discovery_set_doit(struct sk_buff *skb, struct genl_info *info);
 
 enum {
 	QLB_NLGRP_CHANGES,

@@ -90,3 +90,8 @@ int qlb_nl_health_set_doit(struct sk_buff *skb, struct genl_info *info)
 {
 	return qlb_nl_health_locked(info, set_health);
 }
+
+int qlb_nl_discovery_set_doit(struct sk_buff *skb, struct genl_info *info)
+{
+	return -EOPNOTSUPP;
+}
