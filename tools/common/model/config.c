@@ -36,6 +36,8 @@ static void service_free(struct service *service)
 	free(service->routed.items);
 	free(service->dropped.items);
 	free(service->events.items);
+	free(service->xdp.items);
+	free(service->discovery.detail);
 	free(service->tables);
 }
 
@@ -126,6 +128,24 @@ bool listener_is_first_of_host(const struct listener *listener)
 		if (address_same_host(&other.address, &listener->address))
 			return other.index == listener->index;
 	return false;
+}
+
+/* A range keeps the client's port, so its first serves only where there is no single port. */
+uint16_t service_default_port(const struct service *s, int family)
+{
+	uint16_t single = 0, range = 0;
+
+	for_each(listener, s->n_listen ? s->listen : s->listen_tcp, s->n_listen ?: s->n_listen_tcp) {
+		if (!listener->port || (family && listener->family != family))
+			continue;
+		if (listener->last_port)
+			range = range ?: listener->port;
+		else if (single && single != listener->port)
+			return 0;
+		else
+			single = listener->port;
+	}
+	return single ?: range ?: family ? service_default_port(s, AF_UNSPEC) : 0;
 }
 
 bool mode_rewrites(uint32_t mode)

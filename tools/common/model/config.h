@@ -80,6 +80,7 @@ struct backend {
 	size_t n_server_ids;
 	uint16_t weight, tcp_port;
 	uint32_t state;
+	bool backup;
 	char owner[QLB_NAME_MAX + 1];	/* empty for the file */
 
 	/* From a file */
@@ -98,6 +99,8 @@ struct backend {
 	struct traits traits;
 	bool searchable;		/* an owner search would ask it */
 	struct moves moves;
+	uint32_t idle_timeout_ms;	/* the server's own; 0 if unknown */
+	uint64_t handshakes_sent, handshakes_answered;
 	struct traffic_list traffic;
 	struct usage *usage;
 	size_t n_usage;
@@ -126,6 +129,18 @@ struct service {
 		uint32_t packets;	/* 0 if there is none */
 		uint32_t period_ms;
 	} zero_rtt;
+	struct {
+		bool on;
+		struct address *addresses;	/* without any, the outgoing link's */
+		size_t n_addresses;
+	} source_nat;
+	struct {
+		char dns[QLB_TEXT_MAX + 1];		/* at most one of these two is set */
+		char kubernetes[QLB_TEXT_MAX + 1];	/* NAMESPACE/SERVICE */
+		char port[QLB_NAME_MAX + 1];		/* a number, a Kubernetes name, or empty */
+		uint32_t server_id;
+	} discover;
+	char included_by[QLB_TEXT_MAX + 1];	/* its file, unless that is the main one */
 	struct layout *layouts;
 	size_t n_layouts;
 	struct backend *backends;
@@ -138,6 +153,12 @@ struct service {
 	/* Running */
 	struct traffic_list traffic;
 	struct counters routed, dropped, events;
+	struct counters xdp;		/* "served", and each reason for passing a packet up */
+	struct {
+		uint64_t age_ms;	/* or NEVER */
+		bool stale;
+		char *detail;		/* or NULL */
+	} discovery;
 	struct table *tables;
 	size_t n_tables;
 	bool takes_leases;		/* the module knows of waiting backends */
@@ -146,6 +167,8 @@ struct service {
 
 struct config {
 	uint16_t zone_min, zone_max;
+	char xdp[QLB_XDP_DEVICES_MAX][QLB_DEVICE_NAME_MAX + 1];
+	size_t n_xdp;
 	struct service *services;
 	size_t n_services;
 
@@ -193,6 +216,17 @@ bool listener_is_first_of_host(const struct listener *listener);
 bool mode_rewrites(uint32_t mode);
 /* Whether it has listeners of @protocol whose connections get conntrack entries. */
 bool service_tracks(const struct service *service, int protocol);
+
+static inline bool service_discovers(const struct service *service)
+{
+	return *service->discover.dns || *service->discover.kubernetes;
+}
+
+/*
+ * The port of a backend that names none: that of the family's listeners, or else
+ * of all. It is 0 if their ports differ.
+ */
+uint16_t service_default_port(const struct service *service, int family);
 
 /* Whether it is fit for new connections. The others get them only when none is. */
 static inline bool backend_is_usable(const struct backend *backend)

@@ -4,6 +4,7 @@
 #define QLB_TOOLS_NAMES_H
 
 extern const char *const mode_names[];
+extern const char *const id_source_names[];
 extern const char *const affinity_names[];
 extern const char *const unknown_id_names[];
 extern const char *const switch_names[];

@@ -63,8 +63,12 @@ void settings_get(const struct nlmsghdr *msg, const struct setting *table, void 
 	for_each_setting(s, table) {
 		settings_get(msg, s->members, object);
 		attr_for_each(attr, msg) {
-			void *item = mnl_attr_get_type(attr) == s->attr ? setting_add(s, object) : NULL;
+			void *item;
 
+			if (mnl_attr_get_type(attr) != s->attr ||
+			    (s->type == SETTING_TEXT && !*attr_str(attr)))
+				continue;
+			item = setting_add(s, object);
 			if (item)
 				get_item(attr, s, item);
 		}

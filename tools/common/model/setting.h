@@ -28,6 +28,7 @@ enum setting_type {
 	SETTING_SERVER_ID,	/* struct id */
 	SETTING_GROUP,		/* a map of @members */
 	SETTING_RANGE,		/* two @members, written "first-last" */
+	SETTING_FLAG_OR_LIST,	/* two @members: a flag, and a list that implies it */
 	SETTING_CHILDREN,	/* objects with a table of their own; only the key is known here */
 };
 
@@ -37,6 +38,7 @@ enum setting_trait {
 	SETTING_ALWAYS_SHOWN	= 1 << 2,	/* even where defaults are left out */
 	SETTING_NO_KEY		= 1 << 3,	/* a flag, and shown, but in no file */
 	SETTING_FILE_ONLY	= 1 << 4,	/* neither shown nor compared */
+	SETTING_PORT_RANGE	= 1 << 5,	/* an address that may have one */
 };
 
 enum switch_position { SWITCH_AUTO, SWITCH_ON, SWITCH_OFF };
@@ -51,6 +53,7 @@ struct setting {
 	uint32_t min, max, initial;	/* the limits and the default of a number */
 	const char *const *words;
 	const struct setting *members;
+	const char *(*fault)(const char *text);	/* why a text is refused, or NULL */
 	const char *value_name, *help;	/* for --help */
 
 	size_t offset, size;		/* in the object; the size is one item's */

@@ -4,6 +4,8 @@
  * show, save and the diff all work from these rows, in this order. A new setting
  * needs a member in config.h and a row here.
  */
+#include <string.h>
+
 #include "../../../module/rules/settings.h"
 #include "config.h"
 #include "names.h"
@@ -31,6 +33,67 @@
 _Static_assert((int)QLB_OWNER_SEARCH_ALWAYS == SWITCH_ON && (int)QLB_OWNER_SEARCH_NEVER == SWITCH_OFF,
 	       "owner-search is a switch");
 
+#define DIGITS			"0123456789"
+#define LOWER_CASE		"abcdefghijklmnopqrstuvwxyz"
+#define UPPER_CASE		"ABCDEFGHIJKLMNOPQRSTUVWXYZ"
+#define LABEL_MAX		63
+#define DNS_NAME_MAX		253
+
+static const char *device_fault(const char *name)
+{
+	if (!strcmp(name, ".") || !strcmp(name, "..") || strpbrk(name, "/: \t\n\v\f\r"))
+		return "is not the name of a network device";
+	return NULL;
+}
+
+/* Returns what follows a DNS label of those characters, or NULL if there is none. */
+static const char *skip_label(const char *text, const char *characters)
+{
+	size_t len = strspn(text, characters);
+
+	return len && len <= LABEL_MAX && *text != '-' && text[len - 1] != '-' ? text + len : NULL;
+}
+
+static const char *dns_name_fault(const char *name)
+{
+	const char *rest = name;
+	struct address address;
+
+	if (!address_parse(name, &address))
+		return "is an address; put it under backends";
+	do {
+		rest = skip_label(rest, LOWER_CASE UPPER_CASE DIGITS "-_");
+	} while (rest && *rest == '.' && *++rest);
+	if (rest && *rest == ':')
+		return "is not a DNS name; a port goes under \"port\"";
+	if (!rest || *rest || rest - name - (rest[-1] == '.') > DNS_NAME_MAX)
+		return "is not a DNS name";
+	return NULL;
+}
+
+static const char *skip_kubernetes_name(const char *text)
+{
+	return skip_label(text, LOWER_CASE DIGITS "-");
+}
+
+static const char *kubernetes_service_fault(const char *text)
+{
+	const char *rest = skip_kubernetes_name(text);
+
+	rest = rest && *rest == '/' ? skip_kubernetes_name(rest + 1) : NULL;
+	return rest && !*rest ? NULL : "is not NAMESPACE/SERVICE, in lower-case letters, digits and -";
+}
+
+static const char *discover_port_fault(const char *text)
+{
+	const char *rest = skip_kubernetes_name(text);
+	uint64_t port;
+
+	if (strpbrk(text, LOWER_CASE) ? rest && !*rest : text_to_uint(text, UINT16_MAX, &port) && port)
+		return NULL;
+	return "is neither a port from 1 to 65535 nor the name of a Kubernetes port";
+}
+
 static const struct setting zone_settings[] = {
 	{ "first", NUMBER(1, UINT16_MAX), .initial = QLB_DEFAULT_ZONE_MIN,
 	  IN(config, zone_min), ATTR(CONFIG_ZONE_MIN) },
@@ -43,6 +106,9 @@ const struct setting config_settings[] = {
 	{ "services", .type = SETTING_CHILDREN, .help = "each under its name" },
 	{ "conntrack-zones", .type = SETTING_RANGE, .members = zone_settings,
 	  .help = "the range of zones that qlb may use" },
+	{ "xdp", .type = SETTING_TEXT, .fault = device_fault,
+	  LIST_IN(config, xdp, n_xdp, QLB_XDP_DEVICES_MAX), ATTR(CONFIG_XDP),
+	  .help = "devices whose driver serves the fast-path services" },
 	{}
 };
 
@@ -68,15 +134,41 @@ static const struct setting zero_rtt_settings[] = {
 	{}
 };
 
+static const struct setting source_nat_settings[] = {
+	{ "on", .type = SETTING_FLAG, IN(service, source_nat.on), ATTR(SERVICE_SOURCE_NAT) },
+	{ "addresses", .type = SETTING_ADDRESS,
+	  LIST_IN(service, source_nat.addresses, source_nat.n_addresses, QLB_SOURCE_NAT_MAX),
+	  ATTR(SERVICE_SOURCE_NAT_ADDRESS) },
+	{}
+};
+
+static const struct setting discover_settings[] = {
+	{ "dns", .type = SETTING_TEXT, .traits = SETTING_OPTIONAL, .fault = dns_name_fault,
+	  IN(service, discover.dns), ATTR(SERVICE_DISCOVER_DNS),
+	  .help = "a name with A, AAAA or SRV records" },
+	{ "kubernetes", .type = SETTING_TEXT, .traits = SETTING_OPTIONAL,
+	  .fault = kubernetes_service_fault, IN(service, discover.kubernetes),
+	  ATTR(SERVICE_DISCOVER_KUBERNETES), .help = "NAMESPACE/SERVICE" },
+	{ "port", .type = SETTING_TEXT, .traits = SETTING_OPTIONAL, .fault = discover_port_fault,
+	  IN(service, discover.port), ATTR(SERVICE_DISCOVER_PORT),
+	  .help = "a number, or the name of a Kubernetes port" },
+	{ "server-id", WORD(id_source_names), IN(service, discover.server_id),
+	  ATTR(SERVICE_DISCOVER_SERVER_ID) },
+	{}
+};
+
 const struct setting service_settings[] = {
-	{ "listen", .type = SETTING_ADDRESS, LIST_IN(service, listen, n_listen, QLB_LISTENERS_MAX),
-	  ATTR(SERVICE_LISTEN), .help = "addresses and ports for QUIC" },
-	{ "listen-tcp", .type = SETTING_ADDRESS,
+	{ "listen", .type = SETTING_ADDRESS, .traits = SETTING_PORT_RANGE,
+	  LIST_IN(service, listen, n_listen, QLB_LISTENERS_MAX), ATTR(SERVICE_LISTEN),
+	  .help = "addresses for QUIC, each with a port or a range" },
+	{ "listen-tcp", .type = SETTING_ADDRESS, .traits = SETTING_PORT_RANGE,
 	  LIST_IN(service, listen_tcp, n_listen_tcp, QLB_LISTENERS_MAX), ATTR(SERVICE_LISTEN_TCP),
-	  .help = "addresses and ports for TCP" },
+	  .help = "the same for TCP" },
 	{ "mode", WORD(mode_names), IN(service, mode), RULES(service, mode), ATTR(SERVICE_MODE) },
 	{ "fast-path", .type = SETTING_FLAG, IN(service, fast_path), RULES(service, fast_path),
 	  ATTR(SERVICE_FAST_PATH), .help = "skip the host's forwarding path" },
+	{ "source-nat", .type = SETTING_FLAG_OR_LIST, .members = source_nat_settings,
+	  .help = "true, or the addresses that backends see as the source" },
 	{ "affinity", WORD(affinity_names), IN(service, affinity), ATTR(SERVICE_AFFINITY),
 	  .help = "what is hashed" },
 	{ "unknown-id", WORD(unknown_id_names), IN(service, unknown_id), RULES(service, unknown_id),
@@ -106,6 +198,10 @@ const struct setting service_settings[] = {
 	  .traits = SETTING_OPTIONAL, .help = "limit 0-RTT from each source" },
 	{ "guard-action", WORD(guard_action_names), IN(service, guard_action),
 	  ATTR(SERVICE_GUARD_ACTION) },
+	{ "discover", .type = SETTING_GROUP, .members = discover_settings,
+	  .traits = SETTING_OPTIONAL, .help = "have qlbd find backends" },
+	{ "included-by", .type = SETTING_TEXT, .traits = SETTING_OPTIONAL | SETTING_NO_KEY,
+	  IN(service, included_by), ATTR(SERVICE_INCLUDED_BY) },
 	{ "backends", .type = SETTING_CHILDREN, .help = "by name; see \"qlbadm backend add --help\"" },
 	{}
 };
@@ -142,6 +238,8 @@ const struct setting backend_settings[] = {
 	{ "weight", NUMBER(0, UINT16_MAX), .initial = QLB_DEFAULT_WEIGHT, IN(backend, weight),
 	  ATTR(BACKEND_WEIGHT), .value_name = "N",
 	  .help = "its share of new connections; 1 at first" },
+	{ "backup", .type = SETTING_BOOL, IN(backend, backup), ATTR(BACKEND_BACKUP),
+	  .help = "only while no other is usable; undo with --backup=false" },
 	{ "tcp-port", .type = SETTING_PORT, .max = UINT16_MAX, .traits = SETTING_OPTIONAL,
 	  IN(backend, tcp_port), RULES(backend, tcp_port), ATTR(BACKEND_TCP_PORT),
 	  .value_name = "PORT", .help = "for listen-tcp; 0 means the UDP port" },

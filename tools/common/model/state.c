@@ -60,6 +60,11 @@ static uint64_t uint_or(const struct nlattr *attr, uint64_t fallback)
 	return attr ? attr_uint(attr) : fallback;
 }
 
+static char *text_or_null(const struct nlattr *attr)
+{
+	return *attr_str(attr) ? xstrndup(attr_str(attr), QLB_TEXT_MAX) : NULL;
+}
+
 static void read_config(const struct nlmsghdr *msg, void *arg)
 {
 	const struct nlattr *a[__QLB_A_CONFIG_MAX] = {};
@@ -89,6 +94,9 @@ static void read_service_lists(struct service *s, const struct nlmsghdr *msg)
 		case QLB_A_SERVICE_EVENTS:
 			read_counter(&s->events, attr);
 			break;
+		case QLB_A_SERVICE_XDP:
+			read_counter(&s->xdp, attr);
+			break;
 		case QLB_A_SERVICE_TABLES:
 			read_table(append(s->tables, s->n_tables), attr);
 			break;
@@ -107,6 +115,9 @@ static void read_service(const struct nlmsghdr *msg, void *arg)
 	settings_get(msg, service_settings, s);
 	s->takes_leases = a[QLB_A_SERVICE_CHECKING];
 	s->takes_traits = a[QLB_A_SERVICE_OWNER_SEARCH];
+	s->discovery.age_ms = uint_or(a[QLB_A_SERVICE_DISCOVERY_AGE_MS], NEVER);
+	s->discovery.stale = a[QLB_A_SERVICE_DISCOVERY_STALE];
+	s->discovery.detail = text_or_null(a[QLB_A_SERVICE_DISCOVERY_DETAIL]);
 	read_service_lists(s, msg);
 }
 
@@ -154,7 +165,6 @@ static void read_backend(const struct nlmsghdr *msg, void *config)
 {
 	const struct nlattr *a[__QLB_A_BACKEND_MAX] = {};
 	struct service *service;
-	const char *detail;
 	struct backend *b;
 
 	attr_index(msg, a, ARRAY_SIZE(a));
@@ -180,9 +190,10 @@ static void read_backend(const struct nlmsghdr *msg, void *config)
 	b->searchable = a[QLB_A_BACKEND_SEARCHABLE];
 	b->moves.tried = attr_uint(a[QLB_A_BACKEND_MOVES_TRIED]);
 	b->moves.followed = attr_uint(a[QLB_A_BACKEND_MOVES_FOLLOWED]);
-	detail = attr_str(a[QLB_A_BACKEND_HEALTH_DETAIL]);
-	if (*detail)
-		b->health_detail = xstrndup(detail, QLB_TEXT_MAX);
+	b->health_detail = text_or_null(a[QLB_A_BACKEND_HEALTH_DETAIL]);
+	b->idle_timeout_ms = attr_uint(a[QLB_A_BACKEND_IDLE_TIMEOUT_MS]);
+	b->handshakes_sent = attr_uint(a[QLB_A_BACKEND_HANDSHAKES_SENT]);
+	b->handshakes_answered = attr_uint(a[QLB_A_BACKEND_HANDSHAKES_ANSWERED]);
 	read_backend_lists(b, msg);
 }
 

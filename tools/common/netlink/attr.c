@@ -53,7 +53,10 @@ const struct nlattr *attr_find(const struct nlattr *nest, uint16_t type)
 
 struct address attr_address(const struct nlattr *nest)
 {
-	struct address address = { .port = ntohs(attr_uint(attr_find(nest, QLB_A_ADDRESS_PORT))) };
+	struct address address = {
+		.port = ntohs(attr_uint(attr_find(nest, QLB_A_ADDRESS_PORT))),
+		.last_port = ntohs(attr_uint(attr_find(nest, QLB_A_ADDRESS_LAST_PORT))),
+	};
 
 	if (attr_bytes(attr_find(nest, QLB_A_ADDRESS_IPV4), &address.v4, sizeof(address.v4)))
 		address.family = AF_INET;

@@ -116,6 +116,8 @@ void nl_put_address_named(struct nl *nl, uint16_t type, const char *name,
 		nl_put(nl, QLB_A_ADDRESS_IPV6, &address->v6, sizeof(address->v6));
 	if (address->port)
 		nl_put_u16(nl, QLB_A_ADDRESS_PORT, htons(address->port));
+	if (address->last_port)
+		nl_put_u16(nl, QLB_A_ADDRESS_LAST_PORT, htons(address->last_port));
 	nl_nest_end(nl, nest);
 }
 

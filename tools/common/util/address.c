@@ -40,6 +40,24 @@ const char *address_parse(const char *text, struct address *address)
 	return NULL;
 }
 
+const char *address_parse_range(const char *text, struct address *address)
+{
+	const char *dash = strchr(strrchr(text, ':') ?: "", '-'), *problem;
+	uint64_t last;
+
+	if (!dash)
+		return address_parse(text, address);
+	problem = address_parse(text_format("%.*s", (int)(dash - text), text).s, address);
+	if (problem)
+		return problem;
+	if (!address->port || !text_to_uint(dash + 1, UINT16_MAX, &last) || last < address->port) {
+		*address = (struct address){};
+		return "needs a rising range of ports within 1-65535, such as 4000-4999";
+	}
+	address->last_port = last > address->port ? last : 0;
+	return NULL;
+}
+
 struct text address_host_text(const struct address *address)
 {
 	struct text text = { "none" };
@@ -54,19 +72,30 @@ struct text address_text(const struct address *address)
 
 	if (!address->port)
 		return host;
-	return text_format(address->family == AF_INET6 ? "[%s]:%u" : "%s:%u", host.s,
-			   address->port);
+	return text_format(address->family == AF_INET6 ? "[%s]:%u%s" : "%s:%u%s", host.s,
+			   address->port,
+			   address->last_port ? text_format("-%u", address->last_port).s : "");
 }
 
 int address_compare(const struct address *a, const struct address *b)
 {
 	return a->family - b->family ?: memcmp(a->bytes, b->bytes, sizeof(a->bytes)) ?:
-	       a->port - b->port;
+	       a->port - b->port ?: (int)a->last_port - (int)b->last_port;
 }
 
 bool address_same_host(const struct address *a, const struct address *b)
 {
 	return a->family == b->family && !memcmp(a->bytes, b->bytes, sizeof(a->bytes));
+}
+
+bool address_has_port(const struct address *address, uint16_t port)
+{
+	return port >= address->port && port <= (address->last_port ?: address->port);
+}
+
+bool address_covers(const struct address *listener, const struct address *address)
+{
+	return address_same_host(listener, address) && address_has_port(listener, address->port);
 }
 
 bool address_is_loopback(const struct address *address)

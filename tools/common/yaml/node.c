@@ -158,13 +158,23 @@ uint32_t node_word(const struct node *node, const char *const *words, uint32_t f
 	return index < 0 ? fallback : (uint32_t)index;
 }
 
-struct address node_address(const struct node *node)
+static struct address parse_address(const struct node *node, typeof(address_parse) *parse)
 {
 	const char *text = node_text(node, NULL);
 	struct address address = {};
-	const char *problem = text ? address_parse(text, &address) : NULL;
+	const char *problem = text ? parse(text, &address) : NULL;
 
 	if (problem)
 		node_fail(node, "\"%.64s\" %s", text, problem);
 	return address;
+}
+
+struct address node_address(const struct node *node)
+{
+	return parse_address(node, address_parse);
+}
+
+struct address node_address_range(const struct node *node)
+{
+	return parse_address(node, address_parse_range);
 }

@@ -37,5 +37,6 @@ uint32_t node_duration(const struct node *node, uint32_t min_ms, uint32_t max_ms
 uint32_t node_word(const struct node *node, const char *const *words, uint32_t fallback);
 /* Its family is 0 if there is none. */
 struct address node_address(const struct node *node);
+struct address node_address_range(const struct node *node);
 
 #endif

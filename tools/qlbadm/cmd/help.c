@@ -20,6 +20,8 @@ static void print_row(const char *left, const char *help, const struct setting *
 static void print_keys(const struct setting *table, int indent)
 {
 	for_each_setting(s, table) {
+		if (s->traits & SETTING_NO_KEY)
+			continue;
 		print_row(text_format("%*s%s", indent, "", s->name).s, s->help, s);
 		if (s->type == SETTING_GROUP)
 			print_keys(s->members, indent + 2);

@@ -18,7 +18,7 @@ static const struct service *service_at(const struct config *state, const struct
 {
 	for_each(service, state->services, state->n_services)
 		for_each_listener(vip, service)
-			if (vip.protocol == protocol && !address_compare(&vip.address, address))
+			if (vip.protocol == protocol && address_covers(&vip.address, address))
 				return service;
 	return NULL;
 }

@@ -59,7 +59,7 @@ static bool idle_server_id(const struct service *s, const struct backend *b, str
 static bool listens_on_port(const struct service *service, uint16_t port)
 {
 	for_each(listener, service->listen, service->n_listen)
-		if (listener->port == port)
+		if (address_has_port(listener, port))
 			return true;
 	return false;
 }
@@ -117,6 +117,8 @@ static void find_in_service(const struct service *s, idle_setting_fn *tell, void
 		{ s->cid_table.length && !s->n_listen, "cid-table has no effect without listen" },
 		{ s->zero_rtt.packets && !s->n_listen, "zero-rtt-limit has no effect without listen" },
 		{ told_to_search && !s->n_listen, "owner-search has no effect without listen" },
+		{ s->discover.server_id && !s->n_layouts,
+		  "discover's server-id has no effect without a layout in cid-layouts" },
 		{ s->search_budget != QLB_DEFAULT_SEARCH_BUDGET && !searches(s),
 		  "search-budget has no effect in a service that makes no owner search" },
 	};
@@ -134,7 +136,7 @@ static void find_in_service(const struct service *s, idle_setting_fn *tell, void
 
 	/* A service without backends may be waiting for another owner's. */
 	for_each(layout, s->layouts, s->n_backends && s->n_listen ? s->n_layouts : 0) {
-		if (has_holder(s, layout))
+		if (has_holder(s, layout) || s->discover.server_id)
 			continue;
 		found(&problem, "layout %s has no effect: no backend has a server-id of %u bytes",
 		      layout_text(layout).s, layout->server_id_len);

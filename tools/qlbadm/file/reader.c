@@ -55,10 +55,18 @@ static uint32_t read_switch(const struct node *node, const struct setting *s)
 	return node_word(node, s->words, s->initial);
 }
 
+static void read_text(const struct node *node, const struct setting *s, char *item)
+{
+	const char *text = node_text(node, ""), *problem = s->fault ? s->fault(text) : NULL;
+
+	if (!*text || snprintf(item, s->size, "%s", text) >= (int)s->size)
+		node_fail(node, "must have 1 to %zu bytes", s->size - 1);
+	else if (problem)
+		node_fail(node, "\"%.64s\" %s", text, problem);
+}
+
 static void read_item(const struct node *node, const struct setting *s, void *item)
 {
-	const char *text;
-
 	switch (s->type) {
 	case SETTING_FLAG:
 	case SETTING_BOOL:
@@ -74,12 +82,11 @@ static void read_item(const struct node *node, const struct setting *s, void *it
 		number_store(item, s->size, node_word(node, s->words, s->initial));
 		break;
 	case SETTING_TEXT:
-		text = node_text(node, "");
-		if (!*text || snprintf(item, s->size, "%s", text) >= (int)s->size)
-			node_fail(node, "must have 1 to %zu bytes", s->size - 1);
+		read_text(node, s, item);
 		break;
 	case SETTING_ADDRESS:
-		*(struct address *)item = node_address(node);
+		*(struct address *)item = s->traits & SETTING_PORT_RANGE ? node_address_range(node) :
+									   node_address(node);
 		break;
 	case SETTING_SERVER_ID:
 		*(struct id *)item = read_server_id(node);
@@ -104,6 +111,30 @@ static void read_range(const struct node *node, const struct setting ends[2], vo
 	number_store(object + ends[1].offset, ends[1].size, max);
 }
 
+static void read_values(const struct node *node, const struct setting *s, void *object)
+{
+	const struct node *items = node;
+	size_t count = s->max_items ? read_items(node, s->max_items, &items) : 1;
+
+	for_each(item, items, count)
+		read_item(item, s, setting_add(s, object));
+}
+
+static void read_flag_or_list(const struct node *node, const struct setting *members, void *object)
+{
+	const struct setting *flag = &members[0], *list = &members[1];
+	const char *text = node->kind == NODE_SCALAR ? node->text : NULL;
+
+	if (node_is_bool(node)) {
+		read_values(node, flag, object);
+	} else if (text ? !strpbrk(text, ".:") && strcasecmp(text, "none") : !node->count) {
+		node_fail(node, "must be true, false, or one or more %s", list->name);
+	} else {
+		read_values(node, list, object);
+		*(bool *)setting_item(flag, object, 0) = setting_count(list, object);
+	}
+}
+
 static bool check_keys(const struct node *map, const struct setting *table)
 {
 	const char *keys[SETTINGS_MAX + 1] = {}, **next = keys;
@@ -122,8 +153,6 @@ uint64_t read_settings(const struct node *map, const struct setting *table, void
 	for_each_setting(s, table) {
 		const struct node *node = s->traits & SETTING_REQUIRED ? node_require(map, s->name) :
 									 node_get(map, s->name);
-		const struct node *items = node;
-		size_t count;
 
 		if (!node || s->type == SETTING_CHILDREN)
 			continue;
@@ -133,10 +162,10 @@ uint64_t read_settings(const struct node *map, const struct setting *table, void
 		} else if (s->type == SETTING_GROUP) {
 			if (check_keys(node, s->members))
 				read_settings(node, s->members, object);
+		} else if (s->type == SETTING_FLAG_OR_LIST) {
+			read_flag_or_list(node, s->members, object);
 		} else {
-			count = s->max_items ? read_items(node, s->max_items, &items) : 1;
-			for_each(item, items, count)
-				read_item(item, s, setting_add(s, object));
+			read_values(node, s, object);
 		}
 	}
 	return given;
@@ -158,30 +187,23 @@ void read_backend(const struct node *map, struct backend *b)
 	backend_sort_addresses(b);
 }
 
-/* Gives it the port of its family's listeners, or else of all; false if their ports differ. */
-static bool default_port(struct address *address, const struct service *service, int family)
+/* A listener without a port is at fault itself, and the rules will say so. */
+static bool default_port(struct address *address, const struct service *service)
 {
-	const struct address *list = service->n_listen ? service->listen : service->listen_tcp;
-
-	if (address->port)
-		return true;
-	for_each(listener, list, service->n_listen ?: service->n_listen_tcp) {
-		if (!listener->port || (family && listener->family != family))
-			continue;
-		if (address->port && address->port != listener->port)
-			return false;
-		address->port = listener->port;
-	}
-	return !family || default_port(address, service, AF_UNSPEC);
+	address->port = address->port ?: service_default_port(service, address->family);
+	for_each_listener(listener, service)
+		if (!listener.address.port)
+			return true;
+	return address->port || !service_listener(service, 0).protocol;
 }
 
 const char *backend_default_ports(struct backend *b, const struct service *service)
 {
 	for_each(address, b->addresses, mode_rewrites(service->mode) ? b->n_addresses : 0)
-		if (!default_port(address, service, address->family))
+		if (!default_port(address, service))
 			return "its address needs a port, since the listeners' ports differ";
 	for_each(address, b->preferred, b->n_preferred)
-		if (!default_port(address, service, address->family))
+		if (!default_port(address, service))
 			return "its preferred-address needs a port, since the listeners' ports differ";
 	return NULL;
 }
@@ -251,6 +273,38 @@ static void read_backends(const struct node *map, struct service *s, size_t *tot
 	}
 }
 
+static void check_discover(const struct node *map, const struct service *s)
+{
+	if (!map)
+		return;
+	if (!*s->discover.dns == !*s->discover.kubernetes)
+		node_fail(map, "needs either dns or kubernetes");
+	else if (*s->discover.dns && s->discover.port[strspn(s->discover.port, "0123456789")])
+		node_fail(node_get(map, "port"), "must be a number for dns");
+	else if (s->unknown_id == QLB_UNKNOWN_ID_DROP && !s->discover.server_id)
+		node_fail(map, "needs \"server-id: from-address\" under unknown-id: drop");
+}
+
+static void check_source_nat(const struct node *list, const struct service *s)
+{
+	for_each(address, s->source_nat.addresses, s->source_nat.n_addresses)
+		if (address->port)
+			node_fail(list, "%s takes no port", address_text(address).s);
+}
+
+static void check_xdp(const struct node *list)
+{
+	const struct node *items;
+	size_t count = !list || list->doc->failed ? 0 : node_items(list, &items);
+
+	if (node_is_bool(list))
+		node_fail(list, "takes the names of devices, such as [eth0]");
+	for (size_t i = 0; i < count; i++)
+		for_each(earlier, items, i)
+			if (!strcmp(earlier->text, items[i].text))
+				node_fail(&items[i], "%s is given twice", earlier->text);
+}
+
 static unsigned int blank_line(const struct node *node)
 {
 	return node && node->kind == NODE_NULL ? node->line : 0;
@@ -276,6 +330,8 @@ static void read_services(const struct node *map, struct config *config)
 		service->line = item->line;
 		read_name(item, service->name);
 		read_settings(item, service_settings, service);
+		check_discover(node_get(item, "discover"), service);
+		check_source_nat(node_get(item, "source-nat"), service);
 		read_layouts(node_get(item, "cid-layouts"), service);
 		read_backends(node_get(item, "backends"), service, &n_backends);
 		service->blank_layouts_line = blank_line(node_get(item, "cid-layouts"));
@@ -293,6 +349,7 @@ void read_config(struct document *doc, struct config *config)
 	if (doc->failed || !check_keys(&doc->root, config_settings))
 		return;
 	read_settings(&doc->root, config_settings, config);
+	check_xdp(node_get(&doc->root, "xdp"));
 	problem = qlb_zones_fault(config->zone_min, config->zone_max);
 	if (problem)
 		document_fail(doc, node_get(&doc->root, "conntrack-zones")->line, "%s", problem);

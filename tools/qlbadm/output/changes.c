@@ -52,8 +52,10 @@ static struct json_object *settings_of(struct subject subject, const void *objec
 {
 	if (subject.layout)
 		return layout_with_key_json(object);
-	return settings_json(subject.backend ? backend_settings :
-			     subject.service ? service_settings : config_settings, object, ALL_SETTINGS);
+	if (subject.backend)
+		return settings_json(backend_settings, object, ALL_SETTINGS);
+	return settings_json(subject.service ? service_settings : config_settings, object,
+			     COMPARED_SETTINGS);
 }
 
 /* @old and @new are the subject before and after; one of them may be NULL. */
@@ -156,6 +158,7 @@ static void print_subject(struct json_object *change)
 /* Of a group such as cid-table, only the members that differ. */
 static void print_difference(const char *key, struct json_object *from, struct json_object *to)
 {
+	struct json_object *members;
 	const char *separator = "";
 	struct json_object_iter it;
 
@@ -165,13 +168,13 @@ static void print_difference(const char *key, struct json_object *from, struct j
 		printf(" %s -> %s", value_text(from).s, value_text(to).s);
 		return;
 	}
-	json_object_object_foreachC(to, it) {
-		if (json_object_equal(member(from, it.key), it.val))
-			continue;
+	members = differences_of(json_object_get(from), json_object_get(to));
+	json_object_object_foreachC(members, it) {
 		fputs(separator, stdout);
-		print_difference(it.key, member(from, it.key), it.val);
+		print_difference(it.key, member(it.val, "from"), member(it.val, "to"));
 		separator = ",";
 	}
+	json_object_put(members);
 }
 
 void change_print(struct json_object *change)

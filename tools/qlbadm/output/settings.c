@@ -37,6 +37,9 @@ static struct json_object *value_json(const struct setting *s, const void *objec
 
 	if (s->type == SETTING_GROUP)
 		return settings_json(s->members, object, selection);
+	if (s->type == SETTING_FLAG_OR_LIST)
+		return value_json(&s->members[!!setting_count(&s->members[1], object)], object,
+				  selection);
 	if (s->type == SETTING_RANGE)
 		return json_text(text_format("%u-%u", number_load(object + ends[0].offset, ends[0].size),
 					     number_load(object + ends[1].offset, ends[1].size)).s);
@@ -50,11 +53,14 @@ static struct json_object *value_json(const struct setting *s, const void *objec
 
 static bool is_selected(const struct setting *s, const void *object, enum selection selection)
 {
+	bool with_defaults = selection == ALL_SETTINGS || selection == COMPARED_SETTINGS;
+	bool keys_only = selection == SAVED_SETTINGS || selection == COMPARED_SETTINGS;
+
 	if (s->type == SETTING_CHILDREN || (s->traits & SETTING_FILE_ONLY) ||
-	    (selection == SAVED_SETTINGS && (s->traits & SETTING_NO_KEY)))
+	    (keys_only && (s->traits & SETTING_NO_KEY)))
 		return false;
 	return !setting_is_default(s, object) || (s->traits & SETTING_ALWAYS_SHOWN) ||
-	       (selection == ALL_SETTINGS && !(s->traits & SETTING_OPTIONAL));
+	       (with_defaults && !(s->traits & SETTING_OPTIONAL));
 }
 
 struct json_object *settings_json(const struct setting *table, const void *object,

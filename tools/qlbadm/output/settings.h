@@ -8,6 +8,7 @@
 
 enum selection {
 	ALL_SETTINGS,
+	COMPARED_SETTINGS,	/* all that a file can hold */
 	OWN_SETTINGS,		/* without the defaults */
 	SAVED_SETTINGS,		/* and only what a file can hold */
 };
