@@ -182,6 +182,29 @@ static void write_services(struct cursor *at)
 			sample(at, table->limit, "table", table->name, NULL);
 }
 
+static void write_xdp(struct cursor *at)
+{
+	start(at, PER_SERVICE, "qlb_xdp_packets_total",
+	      "Packets that XDP saw: served, or else the reason for which they were passed up.");
+	while (next(at))
+		write_counters(at, "outcome", &at->service->xdp);
+}
+
+static void write_discovery(struct cursor *at)
+{
+	start(at, PER_SERVICE, "qlb_discovery_stale",
+	      "1 if the source of a service's discovered backends has stopped answering.");
+	while (next(at))
+		if (service_discovers(at->service))
+			sample(at, at->service->discovery.stale, NULL);
+
+	start(at, PER_SERVICE, "qlb_discovery_age_seconds", "Time since that source last answered.");
+	at->skips_zeros = false;
+	while (next(at))
+		if (service_discovers(at->service) && at->service->discovery.age_ms != NEVER)
+			sample(at, at->service->discovery.age_ms / 1000, NULL);
+}
+
 static void write_layouts(struct cursor *at)
 {
 	start(at, PER_LAYOUT, "qlb_layout_info",
@@ -242,6 +265,22 @@ static void write_backends(struct cursor *at)
 		write_choice(at, "result", cid_check_names, at->backend->cid_check);
 }
 
+static void write_handshakes(struct cursor *at)
+{
+	start(at, PER_BACKEND, "qlb_backend_handshakes_sent_total",
+	      "Clients' handshakes that a backend was sent, where its replies cross this host.");
+	while (next(at))
+		sample(at, at->backend->handshakes_sent, NULL);
+
+	start(at, PER_BACKEND, "qlb_backend_handshakes_answered_total",
+	      "Those to which the backend replied.");
+	/* A backend that answers none is the one to notice, so its zero is never left out. */
+	at->skips_zeros = false;
+	while (next(at))
+		if (at->backend->handshakes_sent || !at->filter.no_zeros)
+			sample(at, at->backend->handshakes_answered, NULL);
+}
+
 void metrics_write(FILE *out, const struct config *state, struct metrics_filter filter)
 {
 	struct cursor at = { .out = out, .state = state, .filter = filter };
@@ -253,7 +292,11 @@ void metrics_write(FILE *out, const struct config *state, struct metrics_filter 
 	start(&at, PER_HOST, "qlb_conntrack_max", "The host's nf_conntrack_max, which qlb shares.");
 	sample(&at, conntrack_setting("max"), NULL);
 	write_services(&at);
+	write_xdp(&at);
+	write_discovery(&at);
 	write_layouts(&at);
-	if (!filter.no_backends)
-		write_backends(&at);
+	if (filter.no_backends)
+		return;
+	write_backends(&at);
+	write_handshakes(&at);
 }
