@@ -11,6 +11,7 @@ const struct command *const commands[] = {
 	&show_command,
 	&apply_command,
 	&save_command,
+	&import_ipvs_command,
 	&start_command,
 	&stop_command,
 	&service_del_command,

@@ -5,24 +5,8 @@
 
 #include "command.h"
 #include "qlbadm/file/layout-key.h"
-#include "qlbadm/output/settings.h"
 #include "qlbadm/output/yaml.h"
 #include "resume.h"
-
-static struct json_object *saved_service(const struct service *service)
-{
-	struct json_object *saved = settings_json(service_settings, service, SAVED_SETTINGS);
-	struct json_object *layouts, *backends;
-
-	layouts = service->n_layouts ? json_put_array(saved, "cid-layouts") : NULL;
-	for_each(layout, service->layouts, service->n_layouts)
-		json_object_array_add(layouts, saved_layout_json(layout));
-	backends = json_put_object(saved, "backends");
-	for_each(backend, service->backends, service->n_backends)
-		json_object_object_add(backends, backend->name,
-				       settings_json(backend_settings, backend, SAVED_SETTINGS));
-	return saved;
-}
 
 /* The file only names the keys, so it is no better than the files that hold them. */
 static void check_keys(struct service *service)
@@ -36,23 +20,11 @@ static void check_keys(struct service *service)
 
 static int print_config(struct call *call, struct config *config)
 {
-	struct json_object *root = settings_json(config_settings, config, SAVED_SETTINGS);
-	struct json_object *services = json_put_object(root, "services");
-	int ret;
-
 	for_each(service, config->services, config->n_services) {
 		service_keep_backends(service, backend_is_files);
-		json_object_object_add(services, service->name, saved_service(service));
 		check_keys(service);
 	}
-
-	if (call->json) {
-		json_print(root);
-		return 0;
-	}
-	ret = yaml_print(root, &call->err);
-	json_object_put(root);
-	return ret;
+	return config_print(config, call->json, &call->err);
 }
 
 /* In "save >FILE" the shell has emptied the file already, so a refusal comes too late for it. */

@@ -1,10 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0-only
-/* Writes a JSON tree as YAML, through libyaml. */
+/* Writes a configuration as a file: as a JSON tree, and that as YAML through libyaml. */
 #include <ctype.h>
 #include <errno.h>
 #include <yaml.h>
 
 #include "common/util/duration.h"
+#include "settings.h"
 #include "yaml.h"
 
 /* The depths of the root, "services", a service, and its members */
@@ -76,7 +77,7 @@ static int add_value(yaml_document_t *doc, struct json_object *value, int depth)
 	return add_scalar(doc, text, !json_object_is_type(value, json_type_string) || is_plain(text));
 }
 
-int yaml_print(struct json_object *root, struct error *err)
+static int yaml_print(struct json_object *root, struct error *err)
 {
 	yaml_emitter_t emitter;
 	yaml_document_t doc;
@@ -90,5 +91,37 @@ int yaml_print(struct json_object *root, struct error *err)
 	if (!yaml_emitter_dump(&emitter, &doc) || !yaml_emitter_close(&emitter))
 		ret = error_set(err, -EIO, "cannot write the output: %s", strerror(errno));
 	yaml_emitter_delete(&emitter);
+	return ret;
+}
+
+static struct json_object *saved_service(const struct service *service)
+{
+	struct json_object *saved = settings_json(service_settings, service, SAVED_SETTINGS);
+	struct json_object *layouts, *backends;
+
+	layouts = service->n_layouts ? json_put_array(saved, "cid-layouts") : NULL;
+	for_each(layout, service->layouts, service->n_layouts)
+		json_object_array_add(layouts, saved_layout_json(layout));
+	backends = json_put_object(saved, "backends");
+	for_each(backend, service->backends, service->n_backends)
+		json_object_object_add(backends, backend->name,
+				       settings_json(backend_settings, backend, SAVED_SETTINGS));
+	return saved;
+}
+
+int config_print(const struct config *config, bool as_json, struct error *err)
+{
+	struct json_object *root = settings_json(config_settings, config, SAVED_SETTINGS);
+	struct json_object *services = json_put_object(root, "services");
+	int ret;
+
+	for_each(service, config->services, config->n_services)
+		json_object_object_add(services, service->name, saved_service(service));
+	if (as_json) {
+		json_print(root);
+		return 0;
+	}
+	ret = yaml_print(root, err);
+	json_object_put(root);
 	return ret;
 }

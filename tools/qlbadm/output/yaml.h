@@ -1,11 +1,12 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
-/* The form in which save prints. */
+/* The form in which save and import print. */
 #ifndef QLB_TOOLS_YAML_OUTPUT_H
 #define QLB_TOOLS_YAML_OUTPUT_H
 
+#include "common/model/config.h"
 #include "json.h"
 
-/* Prints a configuration's tree as YAML, with each layout and backend on one line. */
-int yaml_print(struct json_object *root, struct error *err);
+/* Prints what apply reads, without the defaults. YAML has each layout and backend on one line. */
+int config_print(const struct config *config, bool as_json, struct error *err);
 
 #endif
