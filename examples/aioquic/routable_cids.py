@@ -7,12 +7,22 @@
                 create_protocol=lambda quic, **kw: YourProtocol(use_cids(quic, mint), **kw))
 """
 
+import hashlib
+import ipaddress
 import itertools
 import secrets
 from collections.abc import Callable
 
 from aioquic.quic.connection import QuicConnection
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+
+
+def server_id_from_address(address: str, length: int) -> bytes:
+    """The ID that "server-id: from-address" gives to the backend at this address."""
+    parsed = ipaddress.ip_address(address)
+    packed = (getattr(parsed, "ipv4_mapped", None) or parsed).packed
+    whole = packed.rjust(32, b"\0") if len(packed) == 4 else hashlib.sha256(packed).digest()
+    return whole[32 - length:]
 
 
 def quic_lb_minter(config_id: int, server_id: bytes, key: bytes) -> Callable[[], bytes]:

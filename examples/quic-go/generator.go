@@ -6,8 +6,10 @@ import (
 	"crypto/aes"
 	"crypto/cipher"
 	"crypto/rand"
+	"crypto/sha256"
 	"encoding/binary"
 	"errors"
+	"net/netip"
 	"sync/atomic"
 
 	"github.com/quic-go/quic-go"
@@ -20,6 +22,25 @@ type Generator struct {
 	cipher    cipher.Block
 	block     [16]byte // the server ID, then a random start for the nonce
 	count     atomic.Uint64
+}
+
+// ServerIDFromAddress returns the ID that "server-id: from-address" gives to
+// the backend at this address.
+func ServerIDFromAddress(text string, length uint) ([]byte, error) {
+	address, err := netip.ParseAddr(text)
+	if err != nil {
+		return nil, err
+	}
+	if length < 1 || length > 15 {
+		return nil, errors.New("a server ID has 1 to 15 bytes")
+	}
+	var whole [32]byte
+	if address = address.Unmap(); address.Is4() {
+		copy(whole[28:], address.AsSlice())
+	} else {
+		whole = sha256.Sum256(address.AsSlice())
+	}
+	return whole[32-length:], nil
 }
 
 func NewGenerator(configID uint, serverID, key []byte) (*Generator, error) {

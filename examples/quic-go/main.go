@@ -25,7 +25,8 @@ var (
 	name     = flag.String("name", "quic-go", "named in each response")
 	configID = flag.Uint("config-id", 0, "the layout's config ID")
 	keyFile  = flag.String("key-file", "", "the layout's key")
-	serverID = flag.String("server-id", "", "0x and hex")
+	serverID = flag.String("server-id", "", "0x and hex, or from-address:IP")
+	idLength = flag.Uint("server-id-length", 4, "the layout's, for from-address")
 )
 
 func check(what string, err error) {
@@ -43,6 +44,16 @@ func decodeHex(what, text string) []byte {
 	return bytes
 }
 
+func readServerID() []byte {
+	address, derived := strings.CutPrefix(*serverID, "from-address:")
+	if !derived {
+		return decodeHex("--server-id", *serverID)
+	}
+	id, err := ServerIDFromAddress(address, *idLength)
+	check("--server-id", err)
+	return id
+}
+
 func respond(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("x-backend", *name)
 	fmt.Fprintln(w, *name)
@@ -53,7 +64,7 @@ func main() {
 	flag.Parse()
 	key, err := os.ReadFile(*keyFile)
 	check("--key-file", err)
-	generator, err := NewGenerator(*configID, decodeHex("--server-id", *serverID), decodeHex(*keyFile, string(key)))
+	generator, err := NewGenerator(*configID, readServerID(), decodeHex(*keyFile, string(key)))
 	check("layout", err)
 	certificate, err := tls.LoadX509KeyPair(*cert, *certKey)
 	check("--cert and --key", err)

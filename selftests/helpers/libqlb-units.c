@@ -252,6 +252,10 @@ static void reads_server_id_from_environment(void)
 		{ "base64:ASNFZ4mrze8=", "0x0123456789abcdef" },
 		{ "0x0123456789ABCDEF\n", "0x0123456789abcdef" },
 		{ "0xAAAAAAAAA=", "0xd310000000000000" },
+		{ "10.0.0.11", "0x000000000a00000b" },
+		{ "::ffff:10.0.0.11", "0x000000000a00000b" },
+		{ "from-address:10.0.0.11", "0x000000000a00000b" },
+		{ "FD00:0::11", "0x73d3f6c53571ddee" },
 	};
 	const struct qlb_minter_config config = { .format = "aws-nlb", .server_id_env = "POD_ID" };
 	struct qlb_minter_config balancer = { .format = "aws-nlb" };
@@ -260,6 +264,8 @@ static void reads_server_id_from_environment(void)
 	CHECK(!qlb_minter_new(&config, error) && strstr(error, "POD_ID is not set"));
 	setenv("POD_ID", "", 1);
 	CHECK(!qlb_minter_new(&config, error) && strstr(error, "POD_ID is empty"));
+	setenv("POD_ID", "10.0.0.11,fd00::11", 1);
+	CHECK(!qlb_minter_new(&config, error) && strstr(error, "one IP address"));
 	for (i = 0; i < ARRAY_SIZE(values); i++) {
 		setenv("POD_ID", values[i][0], 1);
 		balancer.server_id = values[i][1];
@@ -284,6 +290,8 @@ static void refusals_name_the_cause(void)
 		{ { .format = "msquic", .server_id = "1234" }, "bare number" },
 		{ { .format = "msquic", .server_id = "0x123" }, "two hex digits" },
 		{ { .format = "msquic", .server_id = "base64:!" }, "base64" },
+		{ { .format = "msquic", .server_id = "from-address" }, "one IP address" },
+		{ { .format = "msquic", .server_id = "from-address:10.0.0.1:443" }, "without a port" },
 		{ { .format = "msquic", .server_id = "0x1234" }, "has 2 bytes" },
 		{ { .format = "msquic", .server_id = "0x01020304", .workers = 257 }, "256" },
 		{ { .server_id_length = 1, .nonce_length = 18, .key_file = "a.key",

@@ -40,9 +40,15 @@ def connect(net):
 
 def serve_routable(program, **settings):
     net = Network(backends=2)
+    given, derived = net.backends
+    family = "ipv6" if program == QUIC_GO else "ipv4"
+    ids = {given: given.server_id, derived: f"from-address:{derived.addr[family]}"}
+    net.apply()
+    minted = net.lb.qlbadm_json("cid", "encode", "web", "--server-id", ids[derived])
+    derived.config["server-id"] = minted["server-id"]
     net.apply(unknown_id="drop")
     for backend in net.backends:
-        start(backend, program, server_id=backend.server_id, key_file=net.key_file, **settings)
+        start(backend, program, server_id=ids[backend], key_file=net.key_file, **settings)
     return connect(net)
 
 

@@ -28,8 +28,8 @@ struct qlb_minter_config {
 	const char *key_file;
 	bool plaintext;
 
-	const char *server_id;		/* "0x..." or "base64:..." */
-	const char *server_id_env;	/* or a variable that holds either, or bare base64 */
+	const char *server_id;		/* "0x...", "base64:..." or "from-address:IP" */
+	const char *server_id_env;	/* or a variable with one of those, or bare base64 or IP */
 
 	unsigned int workers;		/* with two or more, each CID names a worker */
 };

@@ -51,14 +51,14 @@ static int set_layout(struct qlb_recipe *recipe, const struct qlb_minter_config 
 	return 0;
 }
 
-static int read_variable(const char *name, struct qlb_server_id *id, char *error)
+static int read_variable(const char *name, u8 len, struct qlb_server_id *id, char *error)
 {
 	const char *text = getenv(name), *fault;
 
 	if (!text || !*text)
 		return qlb_fail(error, "no server ID: the environment variable %s is %s",
 				name, text ? "empty" : "not set");
-	fault = qlb_server_id_parse_variable(text, id);
+	fault = qlb_server_id_parse_variable(text, len, id);
 	return fault ? qlb_fail(error, "%s: %s", name, fault) : 0;
 }
 
@@ -72,10 +72,10 @@ static int set_server_id(struct qlb_recipe *recipe, const struct qlb_minter_conf
 		return qlb_fail(error, "one of server-id and server-id-env is needed");
 
 	if (config->server_id) {
-		fault = qlb_server_id_parse(config->server_id, id);
+		fault = qlb_server_id_parse_for(config->server_id, recipe->layout.server_id_len, id);
 		if (fault)
 			return qlb_fail(error, "%s", fault);
-	} else if (read_variable(config->server_id_env, id, error)) {
+	} else if (read_variable(config->server_id_env, recipe->layout.server_id_len, id, error)) {
 		return -1;
 	}
 

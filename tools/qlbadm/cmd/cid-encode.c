@@ -5,6 +5,7 @@
 
 #include "command.h"
 #include "common/model/names.h"
+#include "libqlb/server-id.h"
 #include "qlbadm/file/layout-codec.h"
 #include "qlbadm/file/layout-key.h"
 #include "qlbadm/file/reader.h"
@@ -16,17 +17,33 @@
 struct order {
 	const char *backend;
 	struct id server_id;		/* empty until a backend's is chosen */
+	const char *derived;		/* or "from-address:IP", which fits any layout */
 	uint32_t config_id, format;	/* or ANY */
 	struct id nonce;		/* empty for a random one */
 	uint32_t length, count;
 	const char *key_file;
 };
 
+static const char *read_derived(const struct node *flag)
+{
+	const char *text = node_text(flag, ""), *problem;
+	struct qlb_server_id id;
+
+	if (!qlb_server_id_is_derived(text))
+		return NULL;
+	problem = qlb_server_id_parse_for(text, 1, &id);
+	if (problem)
+		node_fail(flag, "\"%.64s\": %s", text, problem);
+	return text;
+}
+
 static struct order read_order(struct call *call)
 {
+	const char *derived = read_derived(call_flag(call, "server-id"));
 	struct order order = {
 		.backend = call_value(call, "backend", 1),
-		.server_id = read_server_id(call_flag(call, "server-id")),
+		.server_id = read_server_id(derived ? NULL : call_flag(call, "server-id")),
+		.derived = derived,
 		.config_id = node_uint(call_flag(call, "config-id"), 0, 6, ANY),
 		.format = node_word(call_flag(call, "format"), format_names, ANY),
 		.nonce = call_cid(call, "--nonce:", node_text(call_flag(call, "nonce"), NULL)),
@@ -35,7 +52,7 @@ static struct order read_order(struct call *call)
 		.key_file = node_text(call_flag(call, "key-file"), NULL),
 	};
 
-	if (!order.backend == !order.server_id.len)
+	if (!order.backend == !(order.server_id.len || derived))
 		call_misuse(call, "give either --backend or --server-id");
 	return order;
 }
@@ -48,9 +65,19 @@ static const struct id *fitting_id(const struct order *order, const struct layou
 	    (order->format != ANY && order->format != layout->format))
 		return NULL;
 	for_each(id, ids, n_ids)
-		if (id->len == layout->server_id_len)
+		if (order->derived || id->len == layout->server_id_len)
 			return id;
 	return NULL;
+}
+
+static struct id derive_id(const char *text, uint8_t len)
+{
+	struct qlb_server_id derived = {};
+	struct id id = { .len = len };
+
+	qlb_server_id_parse_for(text, len, &derived);
+	memcpy(id.bytes, derived.bytes, len);
+	return id;
 }
 
 static struct layout *choose_layout(const struct service *service, struct order *order,
@@ -75,8 +102,12 @@ static struct layout *choose_layout(const struct service *service, struct order 
 		}
 		chosen = layout;
 	}
-	if (chosen)
+	if (chosen && order->derived)
+		order->server_id = derive_id(order->derived, chosen->server_id_len);
+	else if (chosen)
 		order->server_id = *fitting_id(order, chosen, ids, n_ids);
+	else if (order->derived)
+		error_set(err, 0, "service %s has no such layout", service->name);
 	else
 		error_set(err, 0, "service %s has no layout with %sserver-id-length %u",
 			  service->name, order->config_id == ANY ? "" :
@@ -181,7 +212,7 @@ const struct command cid_encode_command = {
 	.details = "The key is read from the layout's key file, since the kernel never gives it out.",
 	.flags = (const struct flag[]){
 		{ "backend", "NAME", "use this backend's server ID", false },
-		{ "server-id", "ID", "or this one", false },
+		{ "server-id", "ID", "or this one, or from-address:IP", false },
 		{ "config-id", "N", "which layout, if several fit", false },
 		{ "format", "FORMAT", "if two of them have that config ID", false },
 		{ "nonce", "HEX", "random by default", false },
