@@ -12,7 +12,8 @@ DIRS := $(patsubst %/Makefile,%,$(wildcard $(addsuffix /Makefile, \
 QUIC_LIBS := libngtcp2>=1.0 libngtcp2_crypto_gnutls>=1.0 libnghttp3>=1.0 gnutls
 needs.tools/qlbadm := libmnl libnftables yaml-0.1 json-c nettle
 needs.tools/libqlb := nettle
-needs.tools/qlbd := $(needs.tools/qlbadm) $(QUIC_LIBS) libevent_core libmicrohttpd>=1.0 libcurl
+needs.tools/qlbd := $(needs.tools/qlbadm) $(QUIC_LIBS) libevent_core libmicrohttpd>=1.0 libcurl \
+	libcares>=1.28
 needs.examples := $(needs.tools/libqlb) $(QUIC_LIBS) libngtcp2>=1.11
 needs.selftests := $(needs.tools/qlbadm) $(QUIC_LIBS)
 

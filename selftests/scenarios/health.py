@@ -406,6 +406,53 @@ def other_alpn():
     await_verdict("web", "unhealthy", "TLS alert.*after earlier handshakes")
 
 
+@scenario(preload=["aioquic.asyncio.server"])
+def dns_over_quic():
+    """The server answers by the first label of the name, and with REFUSED for the root."""
+    from aioquic.asyncio import QuicConnectionProtocol
+    from aioquic.asyncio.server import QuicServer
+    from aioquic.quic import events
+    from aioquic.quic.configuration import QuicConfiguration
+
+    class Resolver(QuicConnectionProtocol):
+        def quic_event_received(self, event):
+            if isinstance(event, events.ConnectionTerminated):
+                goodbyes.add(event.error_code)
+            if not isinstance(event, events.StreamDataReceived):
+                return
+            query = event.data
+            framings.add((event.stream_id, event.end_stream, query[2:4],
+                          int.from_bytes(query[:2]) == len(query) - 2))
+            label = query[15:15 + query[14]]
+            rcode = {b"": 5, b"strict": 5, b"sick": 2}.get(label, 0)
+            response = query[:4] + bytes([0x81, rcode]) + query[6:]
+            self._quic.send_stream_data(event.stream_id, response[:9] if label == b"short" else
+                                        query if label == b"echo" else response, True)
+
+    host, loop, framings, goodbyes = lone_host(), asyncio.new_event_loop(), set(), set()
+    tls = QuicConfiguration(is_client=False, alpn_protocols=["doq"], idle_timeout=47)
+    tls.load_cert_chain(*certificate())
+    loop.run_until_complete(loop.create_datagram_endpoint(
+        lambda: QuicServer(configuration=tls, create_protocol=Resolver),
+        sock=host.udp(("127.0.0.1", 8443))))
+    threading.Thread(target=loop.run_forever, daemon=True).start()
+    failures = {"strict": "DNS status REFUSED", "sick": "DNS status SERVFAIL",
+                "short": "the response is cut short", "echo": "the answer is not a DNS response"}
+    names = ["root", "good", *failures]
+    host.apply({"services": {name: service(n, {"be": 8443}) for n, name in enumerate(names, 1)}})
+    start_qlbd(host, check="dns", **PATIENT,
+               services={name: {"query": f"{name}.test"} for name in names[1:]})
+
+    for name in "root", "good":
+        backends = await_verdicts(host, "health", {"be": "healthy"}, name)
+        expect(backends["be"]["idle-timeout-ms"], 47000, "the server's idle timeout")
+    for name, detail in failures.items():
+        await_verdicts(host, "health-detail", {"be": f"127.0.0.1:8443: {detail}"}, name)
+    expect(framings, {(0, True, bytes(2), True)}, "stream, FIN, message ID and length")
+    wait_for(lambda: 0 in goodbyes, "a close with DOQ_NO_ERROR")
+    assert 0x100 not in goodbyes, "a close with HTTP/3's code"
+
+
 @scenario()
 def reload():
     def hang_up(text, answer):

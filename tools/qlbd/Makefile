@@ -7,7 +7,8 @@ all: qlbd
 
 include ../common/common.mk
 
-PACKAGES := libevent_core libngtcp2 libngtcp2_crypto_gnutls libnghttp3 gnutls libmicrohttpd libcurl
+PACKAGES := libevent_core libngtcp2 libngtcp2_crypto_gnutls libnghttp3 gnutls libmicrohttpd libcurl \
+	libcares json-c
 # The libraries dictate their callbacks' parameters.
 OWN_CFLAGS := -pthread -Wno-unused-parameter $(shell $(PKG_CONFIG) --cflags $(PACKAGES))
 OBJS := $(patsubst %.c,%.o,$(wildcard *.c */*.c))

@@ -14,7 +14,7 @@
 /* How long a verdict waits for others to share its request, and so its change of the pool. */
 #define REPORT_DELAY_MS 100
 #define REQUEST_BYTES (NL_REQUEST_MAX - 1024)
-#define REPORT_OVERHEAD 88
+#define REPORT_OVERHEAD 96
 
 /* Long enough to outlast a restart of qlbd. */
 #define LEASE_MS 10000
@@ -60,6 +60,8 @@ static size_t put_report(const struct pool *pool, const struct target *target)
 		nl_put_flag(nl, QLB_A_REPORT_UNCHECKABLE);
 	if (pool->group.service->takes_traits)
 		put_survey(nl, &target->survey);
+	if (target->idle_timeout_known && !pool->omits_idle_timeouts)
+		nl_put_u32(nl, QLB_A_REPORT_IDLE_TIMEOUT_MS, target->idle_timeout_ms);
 	nl_nest_end(nl, nest);
 	return REPORT_OVERHEAD + strlen(target->backend->name) + strlen(detail);
 }
@@ -75,28 +77,33 @@ static void put_lease(const struct pool *pool, bool more_to_come)
 }
 
 /*
- * Reports on the targets from @next on, as many as fit, and returns where it stopped.
+ * Reports on the targets from @first on, as many as fit, and returns where it stopped.
  * A report that is lost is made again after the next check.
  */
-static size_t send_request(struct pool *pool, size_t next)
+static size_t send_request(struct pool *pool, size_t first)
 {
 	const struct service *service = pool->group.service;
 	struct nl *nl = pool->group.nl;
+	size_t next = first;
 	struct error err;
 	int ret;
 
 	nl_start(nl, QLB_CMD_HEALTH_SET);
 	nl_put_str(nl, QLB_A_CHECKS_SERVICE, service->name);
 	nl_put_u32(nl, QLB_A_CHECKS_TTL_MS, report_ttl_ms(&pool->settings));
-	for (size_t bytes = 0; next < target_count(pool) && bytes < REQUEST_BYTES; next++) {
+	for (size_t bytes = 0; next < target_count(pool) && bytes < REQUEST_BYTES; next++)
 		if (pool->targets[next]->unreported)
 			bytes += put_report(pool, pool->targets[next]);
-		pool->targets[next]->unreported = false;
-	}
 	if (service->takes_leases)
 		put_lease(pool, next < target_count(pool));
 
 	ret = nl_call(nl, NULL, NULL, &err);
+	if (ret && nl_refused_unknown_attribute(nl) && !pool->omits_idle_timeouts) {
+		pool->omits_idle_timeouts = true;
+		return first;
+	}
+	while (first < next)
+		pool->targets[first++]->unreported = false;
 	if (ret && ret != -ENOENT)
 		warning("cannot report on %s: %s", service->name, err.text);
 	return next;

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /* Reads qlbd.yaml. */
+#include <arpa/nameser.h>
 #include <ctype.h>
 #include <errno.h>
 #include <string.h>
@@ -17,11 +18,12 @@
 #define STREAK_MAX 100
 
 #define CHECK_KEYS "check", "interval", "timeout", "rise", "fall", "port", "sni", "alpn", "path", \
-		   "verify-cids", "verify-moves"
+		   "query", "verify-cids", "verify-moves"
 
 static const char *const kind_names[] = {
 	[CHECK_QUIC] = "quic",
 	[CHECK_HTTP3] = "http3",
+	[CHECK_DNS] = "dns",
 	[CHECK_VERSION] = "version-negotiation",
 	[CHECK_TCP] = "tcp",
 	[CHECK_HTTP] = "http",
@@ -62,15 +64,33 @@ static bool read_word(const struct node *node, char *word, size_t size)
 	return true;
 }
 
+static bool is_dns_name(const char *name)
+{
+	if (!strcmp(name, "."))
+		return true;
+	for (size_t len = 0, total = 1; *name; name += len + (name[len] == '.')) {
+		len = strcspn(name, ".:/\\");
+		total += len + 1;
+		if (!len || len > NS_MAXLABEL || total > NS_MAXCDNAME)
+			return false;
+	}
+	return true;
+}
+
 static void read_request(const struct node *map, struct check_settings *check)
 {
 	const struct node *sni = node_get(map, "sni"), *path = node_get(map, "path");
+	const struct node *query = node_get(map, "query");
 
 	if (read_word(sni, check->sni, sizeof(check->sni)) && strpbrk(check->sni, ":/*"))
 		node_fail(sni, "must be a host name alone, such as www.example.org");
 	if (read_word(path, check->path, sizeof(check->path)) && check->path[0] != '/')
 		node_fail(path, "must start with \"/\"");
 	check->alpn_given |= read_word(node_get(map, "alpn"), check->alpn, sizeof(check->alpn));
+	if (!check->alpn_given)
+		snprintf(check->alpn, sizeof(check->alpn), check->kind == CHECK_DNS ? "doq" : "h3");
+	if (read_word(query, check->query, sizeof(check->query)) && !is_dns_name(check->query))
+		node_fail(query, "must be a DNS name, such as example.org");
 }
 
 /* @check holds what it inherits. */
@@ -172,7 +192,8 @@ const struct check_settings *settings_for(const struct settings *settings, const
 bool settings_ask_the_same(const struct check_settings *a, const struct check_settings *b)
 {
 	return a->kind == b->kind && a->port == b->port && a->alpn_given == b->alpn_given &&
-	       !strcmp(a->sni, b->sni) && !strcmp(a->alpn, b->alpn) && !strcmp(a->path, b->path);
+	       !strcmp(a->sni, b->sni) && !strcmp(a->alpn, b->alpn) && !strcmp(a->path, b->path) &&
+	       !strcmp(a->query, b->query);
 }
 
 bool settings_are_equal(const struct check_settings *a, const struct check_settings *b)

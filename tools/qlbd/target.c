@@ -30,6 +30,7 @@
 static const struct probe_kind *const probe_kinds[] = {
 	[CHECK_QUIC] = &quic_probe,
 	[CHECK_HTTP3] = &http3_probe,
+	[CHECK_DNS] = &dns_probe,
 	[CHECK_VERSION] = &version_probe,
 	[CHECK_TCP] = &tcp_probe,
 	[CHECK_HTTP] = &http_probe,
@@ -76,7 +77,8 @@ static bool wants_cids(const struct target *target)
 /* Whether the check itself makes a handshake on the port that clients use. */
 static bool check_yields_cids(const struct target_group *group)
 {
-	return (group->kind == CHECK_QUIC || group->kind == CHECK_HTTP3) && !group->settings->port;
+	return (group->kind == CHECK_QUIC || group->kind == CHECK_HTTP3 || group->kind == CHECK_DNS) &&
+	       !group->settings->port;
 }
 
 static void judge_cids(struct target *target)
@@ -98,6 +100,8 @@ static void judge_cids(struct target *target)
 			cids[sample.n_cids++] = *cid;
 		target->spare_cid_seen |= probe->result.n_cids > 1;
 		target->migration_forbidden = probe->result.migration_forbidden;
+		target->idle_timeout_known = true;
+		target->idle_timeout_ms = probe->result.idle_timeout_ms;
 	}
 
 	if (!wants_cids(target))

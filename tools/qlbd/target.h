@@ -36,6 +36,8 @@ struct target {
 	char alert[PROBE_DETAIL_SIZE];	/* by which the last check passed, if it did so */
 	bool shook_hands[TARGET_PROBES];
 	bool spare_cid_seen, migration_forbidden;
+	bool idle_timeout_known;
+	uint32_t idle_timeout_ms;	/* the server's, from its last handshake */
 	struct cid_check cid_check;
 	struct survey survey;
 	bool untried, unreported;

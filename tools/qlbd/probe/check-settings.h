@@ -12,6 +12,7 @@
 enum check_kind {
 	CHECK_QUIC,
 	CHECK_HTTP3,
+	CHECK_DNS,
 	CHECK_VERSION,
 	CHECK_TCP,
 	CHECK_HTTP,
@@ -28,6 +29,7 @@ struct check_settings {
 	bool verify_cids, verify_moves;
 	bool alpn_given;
 	char sni[254];
+	char query[255];	/* the name that the dns check asks for; empty for the root */
 	char alpn[32];		/* the longest that GnuTLS takes */
 	char path[SETTINGS_PATH_MAX + 1];
 };

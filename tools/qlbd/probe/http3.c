@@ -9,6 +9,8 @@
 
 #include "quic.h"
 
+#define H3_NO_ERROR 0x100
+
 struct http3_probe {
 	struct quic_probe quic;
 	nghttp3_conn *conn;
@@ -126,6 +128,7 @@ static void sent(struct quic_probe *quic, int64_t stream, size_t len)
 }
 
 static const struct quic_application get = {
+	.no_error = H3_NO_ERROR,
 	.begin = begin,
 	.receive = receive,
 	.closed = closed,

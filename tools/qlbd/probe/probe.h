@@ -31,6 +31,7 @@ struct probe_result {
 	unsigned int n_cids;
 	bool migration_forbidden;
 	struct traits traits;	/* as far as a handshake shows them */
+	uint32_t idle_timeout_ms;	/* the server's; 0 if it has none */
 
 	unsigned int stray_answers;
 	bool tails_differ;
@@ -63,7 +64,7 @@ struct probe_kind {
 };
 
 extern const struct probe_kind quic_probe, http3_probe, version_probe, tcp_probe, http_probe;
-extern const struct probe_kind stray_probe, move_probe;
+extern const struct probe_kind dns_probe, stray_probe, move_probe;
 
 int quic_probes_init(void);
 int http_probes_init(void);

@@ -3,13 +3,13 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <string.h>
+#include <sys/param.h>
 
 #include <gnutls/crypto.h>
 #include <ngtcp2/ngtcp2_crypto_gnutls.h>
 
 #include "quic.h"
 
-#define H3_NO_ERROR 0x100
 #define RECEIVE_WINDOW 16384
 #define DATAGRAM_MAX 2048
 #define DATAGRAMS_PER_TURN 16
@@ -64,6 +64,9 @@ static void record_traits(struct quic_probe *quic)
 		.greases = params && params->grease_quic_bit,
 		.cid_length = dcid->datalen,
 	};
+	if (params)
+		quic->probe.result.idle_timeout_ms =
+			MIN(params->max_idle_timeout / NGTCP2_MILLISECONDS, QLB_TIMEOUT_MAX);
 }
 
 bool quic_forbids_migration(struct quic_probe *quic)
@@ -371,7 +374,7 @@ static void say_goodbye(struct quic_probe *quic)
 
 	ngtcp2_ccerr_default(&reason);
 	if (quic->application)
-		ngtcp2_ccerr_set_application_error(&reason, H3_NO_ERROR, NULL, 0);
+		ngtcp2_ccerr_set_application_error(&reason, quic->application->no_error, NULL, 0);
 	len = ngtcp2_conn_write_connection_close(quic->conn, NULL, NULL, datagram,
 						 sizeof(datagram), &reason, loop_now_ns());
 	if (len > 0)

@@ -22,6 +22,7 @@ struct quic_probe {
 
 /* What runs over the connection. Without one, the handshake decides the probe. */
 struct quic_application {
+	uint64_t no_error;	/* the code with which it closes */
 	void (*begin)(struct quic_probe *quic);
 	ngtcp2_recv_stream_data receive;
 	ngtcp2_stream_close closed;
