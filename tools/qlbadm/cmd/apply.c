@@ -10,6 +10,7 @@
 #include "qlbadm/file/reader.h"
 #include "qlbadm/file/rules.h"
 #include "qlbadm/output/changes.h"
+#include "qlbadm/xdp/devices.h"
 #include "resume.h"
 
 struct application {
@@ -183,6 +184,8 @@ static int change_all(struct call *call, struct application *app,
 
 	state_file_open(&app->state_file);
 	ret = call_read_state(call, NULL, NULL) ?: change(call, app);
+	if (!ret)
+		xdp_follow(&app->config, call->state.n_xdp);
 	state_file_close(&app->state_file);
 	if (!ret)
 		changes_print(predict_changes(&call->state, &app->config), call->json);
@@ -219,6 +222,8 @@ static int check_config(struct call *call, struct application *app)
 		return 0;
 	}
 	ret = ret ?: send_config(call, app);
+	if (!ret)
+		xdp_foresee(&app->config);
 	if (!ret)
 		print_check(call, app->name, predict_changes(&call->state, &app->config));
 	return ret;
@@ -281,6 +286,7 @@ static int start_from_file(struct call *call, struct application *app)
 	restore(call, app, false);
 	if (!call->state.n_services)
 		return ret;
+	xdp_follow(&call->state, call->state.n_xdp);
 	if (resume_is_degraded(&app->state_file, &call->state, &why))
 		return error_set(&call->err, ret, "%s; a degraded configuration is serving: %s",
 				 call->err.text, why.text);

@@ -14,6 +14,7 @@ const struct command *const commands[] = {
 	&import_ipvs_command,
 	&start_command,
 	&stop_command,
+	&xdp_attach_command,
 	&service_del_command,
 	&backend_add_command,
 	&backend_set_command,

@@ -32,6 +32,7 @@ struct doctor {
 void examine_module(struct doctor *doctor, bool installed);	/* which is not loaded */
 void examine_network(struct doctor *doctor);	/* comes first, and finds the VRFs */
 void examine_neighbours(struct doctor *doctor);
+void examine_xdp(struct doctor *doctor);
 void examine_traffic(struct doctor *doctor);	/* takes a second, with traffic or a firewall */
 void examine_limits(struct doctor *doctor);
 void examine_netfilter(struct doctor *doctor);

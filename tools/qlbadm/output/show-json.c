@@ -2,6 +2,7 @@
 /* show's output for scripts, which rely on these fields: add to them, never rename. */
 #include "../../../module/rules/settings.h"
 #include "common/model/names.h"
+#include "show-xdp.h"
 #include "show.h"
 #include "settings.h"
 
@@ -128,6 +129,7 @@ void show_json(const struct view *view, bool indented)
 
 	json_put_text(root, "version", state->version);
 	json_put_uint(root, "generation", state->generation);
+	json_put_xdp_devices(root, state);
 	json_stream_open(&out, NULL, root);
 	json_stream_open(&out, "services", json_object_new_object());
 	for_each(s, state->services, state->n_services) {

@@ -6,6 +6,7 @@
 #include "changes.h"
 #include "common/model/names.h"
 #include "common/util/duration.h"
+#include "show-xdp.h"
 #include "show.h"
 #include "qlbadm/file/layout-codec.h"
 #include "settings.h"
@@ -203,6 +204,9 @@ static void print_service(const struct view *view, const struct service *service
 
 void show_text(const struct view *view)
 {
+	show_xdp_devices(view->state);
+	if (view->state->n_xdp)
+		putchar('\n');
 	if (!view->state->n_services)
 		puts("no services");
 	for_each(service, view->state->services, view->state->n_services) {
