@@ -66,12 +66,14 @@ check-install:
 	@$(LAB) check-install $(PARTS)
 
 bench:
-	@$(LAB) run --icount --timeout 1800 -- selftests/bench/bench $(BENCH)
-	@$(if $(BENCH),,$(LAB) run --no-build --icount -- selftests/apply-cost)
-	@$(if $(BENCH),,$(LAB) run --no-build --icount -- selftests/bench/control)
+	@$(if $(BENCH),,$(LAB) run --icount -- selftests/apply-cost || missed=1;) \
+	$(if $(BENCH),,$(LAB) run --no-build --icount -- selftests/bench/control || missed=1;) \
+	$(LAB) run --bench --timeout 1800 -- selftests/bench/bench $(BENCH) && exit $${missed-0}
 
+# A missed target is published too; a row that failed is not.
 bench-docs:
-	@$(MAKE) bench BENCH='--json build/out/bench.json'
+	@rm -f build/out/bench.json
+	-@$(MAKE) bench BENCH='--profile --json build/out/bench.json'
 	@$(LAB) exec selftests/bench/publish build/out/bench.json
 
 fuzz:

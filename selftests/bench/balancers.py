@@ -1,11 +1,16 @@
 # SPDX-License-Identifier: GPL-2.0-only
 """Sets up each balancer for a row, in the current network namespace."""
 
+import ctypes
 import json
+import os
+import socket
+import struct
+from collections import Counter
 from pathlib import Path
 
 from layouts import LAYOUTS, layout_config, server_id
-from network import BACKEND_PORT, PORT, QLBADM, VIP, backend_addresses, endpoint, run
+from network import BACKEND_PORT, PORT, QLBADM, VIP, Failure, backend_addresses, endpoint, run
 from rows import Row
 
 HERE = Path(__file__).resolve().parent
@@ -15,6 +20,31 @@ table ip host {
     chain out { type nat hook postrouting priority srcnat; oifname "to-clients" masquerade; }
 }
 """
+FIREWALL = f"""
+table inet firewall {{
+    chain admit {{
+        ct state established,related accept
+        ct state invalid drop
+        udp dport {{ {PORT}, {BACKEND_PORT} }} accept
+        udp sport {{ {PORT}, {BACKEND_PORT} }} accept
+    }}
+    chain input {{ type filter hook input priority filter; policy drop; jump admit; }}
+    chain forward {{ type filter hook forward priority filter; policy drop; jump admit; }}
+}}
+"""
+BPF_PROG_TYPE_XDP, XDP_TX, XDP_FLAGS_DRV_MODE = 6, 3, 4
+
+
+def set_up_xdp_tx() -> None:
+    """Sends every frame back as it came, which is the least that a balancer could do."""
+    libbpf = ctypes.CDLL("libbpf.so.1")
+    code = struct.pack("BBhi" * 2, 0xb7, 0, 0, XDP_TX, 0x95, 0, 0, 0)  # r0 = XDP_TX; exit
+    program = libbpf.bpf_prog_load(BPF_PROG_TYPE_XDP, b"bounce", b"GPL", code,
+                                   ctypes.c_size_t(2), None)
+    if program < 0 or libbpf.bpf_xdp_attach(socket.if_nametoindex("ingress"), program,
+                                            XDP_FLAGS_DRV_MODE, None):
+        raise Failure("the bare XDP program cannot be attached")
+    os.close(program)
 
 
 def set_up_nftables(row: Row) -> None:
@@ -53,20 +83,27 @@ def set_up_qlb(row: Row, scratch: Path) -> None:
         "cid-layouts": [layout_config(layout, scratch)] if layout else [],
         "backends": backends,
     }
-    run(QLBADM, "apply", "-", text=json.dumps({"services": {"bench": service | row.settings}}))
+    config: dict[str, object] = {"services": {"bench": service | row.settings}}
+    if row.xdp:
+        config["xdp"] = ["ingress", "egress"][:row.nics]
+    run(QLBADM, "apply", "-", text=json.dumps(config))
 
 
 def set_up(row: Row, scratch: Path) -> None:
-    if row.host:
-        run(*row.host.split())
     if row.masquerade:
         run("nft", "-f", "-", text=MASQUERADE)
-    if row.balancer == "nftables":
+    if row.firewall:
+        run("nft", "-f", "-", text=FIREWALL)
+    if row.balancer == "xdp-tx":
+        set_up_xdp_tx()
+    elif row.balancer == "nftables":
         set_up_nftables(row)
     elif row.balancer == "ipvs":
         set_up_ipvs(row)
     elif row.balancer == "qlb":
         set_up_qlb(row, scratch)
+    if row.host:
+        run(*row.host.split())
 
 
 def publish(cids: list[bytes], backends: int) -> None:
@@ -74,10 +111,8 @@ def publish(cids: list[bytes], backends: int) -> None:
     run(QLBADM, "cid", "publish", "bench", "-", text=lines)
 
 
-def counter(group: str, name: str) -> int:
+def counters() -> Counter[str]:
+    """By names such as "routed.decoded"."""
     service = json.loads(run(QLBADM, "show", "bench", "--json"))["services"]["bench"]
-    return int(service[group].get(name, 0))
-
-
-def routed_by(rule: str) -> int:
-    return counter("routed", rule)
+    return Counter({f"{group}.{name}": value for group in ("routed", "dropped", "events", "xdp")
+                    for name, value in service.get(group, {}).items()})

@@ -1,12 +1,10 @@
 # SPDX-License-Identifier: GPL-2.0-only
 """Where a row's instructions go, from timer samples."""
 
-from array import array
 from bisect import bisect
 from collections import Counter
-from pathlib import Path
 
-from measure import NOBODYS_MAC, Trial
+from measure import Trial
 from network import run
 
 SMALLEST = 12
@@ -54,14 +52,9 @@ def by_function(samples: Counter[int]) -> Counter[str]:
     return functions
 
 
-def profile(trial: Trial, scratch: Path, cost: float) -> list[tuple[str, float]]:
-    """Shares the row's cost among functions, by their samples over the baseline's."""
-    path = scratch / "samples"
-    packets = trial.packets * (1 if trial.row.new_flows else 10)
-    trial.send(packets, samples=str(path))
-    samples = Counter(array("Q", path.read_bytes()))
-    trial.send(packets, mac=NOBODYS_MAC, samples=str(path))
-    samples.subtract(array("Q", path.read_bytes()))
+def profile(trial: Trial, cost: float) -> list[tuple[str, float]]:
+    """Shares the row's cost among functions, by their samples."""
+    samples = trial.samples(trial.packets * (1 if trial.row.new_flows else 10))
     scale = cost / samples.total()
     return [(name, count * scale) for name, count in by_function(samples).most_common()
             if abs(count * scale) >= SMALLEST]

@@ -2,6 +2,7 @@
 """What is measured, and the targets."""
 
 from dataclasses import dataclass, field
+from functools import partial
 
 
 @dataclass(frozen=True)
@@ -17,17 +18,19 @@ class Target:
 class Row:
     name: str
     title: str
-    balancer: str = "qlb"  # or ipvs, nftables, none
+    balancer: str = "qlb"  # or ipvs, nftables, xdp-tx, none
     mode: str = "nat"
     fast: bool = False
-    layout: str = "plaintext"  # a key of layouts.LAYOUTS
+    layout: str = "single-pass"  # a key of layouts.LAYOUTS
     family: int = 4
-    checksum: bool = False  # IPv6 always has one
+    nics: int = 0  # of the balancer; with none, the packets come through a veth
+    xdp: bool = False
     packet: str = "short"  # or initial, reply, search, or other: not for the service
     new_flows: bool = False  # every packet opens a flow
     new_cids: bool = False  # every packet has a CID of its own
     masquerade: bool = False  # the host's conntrack and NAT hooks run anyway
-    host: str = ""  # a command that changes the host's routing
+    firewall: bool = False  # the host has a stateful one
+    host: str = ""  # a command that changes the host
     backends: int = 4
     settings: dict[str, object] = field(default_factory=dict)  # more keys for the service
     rule: str = "decoded"  # the rule that must route the packets
@@ -41,8 +44,55 @@ GUARDS: dict[str, object] = {
 TABLE: dict[str, object] = {"cid-table": {"length": 16}}
 STATELESS = "stateless-nat"
 
+NIC_IPVS = "nic-ipvs"
+
+nic = partial(Row, nics=1, target=Target(NIC_IPVS))
+xdp = partial(nic, xdp=True, fast=True, mode=STATELESS)
+fast = partial(Row, mode=STATELESS, fast=True)
+
+# A row comes after the one that it is compared with, unless that is compared with itself.
 SECTIONS = {
-    "Peers": [
+    "Through virtio-net, without qlb's XDP": [
+        nic("xdp-tx", "a bare XDP_TX", "xdp-tx"),
+        nic("nic-forward", "plain IP forwarding", "none", packet="other"),
+        nic(NIC_IPVS, "IPVS NAT", "ipvs"),
+        nic("nic-ipvs-reply", "IPVS NAT, reply", "ipvs", packet="reply", backends=1),
+        nic("nic-ipvs6", "IPVS NAT, IPv6", "ipvs", family=6),
+        nic("nic-ipvs-fw", "IPVS NAT, firewall", "ipvs", firewall=True),
+        nic("nic-nat", "nat"),
+        nic("nic-nat-fast", "nat, fast-path", fast=True),
+        nic("nic-fast", "stateless-nat, fast-path", mode=STATELESS, fast=True),
+    ],
+    "Through virtio-net, in XDP": [
+        xdp("xdp-stateless", "XDP, stateless-nat", target=Target(NIC_IPVS, 0.26)),
+        xdp("xdp-direct", "XDP, direct", mode="direct", target=Target(NIC_IPVS, 0.26)),
+        xdp("xdp-four-pass", "XDP, stateless-nat, four-pass", layout="four-pass",
+            target=Target(NIC_IPVS, 0.29)),
+        xdp("xdp-direct-four-pass", "XDP, direct, four-pass", mode="direct", layout="four-pass",
+            target=Target(NIC_IPVS, 0.29)),
+        xdp("xdp-ipip", "XDP, ipip", mode="ipip", target=Target(NIC_IPVS, 0.28)),
+        xdp("xdp-gue", "XDP, gue", mode="gue", target=Target(NIC_IPVS, 0.28)),
+        xdp("xdp-pinned", "XDP, stateless-nat, a stock server's pinned tuple", layout="random",
+            rule="pinned", target=Target(NIC_IPVS, 0.30)),
+        xdp("xdp-nat", "XDP, nat", mode="nat", target=Target(NIC_IPVS, 0.35)),
+        xdp("xdp-nat-reply", "XDP, nat, reply", mode="nat", packet="reply", backends=1,
+            target=Target("nic-ipvs-reply", 0.35)),
+        xdp("xdp-nat-pinned", "XDP, nat, a stock server's pinned tuple", mode="nat",
+            layout="random", rule="pinned", backends=1),
+        xdp("xdp-reply", "XDP, stateless-nat, reply", packet="reply", backends=1,
+            target=Target("nic-ipvs-reply")),
+        xdp("xdp-plaintext", "XDP, stateless-nat, plaintext", layout="plaintext"),
+        xdp("xdp-new-cids", "XDP, stateless-nat, a new CID in every packet", new_cids=True,
+            target=Target("xdp-stateless", 1.02)),
+        xdp("xdp-redirect", "XDP, stateless-nat, leaving by another NIC", nics=2),
+        xdp("xdp-stateless6", "XDP, stateless-nat, IPv6", family=6, target=Target("nic-ipvs6")),
+        xdp("xdp-nat6", "XDP, nat, IPv6", mode="nat", family=6, target=Target("nic-ipvs6")),
+        xdp("xdp-nat-fw", "XDP, nat, firewall", mode="nat", firewall=True,
+            target=Target("nic-ipvs-fw")),
+        xdp("xdp-miss", "XDP, traffic that is not for a service", packet="other",
+            target=Target("nic-forward")),
+    ],
+    "Through a veth: peers": [
         Row("forward", "plain IP forwarding", "none", packet="other"),
         Row("nftables", "nftables ruleset, plaintext", "nftables", layout="one-byte"),
         Row("ipvs-nat", "IPVS NAT", "ipvs"),
@@ -50,34 +100,47 @@ SECTIONS = {
         Row("ipvs-tunnel", "IPVS tunnel", "ipvs", "ipip"),
     ],
     "Modes": [
-        Row("nat", "nat, plaintext", target=Target("nftables", 0.67)),
-        Row("nat-enc", "nat, encrypted", layout="four-pass", target=Target("ipvs-nat", 1.10)),
-        Row("stateless", "stateless-nat, plaintext", mode=STATELESS,
-            target=Target("ipvs-nat", 0.62)),
-        Row("stateless-enc", "stateless-nat, encrypted", mode=STATELESS, layout="four-pass"),
-        Row("fast", "stateless-nat, fast-path, plaintext", mode=STATELESS, fast=True,
-            target=Target("ipvs-nat", 0.33)),
-        Row("fast-enc", "stateless-nat, fast-path, encrypted", mode=STATELESS, fast=True,
-            layout="four-pass", target=Target("ipvs-nat", 0.45)),
-        Row("direct-enc", "direct, encrypted", mode="direct", layout="four-pass",
-            target=Target("ipvs-dr")),
-        Row("direct-fast-enc", "direct, fast-path, encrypted", mode="direct", fast=True,
-            layout="four-pass", target=Target("ipvs-dr", 0.55)),
-        Row("ipip-enc", "ipip, encrypted", mode="ipip", layout="four-pass",
-            target=Target("ipvs-tunnel")),
-        Row("ipip-fast-enc", "ipip, fast-path, encrypted", mode="ipip", fast=True,
-            layout="four-pass", target=Target("ipvs-tunnel", 0.55)),
-        Row("gue-fast-enc", "gue, fast-path, encrypted", mode="gue", fast=True,
-            layout="four-pass", target=Target("ipvs-tunnel")),
+        Row("nat", "nat", target=Target("ipvs-nat", 1.05)),
+        Row("nat-plaintext", "nat, plaintext", layout="plaintext", target=Target("nftables", 0.67)),
+        Row("nat-four-pass", "nat, four-pass", layout="four-pass"),
+        Row("nat-fast", "nat, fast-path", fast=True, target=Target("ipvs-nat", 0.55)),
+        Row("stateless", "stateless-nat", mode=STATELESS),
+        fast("fast", "stateless-nat, fast-path", target=Target("ipvs-nat", 0.40)),
+        Row("direct", "direct", mode="direct", target=Target("ipvs-dr")),
+        fast("direct-fast", "direct, fast-path", mode="direct", target=Target("ipvs-dr", 0.55)),
+        Row("ipip", "ipip", mode="ipip", target=Target("ipvs-tunnel")),
+        fast("ipip-fast", "ipip, fast-path", mode="ipip", target=Target("ipvs-tunnel", 0.55)),
+        fast("gue-fast", "gue, fast-path", mode="gue", target=Target("ipvs-tunnel")),
     ],
-    "With a UDP checksum": [
-        Row("ipvs-nat-sum", "IPVS NAT, checksum", "ipvs", checksum=True),
-        Row("nat-enc-sum", "nat, encrypted, checksum", layout="four-pass", checksum=True,
-            target=Target("ipvs-nat-sum")),
-        Row("stateless-sum", "stateless-nat, plaintext, checksum", mode=STATELESS,
-            checksum=True, target=Target("ipvs-nat-sum")),
-        Row("fast-enc-sum", "stateless-nat, fast-path, encrypted, checksum", mode=STATELESS,
-            fast=True, layout="four-pass", checksum=True, target=Target("ipvs-nat-sum")),
+    "Replies": [
+        Row("ipvs-reply", "IPVS NAT, reply", "ipvs", packet="reply", backends=1),
+        Row("nat-reply", "nat, reply", packet="reply", backends=1, target=Target("ipvs-reply")),
+        Row("nat-fast-reply", "nat, fast-path, reply", fast=True, packet="reply", backends=1,
+            target=Target("ipvs-reply", 0.55)),
+        Row("stateless-reply", "stateless-nat, reply", mode=STATELESS, packet="reply", backends=1,
+            target=Target("ipvs-reply")),
+        fast("fast-reply", "stateless-nat, fast-path, reply", packet="reply", backends=1,
+             target=Target("ipvs-reply")),
+    ],
+    "IPv6": [
+        Row("ipvs-nat6", "IPVS NAT, IPv6", "ipvs", family=6),
+        Row("nat6", "nat, IPv6", family=6, target=Target("ipvs-nat6", 1.05)),
+        Row("nat-fast6", "nat, fast-path, IPv6", fast=True, family=6, target=Target("ipvs-nat6")),
+        Row("stateless6", "stateless-nat, IPv6", mode=STATELESS, family=6,
+            target=Target("ipvs-nat6")),
+        fast("fast6", "stateless-nat, fast-path, IPv6", family=6, target=Target("ipvs-nat6")),
+    ],
+    "On a host with a stateful firewall": [
+        Row("ipvs-fw", "IPVS NAT, firewall", "ipvs", firewall=True),
+        Row("ipvs-fw-conntrack", "IPVS NAT, firewall, vs.conntrack=1", "ipvs", firewall=True,
+            host="sysctl net.ipv4.vs.conntrack=1", target=Target("ipvs-fw")),
+        Row("nat-fw", "nat, firewall", firewall=True, target=Target("ipvs-fw")),
+        Row("nat-fast-fw", "nat, fast-path, firewall", fast=True, firewall=True,
+            target=Target("ipvs-fw")),
+        Row("stateless-fw", "stateless-nat, firewall", mode=STATELESS, firewall=True,
+            target=Target("ipvs-fw")),
+        fast("fast-fw", "stateless-nat, fast-path, firewall", firewall=True,
+             target=Target("ipvs-fw")),
     ],
     "Traffic that is not for a service": [
         Row("masquerade", "forwarding with conntrack and NAT hooks", "none", packet="other",
@@ -88,39 +151,20 @@ SECTIONS = {
             packet="other", masquerade=True, target=Target("masquerade", added=150)),
     ],
     "Other ways to a backend, in stateless-nat with fast-path": [
-        Row(name, title, mode=STATELESS, fast=True, layout=layout, new_cids=new_cids,
-            settings=TABLE if rule == "published" else {}, rule=rule, target=Target(peer))
-        for name, title, layout, new_cids, rule, peer in [
-            ("single-pass", "single-pass", "single-pass", False, "decoded", "fast"),
-            ("new-cids", "encrypted, a new CID in every packet", "four-pass", True,
-             "decoded", "fast-enc"),
-            ("hmac", "hmac", "hmac", False, "decoded", "fast"),
-            ("published", "a hit in the CID table", "random", False, "published", "fast"),
-            ("pinned", "a stock server's pinned tuple", "random", False, "pinned", "fast"),
-        ]
+        fast("plaintext", "plaintext", layout="plaintext", target=Target("fast")),
+        fast("four-pass", "four-pass", layout="four-pass", target=Target("fast")),
+        fast("new-cids", "a new CID in every packet", new_cids=True, target=Target("fast", 1.02)),
+        fast("hmac", "hmac", layout="hmac", target=Target("fast")),
+        fast("published", "a hit in the CID table", layout="random", settings=TABLE,
+             rule="published", target=Target("fast")),
+        fast("pinned", "a stock server's pinned tuple", layout="random", rule="pinned",
+             target=Target("fast")),
     ],
-    "Hosts that need a lookup for each packet, in stateless-nat with fast-path": [
-        Row("fast-rp-filter", "loose rp_filter", mode=STATELESS, fast=True,
-            host="sysctl net.ipv4.conf.all.rp_filter=2", target=Target("fast")),
-        Row("fast-rules", "a routing rule", mode=STATELESS, fast=True,
-            host="ip rule add fwmark 1 lookup 100", target=Target("fast")),
-    ],
-    "Replies": [
-        Row("ipvs-reply", "IPVS NAT, reply", "ipvs", packet="reply", checksum=True, backends=1),
-        Row("nat-reply", "nat, reply", packet="reply", checksum=True, backends=1,
-            target=Target("ipvs-reply")),
-        Row("stateless-reply", "stateless-nat, reply", mode=STATELESS, packet="reply", checksum=True,
-            backends=1, target=Target("ipvs-reply")),
-        Row("fast-reply", "stateless-nat, fast-path, reply", mode=STATELESS, fast=True,
-            packet="reply", checksum=True, backends=1, target=Target("ipvs-reply")),
-    ],
-    "IPv6": [
-        Row("ipvs-nat6", "IPVS NAT, IPv6", "ipvs", family=6),
-        Row("nat6", "nat, plaintext, IPv6", family=6, target=Target("ipvs-nat6")),
-        Row("stateless6", "stateless-nat, plaintext, IPv6", mode=STATELESS, family=6,
-            target=Target("ipvs-nat6")),
-        Row("fast-enc6", "stateless-nat, fast-path, encrypted, IPv6", mode=STATELESS, fast=True,
-            layout="four-pass", family=6, target=Target("ipvs-nat6")),
+    "Hosts that need a lookup for each packet": [
+        fast("fast-rp-filter", "stateless-nat, fast-path, loose rp_filter",
+             host="sysctl net.ipv4.conf.all.rp_filter=2", target=Target("fast")),
+        fast("fast-rules", "stateless-nat, fast-path, a routing rule",
+             host="ip rule add fwmark 1 lookup 100", target=Target("fast")),
     ],
     "A flow's first packet": [
         Row("ipvs-first", "IPVS NAT, first packet", "ipvs", new_flows=True),
@@ -138,20 +182,20 @@ SECTIONS = {
     ],
     "Owner search, in nat": [
         *(Row(f"stock{kind}{suffix}", f"a stock server's {what}, search {state}", layout="random",
-              checksum=True, packet=packet, backends=backends, rule="pinned",
+              packet=packet, backends=backends, rule="pinned",
               settings={"owner-search": state == "on"}, target=target)
           for kind, what, packet, backends, peer in [("", "pinned tuple", "short", 4, "nat"),
                                                      ("-reply", "reply", "reply", 1, "nat-reply")]
           for suffix, state, target in [("-off", "off", Target(peer)),
                                         ("", "on", Target(f"stock{kind}-off", 1.03))]),
         *(Row(f"search-{backends}", f"one whole search over {backends} backends", layout="random",
-              checksum=True, packet="search", backends=backends, target=Target("nat-first"),
+              packet="search", backends=backends, target=Target("nat-first"),
               settings={"owner-search": True, "search-budget": 65534})
           for backends in (4, 32)),
     ],
     "Both guards on": [
-        Row("nat-guards", "nat, plaintext, guards", settings=GUARDS, target=Target("nat", 1.02)),
-        Row("fast-guards", "stateless-nat, fast-path, plaintext, guards", mode=STATELESS,
+        Row("nat-guards", "nat, guards", settings=GUARDS, target=Target("nat", 1.02)),
+        Row("fast-guards", "stateless-nat, fast-path, guards", mode=STATELESS,
             fast=True, settings=GUARDS, target=Target("fast", 1.02)),
         Row("initial", "nat, a repeated Initial", packet="initial", rule="pinned",
             target=Target("nat")),
@@ -159,8 +203,9 @@ SECTIONS = {
             rule="pinned", settings=GUARDS, target=Target("initial")),
     ],
     "Many backends": [
-        Row("nat-1000", "nat, 1,000 backends", backends=1000, target=Target("nat")),
-        Row("nat-10000", "nat, 10,000 backends", backends=10000,
+        Row("nat-1000", "nat, plaintext, 1,000 backends", layout="plaintext", backends=1000,
+            target=Target("nat-plaintext")),
+        Row("nat-10000", "nat, plaintext, 10,000 backends", layout="plaintext", backends=10000,
             target=Target("nat-1000", 1.05)),
     ],
 }

@@ -13,16 +13,20 @@
 
 #define PERIOD_NS	10007
 #define BUFFER_SIZE	(16 << 20)
+#define THREADS_MAX	8
 
 struct sample {
 	struct perf_event_header header;
 	__u64 ip;
 };
 
-static struct perf_event_mmap_page *page;
-static int event;
+static struct sampler {
+	struct perf_event_mmap_page *page;
+	int event;
+} samplers[THREADS_MAX];
+static int count;
 
-void sample_start(void)
+void sample_add(int thread)
 {
 	struct perf_event_attr attr = {
 		.type = PERF_TYPE_SOFTWARE,
@@ -32,38 +36,58 @@ void sample_start(void)
 		.sample_type = PERF_SAMPLE_IP,
 		.disabled = 1,
 	};
+	struct sampler *s = &samplers[count];
 
-	event = syscall(SYS_perf_event_open, &attr, 0, -1, -1, 0);
-	if (event < 0)
+	if (count++ == THREADS_MAX)
+		errx(2, "at most %d threads can be sampled", THREADS_MAX);
+	s->event = syscall(SYS_perf_event_open, &attr, thread, -1, -1, 0);
+	if (s->event < 0)
 		err(1, "perf_event_open");
-	page = mmap(NULL, getpagesize() + BUFFER_SIZE, PROT_READ | PROT_WRITE, MAP_SHARED,
-		    event, 0);
-	if (page == MAP_FAILED || ioctl(event, PERF_EVENT_IOC_ENABLE, 0))
-		err(1, "starting to sample");
+	s->page = mmap(NULL, getpagesize() + BUFFER_SIZE, PROT_READ | PROT_WRITE, MAP_SHARED,
+		       s->event, 0);
+	if (s->page == MAP_FAILED)
+		err(1, "mmap");
+}
+
+void sample_start(void)
+{
+	if (!count)
+		sample_add(0);
+	for (int i = 0; i < count; i++)
+		if (ioctl(samplers[i].event, PERF_EVENT_IOC_ENABLE, 0))
+			err(1, "starting to sample");
 }
 
 /* Every packet takes the same time, so the timer would fall in step with them. */
 void sample_dither(void)
 {
-	for (long spins = page ? random() % (PERIOD_NS / 2) : 0; spins; spins--)
+	for (long spins = count ? random() % (PERIOD_NS / 2) : 0; spins; spins--)
 		asm("nop");
 }
 
-/* Nothing is consumed before this, so the buffer fills once and never wraps. */
-void sample_stop(const char *path)
+/* Nothing is consumed before this, so a buffer fills once and never wraps. */
+static void write_samples(const struct perf_event_mmap_page *page, FILE *file)
 {
 	const struct sample *sample;
-	FILE *file;
 
-	ioctl(event, PERF_EVENT_IOC_DISABLE, 0);
-	file = fopen(path, "w");
-	if (!file)
-		err(1, "%s", path);
 	for (__u64 at = 0; at < page->data_head; at += sample->header.size) {
 		sample = (void *)page + page->data_offset + at;
 		if (sample->header.type == PERF_RECORD_SAMPLE)
 			fwrite(&sample->ip, sizeof(sample->ip), 1, file);
 	}
+}
+
+void sample_stop(const char *path)
+{
+	FILE *file;
+
+	for (int i = 0; i < count; i++)
+		ioctl(samplers[i].event, PERF_EVENT_IOC_DISABLE, 0);
+	file = fopen(path, "w");
+	if (!file)
+		err(1, "%s", path);
+	for (int i = 0; i < count; i++)
+		write_samples(samplers[i].page, file);
 	if (fclose(file))
 		err(1, "%s", path);
 }

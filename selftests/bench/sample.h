@@ -3,7 +3,10 @@
 #ifndef SAMPLE_H
 #define SAMPLE_H
 
-/* Samples this process's instruction pointer on a timer. */
+/* Has this thread sampled, and not our own. */
+void sample_add(int thread);
+
+/* Samples the instruction pointer on a timer. */
 void sample_start(void);
 
 /* While sampling, wastes a random time. */

@@ -41,7 +41,7 @@ class SearchTrial(Trial):
         time.sleep(LINGER_SECONDS)
         spent += workers_time()
 
-        counts = [balancers.counter("events", name) for name in ("search-found", "search-copy")]
+        counts = [balancers.counters()[f"events.{name}"] for name in ("search-found", "search-copy")]
         if counts != [SEARCHES, SEARCHES * (len(self.backends) - 1)]:
             raise Failure("{} searches found their owner, with {} copies".format(*counts))
         return Result(cost=spent / SEARCHES, rate=SEARCHES / spent * 1e9, memory=None)

@@ -3,6 +3,7 @@
  * The benchmark's traffic source: QUIC-shaped frames through a packet socket.
  * A veth runs the receive path inside our system call, so the time that
  * sending takes includes all that the balancer does. Prints the nanoseconds.
+ * Through a NIC the balancer works in threads of its own, between our bursts.
  */
 #define _GNU_SOURCE
 #include <arpa/inet.h>
@@ -15,18 +16,22 @@
 #include <netinet/ip.h>
 #include <netinet/ip6.h>
 #include <netinet/udp.h>
+#include <sched.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
+#include <unistd.h>
 
 #include "sample.h"
 
 #define PAYLOAD_LEN	1200
 #define UDP_LEN		(sizeof(struct udphdr) + PAYLOAD_LEN)
-#define BATCH		50
+#define BATCH		64
+#define DELIVERY_NS	60000	/* longer than the lab's NICs hold a frame */
+#define PAUSE_US	3000
 #define CLIENT_PORT	40000
 
 struct endpoint {
@@ -42,7 +47,8 @@ struct traffic {
 	struct ether_addr mac;
 	struct endpoint client, server;
 	enum kind kind;
-	bool checksum;
+	unsigned int servers;
+	bool in_bursts;
 	uint8_t *cids;
 	size_t cid_len, cid_count;
 };
@@ -122,18 +128,18 @@ static size_t put_ip(struct frame *f, const struct endpoint *from, const struct 
 	return sizeof(ip);
 }
 
-/* A checksum is left to offload, so that nobody on the path has to verify it. */
+/* The checksum is left to offload. The kernel completes it for a NIC, and not for a veth. */
 static void put_udp(struct frame *f, size_t offset, const struct endpoint *from,
-		    const struct endpoint *to, bool checksum)
+		    const struct endpoint *to)
 {
 	uint16_t pseudo = sum16(from->address, from->len, htons(IPPROTO_UDP + UDP_LEN));
 	struct udphdr udp = {
 		.source = from->port, .dest = to->port, .len = htons(UDP_LEN),
-		.check = checksum ? sum16(to->address, to->len, pseudo) : 0,
+		.check = sum16(to->address, to->len, pseudo),
 	};
 
 	memcpy(f->ip + offset, &udp, sizeof(udp));
-	f->offload.flags = checksum ? VIRTIO_NET_HDR_F_NEEDS_CSUM : 0;
+	f->offload.flags = VIRTIO_NET_HDR_F_NEEDS_CSUM;
 	f->offload.csum_start = ETH_HLEN + offset;
 	f->offload.csum_offset = offsetof(struct udphdr, check);
 	f->offload.hdr_len = ETH_HLEN + offset + UDP_LEN;
@@ -161,23 +167,29 @@ static void put_quic(uint8_t *p, enum kind kind, const uint8_t *cid, size_t cid_
 	memcpy(p, &length, sizeof(length));
 }
 
-/* Flow n is the client's address plus n. Returns the frame's length. */
-static size_t build(struct frame *f, const struct traffic *t, uint32_t flow, size_t cid)
+static struct endpoint advance(struct endpoint e, uint32_t steps)
 {
-	struct endpoint client = t->client;
-	const struct endpoint *from = t->kind == REPLY ? &t->server : &client;
-	const struct endpoint *to = t->kind == REPLY ? &client : &t->server;
-	size_t offset;
 	uint32_t low;
 
-	memcpy(&low, client.address + client.len - 4, 4);
-	low = htonl(ntohl(low) + flow);
-	memcpy(client.address + client.len - 4, &low, 4);
+	memcpy(&low, e.address + e.len - 4, 4);
+	low = htonl(ntohl(low) + steps);
+	memcpy(e.address + e.len - 4, &low, 4);
+	return e;
+}
+
+/* Flow n is the client's address plus n, and the servers take turns. Returns the frame's length. */
+static size_t build(struct frame *f, const struct traffic *t, uint32_t flow, size_t cid)
+{
+	struct endpoint client = advance(t->client, flow);
+	struct endpoint server = advance(t->server, flow % t->servers);
+	const struct endpoint *from = t->kind == REPLY ? &server : &client;
+	const struct endpoint *to = t->kind == REPLY ? &client : &server;
+	size_t offset;
 
 	memcpy(f->eth.ether_dhost, &t->mac, ETH_ALEN);
 	f->eth.ether_shost[0] = 2;
 	offset = put_ip(f, from, to);
-	put_udp(f, offset, from, to, t->checksum);
+	put_udp(f, offset, from, to);
 	put_quic(f->ip + offset + sizeof(struct udphdr), t->kind,
 		 t->cids + cid % t->cid_count * t->cid_len, t->cid_len, cid);
 	return offsetof(struct frame, ip) + offset + UDP_LEN;
@@ -204,6 +216,16 @@ static long long now_ns(void)
 	return ts.tv_sec * 1000000000LL + ts.tv_nsec;
 }
 
+/* Keeps the processor until the whole burst has arrived, and then leaves it to the balancer. */
+static void end_burst(void)
+{
+	long long delivered = now_ns() + DELIVERY_NS;
+
+	while (now_ns() < delivered)
+		;
+	usleep(PAUSE_US);
+}
+
 /* Packet n belongs to flow n % flows and carries CID n, for n from first on. */
 static void send_all(int fd, const struct traffic *t, size_t flows, size_t first, size_t count)
 {
@@ -222,37 +244,66 @@ static void send_all(int fd, const struct traffic *t, size_t flows, size_t first
 		}
 		if (sendmmsg(fd, messages, n, 0) != n)
 			err(1, "sendmmsg");
-		sample_dither();
+		if (t->in_bursts)
+			end_burst();
+		else
+			sample_dither();
 	}
+}
+
+static void usage(void)
+{
+	errx(2, "usage: send [-b] [-s SERVERS] [-p SAMPLE_FILE [-t THREAD]...] DEVICE MAC %s",
+	     "short|initial|handshake|reply CLIENT SERVER PORT CID_FILE FLOWS FIRST COUNT");
+}
+
+static enum kind parse_kind(const char *word)
+{
+	static const char *const names[] = { "short", "initial", "handshake", "reply" };
+	enum kind kind = SHORT;
+
+	while (strcmp(word, names[kind]))
+		if (++kind > REPLY)
+			usage();
+	return kind;
 }
 
 int main(int argc, char **argv)
 {
-	struct traffic t = {};
+	struct traffic t = { .servers = 1 };
+	const char *samples = NULL;
 	long long start;
-	int fd;
+	int fd, option;
 
-	if (argc < 11 || !ether_aton_r(argv[2], &t.mac) || atol(argv[8]) < 1)
-		errx(2, "usage: send DEVICE MAC short|initial|handshake|reply[+checksum] %s",
-		     "CLIENT SERVER PORT CID_FILE FLOWS FIRST COUNT [SAMPLE_FILE]");
-	if (strstr(argv[3], "initial"))
-		t.kind = INITIAL;
-	else if (strstr(argv[3], "handshake"))
-		t.kind = HANDSHAKE;
-	else if (strstr(argv[3], "reply"))
-		t.kind = REPLY;
-	t.checksum = strstr(argv[3], "+checksum");
-	t.client = parse_endpoint(argv[4], CLIENT_PORT);
-	t.server = parse_endpoint(argv[5], atoi(argv[6]));
-	read_cids(&t, argv[7]);
-	fd = open_socket(argv[1]);
+	while ((option = getopt(argc, argv, "bs:p:t:")) != -1) {
+		if (option == 'b')
+			t.in_bursts = true;
+		else if (option == 's')
+			t.servers = atoi(optarg);
+		else if (option == 'p')
+			samples = optarg;
+		else if (option == 't')
+			sample_add(atoi(optarg));
+		else
+			usage();
+	}
+	argv += optind;
+	if (argc - optind != 10 || !ether_aton_r(argv[1], &t.mac) || atol(argv[7]) < 1 || !t.servers)
+		usage();
+	t.kind = parse_kind(argv[2]);
+	t.client = parse_endpoint(argv[3], CLIENT_PORT);
+	t.server = parse_endpoint(argv[4], atoi(argv[5]));
+	read_cids(&t, argv[6]);
+	fd = open_socket(argv[0]);
+	if (t.in_bursts && sched_setscheduler(0, SCHED_FIFO, &(struct sched_param){ 1 }))
+		err(1, "SCHED_FIFO");
 
-	if (argv[11])
+	if (samples)
 		sample_start();
 	start = now_ns();
-	send_all(fd, &t, atol(argv[8]), atol(argv[9]), atol(argv[10]));
+	send_all(fd, &t, atol(argv[7]), atol(argv[8]), atol(argv[9]));
 	printf("%lld\n", now_ns() - start);
-	if (argv[11])
-		sample_stop(argv[11]);
+	if (samples)
+		sample_stop(samples);
 	return 0;
 }

@@ -70,10 +70,21 @@ wait_for_turn() {
 	done 3>&2 2>/dev/null
 }
 
+# The benchmark's NICs, on a hub that leads nowhere else. They send on a timer of the guest's
+# clock, and not when the host finds time, so that the host's load does not change the counts.
+bench_nics() {
+	local n
+
+	for n in 0 1 2; do
+		printf '%s\n' -netdev "hubport,id=nic$n,hubid=0" -device \
+			"virtio-net-pci,netdev=nic$n,romfile=,ioeventfd=off,tx=timer,x-txtimer=50000"
+	done
+}
+
 # qemu SECONDS kvm|tcg KERNEL KERNEL_ARGUMENTS OPTION...
 qemu() {
 	local options=(-m 3G -nodefaults -display none -nic none -no-reboot)
-	local machine=x86_64 console=ttyS0
+	local machine=x86_64 console=ttyS0 processor=max,la57=off
 	local arguments="loglevel=5 panic=-1 oops=panic reboot=t mitigations=off"
 
 	arguments+=" nokaslr no_timer_check nowatchdog tsc=reliable cryptomgr.notests"
@@ -82,7 +93,12 @@ qemu() {
 		machine=aarch64 console=ttyAMA0
 		options+=(-M virt -accel "tcg,thread=multi" -cpu neoverse-n1 -smp "$cpus")
 	elif [[ $icount ]]; then
-		options+=(-accel tcg -cpu "max,la57=off" -smp 1 -icount "shift=0,sleep=off")
+		if [[ $bench ]]; then
+			mapfile -t -O ${#options[@]} options < <(bench_nics)
+			# Each byte of a "rep" instruction counts, so clearing pages would swamp a row.
+			processor+=,erms=off,fsrm=off arguments+=" init_on_alloc=0"
+		fi
+		options+=(-accel tcg -cpu "$processor" -smp 1 -icount "shift=0,sleep=off")
 		arguments+=" tsc_early_khz=1000000"
 	elif [[ $2 == kvm ]]; then
 		options+=(-accel kvm -cpu host -smp "$cpus,sockets=$cpus")
