@@ -12,15 +12,16 @@ qlb-objects += $(addprefix core/,backend.o choose.o config.o layout.o limiter.o 
 qlb-objects += $(addprefix forward/,census.o conntrack.o count.o direct.o last-backend.o \
 	nat.o packet.o quote.o reinject.o rewrite.o stateless.o translations.o \
 	transmit.o tunnel.o)
+qlb-objects += $(addprefix forward/nat/,adopt.o)
 qlb-objects += $(addprefix forward/route/,cache.o host.o lookup.o route.o source.o)
 qlb-objects += $(addprefix search/,asker.o evidence.o held.o search.o traits.o)
 qlb-objects += $(addprefix path/,admit.o balance.o batch.o fragment.o guard.o hooks.o \
 	icmp.o orphan.o owner-search.o peers.o redirect.o reply.o tcp.o tunnel-mtu.o wildcard.o)
 qlb-objects += $(addprefix control/,changes.o commit.o config.o devices.o draft.o \
 	health.o in-use.o kernel.o lookups.o loopback-route.o namespaces.o netfilter.o roles.o \
-	service.o)
-qlb-objects += $(addprefix netlink/,backend.o config.o entries.o event.o explain.o gen.o \
-	health.o layout.o message.o service.o snapshot.o traits.o transaction.o)
+	seed.o service.o)
+qlb-objects += $(addprefix netlink/,backend.o config.o discovery.o entries.o event.o explain.o \
+	gen.o health.o layout.o message.o pins.o service.o snapshot.o traits.o transaction.o)
 qlb-y := $(addprefix module/,$(qlb-objects))
 
 ccflags-y := -I$(src)/uapi -I$(src)/module -DQLB_VERSION='"$(shell cat $(src)/VERSION)"'

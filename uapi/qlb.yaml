@@ -247,7 +247,7 @@ attribute-sets:
         doc: With source-nat, the addresses to use; by default the outgoing link's.
       - name: included-by
         type: string
-        doc: A label; the include pattern that matched the service's file.
+        doc: A label; the included file that has the service.
         checks: {max-len: text-max}
       - name: discover-dns
         type: string
@@ -750,7 +750,8 @@ operations:
     - name: pin-add
       doc: |
         Pin tuples to backends, as if their connections had come this way. It is
-        for taking over from another balancer. A live pin stays as it is.
+        for taking over from another balancer. A live pin stays as it is, unless
+        it was only a guess. Those of a disabled backend are left out.
       attribute-set: pins
       flags: [admin-perm]
       do:

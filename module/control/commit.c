@@ -119,6 +119,7 @@ static int validate_addresses(const struct qlb_config *config, struct qlb_refusa
 static bool is_same(const struct qlb_config *a, const struct qlb_config *b)
 {
 	return a->zone_min == b->zone_min && a->zone_max == b->zone_max &&
+	       !memcmp(&a->xdp_devices, &b->xdp_devices, sizeof(a->xdp_devices)) &&
 	       a->service_count == b->service_count &&
 	       !memcmp(a->services, b->services, a->service_count * sizeof(*a->services));
 }
@@ -172,6 +173,7 @@ int qlb_commit(struct qlb_net *qn, struct qlb_draft *draft, unsigned int flags,
 		return -ENOMEM;
 	commit.new->zone_min = draft->zone_min;
 	commit.new->zone_max = draft->zone_max;
+	commit.new->xdp_devices = draft->xdp_devices;
 
 	err = edit_misfits(&commit, draft) ?: build_services(&commit, draft);
 	if (!err && !is_same(commit.new, commit.old)) {

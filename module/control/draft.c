@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /* The edits that can be made to a draft. Whether the result is valid is left to the commit. */
 
+#include <linux/netdevice.h>
 #include <linux/slab.h>
 
 #include "config.h"
@@ -19,6 +20,7 @@ struct qlb_draft *qlb_draft_new(struct qlb_config *base)
 		draft->base = qlb_config_get(base);
 		draft->service_count = base->service_count;
 		draft->backend_count = base->backend_count;
+		draft->xdp_devices = base->xdp_devices;
 	}
 	return draft;
 }
@@ -70,6 +72,25 @@ int qlb_draft_set_zones(struct qlb_draft *draft, u16 min, u16 max, struct qlb_re
 	draft->zone_min = min;
 	draft->zone_max = max;
 	return fault ? qlb_refuse(refusal, -ERANGE, fault) : 0;
+}
+
+/* The device need not exist yet. */
+int qlb_draft_add_xdp_device(struct qlb_draft *draft, const char *name, struct qlb_refusal *refusal)
+{
+	struct qlb_xdp_devices *devices = &draft->xdp_devices;
+	unsigned int i;
+
+	if (!dev_valid_name(name))
+		return qlb_refuse(refusal, -EINVAL, "xdp has a name that no device can have");
+	for (i = 0; i < devices->count; i++)
+		if (!strcmp(devices->names[i], name))
+			return qlb_refuse(refusal, -EEXIST, "xdp names a device twice");
+	if (devices->count == QLB_XDP_DEVICES_MAX)
+		return qlb_refuse(refusal, -ENOSPC,
+				  "xdp takes at most " __stringify(QLB_XDP_DEVICES_MAX) " devices");
+
+	strscpy_pad(devices->names[devices->count++], name, sizeof(*devices->names));
+	return 0;
 }
 
 static int compare_backend(const void *name, const struct rb_node *node)

@@ -38,6 +38,7 @@ struct qlb_draft {
 	struct qlb_config *base;	/* NULL in a file's draft, which starts empty */
 	struct rb_root services;	/* by name */
 	u16 zone_min, zone_max;
+	struct qlb_xdp_devices xdp_devices;
 	unsigned int service_count;	/* with the base's, as is the next */
 	unsigned int backend_count;
 };
@@ -58,6 +59,7 @@ void qlb_draft_free(struct qlb_draft *draft);
 
 /* After one of these has failed, the draft is only fit to be freed. Pointers are ERR_PTR()s. */
 int qlb_draft_set_zones(struct qlb_draft *draft, u16 min, u16 max, struct qlb_refusal *refusal);
+int qlb_draft_add_xdp_device(struct qlb_draft *draft, const char *name, struct qlb_refusal *refusal);
 
 struct qlb_draft_service *qlb_draft_edit_service(struct qlb_draft *draft, const char *name,
 						 struct qlb_refusal *refusal);

@@ -21,8 +21,9 @@
 /*
  * The pool has the open backends of the best standing that any has. If every check fails,
  * the checker is the likelier culprit, so even the unhealthy serve when there is nobody else.
+ * A backup stands just below the others that are in the same condition.
  */
-enum standing { GOOD, WAITING, UNHEALTHY, CLOSED };
+enum standing { GOOD, GOOD_BACKUP, WAITING, WAITING_BACKUP, UNHEALTHY, UNHEALTHY_BACKUP, CLOSED };
 
 bool qlb_health_is_waiting(const struct qlb_service *service, const struct qlb_verdict *verdict)
 {
@@ -33,15 +34,17 @@ bool qlb_health_is_waiting(const struct qlb_service *service, const struct qlb_v
 static enum standing standing_of(const struct qlb_service *service,
 				 const struct qlb_backend *backend)
 {
+	bool backup = backend->set.backup;
+
 	if (!qlb_backend_is_open(backend))
 		return CLOSED;
 	if (qlb_backend_is_unhealthy(backend))
-		return UNHEALTHY;
+		return backup ? UNHEALTHY_BACKUP : UNHEALTHY;
 	/* In the first round, the first backend to pass would get every client. */
 	if (service->record->checker.checking == QLB_CHECKING_STEADY &&
 	    qlb_health_is_waiting(service, &backend->verdict))
-		return WAITING;
-	return GOOD;
+		return backup ? WAITING_BACKUP : WAITING;
+	return backup ? GOOD_BACKUP : GOOD;
 }
 
 static struct qlb_pool *pool_of(const struct qlb_net *qn, const struct qlb_service *service)
@@ -91,8 +94,11 @@ static int update_pool(struct qlb_net *qn, struct qlb_service *service,
 	if (!pool)
 		return -ENOMEM;
 
-	qlb_for_each_backend(backend, service)
+	qlb_for_each_backend(backend, service) {
+		if (backend->in_pool)
+			WRITE_ONCE(backend->record->last_in_pool, jiffies);
 		WRITE_ONCE(backend->in_pool, standing_of(service, backend) == best);
+	}
 	qlb_pool_retire(rcu_replace_pointer(service->pool, pool, lockdep_is_held(&qn->health_lock)));
 	return 0;
 }
@@ -167,6 +173,8 @@ static u8 record(struct qlb_verdict *verdict, const struct qlb_report *report, u
 		verdict->moves_tried = report->moves_tried;
 		verdict->moves_followed = report->moves_followed & report->moves_tried;
 	}
+	if (report->has_idle_timeout)
+		verdict->idle_timeout_ms = report->idle_timeout_ms;
 	WRITE_ONCE(verdict->uncheckable, report->uncheckable);
 	verdict->reported_at = jiffies;
 	verdict->ttl = ttl;
@@ -211,6 +219,42 @@ void qlb_health_read(const struct qlb_service *service, const struct qlb_backend
 	spin_unlock(&service->record->checker.lock);
 }
 
+void qlb_discovery_set(struct qlb_service *service, bool failed, const char *detail, u32 ttl_ms)
+{
+	struct qlb_discovery *discovery = &service->record->discovery;
+
+	spin_lock(&service->record->checker.lock);
+	discovery->fresh = !failed;
+	if (!failed) {
+		discovery->answered = true;
+		discovery->answered_at = jiffies;
+		discovery->ttl = msecs_to_jiffies(ttl_ms);
+	}
+	strscpy(discovery->detail, detail, sizeof(discovery->detail));
+	spin_unlock(&service->record->checker.lock);
+}
+
+void qlb_discovery_read(const struct qlb_service *service, struct qlb_discovery *discovery)
+{
+	spin_lock(&service->record->checker.lock);
+	*discovery = service->record->discovery;
+	spin_unlock(&service->record->checker.lock);
+}
+
+/* What one source answered says nothing of another. */
+static void forget_former_source(struct qlb_service *service, const struct qlb_service *running)
+{
+	const struct qlb_service_labels *now = &service->set.labels, *then = &running->set.labels;
+
+	if (!strcmp(now->discover_dns, then->discover_dns) &&
+	    !strcmp(now->discover_kubernetes, then->discover_kubernetes))
+		return;
+
+	spin_lock(&service->record->checker.lock);
+	service->record->discovery = (struct qlb_discovery){};
+	spin_unlock(&service->record->checker.lock);
+}
+
 static void copy_verdicts(struct qlb_service *service)
 {
 	struct qlb_backend *backend;
@@ -239,9 +283,12 @@ void qlb_health_catch_up(struct qlb_net *qn, struct qlb_config *config)
 
 	for (i = 0; i < config->service_count; i++) {
 		struct qlb_service *service = config->services[i];
+		const struct qlb_service *running = qlb_service_by_name(qlb_running(qn), service->name);
 
-		if (service == qlb_service_by_name(qlb_running(qn), service->name))
+		if (service == running)
 			continue;
+		if (running)
+			forget_former_source(service, running);
 
 		copy_verdicts(service);
 		qlb_for_each_backend(backend, service) {

@@ -15,6 +15,8 @@ struct qlb_report {
 	u8 cid_check;
 	bool uncheckable;
 	u8 moves_tried, moves_followed;	/* the first may be unreported */
+	u32 idle_timeout_ms;
+	bool has_idle_timeout;
 	struct qlb_traits traits;	/* unseen if they are */
 	const char *detail;
 };
@@ -31,6 +33,7 @@ struct qlb_checks {
 /* With the health mutex held. */
 void qlb_health_set(struct qlb_net *qn, struct qlb_service *service,
 		    const struct qlb_checks *checks, struct qlb_changes *changes);
+void qlb_discovery_set(struct qlb_service *service, bool failed, const char *detail, u32 ttl_ms);
 
 /* Gives a new version of a service its verdicts and its pool. It takes the health mutex. */
 int qlb_health_prepare(struct qlb_net *qn, struct qlb_service *service,
@@ -41,6 +44,7 @@ void qlb_health_catch_up(struct qlb_net *qn, struct qlb_config *config);
 /* These need no lock. */
 void qlb_health_read(const struct qlb_service *service, const struct qlb_backend *backend,
 		     struct qlb_verdict *verdict);
+void qlb_discovery_read(const struct qlb_service *service, struct qlb_discovery *discovery);
 bool qlb_health_is_waiting(const struct qlb_service *service, const struct qlb_verdict *verdict);
 
 void qlb_health_init(struct qlb_net *qn);

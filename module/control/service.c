@@ -180,6 +180,7 @@ static int start_backend(const struct qlb_service *service, struct qlb_backend *
 		return -ENOMEM;
 
 	backend->record->idle_since = past->last_sent ?: jiffies;
+	backend->record->last_in_pool = jiffies;
 	backend->record->used_earlier = past->used;
 	strscpy(backend->record->owner, source->owner, sizeof(backend->record->owner));
 	if (past->traits.certainty != QLB_UNSEEN)
@@ -200,6 +201,8 @@ static int inherit_backend(struct qlb_backend *backend, const struct qlb_backend
 		backend->state_since = running->state_since;
 	if (!qlb_backend_is_open(running))
 		backend->closed_since = running->closed_since;
+	if (READ_ONCE(running->in_pool))
+		WRITE_ONCE(backend->record->last_in_pool, jiffies);
 	/* What a check found at another address says nothing of this one. */
 	if (!memcmp(backend->set.address, running->set.address, sizeof(running->set.address)))
 		backend->verdict_source = running;

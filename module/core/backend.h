@@ -48,6 +48,7 @@ struct qlb_backend_record {
 	struct qlb_backend_cpu cpu;
 	u64 newest_version;		/* of the service, in force or not, that has the backend */
 	unsigned long idle_since;	/* until a packet comes */
+	unsigned long last_in_pool;	/* or when it was added; it lags while it is there */
 	bool used_earlier;		/* before the service was last started */
 	bool named;			/* by a file */
 	char owner[QLB_NAME_MAX + 1];	/* empty for the file */
@@ -60,6 +61,7 @@ struct qlb_verdict {
 	u8 moves_tried, moves_followed;
 	bool uncheckable;	/* so it does not wait for a first pass */
 	u32 address_generation;	/* the commit that gave the backend its address */
+	u32 idle_timeout_ms;	/* the server's; zero if it is not known, or there is none */
 	unsigned long unhealthy_since;
 	unsigned long reported_at;
 	unsigned long ttl;	/* zero if it never goes stale */
@@ -86,10 +88,10 @@ struct qlb_backend {
 	struct qlb_verdict verdict;
 	char name[QLB_NAME_MAX + 1];
 	struct qlb_backend_record *record;
+	bool in_pool;
 
 	/* Packets use nothing below. */
 	unsigned long state_since;
-	bool in_pool;
 
 	/* These hold only until its commit ends. */
 	const struct qlb_backend *predecessor;	/* the running version, or NULL */

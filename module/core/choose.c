@@ -102,6 +102,9 @@ static bool has_been_closed(const struct qlb_backend *backend, unsigned long per
 	if (!qlb_backend_is_open(backend) &&
 	    time_after_eq(jiffies, backend->closed_since + period))
 		return true;
+	if (backend->set.backup && !READ_ONCE(backend->in_pool) &&
+	    time_after_eq(jiffies, READ_ONCE(backend->record->last_in_pool) + period))
+		return true;
 	return qlb_backend_is_unhealthy(backend) &&
 	       time_after_eq(jiffies, READ_ONCE(backend->verdict.unhealthy_since) + period);
 }
@@ -390,6 +393,8 @@ static const struct qlb_backend *by_hash(const struct qlb_choice *choice)
 
 	if (!backend)
 		note(choice, QLB_RULE_HASHED, "no backend takes new connections");
+	else if (backend->set.backup)
+		note(choice, QLB_RULE_HASHED, "the backups are hashed, as no other backend is usable");
 	else if (choice->service->set.affinity == QLB_AFFINITY_ADDRESS)
 		note(choice, QLB_RULE_HASHED, "the client's address is hashed");
 	else

@@ -36,6 +36,7 @@ struct qlb_config {
 	unsigned int departure_count;
 	unsigned long needs[QLB_FAMILIES];
 	unsigned int backend_count;
+	struct qlb_xdp_devices xdp_devices;
 	struct qlb_config *successor;	/* between qlb_net_publish() and qlb_net_retire() */
 };
 

@@ -25,6 +25,15 @@ struct qlb_checker {
 	spinlock_t lock;	/* lets a verdict be read whole without the health mutex */
 };
 
+/* How the source of a service's backends last answered. It is written like a verdict. */
+struct qlb_discovery {
+	bool answered;		/* ever */
+	bool fresh;		/* the last report was of an answer */
+	unsigned long answered_at;
+	unsigned long ttl;	/* zero if it never goes stale */
+	char detail[QLB_TEXT_MAX + 1];
+};
+
 #define QLB_SENDERS_REMEMBERED	8
 
 /* What packets have lately found out about the hosts that balance too; see path/peers.c. */
@@ -47,6 +56,8 @@ struct qlb_service_record {
 	struct qlb_peers peers;
 	u64 last_serial;		/* of the backends' references */
 	struct qlb_checker checker;
+	struct qlb_discovery discovery;
+	unsigned long adopting_until;	/* zero until pins are seeded; see forward/nat/adopt.c */
 };
 
 /* A place in the table of server IDs. */

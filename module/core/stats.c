@@ -53,6 +53,7 @@ const char *const qlb_event_names[] = {
 	[QLB_EVENT_ZERO_RTT_BLANKED]	= "zero-rtt-blanked",
 	[QLB_EVENT_FLOW_EVICTED]	= "flow-evicted",
 	[QLB_EVENT_FLOW_RESTORED]	= "flow-restored",
+	[QLB_EVENT_FLOW_ADOPTED]	= "flow-adopted",
 	[QLB_EVENT_PIN_EVICTED]		= "pin-evicted",
 	[QLB_EVENT_SEARCH_STARTED]	= "search-started",
 	[QLB_EVENT_SEARCH_FOUND]	= "search-found",

@@ -102,6 +102,11 @@ bool qlb_ct_bind(struct nf_conn *ct, const struct qlb_endpoint *to)
 	return nf_ct_helper_ext_add(ct, GFP_ATOMIC);
 }
 
+bool qlb_ct_bind_source(struct nf_conn *ct, const struct qlb_endpoint *source)
+{
+	return translate(ct, NF_NAT_MANIP_SRC, source);
+}
+
 /* The tracker has not seen the windows being agreed, and so must not judge by them. */
 static void pick_up_connection(struct ip_ct_tcp *tcp)
 {
@@ -126,6 +131,42 @@ static void pick_up_handshake(struct ip_ct_tcp *tcp, const struct tcphdr *syn_ac
 	};
 }
 
+/* An entry of ours with both its translations, for insert(). */
+static struct nf_conn *make(struct net *net, const struct qlb_tuple *request,
+			    const struct qlb_tuple *reply, u16 zone)
+{
+	const struct nf_conntrack_zone one_way = { .id = zone, .dir = NF_CT_ZONE_DIR_ORIG };
+	struct nf_conntrack_tuple forth = qlb_ct_key(&request->src, &request->dst), back;
+	struct nf_conn *ct;
+
+	back = qlb_ct_key(&request->dst, &request->src);
+	back.dst.dir = IP_CT_DIR_REPLY;
+	ct = nf_conntrack_alloc(net, &one_way, &forth, &back, GFP_ATOMIC);
+	if (IS_ERR(ct))
+		return NULL;
+
+	nf_ct_acct_ext_add(ct, GFP_ATOMIC);
+	nf_ct_tstamp_ext_add(ct, GFP_ATOMIC);
+	nf_ct_ecache_ext_add(ct, 0, 0, GFP_ATOMIC);
+	if (qlb_ct_bind(ct, &reply->src) && qlb_ct_bind_source(ct, &reply->dst))
+		return ct;
+
+	nf_conntrack_free(ct);
+	return NULL;
+}
+
+static struct nf_conn *insert(struct nf_conn *ct, unsigned long lifetime)
+{
+	WRITE_ONCE(ct->timeout, nfct_time_stamp + lifetime);
+	ct->status |= IPS_FIXED_TIMEOUT | IPS_CONFIRMED;
+	if (nf_conntrack_hash_check_insert(ct)) {
+		nf_conntrack_free(ct);
+		return NULL;
+	}
+	nf_conntrack_event_cache(IPCT_NEW, ct);
+	return ct;
+}
+
 /*
  * Makes again the entry that @request once made, so that @reply matches it. Conntrack
  * would start one at the reply instead. Gives it with a reference, or NULL if another
@@ -134,38 +175,37 @@ static void pick_up_handshake(struct ip_ct_tcp *tcp, const struct tcphdr *syn_ac
 struct nf_conn *qlb_ct_restore(const struct qlb_packet *reply, const struct qlb_tuple *request,
 			       u16 zone, const struct tcphdr *syn_ack, unsigned long lifetime)
 {
-	const struct nf_conntrack_zone one_way = { .id = zone, .dir = NF_CT_ZONE_DIR_ORIG };
-	struct nf_conntrack_tuple forth = qlb_ct_key(&request->src, &request->dst), back;
-	struct nf_conn *ct;
+	struct nf_conn *ct = make(reply->state->net, request, &reply->tuple, zone);
 
-	back = qlb_ct_key(&request->dst, &request->src);
-	back.dst.dir = IP_CT_DIR_REPLY;
-	ct = nf_conntrack_alloc(reply->state->net, &one_way, &forth, &back, GFP_ATOMIC);
-	if (IS_ERR(ct))
+	if (!ct)
 		return NULL;
-
-	nf_ct_acct_ext_add(ct, GFP_ATOMIC);
-	nf_ct_tstamp_ext_add(ct, GFP_ATOMIC);
-	nf_ct_ecache_ext_add(ct, 0, 0, GFP_ATOMIC);
-	if (!qlb_ct_bind(ct, &reply->tuple.src) ||
-	    !translate(ct, NF_NAT_MANIP_SRC, &reply->tuple.dst))
-		goto fail;
 
 	if (syn_ack)
 		pick_up_handshake(&ct->proto.tcp, syn_ack);
 	else if (qlb_ct_is_tcp(ct))
 		pick_up_connection(&ct->proto.tcp);
-	WRITE_ONCE(ct->timeout, nfct_time_stamp + lifetime);
-	ct->status |= IPS_FIXED_TIMEOUT | IPS_CONFIRMED;
-	if (nf_conntrack_hash_check_insert(ct))
-		goto fail;
+	return insert(ct, lifetime);
+}
 
-	nf_conntrack_event_cache(IPCT_NEW, ct);
-	return ct;
+/* Puts an entry of ours, with the same tuples and state, in the place of someone else's. */
+struct nf_conn *qlb_ct_replace(struct nf_conn *old, u16 zone, unsigned long lifetime)
+{
+	struct qlb_tuple request = qlb_ct_tuple(old, IP_CT_DIR_ORIGINAL);
+	struct qlb_tuple reply = qlb_ct_tuple(old, IP_CT_DIR_REPLY);
+	struct nf_conn *ct = make(nf_ct_net(old), &request, &reply, zone);
 
-fail:
-	nf_conntrack_free(ct);
-	return NULL;
+	if (!ct)
+		return NULL;
+
+	spin_lock_bh(&old->lock);
+	ct->proto = old->proto;
+	spin_unlock_bh(&old->lock);
+	ct->status |= READ_ONCE(old->status) & (IPS_SEEN_REPLY | IPS_ASSURED);
+#ifdef CONFIG_NF_CONNTRACK_MARK
+	ct->mark = READ_ONCE(old->mark);
+#endif
+	nf_ct_kill(old);
+	return insert(ct, lifetime);
 }
 
 /*

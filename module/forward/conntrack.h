@@ -41,9 +41,11 @@ static __always_inline struct nf_conn *qlb_ct_find(struct net *net,
 
 unsigned int qlb_ct_track(const struct qlb_packet *pkt, u16 zone, struct nf_conn **ct);
 bool qlb_ct_bind(struct nf_conn *ct, const struct qlb_endpoint *to);
+bool qlb_ct_bind_source(struct nf_conn *ct, const struct qlb_endpoint *source);
 
 struct nf_conn *qlb_ct_restore(const struct qlb_packet *reply, const struct qlb_tuple *request,
 			       u16 zone, const struct tcphdr *syn_ack, unsigned long lifetime);
+struct nf_conn *qlb_ct_replace(struct nf_conn *old, u16 zone, unsigned long lifetime);
 
 bool qlb_ct_is_ours(const struct nf_conn *ct);
 const struct qlb_backend *qlb_ct_backend(const struct qlb_config *config, const struct nf_conn *ct,

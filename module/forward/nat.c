@@ -14,6 +14,7 @@
 #include "conntrack.h"
 #include "last-backend.h"
 #include "nat.h"
+#include "nat/adopt.h"
 #include "stateless.h"
 #include "translations.h"
 #include "transmit.h"
@@ -88,9 +89,9 @@ unsigned int qlb_nat_confirm(struct qlb_net *qn, struct sk_buff *skb,
 /*
  * If another entry has the tuple on which the backend will answer, NAT would change
  * the client's port to tell them apart. So that entry is removed if it is a leftover:
- * the backend opened it, or it was made for this listener. Anyone else's stays.
+ * the backend opened it, or it was made for this listener in another zone. Any other stays.
  */
-static void clear_the_way(const struct qlb_packet *pkt, const struct qlb_endpoint *to)
+static void clear_the_way(const struct qlb_packet *pkt, const struct qlb_endpoint *to, u16 zone)
 {
 	enum ip_conntrack_dir dir;
 	struct qlb_tuple request;
@@ -101,7 +102,9 @@ static void clear_the_way(const struct qlb_packet *pkt, const struct qlb_endpoin
 		return;
 
 	request = qlb_ct_tuple(ct, IP_CT_DIR_ORIGINAL);
-	if (dir == IP_CT_DIR_ORIGINAL || qlb_endpoint_equal(&request.dst, &pkt->tuple.dst))
+	if (dir == IP_CT_DIR_ORIGINAL ||
+	    (qlb_endpoint_equal(&request.dst, &pkt->tuple.dst) &&
+	     nf_ct_zone_id(nf_ct_zone(ct), IP_CT_DIR_ORIGINAL) != zone))
 		nf_ct_kill(ct);
 	nf_ct_put(ct);
 }
@@ -166,17 +169,20 @@ static bool bind_new(const struct qlb_packet *pkt, struct nf_conn *ct, const str
 static noinline unsigned int open_flow(struct qlb_packet *pkt, const struct qlb_backend *backend,
 				       const struct qlb_endpoint *to)
 {
+	u16 zone = qlb_backend_zone(pkt->config, backend);
 	unsigned int verdict;
 	struct nf_conn *ct;
 
 	qlb_census_relieve_host(pkt);
-	clear_the_way(pkt, to);
-	verdict = qlb_ct_track(pkt, qlb_backend_zone(pkt->config, backend), &ct);
+	if (qlb_is_adopting(pkt->service))
+		qlb_adopt_request(pkt);
+	clear_the_way(pkt, to, zone);
+	verdict = qlb_ct_track(pkt, zone, &ct);
 	if (!ct)
 		return qlb_drop(pkt, verdict == NF_ACCEPT ? QLB_DROP_BAD_CHECKSUM :
 							    QLB_DROP_CONNTRACK);
 
-	/* Another CPU may have been quicker. */
+	/* Another CPU may have been quicker, or the entry is an adopted one. */
 	if (!nf_ct_is_confirmed(ct)) {
 		if (!bind_new(pkt, ct, to))
 			return qlb_drop(pkt, QLB_DROP_CONNTRACK);
@@ -300,6 +306,8 @@ unsigned int qlb_nat_track_tcp(struct qlb_packet *pkt, const struct qlb_backend 
 	struct nf_conn *ct;
 
 	*backend = NULL;
+	if (qlb_is_adopting(pkt->service))
+		qlb_adopt_request(pkt);
 	track_tcp(pkt, pkt->config->zone_min, &ct);
 	if (qlb_packet_is_icmp(pkt) && (!ct || !nf_ct_is_confirmed(ct)))
 		return qlb_drop(pkt, QLB_DROP_ICMP_UNROUTABLE);

@@ -226,6 +226,15 @@ void qlb_note_local_client(const struct qlb_packet *pkt, const struct qlb_backen
 	note(pkt->qn, &reply, &translation, lifetime);
 }
 
+void qlb_note_seeded_flow(struct qlb_net *qn, const struct qlb_tuple *request,
+			  const struct qlb_endpoint *server, unsigned long lifetime)
+{
+	const struct qlb_translation translation = { *request, .assured = true };
+	const struct qlb_tuple reply = { *server, request->src };
+
+	note(qn, &reply, &translation, lifetime);
+}
+
 void qlb_note_direct_client(const struct qlb_packet *reply)
 {
 	const struct qlb_translation none = { { reply->tuple.dst, reply->tuple.src } };

@@ -28,6 +28,9 @@ void qlb_translation_keep(struct qlb_translations *table, const struct nf_conn *
 /* This host sends a request to a listener, and the reply will come from @server. */
 void qlb_note_local_client(const struct qlb_packet *pkt, const struct qlb_backend *backend,
 			   const struct qlb_endpoint *server);
+/* Another balancer has been sending @request to @server. */
+void qlb_note_seeded_flow(struct qlb_net *qn, const struct qlb_tuple *request,
+			  const struct qlb_endpoint *server, unsigned long lifetime);
 /* The reply's client asked the backend at its own address. */
 void qlb_note_direct_client(const struct qlb_packet *reply);
 void qlb_translation_forget(struct qlb_translations *table, const struct qlb_tuple *reply);

@@ -63,6 +63,8 @@ static int read_settings(struct qlb_request *req, struct qlb_backend_settings *s
 		set->weight = nla_get_u16(attrs[QLB_A_BACKEND_WEIGHT]);
 	if (attrs[QLB_A_BACKEND_TCP_PORT])
 		set->tcp_port = nla_get_be16(attrs[QLB_A_BACKEND_TCP_PORT]);
+	if (attrs[QLB_A_BACKEND_BACKUP])
+		set->backup = nla_get_u8(attrs[QLB_A_BACKEND_BACKUP]);
 	set->state = qlb_nl_u32(attrs[QLB_A_BACKEND_STATE], set->state);
 	return read_addresses(req, QLB_A_BACKEND_ADDRESS, set->address) ?:
 	       read_addresses(req, QLB_A_BACKEND_PREFERRED_ADDRESS, set->preferred) ?:
@@ -217,6 +219,7 @@ static int put_settings(struct sk_buff *skb, const struct qlb_backend_settings *
 	    put_addresses(skb, QLB_A_BACKEND_PREFERRED_ADDRESS, set->preferred) ||
 	    nla_put_u16(skb, QLB_A_BACKEND_WEIGHT, set->weight) ||
 	    (set->tcp_port && nla_put_be16(skb, QLB_A_BACKEND_TCP_PORT, set->tcp_port)) ||
+	    (set->backup && nla_put_u8(skb, QLB_A_BACKEND_BACKUP, 1)) ||
 	    nla_put_u32(skb, QLB_A_BACKEND_STATE, set->state))
 		return -EMSGSIZE;
 	return 0;
@@ -241,6 +244,8 @@ static int put_health(struct sk_buff *skb, const struct qlb_service *service,
 	    (verdict.moves_tried &&
 	     (nla_put_u32(skb, QLB_A_BACKEND_MOVES_TRIED, verdict.moves_tried) ||
 	      nla_put_u32(skb, QLB_A_BACKEND_MOVES_FOLLOWED, verdict.moves_followed))) ||
+	    (verdict.idle_timeout_ms &&
+	     nla_put_u32(skb, QLB_A_BACKEND_IDLE_TIMEOUT_MS, verdict.idle_timeout_ms)) ||
 	    (qlb_health_is_waiting(service, &verdict) && nla_put_flag(skb, QLB_A_BACKEND_WAITING)) ||
 	    nla_put_u32(skb, QLB_A_BACKEND_ADDRESS_GENERATION, verdict.address_generation))
 		return -EMSGSIZE;

@@ -262,8 +262,3 @@ int qlb_nl_entry_get_done(struct netlink_callback *cb)
 	kfree(listing);
 	return 0;
 }
-
-int qlb_nl_pin_add_doit(struct sk_buff *skb, struct genl_info *info)
-{
-	return -EOPNOTSUPP;
-}

@@ -22,6 +22,8 @@ static bool read_report(const struct qlb_service *service, const struct nlattr *
 		.uncheckable = attrs[QLB_A_REPORT_UNCHECKABLE],
 		.moves_tried = qlb_nl_u32(attrs[QLB_A_REPORT_MOVES_TRIED], QLB_UNREPORTED),
 		.moves_followed = qlb_nl_u32(attrs[QLB_A_REPORT_MOVES_FOLLOWED], 0),
+		.idle_timeout_ms = qlb_nl_u32(attrs[QLB_A_REPORT_IDLE_TIMEOUT_MS], 0),
+		.has_idle_timeout = attrs[QLB_A_REPORT_IDLE_TIMEOUT_MS],
 		.traits = qlb_nl_traits(attrs[QLB_A_REPORT_TRAITS]),
 		.detail = attrs[QLB_A_REPORT_DETAIL] ? nla_data(attrs[QLB_A_REPORT_DETAIL]) : "",
 	};
@@ -89,9 +91,4 @@ static int set_health(struct qlb_request *req)
 int qlb_nl_health_set_doit(struct sk_buff *skb, struct genl_info *info)
 {
 	return qlb_nl_health_locked(info, set_health);
-}
-
-int qlb_nl_discovery_set_doit(struct sk_buff *skb, struct genl_info *info)
-{
-	return -EOPNOTSUPP;
 }

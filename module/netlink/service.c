@@ -4,12 +4,15 @@
 #include <linux/sizes.h>
 
 #include "core/pins.h"
+#include "discovery.h"
 #include "forward/census.h"
 #include "search/search.h"
 #include "transaction.h"
 
 /* With the most listeners, a service does not fit in a dump's usual buffer. */
-#define SERVICE_MESSAGE_MAX	SZ_8K
+#define SERVICE_MESSAGE_MAX	SZ_16K
+/* What any reader can receive, less the room for the message that ends a dump. */
+#define SMALL_DATAGRAM		(SZ_8K - SZ_128)
 
 #define SETTING(name)		offsetof(struct qlb_service_settings, name)
 
@@ -35,6 +38,30 @@ static const struct number {
 	{ QLB_A_SERVICE_ZERO_RTT_PERIOD_MS, SETTING(zero_rtt_period_ms),
 	  QLB_DEFAULT_ZERO_RTT_PERIOD_MS, QLB_TIMEOUT_MAX },
 };
+
+#define LABEL(name)	SETTING(labels.name), sizeof_field(struct qlb_service_labels, name)
+
+static const struct label {
+	int type;
+	size_t offset, size;
+} labels[] = {
+	{ QLB_A_SERVICE_INCLUDED_BY, LABEL(included_by) },
+	{ QLB_A_SERVICE_DISCOVER_DNS, LABEL(discover_dns) },
+	{ QLB_A_SERVICE_DISCOVER_KUBERNETES, LABEL(discover_kubernetes) },
+	{ QLB_A_SERVICE_DISCOVER_PORT, LABEL(discover_port) },
+};
+
+static void read_labels(struct nlattr **attrs, struct qlb_service_settings *set)
+{
+	const struct label *label;
+
+	for (label = labels; label < labels + ARRAY_SIZE(labels); label++)
+		if (attrs[label->type])
+			strscpy_pad((char *)set + label->offset, nla_data(attrs[label->type]),
+				    label->size);
+	set->labels.discover_server_id = qlb_nl_u32(attrs[QLB_A_SERVICE_DISCOVER_SERVER_ID],
+						    QLB_ID_SOURCE_NONE);
+}
 
 static int read_numbers(struct qlb_request *req, struct qlb_service_settings *set)
 {
@@ -98,6 +125,7 @@ static int set_service(struct qlb_request *req, struct qlb_draft *draft)
 	set->bypass_guard = qlb_nl_u32(attrs[QLB_A_SERVICE_BYPASS_GUARD], QLB_BYPASS_GUARD_NONE);
 	set->guard_action = qlb_nl_u32(attrs[QLB_A_SERVICE_GUARD_ACTION], QLB_GUARD_ACTION_DROP);
 	set->learn = attrs[QLB_A_SERVICE_CID_TABLE_LEARN];
+	read_labels(attrs, set);
 	return read_numbers(req, set) ?:
 	       read_listeners(req, service, QLB_A_SERVICE_LISTEN, IPPROTO_UDP) ?:
 	       read_listeners(req, service, QLB_A_SERVICE_LISTEN_TCP, IPPROTO_TCP);
@@ -149,6 +177,20 @@ static int put_settings(struct sk_buff *skb, const struct qlb_service *service)
 	    nla_put_u32(skb, QLB_A_SERVICE_GUARD_ACTION, set->guard_action))
 		return -EMSGSIZE;
 	return 0;
+}
+
+static int put_labels(struct sk_buff *skb, const struct qlb_service_settings *set)
+{
+	u8 id_source = set->labels.discover_server_id;
+	const struct label *label;
+
+	for (label = labels; label < labels + ARRAY_SIZE(labels); label++) {
+		const char *text = (const char *)set + label->offset;
+
+		if (*text && nla_put_string(skb, label->type, text))
+			return -EMSGSIZE;
+	}
+	return id_source ? nla_put_u32(skb, QLB_A_SERVICE_DISCOVER_SERVER_ID, id_source) : 0;
 }
 
 static int put_counters(struct sk_buff *skb, int type, const char *const *names,
@@ -216,7 +258,8 @@ static int put_service(struct sk_buff *skb, const void *data)
 	const struct qlb_service_stats __percpu *stats = service->stats;
 
 	return nla_put_string(skb, QLB_A_SERVICE_NAME, service->name) ?:
-	       put_settings(skb, service) ?:
+	       put_settings(skb, service) ?: put_labels(skb, &service->set) ?:
+	       qlb_nl_put_discovery(skb, service) ?:
 	       nla_put_u32(skb, QLB_A_SERVICE_CHECKING, READ_ONCE(service->record->checker.checking)) ?:
 	       qlb_nl_put_traffic(skb, QLB_A_SERVICE_TRAFFIC, service, NULL) ?:
 	       put_counters(skb, QLB_A_SERVICE_ROUTED, qlb_rule_names, stats->routed,
@@ -230,7 +273,16 @@ static int put_service(struct sk_buff *skb, const void *data)
 
 static int list_service(struct sk_buff *skb, struct netlink_callback *cb, struct qlb_cursor *cursor)
 {
-	return qlb_nl_dump_message(skb, cb, put_service, cursor->service);
+	unsigned int before = skb->len;
+	int err = qlb_nl_dump_message(skb, cb, put_service, cursor->service);
+
+	/* Netlink gives more than the least room only if the reader has shown a larger buffer. */
+	if (!err && before && skb->len > SMALL_DATAGRAM &&
+	    skb->len + skb_tailroom(skb) <= SERVICE_MESSAGE_MAX) {
+		skb_trim(skb, before);
+		return -EMSGSIZE;
+	}
+	return err;
 }
 
 int qlb_nl_service_get_start(struct netlink_callback *cb)

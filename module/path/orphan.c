@@ -15,6 +15,7 @@
 #include "forward/conntrack.h"
 #include "forward/count.h"
 #include "forward/last-backend.h"
+#include "forward/nat/adopt.h"
 #include "forward/route/host.h"
 #include "forward/translations.h"
 #include "orphan.h"
@@ -236,15 +237,24 @@ static unsigned int reply_departed(struct qlb_packet *pkt, const struct qlb_matc
 	return go_untracked(pkt, from);
 }
 
+/* A client asked the backend itself, or other NAT did; or else a former balancer made the entry. */
+static unsigned int reply_by_foreign_entry(struct qlb_packet *pkt, const struct qlb_match *from,
+					   struct nf_conn *other)
+{
+	struct nf_conn *ct = from->departure ? NULL : qlb_adopt(pkt, other);
+
+	return ct ? qlb_reply_by_entry(pkt, from, ct) : NF_ACCEPT;
+}
+
 unsigned int qlb_reply_orphan(struct qlb_packet *pkt, const struct qlb_match *from,
 			      struct nf_conn *other, enum ip_conntrack_dir dir)
 {
 	bool tcp = qlb_packet_is_tcp(pkt);
 	struct qlb_translation lost;
 
-	/* Someone else's entry accounts for it: a client asked the backend itself, or other NAT did. */
-	if ((other && dir == IP_CT_DIR_REPLY && !qlb_ct_is_ours(other)) ||
-	    is_reply_in_users_zone(pkt))
+	if (other && dir == IP_CT_DIR_REPLY && !qlb_ct_is_ours(other))
+		return reply_by_foreign_entry(pkt, from, other);
+	if (is_reply_in_users_zone(pkt))
 		return NF_ACCEPT;
 	if (from->departure)
 		return reply_departed(pkt, from);

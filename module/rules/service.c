@@ -131,6 +131,10 @@ static const char *settings_fault(const struct qlb_service_view *service, unsign
 		return "learning needs the CID table's length";
 	if (set->unknown_id == QLB_UNKNOWN_ID_DROP && !service->layout_count)
 		return "unknown-id: drop needs a CID layout";
+	if (*set->labels.discover_dns && *set->labels.discover_kubernetes)
+		return "discover takes either dns or kubernetes";
+	if ((*set->labels.discover_port || set->labels.discover_server_id) && !qlb_discovers(set))
+		return "discover needs a source: dns or kubernetes";
 	return NULL;
 }
 

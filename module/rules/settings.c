@@ -25,6 +25,17 @@ const struct qlb_endpoint *qlb_only_listener(const struct qlb_service_settings *
 	return first;
 }
 
+const struct qlb_endpoint *qlb_listener_at(const struct qlb_service_settings *set,
+					   const struct qlb_endpoint *endpoint)
+{
+	const struct qlb_endpoint *listener;
+
+	qlb_for_each_listener(listener, set)
+		if (!memcmp(listener, endpoint, sizeof(*listener)))
+			return listener;
+	return NULL;
+}
+
 struct qlb_endpoint qlb_backend_endpoint(const struct qlb_backend_settings *set,
 					 const struct qlb_endpoint *listener)
 {

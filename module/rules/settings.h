@@ -25,6 +25,21 @@
 /* What the owner of the configuration file's backends is called. */
 #define QLB_FILE_OWNER				"file"
 
+/* What the kernel only keeps for the tools. Unused bytes are zero. */
+struct qlb_service_labels {
+	char included_by[QLB_TEXT_MAX + 1];
+	char discover_dns[QLB_TEXT_MAX + 1];
+	char discover_kubernetes[QLB_TEXT_MAX + 1];
+	char discover_port[QLB_NAME_MAX + 1];
+	u8 discover_server_id;
+};
+
+/* Likewise: the devices that should run the XDP program. */
+struct qlb_xdp_devices {
+	u32 count;
+	char names[QLB_XDP_DEVICES_MAX][QLB_DEVICE_NAME_MAX + 1];
+};
+
 /* Both kinds of settings have no pointers and are zeroed first, so that they compare as bytes. */
 struct qlb_service_settings {
 	u8 mode;
@@ -47,6 +62,7 @@ struct qlb_service_settings {
 	u32 zero_rtt_period_ms;
 	u32 listener_count;
 	struct qlb_endpoint listeners[2 * QLB_LISTENERS_MAX];	/* UDP, then TCP */
+	struct qlb_service_labels labels;
 };
 
 /* The endpoints' protocol is UDP. */
@@ -56,6 +72,7 @@ struct qlb_backend_settings {
 	u16 weight;
 	u8 state;
 	u8 id_count;
+	bool backup;
 	struct qlb_endpoint preferred[QLB_FAMILIES];
 	struct qlb_server_id ids[QLB_SERVER_IDS_MAX];
 };
@@ -63,6 +80,11 @@ struct qlb_backend_settings {
 #define qlb_for_each_listener(listener, set)		\
 	for ((listener) = (set)->listeners;		\
 	     (listener) < (set)->listeners + (set)->listener_count; (listener)++)
+
+static inline bool qlb_discovers(const struct qlb_service_settings *set)
+{
+	return *set->labels.discover_dns || *set->labels.discover_kubernetes;
+}
 
 static inline bool qlb_mode_is_tunnel(u8 mode)
 {
@@ -99,6 +121,10 @@ const struct qlb_endpoint *qlb_first_listener(const struct qlb_service_settings 
 /* The same, but NULL if there are several. */
 const struct qlb_endpoint *qlb_only_listener(const struct qlb_service_settings *set, bool v6,
 					     u8 protocol);
+
+/* The listener that takes packets to @endpoint, or NULL. */
+const struct qlb_endpoint *qlb_listener_at(const struct qlb_service_settings *set,
+					   const struct qlb_endpoint *endpoint);
 
 /* Where a listener's packets go, in the modes that rewrite their destination. */
 struct qlb_endpoint qlb_backend_endpoint(const struct qlb_backend_settings *set,
