@@ -14,9 +14,11 @@ qlb-objects += $(addprefix forward/,census.o conntrack.o count.o direct.o last-b
 	transmit.o tunnel.o)
 qlb-objects += $(addprefix forward/nat/,adopt.o)
 qlb-objects += $(addprefix forward/route/,cache.o host.o lookup.o route.o source.o)
+qlb-objects += $(addprefix forward/fast/,frame.o hop.o nat.o)
 qlb-objects += $(addprefix search/,asker.o evidence.o held.o search.o traits.o)
 qlb-objects += $(addprefix path/,admit.o balance.o batch.o fragment.o guard.o hooks.o \
 	icmp.o orphan.o owner-search.o peers.o redirect.o reply.o tcp.o tunnel-mtu.o wildcard.o)
+qlb-objects += $(addprefix path/xdp/,kfunc.o serve.o)
 qlb-objects += $(addprefix control/,changes.o commit.o config.o devices.o draft.o \
 	health.o in-use.o kernel.o lookups.o loopback-route.o namespaces.o netfilter.o roles.o \
 	seed.o service.o)

@@ -99,10 +99,6 @@ static void settings_that_contradict(struct kunit *test)
 	expect_refusal(test, s, -EINVAL, "needs a listener", "");
 
 	s = sample(test);
-	s->set[1].fast_path = true;
-	expect_refusal(test, s, -EINVAL, "fast-path", "");
-
-	s = sample(test);
 	s->set[1].learn = true;
 	expect_refusal(test, s, -EINVAL, "learning", "");
 

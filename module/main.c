@@ -8,6 +8,7 @@
 #include "core/pool.h"
 #include "netlink/snapshot.h"
 #include "netlink/transaction.h"
+#include "path/xdp/kfunc.h"
 
 static int __init qlb_init(void)
 {
@@ -33,6 +34,8 @@ static int __init qlb_init(void)
 	err = genl_register_family(&qlb_nl_family);
 	if (err)
 		goto undo_snapshots;
+
+	qlb_kfunc_register();
 	return 0;
 
 undo_snapshots:

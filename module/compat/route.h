@@ -19,4 +19,13 @@ static inline int qlb_route_input(struct sk_buff *skb, const struct iphdr *ip, _
 #endif
 }
 
+static inline void qlb_flow_set_dscp(struct flowi4 *flow, const struct iphdr *ip)
+{
+#ifdef HAVE_FLOWI4_DSCP
+	flow->flowi4_dscp = ip4h_dscp(ip);
+#else
+	flow->flowi4_tos = ip->tos & ~INET_ECN_MASK;
+#endif
+}
+
 #endif

@@ -2,22 +2,13 @@
 /* The rules that choose a backend: decoded, published, pinned, learned, searched, hashed. */
 
 #include "choose.h"
-#include "pins.h"
 #include "pool.h"
 #include "shared-tuple.h"
 
 /* CIDs learned on one tuple within one TTL. A forger can fill the CID table only this fast. */
 #define LESSONS_PER_PIN		4
 
-/* The pin of a tuple or a CID. A dead one has no backend, and may be replaced. */
-struct lookup {
-	union qlb_pin_key key;
-	struct qlb_pin *entry;
-	const struct qlb_backend *backend;
-	bool contested;		/* a live CID that has no backend, since two were seen to use it */
-};
-
-static void look_up(const struct qlb_service *service, struct lookup *lookup)
+static void look_up(const struct qlb_service *service, struct qlb_lookup *lookup)
 {
 	lookup->entry = qlb_pin_find(service, &lookup->key);
 	lookup->backend = qlb_pin_backend(service, lookup->entry);
@@ -56,14 +47,14 @@ const struct qlb_backend *qlb_choose_hashed(const struct qlb_service *service,
 const struct qlb_backend *qlb_choose_pinned(const struct qlb_service *service,
 					    const struct qlb_tuple *tuple)
 {
-	struct lookup pin = { .key.tuple = *tuple };
+	struct qlb_lookup pin = { .key.tuple = *tuple };
 
 	look_up(service, &pin);
 	return pin.backend;
 }
 
 /* Makes or replaces the tuple's pin. What was noted about the same backend carries over. */
-static bool set_pin(const struct qlb_service *service, struct lookup *pin,
+static bool set_pin(const struct qlb_service *service, struct qlb_lookup *pin,
 		    const struct qlb_backend *backend, enum qlb_pin_kind kind,
 		    enum qlb_standing standing, unsigned long lifetime)
 {
@@ -82,7 +73,7 @@ static bool set_pin(const struct qlb_service *service, struct lookup *pin,
 }
 
 /* Keeps a live pin for @lifetime from now. */
-static void hold_pin(const struct qlb_service *service, struct lookup *pin,
+static void hold_pin(const struct qlb_service *service, struct qlb_lookup *pin,
 		     enum qlb_standing standing, unsigned long lifetime)
 {
 	enum qlb_pin_kind held = pin->key.tuple.dst.protocol == IPPROTO_TCP ? QLB_TCP_PIN :
@@ -133,7 +124,7 @@ static const struct qlb_backend *by_server_id(const struct qlb_choice *choice)
 	return backend;
 }
 
-static void look_up_cid_of_length(const struct qlb_choice *choice, struct lookup *cid, u8 len)
+static void look_up_cid_of_length(const struct qlb_choice *choice, struct qlb_lookup *cid, u8 len)
 {
 	qlb_pin_key_set_cid(&cid->key, choice->header.dcid, len);
 	look_up(choice->service, cid);
@@ -157,15 +148,18 @@ static u32 lengths_to_try(const struct qlb_choice *choice)
 	return lengths & (is_short(choice) ? GENMASK(len, 0) : BIT(len));
 }
 
-/* Published CIDs have the table's length. Learned ones have their backend's; the longest wins. */
-static void look_up_cid(const struct qlb_choice *choice, struct lookup *cid)
+/*
+ * Published CIDs have the table's length. Learned ones have their backend's; the longest wins.
+ * Tells whether the table was asked at all.
+ */
+static bool find_cid(const struct qlb_choice *choice, struct qlb_lookup *cid)
 {
 	u8 usual = choice->service->set.cid_length, len;
 	u32 lengths = usual ? lengths_to_try(choice) : 0;
-	struct lookup other;
+	struct qlb_lookup other;
 
 	if (!lengths)
-		return;
+		return false;
 
 	if (lengths & BIT(usual))
 		look_up_cid_of_length(choice, cid, usual);
@@ -177,13 +171,23 @@ static void look_up_cid(const struct qlb_choice *choice, struct lookup *cid)
 		if (other.backend)
 			*cid = other;
 	}
+	return true;
+}
+
+static void count_lookup(const struct qlb_choice *choice, const struct qlb_lookup *cid)
+{
 	count(choice, cid->backend ? QLB_EVENT_CID_TABLE_HIT : QLB_EVENT_CID_TABLE_MISS);
 }
 
-static const struct qlb_backend *by_publication(const struct qlb_choice *choice,
-						const struct lookup *cid)
+static bool is_published(const struct qlb_lookup *cid)
 {
-	if (cid->backend && cid->entry->kind == QLB_PUBLISHED_CID) {
+	return cid->backend && cid->entry->kind == QLB_PUBLISHED_CID;
+}
+
+static const struct qlb_backend *by_publication(const struct qlb_choice *choice,
+						const struct qlb_lookup *cid)
+{
+	if (is_published(cid)) {
 		note(choice, QLB_RULE_PUBLISHED, "the CID is published");
 		if (!choice->outcomes)
 			qlb_pin_renew(cid->entry, cid->entry->ttl);
@@ -234,7 +238,7 @@ static unsigned long lesson_lifetime(const struct qlb_service *service)
 }
 
 /* How long the CIDs of the pin's backend are. A part of one would not do: all of nginx's begin alike. */
-static u8 length_to_learn(const struct qlb_choice *choice, const struct lookup *pin)
+static u8 length_to_learn(const struct qlb_choice *choice, const struct qlb_lookup *pin)
 {
 	int known = qlb_backend_cid_len(pin->backend);
 
@@ -246,7 +250,7 @@ static u8 length_to_learn(const struct qlb_choice *choice, const struct lookup *
  * Only from packets that carry a CID which the server chose. A live entry never moves.
  * If another backend's connection @opens with the same CID, it routes to neither.
  */
-static void learn(const struct qlb_choice *choice, const struct lookup *pin, struct lookup *cid,
+static void learn(const struct qlb_choice *choice, const struct qlb_lookup *pin, struct qlb_lookup *cid,
 		  bool opens)
 {
 	const struct qlb_service *service = choice->service;
@@ -278,7 +282,7 @@ static void learn(const struct qlb_choice *choice, const struct lookup *pin, str
 
 /* On a tuple that several backends share, the CID may belong to an earlier one. */
 static const struct qlb_backend *by_former_pin(const struct qlb_choice *choice,
-					       const struct lookup *pin)
+					       const struct qlb_lookup *pin)
 {
 	const struct qlb_service *service = choice->service;
 	struct qlb_pin *former = qlb_former_pin(service, pin->entry, &choice->header);
@@ -297,7 +301,7 @@ static const struct qlb_backend *by_former_pin(const struct qlb_choice *choice,
  * For an Initial on a tuple whose backend takes no new connections. Tells whether it
  * goes by the hash instead. A pin that then has no backend is to be replaced.
  */
-static bool leaves_pin(const struct qlb_choice *choice, struct lookup *pin)
+static bool leaves_pin(const struct qlb_choice *choice, struct qlb_lookup *pin)
 {
 	const struct qlb_backend *next = qlb_choose_hashed(choice->service, choice->tuple);
 
@@ -313,7 +317,7 @@ static bool leaves_pin(const struct qlb_choice *choice, struct lookup *pin)
 	return true;
 }
 
-static void follow_pin(struct qlb_choice *choice, struct lookup *pin, struct lookup *cid)
+static void follow_pin(struct qlb_choice *choice, struct qlb_lookup *pin, struct qlb_lookup *cid)
 {
 	const struct qlb_service *service = choice->service;
 	struct qlb_pin *entry = pin->entry;
@@ -330,13 +334,18 @@ static void follow_pin(struct qlb_choice *choice, struct lookup *pin, struct loo
 			READ_ONCE(entry->expires) - jiffies);
 }
 
+static bool would_be_searched(const struct qlb_choice *choice, const struct qlb_pin *pin)
+{
+	return qlb_service_searches(choice->service) &&
+	       (!READ_ONCE(pin->notes.settled) || qlb_cid_is_foreign(pin, &choice->header));
+}
+
 static void explain_pin(const struct qlb_choice *choice, const struct qlb_pin *pin)
 {
 	if (choice->rule == QLB_RULE_SEARCHED) {
 		note(choice, QLB_RULE_PINNED, "the tuple's pin is the result of a search");
 		note(choice, QLB_RULE_SEARCHED, "the backend has proved that it owns the connection");
-	} else if (is_short(choice) && qlb_service_searches(choice->service) &&
-		   (!READ_ONCE(pin->notes.settled) || qlb_cid_is_foreign(pin, &choice->header))) {
+	} else if (is_short(choice) && would_be_searched(choice, pin)) {
 		note(choice, QLB_RULE_PINNED,
 		     "the tuple is pinned; a search would follow unless that backend owns the CID");
 	} else {
@@ -344,8 +353,8 @@ static void explain_pin(const struct qlb_choice *choice, const struct qlb_pin *p
 	}
 }
 
-static const struct qlb_backend *by_pin(struct qlb_choice *choice, struct lookup *pin,
-					struct lookup *cid)
+static const struct qlb_backend *by_pin(struct qlb_choice *choice, struct qlb_lookup *pin,
+					struct qlb_lookup *cid)
 {
 	const struct qlb_backend *backend = pin->backend, *former;
 
@@ -374,7 +383,7 @@ static const struct qlb_backend *by_pin(struct qlb_choice *choice, struct lookup
 }
 
 static const struct qlb_backend *by_lesson(const struct qlb_choice *choice,
-					   const struct lookup *cid)
+					   const struct qlb_lookup *cid)
 {
 	if (!choice->service->set.learn) {
 		note(choice, QLB_RULE_LEARNED, "the service does not learn CIDs");
@@ -406,8 +415,8 @@ static const struct qlb_backend *by_hash(const struct qlb_choice *choice)
  * A stray's pin is a guess. A learned CID is better, and so is a handshake after a lone
  * packet. Any pin may have outlived its connection, and another been given the same port.
  */
-static bool gives_way(const struct qlb_choice *choice, const struct lookup *pin,
-		      const struct lookup *cid)
+static bool gives_way(const struct qlb_choice *choice, const struct qlb_lookup *pin,
+		      const struct qlb_lookup *cid)
 {
 	if (pin->entry->standing == QLB_STRAY)
 		return cid->backend || (!is_short(choice) && pin->entry->kind == QLB_HANDSHAKE_PIN);
@@ -419,8 +428,8 @@ static bool gives_way(const struct qlb_choice *choice, const struct lookup *pin,
 }
 
 /* The rules that apply when the CID has not named a backend. */
-static const struct qlb_backend *by_tuple(struct qlb_choice *choice, struct lookup *pin,
-					  struct lookup *cid)
+static const struct qlb_backend *by_tuple(struct qlb_choice *choice, struct qlb_lookup *pin,
+					  struct qlb_lookup *cid)
 {
 	const struct qlb_backend *backend;
 
@@ -452,7 +461,7 @@ static const struct qlb_backend *by_tuple(struct qlb_choice *choice, struct look
  * A hashed short header pins its tuple too: it may be of a connection whose pin was lost
  * in a restart. Most such packets are junk, so theirs are the first pins to be evicted.
  */
-static void pin_tuple(const struct qlb_choice *choice, struct lookup *pin, const struct lookup *cid,
+static void pin_tuple(const struct qlb_choice *choice, struct qlb_lookup *pin, const struct qlb_lookup *cid,
 		      const struct qlb_backend *backend)
 {
 	const struct qlb_service *service = choice->service;
@@ -475,13 +484,14 @@ static void pin_tuple(const struct qlb_choice *choice, struct lookup *pin, const
 const struct qlb_backend *qlb_choose(struct qlb_choice *choice)
 {
 	const struct qlb_backend *backend;
-	struct lookup pin = {}, cid = {};
+	struct qlb_lookup pin = {}, cid = {};
 
 	choice->rule = QLB_RULE_DECODED;
 	backend = by_server_id(choice);
 	if (!backend) {
 		choice->rule = QLB_RULE_PUBLISHED;
-		look_up_cid(choice, &cid);
+		if (find_cid(choice, &cid))
+			count_lookup(choice, &cid);
 		backend = by_publication(choice, &cid);
 	}
 	if (backend && is_short(choice))
@@ -503,8 +513,45 @@ const struct qlb_backend *qlb_choose(struct qlb_choice *choice)
 	return backend;
 }
 
+const struct qlb_backend *qlb_recall(struct qlb_choice *choice, struct qlb_recollection *found)
+{
+	const struct qlb_service *service = choice->service;
+	struct qlb_lookup *pin = &found->pin, *cid = &found->cid;
+
+	cid->backend = NULL;
+	if (service->set.cid_length) {
+		*cid = (struct qlb_lookup){};
+		choice->rule = QLB_RULE_PUBLISHED;
+		if (find_cid(choice, cid) && is_published(cid))
+			return cid->backend;
+	}
+	if (choice->decoded.layout && service->set.unknown_id == QLB_UNKNOWN_ID_DROP)
+		return NULL;
+
+	pin->key.tuple = *choice->tuple;
+	pin->key.cid_hash = 0;
+	look_up(service, pin);
+	if (!pin->backend || pin->entry->notes.former_cid_len || gives_way(choice, pin, cid) ||
+	    would_be_searched(choice, pin->entry))
+		return NULL;
+
+	choice->rule = pin->entry->notes.searched ? QLB_RULE_SEARCHED : QLB_RULE_PINNED;
+	return pin->backend;
+}
+
+void qlb_recall_confirm(struct qlb_choice *choice, struct qlb_recollection *found)
+{
+	if (choice->service->set.cid_length) {
+		count_lookup(choice, &found->cid);
+		if (by_publication(choice, &found->cid))
+			return;
+	}
+	refuses_unknown_id(choice);
+	follow_pin(choice, &found->pin, &found->cid);
+}
+
 /* Anyone may forge a FIN or a reset, so those only shorten the pin's life, until more data comes. */
-static void follow_tcp_pin(const struct qlb_service *service, struct lookup *pin,
+static void follow_tcp_pin(const struct qlb_service *service, struct qlb_lookup *pin,
 			   enum qlb_segment segment)
 {
 	struct qlb_pin *entry = pin->entry;
@@ -532,7 +579,7 @@ const struct qlb_backend *qlb_choose_tcp(const struct qlb_service *service,
 					 const struct qlb_tuple *tuple, enum qlb_segment segment,
 					 const struct qlb_backend *known)
 {
-	struct lookup pin = { .key.tuple = *tuple };
+	struct qlb_lookup pin = { .key.tuple = *tuple };
 	const struct qlb_backend *backend;
 
 	look_up(service, &pin);

@@ -3,12 +3,18 @@
 #ifndef QLB_CHOOSE_H
 #define QLB_CHOOSE_H
 
-#include "service.h"
+#include "pins.h"
 
 /* How long a TCP connection may idle where only its pin keeps it on its backend. */
 #define QLB_TCP_IDLE_MAX	(15UL * 60 * HZ)
 
-struct qlb_pin;
+/* The pin of a tuple or a CID. A dead one has no backend, and may be replaced. */
+struct qlb_lookup {
+	union qlb_pin_key key;
+	struct qlb_pin *entry;
+	const struct qlb_backend *backend;
+	bool contested;		/* a live CID that has no backend, since two were seen to use it */
+};
 
 struct qlb_decoded {
 	const struct qlb_layout *layout;	/* NULL if none could decode the CID */
@@ -58,6 +64,19 @@ enum qlb_segment {
 };
 
 const struct qlb_backend *qlb_choose(struct qlb_choice *choice);
+
+/*
+ * qlb_choose() in two steps, for a caller that may yet leave the packet to another. The first
+ * changes nothing. It takes a short header that names no backend, and gives NULL unless a
+ * published CID or a pin settles the choice. The second renews and counts what was used.
+ */
+struct qlb_recollection {
+	struct qlb_lookup pin, cid;
+};
+
+const struct qlb_backend *qlb_recall(struct qlb_choice *choice, struct qlb_recollection *found);
+void qlb_recall_confirm(struct qlb_choice *choice, struct qlb_recollection *found);
+
 const struct qlb_backend *qlb_choose_tcp(const struct qlb_service *service,
 					 const struct qlb_tuple *tuple, enum qlb_segment segment,
 					 const struct qlb_backend *known);

@@ -63,6 +63,22 @@ const char *const qlb_event_names[] = {
 	[QLB_EVENT_NO_OWNER]		= "no-owner",
 };
 
+const char *const qlb_xdp_names[] = {
+	[QLB_XDP_SERVED]	= "served",
+	[QLB_XDP_NO_FAST_PATH]	= "no-fast-path",
+	[QLB_XDP_TCP]		= "tcp",
+	[QLB_XDP_HANDSHAKE]	= "handshake",
+	[QLB_XDP_ODD_PACKET]	= "odd-packet",
+	[QLB_XDP_UNDECIDED]	= "undecided",
+	[QLB_XDP_NEW_FLOW]	= "new-flow",
+	[QLB_XDP_INGRESS_LINK]	= "ingress-link",
+	[QLB_XDP_VLAN_OFFLOAD]	= "vlan-offload",
+	[QLB_XDP_MARK_RULE]	= "mark-rule",
+	[QLB_XDP_ROUTE]		= "route",
+	[QLB_XDP_NEIGHBOUR]	= "neighbour",
+	[QLB_XDP_EGRESS_LINK]	= "egress-link",
+};
+
 u64 qlb_sum(const u64 __percpu *counter)
 {
 	u64 sum = 0;

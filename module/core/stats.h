@@ -70,9 +70,28 @@ enum qlb_event {
 	QLB_EVENT_COUNT
 };
 
+/* What XDP did with a packet: it served it, or else passed it up to the hook for this reason. */
+enum qlb_xdp {
+	QLB_XDP_SERVED,
+	QLB_XDP_NO_FAST_PATH,
+	QLB_XDP_TCP,
+	QLB_XDP_HANDSHAKE,
+	QLB_XDP_ODD_PACKET,
+	QLB_XDP_UNDECIDED,
+	QLB_XDP_NEW_FLOW,
+	QLB_XDP_INGRESS_LINK,
+	QLB_XDP_VLAN_OFFLOAD,
+	QLB_XDP_MARK_RULE,
+	QLB_XDP_ROUTE,
+	QLB_XDP_NEIGHBOUR,
+	QLB_XDP_EGRESS_LINK,
+	QLB_XDP_COUNT
+};
+
 extern const char *const qlb_rule_names[QLB_RULE_COUNT];
 extern const char *const qlb_drop_names[QLB_DROP_COUNT];
 extern const char *const qlb_event_names[QLB_EVENT_COUNT];
+extern const char *const qlb_xdp_names[QLB_XDP_COUNT];
 
 enum qlb_direction {
 	QLB_IN,		/* from a client */
@@ -103,6 +122,7 @@ struct qlb_budget {
 struct qlb_service_stats {
 	struct qlb_traffic traffic;
 	u64 routed[QLB_RULE_COUNT];
+	u64 xdp[QLB_XDP_COUNT];
 	u64 dropped[QLB_DROP_COUNT];
 	u64 events[QLB_EVENT_COUNT];
 	struct qlb_budget icmp_copies;

@@ -3,6 +3,7 @@
 #ifndef QLB_FORWARD_CONNTRACK_H
 #define QLB_FORWARD_CONNTRACK_H
 
+#include <net/netfilter/nf_conntrack_acct.h>
 #include <net/netfilter/nf_conntrack_core.h>
 
 #include "packet.h"
@@ -37,6 +38,30 @@ static __always_inline struct nf_conn *qlb_ct_find(struct net *net,
 
 	*dir = NF_CT_DIRECTION(hash);
 	return nf_ct_tuplehash_to_ctrack(hash);
+}
+
+/* The entry that the packet's tuple has for @backend, with a reference. */
+static __always_inline struct nf_conn *qlb_ct_find_for(const struct qlb_packet *pkt,
+						       const struct qlb_backend *backend,
+						       enum ip_conntrack_dir *dir)
+{
+	struct nf_conntrack_zone zone = {
+		.id = qlb_backend_zone(pkt->config, backend),
+		.dir = NF_CT_ZONE_DIR_ORIG,
+	};
+
+	return qlb_ct_find(pkt->state->net, &zone, &pkt->tuple.src, &pkt->tuple.dst, dir);
+}
+
+/* Keeps the entry for @timeout from now, and accounts a packet of @len bytes to it. */
+static __always_inline void qlb_ct_refresh(struct nf_conn *ct, enum ip_conntrack_dir dir,
+					   u32 timeout, unsigned int len)
+{
+	timeout += nfct_time_stamp;
+	if (READ_ONCE(ct->timeout) != timeout)
+		WRITE_ONCE(ct->timeout, timeout);
+	if (unlikely(nf_ct_ext_exist(ct, NF_CT_EXT_ACCT)))
+		nf_ct_acct_update(ct, dir, len);
 }
 
 unsigned int qlb_ct_track(const struct qlb_packet *pkt, u16 zone, struct nf_conn **ct);

@@ -41,4 +41,24 @@ static inline void qlb_count_traffic(const struct qlb_packet *pkt,
 		this_cpu_write(traffic->last_sent, jiffies);
 }
 
+static inline void qlb_count_use(struct qlb_use __percpu *use, u64 packets)
+{
+	qlb_cpu_add(use->packets, packets);
+	this_cpu_write(use->last, jiffies);
+}
+
+/* For a client's datagram that has been forwarded. @layout matters only if it was decoded. */
+static __always_inline void qlb_count_routed(const struct qlb_packet *pkt,
+					     const struct qlb_backend *backend,
+					     const struct qlb_layout *layout, enum qlb_rule rule,
+					     struct qlb_volume volume)
+{
+	qlb_count_traffic(pkt, backend, false, QLB_IN, volume);
+	qlb_cpu_add(pkt->service->stats->routed[rule], volume.packets);
+	if (rule == QLB_RULE_DECODED) {
+		qlb_count_use(&layout->stats->use, volume.packets);
+		qlb_count_use(backend->cpu.usage[layout->index], volume.packets);
+	}
+}
+
 #endif

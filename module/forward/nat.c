@@ -4,7 +4,6 @@
  * each packet its entry itself, so conntrack's own hook has nothing left to do.
  */
 
-#include <net/netfilter/nf_conntrack_acct.h>
 #include <net/netfilter/nf_conntrack_ecache.h>
 #include <net/netfilter/nf_conntrack_l4proto.h>
 #include <net/netfilter/nf_conntrack_zones.h>
@@ -12,6 +11,7 @@
 
 #include "census.h"
 #include "conntrack.h"
+#include "fast/nat.h"
 #include "last-backend.h"
 #include "nat.h"
 #include "nat/adopt.h"
@@ -220,11 +220,7 @@ static __always_inline void use_entry(const struct qlb_packet *pkt, struct nf_co
 		ctinfo = IP_CT_NEW;
 	}
 
-	timeout += nfct_time_stamp;
-	if (READ_ONCE(ct->timeout) != timeout)
-		WRITE_ONCE(ct->timeout, timeout);
-	if (unlikely(nf_ct_ext_exist(ct, NF_CT_EXT_ACCT)))
-		nf_ct_acct_update(ct, dir, pkt->skb->len);
+	qlb_ct_refresh(ct, dir, timeout, pkt->skb->len);
 	qlb_set_conntrack(pkt->skb, ct, ctinfo);
 }
 
@@ -246,18 +242,16 @@ static noinline unsigned int forward_icmp(struct qlb_packet *pkt,
 unsigned int qlb_nat_forward(struct qlb_packet *pkt, const struct qlb_backend *backend)
 {
 	const struct qlb_endpoint *to = &backend->set.address[qlb_packet_is_v6(pkt)];
-	struct nf_conntrack_zone zone = {
-		.id = qlb_backend_zone(pkt->config, backend),
-		.dir = NF_CT_ZONE_DIR_ORIG,
-	};
 	enum ip_conntrack_dir dir;
+	unsigned int verdict;
 	struct nf_conn *ct;
+	bool fast;
 
 	if (qlb_has_expired(pkt, qlb_packet_is_v6(pkt), to))
 		return qlb_refuse_expired(pkt);
 
 	/* Zones are reused, so the entry may be that of a backend which has since been removed. */
-	ct = qlb_ct_find(pkt->state->net, &zone, &pkt->tuple.src, &pkt->tuple.dst, &dir);
+	ct = qlb_ct_find_for(pkt, backend, &dir);
 	if (ct && unlikely(dir != IP_CT_DIR_ORIGINAL || !qlb_ct_leads_to(ct, to))) {
 		nf_ct_kill(ct);
 		nf_ct_put(ct);
@@ -268,16 +262,18 @@ unsigned int qlb_nat_forward(struct qlb_packet *pkt, const struct qlb_backend *b
 	if (unlikely(!ct))
 		return open_flow(pkt, backend, to);
 
+	fast = qlb_nat_may_go_fast(pkt, ct);
 	use_entry(pkt, ct, IP_CT_DIR_ORIGINAL);
-	return deliver(pkt, backend, to);
+	verdict = fast ? qlb_nat_forward_fast(pkt, backend) : NF_ACCEPT;
+	return verdict == NF_ACCEPT ? deliver(pkt, backend, to) : verdict;
 }
 
 unsigned int qlb_nat_forward_copy(struct qlb_packet *pkt, const struct qlb_backend *backend)
 {
 	unsigned int verdict = qlb_nat_forward(pkt, backend);
-	struct nf_conn *ct = (struct nf_conn *)skb_nfct(pkt->skb);
+	struct nf_conn *ct = verdict == NF_ACCEPT ? (struct nf_conn *)skb_nfct(pkt->skb) : NULL;
 
-	if (verdict == NF_ACCEPT && !nf_ct_is_confirmed(ct))
+	if (ct && !nf_ct_is_confirmed(ct))
 		WRITE_ONCE(ct->timeout, 0);
 	return verdict;
 }
@@ -363,6 +359,9 @@ unsigned int qlb_nat_reply(struct qlb_packet *pkt, const struct qlb_match *from,
 	}
 	if (likely(backend))
 		qlb_count_traffic(pkt, backend, tcp, QLB_OUT, qlb_packet_volume(pkt));
+
+	if (!tcp && backend && qlb_nat_may_go_fast(pkt, ct) && qlb_nat_reply_fast(pkt, ct))
+		return NF_STOLEN;
 
 	/* NAT reroutes before it restores the source, and no route leaves from loopback. */
 	if (unlikely(needs_loopback_client(&pkt->tuple.src))) {

@@ -15,7 +15,8 @@
 #define QLB_PORTS_LEN	4
 
 struct qlb_packet {
-	struct sk_buff *skb;
+	struct sk_buff *skb;	/* NULL in XDP, which has only: */
+	void *frame_ip;
 	const struct nf_hook_state *state;
 	struct qlb_net *qn;
 	const struct qlb_config *config;
@@ -66,6 +67,17 @@ static inline bool qlb_packet_is_probe(const struct qlb_packet *pkt)
 static inline unsigned int qlb_ip_header_len(bool v6)
 {
 	return v6 ? sizeof(struct ipv6hdr) : sizeof(struct iphdr);
+}
+
+/* These two serve the code that XDP shares. */
+static inline const void *qlb_ip_header(const struct qlb_packet *pkt)
+{
+	return pkt->skb ? skb_network_header(pkt->skb) : pkt->frame_ip;
+}
+
+static inline u32 qlb_packet_mark(const struct qlb_packet *pkt)
+{
+	return pkt->skb ? pkt->skb->mark : 0;
 }
 
 static inline u8 qlb_ttl(const struct sk_buff *skb, bool v6)

@@ -61,6 +61,15 @@ static __always_inline void qlb_replace_endpoint(void *header, __be16 *ports, __
 	ports[side] = to->port;
 }
 
+/* For a datagram behind a bare IP header. */
+static __always_inline void qlb_replace_udp_endpoint(void *ip, bool v6, bool partial,
+						     enum qlb_side side, const struct qlb_endpoint *to)
+{
+	struct udphdr *udp = ip + qlb_ip_header_len(v6);
+
+	qlb_replace_endpoint(ip, (void *)udp, &udp->check, partial, v6, IPPROTO_UDP, side, to);
+}
+
 static inline unsigned int qlb_csum_offset(u8 protocol)
 {
 	return protocol == IPPROTO_TCP ? offsetof(struct tcphdr, check) :

@@ -44,17 +44,23 @@ static __always_inline unsigned int qlb_plain_mtu(const struct qlb_route *route,
 	return may_be_v6 ? min(route->mtu, READ_ONCE(route->dst->dev->mtu)) : route->mtu;
 }
 
-/* Whether nothing about the packet or its route needs the normal path. */
-static __always_inline bool qlb_is_ordinary(const struct qlb_packet *pkt, bool v6,
-					    const struct qlb_route *route, unsigned int overhead)
+/* Whether nothing about the packet needs the normal path. */
+static __always_inline bool qlb_packet_is_ordinary(const struct qlb_packet *pkt, bool v6)
 {
 	struct sk_buff *skb = pkt->skb;
 
-	return route && route->plain && !qlb_packet_is_local(pkt) && !qlb_packet_is_icmp(pkt) &&
+	return !qlb_packet_is_local(pkt) && !qlb_packet_is_icmp(pkt) &&
 	       pkt->l4off == qlb_ip_header_len(v6) && qlb_ttl(skb, v6) > 1 && !skb->ignore_df &&
 	       !qlb_has_binding_extensions(skb) && qlb_is_forwarding(pkt, v6) &&
-	       !qlb_has_ipsec(pkt->state->net) &&
-	       qlb_fits(skb, max(qlb_plain_mtu(route, v6 || overhead), overhead) - overhead);
+	       !qlb_has_ipsec(pkt->state->net);
+}
+
+/* Nor about its route. */
+static __always_inline bool qlb_is_ordinary(const struct qlb_packet *pkt, bool v6,
+					    const struct qlb_route *route, unsigned int overhead)
+{
+	return route && route->plain && qlb_packet_is_ordinary(pkt, v6) &&
+	       qlb_fits(pkt->skb, max(qlb_plain_mtu(route, v6 || overhead), overhead) - overhead);
 }
 
 /* Makes the headers writable, with room for @overhead and the link's header. */
@@ -64,12 +70,17 @@ static inline bool qlb_make_room(struct sk_buff *skb, const struct qlb_route *ro
 	return !skb_cow(skb, overhead + LL_RESERVED_SPACE(route->dst->dev));
 }
 
-static inline void qlb_take_hop(struct sk_buff *skb, bool v6)
+static inline void qlb_decrease_ttl(void *ip, bool v6)
 {
 	if (v6)
-		((struct ipv6hdr *)skb->data)->hop_limit--;
+		((struct ipv6hdr *)ip)->hop_limit--;
 	else
-		ip_decrease_ttl((struct iphdr *)skb->data);
+		ip_decrease_ttl(ip);
+}
+
+static inline void qlb_take_hop(struct sk_buff *skb, bool v6)
+{
+	qlb_decrease_ttl(skb->data, v6);
 	skb_forward_csum(skb);
 	skb_clear_tstamp(skb);
 	qlb_untrack(skb);

@@ -268,6 +268,7 @@ static int put_service(struct sk_buff *skb, const void *data)
 			    QLB_DROP_COUNT) ?:
 	       put_counters(skb, QLB_A_SERVICE_EVENTS, qlb_event_names, stats->events,
 			    QLB_EVENT_COUNT) ?:
+	       put_counters(skb, QLB_A_SERVICE_XDP, qlb_xdp_names, stats->xdp, QLB_XDP_COUNT) ?:
 	       put_tables(skb, service);
 }
 

@@ -79,12 +79,6 @@ static struct qlb_quic_header parse_short(const struct qlb_packet *pkt)
 	return (struct qlb_quic_header){ payload(pkt) + 1, QLB_CID_MAX, QLB_QUIC_SHORT };
 }
 
-static void count_use(struct qlb_use __percpu *use, u64 packets)
-{
-	qlb_cpu_add(use->packets, packets);
-	this_cpu_write(use->last, jiffies);
-}
-
 static __always_inline unsigned int forward(struct qlb_packet *pkt, struct qlb_quic_header header,
 					    const struct qlb_layout *layout, enum qlb_rule rule,
 					    const struct qlb_backend *backend)
@@ -94,15 +88,8 @@ static __always_inline unsigned int forward(struct qlb_packet *pkt, struct qlb_q
 
 	trace_qlb_route(pkt->service, &pkt->tuple, header.dcid, header.dcid_len, rule, backend);
 	verdict = qlb_forward(pkt, backend);
-	if (unlikely(verdict == NF_DROP))
-		return verdict;
-
-	qlb_count_traffic(pkt, backend, false, QLB_IN, volume);
-	qlb_cpu_add(pkt->service->stats->routed[rule], volume.packets);
-	if (rule == QLB_RULE_DECODED) {
-		count_use(&layout->stats->use, volume.packets);
-		count_use(backend->cpu.usage[layout->index], volume.packets);
-	}
+	if (likely(verdict != NF_DROP))
+		qlb_count_routed(pkt, backend, layout, rule, volume);
 	return verdict;
 }
 

@@ -13,6 +13,7 @@
 #include "hooks.h"
 #include "icmp.h"
 #include "owner-search.h"
+#include "plain.h"
 #include "redirect.h"
 #include "reply.h"
 #include "tcp.h"
@@ -101,73 +102,25 @@ static noinline unsigned int hook_any(struct qlb_net *qn, struct sk_buff *skb,
 	return verdict;
 }
 
-/*
- * The rest is a short cut past hook_any() for a "plain" packet: whole UDP or TCP
- * behind a bare IP header. It is matched where it lies, with the family a constant.
- */
-
-static u8 protocol_of(const struct sk_buff *skb, bool v6)
-{
-	const struct ipv6hdr *ip6 = (const void *)skb->data;
-	const struct iphdr *ip = (const void *)skb->data;
-
-	return v6 ? ip6->nexthdr : ip->protocol;
-}
-
-static const void *address_of(const struct sk_buff *skb, bool v6, enum qlb_side side)
-{
-	const struct ipv6hdr *ip6 = (const void *)skb->data;
-	const struct iphdr *ip = (const void *)skb->data;
-
-	if (v6)
-		return side == QLB_SRC ? &ip6->saddr : &ip6->daddr;
-	return side == QLB_SRC ? &ip->saddr : &ip->daddr;
-}
+/* The rest is a short cut past hook_any() for plain packets; see plain.h. */
 
 static __always_inline bool is_plain(const struct sk_buff *skb, bool v6)
 {
-	const struct iphdr *ip = (const void *)skb->data;
-	u8 protocol = protocol_of(skb, v6);
-
-	return likely((protocol == IPPROTO_UDP || protocol == IPPROTO_TCP) &&
-		      skb_headlen(skb) >= qlb_ip_header_len(v6) + QLB_PORTS_LEN &&
-		      (v6 || (ip->ihl == sizeof(*ip) / 4 && !ip_is_fragment(ip))));
-}
-
-/* A source is usually a client's, whose port alone rules it out. */
-static __always_inline bool may_be_from_backend(const struct qlb_config *config,
-						const struct sk_buff *skb, bool v6)
-{
-	const __be16 *ports = (const void *)(skb->data + qlb_ip_header_len(v6));
-
-	return qlb_matcher_may_hold(&config->matcher, ports[QLB_SRC]);
-}
-
-static __always_inline const struct qlb_match *match_plain(const struct qlb_config *config,
-							   const struct sk_buff *skb, bool v6,
-							   enum qlb_side side)
-{
-	const __be16 *ports = (const void *)(skb->data + qlb_ip_header_len(v6));
-
-	return *qlb_matcher_place(&config->matcher, v6, address_of(skb, v6, side),
-				  qlb_endpoint_rest(v6, ports[side], protocol_of(skb, v6)));
+	return qlb_is_plain(skb->data, skb_headlen(skb), v6);
 }
 
 static __always_inline struct qlb_packet plain_packet(struct qlb_net *qn, struct sk_buff *skb,
 						      const struct nf_hook_state *state,
 						      const struct qlb_config *config, bool v6)
 {
-	const __be16 *ports = (const void *)(skb->data + qlb_ip_header_len(v6));
-	u8 protocol = protocol_of(skb, v6);
-
 	return (struct qlb_packet){
 		.skb = skb,
 		.state = state,
 		.qn = qn,
 		.config = config,
 		.service = NULL,
-		.tuple.src = qlb_endpoint(v6, address_of(skb, v6, QLB_SRC), ports[QLB_SRC], protocol),
-		.tuple.dst = qlb_endpoint(v6, address_of(skb, v6, QLB_DST), ports[QLB_DST], protocol),
+		.tuple.src = qlb_plain_endpoint(skb->data, v6, QLB_SRC),
+		.tuple.dst = qlb_plain_endpoint(skb->data, v6, QLB_DST),
 		.l4off = qlb_ip_header_len(v6),
 		.quote_l4off = 0,
 	};
@@ -207,19 +160,19 @@ static __always_inline unsigned int hook(struct qlb_net *qn, struct sk_buff *skb
 	if (!is_plain(skb, v6))
 		return hook_any(qn, skb, state);
 
-	to = match_plain(config, skb, v6, QLB_DST);
+	to = qlb_plain_match(config, skb->data, v6, QLB_DST);
 	if (to && likely(to->roles & QLB_ROLE_LISTENER))
 		return hook_plain(qn, skb, state, v6, config, to, NULL);
 	if (to)
 		return hook_any(qn, skb, state);
 
-	if (!may_be_from_backend(config, skb, v6))
+	if (!qlb_may_be_from_backend(config, skb->data, v6))
 		return NF_ACCEPT;
 
-	from = match_plain(config, skb, v6, QLB_SRC);
+	from = qlb_plain_match(config, skb->data, v6, QLB_SRC);
 	if (from && from->roles & REPLY_ROLES)
 		return hook_plain(qn, skb, state, v6, config, NULL, from);
-	if (state->hook == NF_INET_LOCAL_OUT && protocol_of(skb, v6) == IPPROTO_UDP)
+	if (state->hook == NF_INET_LOCAL_OUT && qlb_plain_protocol(skb->data, v6) == IPPROTO_UDP)
 		return hook_unmatched(qn, skb, state);
 	return NF_ACCEPT;
 }
@@ -251,8 +204,8 @@ static __always_inline bool is_from_stranger(struct qlb_net *qn, const struct sk
 {
 	const struct qlb_config *config = rcu_dereference(qn->config);
 
-	return is_plain(skb, v6) &&
-	       !(may_be_from_backend(config, skb, v6) && match_plain(config, skb, v6, QLB_SRC));
+	return is_plain(skb, v6) && !(qlb_may_be_from_backend(config, skb->data, v6) &&
+				      qlb_plain_match(config, skb->data, v6, QLB_SRC));
 }
 
 static __always_inline unsigned int confirm_if_new(struct qlb_net *qn, struct sk_buff *skb,

@@ -72,9 +72,8 @@ static bool is_peer(const struct qlb_packet *pkt, const u8 *mac)
 	return false;
 }
 
-static bool came_from_neighbour(const struct qlb_packet *pkt)
+static bool came_from_neighbour(const struct qlb_packet *pkt, const u8 *mac)
 {
-	const u8 *mac = eth_hdr(pkt->skb)->h_source;
 	u64 sender = (u64)(jiffies / SENDER_TIME) << PERIOD_SHIFT | ether_addr_to_u64(mac);
 	u64 *memos = pkt->service->record->peers.senders, *free = memos, memo;
 	unsigned int i;
@@ -89,6 +88,17 @@ static bool came_from_neighbour(const struct qlb_packet *pkt)
 	memo = sender | (is_peer(pkt, mac) ? IS_PEER : 0);
 	WRITE_ONCE(*free, memo);
 	return memo & IS_PEER;
+}
+
+const struct qlb_backend *qlb_sent_by_neighbour(const struct qlb_packet *pkt, const u8 *mac)
+{
+	const struct qlb_backend *own;
+
+	if (pkt->service->backend_count > LINK_BACKENDS_MAX)
+		return NULL;
+
+	own = own_backend(pkt);
+	return own && came_from_neighbour(pkt, mac) ? own : NULL;
 }
 
 /* The tunnel's device has only stepped past the outer header, which ends @gap bytes earlier. */
@@ -111,17 +121,15 @@ const struct qlb_backend *qlb_sent_by_peer(const struct qlb_packet *pkt)
 {
 	const struct qlb_service *service = pkt->service;
 	const struct net_device *in = pkt->state->in;
-	const struct qlb_backend *own;
 
 	if (!in)
 		return NULL;
 
 	if (service->set.mode == QLB_MODE_DIRECT) {
-		if (in->type != ARPHRD_ETHER || service->backend_count > LINK_BACKENDS_MAX ||
-		    !skb_mac_header_was_set(pkt->skb) || skb_mac_offset(pkt->skb) > -ETH_HLEN)
+		if (in->type != ARPHRD_ETHER || !skb_mac_header_was_set(pkt->skb) ||
+		    skb_mac_offset(pkt->skb) > -ETH_HLEN)
 			return NULL;
-		own = own_backend(pkt);
-		return own && came_from_neighbour(pkt) ? own : NULL;
+		return qlb_sent_by_neighbour(pkt, eth_hdr(pkt->skb)->h_source);
 	}
 	if (in->type != ARPHRD_TUNNEL && in->type != ARPHRD_SIT && in->type != ARPHRD_TUNNEL6)
 		return NULL;

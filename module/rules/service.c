@@ -120,8 +120,6 @@ static const char *settings_fault(const struct qlb_service_view *service, unsign
 
 	if (!set->listener_count)
 		return "a service needs a listener";
-	if (set->mode == QLB_MODE_NAT && set->fast_path)
-		return "fast-path needs a mode without conntrack";
 	if (set->mode == QLB_MODE_NAT && service->backend_count > zone_count)
 		return "each backend needs a zone, and conntrack-zones has too few";
 	if (set->owner_search == QLB_OWNER_SEARCH_ALWAYS && set->mode != QLB_MODE_NAT &&

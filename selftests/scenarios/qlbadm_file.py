@@ -96,7 +96,6 @@ def bad_values():
         (with_setting("mode: dsr"), 4, '"dsr" is not nat, stateless-nat'),
         (with_setting("flow-timeout: 30"), 4, "flow-timeout", "needs a unit"),
         (with_setting("cid-table: {learn: true}"), 4, '"length" is missing'),
-        (with_setting("fast-path: true"), 4, "service web: fast-path needs a mode without"),
         ("conntrack-zones: 9-7\n" + SAMPLE, 1, "conntrack-zones must be a range"),
         (edited('"[fd00::12]:8443"', "10.0.0.13"), 8, "address", "one address of each family"),
         (edited("web.key", "pipe.key"), 5, "pipe.key", "FIFO"),

@@ -2,6 +2,7 @@
 """Owner search, with mock servers. search_traps.py has the ways in which it could do harm."""
 
 import errno
+import itertools
 import os
 import time
 from dataclasses import replace
@@ -347,6 +348,11 @@ def during_pool_changes(mode):
         rig.set_state(rig.backends[1], "draining")
         rig.set_state(rig.backends[1], "active")
 
+    def start_searches():
+        rig.flood(wire.short(), 50, first=next(sources)).wait()
+        return rig.lb.qlb.counters()["tables.search-bytes"]
+
+    sources = itertools.count(4097, 256)
     rig = stock_rig(mode, (NGINX, CADDY, NGTCP2, NGINX))
     pool = dict(rig.service["backends"])
     connections = rig.connect_to_all()[:3]
@@ -357,6 +363,7 @@ def during_pool_changes(mode):
             # A search that a change interrupts may let a reset through, so none is looked for.
             expect(unanswered([c.move(rig.socket()) for c in connections], patience=60), [])
         another_round()
-    rig.flood(wire.short(), 50).wait()
-    assert rig.events("search-found") >= 18 and rig.lb.qlb.counters()["tables.search-bytes"]
+    # Not one for each move: a change may end a search whose owner has already answered.
+    assert rig.events("search-found")
+    wait_for(start_searches, "searches to be under way")
     rig.lb.qlb.request("service-del", {"name": "web"})

@@ -2,6 +2,7 @@
 /* Questions to the host's routing that are not about the way to a backend. */
 
 #include <net/addrconf.h>
+#include <net/fib_rules.h>
 #include <net/ip6_route.h>
 #include <net/ip_fib.h>
 #include <net/route.h>
@@ -16,6 +17,28 @@ int qlb_packet_vrf(const struct qlb_packet *pkt)
 	const struct net_device *dev = pkt->state->in ?: pkt->state->out;
 
 	return l3mdev_master_ifindex_rcu(dev);
+}
+
+bool qlb_has_mark_rules(const struct net *net, bool v6)
+{
+	const struct fib_rules_ops *ops = NULL;
+	const struct fib_rule *rule;
+
+#ifdef CONFIG_IP_MULTIPLE_TABLES
+	if (!v6)
+		ops = net->ipv4.rules_ops;
+#endif
+#ifdef CONFIG_IPV6_MULTIPLE_TABLES
+	if (v6)
+		ops = net->ipv6.fib6_rules_ops;
+#endif
+	if (!ops || !qlb_has_routing_rules(net, v6))
+		return false;
+
+	list_for_each_entry_rcu(rule, &ops->rules_list, list)
+		if (rule->mark_mask)
+			return true;
+	return false;
 }
 
 bool qlb_route_to_host(const struct qlb_packet *pkt, __be32 addr)
@@ -155,7 +178,7 @@ bool qlb_is_host_address(const struct nf_hook_state *state, const struct qlb_end
 bool qlb_check_reverse_path(const struct qlb_packet *pkt, struct in_device *link)
 {
 	struct flowi4 flow = {
-		.daddr = ip_hdr(pkt->skb)->saddr,
+		.daddr = ((const struct iphdr *)qlb_ip_header(pkt))->saddr,
 		.saddr = pkt->tuple.dst.addr.ip,
 		.flowi4_iif = LOOPBACK_IFINDEX,
 		.flowi4_l3mdev = qlb_packet_vrf(pkt),
@@ -165,10 +188,10 @@ bool qlb_check_reverse_path(const struct qlb_packet *pkt, struct in_device *link
 	};
 	struct fib_result result;
 
-	if (!link || secpath_exists(pkt->skb))
+	if (!link || (pkt->skb && secpath_exists(pkt->skb)))
 		return link;
 
-	flow.flowi4_mark = IN_DEV_SRC_VMARK(link) ? pkt->skb->mark : 0;
+	flow.flowi4_mark = IN_DEV_SRC_VMARK(link) ? qlb_packet_mark(pkt) : 0;
 	if (fib_lookup(pkt->state->net, &flow, &result, 0) ||
 	    (result.type != RTN_UNICAST && !(result.type == RTN_LOCAL && IN_DEV_ACCEPT_LOCAL(link))))
 		return false;

@@ -19,6 +19,9 @@ static inline bool qlb_has_routing_rules(const struct net *net, bool v6)
 		    fib4_has_custom_rules(net);
 }
 
+/* Whether it may depend on the packet's mark. */
+bool qlb_has_mark_rules(const struct net *net, bool v6);
+
 /* Gives an IPv4 packet the route on which this host would send to @addr. */
 bool qlb_route_to_host(const struct qlb_packet *pkt, __be32 addr);
 /* Fails if the packet's sender is on a link of this host's, or has no route. */

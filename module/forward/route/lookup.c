@@ -54,7 +54,7 @@ static void take(struct qlb_route *route, struct dst_entry *dst, const struct ql
 
 static struct flowi4 ipv4_flow(const struct query *query)
 {
-	return (struct flowi4){
+	struct flowi4 flow = {
 		.daddr = query->to->addr.ip,
 		.saddr = query->from ? query->from->ip : 0,
 		.flowi4_iif = query->in ? query->in->ifindex : LOOPBACK_IFINDEX,
@@ -66,6 +66,10 @@ static struct flowi4 ipv4_flow(const struct query *query)
 		.fl4_dport = destination_port(query),
 		.flowi4_multipath_hash = query->hash,
 	};
+
+	if (query->from)
+		qlb_flow_set_dscp(&flow, qlb_ip_header(query->pkt));
+	return flow;
 }
 
 /* As for a packet that this host sends, so rules about its incoming link do not apply. */
@@ -135,32 +139,20 @@ static bool name_hop(const struct query *query, struct qlb_route *route)
 	return made;
 }
 
-static bool has_next_hop(struct fib_info *info, const struct qlb_route *route)
-{
-	const struct rtable *rt = (const struct rtable *)route->dst;
-	const struct fib_nh_common *hop;
-	unsigned int i;
-
-	for (i = 0; i < fib_info_num_path(info); i++) {
-		hop = fib_info_nhc(info, i);
-		if (hop && hop->nhc_dev == rt->dst.dev &&
-		    (hop->nhc_gw_family != AF_INET || hop->nhc_gw.ipv4 == rt->rt_gw4))
-			return true;
-	}
-	return false;
-}
-
 /* For a packet that the kernel cannot be asked to forward. @entry is what its rules lead to. */
 static bool follow_entry_ipv4(const struct query *query, const struct fib_result *entry,
 			      struct qlb_route *route)
 {
 	const struct fib_nh_common *hop = entry->nhc;
 
-	if (send_ipv4(query, route) && (entry->type != RTN_UNICAST || has_next_hop(entry->fi, route)))
+	if (send_ipv4(query, route) &&
+	    (entry->type != RTN_UNICAST || qlb_entry_has_hop(entry->fi, route->dst)))
 		return true;
 
+	/* A bare next hop has none of the entry's other traits, so it is the last resort. */
 	qlb_route_release(route);
 	return entry->type == RTN_UNICAST && hop->nhc_gw_family != AF_INET6 &&
+	       (query->pkt->skb || qlb_entry_is_bare(entry)) &&
 	       route_to_hop(hop->nhc_dev, hop->nhc_gw_family ? hop->nhc_gw.ipv4 : query->to->addr.ip, route);
 }
 
@@ -182,7 +174,7 @@ static bool look_up_ipv4(const struct query *query, struct qlb_route *route)
 	bool found = false;
 	struct fib_result entry;
 
-	if (query->in && query->from && !rules_need_ports(query)) {
+	if (query->in && query->from && query->pkt->skb && !rules_need_ports(query)) {
 		found = forward_ipv4(query, route);
 		/*
 		 * The modes that translate leave a failure to the normal path. The others try
@@ -221,7 +213,7 @@ static bool look_up_ipv6(const struct query *query, struct qlb_route *route)
 
 	if (query->from) {
 		flow.saddr = query->from->in6;
-		flow.flowlabel = ip6_flowinfo(ipv6_hdr(pkt->skb));
+		flow.flowlabel = ip6_flowinfo(qlb_ip_header(pkt));
 	}
 	dst = query->in ? ip6_route_input_lookup(net_of(query), query->in, &flow, NULL,
 						 query->from ? RT6_LOOKUP_F_HAS_SADDR : 0) :
@@ -340,7 +332,7 @@ bool qlb_route_look_up(const struct qlb_packet *pkt, const struct qlb_backend *b
 		.to = qlb_backend_address(backend, v6),
 		.in = pkt->state->in,
 		.vrf = qlb_packet_vrf(pkt),
-		.mark = qlb_packet_is_probe(pkt) ? 0 : pkt->skb->mark,
+		.mark = qlb_packet_is_probe(pkt) ? 0 : qlb_packet_mark(pkt),
 		/* IPv6 takes 31 bits, and zero for none. */
 		.hash = jhash2((const u32 *)&pkt->tuple, sizeof(pkt->tuple) / sizeof(u32), 0) >> 1 | 1,
 	};
@@ -398,7 +390,7 @@ struct dst_entry *qlb_route_from_listener(const struct qlb_packet *pkt,
 
 	flow.flowi_iif = LOOPBACK_IFINDEX;
 	flow.flowi_l3mdev = vrf;
-	flow.flowi_mark = pkt->skb->mark;
+	flow.flowi_mark = qlb_packet_mark(pkt);
 	flow.flowi_proto = listener->protocol;
 	flow.flowi_flags = FLOWI_FLAG_ANYSRC;
 	if (qlb_is_v6(listener)) {

@@ -2,6 +2,7 @@
 /* Reading a route of either family, and handing it to a packet. */
 
 #include <net/ip6_route.h>
+#include <net/nexthop.h>
 #include <net/route.h>
 
 #include "route.h"
@@ -31,6 +32,26 @@ void qlb_route_describe(struct qlb_route *route, struct dst_entry *dst,
 	route->plain = unicast && !dst->error && !dst->lwtstate && !dst_xfrm(dst) &&
 		       !netif_is_l3_master(dst->dev) && !(dst->dev->flags & IFF_LOOPBACK);
 	route->mtu = route->plain ? dst_mtu(dst) : 0;
+}
+
+bool qlb_entry_has_hop(struct fib_info *info, const struct dst_entry *dst)
+{
+	const struct rtable *rt = (const struct rtable *)dst;
+	const struct fib_nh_common *hop;
+	unsigned int i;
+
+	for (i = 0; i < fib_info_num_path(info); i++) {
+		hop = fib_info_nhc(info, i);
+		if (hop && hop->nhc_dev == dst->dev &&
+		    (hop->nhc_gw_family != AF_INET || hop->nhc_gw.ipv4 == rt->rt_gw4))
+			return true;
+	}
+	return false;
+}
+
+bool qlb_entry_is_bare(const struct fib_result *entry)
+{
+	return fib_info_num_path(entry->fi) == 1 && !entry->nhc->nhc_lwtstate && !entry->fi->fib_mtu;
 }
 
 u32 qlb_route_cookie(const struct dst_entry *dst)

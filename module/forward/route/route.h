@@ -4,6 +4,7 @@
 #define QLB_ROUTE_ROUTE_H
 
 #include <net/dst.h>
+#include <net/ip_fib.h>
 
 #include "forward/packet.h"
 
@@ -31,6 +32,10 @@ static inline bool qlb_has_ipsec(const struct net *net)
 /* Fills in what follows from @dst, the route to @to. */
 void qlb_route_describe(struct qlb_route *route, struct dst_entry *dst,
 			const struct qlb_endpoint *to);
+/* Whether an IPv4 route goes by one of the next hops of this entry in the routing table. */
+bool qlb_entry_has_hop(struct fib_info *info, const struct dst_entry *dst);
+/* Whether a unicast entry has one next hop, and neither an MTU nor an encapsulation. */
+bool qlb_entry_is_bare(const struct fib_result *entry);
 /* What dst_check() wants to be shown. */
 u32 qlb_route_cookie(const struct dst_entry *dst);
 void qlb_route_release(struct qlb_route *route);

@@ -1,0 +1,75 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
+/*
+ * nat with fast-path. Once client and backend have both spoken, a flow's conntrack entry is
+ * assured. From then on qlb translates its datagrams itself, just as the entry says.
+ */
+#ifndef QLB_FAST_NAT_H
+#define QLB_FAST_NAT_H
+
+#include <net/netfilter/nf_nat.h>
+
+#include "forward/conntrack.h"
+#include "forward/rewrite.h"
+#include "forward/route/host.h"
+
+/* A firewall may copy an entry's mark to its packets, for a routing rule to see. */
+static inline bool qlb_ct_may_steer(const struct qlb_packet *pkt, const struct nf_conn *ct)
+{
+#ifdef CONFIG_NF_CONNTRACK_MARK
+	return unlikely(READ_ONCE(ct->mark)) &&
+	       qlb_has_mark_rules(pkt->state->net, qlb_packet_is_v6(pkt));
+#else
+	return false;
+#endif
+}
+
+static __always_inline bool qlb_nat_may_go_fast(const struct qlb_packet *pkt,
+						const struct nf_conn *ct)
+{
+	return pkt->service->set.fast_path && test_bit(IPS_ASSURED_BIT, &ct->status) &&
+	       !qlb_ct_may_steer(pkt, ct);
+}
+
+/* An entry that masquerades as another link's address is for NAT to remove. */
+static __always_inline bool qlb_nat_may_leave_by(struct nf_conn *ct, const struct net_device *dev)
+{
+#if IS_ENABLED(CONFIG_NF_NAT_MASQUERADE)
+	const struct nf_conn_nat *nat = test_bit(IPS_SRC_NAT_BIT, &ct->status) ? nfct_nat(ct) : NULL;
+
+	return !nat || !nat->masq_index || nat->masq_index == dev->ifindex;
+#else
+	return true;
+#endif
+}
+
+/* What one side of a datagram in direction @dir becomes: the other side of the opposite tuple. */
+static __always_inline struct qlb_endpoint qlb_nat_target(const struct nf_conn *ct,
+							  enum ip_conntrack_dir dir, bool v6,
+							  enum qlb_side side)
+{
+	const struct nf_conntrack_tuple *back = &ct->tuplehash[!dir].tuple;
+
+	return side == QLB_DST ? qlb_endpoint(v6, &back->src.u3, back->src.u.all, IPPROTO_UDP) :
+				 qlb_endpoint(v6, &back->dst.u3, back->dst.u.all, IPPROTO_UDP);
+}
+
+/* For a writable datagram behind a bare IP header. @partial is as for qlb_replace_endpoint(). */
+static __always_inline void qlb_nat_translate(void *ip, bool v6, bool partial,
+					      const struct nf_conn *ct, enum ip_conntrack_dir dir)
+{
+	enum qlb_side server = dir == IP_CT_DIR_ORIGINAL ? QLB_DST : QLB_SRC;
+	enum qlb_side client = dir == IP_CT_DIR_ORIGINAL ? QLB_SRC : QLB_DST;
+	struct qlb_endpoint to = qlb_nat_target(ct, dir, v6, server);
+
+	qlb_replace_udp_endpoint(ip, v6, partial, server, &to);
+	if (test_bit(IPS_SRC_NAT_BIT, &ct->status)) {
+		to = qlb_nat_target(ct, dir, v6, client);
+		qlb_replace_udp_endpoint(ip, v6, partial, client, &to);
+	}
+}
+
+/* The packet has its entry. NF_ACCEPT, or false, leaves it as it was for the normal path. */
+unsigned int qlb_nat_forward_fast(struct qlb_packet *pkt, const struct qlb_backend *backend);
+bool qlb_nat_reply_fast(const struct qlb_packet *pkt, const struct nf_conn *ct);
+
+#endif

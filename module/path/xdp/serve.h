@@ -1,0 +1,11 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
+/* A frame's way through XDP. */
+#ifndef QLB_XDP_SERVE_H
+#define QLB_XDP_SERVE_H
+
+struct xdp_buff;
+
+/* See bpf_qlb_xdp(). */
+int qlb_xdp_serve(struct xdp_buff *xdp);
+
+#endif
