@@ -14,6 +14,7 @@
 #include "forward/fast/nat.h"
 #include "forward/tunnel.h"
 #include "path/admit.h"
+#include "path/batch.h"
 #include "path/peers.h"
 #include "path/plain.h"
 #include "search/search.h"
