@@ -10,7 +10,7 @@ guest_root() { [[ $kernel == arm64 ]] && echo arm64/root || echo root; }
 
 # The VM gets a copy of the checkout, so editing can go on while it waits or runs.
 pack_job() {
-	local cwd=$TOP others
+	local cwd=$TOP other others=()
 
 	[[ $PWD/ != "$TOP"/* ]] || cwd=$PWD
 	{
@@ -31,10 +31,11 @@ pack_job() {
 	printf 'top=%q kernel=%q\n' "$TOP" "$kernel" >"$job/initramfs/settings"
 	as_root env -C "$inside/initramfs" sh -c 'find . | cpio --quiet -o -H newc >../initrd'
 
-	others=$(find "$TOP/build" -mindepth 1 -maxdepth 1 ! -name "$kernel" -type d \
-		-exec test -e {}/lib/modules \; -printf '--exclude-path=build/%f ')
-	# shellcheck disable=SC2086
-	as_root mkfs.erofs --quiet -x -1 --exclude-path=.git --exclude-path=build/out $others \
+	# These may be being built meanwhile.
+	for other in 6.12 6.1 7 rt arm64 debug fuzz; do
+		[[ $other == "$kernel" ]] || others+=("--exclude-path=build/$other")
+	done
+	as_root mkfs.erofs --quiet -x -1 --exclude-path=.git --exclude-path=build/out "${others[@]}" \
 		--exclude-regex='\.\(o\|cmd\)$' "$inside/checkout.img" "$TOP"
 }
 
