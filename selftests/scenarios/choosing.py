@@ -45,7 +45,7 @@ def server_id(mode):
                 expect(rig.route(client, wire.short(dcid)), owner)
 
 
-@scenario(mode=MODES)
+@scenario(mode=MODES, extended={"mode": ("stateless-nat", "direct", "gue", "handoff")})
 def unknown_id(mode):
     """CIDs that name no backend follow the tuple, or are dropped if the service says so."""
     rig = Rig(mode, **FOREVER)
@@ -69,7 +69,8 @@ def unknown_id(mode):
     expect(rig.lb.qlb.dump("layout-get")[0]["unknown-ids"], 4, "the layout's unknown IDs")
 
 
-@scenario(mode=MODES, core={"mode": ("nat",)})
+@scenario(mode=MODES, core={"mode": ("nat",)},
+          extended={"mode": ("stateless-nat", "ipip", "gue", "handoff")})
 def pins(mode):
     """A handshake, and then a server without routable CIDs, stay put while the pool changes."""
     rig = Rig(mode, applied=False)
@@ -102,7 +103,7 @@ def pins(mode):
         rig.expect_route(decoded, wire.initial(), old, "pinned")
 
 
-@scenario(mode=MODES)
+@scenario(mode=MODES, extended={"mode": ("stateless-nat", "direct", "gue", "handoff")})
 def drain(mode):
     """A backend is drained, disabled and removed."""
     rig = Rig(mode, **FOREVER)
@@ -160,7 +161,7 @@ def chance_dcid(cause):
                     expect(rig.route(rig.socket(), datagram), leaver)
 
 
-@scenario(mode=("nat", "stateless-nat+fast", "gue"))
+@scenario(mode=("nat", "stateless-nat+fast", "gue"), extended={"mode": ("gue",)})
 def health(mode):
     rig = Rig(mode, **FOREVER)
     sick = rig.backends[0]

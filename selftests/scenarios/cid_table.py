@@ -41,7 +41,8 @@ def publish(rig, owners, service="web", **more):
     rig.lb.qlb.request("cid-publish", {"service": service, "mapping": mappings})
 
 
-@scenario(mode=("nat", "stateless-nat+fast", "ipip"), core={"mode": ("nat",)})
+@scenario(mode=("nat", "stateless-nat+fast", "ipip"), core={"mode": ("nat",)},
+          extended={"mode": ("ipip",)})
 def learning(mode):
     rig = stock_rig(mode, learn=True)
     owner = rig.backends[0]

@@ -9,7 +9,8 @@ from harness.crowd import FAST_QUIC_MODES, QUIC_MODES, Crowd
 from harness.servers import serve, total
 
 
-@scenario(mode=QUIC_MODES + FAST_QUIC_MODES, core={"mode": ["nat", "ipip+fast"]})
+@scenario(mode=QUIC_MODES + FAST_QUIC_MODES, core={"mode": ["nat", "ipip+fast"]},
+          extended={"mode": ("direct", "ipip", "gue", "direct+fast")})
 def migration(mode):
     net = Network(mode)
     serve(net)
@@ -22,7 +23,7 @@ def migration(mode):
     assert counters["routed.decoded"] > counters["routed.hashed"], counters
 
 
-@scenario(mode=QUIC_MODES, needs=["nft", "conntrack"], extended={"mode": ("direct", "ipip")})
+@scenario(mode=QUIC_MODES, needs=["nft", "conntrack"], extended={"mode": ("direct", "ipip", "gue")})
 def rebinding_nat(mode):
     """The router masquerades, and forgets its mappings under the clients' feet."""
     def get_after_rebinding():
@@ -62,7 +63,7 @@ def replace_backend(net):
     return crowd
 
 
-@scenario(mode=QUIC_MODES, extended={"mode": ("direct", "ipip")})
+@scenario(mode=QUIC_MODES, extended={"mode": ("stateless-nat", "direct", "ipip")})
 def drain_add_remove(mode):
     net = Network(mode, backends=4)
     serve(net)
@@ -78,7 +79,7 @@ def unshared_reset_key():
     assert total([*net.backends[:2], net.backends[3]], "resets")
 
 
-@scenario(mode=["nat", "ipip+fast"], needs=["tc"])
+@scenario(mode=["nat", "ipip+fast"], needs=["tc"], extended={"mode": ("ipip+fast",)})
 def delay(mode):
     """The pin expires within a few round trips; the server's CID carries the connection on."""
     load_modules("sch_netem")
@@ -89,7 +90,8 @@ def delay(mode):
     Crowd(net).connect(4).expect_alive("connecting").migrate().expect_alive("a migration")
 
 
-@scenario(mode=QUIC_MODES + ("stateless-nat+fast",))
+@scenario(mode=QUIC_MODES + ("stateless-nat+fast",),
+          extended={"mode": ("stateless-nat", "direct", "gue")})
 def smaller_mtu(mode):
     """The router's errors go to the VIP, and must reach the backend that sent too much."""
     def learned_mtu(backend, client):
@@ -106,7 +108,7 @@ def smaller_mtu(mode):
         wait_for(lambda: learned_mtu(backend, crowd.source(family)), f"{owner} to learn the MTU")
 
 
-@scenario(mode=QUIC_MODES, extended={"mode": ("stateless-nat", "direct", "ipip")})
+@scenario(mode=QUIC_MODES, extended={"mode": ("stateless-nat", "direct", "ipip", "gue")})
 def key_rotation(mode):
     def use_key(backends, config_id, key_file):
         for backend in backends:

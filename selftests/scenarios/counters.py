@@ -7,7 +7,8 @@ from harness import Rig, expect, inet, machine, scenario, udp, wire
 from harness.family import address_family, traffic
 
 
-@scenario(mode=("nat", "stateless-nat", "stateless-nat+fast", "ipip", "handoff"))
+@scenario(mode=("nat", "stateless-nat", "stateless-nat+fast", "ipip", "handoff"),
+          extended={"mode": ("stateless-nat", "handoff")})
 def both_ways(mode):
     rig = Rig(mode)
     replies = mode.endswith(("nat", "nat+fast"))

@@ -146,7 +146,7 @@ def check_batches(rig, whole_on=None, always_split=False):
 
 
 @scenario(mode=ALL_MODES, needs=["ethtool"], core={"mode": ("nat", "ipip+fast")},
-          extended={"mode": ("direct+fast", "handoff+fast")})
+          extended={"mode": ("direct", "gue", "handoff", "direct+fast", "handoff+fast")})
 def batches(mode):
     rig = Rig(mode, backends=2)
     for _ in rig.families():
@@ -175,7 +175,8 @@ def longest_batch(mode):
             expect({rig.receive().data for _ in datagrams}, set(datagrams))
 
 
-@scenario(mode=("nat", "direct", "ipip", "gue"), needs=["nft"], core={"mode": ("gue",)})
+@scenario(mode=("nat", "direct", "ipip", "gue"), needs=["nft"], core={"mode": ("gue",)},
+          extended={"mode": ("ipip",)})
 def queued(mode):
     """A program that inspects the forward chain's packets gets a batch in segments."""
     rig = Rig(mode, backends=1)
@@ -204,7 +205,8 @@ def queued(mode):
                     rig.arrival_of(datagram)
 
 
-@scenario(mode=MODES + ("stateless-nat+fast",), needs=["nft", "conntrack"])
+@scenario(mode=MODES + ("stateless-nat+fast",), needs=["nft", "conntrack"],
+          extended={"mode": ("gue", "handoff")})
 def netfilter(mode):
     """Marks are left alone, and only nat makes conntrack entries even where conntrack runs."""
     rig = Rig(mode, backends=2)
@@ -350,7 +352,7 @@ def forwarding_off(mode):
         rig.check_every_backend()
 
 
-@scenario(mode=MODES)
+@scenario(mode=MODES, extended={"mode": ("stateless-nat", "gue", "handoff")})
 def probes(mode):
     """The balancer's own health checks reach the backend they name, uncounted."""
     rig = Rig(mode, backends=2, bypass_guard="any-initial")

@@ -32,7 +32,8 @@ def check_bypass(rig, address, guard):
                 rig.deliver(client, datagram, address)
 
 
-@scenario(mode=MODES + SOME_FAST, core={"mode": ("nat",)}, extended={"mode": ("ipip", "gue")})
+@scenario(mode=MODES + SOME_FAST, core={"mode": ("nat",)},
+          extended={"mode": ("stateless-nat", "direct", "ipip", "gue", "ipip+fast")})
 def bypass(mode):
     rig = Rig(mode, backends=1, applied=False)
     backend = rig.backends[0]
@@ -76,7 +77,8 @@ def bypass_in_disguise(mode):
         rig.expect_silence()
 
 
-@scenario(mode=MODES + SOME_FAST, core={"mode": ("nat",)}, extended={"mode": ("ipip", "gue")})
+@scenario(mode=MODES + SOME_FAST, core={"mode": ("nat",)},
+          extended={"mode": ("stateless-nat", "direct", "ipip", "gue", "ipip+fast")})
 def zero_rtt(mode):
     rig = Rig(mode, backends=1, zero_rtt_limit={"packets": 3, "per": "80000s"})
     backend = rig.backends[0]

@@ -118,7 +118,8 @@ def killed_backend():
     wait_for(lambda: victim.name in newcomers.connect(4, servers).owners, "a new connection to it")
 
 
-@scenario(mode=("stateless-nat", "direct+fast", "ipip", "gue", "handoff"))
+@scenario(mode=("stateless-nat", "direct+fast", "ipip", "gue", "handoff"),
+          extended={"mode": ("stateless-nat", "gue", "handoff")})
 def modes(mode):
     """Both families are checked where the clients' packets go, and are not counted."""
     net = Network(mode, backends=2)

@@ -107,12 +107,12 @@ def send_messages(count):
     expect(len(rig.lb.qlb.dump("service-get")), 1)
 
 
-@scenario(mode=("nat", "stateless-nat+fast", "gue"))
+@scenario(mode=("nat", "stateless-nat+fast", "gue"), extended={"mode": ("nat",)})
 def packets(mode):
     send_packets(mode, 900)
 
 
-@scenario()
+@scenario(extended=True)
 def messages():
     send_messages(1500)
 

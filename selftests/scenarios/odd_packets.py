@@ -9,7 +9,8 @@ SOME_MODES = ("nat", "stateless-nat", "stateless-nat+fast", "direct", "gue+fast"
 PADDING_OPTIONS = {"ipv4": bytes([1] * 6), "ipv6": bytes([1, 4, 0, 0, 0, 0])}
 
 
-@scenario(mode=SOME_MODES, core={"mode": ("nat", "stateless-nat+fast")})
+@scenario(mode=SOME_MODES, core={"mode": ("nat", "stateless-nat+fast")},
+          extended={"mode": ("stateless-nat",)})
 def delivered(mode):
     rig = Rig(mode, backends=2)
     backend = rig.backends[1]
@@ -89,7 +90,7 @@ def not_ours(mode):
     rig.expect_silence()
 
 
-@scenario(mode=("nat", "stateless-nat+fast", "ipip"))
+@scenario(mode=("nat", "stateless-nat+fast", "ipip"), extended={"mode": ("ipip",)})
 def vlan_and_bridge(mode):
     """The VIP arrives tagged, and then through a bridge that also calls the IP hooks."""
     load_modules("8021q", "br_netfilter")

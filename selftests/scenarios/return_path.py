@@ -21,7 +21,7 @@ EGRESS_FILTER = """
     }"""
 
 
-@scenario(mode=MODES[:-1], needs=["nft"])
+@scenario(mode=MODES[:-1], needs=["nft"], extended={"mode": ("direct", "gue")})
 def egress_filter(mode):
     """Replies pass a router that lets out only the VIP, with strict reverse path filtering on."""
     rig = Rig(mode, backends=2)
@@ -215,7 +215,8 @@ def errors_at(rig):
     return told
 
 
-@scenario(mode=MODES[:-1] + ("stateless-nat+fast", "ipip+fast"), core={"mode": ("nat", "gue")})
+@scenario(mode=MODES[:-1] + ("stateless-nat+fast", "ipip+fast"), core={"mode": ("nat", "gue")},
+          extended={"mode": ("ipip", "direct")})
 def icmp(mode):
     """The router finds replies too big, and tells the VIP."""
     rig = Rig(mode, handshake_timeout="600s")
@@ -295,7 +296,8 @@ def icmp_without_a_flow(mode):
         expect(len(sink.mentioning(rig.client_address(5000))), 1, "copies")
 
 
-@scenario(mode=("nat", "stateless-nat", "stateless-nat+fast", "direct"))
+@scenario(mode=("nat", "stateless-nat", "stateless-nat+fast", "direct"),
+          extended={"mode": ("stateless-nat",)})
 def closed_port(mode):
     """A backend's own ICMP error reaches the client as the VIP's."""
     rig = Rig(mode, backends=1)

@@ -30,7 +30,8 @@ def wait_for_searches_to_end(rig):
     wait_for(lambda: not rig.lb.qlb.counters()["tables.search-bytes"], "the searches to end")
 
 
-@scenario(mode=SEARCHING, core={"mode": ("nat+masquerade", "stateless-nat+fast")})
+@scenario(mode=SEARCHING, core={"mode": ("nat+masquerade", "stateless-nat+fast")},
+          extended={"mode": ("stateless-nat",)})
 def migration(mode):
     """The servers differ in their CIDs' length and in their resets, and share a reset key."""
     rig = stock_rig(mode)
@@ -174,7 +175,8 @@ def greased():
     wait_for(lambda: rig.events("search-found"), "the search to end")
 
 
-@scenario(kind=("nginx", "caddy"), learn=(False, True))
+@scenario(kind=("nginx", "caddy"), learn=(False, True),
+          extended={"learn": (True,), "kind": ("caddy",)})
 def port_is_reused(kind, learn):
     """A connection rebinds onto the tuple of one that has closed, whose pin is still there."""
     rig = stock_rig("nat", [{"nginx": NGINX, "caddy": CADDY}[kind]] * 3,

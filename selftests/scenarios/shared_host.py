@@ -147,7 +147,7 @@ def zones():
     expect(len(rig.conntrack("-p", "udp")), 2 * len(theirs), "other users' entries")
 
 
-@scenario(mode=MODES, core={"mode": ("nat",)})
+@scenario(mode=MODES, core={"mode": ("nat",)}, extended={"mode": ("ipip", "handoff")})
 def local_client(mode):
     rig = Rig(mode, backends=2)
     for family in rig.families():
@@ -162,7 +162,8 @@ def local_client(mode):
                    dict(zip(datagrams, owners)))
 
 
-@scenario(mode=("nat", "stateless-nat", "stateless-nat+fast"))
+@scenario(mode=("nat", "stateless-nat", "stateless-nat+fast"),
+          extended={"mode": ("stateless-nat",)})
 def local_backends(mode):
     rig = Rig(mode, backends=2, applied=False)
     rig.add_local_backends(BACK.host(1).values())

@@ -11,7 +11,8 @@ from harness.network import DIRECT_RETURN, MASQUERADE, STATEFUL_FIREWALL
 from harness.tcp import TcpServers, exchange, send
 
 
-@scenario(mode=MODES + ("stateless-nat+fast", "ipip+fast"), core={"mode": ("nat",)})
+@scenario(mode=MODES + ("stateless-nat+fast", "ipip+fast"), core={"mode": ("nat",)},
+          extended={"mode": ("direct", "ipip", "handoff")})
 def pool(mode):
     rig = Rig(mode, applied=False)
     one, two, three = rig.backends
