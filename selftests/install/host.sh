@@ -5,7 +5,7 @@
 
 HERE=$TOP/selftests/install
 work=$CACHE/install
-TOOL_LIBRARIES=make,gcc,libc6-dev,pkgconf,libmnl-dev,libnftables-dev,libyaml-dev,libjson-c-dev,nettle-dev
+TOOL_LIBRARIES=make,gcc,libc6-dev,pkgconf,libmnl-dev,libnftables-dev,libyaml-dev,libjson-c-dev,libsmartcols-dev,nettle-dev
 TOOL_LIBRARIES+=,libbpf-dev
 QLBD_LIBRARIES=libngtcp2-dev,libngtcp2-crypto-gnutls-dev,libnghttp3-dev,libgnutls28-dev
 QLBD_LIBRARIES+=,libevent-dev,libmicrohttpd-dev,libcurl4-gnutls-dev,libc-ares-dev

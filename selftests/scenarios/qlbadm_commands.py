@@ -27,7 +27,7 @@ def exit_status():
         ("shwo", 2, 'did you mean "show"'),
         ("backend", 2, "add, set, del"),
         ("apply", 2, "FILE"),
-        ("show web more", 2, '"more"'),
+        ("show web be1 more", 2, '"more"'),
         ("backend set web be1 --wieght 2", 2, "did you mean --weight"),
         ("backend set web be1 --weight", 2, "needs a value"),
         ("backend set web be1 --weight --move", 2, "--weight needs a value"),
@@ -311,6 +311,7 @@ def manuals():
     host.qlbadm("apply", write_file(SAMPLE))
     typed = {"ba": "backend", "backend d": "del drain disable", "backend drain w": "web",
              "backend drain web b": "be1 be2", "backend drain web be1 --q": "--quiet-for",
+             "backend drain --all b": "be1 be2", "show web b": "be1 be2",
              "backend set web be1 --state dr": "draining",
              "backend set --move web b": "be1 be2", "layout del web --format m": "mvfst msquic",
              "explain web --packet i": "initial", "layout add web --key-file w": "web.key"}

@@ -103,6 +103,26 @@ def bad_values():
 
 
 @scenario()
+def bad_sources():
+    """Of packets, of backends, and of the devices that XDP serves."""
+    expect_refusals([
+        (edited("100.1:443", "100.1:443-442"), 3, "a rising range"),
+        (edited("100.1:443", "100.1:443-65536"), 3, "within 1-65535"),
+        (edited("12:8443", "12:8443-8444"), 8, "address", "needs a port"),
+        (with_setting("source-nat: masquerade"), 4, "true, false, or one or more addresses"),
+        (with_setting("source-nat: [10.0.0.1:80]"), 4, "takes no port"),
+        (with_setting("discover: {}"), 4, "either dns or kubernetes"),
+        (with_setting("discover: {dns: a, kubernetes: a/b}"), 4, "either dns or kubernetes"),
+        (with_setting("discover: {dns: 'a.example:53'}"), 4, 'a port goes under "port"'),
+        (with_setting("discover: {dns: a.example, port: quic}"), 4, "must be a number"),
+        (with_setting("discover: {kubernetes: ../web}"), 4, "NAMESPACE/SERVICE"),
+        (with_setting("included-by: a.yaml"), 4, "unknown key"),
+        ("xdp: true\n" + SAMPLE, 1, "names of devices"),
+        ("xdp: [eth0, eth0]\n" + SAMPLE, 1, "eth0 is given twice"),
+    ])
+
+
+@scenario()
 def conflicts():
     overlapping = edited("    backends:", "      - {format: msquic}\n    backends:")
     stateless = with_setting("mode: stateless-nat")
@@ -216,6 +236,21 @@ def check():
 
 
 @scenario()
+def exit_code():
+    host, command = sample_host(), "apply --check --exit-code qlb.yaml"
+    host.qlbadm("backend", "drain", "web", "be1")
+    expect_failure(host, command, 0)
+    host.qlbadm("backend", "set", "web", "be2", "--backup")
+    assert "backup true -> false" in expect_failure(host, command, 3).stdout
+    expect(len(json.loads(expect_failure(host, command + " --json", 3).stdout)["changes"]), 1)
+    expect_failure(host, "apply --exit-code qlb.yaml", 2, "needs --check")
+
+    os.chmod("qlb.yaml", 0o644)
+    result = host.run(program_for_nobody(), *command.split(), user=NOBODY, check=False)
+    assert result.returncode == 1 and "cannot be compared" in result.stderr, result
+
+
+@scenario()
 def one_set_of_rules():
     """A user who cannot ask the kernel gets the kernel's verdict all the same."""
     host = sample_host()
@@ -295,6 +330,9 @@ def printed_changes():
         "10.0.0.21:8443, [fd00::11]:8443",
         "added backend web/be3"])
     expect(host.qlb.backends()["be1"]["state"], "draining")
+    host.qlbadm("apply", write_file(with_setting("discover: {dns: a.example}")))
+    expect(host.qlbadm("apply", write_file(with_setting("discover: {kubernetes: a/b}"))).stdout,
+           "changed service web: discover kubernetes none -> a/b, dns a.example -> none\n")
     host.qlbadm("apply", write_file(with_setting("cid-table: {length: 8}")))
     assert "cid-table:\n      length: 8\n    cid-layouts" in host.qlbadm("save").stdout
     write_file(with_setting("cid-table: {length: 8, learn: true, ttl: 5s}"))

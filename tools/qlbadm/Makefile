@@ -12,7 +12,7 @@ include ../common/common.mk
 SHARED_SOURCES := module/codec/cid.c $(patsubst ../../%,%,$(wildcard ../../module/rules/*.c)) \
 	$(addprefix tools/libqlb/,cipher.c encode.c key-file.c server-id.c)
 OBJS := $(patsubst %.c,%.o,$(wildcard *.c */*.c)) $(SHARED_SOURCES:%.c=codec/%.o)
-PACKAGES := json-c libnftables libbpf
+PACKAGES := json-c libnftables libbpf smartcols
 PACKAGE_CFLAGS := $(shell $(PKG_CONFIG) --cflags $(PACKAGES))
 COMPILE = $(CC) $(COMMON_CPPFLAGS) $(PACKAGE_CFLAGS) $(CPPFLAGS) $(CFLAGS) -c -o $@ $<
 

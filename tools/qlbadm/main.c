@@ -42,14 +42,13 @@ int main(int argc, char **argv)
 {
 	struct call call = {};
 	struct request request = arguments_parse(&call, argc, argv);
-	int status = EXIT_SUCCESS;
 
 	if (run(&call, &request)) {
 		report_failure(&call, &request);
-		status = call.flags.failed ? EXIT_USAGE : EXIT_FAILURE;
+		call.status = call.flags.failed ? EXIT_USAGE : EXIT_FAILURE;
 	}
 	nl_close(call.nl);
 	config_free(&call.state);
 	document_free(&call.flags);
-	return status;
+	return call.status;
 }

@@ -36,7 +36,12 @@ _qlbadm_flag_value() {
 }
 
 _qlbadm_argument() {
+	local first=service
+
+	[[ " ${COMP_WORDS[*]} " == *" --all "* ]] && first=backend
 	case "${words[*]:0:length}:$((${#words[@]} - length))" in
+	backend\ *:0) _qlbadm_offer_names "$first" ;;
+	show:1) _qlbadm_offer_names backend "${words[1]}" ;;
 	apply:0 | start:0 | import\ ipvs:0 | key\ *:0) _qlbadm_offer_files ;;
 	backend\ add:1) ;;
 	backend\ *:1 | cid\ encode:1 | cid\ publish:2) _qlbadm_offer_names backend "${words[2]}" ;;

@@ -29,6 +29,7 @@ static void service_free(struct service *service)
 		layout_free(layout);
 	for_each(backend, service->backends, service->n_backends)
 		backend_free(backend);
+	free(service->file);
 	free(service->layouts);
 	free(service->backends);
 	settings_free(service_settings, service);
@@ -45,6 +46,9 @@ void config_free(struct config *config)
 {
 	for_each(service, config->services, config->n_services)
 		service_free(service);
+	for_each(file, config->included, config->n_included)
+		free(*file);
+	free(config->included);
 	free(config->services);
 	settings_free(config_settings, config);
 	*config = (struct config){};
@@ -69,6 +73,34 @@ void service_keep_backends(struct service *service, bool (*keep)(const struct ba
 			backend_free(backend);
 	}
 	service->n_backends = kept;
+}
+
+void config_remove_empty_services(struct config *config)
+{
+	size_t kept = 0;
+
+	for_each(service, config->services, config->n_services) {
+		if (service->n_backends)
+			config->services[kept++] = *service;
+		else
+			service_free(service);
+	}
+	config->n_services = kept;
+}
+
+void config_keep_backend(struct config *config, const char *name)
+{
+	for_each(service, config->services, config->n_services) {
+		struct backend *wanted = service_backend(service, name);
+
+		for_each(backend, service->backends, service->n_backends)
+			if (backend != wanted)
+				backend_free(backend);
+		if (wanted)
+			service->backends[0] = *wanted;
+		service->n_backends = !!wanted;
+	}
+	config_remove_empty_services(config);
 }
 
 /* Services and backends both start with their name. */
@@ -138,12 +170,13 @@ uint16_t service_default_port(const struct service *s, int family)
 	for_each(listener, s->n_listen ? s->listen : s->listen_tcp, s->n_listen ?: s->n_listen_tcp) {
 		if (!listener->port || (family && listener->family != family))
 			continue;
-		if (listener->last_port)
+		if (listener->last_port) {
 			range = range ?: listener->port;
-		else if (single && single != listener->port)
+			continue;
+		}
+		if (single && single != listener->port)
 			return 0;
-		else
-			single = listener->port;
+		single = listener->port;
 	}
 	return single ?: range ?: family ? service_default_port(s, AF_UNSPEC) : 0;
 }
@@ -151,6 +184,11 @@ uint16_t service_default_port(const struct service *s, int family)
 bool mode_rewrites(uint32_t mode)
 {
 	return mode == QLB_MODE_NAT || mode == QLB_MODE_STATELESS_NAT || mode == QLB_MODE_HANDOFF;
+}
+
+bool mode_sees_replies(uint32_t mode)
+{
+	return mode == QLB_MODE_NAT || mode == QLB_MODE_STATELESS_NAT;
 }
 
 bool service_tracks(const struct service *s, int protocol)
@@ -171,6 +209,11 @@ struct address backend_tcp_address(const struct backend *backend, const struct a
 bool backend_is_files(const struct backend *backend)
 {
 	return !*backend->owner;
+}
+
+bool backend_is_discovered(const struct backend *backend)
+{
+	return !strcmp(backend->owner, "discover");
 }
 
 bool backend_state_is_given(const struct backend *backend)
@@ -208,6 +251,15 @@ uint64_t counter_value(const struct counters *counters, const char *name)
 		if (!strcmp(counter->name, name))
 			return counter->value;
 	return 0;
+}
+
+uint64_t counters_sum(const struct counters *counters)
+{
+	uint64_t sum = 0;
+
+	for_each(counter, counters->items, counters->count)
+		sum += counter->value;
+	return sum;
 }
 
 struct traffic traffic_sum(const struct traffic_list *list, int family, int protocol)

@@ -147,6 +147,7 @@ struct service {
 	size_t n_backends;
 
 	/* From a file */
+	char *file;			/* the path of an included one, or NULL */
 	unsigned int line;
 	unsigned int blank_layouts_line, blank_backends_line;	/* of a key without a value */
 
@@ -172,6 +173,10 @@ struct config {
 	struct service *services;
 	size_t n_services;
 
+	/* From a file */
+	char **included;		/* as in included_by, even if it has no service */
+	size_t n_included;
+
 	/* Running */
 	uint32_t generation;
 	char version[64];
@@ -189,6 +194,9 @@ void backend_free(struct backend *backend);
 void config_remove_service(struct config *config, struct service *service);
 /* Removes the others. */
 void service_keep_backends(struct service *service, bool (*keep)(const struct backend *));
+/* Removes all other backends, and the services that lack this one. */
+void config_keep_backend(struct config *config, const char *name);
+void config_remove_empty_services(struct config *config);
 
 /* Sorts services and backends by name, as the lookups need, and layouts by config ID. */
 void config_sort(struct config *config);
@@ -214,6 +222,8 @@ bool listener_is_first_of_host(const struct listener *listener);
 
 /* Whether the mode sends to the backend's own address and port, not to the VIP. */
 bool mode_rewrites(uint32_t mode);
+/* Whether the backends' replies cross the balancer. */
+bool mode_sees_replies(uint32_t mode);
 /* Whether it has listeners of @protocol whose connections get conntrack entries. */
 bool service_tracks(const struct service *service, int protocol);
 
@@ -236,6 +246,7 @@ static inline bool backend_is_usable(const struct backend *backend)
 }
 
 bool backend_is_files(const struct backend *backend);
+bool backend_is_discovered(const struct backend *backend);
 bool backend_state_is_given(const struct backend *backend);
 bool backend_has_verdict(const struct backend *backend);
 
@@ -245,6 +256,7 @@ struct address backend_tcp_address(const struct backend *backend, const struct a
 void backend_sort_addresses(struct backend *backend);
 
 uint64_t counter_value(const struct counters *counters, const char *name);
+uint64_t counters_sum(const struct counters *counters);
 /* Of one family and one protocol; 0 stands for all. */
 struct traffic traffic_sum(const struct traffic_list *list, int family, int protocol);
 #define traffic_total(list) traffic_sum(list, 0, 0)

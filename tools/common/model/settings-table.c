@@ -104,6 +104,7 @@ static const struct setting zone_settings[] = {
 
 const struct setting config_settings[] = {
 	{ "services", .type = SETTING_CHILDREN, .help = "each under its name" },
+	{ "include", .type = SETTING_CHILDREN, .help = "patterns of files with more services" },
 	{ "conntrack-zones", .type = SETTING_RANGE, .members = zone_settings,
 	  .help = "the range of zones that qlb may use" },
 	{ "xdp", .type = SETTING_TEXT, .fault = device_fault,

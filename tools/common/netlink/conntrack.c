@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /* Dumps the conntrack table through ctnetlink, and reads its size. */
 #include <errno.h>
+#include <linux/netfilter/nf_conntrack_common.h>
+#include <linux/netfilter/nf_conntrack_tcp.h>
 #include <linux/netfilter/nfnetlink.h>
 #include <linux/netfilter/nfnetlink_conntrack.h>
 #include <stdlib.h>
@@ -33,7 +35,7 @@ static struct address read_source(const struct nlattr *tuple)
 
 static void read_entry(const struct nlmsghdr *msg, void *arg)
 {
-	const struct nlattr *a[CTA_MAX + 1] = {}, *original, *zone;
+	const struct nlattr *a[CTA_MAX + 1] = {}, *original, *zone, *tcp;
 	struct conntrack_entry entry;
 	struct walk *walk = arg;
 
@@ -41,6 +43,7 @@ static void read_entry(const struct nlmsghdr *msg, void *arg)
 	attr_index(msg, a, ARRAY_SIZE(a));
 	original = a[CTA_TUPLE_ORIG];
 	zone = attr_find(original, CTA_TUPLE_ZONE);
+	tcp = attr_find(a[CTA_PROTOINFO], CTA_PROTOINFO_TCP);
 	entry = (struct conntrack_entry){
 		.protocol = attr_uint(attr_find(attr_find(original, CTA_TUPLE_PROTO),
 						CTA_PROTO_NUM)),
@@ -50,6 +53,9 @@ static void read_entry(const struct nlmsghdr *msg, void *arg)
 		.zone = ntohs(attr_uint(zone ?: a[CTA_ZONE])),
 		.zone_is_original_only = zone,
 		.timeout_s = ntohl(attr_uint(a[CTA_TIMEOUT])),
+		.answered = ntohl(attr_uint(a[CTA_STATUS])) & IPS_SEEN_REPLY,
+		.established = attr_uint(attr_find(tcp, CTA_PROTOINFO_TCP_STATE)) ==
+			       TCP_CONNTRACK_ESTABLISHED,
 	};
 	walk->fn(&entry, walk->arg);
 }

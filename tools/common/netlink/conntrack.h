@@ -14,6 +14,8 @@ struct conntrack_entry {
 	uint16_t zone;
 	bool zone_is_original_only;	/* as qlb's are */
 	uint32_t timeout_s;
+	bool answered;			/* it has seen a reply */
+	bool established;		/* in TCP's state of that name */
 };
 
 typedef void conntrack_fn(const struct conntrack_entry *entry, void *arg);

@@ -56,8 +56,9 @@ void culprit_blame(const struct culprit *c, struct error *err)
 	if (*c->owner)
 		error_set(err, 0, "%s, \"%s\"", err->text, c->owner);
 	if (*rival.s)
-		error_set(err, 0, "%s (conflicts with %s%s)", err->text, rival.s,
-			  c->other_line ? text_format(" on line %u", c->other_line).s : "");
+		error_set(err, 0, "%s (conflicts with %s%s%s%s)", err->text, rival.s,
+			  c->other_line ? text_format(" on line %u", c->other_line).s : "",
+			  c->other_file ? " of " : "", c->other_file ?: "");
 }
 
 /* QLB_A_SERVICE_FAST_PATH is "fast-path", as in the spec. */

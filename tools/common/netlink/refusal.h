@@ -21,6 +21,7 @@ struct culprit {
 	char other_service[QLB_NAME_MAX + 1];
 	char other_backend[QLB_NAME_MAX + 1];
 	unsigned int other_line;
+	const char *other_file;		/* NULL if it is the same */
 	char owner[QLB_NAME_MAX + 1];	/* the backend's, if that is the obstacle */
 };
 

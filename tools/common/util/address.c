@@ -98,6 +98,15 @@ bool address_covers(const struct address *listener, const struct address *addres
 	return address_same_host(listener, address) && address_has_port(listener, address->port);
 }
 
+bool address_in_prefix(const struct address *address, const struct address *network,
+		       unsigned int prefix_len)
+{
+	unsigned int bytes = prefix_len / 8, bits = prefix_len % 8;
+
+	return network->family == address->family && !memcmp(network->bytes, address->bytes, bytes) &&
+	       (!bits || !((network->bytes[bytes] ^ address->bytes[bytes]) >> (8 - bits)));
+}
+
 bool address_is_loopback(const struct address *address)
 {
 	if (address->family == AF_INET)

@@ -33,6 +33,8 @@ bool address_same_host(const struct address *a, const struct address *b);
 bool address_has_port(const struct address *address, uint16_t port);	/* as its own, or in its range */
 /* Whether a packet to @address is one to @listener. */
 bool address_covers(const struct address *listener, const struct address *address);
+bool address_in_prefix(const struct address *address, const struct address *network,
+		       unsigned int prefix_len);
 bool address_is_loopback(const struct address *address);
 
 socklen_t address_to_sockaddr(const struct address *address, struct sockaddr_storage *sa);

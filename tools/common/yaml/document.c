@@ -12,16 +12,10 @@
 
 #define TAG_DIRECTIVES_MAX	16
 #define UTF8_BOM		"\xef\xbb\xbf"
-#define NO_BREAK_SPACE		"\xc2\xa0"
-
-/* How much there is to read, with aliases expanded. */
-struct extent {
-	size_t nodes, bytes;
-};
 
 struct anchor {
 	struct node node;		/* its key is the anchor's name */
-	struct extent extent;
+	struct document_extent extent;
 };
 
 /* The tree is built from events, since libyaml's own loader has no limits. */
@@ -31,15 +25,19 @@ struct loader {
 	yaml_event_t event;
 	const unsigned char *data;
 	size_t len;
-	struct extent extent;
+	struct document_extent extent;
 	void *anchors;
 };
 
 void document_fail(struct document *doc, unsigned int line, const char *format, ...)
 {
-	if (doc->failed)
-		return;
+	bool has_cause = doc->failed || (doc->parent && doc->parent->failed);
+
 	doc->failed = true;
+	if (doc->parent)
+		doc->parent->failed = true;
+	if (has_cause)
+		return;
 	format_arguments(doc->err->text, format);
 	if (line)
 		error_prefix(doc->err, 0, "%s:%u", doc->name, line);
@@ -149,7 +147,7 @@ static bool next_event(struct loader *l)
 	return !l->doc->failed;
 }
 
-static void extend(struct loader *l, struct extent more)
+static void extend(struct loader *l, struct document_extent more)
 {
 	l->extent.nodes += more.nodes;
 	l->extent.bytes += more.bytes;
@@ -195,7 +193,7 @@ static void load_alias(struct loader *l, struct node *node)
 }
 
 static void add_anchor(struct loader *l, const char *name, const struct node *node,
-		       struct extent before)
+		       struct document_extent before)
 {
 	struct anchor *earlier, anchor = {
 		*node, { l->extent.nodes - before.nodes, l->extent.bytes - before.bytes }
@@ -218,7 +216,7 @@ static void load_scalar(struct loader *l, struct node *node)
 			      DOCUMENT_SCALAR_MAX);
 	else if (strlen(text) != len)
 		document_fail(l->doc, event_line(l), "a value holds a NUL character");
-	extend(l, (struct extent){ .bytes = len });
+	extend(l, (struct document_extent){ .bytes = len });
 	node->text = document_keep(l->doc, xstrndup(text, DOCUMENT_SCALAR_MAX));
 	node->kind = l->event.data.scalar.plain_implicit && words_find(nulls, text) >= 0 ?
 		     NODE_NULL : NODE_SCALAR;
@@ -305,10 +303,10 @@ static const char *event_anchor(struct loader *l)
 static void load_node(struct loader *l, struct node *node, int depth)
 {
 	const char *anchor = event_anchor(l);
-	struct extent before = l->extent;
+	struct document_extent before = l->extent;
 
 	node->doc = l->doc;
-	extend(l, (struct extent){ .nodes = 1 });
+	extend(l, (struct document_extent){ .nodes = 1 });
 	if (depth > DOCUMENT_DEPTH_MAX)
 		document_fail(l->doc, event_line(l), "nested deeper than the limit of %d levels",
 			      DOCUMENT_DEPTH_MAX);
@@ -363,54 +361,84 @@ static void document_init(struct document *doc, const char *name, struct error *
 	*doc = (struct document){ .name = name, .err = err, .root = { .doc = doc, .line = 1 } };
 }
 
-int document_parse(struct document *doc, const char *name, const void *data, size_t len,
-		   struct error *err)
+static int parse(struct document *doc, const void *data, size_t len)
 {
-	struct loader l = { .doc = doc, .data = data, .len = len };
+	struct document *whole = doc->parent ?: doc;
+	struct loader l = { .doc = doc, .data = data, .len = len, .extent = whole->extent };
 
-	document_init(doc, name, err);
-	if (len > DOCUMENT_BYTES_MAX) {
-		document_fail(doc, 0, "larger than the limit of %d MiB", DOCUMENT_BYTES_MAX >> 20);
+	whole->file_bytes += len;
+	if (whole->file_bytes > DOCUMENT_BYTES_MAX) {
+		document_fail(doc, 0, "larger than the limit of %d MiB%s", DOCUMENT_BYTES_MAX >> 20,
+			      doc->parent ? ", with the files before it" : "");
 		return -EFBIG;
 	}
 	if (!yaml_parser_initialize(&l.parser))
-		return error_set(err, -ENOMEM, "out of memory");
+		return error_set(doc->err, -ENOMEM, "out of memory");
 	yaml_parser_set_input_string(&l.parser, data, len);
 	limit_directives(&l);
 	load_stream(&l);
 	yaml_event_delete(&l.event);
 	yaml_parser_delete(&l.parser);
 	tdestroy(l.anchors, free);
+	whole->extent = l.extent;
 	return doc->failed ? -EINVAL : 0;
 }
 
-int document_read(struct document *doc, const char *path, struct error *err)
+int document_parse(struct document *doc, const char *name, const void *data, size_t len,
+		   struct error *err)
 {
-	bool is_stdin = !strcmp(path, "-");
-	const char *name = is_stdin ? "stdin" : path;
+	document_init(doc, name, err);
+	return parse(doc, data, len);
+}
+
+/* From the file that it is named after, or else from standard input. */
+static int read_and_parse(struct document *doc, bool is_stdin)
+{
 	/* Pages that stay untouched cost nothing. */
 	char *data = xcalloc(DOCUMENT_BYTES_MAX + 1, 1);
-	FILE *file = is_stdin ? stdin : fopen(path, "re");
+	FILE *file = is_stdin ? stdin : fopen(doc->name, "re");
 	size_t len = file ? fread(data, 1, DOCUMENT_BYTES_MAX + 1, file) : 0;
 	int ret = !file || ferror(file) ? -errno : 0;
 
-	if (ret) {
-		document_init(doc, name, err);
+	if (ret)
 		document_fail(doc, 0, "%s", strerror(-ret));
-	} else {
-		ret = document_parse(doc, name, data, len, err);
-	}
+	else
+		ret = parse(doc, data, len);
 	if (file && !is_stdin)
 		fclose(file);
 	free(data);
 	return ret;
 }
 
+int document_read(struct document *doc, const char *path, struct error *err)
+{
+	bool is_stdin = !strcmp(path, "-");
+
+	document_init(doc, is_stdin ? "stdin" : path, err);
+	return read_and_parse(doc, is_stdin);
+}
+
+void document_include(struct document *doc, const char *path, size_t short_from)
+{
+	struct document *part = document_keep(doc, xcalloc(1, sizeof(*part)));
+
+	*append(doc->included, doc->n_included) = part;
+	document_init(part, document_keep(doc, xstrndup(path, strlen(path))), doc->err);
+	part->parent = doc;
+	part->short_name = part->name + short_from;
+	read_and_parse(part, false);
+}
+
 void document_free(struct document *doc)
 {
+	for_each(part, doc->included, doc->n_included)
+		document_free(*part);
 	for_each(block, doc->blocks, doc->n_blocks)
 		free(*block);
+	free(doc->included);
 	free(doc->blocks);
+	doc->included = NULL;
 	doc->blocks = NULL;
+	doc->n_included = 0;
 	doc->n_blocks = 0;
 }

@@ -12,6 +12,8 @@
 #define DOCUMENT_NODES_MAX	2000000
 #define DOCUMENT_SCALAR_MAX	4096
 
+#define NO_BREAK_SPACE		"\xc2\xa0"
+
 enum node_kind { NODE_NULL, NODE_SCALAR, NODE_LIST, NODE_MAP };
 
 struct node {
@@ -24,6 +26,11 @@ struct node {
 	size_t count;
 };
 
+/* How much there is to read, with aliases expanded. */
+struct document_extent {
+	size_t nodes, bytes;
+};
+
 struct document {
 	const char *name;
 	struct node root;		/* NODE_NULL if the file is empty */
@@ -31,6 +38,13 @@ struct document {
 	struct error *err;		/* holds the first failure */
 	void **blocks;
 	size_t n_blocks;
+
+	/* A document and those that it includes share the limits, and fail together. */
+	struct document *parent, **included;
+	size_t n_included;
+	const char *short_name;		/* of an included one: the end of its name */
+	struct document_extent extent;
+	size_t file_bytes;
 };
 
 /*
@@ -41,6 +55,9 @@ int document_read(struct document *doc, const char *path, struct error *err);
 int document_parse(struct document *doc, const char *name, const void *data, size_t len,
 		   struct error *err);
 void document_free(struct document *doc);
+
+/* Reads a file into one more of doc->included, whose short name starts at @short_from. */
+void document_include(struct document *doc, const char *path, size_t short_from);
 
 /* Returns @block, which the document now owns. */
 void *document_keep(struct document *doc, void *block);

@@ -21,6 +21,8 @@ bool node_is_map(const struct node *node)
 		return false;
 	if (node->kind == NODE_MAP || node->kind == NODE_NULL)
 		return true;
+	if (node->kind == NODE_SCALAR && strstr(node->text, NO_BREAK_SPACE))
+		node_fail(node, "a no-break space (U+00A0) is not a space to YAML");
 	node_fail(node, "expected \"key: value\" pairs, not %s",
 		  node->kind == NODE_LIST ? "a list" : "a single value");
 	return false;

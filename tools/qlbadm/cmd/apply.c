@@ -1,11 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /* apply, start and stop: each sends the kernel a whole configuration, as one change. */
-#include <libgen.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "edit.h"
 #include "qlbadm/file/advice.h"
+#include "qlbadm/file/include.h"
 #include "qlbadm/file/layout-key.h"
 #include "qlbadm/file/reader.h"
 #include "qlbadm/file/rules.h"
@@ -16,23 +16,22 @@
 struct application {
 	const char *name;		/* of the file, for messages */
 	struct config config;
-	bool check, force;
+	bool check, force, exit_code;
 	struct state_file state_file;	/* open, except for a check */
 };
 
-static void load_keys(struct document *doc, const char *path, struct config *config)
+/* A relative key-file starts where the file that names it is. */
+static int load_keys(struct service *service, const char *path, const char *name, struct error *err)
 {
-	char *copy = xstrndup(path, strlen(path));
-	/* A pipe such as /dev/stdin has no directory of its own. */
-	const char *directory = strncmp(path, "/dev/fd/", 8) && strcmp(path, "/dev/stdin") ?
-				dirname(copy) : ".";
-	struct error err;
+	char *directory = file_directory(service->file ?: path);
+	int ret = 0;
 
-	for_each(service, config->services, config->n_services)
-		for_each(layout, service->layouts, service->n_layouts)
-			if (!doc->failed && layout_load_key(layout, directory, &err))
-				document_fail(doc, layout->key_line, "%s", err.text);
-	free(copy);
+	for_each(layout, service->layouts, ret ? 0 : service->n_layouts)
+		if (layout_load_key(layout, *directory ? directory : ".", err))
+			ret = error_prefix(err, -EINVAL, "%s:%u", service->file ?: name,
+					   layout->key_line);
+	free(directory);
+	return ret;
 }
 
 static int load_file(const char *path, struct config *config, struct error *err)
@@ -40,11 +39,14 @@ static int load_file(const char *path, struct config *config, struct error *err)
 	struct document doc;
 
 	document_read(&doc, path, err);
+	includes_read(&doc, path);
 	read_config(&doc, config);
 	document_free(&doc);
-	load_keys(&doc, path, config);
 	if (doc.failed)
 		return -EINVAL;
+	for_each(service, config->services, config->n_services)
+		if (load_keys(service, path, doc.name, err))
+			return -EINVAL;
 	for_each(service, config->services, config->n_services)
 		advise_on_service(service);
 	return 0;
@@ -68,13 +70,26 @@ static int refuse_blanks(const struct application *app, const struct config *bef
 		if (old && service->blank_backends_line && has_files_backends(old))
 			return error_set(err, -EINVAL,
 					 "%s:%u: backends: is empty; write \"backends: {}\" to remove them all",
-					 app->name, service->blank_backends_line);
+					 service->file ?: app->name, service->blank_backends_line);
 		if (old && service->blank_layouts_line && old->n_layouts)
 			return error_set(err, -EINVAL,
 					 "%s:%u: cid-layouts: is empty; write \"cid-layouts: []\" to remove them all",
-					 app->name, service->blank_layouts_line);
+					 service->file ?: app->name, service->blank_layouts_line);
 	}
 	return 0;
+}
+
+/* A file that was renamed, or a directory that is not mounted, must not take its services along. */
+static int refuse_lost_files(const struct application *app, const struct config *running,
+			     struct error *err)
+{
+	const struct service *lost = app->force ? NULL : includes_find_loss(running, &app->config);
+
+	if (!lost)
+		return 0;
+	return error_set(err, -EBUSY,
+			 "%s: %s is no longer included, and its service %s has had traffic within flow-timeout; put the file back, or remove the service with \"qlbadm service del\" or --force",
+			 app->name, lost->included_by, lost->name);
 }
 
 /* Predicts what the kernel does with a backend whose state is left out, and with others'. */
@@ -109,6 +124,7 @@ static int explain_refusal(struct call *call, const struct application *app, int
 {
 	const struct culprit *at = nl_culprit(call->nl);
 	const struct service *running = config_service(&call->state, at->service);
+	const struct service *wanted = config_service(&app->config, at->service);
 	unsigned int line = line_of(&app->config, at->service, at->backend, at->config_id);
 	struct error *err = &call->err;
 
@@ -122,13 +138,14 @@ static int explain_refusal(struct call *call, const struct application *app, int
 			  err->text);
 	else
 		edit_suggest_force(ret, err);
-	return line ? error_prefix(err, ret, "%s:%u", app->name, line) :
+	return line ? error_prefix(err, ret, "%s:%u", wanted->file ?: app->name, line) :
 		      error_prefix(err, ret, "%s", app->name);
 }
 
 static int send_config(struct call *call, struct application *app)
 {
-	int ret = refuse_blanks(app, &call->state, &call->err);
+	int ret = refuse_blanks(app, &call->state, &call->err) ?:
+		  refuse_lost_files(app, &call->state, &call->err);
 
 	if (ret)
 		return ret;
@@ -216,17 +233,23 @@ static void print_check(struct call *call, const char *name, struct json_object 
 static int check_config(struct call *call, struct application *app)
 {
 	int ret = call_read_state(call, NULL, NULL);
+	struct json_object *changes;
 
+	if (ret && app->exit_code)
+		return error_prefix(&call->err, ret, "%s is valid, but cannot be compared", app->name);
 	if (ret == -ENOENT || ret == -ENOEXEC || ret == -EPERM) {
 		print_check(call, app->name, NULL);
 		return 0;
 	}
 	ret = ret ?: send_config(call, app);
-	if (!ret)
-		xdp_foresee(&app->config);
-	if (!ret)
-		print_check(call, app->name, predict_changes(&call->state, &app->config));
-	return ret;
+	if (ret)
+		return ret;
+	xdp_foresee(&app->config);
+	changes = predict_changes(&call->state, &app->config);
+	if (app->exit_code && json_object_array_length(changes))
+		call->status = EXIT_DIFFERS;
+	print_check(call, app->name, changes);
+	return 0;
 }
 
 static int apply(struct call *call)
@@ -235,9 +258,12 @@ static int apply(struct call *call)
 		.name = strcmp(call->args[0], "-") ? call->args[0] : "stdin",
 		.check = call_switch(call, "check"),
 		.force = call_switch(call, "force"),
+		.exit_code = call_switch(call, "exit-code"),
 	};
 	int ret;
 
+	if (app.exit_code && !app.check)
+		return call_misuse(call, "--exit-code needs --check");
 	if (call->flags.failed)
 		return -EINVAL;
 	ret = load_file(call->args[0], &app.config, &call->err);
@@ -323,7 +349,8 @@ const struct command apply_command = {
 	.lists_keys = true,
 	.flags = (const struct flag[]){
 		{ .name = "check", .help = "change nothing; print what would change" },
-		{ .name = "force", .help = "even if a layout, server ID or backend in use is lost" },
+		{ .name = "exit-code", .help = "with --check, exit 3 if anything would change" },
+		{ .name = "force", .help = "even if something that is in use is lost" },
 		{}
 	},
 	.examples = "qlbadm apply --check /etc/qlb/qlb.yaml\n"

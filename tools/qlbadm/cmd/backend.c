@@ -2,15 +2,21 @@
 /* backend add, set and del. */
 #include <stdio.h>
 
+#include "common/util/duration.h"
 #include "edit.h"
 #include "qlbadm/file/advice.h"
 #include "qlbadm/file/reader.h"
 #include "qlbadm/file/rules.h"
+#include "qlbadm/output/changes.h"
+#include "wait.h"
 
 static int send_backend(struct call *call, uint8_t cmd, struct backend *backend)
 {
 	bool move = call_switch(call, "move"), force = call_switch(call, "force");
 	struct edit_scope scope = { call->args[0], .backend = move ? NULL : backend->name };
+	struct wait wait = { scope.service, backend->name, .started = monotonic_ms() };
+	bool waits = wait_for_check(call, &wait);
+	struct json_object *changes = NULL;
 	const struct service *service;
 	const char *problem;
 	bool exists;
@@ -35,13 +41,18 @@ static int send_backend(struct call *call, uint8_t cmd, struct backend *backend)
 		nl_put_flag(call->nl, QLB_A_BACKEND_TAKE_IDS);
 	if (force)
 		nl_put_flag(call->nl, QLB_A_BACKEND_FORCE);
-	ret = edit_send_and_print(call, &scope);
+	ret = edit_send(call, &scope, &changes);
 	if (ret == -EEXIST && exists && cmd == QLB_CMD_BACKEND_NEW)
 		return error_set(&call->err, ret, "%s; \"backend set\" changes a backend",
 				 call->err.text);
-	if (!ret)
-		advise_on_backend(service, backend);
-	return ret;
+	if (ret)
+		return ret;
+	advise_on_backend(service, backend);
+	wait.state = backend->state;
+	if (waits)
+		return wait_after(call, &wait, changes);
+	changes_print(changes, call->json);
+	return 0;
 }
 
 static const char *read_owner(const struct call *call)
@@ -111,8 +122,13 @@ const struct command backend_add_command = {
 	.details = "An address without a port gets that of the service's listeners.\n"
 		   "With --owner, applying the file leaves the backend alone.",
 	.settings = backend_settings,
-	.flags = (const struct flag[]){ MOVE_FLAG, {} },
-	.examples = "qlbadm backend add web be3 --address 10.0.0.13:8443 --server-id 0x5c1e0003",
+	.flags = (const struct flag[]){
+		MOVE_FLAG,
+		{ "wait", NULL, "return once it has passed a check by qlbd", false },
+		{ "timeout", "DURATION", "exit 1, and keep it, after this long; 60s by default", false },
+		{}
+	},
+	.examples = "qlbadm backend add web be3 --address 10.0.0.13:8443 --server-id 0x5c1e0003 --wait",
 	.run = backend_add,
 };
 

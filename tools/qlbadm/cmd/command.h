@@ -9,6 +9,7 @@
 #include "common/yaml/node.h"
 
 #define EXIT_USAGE 2
+#define EXIT_DIFFERS 3
 #define CALL_ARGS_MAX 3
 
 struct flag {
@@ -24,6 +25,7 @@ struct call {
 	struct document flags;		/* a map; a failure in it is wrong usage */
 	bool json;
 	bool answered;			/* the output already tells of the failure */
+	int status;			/* to exit with, if the command succeeds */
 	struct nl *nl;			/* after call_connect() */
 	struct config state;		/* after call_read_state() */
 	struct error err;

@@ -6,6 +6,7 @@
 #include "common/model/setting-netlink.h"
 #include "common/util/duration.h"
 #include "edit.h"
+#include "qlbadm/file/include.h"
 #include "qlbadm/file/layout-codec.h"
 #include "qlbadm/file/layout-key.h"
 #include "qlbadm/file/rules.h"
@@ -313,6 +314,8 @@ int resume_send(struct nl *nl, struct config *config, bool check, bool force, st
 bool resume_has_connections(const struct snapshot *memory)
 {
 	for_each(s, memory->config.services, memory->config.n_services) {
+		if (included_service_is_busy(s, memory->age_ms))
+			return true;
 		for_each(layout, s->layouts, s->n_layouts)
 			if (layout->idle_ms < s->flow_timeout_ms)
 				return true;

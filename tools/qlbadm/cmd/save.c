@@ -18,12 +18,24 @@ static void check_keys(struct service *service)
 			warning("service %s: %s", service->name, err.text);
 }
 
+static void warn_of_includes(const struct config *config)
+{
+	for_each(service, config->services, config->n_services) {
+		if (!*service->included_by)
+			continue;
+		warning("the output has no \"include\", and itself holds the services of included files, such as %s of %s",
+			service->name, service->included_by);
+		return;
+	}
+}
+
 static int print_config(struct call *call, struct config *config)
 {
 	for_each(service, config->services, config->n_services) {
 		service_keep_backends(service, backend_is_files);
 		check_keys(service);
 	}
+	warn_of_includes(config);
 	return config_print(config, call->json, &call->err);
 }
 
@@ -58,7 +70,8 @@ const struct command save_command = {
 	.name = "save",
 	.summary = "print what apply reads",
 	.details = "Defaults and other owners' backends are left out, and keys appear only as the names\n"
-		   "of their files. It is refused while no service is running.",
+		   "of their files. The services of included files are in it too.\n"
+		   "It is refused while no service is running.",
 	.examples = "qlbadm save >/etc/qlb/qlb.new && mv /etc/qlb/qlb.new /etc/qlb/qlb.yaml",
 	.run = save,
 };

@@ -310,50 +310,87 @@ static unsigned int blank_line(const struct node *node)
 	return node && node->kind == NODE_NULL ? node->line : 0;
 }
 
-static void read_services(const struct node *map, struct config *config)
+/* Within one file, the document has refused a repeated name already. */
+static void check_unique(const struct node *item, const struct service *others, size_t count)
 {
-	size_t n_backends = 0;
+	for_each(other, others, count)
+		if (!strcmp(other->name, item->key))
+			document_fail(item->doc, item->line,
+				      "duplicate service \"%s\"; the first is on line %u of %s",
+				      other->name, other->line, other->file ?: item->doc->parent->name);
+}
+
+static void read_services(const struct node *map, struct config *config, size_t *n_backends)
+{
+	size_t n_earlier = config->n_services;
 
 	if (!node_is_map(map))
 		return;
 	/* A file that was cut short must not remove everything. */
 	if (map->kind == NODE_NULL)
 		node_fail(map, "is empty; write \"services: {}\" to remove them all");
-	if (map->count > QLB_SERVICES_MAX)
+	if (n_earlier + map->count > QLB_SERVICES_MAX)
 		node_fail(map, "more than the limit of %d", QLB_SERVICES_MAX);
 	for_each(item, map->items, map->count) {
 		struct service *service;
 
 		if (map->doc->failed || !check_keys(item, service_settings))
 			return;
+		check_unique(item, config->services, n_earlier);
 		service = append(config->services, config->n_services);
+		if (map->doc->parent) {
+			service->file = xstrndup(map->doc->name, strlen(map->doc->name));
+			snprintf(service->included_by, sizeof(service->included_by), "%s",
+				 map->doc->short_name);
+		}
 		service->line = item->line;
 		read_name(item, service->name);
 		read_settings(item, service_settings, service);
 		check_discover(node_get(item, "discover"), service);
 		check_source_nat(node_get(item, "source-nat"), service);
 		read_layouts(node_get(item, "cid-layouts"), service);
-		read_backends(node_get(item, "backends"), service, &n_backends);
+		read_backends(node_get(item, "backends"), service, n_backends);
 		service->blank_layouts_line = blank_line(node_get(item, "cid-layouts"));
 		service->blank_backends_line = blank_line(node_get(item, "backends"));
 	}
 }
 
+static bool check_root(struct document *doc)
+{
+	if (doc->root.kind == NODE_NULL)
+		document_fail(doc, 0, "the file is empty; write \"services: {}\" to remove them all");
+	return !doc->failed && check_keys(&doc->root, config_settings);
+}
+
+static void read_included(struct document *doc, struct config *config, size_t *n_backends)
+{
+	if (doc->parent->failed || !check_root(doc))
+		return;
+	for_each(item, doc->root.items, doc->root.count)
+		if (strcmp(item->key, "services"))
+			node_fail(item, "belongs in the main file; an included one has only services");
+	*append(config->included, config->n_included) = xstrndup(doc->short_name, QLB_TEXT_MAX);
+	read_services(node_require(&doc->root, "services"), config, n_backends);
+}
+
 void read_config(struct document *doc, struct config *config)
 {
+	size_t n_backends = 0;
 	const char *problem;
 
 	*config = (struct config){};
-	if (doc->root.kind == NODE_NULL)
-		document_fail(doc, 0, "the file is empty; write \"services: {}\" to remove them all");
-	if (doc->failed || !check_keys(&doc->root, config_settings))
+	if (!check_root(doc))
 		return;
 	read_settings(&doc->root, config_settings, config);
 	check_xdp(node_get(&doc->root, "xdp"));
 	problem = qlb_zones_fault(config->zone_min, config->zone_max);
 	if (problem)
 		document_fail(doc, node_get(&doc->root, "conntrack-zones")->line, "%s", problem);
-	read_services(node_require(&doc->root, "services"), config);
+	if (!node_get(&doc->root, "include"))
+		node_require(&doc->root, "services");
+	read_services(node_get(&doc->root, "services"), config, &n_backends);
+	for_each(part, doc->included, doc->n_included)
+		read_included(*part, config, &n_backends);
 	if (!doc->failed)
 		rules_check(doc, config);
 }

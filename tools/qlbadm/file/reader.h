@@ -7,8 +7,8 @@
 #include "common/yaml/node.h"
 
 /*
- * From a document to a configuration, touching neither files nor the kernel.
- * Failures are recorded in the document. Free the result either way.
+ * From a document, and those that it includes, to a configuration. It touches neither
+ * files nor the kernel. Failures are recorded in the document. Free the result either way.
  */
 void read_config(struct document *doc, struct config *config);
 

@@ -94,6 +94,15 @@ struct backend **backend_predecessors(const struct service *old, const struct se
 	return predecessors;
 }
 
+/* The one in which a service stands. @service may be NULL. */
+static struct document *document_of(struct document *doc, const struct service *service)
+{
+	for_each(part, doc->included, service && service->file ? doc->n_included : 0)
+		if (!strcmp((*part)->name, service->file))
+			return *part;
+	return doc;
+}
+
 static void check_layouts(struct document *doc, const struct service *service)
 {
 	struct qlb_cid_layout codecs[QLB_CID_SLOTS];
@@ -105,7 +114,7 @@ static void check_layouts(struct document *doc, const struct service *service)
 			const char *fault = qlb_overlap_fault(&codecs[earlier], &codecs[i]);
 
 			if (fault)
-				document_fail(doc, l[i].line,
+				document_fail(document_of(doc, service), l[i].line,
 					      "layout %s: %s (conflicts with layout %s on line %u)",
 					      layout_text(&l[i]).s, fault, layout_text(&l[earlier]).s,
 					      l[earlier].line);
@@ -139,8 +148,10 @@ static const struct node *key_at_fault(const struct document *doc, const struct 
 	return node_get(service, text_format("%.*s", (int)strcspn(r->cause, " :"), r->cause).s);
 }
 
-static void report(struct document *doc, const struct config *config, const struct qlb_refusal *r)
+static void report(struct document *whole, const struct config *config, const struct qlb_refusal *r)
 {
+	struct document *doc = document_of(whole, config_service(config, r->service));
+	struct document *other = document_of(whole, config_service(config, r->other_service));
 	const struct node *key = key_at_fault(doc, r);
 	struct culprit culprit = {
 		.config_id = -1,
@@ -148,6 +159,7 @@ static void report(struct document *doc, const struct config *config, const stru
 		.server_id = text_hex(r->server_id.bytes, qlb_server_id_len(&r->server_id)),
 		.other_line = line_of(config, *r->other_service ? r->other_service :
 				      *r->other_backend ? r->service : "", r->other_backend, -1),
+		.other_file = *r->other_service && other != doc ? other->name : NULL,
 	};
 	struct error err;
 

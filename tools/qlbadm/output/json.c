@@ -135,6 +135,13 @@ struct text count_text(uint64_t count, const char *noun)
 	return text_format("%" PRIu64 " %s%s", count, noun, count == 1 ? "" : "s");
 }
 
+struct text percent_text(uint64_t part, uint64_t whole)
+{
+	unsigned int tenths = part < whole ? 1000.0L * part / whole : 1000;
+
+	return text_format(tenths % 10 ? "%u.%u%%" : "%u%%", tenths / 10, tenths % 10);
+}
+
 struct text bytes_text(uint64_t bytes)
 {
 	const char *unit = "KMGTPE";

@@ -40,6 +40,8 @@ void json_stream_close(struct json_stream *stream);
 
 /* "1 packet", "2 packets" */
 struct text count_text(uint64_t count, const char *noun);
+/* "99.9%": rounded down, so that only all of @whole is "100%" */
+struct text percent_text(uint64_t part, uint64_t whole);
 /* "1.50 MiB" */
 struct text bytes_text(uint64_t bytes);
 

@@ -84,6 +84,10 @@ static struct json_object *backend_json(const struct view *view, const struct se
 	json_put_traits(o, &b->traits);
 	json_put_bool(o, "searchable", b->searchable);
 	put_moves(o, b->moves);
+	if (b->idle_timeout_ms)
+		json_put_uint(o, "idle-timeout-ms", b->idle_timeout_ms);
+	json_put_uint(o, "handshakes-sent", b->handshakes_sent);
+	json_put_uint(o, "handshakes-answered", b->handshakes_answered);
 	put_traffic(o, view, service, b);
 	usages = json_put_array(o, "usage");
 	for_each(usage, b->usage, b->n_usage) {
@@ -97,6 +101,23 @@ static struct json_object *backend_json(const struct view *view, const struct se
 	return o;
 }
 
+static void put_discovery(struct json_object *o, const struct service *s)
+{
+	json_put_bool(o, "stale", s->discovery.stale);
+	if (s->discovery.age_ms != NEVER)
+		json_put_uint(o, "age-ms", s->discovery.age_ms);
+	json_put_text(o, "detail", s->discovery.detail);
+}
+
+static void put_xdp(struct json_object *o, const struct service *s)
+{
+	uint64_t seen = counters_sum(&s->xdp), served = counter_value(&s->xdp, "served");
+
+	put_counters(o, "xdp", &s->xdp);
+	if (seen)
+		json_object_object_add(o, "xdp-share", json_object_new_double((double)served / seen));
+}
+
 /* Without its backends. */
 static struct json_object *service_json(const struct view *view, const struct service *s)
 {
@@ -107,6 +128,9 @@ static struct json_object *service_json(const struct view *view, const struct se
 	put_counters(o, "routed", &s->routed);
 	put_counters(o, "dropped", &s->dropped);
 	put_counters(o, "events", &s->events);
+	put_xdp(o, s);
+	if (service_discovers(s))
+		put_discovery(json_put_object(o, "discovery"), s);
 	tables = json_put_object(o, "tables");
 	for_each(table, s->tables, s->n_tables) {
 		struct json_object *item = json_put_object(tables, table->name);

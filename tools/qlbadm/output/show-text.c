@@ -61,14 +61,43 @@ static void print_list(enum indent indent, const char *name, const struct long_t
 	puts(list->s);
 }
 
-static void print_counters(const char *name, const struct counters *counters)
+/* Those that are not zero, but for one called @except. */
+static void print_counters(const char *name, const struct counters *counters, const char *except)
 {
 	struct long_text list = {};
 
 	for_each(counter, counters->items, counters->count)
-		if (counter->value)
+		if (counter->value && strcmp(counter->name, except))
 			text_add(&list, ", ", "%" PRIu64 " %s", counter->value, counter->name);
 	print_list(SERVICE_FIELD, name, &list);
+}
+
+static void print_xdp(const struct service *service)
+{
+	uint64_t seen = counters_sum(&service->xdp);
+
+	if (!seen)
+		return;
+	start_field(SERVICE_FIELD, "xdp");
+	printf("served %s of %s\n", percent_text(counter_value(&service->xdp, "served"), seen).s,
+	       count_text(seen, "packet").s);
+	print_counters("passed up", &service->xdp, "served");
+}
+
+static void print_discovery(const struct service *service)
+{
+	if (!service_discovers(service))
+		return;
+	start_field(SERVICE_FIELD, "discovery");
+	if (service->discovery.stale)
+		printf("%s, ", styled(STYLE_RED, "stale").s);
+	if (service->discovery.age_ms == NEVER)
+		fputs("no answer yet", stdout);
+	else
+		printf("last answered %s ago", duration_rough(service->discovery.age_ms).s);
+	if (service->discovery.detail)
+		printf(" (%s)", text_escape(service->discovery.detail).s);
+	putchar('\n');
 }
 
 static void print_tables(const struct service *service)
@@ -172,7 +201,16 @@ static void print_backend(const struct view *view, const struct service *service
 	print_traits(b);
 	print_moves("follows", b->moves.tried & b->moves.followed);
 	print_moves("loses", moves_lost(b->moves));
+	if (b->idle_timeout_ms) {
+		start_field(MEMBER_FIELD, "idle timeout");
+		puts(duration_text(b->idle_timeout_ms).s);
+	}
 	print_traffic(view, service, b);
+	if (b->handshakes_sent) {
+		start_field(MEMBER_FIELD, "handshakes");
+		printf("%" PRIu64 " sent, %" PRIu64 " answered\n", b->handshakes_sent,
+		       b->handshakes_answered);
+	}
 
 	for_each(usage, b->usage, b->n_usage) {
 		if (!usage->packets)
@@ -191,10 +229,12 @@ static void print_service(const struct view *view, const struct service *service
 	printf("%s: %s\n", styled(STYLE_GREEN, "service").s, service->name);
 	json_put_text(settings, "mode", words_at(mode_names, service->mode));
 	print_settings(SERVICE_FIELD, settings);
+	print_discovery(service);
 	print_traffic(view, service, NULL);
-	print_counters("routed", &service->routed);
-	print_counters("dropped", &service->dropped);
-	print_counters("events", &service->events);
+	print_counters("routed", &service->routed, "");
+	print_counters("dropped", &service->dropped, "");
+	print_counters("events", &service->events, "");
+	print_xdp(service);
 	print_tables(service);
 	for_each(layout, service->layouts, service->n_layouts)
 		print_layout(layout);
@@ -208,7 +248,7 @@ void show_text(const struct view *view)
 	if (view->state->n_xdp)
 		putchar('\n');
 	if (!view->state->n_services)
-		puts("no services");
+		puts(view->only_unhealthy ? "no unhealthy backends" : "no services");
 	for_each(service, view->state->services, view->state->n_services) {
 		if (service != view->state->services)
 			putchar('\n');

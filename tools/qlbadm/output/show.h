@@ -11,6 +11,7 @@ struct view {
 	const struct config *state;
 	const struct config *earlier;
 	uint64_t elapsed_ms;
+	bool only_unhealthy;		/* the other backends have been taken out */
 };
 
 /* Per second. Returns false if there is nothing to compare with; @backend may be NULL. */
@@ -18,6 +19,7 @@ bool view_rate(const struct view *view, const struct service *service,
 	       const struct backend *backend, struct traffic *rate);
 
 void show_text(const struct view *view);
+void show_table(const struct view *view);
 void show_json(const struct view *view, bool indented);
 
 #endif

@@ -1,0 +1,29 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
+/* What the kernel remembers of clients: conntrack entries, pins and table CIDs. */
+#ifndef QLB_TOOLS_FLOWS_H
+#define QLB_TOOLS_FLOWS_H
+
+#include "common/netlink/netlink.h"
+#include "config.h"
+
+struct flow {
+	const struct service *service;
+	const struct backend *backend;
+	char table[32];
+	struct address client, listener;
+	uint8_t protocol;		/* 0 if the kernel does not say */
+	struct id cid;
+	uint64_t expires_ms;
+	bool searched;			/* an owner search made the pin */
+	bool answer_known, answered;	/* whether the backend has replied on the tuple */
+	bool established;		/* a TCP connection, as conntrack sees it */
+};
+
+typedef void flow_fn(const struct flow *flow, void *arg);
+
+/* Both call @fn for each flow of the backends in @state, in no order. */
+int flows_walk_pins(struct nl *nl, const struct config *state, flow_fn *fn, void *arg,
+		    struct error *err);
+int flows_walk_conntrack(const struct config *state, flow_fn *fn, void *arg, struct error *err);
+
+#endif
