@@ -63,6 +63,7 @@ static int examine(struct doctor *doctor, struct call *call)
 	examine_neighbours(doctor);
 	examine_xdp(doctor);
 	examine_traffic(doctor);
+	examine_handshakes(doctor);
 	examine_limits(doctor);
 	examine_netfilter(doctor);
 	examine_services(doctor);
@@ -93,6 +94,7 @@ static int doctor(struct call *call)
 	free(doctor.ruled.tables);
 	free(doctor.ruled.entries);
 	config_free(&doctor.state);
+	config_free(&doctor.later);
 	return ret;
 }
 

@@ -25,6 +25,7 @@ struct doctor {
 	struct vrfs vrfs;
 	struct ruled_routes ruled;
 	struct config state;
+	struct config later;		/* after the traffic was watched; empty if it was not */
 	struct json_object *findings, *notes;	/* arrays, as --json prints them */
 };
 
@@ -34,6 +35,7 @@ void examine_network(struct doctor *doctor);	/* comes first, and finds the VRFs 
 void examine_neighbours(struct doctor *doctor);
 void examine_xdp(struct doctor *doctor);
 void examine_traffic(struct doctor *doctor);	/* takes a second, with traffic or a firewall */
+void examine_handshakes(struct doctor *doctor);	/* in replies.c; after examine_traffic() */
 void examine_limits(struct doctor *doctor);
 void examine_netfilter(struct doctor *doctor);
 void examine_services(struct doctor *doctor);
@@ -47,6 +49,19 @@ __printf(5, 6) void doctor_find(struct doctor *doctor, const char *id,
 __printf(2, 3) void doctor_mend(struct doctor *doctor, const char *format, ...);
 /* Says what doctor cannot tell, or what is no fault. The host still passes. */
 __printf(2, 3) void doctor_note(struct doctor *doctor, const char *format, ...);
+
+/* The finding for an address that was sent @packets by @route, and answered none. */
+void report_silence(struct doctor *doctor, const struct service *service,
+		    const struct backend *backend, const struct address *address,
+		    const struct route *route, uint64_t packets);
+/* Mends the last finding by putting an address on @link, or for 0 on the loopback device. */
+void advise_holding(struct doctor *doctor, const struct address *address, int link);
+
+static inline const struct service *service_after_watch(const struct doctor *doctor,
+							const struct service *service)
+{
+	return config_service(&doctor->later, service->name) ?: service;
+}
 
 /* A name that a shell would misread is left for the user to fill in. */
 struct text shell_word(const char *word, const char *placeholder);

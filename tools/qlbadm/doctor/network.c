@@ -4,11 +4,11 @@
 #include "forward-hook.h"
 
 /* Without "preferred_lft 0", the host might send its own IPv6 traffic from the VIP. */
-static void advise_holding(struct doctor *doctor, const struct address *vip, int link)
+void advise_holding(struct doctor *doctor, const struct address *address, int link)
 {
-	doctor_mend(doctor, "ip address add %s dev %s%s", address_host_text(vip).s,
+	doctor_mend(doctor, "ip address add %s dev %s%s", address_host_text(address).s,
 		    link ? shell_word(link_name(link).s, "DEVICE").s : "lo",
-		    vip->family == AF_INET6 ? " preferred_lft 0" : "");
+		    address->family == AF_INET6 ? " preferred_lft 0" : "");
 }
 
 /* qlb takes only its listeners' ports. The host forwards the rest, to a router that returns it. */

@@ -56,15 +56,6 @@ static void read_ruled_routes(struct nl *nl, struct ruled_routes *ruled)
 	nl_dump(nl, read_entry, ruled, &err);
 }
 
-static bool covers(const struct ruled_route *entry, const struct address *address)
-{
-	unsigned int bytes = entry->route.prefix_len / 8, bits = entry->route.prefix_len % 8;
-
-	return entry->network.family == address->family &&
-	       !memcmp(entry->network.bytes, address->bytes, bytes) &&
-	       (!bits || !((entry->network.bytes[bytes] ^ address->bytes[bytes]) >> (8 - bits)));
-}
-
 static bool suits(const struct service *service, const struct route *route)
 {
 	return route->found && !(service->mode == QLB_MODE_DIRECT && route->has_gateway);
@@ -90,7 +81,7 @@ struct route clients_route(struct doctor *doctor, const struct service *service,
 	if (!doctor->ruled.read)
 		read_ruled_routes(doctor->routes, &doctor->ruled);
 	for_each(entry, doctor->ruled.entries, doctor->ruled.n_entries)
-		if (covers(entry, backend) && suits(service, &entry->route))
+		if (address_in_prefix(backend, &entry->network, entry->route.prefix_len) && suits(service, &entry->route))
 			return entry->route;
 	return route;
 }

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /* Finds what is amiss within a service: its server IDs and its backends. */
 #include "common/model/names.h"
+#include "common/util/duration.h"
 #include "doctor.h"
 #include "qlbadm/file/advice.h"
 
@@ -63,6 +64,25 @@ static void examine_backends(struct doctor *doctor, const struct service *servic
 	}
 }
 
+static void examine_discovery(struct doctor *doctor, const struct service *s)
+{
+	const char *source = *s->discover.dns ? s->discover.dns : s->discover.kubernetes;
+	const char *detail = s->discovery.detail;
+
+	if (!service_discovers(s) || (!s->discovery.stale && !detail))
+		return;
+	if (!s->discovery.stale)
+		doctor_find(doctor, "partial-discovery", s, NULL, "%s answers, but: %s", source, detail);
+	else if (s->discovery.age_ms == NEVER)
+		doctor_find(doctor, "stale-discovery", s, NULL, "%s has not answered yet: %s", source,
+			    detail ?: "qlbd has reported nothing");
+	else
+		doctor_find(doctor, "stale-discovery", s, NULL,
+			    "%s last answered %s ago, and the backends stay as they were: %s", source,
+			    duration_rough(s->discovery.age_ms).s, detail ?: "qlbd has stopped reporting");
+	doctor_mend(doctor, detail ? "journalctl -u qlbd -n 20" : "systemctl restart qlbd");
+}
+
 static void find_no_effect(void *doctor, const struct service *service,
 			   const struct backend *backend, const char *problem)
 {
@@ -75,6 +95,7 @@ void examine_services(struct doctor *doctor)
 	for_each(service, doctor->state.services, doctor->state.n_services) {
 		for_each(layout, service->layouts, service->n_layouts)
 			examine_layout(doctor, service, layout);
+		examine_discovery(doctor, service);
 		examine_backends(doctor, service);
 		find_idle_settings(service, find_no_effect, doctor);
 	}

@@ -18,8 +18,6 @@
 /* A client repeats an unanswered Initial, so even one that fails sends this many. */
 #define UNANSWERED_EVER 3
 #define UNANSWERED_LATELY 20
-/* A routing table that a backend is unlikely to have. */
-#define RETURN_TABLE 7163
 
 struct watch {
 	struct forward_hook hook;
@@ -33,18 +31,13 @@ struct crossing {
 	const struct tally *loss;	/* one that lost packets, or NULL */
 };
 
-static bool sees_replies(const struct service *service)
-{
-	return service->mode == QLB_MODE_NAT || service->mode == QLB_MODE_STATELESS_NAT;
-}
-
 static void add_tally(struct forward_hook *hook, const struct service *service, struct tally tally)
 {
 	if (hook->n_tallies >= TALLIES_MAX)
 		return;
 	*append(hook->tallies, hook->n_tallies) = tally;
 	tally.reply = true;
-	if (sees_replies(service))
+	if (mode_sees_replies(service->mode))
 		*append(hook->tallies, hook->n_tallies) = tally;
 }
 
@@ -160,27 +153,6 @@ static bool needs_forward_hook(struct doctor *doctor, const struct service *serv
 	return false;
 }
 
-/* For the server's ports alone: a new default route would cut off whoever is logged in there. */
-static void advise_return_route(struct doctor *doctor, const struct service *service,
-				const struct backend *backend, const struct address *address,
-				const struct route *route)
-{
-	const char *ip = address->family == AF_INET ? "ip" : "ip -6";
-	struct long_text mend = {};
-
-	text_add(&mend, "", "%s route replace default via %s table %d", ip,
-		 route->has_gateway || !route->source.family ? "NEXT_HOP_TO_THIS_HOST" :
-							       address_host_text(&route->source).s,
-		 RETURN_TABLE);
-	if (service->n_listen)
-		text_add(&mend, " && ", "%s rule add ipproto udp sport %u table %d", ip, address->port,
-			 RETURN_TABLE);
-	if (service->n_listen_tcp)
-		text_add(&mend, " && ", "%s rule add ipproto tcp sport %u table %d", ip,
-			 backend_tcp_address(backend, address).port, RETURN_TABLE);
-	doctor_mend(doctor, "%s  # on %s", mend.s, backend->name);
-}
-
 /* @later is the backend after the watch, which shows a return path that broke after it worked. */
 static void examine_replies(struct doctor *doctor, const struct service *service,
 			    const struct backend *backend, const struct backend *later,
@@ -201,14 +173,7 @@ static void examine_replies(struct doctor *doctor, const struct service *service
 	route = clients_route(doctor, service, address);
 	if (!route.found || route.local || !route_forwards(address->family, route.link))
 		return;
-
-	doctor_find(doctor, "replies-bypass", service, backend,
-		    "%s was sent %" PRIu64 " packets and no reply came through this host; %s",
-		    address_text(address).s, unanswered,
-		    later->health == QLB_HEALTH_HEALTHY ?
-			    "it passes its check, so they take another way" :
-			    "they take another way, or its server is down");
-	advise_return_route(doctor, service, backend, address, &route);
+	report_silence(doctor, service, later, address, &route, unanswered);
 }
 
 /* Returns false if the firewall may have caused a loss that was not seen. */
@@ -224,7 +189,7 @@ static bool examine_service(struct doctor *doctor, struct watch *watch, const st
 		all = (struct crossing){ all.entered + own.entered, all.left + own.left,
 					 own.loss ?: all.loss };
 		/* Silence says something of a backend only if its packets are known to leave. */
-		if (!sees_replies(service) || own.loss ||
+		if (!mode_sees_replies(service->mode) || own.loss ||
 		    (has_firewall && !own.left && !service->fast_path))
 			continue;
 		for_each(address, backend->addresses, backend->n_addresses)
@@ -258,5 +223,5 @@ void examine_traffic(struct doctor *doctor)
 			    watch.hook.error.s, watch.hook.chains.s);
 	forward_hook_close(&watch.hook);
 	config_free(&watch.start);
-	config_free(&watch.end);
+	doctor->later = watch.end;
 }
