@@ -42,6 +42,60 @@ tests:
           - exp_labels: {severity: critical, service: web, backend: a}
             exp_annotations: {summary: web/a issues CIDs that do not lead back to it}
 
+  - name: a backend that answers far fewer handshakes than its peers, and not junk, a trickle or a lone one
+    input_series:
+      - {series: 'qlb_backend_handshakes_sent_total{service="web", backend="a"}', values: 0+100x15}
+      - {series: 'qlb_backend_handshakes_answered_total{service="web", backend="a"}', values: 0+40x15}
+      - {series: 'qlb_backend_handshakes_sent_total{service="web", backend="b"}', values: 0+100x15}
+      - {series: 'qlb_backend_handshakes_answered_total{service="web", backend="b"}', values: 0+95x15}
+      - {series: 'qlb_backend_handshakes_sent_total{service="junk", backend="a"}', values: 0+100x15}
+      - {series: 'qlb_backend_handshakes_answered_total{service="junk", backend="a"}', values: 0+10x15}
+      - {series: 'qlb_backend_handshakes_sent_total{service="junk", backend="b"}', values: 0+100x15}
+      - {series: 'qlb_backend_handshakes_answered_total{service="junk", backend="b"}', values: 0+12x15}
+      - {series: 'qlb_backend_handshakes_sent_total{service="idle", backend="a"}', values: 0+1x15}
+      - {series: 'qlb_backend_handshakes_answered_total{service="idle", backend="a"}', values: 0+0x15}
+      - {series: 'qlb_backend_handshakes_sent_total{service="idle", backend="b"}', values: 0+100x15}
+      - {series: 'qlb_backend_handshakes_answered_total{service="idle", backend="b"}', values: 0+100x15}
+      - {series: 'qlb_backend_handshakes_sent_total{service="lone", backend="a"}', values: 0+100x15}
+      - {series: 'qlb_backend_handshakes_answered_total{service="lone", backend="a"}', values: 0+0x15}
+    alert_rule_test:
+      - {eval_time: 4m, alertname: QlbBackendIgnoresClients}
+      - eval_time: 15m
+        alertname: QlbBackendIgnoresClients
+        exp_alerts:
+          - exp_labels: {severity: critical, service: web, backend: a}
+            exp_annotations:
+              summary: web/a answers 40% of its clients' handshakes, far fewer than its peers
+              remedy: Drain it, and look at its firewall and at its route to the clients
+
+  - name: source NAT without ports, until the drops end
+    input_series:
+      - {series: 'qlb_dropped_packets_total{service="web", reason="no-source-port"}', values: 0 0 5 9 9x10}
+      - {series: 'qlb_dropped_packets_total{service="fine", reason="no-source-port"}', values: 7x13}
+      - {series: 'qlb_dropped_packets_total{service="fine", reason="too-short"}', values: 0+9x13}
+    alert_rule_test:
+      - eval_time: 3m
+        alertname: QlbSourcePortsExhausted
+        exp_alerts:
+          - exp_labels: {severity: critical, service: web}
+            exp_annotations:
+              summary: web drops new flows, as source NAT has run out of ports
+              remedy: Give source-nat more addresses, or shorten flow-timeout
+      - {eval_time: 12m, alertname: QlbSourcePortsExhausted}
+
+  - name: stale discovery, beyond a restart of the source
+    input_series:
+      - {series: 'qlb_discovery_stale{service="web"}', values: 0 1x6}
+      - {series: 'qlb_discovery_stale{service="brief"}', values: 0 1 1 0 1 1 1 1}
+    alert_rule_test:
+      - eval_time: 7m
+        alertname: QlbDiscoveryStale
+        exp_alerts:
+          - exp_labels: {severity: warning, service: web}
+            exp_annotations:
+              summary: web's backends no longer follow their source
+              remedy: qlbadm show gives the cause
+
   - name: unknown server IDs, beyond a trickle
     input_series:
       - {series: 'qlb_layout_unknown_id_packets_total{service="web", config_id="0"}', values: 0+600x15}

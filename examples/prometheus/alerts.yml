@@ -27,6 +27,26 @@ groups:
         annotations:
           summary: "{{ $labels.service }}/{{ $labels.backend }} issues CIDs that do not lead back to it"
 
+      # Junk goes unanswered everywhere, so a backend is judged only against the others.
+      - record: backend:qlb_handshakes_sent:increase5m
+        expr: increase(qlb_backend_handshakes_sent_total[5m])
+      - record: backend:qlb_handshakes_answered:increase5m
+        expr: increase(qlb_backend_handshakes_answered_total[5m])
+
+      - alert: QlbBackendIgnoresClients
+        expr: |
+          backend:qlb_handshakes_answered:increase5m / (backend:qlb_handshakes_sent:increase5m >= 10)
+          < 0.5
+            * (sum without (backend) (backend:qlb_handshakes_answered:increase5m)
+               - ignoring (backend) group_right backend:qlb_handshakes_answered:increase5m >= 10)
+            / (sum without (backend) (backend:qlb_handshakes_sent:increase5m)
+               - ignoring (backend) group_right backend:qlb_handshakes_sent:increase5m)
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.service }}/{{ $labels.backend }} answers {{ $value | humanizePercentage }} of its clients' handshakes, far fewer than its peers"
+          remedy: Drain it, and look at its firewall and at its route to the clients
+
       # Random CIDs match a layout now and then, so a trickle is normal.
       - alert: QlbUnknownServerIds
         expr: |
@@ -103,6 +123,22 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} uses {{ $value | humanizePercentage }} of qlb's share of conntrack"
           remedy: Raise nf_conntrack_max and nf_conntrack_buckets
+
+      - alert: QlbSourcePortsExhausted
+        expr: sum without (reason) (rate(qlb_dropped_packets_total{reason="no-source-port"}[5m])) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.service }} drops new flows, as source NAT has run out of ports"
+          remedy: Give source-nat more addresses, or shorten flow-timeout
+
+      - alert: QlbDiscoveryStale
+        expr: qlb_discovery_stale == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.service }}'s backends no longer follow their source"
+          remedy: qlbadm show gives the cause
 
       - alert: QlbHealthStale
         expr: max without (backend) (qlb_backend_health_stale) == 1
