@@ -393,7 +393,9 @@ def documented_configurations():
     for block in re.findall(r"^\.Bd -literal.*?\n(.*?)^\.Ed", manual, re.MULTILINE | re.DOTALL):
         yield "qlb.yaml.5", block
     for path in sorted(TOP.glob("examples/**/*.yaml")):
-        yield path.name, path.read_text()
+        # Kubernetes's manifests are for "make check-kubernetes".
+        if "apiVersion:" not in path.read_text():
+            yield path.name, path.read_text()
 
 
 @scenario()

@@ -12,12 +12,18 @@ PACKAGES := libevent_core libngtcp2 libngtcp2_crypto_gnutls libnghttp3 gnutls li
 # The libraries dictate their callbacks' parameters.
 OWN_CFLAGS := -pthread -Wno-unused-parameter $(shell $(PKG_CONFIG) --cflags $(PACKAGES))
 OBJS := $(patsubst %.c,%.o,$(wildcard *.c */*.c))
+COMPILE = $(CC) $(COMMON_CPPFLAGS) $(CPPFLAGS) $(CFLAGS) $(OWN_CFLAGS) -c -o $@ $<
 
-qlbd: $(OBJS) $(COMMON_OBJS)
+qlbd: $(OBJS) common/server-id.o $(COMMON_OBJS)
 	$(CC) $(CFLAGS) $(LDFLAGS) -pthread -o $@ $^ $(COMMON_LIBS) $(shell $(PKG_CONFIG) --libs $(PACKAGES))
 
 $(OBJS): %.o: %.c
-	$(CC) $(COMMON_CPPFLAGS) $(CPPFLAGS) $(CFLAGS) $(OWN_CFLAGS) -c -o $@ $<
+	$(COMPILE)
+
+# Servers derive their IDs with the same code.
+common/server-id.o: ../libqlb/server-id.c
+	@mkdir -p $(@D)
+	$(COMPILE)
 
 install: qlbd
 	install -D -m 755 qlbd "$(DESTDIR)$(SBINDIR)/qlbd"
@@ -27,6 +33,6 @@ install: qlbd
 clean:
 	rm -rf qlbd common $(OBJS) $(OBJS:.o=.d)
 
--include $(OBJS:.o=.d)
+-include $(OBJS:.o=.d) common/server-id.d
 
 .PHONY: all install clean

@@ -109,10 +109,10 @@ static void list_listeners(void)
 
 static void warn_of_unused_settings(void)
 {
-	for_each(check, settings->services, settings->n_services)
-		if (!find_pool(check->service, n_pools))
+	for_each(choices, settings->services, settings->n_services)
+		if (!find_pool(choices->check.service, n_pools))
 			warning("there are settings for \"%s\", but no such service yet",
-				check->service);
+				choices->check.service);
 }
 
 static void read_what_changed(void)
@@ -271,6 +271,7 @@ void follow_new_settings(void)
 void follow_stop(void)
 {
 	disconnect();
+	discoveries_wait();
 	free(pools);
 	loop_forget(heartbeat);
 }

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only
-/* qlbd checks the health of backends and serves metrics. This starts, reloads and stops its parts. */
+/* qlbd finds and checks backends, and serves metrics. This starts, reloads and stops its parts. */
 #include <err.h>
 #include <errno.h>
 #include <getopt.h>
@@ -9,13 +9,15 @@
 
 #include "exporter.h"
 #include "follow.h"
+#include "qlbd/discover/discovery.h"
 #include "target.h"
 
 static const char usage[] =
 	"Usage: qlbd [--config FILE] [--check]\n"
 	"\n"
-	"Checks the backends of this network namespace's qlb services, and serves\n"
-	"metrics at http://127.0.0.1:9742/metrics. It needs CAP_NET_ADMIN and no settings.\n"
+	"Checks the backends of this network namespace's qlb services, follows those\n"
+	"that come from DNS or Kubernetes, and serves metrics at\n"
+	"http://127.0.0.1:9742/metrics. It needs CAP_NET_ADMIN and no settings.\n"
 	"\n"
 	"  -c, --config FILE  read FILE, not " SETTINGS_FILE "; see qlbd.yaml(5)\n"
 	"      --check        check the file and exit\n"
@@ -78,11 +80,11 @@ static int serve(struct error *err)
 	int ret;
 
 	signal(SIGPIPE, SIG_IGN);
-	if (loop_init() || quic_probes_init() || http_probes_init())
+	if (loop_init() || quic_probes_init() || http_probes_init() || discoveries_init())
 		return error_set(err, -ENOMEM, "cannot set up the libraries");
 	reloader = loop_watch(SIGHUP, EV_SIGNAL, reload, NULL);
 	mask_hangup(SIG_UNBLOCK);
-	targets_init();
+	targets_init(QLB_SERVICES_MAX * DISCOVERY_FILES);
 
 	ret = exporter_start(&settings.metrics, err) ?: follow_start(&settings, err);
 	if (!ret && loop_run())

@@ -9,7 +9,6 @@
 
 #include "common/util/duration.h"
 #include "pool.h"
-#include "settings.h"
 
 /* How long a verdict waits for others to share its request, and so its change of the pool. */
 #define REPORT_DELAY_MS 100
@@ -135,11 +134,12 @@ static void report_soon(struct target_group *group, bool urgent)
 	}
 }
 
-struct pool *pool_new(const struct check_settings *settings, struct nl *nl)
+struct pool *pool_new(const struct choices *choices, struct nl *nl)
 {
 	struct pool *pool = xcalloc(1, sizeof(*pool));
 
-	pool->settings = *settings;
+	pool->settings = choices->check;
+	pool->discover = choices->discover;
 	pool->group.settings = &pool->settings;
 	pool->group.nl = nl;
 	pool->group.report_soon = report_soon;
@@ -188,6 +188,12 @@ static void choose_kind(struct pool *pool, const struct service *service)
 		pool->group.kind = service->n_listen ? CHECK_QUIC : CHECK_TCP;
 }
 
+static void follow_source(struct pool *pool)
+{
+	pool->discovery = discovery_follow(pool->discovery, pool->group.service,
+					   pool->state.generation, &pool->discover);
+}
+
 void pool_follow(struct pool *pool, struct service *source, uint32_t generation,
 		 struct stagger *stagger)
 {
@@ -213,13 +219,16 @@ void pool_follow(struct pool *pool, struct service *source, uint32_t generation,
 
 	/* The lease begins now, and not with the first verdict. */
 	send_reports(-1, 0, pool);
+	follow_source(pool);
 }
 
-void pool_configure(struct pool *pool, const struct check_settings *settings,
-		    struct stagger *stagger)
+void pool_configure(struct pool *pool, const struct choices *choices, struct stagger *stagger)
 {
+	const struct check_settings *settings = &choices->check;
 	bool same_question = settings_ask_the_same(&pool->settings, settings);
 
+	pool->discover = choices->discover;
+	follow_source(pool);
 	if (settings_are_equal(&pool->settings, settings))
 		return;
 
@@ -236,6 +245,7 @@ void pool_free(struct pool *pool)
 {
 	if (!pool)
 		return;
+	discovery_stop(pool->discovery);
 	free_targets(pool);
 	loop_forget(pool->reporter);
 	loop_forget(pool->renewer);

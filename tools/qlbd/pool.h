@@ -3,12 +3,16 @@
 #ifndef QLBD_POOL_H
 #define QLBD_POOL_H
 
+#include "qlbd/discover/discovery.h"
+#include "settings.h"
 #include "target.h"
 
 struct pool {
 	struct target_group group;	/* first, so that it leads to its pool */
 	struct config state;		/* of this service alone */
 	struct check_settings settings;
+	struct discover_settings discover;
+	struct discovery *discovery;	/* or NULL */
 	struct target **targets;	/* in the order of the service's backends */
 
 	struct event *reporter, *renewer;
@@ -22,12 +26,11 @@ struct stagger {
 };
 
 /* pool_follow() must come next. */
-struct pool *pool_new(const struct check_settings *settings, struct nl *nl);
+struct pool *pool_new(const struct choices *choices, struct nl *nl);
 /* Takes over what @service holds, and leaves it empty. */
 void pool_follow(struct pool *pool, struct service *service, uint32_t generation,
 		 struct stagger *stagger);
-void pool_configure(struct pool *pool, const struct check_settings *settings,
-		    struct stagger *stagger);
+void pool_configure(struct pool *pool, const struct choices *choices, struct stagger *stagger);
 void pool_free(struct pool *pool);
 
 #endif

@@ -16,9 +16,12 @@
 #define INTERVAL_MAX_MS 600000
 #define TIMEOUT_MIN_MS 10
 #define STREAK_MAX 100
+#define DRAIN_TIMEOUT_DEFAULT_MS 300000
+#define EMPTY_AFTER_DEFAULT_MS 30000
+#define HTTPS "https://"
 
-#define CHECK_KEYS "check", "interval", "timeout", "rise", "fall", "port", "sni", "alpn", "path", \
-		   "query", "verify-cids", "verify-moves"
+#define SERVICE_KEYS "check", "interval", "timeout", "rise", "fall", "port", "sni", "alpn", "path", \
+		     "query", "verify-cids", "verify-moves", "discover"
 
 static const char *const kind_names[] = {
 	[CHECK_QUIC] = "quic",
@@ -114,9 +117,75 @@ static void read_check(const struct node *map, struct check_settings *check)
 	read_request(map, check);
 }
 
+static void read_resolvers(const struct node *node, struct discover_settings *discover)
+{
+	const struct node *items;
+	size_t count = node_items(node, &items);
+
+	if (!node)
+		return;
+	memset(discover->resolvers, 0, sizeof(discover->resolvers));
+	discover->n_resolvers = 0;
+	if (count > RESOLVERS_MAX)
+		node_fail(node, "there can be at most %d", RESOLVERS_MAX);
+	else
+		for_each(item, items, count)
+			discover->resolvers[discover->n_resolvers++] = node_address(item);
+}
+
+static void read_api_server(const struct node *node, char server[QLB_TEXT_MAX + 1])
+{
+	char url[QLB_TEXT_MAX + 1] = {};
+	size_t len;
+
+	if (!read_word(node, url, sizeof(url)))
+		return;
+	for (len = strlen(url); len && url[len - 1] == '/'; len--)
+		url[len - 1] = 0;
+	if (strncasecmp(url, HTTPS, strlen(HTTPS)) || strpbrk(url, "?#@"))
+		node_fail(node, "must be a URL such as " HTTPS "192.0.2.1:6443");
+	memcpy(server, url, sizeof(url));
+}
+
+static void read_path(const struct node *node, char path[QLB_TEXT_MAX + 1])
+{
+	const char *text = node_text(node, NULL);
+
+	if (!text)
+		return;
+	memset(path, 0, QLB_TEXT_MAX + 1);
+	if (!*text || !memccpy(path, text, 0, QLB_TEXT_MAX + 1))
+		node_fail(node, "must be a file's name of 1 to %d bytes", QLB_TEXT_MAX);
+}
+
+/* @discover holds what it inherits. */
+static void read_discover(const struct node *map, struct discover_settings *discover)
+{
+	static const char *const keys[] = {
+		"drain-timeout", "empty-after", "resolvers", "api-server", "ca-file", "token-file", NULL
+	};
+
+	if (!node_check_keys(map, keys))
+		return;
+	discover->drain_timeout_ms = node_duration(node_get(map, "drain-timeout"), 0,
+						   QLB_TIMEOUT_MAX, discover->drain_timeout_ms);
+	discover->empty_after_ms = node_duration(node_get(map, "empty-after"), 0, QLB_TIMEOUT_MAX,
+						 discover->empty_after_ms);
+	read_resolvers(node_get(map, "resolvers"), discover);
+	read_api_server(node_get(map, "api-server"), discover->server);
+	read_path(node_get(map, "ca-file"), discover->ca_file);
+	read_path(node_get(map, "token-file"), discover->token_file);
+}
+
+static void read_choices(const struct node *map, struct choices *choices)
+{
+	read_check(map, &choices->check);
+	read_discover(node_get(map, "discover"), &choices->discover);
+}
+
 static void read_services(const struct node *map, struct settings *settings)
 {
-	static const char *const keys[] = { CHECK_KEYS, NULL };
+	static const char *const keys[] = { SERVICE_KEYS, NULL };
 
 	if (!node_is_map(map))
 		return;
@@ -125,13 +194,14 @@ static void read_services(const struct node *map, struct settings *settings)
 		return;
 	}
 	for_each(node, map->items, map->count) {
-		struct check_settings *check = append(settings->services, settings->n_services);
+		struct choices *choices = append(settings->services, settings->n_services);
+		struct check_settings *check = &choices->check;
 
-		*check = settings->defaults;
+		*choices = settings->defaults;
 		if (!memccpy(check->service, node->key, 0, sizeof(check->service)))
 			node_fail(node, "a name has at most %d characters", QLB_NAME_MAX);
 		if (node_check_keys(node, keys))
-			read_check(node, check);
+			read_choices(node, choices);
 		check->timeout_ms = MIN(check->timeout_ms, check->interval_ms);
 	}
 }
@@ -158,12 +228,15 @@ static int compare_services(const void *a, const void *b)
 
 int settings_read(struct settings *settings, const char *path, struct error *err)
 {
-	static const char *const keys[] = { "metrics", "services", CHECK_KEYS, NULL };
-	struct check_settings *defaults = &settings->defaults;
+	static const char *const keys[] = { "metrics", "services", SERVICE_KEYS, NULL };
+	struct check_settings *defaults = &settings->defaults.check;
 	struct document doc;
 	int ret;
 
-	*settings = (struct settings){ .defaults = built_in };
+	memset(settings, 0, sizeof(*settings));
+	*defaults = built_in;
+	settings->defaults.discover.drain_timeout_ms = DRAIN_TIMEOUT_DEFAULT_MS;
+	settings->defaults.discover.empty_after_ms = EMPTY_AFTER_DEFAULT_MS;
 	address_parse(METRICS_DEFAULT, &settings->metrics);
 	if (!path && access(SETTINGS_FILE, F_OK) && errno == ENOENT)
 		return 0;
@@ -171,7 +244,7 @@ int settings_read(struct settings *settings, const char *path, struct error *err
 	ret = document_read(&doc, path ?: SETTINGS_FILE, err);
 	if (!ret && node_check_keys(&doc.root, keys)) {
 		read_metrics(node_get(&doc.root, "metrics"), &settings->metrics);
-		read_check(&doc.root, defaults);
+		read_choices(&doc.root, &settings->defaults);
 		read_services(node_get(&doc.root, "services"), settings);
 		defaults->timeout_ms = MIN(defaults->timeout_ms, defaults->interval_ms);
 	}
@@ -179,11 +252,12 @@ int settings_read(struct settings *settings, const char *path, struct error *err
 		ret = -EINVAL;
 	document_free(&doc);
 	if (!ret)
-		sort(settings->services, settings->n_services, sizeof(*defaults), compare_services);
+		sort(settings->services, settings->n_services, sizeof(struct choices),
+		     compare_services);
 	return ret;
 }
 
-const struct check_settings *settings_for(const struct settings *settings, const char *service)
+const struct choices *settings_for(const struct settings *settings, const char *service)
 {
 	return search(service, settings->services, settings->n_services,
 		      sizeof(*settings->services), compare_services) ?: &settings->defaults;

@@ -5,20 +5,27 @@
 
 #include "common/util/address.h"
 #include "common/util/error.h"
+#include "qlbd/discover/question.h"
 #include "qlbd/probe/check-settings.h"
 
 #define SETTINGS_FILE "/etc/qlb/qlbd.yaml"
 
+/* For one service, or for all. */
+struct choices {
+	struct check_settings check;	/* first, as it starts with the service's name */
+	struct discover_settings discover;
+};
+
 struct settings {
 	struct address metrics;	/* no family if they are off */
-	struct check_settings defaults;
-	struct check_settings *services;
+	struct choices defaults;
+	struct choices *services;
 	size_t n_services;
 };
 
 /* With a NULL @path it reads SETTINGS_FILE, which need not exist. */
 int settings_read(struct settings *settings, const char *path, struct error *err);
-const struct check_settings *settings_for(const struct settings *settings, const char *service);
+const struct choices *settings_for(const struct settings *settings, const char *service);
 
 /* The first compares only what a backend is asked; neither compares the services' names. */
 bool settings_ask_the_same(const struct check_settings *a, const struct check_settings *b);

@@ -360,7 +360,7 @@ static void join_queue(int fd, short what, void *arg)
 	dispatch_soon();
 }
 
-void targets_init(void)
+void targets_init(unsigned int other_files)
 {
 	struct rlimit files;
 
@@ -369,7 +369,7 @@ void targets_init(void)
 	free_slots = CHECKS_MAX;
 	while (FILES_FOR(free_slots) > files.rlim_max)
 		free_slots--;
-	files.rlim_cur = FILES_FOR(free_slots);
+	files.rlim_cur = MIN(FILES_FOR(free_slots) + other_files, files.rlim_max);
 	if (setrlimit(RLIMIT_NOFILE, &files))
 		err(1, "cannot set the limit on open files");
 	paths_init();

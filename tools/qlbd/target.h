@@ -53,7 +53,8 @@ struct target {
 	unsigned int running;
 };
 
-void targets_init(void);
+/* Raises the limit on open files for the checks, and by @other_files more if it can. */
+void targets_init(unsigned int other_files);
 
 /* Takes over the kernel's verdict on its health, so that restarting qlbd changes nothing. */
 struct target *target_new(struct target_group *group, const struct backend *backend);

@@ -213,7 +213,13 @@ bool backend_is_files(const struct backend *backend)
 
 bool backend_is_discovered(const struct backend *backend)
 {
-	return !strcmp(backend->owner, "discover");
+	return !strcmp(backend->owner, DISCOVER_OWNER);
+}
+
+bool backend_is_drained_by_discovery(const struct backend *backend)
+{
+	return backend_is_discovered(backend) && backend->state == QLB_STATE_DRAINING &&
+	       !backend->weight;
 }
 
 bool backend_state_is_given(const struct backend *backend)

@@ -245,8 +245,12 @@ static inline bool backend_is_usable(const struct backend *backend)
 	       backend->health != QLB_HEALTH_UNHEALTHY && !backend->waiting;
 }
 
+#define DISCOVER_OWNER "discover"
+
 bool backend_is_files(const struct backend *backend);
 bool backend_is_discovered(const struct backend *backend);
+/* qlbd takes the weight of what it drains, and ends no drain but those. */
+bool backend_is_drained_by_discovery(const struct backend *backend);
 bool backend_state_is_given(const struct backend *backend);
 bool backend_has_verdict(const struct backend *backend);
 

@@ -18,11 +18,10 @@ static void put_state(struct nl *nl, const struct service *service, const struct
 	nl_put_str(nl, QLB_A_BACKEND_NAME, target->backend);
 	nl_put_u32(nl, QLB_A_BACKEND_STATE, target->state);
 
-	/* qlbd marks its own drains with weight 0, and may end them. It leaves this one alone. */
-	if (backend_is_discovered(b) && !b->weight && b->state == QLB_STATE_DRAINING &&
-	    target->state != QLB_STATE_ACTIVE) {
+	/* qlbd ends a drain of weight 0 as its own, and may have begun one since the reading. */
+	if (backend_is_discovered(b) && target->state != QLB_STATE_ACTIVE) {
 		nl_put_str(nl, QLB_A_BACKEND_OWNER, b->owner);
-		nl_put_u16(nl, QLB_A_BACKEND_WEIGHT, 1);
+		nl_put_u16(nl, QLB_A_BACKEND_WEIGHT, b->weight ?: 1);
 	}
 }
 

@@ -1,0 +1,191 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/* Asks for a name's records whenever their TTL runs out. A round counts only if all of it succeeds. */
+#include <errno.h>
+#include <stdlib.h>
+#include <sys/epoll.h>
+#include <sys/param.h>
+#include <unistd.h>
+
+#include "common/util/duration.h"
+#include "dns-records.h"
+#include "dns.h"
+
+#define TTL_MIN_S 1
+#define TTL_MAX_S 3600
+/* An empty answer has to be repeated to be believed, and should end soon. */
+#define EMPTY_TTL_MAX_S 5
+#define RETRY_MAX_MS 5000
+#define QUERY_TIMEOUT_MS 2000
+#define QUERY_TRIES 2
+#define ROUND_MS 30000
+#define QUERIES_AT_ONCE 32
+
+struct round {
+	struct source *source;
+	ares_channel_t *channel;
+	int sockets;			/* an epoll descriptor */
+	uint64_t deadline_ms;
+	unsigned int pending;
+	struct dns_records records;
+	int ret;			/* of the first failure */
+	struct error err;
+};
+
+struct lookup {
+	struct round *round;
+	struct dns_host *host;		/* NULL for the SRV records */
+	bool v6;
+};
+
+static void fail(struct round *round, const char *name, const char *why)
+{
+	if (!round->ret)
+		round->ret = error_set(&round->err, -EIO, "%.100s: %s", name, why);
+}
+
+static void watch_socket(void *arg, ares_socket_t fd, int readable, int writable)
+{
+	struct epoll_event event = {
+		.events = (readable ? EPOLLIN : 0) | (writable ? EPOLLOUT : 0), .data.fd = fd
+	};
+	struct round *round = arg;
+
+	epoll_ctl(round->sockets, EPOLL_CTL_DEL, fd, NULL);
+	if (event.events && epoll_ctl(round->sockets, EPOLL_CTL_ADD, fd, &event))
+		fail(round, "cannot watch a socket", strerror(errno));
+}
+
+static void take_response(void *arg, ares_status_t status, size_t timeouts,
+			  const ares_dns_record_t *response)
+{
+	struct lookup *lookup = arg;
+	struct round *round = lookup->round;
+	const char *fault;
+
+	if (!response)
+		fault = ares_strerror(status);
+	else if (lookup->host)
+		fault = dns_read_addresses(&round->records, lookup->host, lookup->v6, response);
+	else
+		fault = dns_read_services(&round->records, response);
+	if (fault)
+		fail(round, lookup->host ? lookup->host->name : round->source->question.dns, fault);
+	round->pending--;
+	free(lookup);
+}
+
+/* No search domain is tried, so that a name means the same on every balancer. */
+static void ask(struct round *round, struct dns_host *host, bool v6)
+{
+	struct lookup *lookup = xcalloc(1, sizeof(*lookup));
+
+	*lookup = (struct lookup){ round, host, v6 };
+	round->pending++;
+	ares_query_dnsrec(round->channel, host ? host->name : round->source->question.dns,
+			  ARES_CLASS_IN, host ? dns_address_type(v6) : ARES_REC_TYPE_SRV,
+			  take_response, lookup, NULL);
+}
+
+static void wait_until_pending(struct round *round, unsigned int most)
+{
+	while (!round->ret && round->pending > most) {
+		struct timeval longest = { .tv_sec = 1 }, shorter, *next;
+		struct epoll_event event = {};
+
+		next = ares_timeout(round->channel, &longest, &shorter);
+		if (!source_wait(round->source, round->sockets,
+				 next->tv_sec * 1000 + howmany(next->tv_usec, 1000))) {
+			round->ret = -ECANCELED;
+			return;
+		}
+		epoll_wait(round->sockets, &event, 1, 0);
+		ares_process_fd(round->channel,
+				event.events & ~EPOLLOUT ? event.data.fd : ARES_SOCKET_BAD,
+				event.events & EPOLLOUT ? event.data.fd : ARES_SOCKET_BAD);
+		if (round->pending && monotonic_ms() > round->deadline_ms)
+			fail(round, round->source->question.dns, "the answers take too long");
+	}
+}
+
+/* A channel for each round reads resolv.conf anew, has new ports, and caches nothing for long. */
+static int open_channel(struct round *round)
+{
+	const struct discover_settings *settings = &round->source->settings;
+	struct ares_options options = {
+		.timeout = QUERY_TIMEOUT_MS,
+		.tries = QUERY_TRIES,
+		.sock_state_cb = watch_socket,
+		.sock_state_cb_data = round,
+	};
+	struct long_text servers = {};
+	int status;
+
+	for_each(resolver, settings->resolvers, settings->n_resolvers)
+		text_add(&servers, ",", "%s", address_text(resolver).s);
+	status = ares_init_options(&round->channel, &options,
+				   ARES_OPT_TIMEOUTMS | ARES_OPT_TRIES | ARES_OPT_SOCK_STATE_CB);
+	if (!status && settings->n_resolvers)
+		status = ares_set_servers_ports_csv(round->channel, servers.s);
+	return status;
+}
+
+static void run_round(struct round *round)
+{
+	int status;
+
+	round->deadline_ms = monotonic_ms() + ROUND_MS;
+	round->sockets = epoll_create1(EPOLL_CLOEXEC);
+	if (round->sockets < 0) {
+		fail(round, "cannot ask DNS", strerror(errno));
+		return;
+	}
+	status = open_channel(round);
+	if (status)
+		fail(round, "cannot ask DNS", ares_strerror(status));
+	else if (dns_asks_for_services(&round->source->question))
+		ask(round, NULL, false);
+	wait_until_pending(round, 0);
+
+	for_each(host, round->records.hosts, round->records.n_hosts) {
+		for (int v6 = 0; v6 < 2 && !round->ret; v6++)
+			if (!host->addresses[v6].known)
+				ask(round, host, v6);
+		wait_until_pending(round, QUERIES_AT_ONCE);
+	}
+	wait_until_pending(round, 0);
+	ares_destroy(round->channel);
+	close(round->sockets);
+}
+
+/* Returns how long the answer holds. */
+static uint64_t hand_over(struct source *source, const struct dns_records *records)
+{
+	struct members members = {};
+	uint32_t ttl_s;
+
+	dns_list_members(records, &members);
+	ttl_s = MAX(TTL_MIN_S, MIN(records->ttl_s, members.count ? TTL_MAX_S : EMPTY_TTL_MAX_S));
+	keeper_take_answer(source->keeper, &members);
+	keeper_confirm(source->keeper, ttl_s * 1000 + ROUND_MS);
+	source->failures = 0;
+	return ttl_s * 1000;
+}
+
+void dns_follow(struct source *source)
+{
+	uint64_t pause_ms = 0;
+
+	while (source_sleep(source, pause_ms)) {
+		struct round round = { .source = source };
+
+		dns_records_init(&round.records, &source->question);
+		run_round(&round);
+		if (!round.ret) {
+			pause_ms = hand_over(source, &round.records);
+		} else if (round.ret != -ECANCELED) {
+			keeper_fail(source->keeper, &round.err);
+			pause_ms = source_back_off(source, RETRY_MAX_MS);
+		}
+		dns_records_free(&round.records);
+	}
+}
