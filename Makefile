@@ -56,7 +56,7 @@ clean: clean-programs
 demo:
 	@$(LAB) run -- selftests/demo
 
-check check-all check-peers lint:
+check check-all check-peers check-kubernetes lint:
 	@selftests/lab/check $@
 
 soak:
@@ -82,4 +82,4 @@ fuzz:
 include packaging/install.mk
 
 .PHONY: all kernel-headers module programs toolchain $(DIRS) clean-programs clean
-.PHONY: demo check check-all check-peers lint soak check-install bench bench-docs fuzz
+.PHONY: demo check check-all check-peers check-kubernetes lint soak check-install bench bench-docs fuzz

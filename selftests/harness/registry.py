@@ -8,7 +8,7 @@ from collections import namedtuple
 
 Variant = namedtuple("Variant", "name function sets timeout exclusive needs preload")
 
-SETS = "all", "regular", "core", "all-stress", "stress", "soak", "peers", "restricted"
+SETS = "all", "regular", "core", "all-stress", "stress", "soak", "peers", "restricted", "kubernetes"
 
 _variants = []
 
@@ -21,7 +21,7 @@ def _marks(mark, arguments):
 
 
 def scenario(*, core=False, extended=False, stress=False, soak=False, peers=False, restricted=False,
-             timeout=90, exclusive=False, needs=(), preload=(), **parameters):
+             kubernetes=False, timeout=90, exclusive=False, needs=(), preload=(), **parameters):
     """Declare one variant of the function for each combination of the parameters.
 
     core       True, or {parameter: values} for some variants: run on every kernel
@@ -29,6 +29,7 @@ def scenario(*, core=False, extended=False, stress=False, soak=False, peers=Fals
     stress     for the debug kernel, and no part of "all"
     soak       likewise, and only for make soak
     peers      True, or some variants: only for make check-peers, whose programs they need
+    kubernetes only for make check-kubernetes, which brings the real API server
     restricted for a kernel booted with ipv6.disable=1 and fips=1, and no part of "all"
     exclusive  run alone, because it changes or measures something global
     needs      programs without which it is skipped
@@ -39,6 +40,8 @@ def scenario(*, core=False, extended=False, stress=False, soak=False, peers=Fals
             return {"soak"}
         if _marks(peers, arguments):
             return {"peers"}
+        if kubernetes:
+            return {"kubernetes"}
         if restricted:
             return {"restricted"}
         if _marks(extended, arguments):

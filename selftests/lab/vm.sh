@@ -120,7 +120,8 @@ boot() {
 	local disks=() disk
 
 	for disk in "/lab/$(guest_root).img" "$inside/checkout.img" \
-		"/lab/kernels/$kernel/modules.img" ${peers:+/lab/peers.img}; do
+		"/lab/kernels/$kernel/modules.img" ${peers:+/lab/peers.img} \
+		${kubernetes:+/lab/kubernetes.img}; do
 		disks+=(-drive "file=$disk,format=raw,if=none,readonly=on,id=${disk##*/}"
 			-device "virtio-blk-pci,drive=${disk##*/}")
 	done

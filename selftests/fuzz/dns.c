@@ -1,0 +1,67 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/* The input is a byte that chooses the service, and DNS responses, each after its length in a byte. */
+
+#include <sys/param.h>
+
+#include "fuzz.h"
+#include "planned.h"
+#include "qlbd/discover/dns-records.h"
+
+struct input {
+	const uint8_t *data;
+	size_t len;
+};
+
+/* Without a @host, it is the answer to the query for SRV records. */
+static bool read_response(struct input *input, struct dns_records *records, struct dns_host *host,
+			  bool v6)
+{
+	size_t len = input->len ? MIN(input->data[0], input->len - 1) : 0;
+	ares_dns_record_t *response = NULL;
+	bool good;
+
+	if (!input->len)
+		return false;
+	good = !ares_dns_parse(input->data + 1, len, 0, &response) &&
+	       !(host ? dns_read_addresses(records, host, v6, response) :
+			dns_read_services(records, response));
+	ares_dns_record_destroy(response);
+	input->data += 1 + len;
+	input->len -= 1 + len;
+	return good;
+}
+
+static void run_round(struct input *input, struct planned *planned)
+{
+	struct members members = {};
+	struct dns_records records;
+	bool good = true;
+
+	dns_records_init(&records, &planned->question);
+	if (dns_asks_for_services(&planned->question))
+		good = read_response(input, &records, NULL, false);
+	for_each(host, records.hosts, records.n_hosts)
+		for (int v6 = 0; v6 < 2; v6++)
+			if (good && !host->addresses[v6].known)
+				good = read_response(input, &records, host, v6);
+	if (good) {
+		dns_list_members(&records, &members);
+		planned_follow(planned, &members);
+	}
+	dns_records_free(&records);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t len)
+{
+	struct planned planned;
+	struct input input;
+
+	if (!len)
+		return 0;
+	input = (struct input){ data + 1, len - 1 };
+	planned_init(&planned, data[0], data[0] & 64 ? "_s._udp.t" : "a.t");
+	while (input.len)
+		run_round(&input, &planned);
+	planned_free(&planned);
+	return 0;
+}

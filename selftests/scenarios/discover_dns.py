@@ -1,0 +1,277 @@
+# SPDX-License-Identifier: GPL-2.0-only
+"""Backends from a real DNS server, and the rules that hold for any source."""
+
+import signal
+import subprocess
+from pathlib import Path
+
+from harness import Network, Skip, endpoint, expect, scenario, wait_for, write_key
+from harness.crowd import Crowd
+from harness.daemon import METRICS, QLBD, await_verdicts, http_get, lone_host, start_qlbd
+from harness.discovery import (RESOLVER, TOLERANT, Dnsmasq, await_source, await_states, migrating,
+                               states)
+from harness.servers import serve, serve_stock
+
+A, B, C = "10.0.0.11", "10.0.0.12", "10.0.0.13"
+
+
+def follow(host, check="none", **settings):
+    discover = {name.replace("_", "-"): value for name, value in settings.items()}
+    return start_qlbd(host, check=check, **TOLERANT, discover={"resolvers": RESOLVER} | discover)
+
+
+def discovering(name="web.test", number=1, **settings):
+    return {"listen": f"198.51.100.{number}:443", "discover": {"dns": name}} | settings
+
+
+@scenario(needs=["dnsmasq"], servers=("routable", "stock"), extended={"servers": ("stock",)},
+          timeout=180)
+def pool(servers):
+    """It grows, shrinks and loses its resolver, while its connections keep moving."""
+    net = Network()
+    first, leaver, joiner = net.backends
+    discover = {"dns": "web.test", "port": 8443}
+    if servers == "stock":
+        serve_stock(net, "nginx")
+    else:
+        serve(net, each=lambda be: {"server_id": f"from-address:{be.addr['ipv4']}"})
+        discover["server-id"] = "from-address"
+    net.apply(listen=endpoint(net.vip), backends=None, discover=discover)
+    dns = Dnsmasq(net.lb, {"web.test": [A, B]})
+    qlbd = follow(net.lb, "quic")
+    await_states(net.lb, {A: "active", B: "active"})
+    await_verdicts(net.lb, "health", {A: "healthy", B: "healthy"})
+
+    def connect_to(*backends):
+        crowd, names = Crowd(net), set(map(str, backends))
+        wait_for(lambda: names <= set(crowd.connect(6, {"ipv4": net.vip})
+                                      .expect_alive("connecting").owners), f"{names}", 60)
+        return crowd
+
+    early = connect_to(first, leaver)
+    with migrating(early) as another_round:
+        dns.set_hosts({"web.test": [A, B, C]})
+        await_states(net.lb, {A: "active", B: "active", C: "active"})
+        await_verdicts(net.lb, "health", {C: "healthy"})
+        another_round()
+        dns.set_hosts({"web.test": [A, C]})
+        await_states(net.lb, {A: "active", B: "draining", C: "active"})
+        late = connect_to(first, joiner)
+        assert leaver.name not in late.owners, "a new connection went to the backend that left"
+
+        dns.stop()
+        await_source(net.lb, True, "web.test")
+        assert 'qlb_discovery_stale{service="web"} 1' in http_get(net.lb, METRICS, "/metrics")[1]
+        late.migrate().expect_alive("the loss of the resolver")
+        another_round()
+        expect(states(net.lb), {A: "active", B: "draining", C: "active"}, "without a resolver")
+        dns.start()
+        await_source(net.lb, False)
+        another_round()
+
+    qlbd.stop()
+    follow(net.lb, "quic", drain_timeout="0")
+    await_states(net.lb, {A: "active", C: "active"})
+    late.migrate().expect_alive("the end of the drain")
+    if servers == "routable":
+        await_verdicts(net.lb, "cid-check", {A: "ok", C: "ok"})
+
+
+@scenario(needs=["dnsmasq"], extended=True)
+def records():
+    """SRV records, aliases, both families, and an answer too long for UDP."""
+    host = lone_host()
+    many = [f"10.1.{n // 250}.{n % 250 + 1}" for n in range(300)]
+    hosts = {"a.test": [A, "fd00::11"], "b.test": [B, "fd00::12"], "c.test": [C],
+             "both.test": [A, B, "fd00::11", "fd00::12"], "many.test": many,
+             "odd.test": ["10.0.0.21", "224.0.0.1", "198.51.100.1"]}
+    dns = Dnsmasq(host, hosts, "cname=alias.test,a.test", "host-record=slow.test,10.0.0.31,3000",
+                  "srv-host=_web._udp.test,a.test,8001,10,5", "srv-host=_web._udp.test,b.test,8002,20",
+                  "srv-host=_web._udp.test,c.test,8003,10", "srv-host=_web._udp.test,gone.test,8004,10")
+
+    def dual(number):
+        return [f"198.51.100.{number}:443", f"[2001:db8::{number}]:443"]
+
+    host.apply({"services": {
+        "odd": discovering("odd.test", 1),
+        "srv": discovering("_web._udp.test", listen=dual(2)),
+        "alias": discovering("Alias.Test.", listen="[2001:db8::3]:443"),
+        "both": discovering("both.test", listen=dual(4)),
+        "many": discovering("many.test", 5),
+        "slow": discovering("slow.test", 6, mode="direct"),
+        "refused": discovering("elsewhere.example", 7),
+    }})
+    qlbd = follow(host)
+
+    await_states(host, {f"{A}@8001": "active", f"{B}@8002": "active"}, "srv")
+    found = host.qlbadm_json("show", "srv")["services"]["srv"]["backends"]
+    expect([(b["address"], b["weight"], b["backup"], b["owner"]) for b in found.values()],
+           [([f"{A}:8001", "[fd00::11]:8001"], 5, False, "discover"),
+            ([f"{B}:8002", "[fd00::12]:8002"], 1, True, "discover")])
+    await_source(host, False, f"left out {C}@8003: it has no IPv6 address", "srv")
+    await_states(host, {"fd00::11": "active"}, "alias")
+    await_source(host, True, "use SRV records", "both")
+    await_states(host, dict.fromkeys(many, "active"), "many")
+    await_source(host, True, "elsewhere.example", "refused")
+    await_states(host, {"10.0.0.21": "active"}, "odd")
+    await_source(host, False, "left out 2, such as 198.51.100.1: ", "odd")
+    await_states(host, {"10.0.0.31": "active"}, "slow")
+
+    generation, asked = host.qlb.request("config-get")["generation"], dns.queries("_web._udp.test")
+    wait_for(lambda: dns.queries("_web._udp.test") >= asked + 3, "the TTL to run out")
+    expect(dns.queries("slow.test"), 1, "queries for a record whose TTL is long")
+    expect(host.qlb.request("config-get")["generation"], generation, "with the same answers")
+    expect(qlbd.stop(), 0, "qlbd's status")
+
+
+@scenario(needs=["dnsmasq"], extended=True)
+def drains():
+    """Discovery ends its own drains and no operator's, also after a restart."""
+    host = lone_host()
+    service = discovering(backends={"fixed": {"address": "10.0.0.99"}})
+    host.apply({"services": {"web": service}})
+    dns = Dnsmasq(host, {"web.test": [A, B, C]})
+
+    def expect_after(addresses, *wanted):
+        dns.set_hosts({"web.test": addresses})
+        await_states(host, dict(zip((A, B, C), wanted)) | {"fixed": "active"})
+
+    qlbd = follow(host)
+    expect_after([A, B, C], "active", "active", "active")
+    host.qlbadm("backend", "drain", "web", B)
+    expect_after([A], "active", "draining", "draining")
+    qlbd.stop()
+    host.qlbadm("stop")
+    host.apply({"services": {"web": service}})
+    qlbd = follow(host)
+    expect_after([A, B, C], "active", "draining", "active")
+
+    print("an operator drains what discovery has drained already")
+    host.qlbadm("backend", "enable", "web", B)
+    expect_after([A], "active", "draining", "draining")
+    host.qlbadm("backend", "drain", "web", C)
+    expect_after([A, B, C], "active", "active", "draining")
+
+    print("what is quiet is removed, long before drain-timeout")
+    dns.set_hosts({"web.test": [A]})
+    host.apply({"services": {"web": service | {"flow-timeout": "1s"}}})
+    await_states(host, {A: "active", "fixed": "active"})
+
+    print("without the setting, all is drained")
+    del service["discover"]
+    host.apply({"services": {"web": service}})
+    await_states(host, {A: "draining", "fixed": "active"})
+    host.apply({"services": {"web": service | {"flow-timeout": "1s"}}})
+    await_states(host, {"fixed": "active"})
+    wait_for(lambda: len(list(Path(f"/proc/{qlbd.pid}/task").iterdir())) == 2, "its thread to end")
+
+
+@scenario(needs=["dnsmasq"], extended=True)
+def empty_answer():
+    host = lone_host()
+    host.apply({"services": {"web": discovering()}})
+    dns = Dnsmasq(host, {"web.test": [A]})
+    qlbd = follow(host, empty_after="1h")
+    await_states(host, {A: "active"})
+
+    dns.set_hosts({})
+    await_source(host, True, "no ready backend, which is believed after 1h")
+    asked = dns.queries("web.test")
+    wait_for(lambda: dns.queries("web.test") >= asked + 2, "more empty answers")
+    expect(states(host), {A: "active"})
+    result = host.qlbadm("doctor", check=False)
+    assert "no ready backend" in result.stdout, result.stdout
+    assert "no ready backend" in host.qlbadm("show").stdout
+
+    Path("qlbd.yaml").write_text(f"{{check: none, discover: {{resolvers: '{RESOLVER}', empty-after: 2s}}}}")
+    qlbd.send_signal(signal.SIGHUP)
+    await_states(host, {A: "draining"})
+    await_source(host, False, "no ready backend")
+    dns.set_hosts({"web.test": [A]})
+    await_states(host, {A: "active"})
+
+
+@scenario(needs=["dnsmasq"], extended=True)
+def collisions():
+    """With one byte of server ID, 10.0.0.11 and 10.0.1.11 have the same."""
+    host, twin = lone_host(), "10.0.1.11"
+    layout = {"server-id-length": 1, "nonce-length": 8, "key-file": write_key("web.key")}
+    service = discovering(**{"cid-layouts": [layout]},
+                          backends={C: {"address": "10.0.0.99", "server-id": "0x63"}})
+    service["discover"]["server-id"] = "from-address"
+    host.apply({"services": {"web": service}})
+    dns = Dnsmasq(host, {"web.test": [twin]})
+    follow(host)
+    await_states(host, {twin: "active", C: "active"})
+
+    dns.set_hosts({"web.test": [A, B, twin]})
+    await_source(host, False, f"left out {A}: its server ID 0x0b is that of {twin}")
+    dns.set_hosts({"web.test": [A, B]})
+    await_states(host, {twin: "draining", B: "active", C: "active"})
+    host.apply({"services": {"web": service | {"flow-timeout": "1s"}}})
+    await_states(host, {A: "active", B: "active", C: "active"})
+
+    dns.set_hosts({"web.test": [A, B, C]})
+    await_source(host, False, f'left out {C}: its name is taken by a backend of the owner "file"')
+    service["cid-layouts"].append(layout | {"config-id": 1, "server-id-length": 5})
+    host.apply({"services": {"web": service}})
+    await_verdicts(host, "server-id", {A: [b"\x0b", b"\0\x0a\0\0\x0b"]})
+
+
+@scenario(needs=["dnsmasq"], extended=True)
+def silent_resolver():
+    """Checks go on while a query waits, and so does stopping."""
+    host = lone_host()
+    host.apply({"services": {"web": discovering(backends={"be": {"address": "127.0.0.1:8080"}})}})
+    with host.udp(("127.0.0.1", 5353)) as silent, host.tcp_server(("127.0.0.1", 8080)):
+        qlbd = follow(host, "tcp")
+        silent.settimeout(20)
+        silent.recv(512)
+        await_verdicts(host, "health", {"be": "healthy"})
+        await_source(host, True, "Timeout")
+        expect(qlbd.stop(), 0, "qlbd's status")
+
+
+@scenario(needs=["dnsmasq"], extended=True, exclusive=True)
+def module_reload():
+    if subprocess.call(["modprobe", "-qn", "qlb"]):
+        raise Skip("modprobe could not load qlb again")
+    host, config = lone_host(), {"services": {"web": discovering()}}
+
+    def await_shown(wanted):
+        def shown():
+            backends = host.qlbadm_json("show", "web")["services"]["web"]["backends"]
+            return {name: backend["state"] for name, backend in backends.items()}
+        wait_for(lambda: shown() == wanted, f"{wanted}")
+
+    host.apply(config)
+    dns = Dnsmasq(host, {"web.test": [A, B]})
+    qlbd = follow(host)
+    await_shown({A: "active", B: "active"})
+    dns.set_hosts({"web.test": [A]})
+    await_shown({A: "active", B: "draining"})
+    host.qlbadm("stop")
+    wait_for(lambda: not subprocess.call(["rmmod", "qlb"], stderr=subprocess.DEVNULL),
+             "the module to be free")
+    try:
+        qlbd.wait_for_output("not loaded; trying again")
+    finally:
+        subprocess.check_call(["modprobe", "qlb"])
+    host.apply(config)
+    await_shown({A: "active", B: "draining"})
+    dns.set_hosts({"web.test": [A, B, C]})
+    await_shown({A: "active", B: "active", C: "active"})
+
+
+@scenario()
+def refused_settings():
+    host = lone_host()
+    for text, phrase in [
+        ("discover: {api-server: 'http://192.0.2.1'}", "api-server: must be a URL such as https://"),
+        ("discover: {api-server: 'https://'}", "api-server: must be a URL"),
+        ("discover: {resolvers: [dns.test]}", "is not an IP address"),
+        ("services: {web: {discover: {drain: 1s}}}", "drain"),
+        ("{check: dns, query: 'a..b'}", "query: must be a DNS name"),
+    ]:
+        result = host.run(QLBD, "--check", "--config", "-", input=text, check=False)
+        assert result.returncode == 1 and phrase in result.stderr, result
