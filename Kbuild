@@ -12,7 +12,7 @@ qlb-objects += $(addprefix core/,backend.o choose.o config.o layout.o limiter.o 
 qlb-objects += $(addprefix forward/,census.o conntrack.o count.o direct.o last-backend.o \
 	nat.o packet.o quote.o reinject.o rewrite.o stateless.o translations.o \
 	transmit.o tunnel.o)
-qlb-objects += $(addprefix forward/nat/,adopt.o)
+qlb-objects += $(addprefix forward/nat/,adopt.o source.o)
 qlb-objects += $(addprefix forward/route/,cache.o host.o lookup.o route.o source.o)
 qlb-objects += $(addprefix forward/fast/,frame.o hop.o nat.o)
 qlb-objects += $(addprefix search/,asker.o evidence.o held.o search.o traits.o)

@@ -369,7 +369,9 @@ attribute-sets:
         checks: {max: 1}
       - name: handshakes-sent
         type: u64
-        doc: Clients' handshakes that it was sent, in the modes that see replies.
+        doc: |
+          Clients' handshakes that it was sent, in the modes that see replies. An
+          Initial or a SYN counts if it pins its tuple, and so a repeated one does not.
       - {name: handshakes-answered, type: u64, doc: Those to which it replied.}
       - {name: idle-timeout-ms, type: u32, doc: As last reported.}
 
@@ -443,7 +445,11 @@ attribute-sets:
       - {name: cid, type: binary}
       - {name: expires-ms, type: u32}
       - {name: searched, type: flag, doc: An owner search made the pin.}
-      - {name: answered, type: flag, doc: The backend has replied on the tuple.}
+      - name: answered
+        type: flag
+        doc: |
+          The backend has replied on the tuple. In stateless-nat only the replies of a
+          handshake count. Where replies go another way, the client's packets tell.
 
   - name: step
     attributes:

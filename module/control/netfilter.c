@@ -4,7 +4,7 @@
 #include <linux/netfilter_ipv4.h>
 #include <net/netfilter/nf_nat.h>
 
-#include "forward/nat.h"
+#include "forward/nat/source.h"
 #include "loopback-route.h"
 #include "netfilter.h"
 #include "path/hooks.h"
@@ -36,33 +36,37 @@ static int register_nat(struct net *net, const struct nf_hook_ops *ops)
 					 nf_nat_ipv4_register_fn(net, ops);
 }
 
-static void unregister_nat(struct net *net, const struct nf_hook_ops *ops)
+static void unregister_nat(struct net *net, const struct nf_hook_ops *ops, unsigned int count)
 {
-	if (ops->pf == NFPROTO_IPV6)
-		nf_nat_ipv6_unregister_fn(net, ops);
-	else
-		nf_nat_ipv4_unregister_fn(net, ops);
+	while (count--) {
+		if (ops->pf == NFPROTO_IPV6)
+			nf_nat_ipv6_unregister_fn(net, &ops[count]);
+		else
+			nf_nat_ipv4_unregister_fn(net, &ops[count]);
+	}
 }
 
 /*
  * The kernel translates nothing until someone has registered a NAT function, so these
- * also switch NAT on. They go first in their lists, because the NAT core stops at the
- * first function that translates a packet's source, such as a masquerade rule's.
+ * also switch NAT on. The NAT core stops at the first function that translates a packet's
+ * source. So a setting outranks a masquerade rule, and that outranks the hairpin.
  */
-static int register_source_hooks(struct qlb_net *qn, bool v6, struct nf_hook_ops ops[2])
+static int register_source_hooks(struct qlb_net *qn, bool v6, struct qlb_family_hooks *hooks)
 {
-	int err;
+	struct nf_hook_ops *ops = hooks->nat;
+	int i, err;
 
 	ops[0] = ops_for(qn, v6, qlb_nat_source_hook, NF_INET_POST_ROUTING, NF_IP_PRI_FIRST);
 	ops[1] = ops_for(qn, v6, qlb_nat_source_hook, NF_INET_LOCAL_IN, NF_IP_PRI_FIRST);
-	err = register_nat(qn->net, &ops[0]);
-	if (err)
-		return err;
-
-	err = register_nat(qn->net, &ops[1]);
-	if (err)
-		unregister_nat(qn->net, &ops[0]);
-	return err;
+	ops[2] = ops_for(qn, v6, qlb_nat_hairpin_hook, NF_INET_POST_ROUTING, NF_IP_PRI_LAST);
+	for (i = 0; i < ARRAY_SIZE(hooks->nat); i++) {
+		err = register_nat(qn->net, &ops[i]);
+		if (err) {
+			unregister_nat(qn->net, ops, i);
+			return err;
+		}
+	}
+	return 0;
 }
 
 static int meet_need(struct qlb_net *qn, bool v6, enum qlb_need need)
@@ -74,7 +78,7 @@ static int meet_need(struct qlb_net *qn, bool v6, enum qlb_need need)
 	case QLB_NEED_CONNTRACK:
 		return nf_ct_netns_get(qn->net, nfproto(v6));
 	case QLB_NEED_NAT:
-		return register_source_hooks(qn, v6, hooks->nat);
+		return register_source_hooks(qn, v6, hooks);
 	case QLB_NEED_INPUT:
 		hooks->input = ops_for(qn, v6, qlb_hook_input, NF_INET_LOCAL_IN, EXIT_PRIORITY);
 		return nf_register_net_hook(qn->net, &hooks->input);
@@ -100,8 +104,7 @@ static void drop_need(struct qlb_net *qn, bool v6, enum qlb_need need)
 		nf_ct_netns_put(qn->net, nfproto(v6));
 		break;
 	case QLB_NEED_NAT:
-		unregister_nat(qn->net, &hooks->nat[1]);
-		unregister_nat(qn->net, &hooks->nat[0]);
+		unregister_nat(qn->net, hooks->nat, ARRAY_SIZE(hooks->nat));
 		break;
 	case QLB_NEED_INPUT:
 		nf_unregister_net_hook(qn->net, &hooks->input);

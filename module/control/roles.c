@@ -32,8 +32,12 @@ static struct qlb_match *match_for(struct walk *walk, const struct qlb_endpoint 
 static void add_address(struct walk *walk, const struct qlb_endpoint *endpoint, u32 roles)
 {
 	struct qlb_endpoint key = { .addr = endpoint->addr, .family = endpoint->family };
+	struct qlb_match *match = match_for(walk, &key);
 
-	match_for(walk, &key)->roles |= roles;
+	/* The service in which a withheld redirect is counted. */
+	if (roles & ~match->roles & QLB_ROLE_HIDDEN)
+		match->service = walk->service;
+	match->roles |= roles;
 }
 
 static unsigned long needs_of(const struct qlb_service *service, u8 protocol)
@@ -57,6 +61,16 @@ static void add_listeners(struct walk *walk)
 		add_address(walk, listener, QLB_ROLE_REASSEMBLE | QLB_ROLE_VIP);
 		walk->config->needs[qlb_is_v6(listener)] |= needs_of(service, listener->protocol);
 	}
+}
+
+static void add_sources(struct walk *walk)
+{
+	const struct qlb_endpoint *source;
+
+	qlb_for_each_source(source, &walk->service->set)
+		if (qlb_first_listener(&walk->service->set, qlb_is_v6(source), IPPROTO_UDP) ||
+		    qlb_first_listener(&walk->service->set, qlb_is_v6(source), IPPROTO_TCP))
+			add_address(walk, source, QLB_ROLE_SOURCE);
 }
 
 static enum qlb_role sender_role(u8 mode, u8 protocol)
@@ -176,6 +190,7 @@ static void add_all(struct walk *walk)
 	for (i = 0; i < walk->config->service_count; i++) {
 		walk->service = walk->config->services[i];
 		add_listeners(walk);
+		add_sources(walk);
 		add_backends(walk);
 		add_guards(walk);
 		cond_resched();

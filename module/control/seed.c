@@ -33,6 +33,7 @@ static int try_to_pin(struct qlb_net *qn, const struct qlb_service *service,
 
 	qlb_pin_init(&model, &key, tcp ? QLB_TCP_PIN : QLB_HELD_PIN, seed->backend, lifetime);
 	model.notes.settled = true;
+	model.notes.answer = QLB_ANSWERED;
 	err = qlb_pin_add(service, &model, old);
 	if (err || !qlb_mode_uses_conntrack(service->set.mode, listener->protocol))
 		return err;

@@ -14,6 +14,8 @@ struct qlb_cached_route;
 struct qlb_backend_traffic {
 	struct qlb_volume volumes[QLB_DIRECTIONS];
 	unsigned long last_sent;	/* in jiffies; zero if never */
+	u64 handshakes_sent;		/* each for the first on its pin */
+	u64 handshakes_answered;
 };
 
 /*

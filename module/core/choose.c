@@ -53,11 +53,38 @@ const struct qlb_backend *qlb_choose_pinned(const struct qlb_service *service,
 	return pin.backend;
 }
 
+static struct qlb_backend_traffic __percpu *traffic_of(const struct qlb_backend *backend,
+						       const struct qlb_endpoint *listener)
+{
+	return backend->cpu.traffic[qlb_is_v6(listener)][listener->protocol == IPPROTO_TCP];
+}
+
+void qlb_note_answer(const struct qlb_service *service, const struct qlb_tuple *request,
+		     const struct qlb_backend *backend, bool handshake)
+{
+	struct qlb_lookup pin = { .key.tuple = *request };
+	u8 before;
+
+	look_up(service, &pin);
+	if (pin.backend != backend)
+		return;
+
+	before = READ_ONCE(pin.entry->notes.answer);
+	if (before == QLB_ANSWERED || (before == QLB_ANSWER_AWAITED && !handshake))
+		return;
+
+	WRITE_ONCE(pin.entry->notes.answer, QLB_ANSWERED);
+	if (before == QLB_ANSWER_AWAITED)
+		this_cpu_inc(traffic_of(backend, &request->dst)->handshakes_answered);
+}
+
 /* Makes or replaces the tuple's pin. What was noted about the same backend carries over. */
 static bool set_pin(const struct qlb_service *service, struct qlb_lookup *pin,
 		    const struct qlb_backend *backend, enum qlb_pin_kind kind,
 		    enum qlb_standing standing, unsigned long lifetime)
 {
+	const struct qlb_endpoint *listener = &pin->key.tuple.dst;
+	bool counted = pin->opens && qlb_mode_sees_replies(service->set.mode, listener->protocol);
 	struct qlb_pin model;
 	int err;
 
@@ -65,8 +92,12 @@ static bool set_pin(const struct qlb_service *service, struct qlb_lookup *pin,
 	model.standing = standing;
 	if (pin->backend == backend)
 		model.notes = data_race(pin->entry->notes); /* a note may be lost */
+	if (counted)
+		model.notes.answer = QLB_ANSWER_AWAITED;
 
 	err = qlb_pin_add(service, &model, pin->entry);
+	if (!err && counted)
+		this_cpu_inc(traffic_of(backend, listener)->handshakes_sent);
 	if (err && err != -EEXIST)
 		qlb_count_event(service, QLB_EVENT_PIN_TABLE_FULL);
 	return !err;
@@ -470,6 +501,7 @@ static void pin_tuple(const struct qlb_choice *choice, struct qlb_lookup *pin, c
 		qlb_pin_owner(service, choice->tuple,
 			      &(struct qlb_pin_owner){ backend, choice->header.dcid, cid->key.cid_len });
 	} else if (!is_answered(choice)) {
+		pin->opens = choice->header.type == QLB_QUIC_INITIAL;
 		set_pin(service, pin, backend, QLB_HANDSHAKE_PIN,
 			is_short(choice) ? QLB_STRAY : QLB_OPENING, service->handshake_timeout);
 	} else if (set_pin(service, pin, backend, QLB_HANDSHAKE_PIN, QLB_PROVEN,
@@ -530,6 +562,7 @@ const struct qlb_backend *qlb_recall(struct qlb_choice *choice, struct qlb_recol
 
 	pin->key.tuple = *choice->tuple;
 	pin->key.cid_hash = 0;
+	pin->opens = false;
 	look_up(service, pin);
 	if (!pin->backend || pin->entry->notes.former_cid_len || gives_way(choice, pin, cid) ||
 	    would_be_searched(choice, pin->entry))
@@ -601,13 +634,14 @@ const struct qlb_backend *qlb_choose_tcp(const struct qlb_service *service,
 
 	/* Data that has no pin is held at once, since the connection may next idle for long. */
 	pin.backend = NULL;
+	pin.opens = segment == QLB_SEGMENT_SYN && !known;
 	if (segment == QLB_SEGMENT_DATA)
 		set_pin(service, &pin, backend, QLB_TCP_PIN, QLB_STRAY, QLB_TCP_IDLE_MAX);
 	else
 		set_pin(service, &pin, backend, QLB_HANDSHAKE_PIN,
 			segment == QLB_SEGMENT_SYN ? QLB_OPENING : QLB_STRAY,
 			service->handshake_timeout);
-	if (segment == QLB_SEGMENT_SYN && !known)
+	if (pin.opens)
 		qlb_count_event(service, QLB_EVENT_TCP_CONNECTION);
 	return backend;
 }

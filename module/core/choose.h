@@ -14,6 +14,7 @@ struct qlb_lookup {
 	struct qlb_pin *entry;
 	const struct qlb_backend *backend;
 	bool contested;		/* a live CID that has no backend, since two were seen to use it */
+	bool opens;		/* a tuple that is about to be pinned by an Initial or a SYN */
 };
 
 struct qlb_decoded {
@@ -84,5 +85,9 @@ const struct qlb_backend *qlb_choose_pinned(const struct qlb_service *service,
 					    const struct qlb_tuple *tuple);
 const struct qlb_backend *qlb_choose_hashed(const struct qlb_service *service,
 					    const struct qlb_tuple *tuple);
+
+/* @backend has replied to @request. Only a packet of a @handshake answers one; a reset does not. */
+void qlb_note_answer(const struct qlb_service *service, const struct qlb_tuple *request,
+		     const struct qlb_backend *backend, bool handshake);
 
 #endif

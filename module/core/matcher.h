@@ -23,7 +23,8 @@ enum qlb_role {
 	QLB_ROLE_TUNNEL_END	= BIT(7),
 	QLB_ROLE_VIP		= BIT(8),
 	QLB_ROLE_HIDDEN		= BIT(9),	/* a backend's, whose traffic has to cross this host */
-	QLB_ROLES_ANY		= BIT(10) - 1,
+	QLB_ROLE_SOURCE		= BIT(10),	/* listed for source NAT */
+	QLB_ROLES_ANY		= BIT(11) - 1,
 };
 
 /* What an endpoint is to qlb. */

@@ -41,7 +41,7 @@ struct qlb_family_hooks {
 	struct nf_hook_ops entry[2];
 	struct nf_hook_ops postrouting;
 	struct nf_hook_ops input;
-	struct nf_hook_ops nat[2];
+	struct nf_hook_ops nat[3];
 };
 
 struct qlb_net {

@@ -46,6 +46,12 @@ union qlb_pin_key {
 	};
 };
 
+enum qlb_answer {
+	QLB_NO_ANSWER,
+	QLB_ANSWER_AWAITED,	/* to a handshake that has been counted as sent */
+	QLB_ANSWERED,
+};
+
 /* What has been seen on a pinned tuple. CPUs update it without a lock, and may lose a note. */
 struct qlb_pin_notes {
 	u32 cid_hashes[4];	/* of the server's CIDs in use; see shared-tuple.c for these */
@@ -71,6 +77,7 @@ struct qlb_pin_notes {
 	u8 offer_certainty;
 	u16 offer;
 
+	u8 answer;		/* enum qlb_answer */
 	u8 lessons;		/* CIDs learned in the period that ends at: */
 	u32 lessons_end;
 };

@@ -32,6 +32,7 @@ const char *const qlb_drop_names[] = {
 	[QLB_DROP_BYPASS_GUARD]		= "bypass-guard",
 	[QLB_DROP_ZERO_RTT_LIMIT]	= "zero-rtt-limit",
 	[QLB_DROP_NOT_OWNER]		= "not-owner",
+	[QLB_DROP_NO_SOURCE_PORT]	= "no-source-port",
 };
 
 const char *const qlb_event_names[] = {
@@ -54,12 +55,15 @@ const char *const qlb_event_names[] = {
 	[QLB_EVENT_FLOW_EVICTED]	= "flow-evicted",
 	[QLB_EVENT_FLOW_RESTORED]	= "flow-restored",
 	[QLB_EVENT_FLOW_ADOPTED]	= "flow-adopted",
+	[QLB_EVENT_HAIRPIN]		= "hairpin",
+	[QLB_EVENT_REDIRECT_WITHHELD]	= "redirect-withheld",
 	[QLB_EVENT_PIN_EVICTED]		= "pin-evicted",
 	[QLB_EVENT_SEARCH_STARTED]	= "search-started",
 	[QLB_EVENT_SEARCH_FOUND]	= "search-found",
 	[QLB_EVENT_SEARCH_VOID]		= "search-void",
 	[QLB_EVENT_SEARCH_OVER_BUDGET]	= "search-over-budget",
 	[QLB_EVENT_SEARCH_COPY]		= "search-copy",
+	[QLB_EVENT_SEARCH_NOT_HELD]	= "search-not-held",
 	[QLB_EVENT_NO_OWNER]		= "no-owner",
 };
 

@@ -100,18 +100,11 @@ static bool is_dead(const struct nf_conn *ct)
 	return nf_ct_is_dying(ct) || nf_ct_is_expired(ct);
 }
 
-static bool has_closed(const struct nf_conn *ct)
-{
-	u8 state = READ_ONCE(ct->proto.tcp.state);
-
-	return qlb_ct_is_tcp(ct) && (state == TCP_CONNTRACK_TIME_WAIT || state == TCP_CONNTRACK_CLOSE);
-}
-
 static enum rank rank_of(const struct nf_conn *ct)
 {
 	unsigned long status = READ_ONCE(ct->status);
 
-	if (!(status & IPS_SEEN_REPLY) || is_dead(ct) || has_closed(ct))
+	if (!(status & IPS_SEEN_REPLY) || is_dead(ct) || qlb_ct_has_closed(ct))
 		return UNANSWERED;
 	if (!(status & IPS_ASSURED))
 		return ANSWERED;
@@ -157,7 +150,7 @@ static void keep_translation(struct qlb_net *qn, const struct nf_conn *ct, bool 
 	const struct qlb_match *from;
 
 	/* A server repeats an unanswered handshake for longer than its entry lasts. */
-	if (has_closed(ct) ||
+	if (qlb_ct_has_closed(ct) ||
 	    (nf_ct_is_expired(ct) &&
 	     (qlb_ct_is_tcp(ct) || (ct->status & (IPS_SEEN_REPLY | IPS_ASSURED)) != IPS_SEEN_REPLY)))
 		return;
@@ -228,7 +221,7 @@ static bool evict(struct qlb_net *qn, const struct qlb_service *service, bool tc
 	if (!victim)
 		return false;
 
-	if (!is_dead(victim->ct) && !has_closed(victim->ct))
+	if (!is_dead(victim->ct) && !qlb_ct_has_closed(victim->ct))
 		qlb_count_event(service, QLB_EVENT_FLOW_EVICTED);
 	keep_translation(qn, victim->ct, true);
 	discard(qn, flows, victim);

@@ -90,6 +90,13 @@ static inline bool qlb_ct_is_tcp(const struct nf_conn *ct)
 	return nf_ct_protonum(ct) == IPPROTO_TCP;
 }
 
+static inline bool qlb_ct_has_closed(const struct nf_conn *ct)
+{
+	u8 state = READ_ONCE(ct->proto.tcp.state);
+
+	return qlb_ct_is_tcp(ct) && (state == TCP_CONNTRACK_TIME_WAIT || state == TCP_CONNTRACK_CLOSE);
+}
+
 static inline bool qlb_ct_leads_to(const struct nf_conn *ct, const struct qlb_endpoint *backend)
 {
 	const struct nf_conntrack_tuple *reply = &ct->tuplehash[IP_CT_DIR_REPLY].tuple;

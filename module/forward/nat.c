@@ -11,6 +11,7 @@
 
 #include "census.h"
 #include "conntrack.h"
+#include "core/choose.h"
 #include "fast/nat.h"
 #include "last-backend.h"
 #include "nat.h"
@@ -26,21 +27,6 @@
 static bool needs_loopback_client(const struct qlb_endpoint *backend)
 {
 	return !qlb_is_v6(backend) && qlb_is_loopback(backend);
-}
-
-unsigned int qlb_nat_source_hook(void *priv, struct sk_buff *skb, const struct nf_hook_state *state)
-{
-	static const struct nf_nat_range2 loopback_clients = {
-		.flags = NF_NAT_RANGE_MAP_IPS | NF_NAT_RANGE_PERSISTENT,
-		.min_addr.ip = htonl(QLB_LOOPBACK_CLIENTS + 1),
-		.max_addr.ip = htonl(QLB_LOOPBACK_CLIENTS + (U32_MAX >> QLB_LOOPBACK_CLIENTS_BITS) - 1),
-	};
-	struct nf_conn *ct = (struct nf_conn *)skb_nfct(skb);
-
-	if (state->pf != NFPROTO_IPV4 ||
-	    !ipv4_is_loopback(ct->tuplehash[IP_CT_DIR_REPLY].tuple.src.u3.ip) || !qlb_ct_is_ours(ct))
-		return NF_ACCEPT;
-	return nf_nat_setup_info(ct, &loopback_clients, NF_NAT_MANIP_SRC);
 }
 
 /* Until it is confirmed, the entry of a search's copy is known by having no lifetime. */
@@ -334,6 +320,20 @@ unsigned int qlb_nat_forward_tcp(struct qlb_packet *pkt, const struct qlb_backen
 	return deliver(pkt, backend, &to);
 }
 
+/* For an entry's first reply, and for those of any handshake on its tuple. */
+static noinline void note_early_reply(const struct qlb_packet *pkt, const struct qlb_match *from,
+				      const struct qlb_backend *backend, const struct nf_conn *ct)
+{
+	struct qlb_tuple request = qlb_ct_tuple(ct, IP_CT_DIR_ORIGINAL);
+	bool tcp = qlb_packet_is_tcp(pkt);
+
+	/* A SYN-ACK is repeated for longer than its entry lasts, and must be known then too. */
+	if (!test_bit(IPS_SEEN_REPLY_BIT, &ct->status) && (tcp || qlb_translation_is_needed(ct, from)))
+		qlb_translation_keep(pkt->qn->translations, ct, pkt->service);
+	if (backend)
+		qlb_note_answer(pkt->service, &request, backend, qlb_is_handshake_reply(pkt));
+}
+
 unsigned int qlb_nat_reply(struct qlb_packet *pkt, const struct qlb_match *from,
 			   const struct qlb_backend *backend, struct nf_conn *ct)
 {
@@ -344,10 +344,8 @@ unsigned int qlb_nat_reply(struct qlb_packet *pkt, const struct qlb_match *from,
 		qlb_set_conntrack(pkt->skb, ct, IP_CT_RELATED_REPLY);
 		return NF_ACCEPT;
 	}
-	/* A SYN-ACK is repeated for longer than its entry lasts, and must be known then too. */
-	if (unlikely(!test_bit(IPS_SEEN_REPLY_BIT, &ct->status)) &&
-	    (tcp || qlb_translation_is_needed(ct, from)))
-		qlb_translation_keep(pkt->qn->translations, ct, pkt->service);
+	if (unlikely(!test_bit(IPS_SEEN_REPLY_BIT, &ct->status) || qlb_answers_handshake(pkt, tcp)))
+		note_early_reply(pkt, from, backend, ct);
 
 	if (likely(!tcp)) {
 		use_entry(pkt, ct, IP_CT_DIR_REPLY);

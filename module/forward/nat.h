@@ -5,10 +5,6 @@
 
 #include "packet.h"
 
-/* 254.0.0.0/8, which is reserved: the addresses by which a loopback backend knows its clients. */
-#define QLB_LOOPBACK_CLIENTS		0xfe000000
-#define QLB_LOOPBACK_CLIENTS_BITS	8
-
 unsigned int qlb_nat_forward(struct qlb_packet *pkt, const struct qlb_backend *backend);
 
 /* For a search's copy, whose entry must not take the place of a connection's. */
@@ -17,8 +13,7 @@ unsigned int qlb_nat_forward_copy(struct qlb_packet *pkt, const struct qlb_backe
 unsigned int qlb_nat_track_tcp(struct qlb_packet *pkt, const struct qlb_backend **backend);
 unsigned int qlb_nat_forward_tcp(struct qlb_packet *pkt, const struct qlb_backend *backend);
 
-/* Both are for an entry's first packet, once that is past the firewall. */
-unsigned int qlb_nat_source_hook(void *priv, struct sk_buff *skb, const struct nf_hook_state *state);
+/* For an entry's first packet, once that is past the firewall. */
 unsigned int qlb_nat_confirm(struct qlb_net *qn, struct sk_buff *skb,
 			     const struct nf_hook_state *state);
 

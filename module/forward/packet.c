@@ -35,6 +35,16 @@ unsigned int qlb_fragment_size(const struct sk_buff *skb, bool v6)
 	return v6 ? IP6CB(skb)->frag_max_size : IPCB(skb)->frag_max_size;
 }
 
+bool qlb_is_handshake_reply(const struct qlb_packet *pkt)
+{
+	bool tcp = qlb_packet_is_tcp(pkt);
+	unsigned int offset = tcp ? pkt->l4off + QLB_TCP_FLAGS_OFFSET : qlb_payload_offset(pkt);
+	u8 flags;
+
+	return !qlb_packet_is_icmp(pkt) && !skb_copy_bits(pkt->skb, offset, &flags, sizeof(flags)) &&
+	       flags & (tcp ? QLB_TCP_SYN : QLB_QUIC_LONG_FORM);
+}
+
 static bool read_tuple(struct qlb_packet *pkt, bool v6, u8 protocol)
 {
 	struct sk_buff *skb = pkt->skb;

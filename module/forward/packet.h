@@ -12,7 +12,9 @@
 
 #include "core/namespace.h"
 
-#define QLB_PORTS_LEN	4
+#define QLB_PORTS_LEN		4
+#define QLB_TCP_FLAGS_OFFSET	13
+#define QLB_TCP_SYN		0x02
 
 struct qlb_packet {
 	struct sk_buff *skb;	/* NULL in XDP, which has only: */
@@ -126,6 +128,21 @@ static inline int qlb_payload_len(const struct qlb_packet *pkt)
 
 	len = ntohs(((const struct udphdr *)(skb->data + pkt->l4off))->len);
 	return likely(pkt->l4off + len <= skb->len) ? (int)(len - sizeof(struct udphdr)) : -1;
+}
+
+/* Whether a reply has a QUIC long header or is a SYN-ACK. */
+bool qlb_is_handshake_reply(const struct qlb_packet *pkt);
+
+/* The same, for the price of a flag test if it is neither. */
+static __always_inline bool qlb_answers_handshake(const struct qlb_packet *pkt, bool tcp)
+{
+	unsigned int offset = pkt->l4off + (tcp ? QLB_TCP_FLAGS_OFFSET : sizeof(struct udphdr));
+	const struct sk_buff *skb = pkt->skb;
+
+	if (likely(offset < skb_headlen(skb) &&
+		   !(skb->data[offset] & (tcp ? QLB_TCP_SYN : QLB_QUIC_LONG_FORM))))
+		return false;
+	return qlb_is_handshake_reply(pkt);
 }
 
 /* It replaces any template, with which the user's rules may have chosen a zone. */

@@ -306,6 +306,28 @@ static int put_claims(struct sk_buff *skb, const struct qlb_service *service,
 	return 0;
 }
 
+/* Answers are added up first, so that they do not outrun what was sent. */
+static int put_handshakes(struct sk_buff *skb, const struct qlb_service *service,
+			  const struct qlb_backend *backend)
+{
+	const struct qlb_backend_traffic __percpu *traffic;
+	u64 sent = 0, answered = 0;
+	int kind;
+
+	if (qlb_mode_is_dsr(service->set.mode))
+		return 0;
+
+	for (kind = 0; kind < 2 * QLB_FAMILIES; kind++) {
+		traffic = backend->cpu.traffic[kind / 2][kind % 2];
+		if (traffic) {
+			answered += qlb_sum(&traffic->handshakes_answered);
+			sent += qlb_sum(&traffic->handshakes_sent);
+		}
+	}
+	return nla_put_u64_64bit(skb, QLB_A_BACKEND_HANDSHAKES_SENT, sent, QLB_A_BACKEND_PAD) ?:
+	       nla_put_u64_64bit(skb, QLB_A_BACKEND_HANDSHAKES_ANSWERED, answered, QLB_A_BACKEND_PAD);
+}
+
 struct item {
 	const struct qlb_cursor *cursor;
 	const struct qlb_backend *backend;
@@ -327,6 +349,7 @@ static int put_backend(struct sk_buff *skb, const void *data)
 	    qlb_nl_put_age(skb, QLB_A_BACKEND_IDLE_MS, qlb_backend_last_sent(backend),
 			   QLB_A_BACKEND_PAD) ||
 	    put_health(skb, service, backend) || qlb_nl_put_traits(skb, service, backend) ||
+	    put_handshakes(skb, service, backend) ||
 	    qlb_nl_put_traffic(skb, QLB_A_BACKEND_TRAFFIC, service, backend))
 		return -EMSGSIZE;
 

@@ -210,6 +210,14 @@ int qlb_nl_entry_get_start(struct netlink_callback *cb)
 	return 0;
 }
 
+/* Where replies go another way, a client that has got past its first packets shows it. */
+static bool is_answered(const struct qlb_service *service, const struct qlb_pin *pin)
+{
+	if (!qlb_mode_sees_replies(service->set.mode, pin->key.tuple.dst.protocol))
+		return pin->standing == QLB_PROVEN;
+	return READ_ONCE(pin->notes.answer) == QLB_ANSWERED || pin->notes.searched;
+}
+
 static int put_entry(struct sk_buff *skb, const void *data)
 {
 	const struct listing *listing = data;
@@ -224,7 +232,8 @@ static int put_entry(struct sk_buff *skb, const void *data)
 		return -EMSGSIZE;
 	if (qlb_pin_is_cid(entry->kind))
 		return nla_put(skb, QLB_A_ENTRY_CID, key->cid_len, key->cid);
-	if (entry->notes.searched && nla_put_flag(skb, QLB_A_ENTRY_SEARCHED))
+	if ((entry->notes.searched && nla_put_flag(skb, QLB_A_ENTRY_SEARCHED)) ||
+	    (is_answered(listing->service, entry) && nla_put_flag(skb, QLB_A_ENTRY_ANSWERED)))
 		return -EMSGSIZE;
 	return qlb_nl_put_endpoint(skb, QLB_A_ENTRY_CLIENT, &key->tuple.src) ?:
 	       qlb_nl_put_endpoint(skb, QLB_A_ENTRY_LISTENER, &key->tuple.dst);

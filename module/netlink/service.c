@@ -104,6 +104,26 @@ static int read_listeners(struct qlb_request *req, struct qlb_draft_service *ser
 	return 0;
 }
 
+static int read_sources(struct qlb_request *req, struct qlb_draft_service *service)
+{
+	struct qlb_service_settings *set = &service->set;
+	const struct nlattr *attr;
+	int err;
+
+	set->source_nat = req->info->attrs[QLB_A_SERVICE_SOURCE_NAT];
+	qlb_nl_for_each(attr, req->info, QLB_A_SERVICE_SOURCE_NAT_ADDRESS) {
+		if (set->source_count == QLB_SOURCE_NAT_MAX)
+			return qlb_refuse(&req->refusal, -ENOSPC, "source-nat takes at most "
+					  __stringify(QLB_SOURCE_NAT_MAX) " addresses",
+					  .service = service->name);
+
+		err = qlb_nl_endpoint(req, attr, 0, &set->sources[set->source_count++]);
+		if (err)
+			return err;
+	}
+	return 0;
+}
+
 static int set_service(struct qlb_request *req, struct qlb_draft *draft)
 {
 	const char *name = qlb_nl_name(req, QLB_A_SERVICE_NAME);
@@ -126,7 +146,7 @@ static int set_service(struct qlb_request *req, struct qlb_draft *draft)
 	set->guard_action = qlb_nl_u32(attrs[QLB_A_SERVICE_GUARD_ACTION], QLB_GUARD_ACTION_DROP);
 	set->learn = attrs[QLB_A_SERVICE_CID_TABLE_LEARN];
 	read_labels(attrs, set);
-	return read_numbers(req, set) ?:
+	return read_numbers(req, set) ?: read_sources(req, service) ?:
 	       read_listeners(req, service, QLB_A_SERVICE_LISTEN, IPPROTO_UDP) ?:
 	       read_listeners(req, service, QLB_A_SERVICE_LISTEN_TCP, IPPROTO_TCP);
 }
@@ -151,8 +171,12 @@ int qlb_nl_service_del_doit(struct sk_buff *skb, struct genl_info *info)
 static int put_settings(struct sk_buff *skb, const struct qlb_service *service)
 {
 	const struct qlb_service_settings *set = &service->set;
-	const struct qlb_endpoint *listener;
+	const struct qlb_endpoint *listener, *source;
 	const struct number *number;
+
+	qlb_for_each_source(source, set)
+		if (qlb_nl_put_endpoint(skb, QLB_A_SERVICE_SOURCE_NAT_ADDRESS, source))
+			return -EMSGSIZE;
 
 	qlb_for_each_listener(listener, &service->set)
 		if (qlb_nl_put_endpoint(skb, listener->protocol == IPPROTO_TCP ?
@@ -168,6 +192,7 @@ static int put_settings(struct sk_buff *skb, const struct qlb_service *service)
 
 	if (nla_put_u32(skb, QLB_A_SERVICE_MODE, set->mode) ||
 	    (set->fast_path && nla_put_flag(skb, QLB_A_SERVICE_FAST_PATH)) ||
+	    (set->source_nat && nla_put_flag(skb, QLB_A_SERVICE_SOURCE_NAT)) ||
 	    nla_put_u32(skb, QLB_A_SERVICE_AFFINITY, set->affinity) ||
 	    nla_put_u32(skb, QLB_A_SERVICE_UNKNOWN_ID, set->unknown_id) ||
 	    nla_put_u32(skb, QLB_A_SERVICE_OWNER_SEARCH, set->owner_search) ||

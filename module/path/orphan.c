@@ -16,6 +16,7 @@
 #include "forward/count.h"
 #include "forward/last-backend.h"
 #include "forward/nat/adopt.h"
+#include "forward/nat/source.h"
 #include "forward/route/host.h"
 #include "forward/translations.h"
 #include "orphan.h"
@@ -124,8 +125,7 @@ static unsigned int go_untracked(struct qlb_packet *pkt, const struct qlb_match 
 	struct qlb_endpoint listener;
 	unsigned int verdict;
 
-	if (!qlb_orphan_listener(pkt, from, &listener) || is_forged(pkt) ||
-	    qlb_is_host_address(pkt->state, &pkt->tuple.dst))
+	if (!qlb_orphan_listener(pkt, from, &listener) || is_forged(pkt) || qlb_is_to_balancer(pkt))
 		return qlb_drop(pkt, QLB_DROP_ORPHAN_REPLY);
 
 	if (from->backend && pkt->service == from->service && pkt->service->searches) {
@@ -237,6 +237,18 @@ static unsigned int reply_departed(struct qlb_packet *pkt, const struct qlb_matc
 	return go_untracked(pkt, from);
 }
 
+/*
+ * It answers a socket of this host, or a client behind source NAT of whom nothing is known.
+ * After a failover that client's next segment makes the entry, unless this host sends a reset.
+ */
+static unsigned int reply_to_balancer(const struct qlb_packet *pkt, const struct qlb_match *from)
+{
+	if (skb_get_nfct(pkt->skb) == IP_CT_UNTRACKED ||
+	    (qlb_packet_is_tcp(pkt) && (!from->service->set.source_nat || was_asked_directly(pkt))))
+		return NF_ACCEPT;
+	return qlb_drop(pkt, QLB_DROP_ORPHAN_REPLY);
+}
+
 /* A client asked the backend itself, or other NAT did; or else a former balancer made the entry. */
 static unsigned int reply_by_foreign_entry(struct qlb_packet *pkt, const struct qlb_match *from,
 					   struct nf_conn *other)
@@ -266,10 +278,8 @@ unsigned int qlb_reply_orphan(struct qlb_packet *pkt, const struct qlb_match *fr
 						 restore(pkt, from, &lost, other);
 	}
 
-	/* It answers a socket of this host, or a client behind source NAT of whom nothing is known. */
-	if (qlb_is_host_address(pkt->state, &pkt->tuple.dst))
-		return tcp || skb_get_nfct(pkt->skb) == IP_CT_UNTRACKED ?
-		       NF_ACCEPT : qlb_drop(pkt, QLB_DROP_ORPHAN_REPLY);
+	if (qlb_is_to_balancer(pkt))
+		return reply_to_balancer(pkt, from);
 	if (tcp && is_direct_tcp(pkt, from, other))
 		return NF_ACCEPT;
 	if (!tcp && !qlb_packet_is_icmp(pkt) && answers_direct_client(pkt, from))

@@ -298,7 +298,7 @@ static unsigned int screen(struct qlb_packet *pkt, const struct qlb_backend *bac
 	spin_unlock(&search->lock);
 
 	while (!skb_queue_empty(&released))
-		qlb_held_release(pkt->qn, __skb_dequeue(&released));
+		qlb_held_release(pkt->qn, pkt->service, __skb_dequeue(&released));
 	if (split)
 		return qlb_batch_split(pkt);
 	if (fate != QLB_FATE_HOLD)

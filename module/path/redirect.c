@@ -10,11 +10,15 @@
 
 #include "redirect.h"
 
+/* If it is, the redirect will be dropped, and so is counted here. */
 static bool is_hidden(const struct qlb_config *config, bool v6, const void *addr)
 {
 	struct qlb_endpoint key = qlb_endpoint(v6, addr, 0, 0);
+	const struct qlb_match *match = qlb_matcher_find(&config->matcher, &key, QLB_ROLE_HIDDEN);
 
-	return qlb_matcher_find(&config->matcher, &key, QLB_ROLE_HIDDEN);
+	if (match)
+		qlb_count_event(match->service, QLB_EVENT_REDIRECT_WITHHELD);
+	return match;
 }
 
 static bool is_harmful_ipv4(const struct qlb_config *config, const struct sk_buff *skb)

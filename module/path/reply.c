@@ -140,6 +140,13 @@ static __always_inline bool route_fast_reply(const struct qlb_packet *pkt, const
 	return true;
 }
 
+static noinline void note_answer(const struct qlb_packet *pkt, const struct qlb_match *from)
+{
+	struct qlb_tuple request = { pkt->tuple.dst, *from->listener };
+
+	qlb_note_answer(pkt->service, &request, from->backend, true);
+}
+
 static unsigned int reply_stateless(struct qlb_packet *pkt, const struct qlb_match *from)
 {
 	unsigned int end = pkt->l4off + (qlb_packet_is_tcp(pkt) ? sizeof(struct tcphdr) :
@@ -154,6 +161,9 @@ static unsigned int reply_stateless(struct qlb_packet *pkt, const struct qlb_mat
 		if (verdict != NF_ACCEPT)
 			return verdict;
 	}
+
+	if (unlikely(qlb_answers_handshake(pkt, qlb_packet_is_tcp(pkt))))
+		note_answer(pkt, from);
 
 	/* Routing it here would be too early for the marks that later rules set. */
 	if (!fast && !qlb_is_host_address(pkt->state, &pkt->tuple.dst))

@@ -125,6 +125,10 @@ static const char *settings_fault(const struct qlb_service_view *service, unsign
 	if (set->owner_search == QLB_OWNER_SEARCH_ALWAYS && set->mode != QLB_MODE_NAT &&
 	    set->mode != QLB_MODE_STATELESS_NAT)
 		return "owner-search needs the backends' replies, which this mode never sees";
+	if (set->source_nat && set->mode != QLB_MODE_NAT)
+		return "source-nat needs mode nat";
+	if (set->source_count && !set->source_nat)
+		return "source-nat has addresses, but is off";
 	if (set->learn && !set->cid_length)
 		return "learning needs the CID table's length";
 	if (set->unknown_id == QLB_UNKNOWN_ID_DROP && !service->layout_count)
@@ -133,6 +137,40 @@ static const char *settings_fault(const struct qlb_service_view *service, unsign
 		return "discover takes either dns or kubernetes";
 	if ((*set->labels.discover_port || set->labels.discover_server_id) && !qlb_discovers(set))
 		return "discover needs a source: dns or kubernetes";
+	return NULL;
+}
+
+static const char *source_fault(const struct qlb_service_settings *set,
+				const struct qlb_endpoint *source)
+{
+	const struct qlb_endpoint *earlier;
+
+	if (source->port)
+		return "source-nat takes addresses without ports";
+	if (qlb_is_loopback(source))
+		return "source-nat cannot use a loopback address";
+	for (earlier = set->sources; earlier < source; earlier++)
+		if (!memcmp(earlier, source, sizeof(*source)))
+			return "source-nat lists an address twice";
+	return address_fault(source);
+}
+
+/* Points @address at the one that is at fault. */
+static const char *sources_fault(const struct qlb_service_settings *set,
+				 const struct qlb_endpoint **address)
+{
+	bool listed[QLB_FAMILIES] = {};
+	const char *fault;
+
+	qlb_for_each_source(*address, set) {
+		fault = source_fault(set, *address);
+		if (fault)
+			return fault;
+		listed[qlb_is_v6(*address)] = true;
+	}
+	qlb_for_each_listener(*address, set)
+		if (set->source_count && !listed[qlb_is_v6(*address)])
+			return "source-nat has no address in this listener's family";
 	return NULL;
 }
 
@@ -186,6 +224,11 @@ int qlb_validate_service(const struct qlb_service_view *service, unsigned int zo
 			return qlb_refuse(refusal, -EINVAL, fault, .service = service->name,
 					  .address = address);
 	}
+	fault = sources_fault(service->set, &address);
+	if (fault)
+		return qlb_refuse(refusal, -EINVAL, fault, .service = service->name,
+				  .address = address);
+
 	for (i = 0; i < service->backend_count; i++) {
 		fault = backend_fault(service->set, service->backends[i].set, &address);
 		if (fault)

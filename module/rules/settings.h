@@ -51,6 +51,8 @@ struct qlb_service_settings {
 	u8 cid_length;		/* zero without a CID table */
 	bool learn;
 	u8 owner_search;
+	bool source_nat;
+	u8 source_count;	/* zero for the outgoing link's address */
 	u32 search_budget;
 	u32 handshake_timeout_ms;
 	u32 flow_timeout_ms;
@@ -62,6 +64,7 @@ struct qlb_service_settings {
 	u32 zero_rtt_period_ms;
 	u32 listener_count;
 	struct qlb_endpoint listeners[2 * QLB_LISTENERS_MAX];	/* UDP, then TCP */
+	struct qlb_endpoint sources[QLB_SOURCE_NAT_MAX];	/* without port and protocol */
 	struct qlb_service_labels labels;
 };
 
@@ -80,6 +83,9 @@ struct qlb_backend_settings {
 #define qlb_for_each_listener(listener, set)		\
 	for ((listener) = (set)->listeners;		\
 	     (listener) < (set)->listeners + (set)->listener_count; (listener)++)
+
+#define qlb_for_each_source(source, set) \
+	for ((source) = (set)->sources; (source) < (set)->sources + (set)->source_count; (source)++)
 
 static inline bool qlb_discovers(const struct qlb_service_settings *set)
 {
@@ -101,6 +107,11 @@ static inline bool qlb_mode_is_dsr(u8 mode)
 static inline bool qlb_mode_uses_conntrack(u8 mode, u8 protocol)
 {
 	return mode == QLB_MODE_NAT || (mode == QLB_MODE_HANDOFF && protocol == IPPROTO_TCP);
+}
+
+static inline bool qlb_mode_sees_replies(u8 mode, u8 protocol)
+{
+	return mode == QLB_MODE_STATELESS_NAT || qlb_mode_uses_conntrack(mode, protocol);
 }
 
 /* Only the operator can say that stateless-nat's replies all come back through this balancer. */

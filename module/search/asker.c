@@ -204,7 +204,7 @@ static void send_planned(struct visit *visit)
 	}
 	consume_skb(visit->round.skb);
 	while (!skb_queue_empty(&visit->released))
-		qlb_held_release(qn, __skb_dequeue(&visit->released));
+		qlb_held_release(qn, visit->service, __skb_dequeue(&visit->released));
 }
 
 /* NULL if the listener has gone, has passed to another service, or no longer searches. */

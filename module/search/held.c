@@ -92,15 +92,17 @@ static bool resume(struct net *net, struct sk_buff *skb, struct nf_hook_state *s
 	return state->in && netif_running(state->in);
 }
 
-void qlb_held_release(struct qlb_net *qn, struct sk_buff *skb)
+void qlb_held_release(struct qlb_net *qn, const struct qlb_service *service, struct sk_buff *skb)
 {
 	struct nf_hook_state state;
 	struct qlb_packet pkt = { .skb = skb, .state = &state, .qn = qn };
 
-	if (resume(qn->net, skb, &state))
+	if (resume(qn->net, skb, &state)) {
 		qlb_reinject(&pkt, skb, QLB_REINJECT_AT_QLB);
-	else
-		kfree_skb(skb);
+		return;
+	}
+	this_cpu_inc(service->stats->dropped[QLB_DROP_NO_ROUTE]);
+	kfree_skb(skb);
 }
 
 static unsigned int forward_copy(struct qlb_packet *pkt, const struct qlb_backend *backend)
@@ -126,7 +128,11 @@ void qlb_held_copy(struct qlb_net *qn, const struct qlb_config *config,
 	unsigned int verdict = NF_DROP;
 
 	pkt.skb = skb_clone(skb, GFP_ATOMIC | __GFP_NOWARN);
-	if (pkt.skb && resume(qn->net, pkt.skb, &state) && qlb_packet_read(&pkt)) {
+	if (pkt.skb && !resume(qn->net, pkt.skb, &state)) {
+		this_cpu_inc(service->stats->dropped[QLB_DROP_NO_ROUTE]);
+	} else if (!pkt.skb || !qlb_packet_read(&pkt)) {
+		this_cpu_inc(service->stats->dropped[QLB_DROP_NO_MEMORY]);
+	} else {
 		pkt.config = config;
 		verdict = forward_copy(&pkt, backend);
 	}

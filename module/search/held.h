@@ -23,7 +23,7 @@ struct sk_buff *qlb_hold(const struct qlb_packet *pkt);
 /* The rest needs the RCU read lock, and bottom halves off. */
 
 /* Gives a reply to qlb's hook again, and consumes it. */
-void qlb_held_release(struct qlb_net *qn, struct sk_buff *skb);
+void qlb_held_release(struct qlb_net *qn, const struct qlb_service *service, struct sk_buff *skb);
 
 /* Sends a client's packet to a backend, without counting it as that backend's traffic. */
 void qlb_held_copy(struct qlb_net *qn, const struct qlb_config *config,

@@ -182,9 +182,10 @@ static struct sk_buff *hold(struct qlb_search *search, const struct qlb_packet *
 {
 	struct sk_buff *skb = qlb_hold(pkt);
 
-	if (!skb || reserve(search->home, skb->truesize))
+	if (skb && reserve(search->home, skb->truesize))
 		return skb;
 
+	qlb_count_event(pkt->service, QLB_EVENT_SEARCH_NOT_HELD);
 	kfree_skb(skb);
 	return NULL;
 }

@@ -248,3 +248,47 @@ bool qlb_walk_host_addresses(struct net *net, bool v6, qlb_address_fn *fn, void 
 			return true;
 	return false;
 }
+
+static bool share_ipv4_subnet(const struct net_device *dev, __be32 a, __be32 b)
+{
+	const struct in_device *link = __in_dev_get_rcu(dev);
+	const struct in_ifaddr *ifa;
+
+	if (!link)
+		return false;
+
+	in_dev_for_each_ifa_rcu(ifa, link)
+		if (inet_ifa_match(a, ifa) && inet_ifa_match(b, ifa))
+			return true;
+	return false;
+}
+
+static bool share_ipv6_subnet(const struct net_device *dev, const struct in6_addr *a,
+			      const struct in6_addr *b)
+{
+	const struct inet6_dev *link = __in6_dev_get(dev);
+	const struct inet6_ifaddr *ifa;
+
+	if (!link)
+		return false;
+
+	/* DHCPv6 gives an address alone, and leaves its link's /64 to a router's advertisement. */
+	list_for_each_entry_rcu(ifa, &link->addr_list, if_list) {
+		unsigned int len = ifa->prefix_len == 128 ? 64 : ifa->prefix_len;
+
+		if (ipv6_prefix_equal(a, &ifa->addr, len) && ipv6_prefix_equal(b, &ifa->addr, len))
+			return true;
+	}
+	return false;
+}
+
+/* A link may have thousands of addresses, so hosts that are far apart are ruled out first. */
+bool qlb_are_neighbours(const struct net_device *dev, const struct qlb_endpoint *a,
+			const struct qlb_endpoint *b)
+{
+	if (qlb_is_v6(a))
+		return a->addr.ip6[0] == b->addr.ip6[0] &&
+		       share_ipv6_subnet(dev, &a->addr.in6, &b->addr.in6);
+	return !((a->addr.ip ^ b->addr.ip) & htonl(IN_CLASSA_NET)) &&
+	       share_ipv4_subnet(dev, a->addr.ip, b->addr.ip);
+}

@@ -57,6 +57,9 @@ static const struct qlb_service_view *view_service(struct document *doc, const s
 		set->listeners[set->listener_count++] = endpoint_of(a, IPPROTO_UDP);
 	for_each(a, s->listen_tcp, s->n_listen_tcp)
 		set->listeners[set->listener_count++] = endpoint_of(a, IPPROTO_TCP);
+	set->source_nat = s->source_nat.on;
+	for_each(a, s->source_nat.addresses, s->source_nat.n_addresses)
+		set->sources[set->source_count++] = endpoint_of(a, 0);
 	for (size_t i = 0; i < s->n_backends; i++)
 		backends[i] = view_backend(&s->backends[i], &sets[i]);
 	*view = (struct qlb_service_view){
@@ -143,6 +146,8 @@ static const struct node *key_at_fault(const struct document *doc, const struct 
 
 	if (*r->backend)
 		return NULL;
+	if (r->address.family && !r->address.protocol)
+		return node_get(service, "source-nat");
 	if (r->address.family)
 		return node_get(service, r->address.protocol == IPPROTO_TCP ? "listen-tcp" : "listen");
 	return node_get(service, text_format("%.*s", (int)strcspn(r->cause, " :"), r->cause).s);
