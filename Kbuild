@@ -5,7 +5,7 @@ obj-m := qlb.o
 qlb-objects := main.o
 qlb-objects += $(addprefix codec/,cid.o cipher.o quic.o)
 qlb-objects += $(addprefix rules/,addresses.o holders.o refusal.o service.o settings.o \
-	succession.o)
+	spans.o succession.o)
 qlb-objects += $(addprefix core/,backend.o choose.o config.o layout.o limiter.o \
 	matcher.o namespace.o pins.o pool.o ranking.o sample.o service.o shared-tuple.o stats.o \
 	trace.o)

@@ -6,3 +6,4 @@
 #include "../module/rules/refusal.c"
 #include "../module/rules/service.c"
 #include "../module/rules/settings.c"
+#include "../module/rules/spans.c"

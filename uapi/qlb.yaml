@@ -102,7 +102,9 @@ attribute-sets:
       - name: last-port
         type: u16
         byte-order: big-endian
-        doc: For a listener, the end of a range that begins at port.
+        doc: |
+          For a listener, the end of a range that begins at port. A packet to a range
+          keeps its port, whatever the backend's own is.
 
   - name: counter
     doc: The kernel names its counters, so that any tool can show a new one.

@@ -74,19 +74,29 @@ static int index_server_ids(struct qlb_service *service)
 	return 0;
 }
 
+static void list_tcp_backend(struct qlb_service *service, const struct qlb_backend *backend,
+			     const struct qlb_endpoint *key)
+{
+	struct qlb_match *match = qlb_matcher_add(&service->tcp_backends, key);
+
+	match->roles = QLB_ROLE_TRACKED;
+	match->backend = backend;
+}
+
+/* For the ranges' sake, each is listed without a port too. */
 static void list_tcp_backends(struct qlb_service *service, const struct qlb_endpoint *listener)
 {
 	const struct qlb_backend *backend;
 	struct qlb_endpoint key;
-	struct qlb_match *match;
 
 	qlb_for_each_backend(backend, service) {
 		if (backend->set.state == QLB_STATE_DISABLED)
 			continue;
 		key = qlb_backend_endpoint(&backend->set, listener);
-		match = qlb_matcher_add(&service->tcp_backends, &key);
-		match->roles = QLB_ROLE_TRACKED;
-		match->backend = backend;
+		list_tcp_backend(service, backend, &key);
+		key.port = 0;
+		if (service->has_ranges)
+			list_tcp_backend(service, backend, &key);
 	}
 }
 
@@ -98,7 +108,8 @@ static int index_tcp_backends(struct qlb_service *service)
 
 	if (!qlb_mode_uses_conntrack(service->set.mode, IPPROTO_TCP) || (!ipv4 && !ipv6))
 		return 0;
-	if (qlb_matcher_init(&service->tcp_backends, QLB_FAMILIES * service->backend_count))
+	if (qlb_matcher_init(&service->tcp_backends,
+			     QLB_FAMILIES * service->backend_count << service->has_ranges))
 		return -ENOMEM;
 
 	if (ipv4)

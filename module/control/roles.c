@@ -14,7 +14,7 @@ struct walk {
 	struct qlb_config *config;
 	const struct qlb_service *service;
 	bool counting;
-	unsigned int count;
+	unsigned int count, range_count;
 	struct qlb_match scratch;
 };
 
@@ -27,6 +27,21 @@ static struct qlb_match *match_for(struct walk *walk, const struct qlb_endpoint 
 	walk->count++;
 	walk->scratch = (struct qlb_match){};
 	return &walk->scratch;
+}
+
+/* For a single port if @last is zero, and otherwise for the range from @key to there. */
+static struct qlb_match *give_role(struct walk *walk, const struct qlb_endpoint *key, u16 last,
+				   enum qlb_role role)
+{
+	struct qlb_match *match;
+
+	if (last && !walk->counting)
+		return qlb_matcher_add_range(&walk->config->matcher, key, last, role);
+
+	walk->range_count += !!last;
+	match = match_for(walk, key);
+	match->roles |= role;
+	return match;
 }
 
 static void add_address(struct walk *walk, const struct qlb_endpoint *endpoint, u32 roles)
@@ -52,12 +67,10 @@ static void add_listeners(struct walk *walk)
 {
 	const struct qlb_service *service = walk->service;
 	const struct qlb_endpoint *listener;
-	struct qlb_match *match;
 
 	qlb_for_each_listener(listener, &service->set) {
-		match = match_for(walk, listener);
-		match->roles |= QLB_ROLE_LISTENER;
-		match->service = service;
+		give_role(walk, listener, qlb_last_port(&service->set, listener),
+			  QLB_ROLE_LISTENER)->service = service;
 		add_address(walk, listener, QLB_ROLE_REASSEMBLE | QLB_ROLE_VIP);
 		walk->config->needs[qlb_is_v6(listener)] |= needs_of(service, listener->protocol);
 	}
@@ -80,34 +93,59 @@ static enum qlb_role sender_role(u8 mode, u8 protocol)
 	return mode == QLB_MODE_HANDOFF ? QLB_ROLE_HANDOFF : QLB_ROLE_STATELESS;
 }
 
-/* The endpoints from which the backends answer one family and protocol. */
+/* @only is the listener that the backend serves there, or NULL if there are several. */
+static void add_sender(struct walk *walk, const struct qlb_backend *backend,
+		       const struct qlb_endpoint *key, u16 last, const struct qlb_endpoint *only)
+{
+	enum qlb_role role = sender_role(walk->service->set.mode, key->protocol);
+	struct qlb_match *match = give_role(walk, key, last, role);
+
+	if (!match->backend) {
+		match->service = walk->service;
+		match->backend = backend;
+		match->listener = only;
+	} else if (match->listener != only) {
+		match->listener = NULL;
+	}
+	add_address(walk, key, QLB_ROLE_HIDDEN | (role == QLB_ROLE_STATELESS ? QLB_ROLE_REASSEMBLE : 0));
+	if (!qlb_is_v6(key) && qlb_is_loopback(key))
+		walk->config->needs[0] |= BIT(QLB_NEED_LOOPBACK_ROUTE);
+}
+
+/* The endpoints from which the backends answer the single ports of one family and protocol. */
 static void add_senders(struct walk *walk, bool v6, u8 protocol)
 {
 	const struct qlb_service *service = walk->service;
-	const struct qlb_endpoint *first = qlb_first_listener(&service->set, v6, protocol);
+	const struct qlb_endpoint *first = qlb_single_port_listener(&service->set, v6, protocol);
 	const struct qlb_endpoint *only = qlb_only_listener(&service->set, v6, protocol);
-	enum qlb_role role = sender_role(service->set.mode, protocol);
 	const struct qlb_backend *backend;
+	struct qlb_endpoint key;
 
 	if (!first)
 		return;
 
 	qlb_for_each_backend(backend, service) {
-		struct qlb_endpoint key = qlb_backend_endpoint(&backend->set, first);
-		struct qlb_match *match = match_for(walk, &key);
+		key = qlb_backend_endpoint(&backend->set, first);
+		add_sender(walk, backend, &key, 0, only);
+	}
+}
 
-		match->roles |= role;
-		if (!match->backend) {
-			match->service = service;
-			match->backend = backend;
-			match->listener = only;
-		} else if (match->listener != only) {
-			match->listener = NULL;
+static void add_range_senders(struct walk *walk)
+{
+	const struct qlb_service *service = walk->service;
+	const struct qlb_endpoint *listener;
+	const struct qlb_backend *backend;
+	struct qlb_endpoint key;
+
+	qlb_for_each_listener(listener, &service->set) {
+		u16 last = qlb_last_port(&service->set, listener);
+
+		if (!last)
+			continue;
+		qlb_for_each_backend(backend, service) {
+			key = qlb_backend_endpoint_in_range(&backend->set, listener);
+			add_sender(walk, backend, &key, last, listener);
 		}
-		add_address(walk, &key,
-			    QLB_ROLE_HIDDEN | (role == QLB_ROLE_STATELESS ? QLB_ROLE_REASSEMBLE : 0));
-		if (!v6 && qlb_is_loopback(&key))
-			walk->config->needs[0] |= BIT(QLB_NEED_LOOPBACK_ROUTE);
 	}
 }
 
@@ -117,6 +155,8 @@ static void add_backends(struct walk *walk)
 	const struct qlb_backend *backend;
 	int v6;
 
+	if (!qlb_mode_is_dsr(mode))
+		add_range_senders(walk);
 	for (v6 = 0; v6 < QLB_FAMILIES; v6++) {
 		if (!qlb_mode_is_dsr(mode)) {
 			add_senders(walk, v6, IPPROTO_UDP);
@@ -130,34 +170,38 @@ static void add_backends(struct walk *walk)
 	}
 }
 
-static void guard_port(struct walk *walk, struct qlb_endpoint key, __be16 port)
+static void guard_ports(struct walk *walk, struct qlb_endpoint key, __be16 port, u16 last)
 {
 	struct qlb_match *match;
 
 	key.port = port;
-	match = match_for(walk, &key);
-	match->roles |= QLB_ROLE_GUARDED;
+	match = give_role(walk, &key, last, QLB_ROLE_GUARDED);
 	match->guard = match->guard ?: walk->service;
 }
 
-/* Without a port of its own, the server is on the listeners'. */
-static void guard_address(struct walk *walk, const struct qlb_endpoint *endpoint, __be16 port)
+/* Without a port of its own, the server is on the listeners'. With @ranges, it is on those anyway. */
+static void guard_address(struct walk *walk, const struct qlb_endpoint *endpoint, __be16 port,
+			  bool ranges)
 {
+	const struct qlb_service_settings *set = &walk->service->set;
 	const struct qlb_endpoint *listener;
-	__be16 last = 0;
+	__be16 previous = 0;
 
 	if (!endpoint->family)
 		return;
 
 	add_address(walk, endpoint, QLB_ROLE_REASSEMBLE);
-	if (port) {
-		guard_port(walk, *endpoint, port);
+	if (port)
+		guard_ports(walk, *endpoint, port, 0);
+	if (port && !ranges)
 		return;
-	}
-	qlb_for_each_listener(listener, &walk->service->set) {
-		if (listener->protocol == IPPROTO_UDP && listener->port != last)
-			guard_port(walk, *endpoint, listener->port);
-		last = listener->port;
+
+	qlb_for_each_listener(listener, set) {
+		u16 last = qlb_last_port(set, listener);
+
+		if (listener->protocol == IPPROTO_UDP && (last || (!port && listener->port != previous)))
+			guard_ports(walk, *endpoint, listener->port, last);
+		previous = last ? 0 : listener->port;
 	}
 }
 
@@ -175,9 +219,10 @@ static void add_guards(struct walk *walk)
 			const struct qlb_endpoint *address = &backend->set.address[v6];
 
 			guard_address(walk, address,
-				      qlb_mode_is_dsr(service->set.mode) ? 0 : address->port);
+				      qlb_mode_is_dsr(service->set.mode) ? 0 : address->port,
+				      service->has_ranges);
 			guard_address(walk, &backend->set.preferred[v6],
-				      backend->set.preferred[v6].port);
+				      backend->set.preferred[v6].port, false);
 		}
 		cond_resched();
 	}
@@ -211,7 +256,7 @@ static bool may_have_departed(const struct qlb_config *config, const struct qlb_
 {
 	if (match->departure)
 		return time_before(jiffies, match->departure->until);
-	return match->roles & TRANSLATED &&
+	return match->roles & TRANSLATED && !(match->roles & QLB_ROLE_RANGE) &&
 	       qlb_service_by_name(config, match->service->name) != match->service;
 }
 
@@ -252,6 +297,8 @@ int qlb_assign_roles(struct qlb_config *config, const struct qlb_config *old,
 	unsigned int i, room = 0;
 
 	add_all(&walk);
+	if (walk.range_count > 2 * QLB_SPANS_MAX)
+		return qlb_refuse(refusal, -ENOSPC, "there are too many ranges of ports to guard");
 	if (walk.count > MATCHES_MAX)
 		return qlb_refuse(refusal, -ENOSPC,
 				  "there are over a million addresses and ports to watch");
@@ -259,11 +306,14 @@ int qlb_assign_roles(struct qlb_config *config, const struct qlb_config *old,
 	for (i = 0; i < old->matcher.count && room < DEPARTURES_MAX; i++)
 		room += may_have_departed(config, &old->matcher.matches[i]);
 	config->departures = kvcalloc(room, sizeof(*config->departures), GFP_KERNEL);
-	if (!config->departures || qlb_matcher_init(&config->matcher, walk.count + 2 * room))
+	if (!config->departures ||
+	    qlb_matcher_init(&config->matcher, walk.count + walk.range_count + 2 * room) ||
+	    qlb_matcher_init_ranges(&config->matcher, walk.range_count))
 		return -ENOMEM;
 
 	walk.counting = false;
 	add_all(&walk);
+	qlb_matcher_finish_ranges(&config->matcher);
 	/* Earlier departures come last in the old matcher, and so are the first to be left out. */
 	for (i = 0; i < old->matcher.count && config->departure_count < room; i++) {
 		if (may_have_departed(config, &old->matcher.matches[i]))

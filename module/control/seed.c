@@ -39,7 +39,7 @@ static int try_to_pin(struct qlb_net *qn, const struct qlb_service *service,
 		return err;
 
 	/* The backend may speak before the client does. */
-	server = qlb_backend_endpoint(&seed->backend->set, listener);
+	server = qlb_destination(service, seed->backend, listener);
 	qlb_note_seeded_flow(qn, &seed->tuple, &server, lifetime);
 	return 0;
 }

@@ -139,6 +139,7 @@ struct qlb_service *qlb_service_new(const struct qlb_draft_service *draft,
 	service->handshake_timeout = msecs_to_jiffies(service->set.handshake_timeout_ms);
 	service->flow_timeout = msecs_to_jiffies(service->set.flow_timeout_ms);
 	service->cid_ttl = msecs_to_jiffies(service->set.cid_ttl_ms);
+	service->has_ranges = memchr_inv(service->set.last_ports, 0, sizeof(service->set.last_ports));
 	service->view.name = service->name;
 	service->view.set = &service->set;
 

@@ -5,6 +5,7 @@
 
 #include <linux/hash.h>
 
+#include "rules/spans.h"
 #include "tuple.h"
 
 struct qlb_backend;
@@ -24,7 +25,10 @@ enum qlb_role {
 	QLB_ROLE_VIP		= BIT(8),
 	QLB_ROLE_HIDDEN		= BIT(9),	/* a backend's, whose traffic has to cross this host */
 	QLB_ROLE_SOURCE		= BIT(10),	/* listed for source NAT */
-	QLB_ROLES_ANY		= BIT(11) - 1,
+	QLB_ROLE_HAS_RANGES	= BIT(11),
+	QLB_ROLES_ANY		= BIT(12) - 1,
+	/* Beside its role: the match is for a range of ports, which begins at its key. */
+	QLB_ROLE_RANGE		= BIT(12),
 };
 
 /* What an endpoint is to qlb. */
@@ -38,14 +42,26 @@ struct qlb_match {
 	const struct qlb_departure *departure;
 };
 
-/* A hash table that is filled once. Packets cannot add to it, so a weak hash will do. */
+/* Room for what a range is to one of its ports. */
+struct qlb_resolved {
+	struct qlb_match match;
+	struct qlb_endpoint listener;
+};
+
+/*
+ * A hash table that is filled once. Packets cannot add to it, so a weak hash will do.
+ * Ranges are kept beside it, and are looked at only if it has no answer.
+ */
 struct qlb_matcher {
 	struct qlb_match **places;
 	u32 mask;
 	u8 shift;
+	bool has_ranges;
 	u64 ports;	/* a bit for the port of each key that has one, modulo 64 */
 	unsigned int count;
 	struct qlb_match *matches;
+	struct qlb_spans ranges;
+	struct qlb_spans guarded_ranges;	/* which may overlap the others */
 };
 
 /* Rules out most endpoints for less than a lookup. */
@@ -83,5 +99,17 @@ void qlb_matcher_destroy(struct qlb_matcher *matcher);
 struct qlb_match *qlb_matcher_add(struct qlb_matcher *matcher, const struct qlb_endpoint *key);
 const struct qlb_match *qlb_matcher_find(const struct qlb_matcher *matcher,
 					 const struct qlb_endpoint *key, u32 roles);
+
+/* Ranges count towards the matcher's capacity too. Add them all, and then finish. */
+int qlb_matcher_init_ranges(struct qlb_matcher *matcher, unsigned int capacity);
+struct qlb_match *qlb_matcher_add_range(struct qlb_matcher *matcher, const struct qlb_endpoint *first,
+					u16 last, enum qlb_role role);
+void qlb_matcher_finish_ranges(struct qlb_matcher *matcher);
+const struct qlb_match *qlb_matcher_find_range(const struct qlb_matcher *matcher,
+					       const struct qlb_endpoint *key, u32 roles);
+
+/* If @match is a range's, this gives a copy with @port in its key and listener. It may be NULL. */
+const struct qlb_match *qlb_match_resolve(const struct qlb_match *match, __be16 port,
+					  struct qlb_resolved *room);
 
 #endif

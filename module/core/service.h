@@ -78,6 +78,7 @@ struct qlb_service {
 	struct qlb_id_place *ids;	/* open addressing */
 	u32 id_mask;
 	u8 id_shift;
+	bool has_ranges;		/* among its listeners */
 	u64 version;			/* unique; it tags cached routes */
 	unsigned long handshake_timeout;
 	unsigned long flow_timeout;
@@ -118,6 +119,12 @@ static inline bool qlb_service_searches(const struct qlb_service *service)
 	return service->searches && (service->set.owner_search == QLB_OWNER_SEARCH_ALWAYS ||
 				     READ_ONCE(service->record->speaks_quic));
 }
+
+/* Whether @dst, at which the service listens, is in a range of ports. */
+bool qlb_is_in_range(const struct qlb_service *service, const struct qlb_endpoint *dst);
+/* Where a packet to @dst goes, in the modes that rewrite its destination. */
+struct qlb_endpoint qlb_destination(const struct qlb_service *service,
+				    const struct qlb_backend *backend, const struct qlb_endpoint *dst);
 
 /* The place that holds @id, or else the free one where it belongs. */
 static inline struct qlb_id_place *qlb_id_place(const struct qlb_service *service,

@@ -234,6 +234,25 @@ struct qlb_tuple qlb_ct_tuple(const struct nf_conn *ct, enum ip_conntrack_dir di
 	};
 }
 
+static noinline const struct qlb_backend *backend_in_range(const struct qlb_config *config,
+							   const struct qlb_service *service,
+							   struct qlb_endpoint server, u16 zone)
+{
+	const struct qlb_backend *backend;
+	const struct qlb_match *match;
+
+	if (server.protocol == IPPROTO_TCP) {
+		server.port = 0;
+		match = qlb_matcher_find(&service->tcp_backends, &server, QLB_ROLE_TRACKED);
+		return match && zone == config->zone_min ? match->backend : NULL;
+	}
+	backend = qlb_backend_by_zone(config, service, zone);
+	if (!backend || backend->set.state == QLB_STATE_DISABLED ||
+	    !qlb_differ_only_in_port(&server, &backend->set.address[qlb_is_v6(&server)]))
+		return NULL;
+	return backend;
+}
+
 static __always_inline const struct qlb_backend *backend_at(const struct qlb_config *config,
 							    const struct qlb_endpoint *listener,
 							    const struct qlb_endpoint *server, u16 zone,
@@ -247,6 +266,8 @@ static __always_inline const struct qlb_backend *backend_at(const struct qlb_con
 		return NULL;
 
 	*service = match->service;
+	if (unlikely(match->roles & QLB_ROLE_RANGE) && server->port == listener->port)
+		return backend_in_range(config, *service, *server, zone);
 	if (listener->protocol == IPPROTO_TCP) {
 		match = qlb_matcher_find(&(*service)->tcp_backends, server, QLB_ROLE_TRACKED);
 		return match && zone == config->zone_min ? match->backend : NULL;

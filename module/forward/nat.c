@@ -228,11 +228,16 @@ static noinline unsigned int forward_icmp(struct qlb_packet *pkt,
 unsigned int qlb_nat_forward(struct qlb_packet *pkt, const struct qlb_backend *backend)
 {
 	const struct qlb_endpoint *to = &backend->set.address[qlb_packet_is_v6(pkt)];
+	struct qlb_endpoint in_range;
 	enum ip_conntrack_dir dir;
 	unsigned int verdict;
 	struct nf_conn *ct;
 	bool fast;
 
+	if (unlikely(pkt->service->has_ranges)) {
+		in_range = qlb_destination(pkt->service, backend, &pkt->tuple.dst);
+		to = &in_range;
+	}
 	if (qlb_has_expired(pkt, qlb_packet_is_v6(pkt), to))
 		return qlb_refuse_expired(pkt);
 
@@ -310,7 +315,7 @@ unsigned int qlb_nat_track_tcp(struct qlb_packet *pkt, const struct qlb_backend 
 /* After qlb_nat_track_tcp(). */
 unsigned int qlb_nat_forward_tcp(struct qlb_packet *pkt, const struct qlb_backend *backend)
 {
-	struct qlb_endpoint to = qlb_backend_endpoint(&backend->set, &pkt->tuple.dst);
+	struct qlb_endpoint to = qlb_destination(pkt->service, backend, &pkt->tuple.dst);
 	struct nf_conn *ct = (struct nf_conn *)skb_nfct(pkt->skb);
 
 	if (qlb_has_expired(pkt, qlb_packet_is_v6(pkt), &to))

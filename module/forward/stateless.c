@@ -87,7 +87,7 @@ static __always_inline unsigned int forward_fast(struct qlb_packet *pkt,
 static unsigned int forward_any_fast(struct qlb_packet *pkt, const struct qlb_backend *backend,
 				     const struct qlb_route *route)
 {
-	struct qlb_endpoint to = qlb_backend_endpoint(&backend->set, &pkt->tuple.dst);
+	struct qlb_endpoint to = qlb_destination(pkt->service, backend, &pkt->tuple.dst);
 
 	return forward_fast(pkt, backend, route, &to, qlb_is_v6(&to), to.protocol);
 }
@@ -119,9 +119,9 @@ unsigned int qlb_stateless_forward_ipv6(struct qlb_packet *pkt, const struct qlb
 	return forward(pkt, backend, &backend->set.address[1], true, IPPROTO_UDP);
 }
 
-unsigned int qlb_stateless_forward_tcp(struct qlb_packet *pkt, const struct qlb_backend *backend)
+unsigned int qlb_stateless_forward_any(struct qlb_packet *pkt, const struct qlb_backend *backend)
 {
-	struct qlb_endpoint to = qlb_backend_endpoint(&backend->set, &pkt->tuple.dst);
+	struct qlb_endpoint to = qlb_destination(pkt->service, backend, &pkt->tuple.dst);
 
-	return forward(pkt, backend, &to, qlb_is_v6(&to), IPPROTO_TCP);
+	return forward(pkt, backend, &to, qlb_is_v6(&to), to.protocol);
 }

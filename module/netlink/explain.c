@@ -48,12 +48,12 @@ static int read_tuple(struct qlb_request *req, const struct qlb_service *service
 	if (err)
 		return err;
 
-	qlb_for_each_listener(listener, &service->set) {
-		if (listener->family == tuple->src.family && listener->protocol == IPPROTO_UDP &&
-		    (!wanted || qlb_endpoint_equal(listener, &tuple->dst))) {
+	listener = wanted ? qlb_listener_at(&service->set, &tuple->dst) :
+			    qlb_first_listener(&service->set, qlb_is_v6(&tuple->src), IPPROTO_UDP);
+	if (listener && listener->family == tuple->src.family) {
+		if (!wanted)
 			tuple->dst = *listener;
-			return 0;
-		}
+		return 0;
 	}
 	return qlb_refuse(&req->refusal, -EINVAL, "no such listener in the client's family",
 			  .service = service->name, .address = wanted ? &tuple->dst : NULL);
@@ -101,14 +101,17 @@ static int put_verdict(struct sk_buff *skb, const struct explanation *explanatio
 {
 	const struct qlb_backend *backend = explanation->backend;
 	const struct qlb_choice *choice = &explanation->choice;
+	const struct qlb_endpoint *dst = &choice->tuple->dst;
+	struct qlb_endpoint to;
 
 	if (!backend)
 		return nla_put_string(skb, QLB_A_QUERY_DROPPED, qlb_drop_names[choice->drop]);
 
+	to = qlb_mode_is_dsr(choice->service->set.mode) ? *qlb_backend_address(backend, qlb_is_v6(dst)) :
+							  qlb_destination(choice->service, backend, dst);
 	return nla_put_string(skb, QLB_A_QUERY_ROUTED, qlb_rule_names[choice->rule]) ?:
 	       nla_put_string(skb, QLB_A_QUERY_BACKEND, backend->name) ?:
-	       qlb_nl_put_endpoint(skb, QLB_A_QUERY_ADDRESS,
-				   qlb_backend_address(backend, qlb_is_v6(&choice->tuple->dst)));
+	       qlb_nl_put_endpoint(skb, QLB_A_QUERY_ADDRESS, &to);
 }
 
 static int put_waiting(struct sk_buff *skb, const struct qlb_service *service)

@@ -193,10 +193,10 @@ struct qlb_draft_service *qlb_nl_draft_service(struct qlb_request *req, struct q
 	return IS_ERR(name) ? ERR_CAST(name) : qlb_draft_edit_service(draft, name, &req->refusal);
 }
 
-int qlb_nl_endpoint(struct qlb_request *req, const struct nlattr *nest, u8 protocol,
-		    struct qlb_endpoint *endpoint)
+int qlb_nl_range(struct qlb_request *req, const struct nlattr *nest, u8 protocol,
+		 struct qlb_endpoint *endpoint, __be16 *last_port)
 {
-	struct nlattr *attrs[QLB_A_ADDRESS_MAX + 1], *ipv4, *ipv6, *port;
+	struct nlattr *attrs[QLB_A_ADDRESS_MAX + 1], *ipv4, *ipv6, *port, *last;
 	int err;
 
 	err = nla_parse_nested(attrs, QLB_A_ADDRESS_MAX, nest, qlb_address_nl_policy,
@@ -212,21 +212,40 @@ int qlb_nl_endpoint(struct qlb_request *req, const struct nlattr *nest, u8 proto
 
 	*endpoint = qlb_endpoint(ipv6, nla_data(ipv6 ?: ipv4), port ? nla_get_be16(port) : 0,
 				 protocol);
-	return 0;
+	last = attrs[QLB_A_ADDRESS_LAST_PORT];
+	*last_port = last ? nla_get_be16(last) : 0;
+	return last && !*last_port ? qlb_nl_refuse_attr(req, -EINVAL, "no port is 0", last) : 0;
 }
 
-int qlb_nl_put_endpoint(struct sk_buff *skb, int type, const struct qlb_endpoint *endpoint)
+int qlb_nl_endpoint(struct qlb_request *req, const struct nlattr *nest, u8 protocol,
+		    struct qlb_endpoint *endpoint)
+{
+	__be16 last_port;
+	int err = qlb_nl_range(req, nest, protocol, endpoint, &last_port);
+
+	if (!err && last_port)
+		return qlb_nl_refuse_attr(req, -EINVAL, "it takes no range of ports", nest);
+	return err;
+}
+
+int qlb_nl_put_range(struct sk_buff *skb, int type, const struct qlb_endpoint *endpoint, u16 last_port)
 {
 	struct nlattr *nest = nla_nest_start(skb, type);
 
 	if (!nest ||
 	    (qlb_is_v6(endpoint) ? nla_put_in6_addr(skb, QLB_A_ADDRESS_IPV6, &endpoint->addr.in6) :
 				   nla_put_in_addr(skb, QLB_A_ADDRESS_IPV4, endpoint->addr.ip)) ||
-	    (endpoint->port && nla_put_be16(skb, QLB_A_ADDRESS_PORT, endpoint->port)))
+	    (endpoint->port && nla_put_be16(skb, QLB_A_ADDRESS_PORT, endpoint->port)) ||
+	    (last_port && nla_put_be16(skb, QLB_A_ADDRESS_LAST_PORT, htons(last_port))))
 		return -EMSGSIZE;
 
 	nla_nest_end(skb, nest);
 	return 0;
+}
+
+int qlb_nl_put_endpoint(struct sk_buff *skb, int type, const struct qlb_endpoint *endpoint)
+{
+	return qlb_nl_put_range(skb, type, endpoint, 0);
 }
 
 int qlb_nl_put_server_id(struct sk_buff *skb, int type, const struct qlb_server_id *id)

@@ -52,9 +52,13 @@ struct qlb_draft_service *qlb_nl_draft_service(struct qlb_request *req, struct q
 					       int type);
 int qlb_nl_endpoint(struct qlb_request *req, const struct nlattr *nest, u8 protocol,
 		    struct qlb_endpoint *endpoint);
+/* The same, where it may be the start of a range. If it is not, @last_port is set to zero. */
+int qlb_nl_range(struct qlb_request *req, const struct nlattr *nest, u8 protocol,
+		 struct qlb_endpoint *endpoint, __be16 *last_port);
 
 /* These return zero, or -EMSGSIZE. */
 int qlb_nl_put_endpoint(struct sk_buff *skb, int type, const struct qlb_endpoint *endpoint);
+int qlb_nl_put_range(struct sk_buff *skb, int type, const struct qlb_endpoint *endpoint, u16 last_port);
 int qlb_nl_put_server_id(struct sk_buff *skb, int type, const struct qlb_server_id *id);
 int qlb_nl_put_age(struct sk_buff *skb, int type, unsigned long since, int pad);
 int qlb_nl_put_traffic(struct sk_buff *skb, int type, const struct qlb_service *service,

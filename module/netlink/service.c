@@ -97,9 +97,11 @@ static int read_listeners(struct qlb_request *req, struct qlb_draft_service *ser
 					  "at most " __stringify(QLB_LISTENERS_MAX)
 					  " listeners for each protocol", .service = service->name);
 
-		err = qlb_nl_endpoint(req, attr, protocol, &set->listeners[set->listener_count++]);
+		err = qlb_nl_range(req, attr, protocol, &set->listeners[set->listener_count],
+				   &set->last_ports[set->listener_count]);
 		if (err)
 			return err;
+		set->listener_count++;
 	}
 	return 0;
 }
@@ -179,8 +181,9 @@ static int put_settings(struct sk_buff *skb, const struct qlb_service *service)
 			return -EMSGSIZE;
 
 	qlb_for_each_listener(listener, &service->set)
-		if (qlb_nl_put_endpoint(skb, listener->protocol == IPPROTO_TCP ?
-					QLB_A_SERVICE_LISTEN_TCP : QLB_A_SERVICE_LISTEN, listener))
+		if (qlb_nl_put_range(skb, listener->protocol == IPPROTO_TCP ?
+				     QLB_A_SERVICE_LISTEN_TCP : QLB_A_SERVICE_LISTEN, listener,
+				     qlb_last_port(set, listener)))
 			return -EMSGSIZE;
 
 	for (number = numbers; number < numbers + ARRAY_SIZE(numbers); number++) {

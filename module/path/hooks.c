@@ -70,6 +70,7 @@ static noinline unsigned int hook_any(struct qlb_net *qn, struct sk_buff *skb,
 	struct qlb_packet pkt = { .skb = skb, .state = state, .qn = qn };
 	bool v6 = state->pf == NFPROTO_IPV6;
 	const struct qlb_match *to, *from;
+	struct qlb_resolved room;
 	unsigned int verdict;
 
 	if (state->hook == NF_INET_LOCAL_OUT) {
@@ -94,6 +95,7 @@ static noinline unsigned int hook_any(struct qlb_net *qn, struct sk_buff *skb,
 	to = qlb_matcher_find(&pkt.config->matcher, &pkt.tuple.dst, QLB_ROLES_ANY);
 	from = to && to->roles & QLB_ROLE_LISTENER ? NULL :
 	       qlb_matcher_find(&pkt.config->matcher, &pkt.tuple.src, REPLY_ROLES);
+	from = qlb_match_resolve(from, pkt.tuple.src.port, &room);
 
 	/* Sockets and NFQUEUE enter with bottom halves on; the per-CPU state needs them off. */
 	local_bh_disable();
@@ -151,6 +153,32 @@ static noinline unsigned int hook_unmatched(struct qlb_net *qn, struct sk_buff *
 	       hook_any(qn, skb, state) : NF_ACCEPT;
 }
 
+static __always_inline unsigned int hook_miss(struct qlb_net *qn, struct sk_buff *skb,
+					      const struct nf_hook_state *state, bool v6)
+{
+	if (state->hook == NF_INET_LOCAL_OUT && qlb_plain_protocol(skb->data, v6) == IPPROTO_UDP)
+		return hook_unmatched(qn, skb, state);
+	return NF_ACCEPT;
+}
+
+/* For a plain packet that no single port has matched. */
+static noinline unsigned int hook_ranges(struct qlb_net *qn, struct sk_buff *skb,
+					 const struct nf_hook_state *state,
+					 const struct qlb_config *config)
+{
+	bool v6 = state->pf == NFPROTO_IPV6;
+	struct qlb_tuple tuple = plain_packet(qn, skb, state, config, v6).tuple;
+	const struct qlb_match *to, *from = NULL;
+	struct qlb_resolved room;
+
+	to = qlb_matcher_find_range(&config->matcher, &tuple.dst, QLB_ROLES_ANY);
+	if (!to || !(to->roles & QLB_ROLE_LISTENER))
+		from = qlb_match_resolve(qlb_matcher_find_range(&config->matcher, &tuple.src, REPLY_ROLES),
+					 tuple.src.port, &room);
+	return to || from ? hook_plain(qn, skb, state, v6, config, to, from) :
+			    hook_miss(qn, skb, state, v6);
+}
+
 static __always_inline unsigned int hook(struct qlb_net *qn, struct sk_buff *skb,
 					 const struct nf_hook_state *state, bool v6)
 {
@@ -166,15 +194,16 @@ static __always_inline unsigned int hook(struct qlb_net *qn, struct sk_buff *skb
 	if (to)
 		return hook_any(qn, skb, state);
 
+	/* While there are ranges, no port is ruled out. */
 	if (!qlb_may_be_from_backend(config, skb->data, v6))
 		return NF_ACCEPT;
 
 	from = qlb_plain_match(config, skb->data, v6, QLB_SRC);
 	if (from && from->roles & REPLY_ROLES)
 		return hook_plain(qn, skb, state, v6, config, NULL, from);
-	if (state->hook == NF_INET_LOCAL_OUT && qlb_plain_protocol(skb->data, v6) == IPPROTO_UDP)
-		return hook_unmatched(qn, skb, state);
-	return NF_ACCEPT;
+	if (unlikely(config->matcher.has_ranges))
+		return hook_ranges(qn, skb, state, config);
+	return hook_miss(qn, skb, state, v6);
 }
 
 unsigned int qlb_hook_ipv4(void *priv, struct sk_buff *skb, const struct nf_hook_state *state)
@@ -192,20 +221,26 @@ static noinline unsigned int postrouting_reply(struct qlb_net *qn, struct sk_buf
 {
 	struct qlb_packet pkt = { .skb = skb, .state = state, .qn = qn };
 	const struct qlb_match *from;
+	struct qlb_resolved room;
 
 	if (state->out->flags & IFF_LOOPBACK)
 		return NF_ACCEPT;
 
 	from = qlb_packet_recognise(&pkt, QLB_SRC, BACKEND_ROLES);
-	return from ? qlb_reply_finish(&pkt, from) : NF_ACCEPT;
+	if (!from)
+		return NF_ACCEPT;
+	if (unlikely(from->roles & QLB_ROLE_RANGE))
+		from = qlb_match_resolve(from, pkt.tuple.src.port, &room);
+	return qlb_reply_finish(&pkt, from);
 }
 
 static __always_inline bool is_from_stranger(struct qlb_net *qn, const struct sk_buff *skb, bool v6)
 {
 	const struct qlb_config *config = rcu_dereference(qn->config);
 
-	return is_plain(skb, v6) && !(qlb_may_be_from_backend(config, skb->data, v6) &&
-				      qlb_plain_match(config, skb->data, v6, QLB_SRC));
+	return is_plain(skb, v6) &&
+	       !(qlb_may_be_from_backend(config, skb->data, v6) &&
+		 (qlb_plain_match(config, skb->data, v6, QLB_SRC) || config->matcher.has_ranges));
 }
 
 static __always_inline unsigned int confirm_if_new(struct qlb_net *qn, struct sk_buff *skb,

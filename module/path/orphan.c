@@ -105,6 +105,8 @@ bool qlb_orphan_listener(const struct qlb_packet *pkt, const struct qlb_match *f
 		*listener = lost.request.dst;
 		return true;
 	}
+	if (from->roles & QLB_ROLE_RANGE && !known && !is_pinned(pkt, from))
+		return false;
 	if (!from->listener || ((from->departure || qlb_packet_is_tcp(pkt)) &&
 				!is_pinned(pkt, from) && was_asked_directly(pkt)))
 		return false;
@@ -278,6 +280,9 @@ unsigned int qlb_reply_orphan(struct qlb_packet *pkt, const struct qlb_match *fr
 						 restore(pkt, from, &lost, other);
 	}
 
+	/* A range may take in the ports from which the backend's host opens connections of its own. */
+	if (from->roles & QLB_ROLE_RANGE && !was_sent_there(pkt, from))
+		return NF_ACCEPT;
 	if (qlb_is_to_balancer(pkt))
 		return reply_to_balancer(pkt, from);
 	if (tcp && is_direct_tcp(pkt, from, other))

@@ -55,12 +55,13 @@ static bool try_address(const struct net_device *dev, const union nf_inet_addr *
 	struct hunt *hunt = data;
 	const struct qlb_packet *pkt = hunt->pkt;
 	const struct qlb_match *match;
+	struct qlb_resolved room;
 
 	hunt->backend = qlb_endpoint(qlb_packet_is_v6(pkt), addr, pkt->tuple.src.port, IPPROTO_UDP);
 	match = qlb_matcher_find(&pkt->config->matcher, &hunt->backend,
 				 QLB_ROLE_TRACKED | QLB_ROLE_STATELESS);
 	hunt->any |= !!match;
-	return match && has_client(pkt, match);
+	return match && has_client(pkt, qlb_match_resolve(match, hunt->backend.port, &room));
 }
 
 /* One word that names the port, the family, the configuration and the present second. */

@@ -34,6 +34,13 @@ static inline bool qlb_is_v6(const struct qlb_endpoint *endpoint)
 	return endpoint->family == AF_INET6;
 }
 
+/* Or not at all. */
+static inline bool qlb_differ_only_in_port(const struct qlb_endpoint *a, const struct qlb_endpoint *b)
+{
+	return a->family == b->family && a->protocol == b->protocol &&
+	       !memcmp(&a->addr, &b->addr, sizeof(a->addr));
+}
+
 static inline bool qlb_is_loopback(const struct qlb_endpoint *endpoint)
 {
 	const __be32 *words = endpoint->addr.ip6;

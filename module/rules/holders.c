@@ -1,19 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /* A scratch table of who holds each address or server ID. */
 
-#ifdef __KERNEL__
-#include <linux/sched.h>
-#include <linux/slab.h>
-
-#define allocate(count, size)	kvcalloc(count, size, GFP_KERNEL)
-#else
-#include <stdlib.h>
-
-#define allocate	calloc
-#define kvfree		free
-#define cond_resched()	((void)0)
-#endif
-
+#include "environment.h"
 #include "holders.h"
 
 #define SPREAD		0x9e3779b97f4a7c15ULL

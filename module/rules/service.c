@@ -60,6 +60,18 @@ static const char *address_fault(const struct qlb_endpoint *endpoint)
 	return first >> 22 == 0xfe80 >> 6 ? "a link-local address cannot be used" : NULL;
 }
 
+static const char *listener_fault(const struct qlb_service_settings *set,
+				  const struct qlb_endpoint *listener)
+{
+	u16 last = qlb_last_port(set, listener);
+
+	if (!listener->port)
+		return "a listener needs a port";
+	if (last && last < ntohs(listener->port))
+		return "a range of ports cannot end before it begins";
+	return address_fault(listener);
+}
+
 static const char *backend_address_fault(u8 mode, const struct qlb_endpoint *address)
 {
 	if (!address->port && !qlb_mode_is_dsr(mode))
@@ -69,14 +81,17 @@ static const char *backend_address_fault(u8 mode, const struct qlb_endpoint *add
 	return address_fault(address);
 }
 
-static const char *reach_fault(u8 mode, const struct qlb_backend_settings *set,
+static const char *reach_fault(const struct qlb_service_settings *service,
+			       const struct qlb_backend_settings *set,
 			       const struct qlb_endpoint *listener)
 {
+	u8 mode = service->mode;
+
 	/* A client may migrate to any listener, so each must reach every backend. */
 	if (!set->address[qlb_is_v6(listener)].family && !qlb_mode_is_tunnel(mode))
 		return "the backend has no address in this listener's family";
 	if (listener->protocol == IPPROTO_TCP && qlb_mode_is_dsr(mode) && set->tcp_port &&
-	    set->tcp_port != listener->port)
+	    set->tcp_port != listener->port && !qlb_last_port(service, listener))
 		return "this mode does not change ports, so tcp-port must be the listener's";
 	return NULL;
 }
@@ -107,7 +122,7 @@ static const char *backend_fault(const struct qlb_service_settings *service,
 			return fault;
 	}
 	qlb_for_each_listener(*address, service) {
-		fault = reach_fault(service->mode, set, *address);
+		fault = reach_fault(service, set, *address);
 		if (fault)
 			return fault;
 	}
@@ -219,7 +234,7 @@ int qlb_validate_service(const struct qlb_service_view *service, unsigned int zo
 		return qlb_refuse(refusal, -EINVAL, fault, .service = service->name);
 
 	qlb_for_each_listener(address, service->set) {
-		fault = address->port ? address_fault(address) : "a listener needs a port";
+		fault = listener_fault(service->set, address);
 		if (fault)
 			return qlb_refuse(refusal, -EINVAL, fault, .service = service->name,
 					  .address = address);

@@ -64,6 +64,7 @@ struct qlb_service_settings {
 	u32 zero_rtt_period_ms;
 	u32 listener_count;
 	struct qlb_endpoint listeners[2 * QLB_LISTENERS_MAX];	/* UDP, then TCP */
+	__be16 last_ports[2 * QLB_LISTENERS_MAX];	/* by listener; zero unless it is a range */
 	struct qlb_endpoint sources[QLB_SOURCE_NAT_MAX];	/* without port and protocol */
 	struct qlb_service_labels labels;
 };
@@ -86,6 +87,13 @@ struct qlb_backend_settings {
 
 #define qlb_for_each_source(source, set) \
 	for ((source) = (set)->sources; (source) < (set)->sources + (set)->source_count; (source)++)
+
+/* For one of the service's own listeners: where its range ends, or zero if it has a single port. */
+static inline u16 qlb_last_port(const struct qlb_service_settings *set,
+				const struct qlb_endpoint *listener)
+{
+	return ntohs(set->last_ports[listener - set->listeners]);
+}
 
 static inline bool qlb_discovers(const struct qlb_service_settings *set)
 {
@@ -129,7 +137,9 @@ static inline __be16 qlb_gue_port(const struct qlb_endpoint *address)
 /* The first listener of a family and protocol, or NULL. */
 const struct qlb_endpoint *qlb_first_listener(const struct qlb_service_settings *set, bool v6,
 					      u8 protocol);
-/* The same, but NULL if there are several. */
+/* The same among those with a single port. The second gives NULL if there are several. */
+const struct qlb_endpoint *qlb_single_port_listener(const struct qlb_service_settings *set, bool v6,
+						    u8 protocol);
 const struct qlb_endpoint *qlb_only_listener(const struct qlb_service_settings *set, bool v6,
 					     u8 protocol);
 
@@ -137,8 +147,11 @@ const struct qlb_endpoint *qlb_only_listener(const struct qlb_service_settings *
 const struct qlb_endpoint *qlb_listener_at(const struct qlb_service_settings *set,
 					   const struct qlb_endpoint *endpoint);
 
-/* Where a listener's packets go, in the modes that rewrite their destination. */
+/* Where a single port's packets go, in the modes that rewrite their destination. */
 struct qlb_endpoint qlb_backend_endpoint(const struct qlb_backend_settings *set,
 					 const struct qlb_endpoint *listener);
+/* The same for packets to a port in a range, which they keep. */
+struct qlb_endpoint qlb_backend_endpoint_in_range(const struct qlb_backend_settings *set,
+						  const struct qlb_endpoint *listener);
 
 #endif

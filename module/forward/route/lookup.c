@@ -43,7 +43,9 @@ static __be16 destination_port(const struct query *query)
 	const struct qlb_packet *pkt = query->pkt;
 	u8 mode = pkt->service->set.mode;
 
-	return qlb_mode_is_dsr(mode) || qlb_packet_is_tcp(pkt) ? pkt->tuple.dst.port : query->to->port;
+	if (qlb_mode_is_dsr(mode) || qlb_packet_is_tcp(pkt) || qlb_is_in_range(pkt->service, &pkt->tuple.dst))
+		return pkt->tuple.dst.port;
+	return query->to->port;
 }
 
 static void take(struct qlb_route *route, struct dst_entry *dst, const struct qlb_endpoint *to)

@@ -45,6 +45,12 @@ static struct qlb_backend_view view_backend(const struct backend *b, struct qlb_
 	return (struct qlb_backend_view){ .name = b->name, .set = set };
 }
 
+static void add_listener(struct qlb_service_settings *set, const struct address *a, uint8_t protocol)
+{
+	set->last_ports[set->listener_count] = htons(a->last_port);
+	set->listeners[set->listener_count++] = endpoint_of(a, protocol);
+}
+
 static const struct qlb_service_view *view_service(struct document *doc, const struct service *s)
 {
 	struct qlb_backend_settings *sets = allocate(doc, s->n_backends, typeof(*sets));
@@ -54,9 +60,9 @@ static const struct qlb_service_view *view_service(struct document *doc, const s
 
 	copy_numbers(service_settings, s, set);
 	for_each(a, s->listen, s->n_listen)
-		set->listeners[set->listener_count++] = endpoint_of(a, IPPROTO_UDP);
+		add_listener(set, a, IPPROTO_UDP);
 	for_each(a, s->listen_tcp, s->n_listen_tcp)
-		set->listeners[set->listener_count++] = endpoint_of(a, IPPROTO_TCP);
+		add_listener(set, a, IPPROTO_TCP);
 	set->source_nat = s->source_nat.on;
 	for_each(a, s->source_nat.addresses, s->source_nat.n_addresses)
 		set->sources[set->source_count++] = endpoint_of(a, 0);
