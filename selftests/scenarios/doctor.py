@@ -89,6 +89,53 @@ def network():
         assert "via 10.0.0.254" in backend.ip("route get 192.0.2.10 ipproto tcp sport 22")
 
 
+@scenario(needs=["jq"], mode=("nat", "stateless-nat"), extended={"mode": ("stateless-nat",)})
+def one_subnet(mode):
+    """The VIP is on the backends' own link, and their gateway is the router."""
+    rig = Rig(mode, backends=1, applied=False)
+    lb, (backend,) = rig.lb, rig.backends
+    rig.vip = "10.0.0.100", 443
+    lb.ip("address add 10.0.0.100 dev back")
+    backend.ip("route replace default via 10.0.0.254")
+    rig.apply(listen=endpoint(rig.vip))
+    for _ in range(3):
+        rig.deliver(rig.socket(), rig.short(backend))
+
+    finding, = expect_findings(lb, "replies-bypass")
+    run_mend(lb, finding)
+    client = rig.socket()
+    rig.answer(rig.deliver(client, rig.short(backend)), client)
+    expect_findings(lb)
+
+
+@scenario(needs=["jq"], extended=True)
+def source_addresses():
+    rig = Rig(backends=1, applied=False)
+    lb, (backend,) = rig.lb, rig.backends
+    rig.apply(source_nat="10.0.0.50")
+    for _ in range(3):
+        rig.deliver(rig.socket(), rig.short(backend))
+    run_mend(lb, *expect_findings(lb, "replies-bypass"))
+    client = rig.socket()
+    rig.answer(rig.deliver(client, rig.short(backend)), client)
+
+    # An address on which every port is a listener has none to give.
+    rig.apply(listen=f"{rig.vip[0]}:1-65535", source_nat=rig.vip[0])
+    client, to = rig.socket(), (rig.vip[0], backend.listen[1])
+
+    def findings_under_traffic():
+        doctor = lb.spawn(QLBADM, "doctor", "--json")
+        while doctor.poll() is None:
+            with rig.counts({"dropped.no-source-port": 1}, others=True):
+                client.sendto(rig.short(backend), to)
+        return [finding for finding in json.loads(doctor.output())["findings"]
+                if finding["id"] == "source-ports-exhausted"]
+
+    run_mend(lb, *wait_for(findings_under_traffic, "a finding"), NEW_ADDRESS="10.0.0.51", DEVICE="back")
+    rig.answer(rig.deliver(client, rig.short(backend), to), client, to)
+    assert "run out of source-nat ports" in lb.qlbadm("doctor").stdout
+
+
 @scenario()
 def advice_keeps_the_host_reachable():
     rig = Rig(backends=1, applied=False)

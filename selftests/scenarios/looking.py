@@ -1,10 +1,11 @@
 # SPDX-License-Identifier: GPL-2.0-only
 """What show, flows, the metrics and doctor make of a service's state."""
 
-from harness import expect, scenario
+from harness import Rig, expect, scenario, wire
 from harness.admin import add_owned, expect_failure, sample_host, with_setting
+from harness.tcp import TcpServers
 
-from .doctor import findings
+from .doctor import expect_findings, findings, run_mend
 
 
 def table(host, *arguments):
@@ -37,6 +38,53 @@ def backends():
     expect_failure(host, "show web be9", 1, 'no backend "be9"')
 
 
+@scenario(mode=("nat", "stateless-nat", "direct"), extended={"mode": ("stateless-nat", "direct")})
+def flows(mode):
+    rig = Rig(mode, backends=1, **{"handshake-timeout": "1h"})
+    for prefix, family in zip(("100.64.0.0/23", "2001:db8:8000::/47"), rig.families()):
+        heard, unheard, outsider = (rig.client.udp((rig.client_address(n), 40000)) for n in (0, 250, 500))
+        for client in heard, outsider:
+            rig.route(client, wire.initial())
+        rig.deliver(unheard, wire.initial())
+
+        listed = rig.lb.qlbadm_json("flows", "--client", prefix)["flows"]
+        answers = [None, None] if mode == "direct" else [True, False]
+        expect([flow.get("answered") for flow in listed], answers * (2 if mode == "nat" else 1), family)
+        words = [line.split()[5] for line in rig.lb.qlbadm("flows", "--client", prefix).stdout.splitlines()]
+        expect(words[:3], ["ANSWERED", "-", "-"] if mode == "direct" else ["ANSWERED", "yes", "no"])
+    for prefix in "100.64.0.0/33", "100.64.0.0:1/8", "100.64.0.0/":
+        expect_failure(rig.lb, f"flows --client {prefix}", 2, "is not a prefix")
+
+
+@scenario(extended=True)
+def xdp_share():
+    rig = Rig(backends=1, applied=False)
+    rig.config["xdp"] = ["front"]
+    rig.apply()
+    for _ in range(3):
+        rig.check_every_backend()
+    assert "xdp: served 0% of 3 packets\n  passed up: 3 no-fast-path\n" in rig.lb.qlbadm().stdout
+    shown = rig.lb.qlbadm_json("show")["services"]["web"]
+    expect((shown["xdp-share"], shown["xdp"]["served"], shown["xdp"]["no-fast-path"]), (0, 0, 3))
+    assert 'qlb_xdp_packets_total{service="web",outcome="no-fast-path"} 3' in rig.lb.qlbadm("metrics").stdout
+
+
+@scenario(extended=True)
+def flows_of_a_range():
+    rig = Rig(backends=2, applied=False)
+    vip, backend = rig.vip[0], rig.backends[1]
+    listen = [f"{vip}:443", f"{vip}:8000-8999", f"{vip}:9000-9001"]
+    rig.backends[0].config["weight"] = 0
+    rig.apply(listen=listen, listen_tcp=listen, source_nat=True, handshake_timeout="1h")
+    rig.deliver(rig.socket(), rig.short(backend), (vip, 8443))
+    connection = TcpServers(rig).connect((vip, 8443), source_kept=False)
+    expect(connection.backend, backend)
+    expect(sorted((f["protocol"], f["listener"], f["backend"], f["answered"])
+                  for f in rig.lb.qlbadm_json("flows")["flows"] if f["table"] == "flows"),
+           [("tcp", f"{vip}:8443", "be2", True), ("udp", f"{vip}:8443", "be2", False)])
+    expect(rig.lb.qlbadm("apply", "-", input=rig.lb.qlbadm("save").stdout).stdout, "no changes\n")
+
+
 @scenario()
 def discovery():
     def look():
@@ -59,3 +107,26 @@ def discovery():
         line, found = look()
         assert line.startswith(f"discovery: {start}") and line.endswith(end), line
         expect(found, ids)
+
+
+@scenario()
+def unanswered_handshakes():
+    """A backend passes its checks, and answers one client in twelve."""
+    rig = Rig(backends=2)
+    lb, (good, bad) = rig.lb, rig.backends
+    rig.set_health("healthy", good, bad)
+    for number in range(12):
+        rig.route(rig.socket_hashed_to(good), wire.initial())
+        (rig.deliver if number else rig.route)(rig.socket_hashed_to(bad), wire.initial())
+
+    expect([row["ANSWERED"] for row in table(lb)], ["100%", "8.3%"])
+    assert "handshakes: 12 sent, 1 answered" in lb.qlbadm("show", "web", "be2").stdout
+    metrics = lb.qlbadm("metrics").stdout
+    for name, count in ("sent", 12), ("answered", 1):
+        assert f'qlb_backend_handshakes_{name}_total{{service="web",backend="be2"}} {count}\n' in metrics
+        expect(lb.qlbadm_json("show")["services"]["web"]["backends"]["be2"][f"handshakes-{name}"], count)
+
+    finding, = expect_findings(lb, "unanswered-handshakes")
+    assert finding["backend"] == "be2" and "1 of 12" in finding["problem"], finding
+    run_mend(lb, finding)
+    expect_findings(lb)

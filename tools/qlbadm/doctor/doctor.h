@@ -36,7 +36,7 @@ void examine_neighbours(struct doctor *doctor);
 void examine_xdp(struct doctor *doctor);
 void examine_traffic(struct doctor *doctor);	/* takes a second, with traffic or a firewall */
 void examine_handshakes(struct doctor *doctor);	/* in replies.c; after examine_traffic() */
-void examine_limits(struct doctor *doctor);
+void examine_limits(struct doctor *doctor);	/* after examine_traffic() */
 void examine_netfilter(struct doctor *doctor);
 void examine_services(struct doctor *doctor);
 void examine_migration(struct doctor *doctor);	/* after examine_traffic() */

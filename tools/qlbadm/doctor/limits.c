@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only
-/* Finds tables that are close to a limit, and says how to double their room. */
+/* Finds tables and source ports that are running out, and says how to make more room. */
 #include <inttypes.h>
 #include <sys/param.h>
 
@@ -98,6 +98,43 @@ static void examine_table(struct doctor *doctor, const struct conntrack *ct,
 	doctor_mend(doctor, "%s", mend.s);
 }
 
+/* Those in use, as the items of a JSON list. */
+static struct long_text source_addresses(struct doctor *doctor, const struct service *s)
+{
+	struct long_text list = {};
+
+	for_each(source, s->source_nat.addresses, s->source_nat.n_addresses)
+		text_add(&list, "", "\"%s\", ", address_host_text(source).s);
+	if (*list.s || !s->n_backends)
+		return list;
+	for_each(address, s->backends->addresses, s->backends->n_addresses) {
+		struct route route = clients_route(doctor, s, address);
+
+		if (route.source.family)
+			text_add(&list, "", "\"%s\", ", address_host_text(&route.source).s);
+	}
+	return list;
+}
+
+static void examine_source_ports(struct doctor *doctor, const struct service *s)
+{
+	uint64_t before = counter_value(&s->dropped, "no-source-port");
+	uint64_t now = counter_value(&service_after_watch(doctor, s)->dropped, "no-source-port");
+
+	if (now > before) {
+		doctor_find(doctor, "source-ports-exhausted", s, NULL,
+			    "source NAT had no free port for %s while doctor watched; each further address gives every backend 64512 more",
+			    count_text(now - before, "packet").s);
+		doctor_mend(doctor,
+			    "ip address add NEW_ADDRESS dev DEVICE && qlbadm save --json | jq '.services.\"%s\".\"source-nat\" = [%s\"NEW_ADDRESS\"]' | qlbadm apply -  # and in qlb.yaml",
+			    s->name, source_addresses(doctor, s).s);
+	} else if (before) {
+		doctor_note(doctor,
+			    "service %s has run out of source-nat ports and dropped %s, though not while doctor watched; more addresses give more ports",
+			    s->name, count_text(before, "packet").s);
+	}
+}
+
 void examine_limits(struct doctor *doctor)
 {
 	struct conntrack ct = {};
@@ -106,6 +143,7 @@ void examine_limits(struct doctor *doctor)
 	read_conntrack(&ct);
 	for_each(service, doctor->state.services, doctor->state.n_services) {
 		tracks |= service_tracks(service, IPPROTO_UDP) || service_tracks(service, IPPROTO_TCP);
+		examine_source_ports(doctor, service);
 		/* No setting enlarges search-bytes, and searches that it stops count as over budget. */
 		for_each(table, service->tables, service->n_tables)
 			if (is_nearly_full(table->entries, table->limit) &&

@@ -70,6 +70,14 @@ static bool has_traffic_now(const struct config *state)
 	return false;
 }
 
+static bool has_lacked_ports(const struct config *state)
+{
+	for_each(service, state->services, state->n_services)
+		if (counter_value(&service->dropped, "no-source-port"))
+			return true;
+	return false;
+}
+
 static void watch_traffic(struct doctor *doctor, struct watch *watch)
 {
 	struct error err;
@@ -208,7 +216,8 @@ void examine_traffic(struct doctor *doctor)
 	size_t n_unseen = 0;
 
 	forward_hook_open(&watch.hook);
-	if (*watch.hook.chains.s || has_traffic_now(&doctor->state))
+	if (*watch.hook.chains.s || has_traffic_now(&doctor->state) ||
+	    has_lacked_ports(&doctor->state))
 		watch_traffic(doctor, &watch);
 	for_each(service, doctor->state.services, doctor->state.n_services)
 		if (!examine_service(doctor, &watch, service) && !n_unseen++)
