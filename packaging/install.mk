@@ -5,6 +5,7 @@ PREFIX ?= /usr/local
 SBINDIR ?= $(PREFIX)/sbin
 LIBDIR ?= $(PREFIX)/lib
 UNITDIR ?= $(PREFIX)/lib/systemd/system
+UDEVDIR ?= $(PREFIX)/lib/udev/rules.d
 export PREFIX SBINDIR LIBDIR
 
 VERSION := $(file <VERSION)
@@ -19,7 +20,7 @@ TOOLS := $(filter tools/%,$(DIRS))
 BUILDABLE_TOOLS = $(foreach dir,$(TOOLS),$(if $(call missing,$(dir)),,$(dir)))
 UNITS = qlb qlb-forward@ $(if $(filter tools/qlbd,$(BUILDABLE_TOOLS)),qlbd)
 INSTALLED = $(addprefix $(SBINDIR)/,qlbadm qlb-forward qlbd) \
-	$(addprefix $(UNITDIR)/,qlb.service qlb-forward@.service qlbd.service) \
+	$(addprefix $(UNITDIR)/,qlb.service qlb-forward@.service qlbd.service) $(UDEVDIR)/90-qlb.rules \
 	$(addprefix $(LIBDIR)/,libqlb.a libqlb.so libqlb.so.0 pkgconfig/libqlb.pc) \
 	$(addprefix $(PREFIX)/,include/libqlb.h share/bash-completion/completions/qlbadm) \
 	$(addprefix $(PREFIX)/share/man/,man8/qlbadm.8 man8/qlb-forward.8 man8/qlbd.8) \
@@ -61,6 +62,8 @@ install-tools: $(TOOLS)
 		sed 's|@SBINDIR@|$(SBINDIR)|' packaging/$$unit.service.in | \
 		install -m 644 /dev/stdin "$(DESTDIR)$(UNITDIR)/$$unit.service" || exit; \
 	done
+	sed 's|@SBINDIR@|$(SBINDIR)|' packaging/90-qlb.rules.in | \
+		install -D -m 644 /dev/stdin "$(DESTDIR)$(UDEVDIR)/90-qlb.rules"
 	$(if $(filter qlbd,$(UNITS)),install -D -m 644 -t "$(DESTDIR)$(PREFIX)/share/qlb" \
 		examples/prometheus/alerts.yml examples/prometheus/dashboard.json)
 

@@ -54,7 +54,7 @@ part_arm64() {
 
 # A server with a kernel and its headers. What the steps install is only downloaded.
 create_guest() {
-	local base=systemd-sysv,udev,kmod,initramfs-tools,lz4,iproute2,curl,openssl,git,sudo,procps
+	local base=systemd-sysv,udev,kmod,initramfs-tools,lz4,iproute2,curl,openssl,git,sudo,procps,ethtool
 
 	bootstrap "$work/guest" --skip=cleanup/apt \
 		--include="$base,ngtcp2-client,ngtcp2-server" trixie
@@ -104,10 +104,16 @@ part_make() {
 	run_step route_and_purge_by_make
 }
 
+# The packages are installed before the first boot, which spares the emulator DKMS's build.
+part_xdp() {
+	create_guest cloud-amd64 "$(cd "$work/debs" && printf './%s,' qlb-dkms_*.deb qlbadm_*.deb qlbd_*.deb)"
+	run_step upgrade_with_xdp
+}
+
 check_install() {
 	local part number=0
 
-	(($#)) || set -- debs rpms debian12 arm64 packages make
+	(($#)) || set -- debs rpms debian12 arm64 packages make xdp
 	for part; do
 		declare -F "part_$part" >/dev/null || bad_usage "unknown part $part"
 	done

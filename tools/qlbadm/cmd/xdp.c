@@ -16,8 +16,8 @@ static int attach(struct call *call)
 	/* Or the program could be attached just after a stop. */
 	state_file_open(&lock);
 	ret = state_read_settings(call->nl, &call->state, &call->err);
-	if (!ret)
-		failures = xdp_follow(&call->state, call->state.n_xdp);
+	if (!ret && call->state.n_xdp)
+		failures = xdp_follow(&call->state, true);
 	state_file_close(&lock);
 	if (ret)
 		return ret;
