@@ -32,14 +32,15 @@ table inet firewall {{
     chain forward {{ type filter hook forward priority filter; policy drop; jump admit; }}
 }}
 """
-BPF_PROG_TYPE_XDP, XDP_TX, XDP_FLAGS_DRV_MODE = 6, 3, 4
+BPF_PROG_TYPE_XDP, XDP_FLAGS_DRV_MODE = 6, 4
+XDP_ACTIONS = {"xdp-pass": 2, "xdp-tx": 3}
 
 
-def set_up_xdp_tx() -> None:
-    """Sends every frame back as it came, which is the least that a balancer could do."""
+def set_up_bare_xdp(action: int) -> None:
+    """A program that does not even look at the frame."""
     libbpf = ctypes.CDLL("libbpf.so.1")
-    code = struct.pack("BBhi" * 2, 0xb7, 0, 0, XDP_TX, 0x95, 0, 0, 0)  # r0 = XDP_TX; exit
-    program = libbpf.bpf_prog_load(BPF_PROG_TYPE_XDP, b"bounce", b"GPL", code,
+    code = struct.pack("BBhi" * 2, 0xb7, 0, 0, action, 0x95, 0, 0, 0)  # r0 = action; exit
+    program = libbpf.bpf_prog_load(BPF_PROG_TYPE_XDP, b"bare", b"GPL", code,
                                    ctypes.c_size_t(2), None)
     if program < 0 or libbpf.bpf_xdp_attach(socket.if_nametoindex("ingress"), program,
                                             XDP_FLAGS_DRV_MODE, None):
@@ -94,8 +95,8 @@ def set_up(row: Row, scratch: Path) -> None:
         run("nft", "-f", "-", text=MASQUERADE)
     if row.firewall:
         run("nft", "-f", "-", text=FIREWALL)
-    if row.balancer == "xdp-tx":
-        set_up_xdp_tx()
+    if row.balancer in XDP_ACTIONS:
+        set_up_bare_xdp(XDP_ACTIONS[row.balancer])
     elif row.balancer == "nftables":
         set_up_nftables(row)
     elif row.balancer == "ipvs":

@@ -7,8 +7,6 @@ from collections import Counter
 from measure import Trial
 from network import run
 
-SMALLEST = 12
-
 
 class Symbols:
     """The running kernel's functions. Read it after the row's modules have loaded."""
@@ -56,5 +54,4 @@ def profile(trial: Trial, cost: float) -> list[tuple[str, float]]:
     """Shares the row's cost among functions, by their samples."""
     samples = trial.samples(trial.packets * (1 if trial.row.new_flows else 10))
     scale = cost / samples.total()
-    return [(name, count * scale) for name, count in by_function(samples).most_common()
-            if abs(count * scale) >= SMALLEST]
+    return [(name, count * scale) for name, count in by_function(samples).most_common()]

@@ -18,7 +18,7 @@ class Target:
 class Row:
     name: str
     title: str
-    balancer: str = "qlb"  # or ipvs, nftables, xdp-tx, none
+    balancer: str = "qlb"  # or ipvs, nftables, xdp-tx, xdp-pass, none
     mode: str = "nat"
     fast: bool = False
     layout: str = "single-pass"  # a key of layouts.LAYOUTS
@@ -50,11 +50,12 @@ nic = partial(Row, nics=1, target=Target(NIC_IPVS))
 xdp = partial(nic, xdp=True, fast=True, mode=STATELESS)
 fast = partial(Row, mode=STATELESS, fast=True)
 
-# A row comes after the one that it is compared with, unless that is compared with itself.
+# Rows that are compared with themselves run first. Any other must come before those that name it.
 SECTIONS = {
     "Through virtio-net, without qlb's XDP": [
         nic("xdp-tx", "a bare XDP_TX", "xdp-tx"),
         nic("nic-forward", "plain IP forwarding", "none", packet="other"),
+        nic("xdp-pass", "plain IP forwarding after a bare XDP_PASS", "xdp-pass", packet="other"),
         nic(NIC_IPVS, "IPVS NAT", "ipvs"),
         nic("nic-ipvs-reply", "IPVS NAT, reply", "ipvs", packet="reply", backends=1),
         nic("nic-ipvs6", "IPVS NAT, IPv6", "ipvs", family=6),
@@ -90,7 +91,7 @@ SECTIONS = {
         xdp("xdp-nat-fw", "XDP, nat, firewall", mode="nat", firewall=True,
             target=Target("nic-ipvs-fw")),
         xdp("xdp-miss", "XDP, traffic that is not for a service", packet="other",
-            target=Target("nic-forward")),
+            target=Target("xdp-pass")),
     ],
     "Through a veth: peers": [
         Row("forward", "plain IP forwarding", "none", packet="other"),

@@ -251,7 +251,7 @@ static void send_all(int fd, const struct traffic *t, size_t flows, size_t first
 	}
 }
 
-static void usage(void)
+static void misused(void)
 {
 	errx(2, "usage: send [-b] [-s SERVERS] [-p SAMPLE_FILE [-t THREAD]...] DEVICE MAC %s",
 	     "short|initial|handshake|reply CLIENT SERVER PORT CID_FILE FLOWS FIRST COUNT");
@@ -264,7 +264,7 @@ static enum kind parse_kind(const char *word)
 
 	while (strcmp(word, names[kind]))
 		if (++kind > REPLY)
-			usage();
+			misused();
 	return kind;
 }
 
@@ -285,11 +285,11 @@ int main(int argc, char **argv)
 		else if (option == 't')
 			sample_add(atoi(optarg));
 		else
-			usage();
+			misused();
 	}
 	argv += optind;
 	if (argc - optind != 10 || !ether_aton_r(argv[1], &t.mac) || atol(argv[7]) < 1 || !t.servers)
-		usage();
+		misused();
 	t.kind = parse_kind(argv[2]);
 	t.client = parse_endpoint(argv[3], CLIENT_PORT);
 	t.server = parse_endpoint(argv[4], atoi(argv[5]));

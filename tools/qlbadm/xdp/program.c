@@ -79,7 +79,7 @@ static int open_modules_btf(struct error *err)
 	return failed(err, ret, "open the module's BTF");
 }
 
-static int load(int btf, int kfunc, struct error *err)
+static int load_code(int btf, int kfunc, struct error *err)
 {
 	/* A call's offset is an index into these, where 0 stands for the kernel itself. */
 	const int btfs[] = { 0, btf };
@@ -111,7 +111,7 @@ int program_load(struct error *err)
 		return btf;
 	ret = find_kfunc(err);
 	if (ret >= 0)
-		ret = load(btf, ret, err);
+		ret = load_code(btf, ret, err);
 	close(btf);
 	return ret;
 }
