@@ -23,7 +23,7 @@ qlb-objects += $(addprefix control/,changes.o commit.o config.o devices.o draft.
 	health.o in-use.o kernel.o lookups.o loopback-route.o namespaces.o netfilter.o roles.o \
 	seed.o service.o)
 qlb-objects += $(addprefix netlink/,backend.o config.o discovery.o entries.o event.o explain.o \
-	gen.o health.o layout.o message.o pins.o service.o snapshot.o traits.o transaction.o)
+	gen.o health.o layout.o message.o pins.o service.o snapshot.o takeover.o traits.o transaction.o)
 qlb-y := $(addprefix module/,$(qlb-objects))
 
 ccflags-y := -I$(src)/uapi -I$(src)/module -DQLB_VERSION='"$(shell cat $(src)/VERSION)"'

@@ -7,6 +7,7 @@
 #include "control/namespaces.h"
 #include "core/pool.h"
 #include "netlink/snapshot.h"
+#include "netlink/takeover.h"
 #include "netlink/transaction.h"
 #include "path/xdp/kfunc.h"
 
@@ -31,13 +32,19 @@ static int __init qlb_init(void)
 	if (err)
 		goto undo_transactions;
 
-	err = genl_register_family(&qlb_nl_family);
+	err = qlb_nl_takeovers_register();
 	if (err)
 		goto undo_snapshots;
+
+	err = genl_register_family(&qlb_nl_family);
+	if (err)
+		goto undo_takeovers;
 
 	qlb_kfunc_register();
 	return 0;
 
+undo_takeovers:
+	qlb_nl_takeovers_unregister();
 undo_snapshots:
 	qlb_nl_snapshots_unregister();
 undo_transactions:
@@ -52,6 +59,7 @@ undo_net:
 static void __exit qlb_exit(void)
 {
 	genl_unregister_family(&qlb_nl_family);
+	qlb_nl_takeovers_unregister();
 	qlb_nl_snapshots_unregister();
 	qlb_nl_transactions_unregister();
 	qlb_devices_unregister();

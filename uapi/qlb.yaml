@@ -774,6 +774,20 @@ operations:
       do:
         request:
           attributes: [service, failed, detail, ttl-ms]
+    - name: takeover-begin
+      doc: |
+        Until takeover-end, the listeners that are added from now on leave some
+        packets to the host, where another balancer such as IPVS serves them:
+        those that open no connection, name no backend and have no pin. That
+        gives time for pin-add. A namespace has one takeover at a time.
+      attribute-set: config
+      flags: [admin-perm]
+      do: {}
+    - name: takeover-end
+      doc: End the socket's takeover, if it has one. Closing it does too.
+      attribute-set: config
+      flags: [admin-perm]
+      do: {}
 
 mcast-groups:
   list:

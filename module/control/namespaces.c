@@ -157,6 +157,8 @@ static void __net_exit net_exit(struct net *net)
 {
 	struct qlb_net *qn = qlb_net(net);
 
+	/* The socket of a takeover may outlive the module. */
+	qlb_config_put(rcu_dereference_protected(qn->before_takeover, true));
 	qlb_health_stop(qn);
 	qlb_route_keeper_stop(qn);
 	cancel_delayed_work_sync(&qn->unhooker);

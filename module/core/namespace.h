@@ -46,6 +46,7 @@ struct qlb_family_hooks {
 
 struct qlb_net {
 	struct qlb_config __rcu *config;
+	struct qlb_config __rcu *before_takeover;	/* during one; see path/peers.c */
 	struct net *net;
 	struct qlb_last_backends *last_backends;	/* from the first service on */
 	struct qlb_ct_template __percpu *templates;	/* likewise */
@@ -60,6 +61,7 @@ struct qlb_net {
 	struct mutex health_lock;	/* for verdicts and pools; it nests inside the other */
 	struct delayed_work health_keeper;
 	u32 announced;			/* the generation of the last event, under health_lock */
+	const struct sock *taker;	/* the socket whose takeover is under way */
 	unsigned int retiring;		/* old configurations that packets may still follow */
 	struct qlb_family_hooks hooks[QLB_FAMILIES];
 	struct delayed_work unhooker;	/* for once the last departed backend has fallen silent */

@@ -57,6 +57,7 @@ const char *const qlb_event_names[] = {
 	[QLB_EVENT_FLOW_ADOPTED]	= "flow-adopted",
 	[QLB_EVENT_HAIRPIN]		= "hairpin",
 	[QLB_EVENT_REDIRECT_WITHHELD]	= "redirect-withheld",
+	[QLB_EVENT_LEFT_TO_PREDECESSOR]	= "left-to-predecessor",
 	[QLB_EVENT_PIN_EVICTED]		= "pin-evicted",
 	[QLB_EVENT_SEARCH_STARTED]	= "search-started",
 	[QLB_EVENT_SEARCH_FOUND]	= "search-found",

@@ -394,6 +394,16 @@ static const struct genl_split_ops qlb_nl_ops[] = {
 		.maxattr	= QLB_A_DISCOVERY_TTL_MS,
 		.flags		= GENL_ADMIN_PERM | GENL_CMD_CAP_DO,
 	},
+	{
+		.cmd	= QLB_CMD_TAKEOVER_BEGIN,
+		.doit	= qlb_nl_takeover_begin_doit,
+		.flags	= GENL_ADMIN_PERM | GENL_CMD_CAP_DO,
+	},
+	{
+		.cmd	= QLB_CMD_TAKEOVER_END,
+		.doit	= qlb_nl_takeover_end_doit,
+		.flags	= GENL_ADMIN_PERM | GENL_CMD_CAP_DO,
+	},
 };
 
 static const struct genl_multicast_group qlb_nl_mcgrps[] = {

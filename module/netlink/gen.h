@@ -46,6 +46,8 @@ int qlb_nl_snapshot_take_doit(struct sk_buff *skb, struct genl_info *info);
 int qlb_nl_snapshot_drop_doit(struct sk_buff *skb, struct genl_info *info);
 int qlb_nl_pin_add_doit(struct sk_buff *skb, struct genl_info *info);
 int qlb_nl_discovery_set_doit(struct sk_buff *skb, struct genl_info *info);
+int qlb_nl_takeover_begin_doit(struct sk_buff *skb, struct genl_info *info);
+int qlb_nl_takeover_end_doit(struct sk_buff *skb, struct genl_info *info);
 
 enum {
 	QLB_NLGRP_CHANGES,

@@ -93,6 +93,12 @@ static __always_inline unsigned int forward(struct qlb_packet *pkt, struct qlb_q
 	return verdict;
 }
 
+static bool is_under_way(const struct qlb_choice *choice)
+{
+	return choice->header.type == QLB_QUIC_SHORT || choice->header.type == QLB_QUIC_HANDSHAKE ||
+	       choice->continuation;
+}
+
 /* Every rule, in order. @named is the backend that the CID names, if any. */
 static noinline unsigned int choose_and_forward(struct qlb_packet *pkt,
 						struct qlb_quic_header header,
@@ -112,6 +118,8 @@ static noinline unsigned int choose_and_forward(struct qlb_packet *pkt,
 
 	if (unlikely(backend))
 		choice.rule = QLB_RULE_HASHED;
+	else if (!named && is_under_way(&choice) && qlb_leaves_to_predecessor(pkt))
+		return NF_ACCEPT;
 	else
 		backend = qlb_choose(&choice);
 

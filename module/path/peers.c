@@ -10,6 +10,7 @@
 #include <net/arp.h>
 #include <net/ndisc.h>
 
+#include "core/choose.h"
 #include "forward/route/host.h"
 #include "forward/tunnel.h"
 #include "peers.h"
@@ -136,4 +137,19 @@ const struct qlb_backend *qlb_sent_by_peer(const struct qlb_packet *pkt)
 	return was_wrapped_by_peer(pkt, in->type == ARPHRD_TUNNEL6,
 				   service->set.mode == QLB_MODE_GUE ? QLB_GUE_LEN : 0) ?
 	       own_backend(pkt) : NULL;
+}
+
+/*
+ * To take listeners over from IPVS, user space copies its table into pins. That takes time, and
+ * the table grows until qlb gets the new connections, so those come to qlb first. Until the copy
+ * is complete, a packet from the middle of a connection that qlb does not know goes on to IPVS.
+ */
+bool __qlb_leaves_to_predecessor(const struct qlb_packet *pkt, const struct qlb_config *before)
+{
+	if (qlb_matcher_find(&before->matcher, &pkt->tuple.dst, QLB_ROLE_LISTENER) ||
+	    qlb_choose_pinned(pkt->service, &pkt->tuple))
+		return false;
+
+	qlb_count_event(pkt->service, QLB_EVENT_LEFT_TO_PREDECESSOR);
+	return true;
 }

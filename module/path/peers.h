@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
-/* Hosts that both balance and serve, in the modes that keep the listener's address. */
+/* Other balancers: backends that balance too, and one on this host from which qlb takes over. */
 #ifndef QLB_PATH_PEERS_H
 #define QLB_PATH_PEERS_H
 
@@ -13,6 +13,16 @@ const struct qlb_backend *qlb_sent_by_neighbour(const struct qlb_packet *pkt, co
 static inline const struct qlb_backend *qlb_balanced_already(const struct qlb_packet *pkt)
 {
 	return qlb_mode_is_dsr(pkt->service->set.mode) ? qlb_sent_by_peer(pkt) : NULL;
+}
+
+bool __qlb_leaves_to_predecessor(const struct qlb_packet *pkt, const struct qlb_config *before);
+
+/* For a packet that opens no connection: whether to accept it untouched. It is then counted. */
+static inline bool qlb_leaves_to_predecessor(const struct qlb_packet *pkt)
+{
+	const struct qlb_config *before = rcu_dereference(pkt->qn->before_takeover);
+
+	return unlikely(before) && __qlb_leaves_to_predecessor(pkt, before);
 }
 
 #endif

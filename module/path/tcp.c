@@ -41,6 +41,8 @@ unsigned int qlb_balance_tcp(struct qlb_packet *pkt)
 		return qlb_batch_split(pkt);
 
 	segment = segment_of(pkt);
+	if (segment != QLB_SEGMENT_SYN && qlb_leaves_to_predecessor(pkt))
+		return NF_ACCEPT;
 	if (tracked && segment == QLB_SEGMENT_SYN)
 		qlb_census_relieve_host(pkt);
 	if (tracked && qlb_nat_track_tcp(pkt, &backend) == NF_DROP)

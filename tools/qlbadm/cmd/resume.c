@@ -10,6 +10,7 @@
 #include "qlbadm/file/layout-codec.h"
 #include "qlbadm/file/layout-key.h"
 #include "qlbadm/file/rules.h"
+#include "qlbadm/ipvs/takeover.h"
 #include "resume.h"
 
 /* Time enough for qlbd to report again. */
@@ -289,8 +290,11 @@ static bool has_memories(const struct config *config)
 int resume_send(struct nl *nl, struct config *config, bool check, bool force, struct error *err)
 {
 	struct losses losses = {};
-	int ret;
+	struct takeover *takeover;
+	int ret = takeover_begin(&takeover, nl, config, check, err);
 
+	if (ret)
+		return ret;
 	/* EBUSY names what would be lost, so dropping more cannot help. */
 	do {
 		ret = send_draft(nl, config, EVERYTHING, check, force, err);
@@ -308,6 +312,7 @@ int resume_send(struct nl *nl, struct config *config, bool check, bool force, st
 		send_verdicts(nl, service, true);
 		tell_of_drains(service);
 	}
+	takeover_finish(takeover, config, !ret);
 	return ret;
 }
 

@@ -3,10 +3,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include <arpa/inet.h>
-
 #include "common/netlink/conntrack.h"
 #include "doctor.h"
+#include "qlbadm/ipvs/live.h"
 
 struct zone_census {
 	const struct config *state;
@@ -73,51 +72,22 @@ static void examine_zones(struct doctor *doctor)
 	free(census);
 }
 
-/* "UDP  C6336401:01BB rr" or "TCP  [2001:0db8:...:0001]:01BB rr" */
-static bool parse_ipvs_service(const char *line, struct address *address, int *protocol)
-{
-	char host[INET6_ADDRSTRLEN];
-	uint32_t v4;
-
-	*address = (struct address){};
-	*protocol = line[0] == 'T' ? IPPROTO_TCP : IPPROTO_UDP;
-	if (strncmp(line, "TCP ", 4) && strncmp(line, "UDP ", 4))
-		return false;
-	if (sscanf(line + 4, " %8x:%4hx", &v4, &address->port) == 2) {
-		address->family = AF_INET;
-		address->v4.s_addr = htonl(v4);
-		return true;
-	}
-	address->family = AF_INET6;
-	return sscanf(line + 4, " [%45[^]]]:%4hx", host, &address->port) == 2 &&
-	       inet_pton(AF_INET6, host, &address->v6) == 1;
-}
-
-/* Asking through netlink would load IPVS. */
 static void examine_ipvs(struct doctor *doctor)
 {
-	FILE *file = fopen("/proc/net/ip_vs", "re");
-	char line[256];
+	struct ipvs_key *keys;
+	size_t count = ipvs_list_services(&keys);
 
-	if (!file)
-		return;
-	while (fgets(line, sizeof(line), file)) {
-		const struct service *service;
-		struct address address;
-		int protocol;
+	for_each(key, keys, count) {
+		const struct service *service = service_at(&doctor->state, &key->address, key->protocol);
 
-		if (!parse_ipvs_service(line, &address, &protocol))
-			continue;
-		service = service_at(&doctor->state, &address, protocol);
 		if (!service)
 			continue;
 		doctor_find(doctor, "ipvs-conflict", service, NULL,
-			    "IPVS has a service on %.3s %s too, and qlb takes its packets", line,
-			    address_text(&address).s);
-		doctor_mend(doctor, "ipvsadm -D -%c '%s'", protocol == IPPROTO_TCP ? 't' : 'u',
-			    address_text(&address).s);
+			    "IPVS has a service on %s too, and qlb takes its packets", ipvs_key_text(key).s);
+		doctor_mend(doctor, "ipvsadm -D -%c '%s'", key->protocol == IPPROTO_TCP ? 't' : 'u',
+			    address_text(&key->address).s);
 	}
-	fclose(file);
+	free(keys);
 }
 
 void examine_netfilter(struct doctor *doctor)
