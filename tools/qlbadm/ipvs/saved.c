@@ -174,7 +174,7 @@ static int read_service_option(struct rule *rule, int option, char *value)
 		if (strlen(value) >= sizeof(service->scheduler) ||
 		    value[strspn(value, "abcdefghijklmnopqrstuvwxyz0123456789_")])
 			return refuse(rule, "\"%.64s\" is not a scheduler's name", value);
-		strcpy(service->scheduler, value);
+		snprintf(service->scheduler, sizeof(service->scheduler), "%s", value);
 		break;
 	case 'p':
 		service->persistence_s = DEFAULT_PERSISTENCE_S;

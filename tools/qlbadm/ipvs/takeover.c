@@ -81,7 +81,7 @@ static size_t list_listeners(const struct config *config, const struct newcomer 
 		for_each_listener(vip, service) {
 			struct newcomer found = { .key.address = vip.address, .key.protocol = vip.protocol };
 
-			strcpy(found.service, service->name);
+			memcpy(found.service, service->name, sizeof(found.service));
 			if (!search(&found, except, n_except, sizeof(found), compare_listeners))
 				*append(*list, count) = found;
 		}
