@@ -112,7 +112,7 @@ def one_subnet(mode):
 def source_addresses():
     rig = Rig(backends=1, applied=False)
     lb, (backend,) = rig.lb, rig.backends
-    rig.apply(source_nat="10.0.0.50")
+    rig.apply(listen=endpoint(rig.vip), source_nat="10.0.0.50")
     for _ in range(3):
         rig.deliver(rig.socket(), rig.short(backend))
     run_mend(lb, *expect_findings(lb, "replies-bypass"))

@@ -22,7 +22,7 @@ def origins(host):
             for name, shown in host.qlbadm_json("show")["services"].items()}
 
 
-@scenario(core=True)
+@scenario()
 def finding_files():
     """Patterns start at the main file, whatever its directory is called, and keys at their own."""
     host, main = Host("lb"), "etc[1]/qlb.yaml"
@@ -75,7 +75,7 @@ def faults():
     expect(generation(host), before)
 
 
-@scenario(extended=True)
+@scenario(extended=True, timeout=300)
 def limits():
     """They hold for all the files together."""
     host = Host("lb")

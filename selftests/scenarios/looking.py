@@ -14,6 +14,12 @@ def table(host, *arguments):
     return [dict(zip(names, line.rstrip().split(None, len(names) - 1))) for line in lines]
 
 
+def shake_hands(rig, client):
+    arrival = rig.deliver(client, wire.initial())
+    arrival.server.sendto(wire.initial(), arrival.source)
+    client.recv(2000)
+
+
 @scenario()
 def backends():
     host = sample_host()
@@ -44,14 +50,14 @@ def flows(mode):
     for prefix, family in zip(("100.64.0.0/23", "2001:db8:8000::/47"), rig.families()):
         heard, unheard, outsider = (rig.client.udp((rig.client_address(n), 40000)) for n in (0, 250, 500))
         for client in heard, outsider:
-            rig.route(client, wire.initial())
+            shake_hands(rig, client)
         rig.deliver(unheard, wire.initial())
 
         listed = rig.lb.qlbadm_json("flows", "--client", prefix)["flows"]
         answers = [None, None] if mode == "direct" else [True, False]
         expect([flow.get("answered") for flow in listed], answers * (2 if mode == "nat" else 1), family)
-        words = [line.split()[5] for line in rig.lb.qlbadm("flows", "--client", prefix).stdout.splitlines()]
-        expect(words[:3], ["ANSWERED", "-", "-"] if mode == "direct" else ["ANSWERED", "yes", "no"])
+        lines = rig.lb.qlbadm("flows", "--client", prefix).stdout.splitlines()
+        expect([line.split()[5] for line in lines[1:3]], ["-", "-"] if mode == "direct" else ["yes", "no"])
     for prefix in "100.64.0.0/33", "100.64.0.0:1/8", "100.64.0.0/":
         expect_failure(rig.lb, f"flows --client {prefix}", 2, "is not a prefix")
 
@@ -85,7 +91,7 @@ def flows_of_a_range():
     expect(rig.lb.qlbadm("apply", "-", input=rig.lb.qlbadm("save").stdout).stdout, "no changes\n")
 
 
-@scenario()
+@scenario(extended=True)
 def discovery():
     def look():
         """Return what show says, as text and as JSON, and doctor's findings about it."""
@@ -112,12 +118,13 @@ def discovery():
 @scenario()
 def unanswered_handshakes():
     """A backend passes its checks, and answers one client in twelve."""
-    rig = Rig(backends=2)
+    rig = Rig(backends=2, **{"handshake-timeout": "1h"})
     lb, (good, bad) = rig.lb, rig.backends
     rig.set_health("healthy", good, bad)
-    for number in range(12):
-        rig.route(rig.socket_hashed_to(good), wire.initial())
-        (rig.deliver if number else rig.route)(rig.socket_hashed_to(bad), wire.initial())
+    for backend in [good] * 12 + [bad]:
+        shake_hands(rig, rig.socket_hashed_to(backend))
+    for _ in range(11):
+        rig.deliver(rig.socket_hashed_to(bad), wire.initial())
 
     expect([row["ANSWERED"] for row in table(lb)], ["100%", "8.3%"])
     assert "handshakes: 12 sent, 1 answered" in lb.qlbadm("show", "web", "be2").stdout

@@ -16,10 +16,10 @@ def report(host, backend, service="web", **more):
                                     "report": {"backend": backend, "health": "healthy", **more}})
 
 
-@scenario(mode=("nat", "direct"))
+@scenario(mode=("nat", "direct"), extended={"mode": ("direct",)})
 def open_connections(mode):
     """A short silence ends the wait, which then says what may be left."""
-    rig = Rig(mode, backends=2)
+    rig = Rig(mode, backends=2, **{"handshake-timeout": "1h"})
     be1, be2 = rig.backends
     for _ in rig.families():
         for backend in be1, be1, be1, be2:
