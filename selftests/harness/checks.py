@@ -9,6 +9,8 @@ PATIENCE = 20
 
 # Functions that print what helps to explain a failure.
 post_mortems = []
+# Functions that a scenario must also pass, once it has ended.
+last_checks = []
 
 
 class Skip(Exception):

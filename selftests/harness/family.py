@@ -125,7 +125,7 @@ class Qlb:
         """Return {"routed.decoded": 3, "tables.flows": 1, "in-packets": 3, ...}."""
         service = self.service(name)
         counters = traffic(service)
-        for group in "routed", "dropped", "events":
+        for group in "routed", "dropped", "events", "xdp":
             counters.update({f"{group}.{c['name']}": c["value"] for c in service.get(group, [])})
         counters.update({f"tables.{t['name']}": t["entries"] for t in service.get("tables", [])})
         return counters

@@ -24,13 +24,14 @@ the router; in the other modes they answer through the balancers.
 
 import itertools
 
-from .checks import wait_for
+from .checks import last_checks, wait_for
 from .host import Host, endpoint, load_modules, write_key
 
 FAMILIES = ("ipv4", "ipv6")
 MODES = ("nat", "stateless-nat", "direct", "ipip", "gue", "handoff")
 FAST_MODES = tuple(f"{mode}+fast" for mode in MODES[1:])
 ALL_MODES = MODES + FAST_MODES
+XDP_MODES = tuple(f"{mode}+xdp" for mode in MODES)
 DIRECT_RETURN = ("direct", "ipip", "gue")
 
 VIPS = {"ipv4": ("198.51.100.1", 443), "ipv6": ("2001:db8::1", 443)}
@@ -107,6 +108,12 @@ def wait_for_links(host, *devices):
     wait_for(ready, f"the links of {host}")
 
 
+def take_frames(host, *devices):
+    """XDP can send into a veth only if the peer has a queue for frames, as it does with GRO."""
+    for device in devices:
+        host.run("ethtool", "-K", device, "gro", "on")
+
+
 class Backend(Host):
     """`listens[family]` is where its server binds; `listen` is the scenario's family's."""
 
@@ -123,7 +130,11 @@ class Backend(Host):
 
 
 class Network:
-    """Always has both families; `family` picks `vip`, `listen` and the like."""
+    """Always has both families; `family` picks `vip`, `listen` and the like.
+
+    A mode may end in "+fast", or in "+xdp". Then the scenario fails unless XDP has served
+    packets, or has passed some up for the reason that it puts in `xdp_outcome`.
+    """
 
     def __init__(self, mode="nat", family="ipv4", backends=3, balancers=1):
         self.mode, _, fast = mode.partition("+")
@@ -162,6 +173,19 @@ class Network:
             "backends": {backend.name: backend.config for backend in self.backends},
         }
         self.config = {"services": {"web": self.service}}
+        if fast == "xdp":
+            self._use_xdp()
+
+    def _use_xdp(self):
+        def check():
+            count = sum(lb.qlb.counters()[f"xdp.{self.xdp_outcome}"] for lb in self.balancers)
+            assert count, f"XDP never counted a packet as {self.xdp_outcome}"
+
+        self.config["xdp"] = ["front", "back"]
+        take_frames(self.router, *(f"{lb}-{side}" for lb in self.balancers
+                                   for side in self.config["xdp"]))
+        self.xdp_outcome = "served"
+        last_checks.append(check)
 
     def apply(self, *flags, **settings):
         """Merge settings into the service ("_" for "-"; None removes one) and apply the file."""

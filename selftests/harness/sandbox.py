@@ -82,6 +82,8 @@ def _run(variant):
         signal.signal(signal.SIGALRM, _time_is_up)
         signal.alarm(variant.timeout)
         variant.function()
+        for check in checks.last_checks:
+            check()
     except checks.Skip as reason:
         print(reason)
         return SKIP

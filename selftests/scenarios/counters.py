@@ -11,7 +11,7 @@ from harness.family import address_family, traffic
           extended={"mode": ("stateless-nat", "handoff")})
 def both_ways(mode):
     rig = Rig(mode)
-    replies = mode.endswith(("nat", "nat+fast"))
+    replies = rig.mode.endswith("nat")
     for family in rig.families():
         headers = inet.HEADER_SIZE[family] + inet.UDP_HEADER_SIZE
         client = rig.socket()

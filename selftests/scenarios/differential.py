@@ -19,7 +19,7 @@ import random
 import select
 import socket
 import time
-from collections import namedtuple
+from collections import Counter, namedtuple
 
 from harness import (ALL_MODES, FAMILIES, Host, cids, endpoint, expect, inet, load_modules, scenario,
                      udp, wait_for, wire, write_key)
@@ -27,7 +27,7 @@ from harness.checks import PATIENCE
 from harness.host import SO_RCVBUFFORCE
 from harness.links import ETH_P_ALL
 from harness.network import (BACK, BACKEND_PORT, DEFAULT, DIRECT_RETURN, FORWARDING, FRONT, GUE_PORT,
-                             VIPS, Subnet, veth, wait_for_links)
+                             VIPS, XDP_MODES, Subnet, take_frames, veth, wait_for_links)
 
 CHOICES = {
     # "leak" has link eth2 alone in a VRF, and a route to that in the main table.
@@ -59,6 +59,7 @@ USUAL = Subnet("100.64.0.", "2001:db8:8000::")
 SPECIAL = Subnet("100.65.0.", "2001:db8:8001::")
 OWN, OWN_SPECIAL = FRONT.host(1), FRONT.host(2)
 MARK = 7
+DOORS = {"hook": ("nat+fast", *ALL_MODES), "xdp": XDP_MODES}
 # So many flows miss one of two equal hops once in 2**23 times.
 PLAIN_FLOWS = 24
 # qlb may keep to a route for 20 ms after it has died, and shows no sign of asking again.
@@ -97,6 +98,7 @@ class Site:
         self.client, self.lb, self.be = Host("client"), Host("lb"), Host("be")
         self._front = "eth1" if setup.one_link else "front"
         self._ports = itertools.count(10000)
+        self._xdp_devices = []
         self._build_links()
         self._set_up_ends()
         for family in FAMILIES:
@@ -233,6 +235,45 @@ class Site:
         ip(self.lb, family, *commands, f"route add {backend} table 20 {by('eth3')}",
            *(f"rule add pref 100 {selector} lookup 20" for selector in selectors))
 
+    def use_xdp(self):
+        """On every link that has a driver: a bond, or else what is under a VLAN or a bridge."""
+        device, near = self.setup.device, ["side"] + ["front"] * (not self.setup.one_link)
+        ends = {"veth": [""], "vlan": ["-0"], "bridge": [""], "bond": ["-0", "-1"]}[device]
+        far = [name + end for name in ("eth1", "eth2") for end in ends]
+        own = [name + "-0" * (device in ("vlan", "bridge")) for name in ("eth1", "eth2")]
+        take_frames(self.client, *near)
+        take_frames(self.be, "eth3", *far)
+        if device == "vlan":
+            for port in own:
+                self.lb.run("ethtool", "-K", port, "rxvlan", "off", "rx-vlan-stag-hw-parse", "off")
+                self.be.run("ethtool", "-K", port, "txvlan", "off")
+        self._xdp_devices = [*near, "eth3", *own]
+
+    def xdp_outcomes(self, sender, hop):
+        """Return what XDP must do with an established flow's request, and with its reply."""
+        def outcome(arrives_by, leaves_by):
+            bridges = ("eth1", "eth2") if self.setup.device == "bridge" else ()
+            if arrives_by in bridges:
+                return "ingress-link"
+            if self.setup.rule == "mark":
+                return "mark-rule"
+            return "egress-link" if leaves_by in bridges else "served"
+
+        by_side = self.setup.rule == "link" and sender.name.startswith("special")
+        request = outcome("side" if by_side else self._front, hop[:4])
+        return Counter([request] + [outcome("eth1", self._front)] * self.mode.endswith("nat"))
+
+    def check_xdp(self, flow, family, sender, datagram):
+        """Return the hop, as exchange() does."""
+        def outcomes():
+            return Counter({name[4:]: count for name, count in self.lb.qlb.counters().items()
+                            if name.startswith("xdp.")})
+
+        before = outcomes()
+        hop = self.exchange(flow, family, datagram)
+        expect(outcomes() - before, self.xdp_outcomes(sender, hop), "what XDP did")
+        return hop
+
     def hash_ports(self, on):
         self.lb.sysctl({f"net.{family}.fib_multipath_hash_policy": int(on) for family in FAMILIES})
 
@@ -287,7 +328,7 @@ class Site:
         self.mode, _, fast = mode.partition("+")
         addresses = [host if self.mode in DIRECT_RETURN else endpoint((host, BACKEND_PORT))
                      for host in BACKEND.values()]
-        self.lb.apply({"services": {"web": {
+        self.lb.apply({"xdp": self._xdp_devices, "services": {"web": {
             "listen": [endpoint(vip) for vip in VIPS.values()],
             "mode": self.mode,
             "fast-path": bool(fast),
@@ -322,6 +363,8 @@ class Site:
                 with self.open(sender, family) as flow:
                     hops = {self.exchange(flow, family, datagram)
                             for datagram in (wire.initial(), wire.short(cid))}
+                    if self._xdp_devices and sender.host is self.client:
+                        hops.add(self.check_xdp(flow, family, sender, wire.short(cid)))
                 allowed = reference[family, sender.name]
                 assert len(hops) == 1, f"one flow took {hops}"
                 assert hops <= allowed, f"it took {hops}, and plain forwarding {allowed}"
@@ -342,9 +385,11 @@ class Site:
         expect(hops, allowed, f"the hops of many clients in {mode} over {family}")
 
 
-def compare(setup):
+def compare(setup, door):
     site = Site(setup)
-    modes = [mode for mode in ALL_MODES if not (setup.gateways and mode.startswith("direct"))]
+    if door == "xdp":
+        site.use_xdp()
+    modes = [mode for mode in DOORS[door] if not (setup.gateways and mode.startswith("direct"))]
     reference = site.learn()
     if setup.rule:
         expect([reference[family, "special client"] for family in FAMILIES], [{"eth3"}] * 2, "by the rule")
@@ -374,17 +419,23 @@ CHOSEN = {
 
 @scenario(name=CHOSEN, extended={"name": ("carrier", "two-gateways")}, needs=["nft"], timeout=180)
 def chosen(name):
-    compare(CHOSEN[name])
+    compare(CHOSEN[name], "hook")
 
 
-@scenario(number=range(12), extended=True, needs=["nft"], timeout=180)
-def seeded(number):
+@scenario(name=CHOSEN, extended={"name": [name for name in CHOSEN if name != "leak"]},
+          needs=["nft", "ethtool"], timeout=180)
+def chosen_in_xdp(name):
+    compare(CHOSEN[name], "xdp")
+
+
+@scenario(number=range(12), door=DOORS, extended=True, needs=["nft", "ethtool"], timeout=180)
+def seeded(number, door):
     """Every VRF meets every rule, and QLB_SEED decides the rest."""
-    compare(draw(number))
+    compare(draw(number), door)
 
 
-@scenario(number=range(2), extended=True, needs=["nft"], timeout=180)
-def bonded(number):
+@scenario(number=range(2), door=DOORS, extended=True, needs=["nft", "ethtool"], timeout=180)
+def bonded(number, door):
     """Apart from the others, since not every kernel has the driver."""
     load_modules("bonding")
-    compare(draw(12 + number)._replace(device="bond"))
+    compare(draw(12 + number)._replace(device="bond"), door)

@@ -10,8 +10,8 @@ import time
 from harness import (ALL_MODES, FAST_MODES, Rig, Skip, endpoint, expect, inet, load_modules,
                      machine, note, scenario, wait_for, wire)
 from harness.links import Tap
-from harness.network import (BACK, DEFAULT, FORWARDING, FRONT, ROUTER, VIP_NETWORKS, Subnet, veth,
-                             wait_for_links)
+from harness.network import (BACK, DEFAULT, DIRECT_RETURN, FORWARDING, FRONT, ROUTER, VIP_NETWORKS,
+                             Subnet, veth, wait_for_links)
 from harness.routing import TUNNEL_MODES, add_management_link, leak_into_vrf, move_into_vrf
 from harness.tcp import TcpServers, exchange, send
 
@@ -66,6 +66,7 @@ def serve_with_retries(rig, clients):
 def dead_next_hop(mode):
     """The hop in use stops answering ARP in IPv4, and loses its carrier in IPv6."""
     rig = Rig(mode, backends=1)
+    rig.xdp_outcome = "egress-link"
     backend, = rig.backends
     ways = {f"way{n}": Subnet(f"10.{n}.0.", f"fd00:{n}::") for n in (1, 2)}
     rig.lb.sysctl({"net.ipv4.fib_multipath_use_neigh": 1,
@@ -243,7 +244,7 @@ def forged_source(mode):
     rig.check_every_backend()
     rig.arrival_of(forge())
     rig.lb.sysctl({"net.ipv4.conf.front.rp_filter": 1})
-    if mode in DIRECT_RETURN_MODES:
+    if rig.mode in DIRECT_RETURN:
         with rig.counts({"dropped.bad-source": 1}):
             forge()
     else:
@@ -275,6 +276,7 @@ def local_backend_bound_to_no_address(mode):
 def fast_through_br_netfilter(mode):
     load_modules("br_netfilter")
     rig = Rig(mode, backends=1)
+    rig.xdp_outcome = "ingress-link"
     rig.lb.ip("address flush dev front scope global", "link add br0 type bridge mcast_snooping 0",
               "link set front master br0", *FRONT.join("br0", 1), *FRONT.route(DEFAULT, ROUTER))
     rig.lb.sysctl({f"net.bridge.bridge-nf-call-{tables}": 1 for tables in ("iptables", "ip6tables")})

@@ -21,9 +21,9 @@ def found(net):
           extended={"mode": ["nat", "stateless-nat"]})
 def sample(mode):
     """With a shared key, one reset from a wrong backend would end a connection."""
-    net = Network("nat" if mode == "masquerade" else mode)
+    net = Network(mode.replace("masquerade", "nat"))
     serve_stock(net, "nginx-shared-key")
-    if mode == "masquerade":
+    if mode.startswith("masquerade"):
         net.lb.nft(MASQUERADE)
     net.apply(**{} if net.mode == "nat" else {"owner_search": True})
     crowd = Crowd(net).connect_to_all(12, net.backends)

@@ -1,0 +1,274 @@
+# SPDX-License-Identifier: GPL-2.0-only
+"""XDP does to a frame what the hook would, says why when it does not, and lets go cleanly."""
+
+import contextlib
+import itertools
+import os
+import select
+import socket
+from collections import Counter
+
+from harness import (FAMILIES, Host, Rig, cids, endpoint, expect, inet, note, scenario, udp, wait_for,
+                     wire, write_key)
+from harness.checks import PATIENCE, last_checks
+from harness.crowd import repeating
+from harness.host import SO_RCVBUFFORCE
+from harness.links import ETH_P_ALL, ETH_P_IP, ETH_P_IPV6
+from harness.mutation import mutated, seeded
+from harness.network import (BACK, BACKEND_PORT, DEFAULT, DIRECT_RETURN, FORWARDING, FRONT, MASQUERADE,
+                             MODES, ROUTER, VIPS, XDP_MODES, take_frames, veth)
+
+SUBNETS = {"front": FRONT, "back": BACK}
+VLANS = {"front": 5, "back": 6}
+OWN_MAC, WIRE_MAC = bytes.fromhex("020000000001"), bytes.fromhex("020000000002")
+SERVER_IDS = {11: "0x5c1e0001", 12: "0x5c1e0002"}
+CLIENTS = {"ipv4": "172.16.0.{}", "ipv6": "3fff::{:x}"}
+MTU = 1400
+CASES = [mode + links for mode in MODES for links in ("", "+trunk")]
+
+
+class Bench:
+    """A balancer whose links end in packet sockets. On a trunk, they are two VLANs of one link."""
+
+    def __init__(self, name, trunk):
+        self.lb, self._wire, self._trunk = Host(f"lb-{name}"), Host(f"wire-{name}"), trunk
+        self.ports = ["trunk"] if trunk else list(SUBNETS)
+        self.lb.sysctl(FORWARDING)
+        commands = [veth(port, self._wire, port, f"address {OWN_MAC.hex(':')} mtu {MTU}")
+                    for port in self.ports]
+        for link, subnet in SUBNETS.items():
+            commands += [f"link add {link} link trunk type vlan id {VLANS[link]}"] * trunk
+            commands += subnet.join(link, 1)
+            commands += [f"neighbour add {address} dev {link} lladdr 02:00:00:00:01:{number:02x}"
+                         for number in (*SERVER_IDS, ROUTER) for address in subnet.host(number).values()]
+        self.lb.ip(*commands, *FRONT.route(DEFAULT, ROUTER))
+        self._wire.ip(*(f"link set {port} up mtu {MTU}" for port in self.ports))
+        take_frames(self._wire, *self.ports)
+        self._sockets = {port: self._open(port) for port in self.ports}
+
+    def _open(self, port):
+        self.lb.run("ethtool", "-K", port, "tx", "off", "rxvlan", "off", "rx-vlan-stag-hw-parse", "off")
+        made = self._wire.socket(socket.AF_PACKET, socket.SOCK_RAW, 0)
+        made.setsockopt(socket.SOL_SOCKET, SO_RCVBUFFORCE, 8 << 20)
+        made.setsockopt(263, 8, 1)  # SOL_PACKET, PACKET_AUXDATA: a received frame's VLAN
+        made.bind((port, ETH_P_ALL))
+        return made
+
+    def frame(self, link, packet):
+        tag = b"\x81\x00" + VLANS[link].to_bytes(2, "big") if self._trunk else b""
+        kind = ETH_P_IPV6 if packet[0] >> 4 == 6 else ETH_P_IP
+        return OWN_MAC + WIRE_MAC + tag + kind.to_bytes(2, "big") + packet
+
+    def _send(self, link, frame):
+        self._sockets["trunk" if self._trunk else link].send(frame)
+
+    def _receive(self):
+        """Return (port, VLAN tag, frame), or None for ICMP and the like."""
+        ready = select.select(self._sockets.values(), [], [], PATIENCE)[0]
+        assert ready, "the marker did not come"
+        frame, ((*_, auxiliary),), _, (port, *_) = ready[0].recvmsg(2048, 64)
+        protocol = {b"\x08\x00": frame[23:24], b"\x86\xdd": frame[20:21]}.get(frame[12:14])
+        if frame[6:12] == OWN_MAC and protocol in (b"\x04", b"\x11", b"\x29"):
+            return port, auxiliary[16:18], frame
+        return None
+
+    def feed(self, link, frames):
+        """Return what comes out for the frames. Markers, which the host forwards, bound the wait."""
+        seen = []
+        for frame in frames:
+            self._send(link, frame)
+        for subnet in (*SUBNETS.values(),) * 2:
+            marker = os.urandom(32)
+            self._send(link, self.frame(link, inet.udp(("172.31.0.1", 9),
+                                                       (subnet.host(ROUTER)["ipv4"], 9), marker)))
+            while not ((got := self._receive()) and marker in got[2]):
+                seen += [got] * bool(got)
+        return seen
+
+    def counts(self):
+        qlb = self.lb.qlb
+        backends = {name: (backend.get("traffic"), [use["packets"] for use in backend.get("usage", [])])
+                    for name, backend in qlb.backends().items()}
+        return {name: count for name, count in qlb.counters().items() if not name.startswith("xdp.")
+                } | backends | {"unknown": qlb.dump("layout-get")[0]["unknown-ids"]}
+
+
+def damaged(rng, frame, at):
+    """Damage in the IP header at `at` would mostly just break its checksum, so that is often mended."""
+    frame = mutated(rng, frame, rng.choice((0, at, at, at + 20)), 60)
+    if len(frame) >= at + 20 and frame[at] == 0x45 and rng.randrange(4):
+        header = frame[at:at + 10] + bytes(2) + frame[at + 12:at + 20]
+        frame = frame[:at + 10] + inet.checksum(header).to_bytes(2, "big") + frame[at + 12:]
+    return frame.ljust(at, b"\0")
+
+
+def script(rng, bench, layout):
+    """Return batches of frames, with the link for each: flows begin, and then anything comes."""
+    def client(family):
+        return CLIENTS[family].format(next(numbers)), 40000
+
+    def replies(count):
+        return [inet.udp((BACK.host(number)[family], BACKEND_PORT), source, wire.short(size=size))
+                for family, source, _ in flows for number in SERVER_IDS for size in (40, 1200)[:count]]
+
+    def requests(sizes, **fields):
+        return [inet.udp(source, VIPS[family], wire.short(cid, size), **fields)
+                for family, source, cid in flows for size in sizes]
+
+    numbers, framed = itertools.count(1), lambda link, packets: [bench.frame(link, p) for p in packets]
+    flows = [(family, client(family), cid) for family in FAMILIES for cid in (
+        *(cids.mint(layout, server_id) for server_id in (*SERVER_IDS.values(), "0x5c1e00ff")),
+        wire.unroutable())]
+    opening = [inet.udp(source, VIPS[family], form(cid))
+               for form in (wire.initial, wire.handshake) for family, source, cid in flows]
+    batches = [("front", opening), ("back", replies(1)), ("front", requests([64]))]
+    batches = [(link, framed(link, packets)) for link, packets in batches]
+
+    edges = [MTU - 48 - overhead + over for overhead in (-20, 0, 12, 20, 32, 40, 52) for over in (0, 1)]
+    odd = (requests([21, 1200]) + requests([64], check=0) + requests([64], check=0xffff) +
+           requests([64], length=40) + requests([64], length=90) + requests([64], options=b"\1" * 6) +
+           [packet for packet in requests(edges) if len(packet) <= MTU])
+    for link, packets, small in ("front", odd, requests([64])), ("back", replies(2), replies(1)):
+        whole, small = framed(link, packets), framed(link, small)
+        at = whole[0].index(packets[0])
+        batches += [(link, whole + [frame + bytes(4) for frame in small]),
+                    (link, [frame[:size] for frame in (small[0], small[-1])
+                            for size in range(at, len(frame))]),
+                    (link, [damaged(rng, rng.choice(small), at) for _ in range(400)])]
+    return batches
+
+
+@scenario(case=CASES, extended={"case": set(CASES) - {"nat", "stateless-nat+trunk", "gue"}},
+          needs=["ethtool", "nft"], timeout=180)
+def same_as_hook(case):
+    """With two links, nat masquerades and the tunnels are of one family. A trunk learns CIDs."""
+    mode, trunk, rng = case.removesuffix("+trunk"), case.endswith("+trunk"), seeded()
+    layout = {"config-id": 0, "server-id-length": 4, "nonce-length": 12, "key-file": str(write_key("key"))}
+    backends = {}
+    for (number, server_id), family in zip(SERVER_IDS.items(), FAMILIES):
+        hosts = BACK.host(number)
+        hosts = [hosts[family]] if mode in ("ipip", "gue") and not trunk else hosts.values()
+        backends[f"be{number}"] = {"server-id": server_id, "address": [
+            host if mode in DIRECT_RETURN else endpoint((host, BACKEND_PORT)) for host in hosts]}
+    service = {"listen": [endpoint(vip) for vip in VIPS.values()], "mode": mode, "fast-path": True,
+               "handshake-timeout": "600s", "flow-timeout": "600s", "cid-layouts": [layout],
+               "backends": backends} | ({"cid-table": {"length": 17, "learn": True}} if trunk else {})
+
+    # On one CPU, each link's frames are taken in the order in which they were sent.
+    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+    hook, driver = Bench("hook", trunk), Bench("xdp", trunk)
+    for bench, devices in (hook, []), (driver, driver.ports):
+        if mode == "nat" and not trunk:
+            bench.lb.nft(MASQUERADE.replace(" fully-random", ""))
+        expect(bench.lb.apply({"xdp": devices, "services": {"web": service}}).stderr, "", "warnings")
+
+    total = 0
+    for link, frames in script(rng, hook, layout):
+        wanted, got = (Counter(bench.feed(link, frames)) for bench in (hook, driver))
+        expect(list(got - wanted), [], "frames that only XDP sent")
+        expect(list(wanted - got), [], "frames that only the hook sent")
+        total += len(frames)
+    wanted, got = hook.counts(), driver.counts()
+    expect({name: (count, wanted[name]) for name, count in got.items() if count != wanted[name]}, {},
+           "the counts that differ")
+    outcomes = {name: count for name, count in driver.lb.qlb.counters().items() if "xdp." in name and count}
+    note(f"{total} frames: {outcomes}")
+    assert outcomes["xdp.served"] > 100 and outcomes["xdp.odd-packet"] > 100
+
+
+@scenario(needs=["ethtool"])
+def reasons():
+    """Whatever XDP passes up is delivered all the same."""
+    def expect_outcome(outcome, datagram=None, client=None):
+        with rig.counts({f"xdp.{outcome}": 1}, others=True):
+            rig.deliver(client or rig.socket(), datagram or rig.short(backend))
+
+    rig = Rig("stateless-nat+xdp", backends=1)
+    backend, = rig.backends
+    for family in rig.families():
+        rule = ["ip", f"-{family[-1]}", "rule"]
+        rig.check_every_backend()
+        with rig.counts({"xdp.served": 2}, others=True):
+            rig.check_every_backend()
+        expect_outcome("handshake", wire.initial())
+        stock = rig.socket()
+        expect_outcome("undecided", wire.short(), stock)
+        expect_outcome("served", wire.short(), stock)
+
+        rig.lb.ip(f"neighbour flush to {backend.addr[family]}")
+        expect_outcome("neighbour")
+        rig.lb.run(*rule, "add", "fwmark", 1, "lookup", 9)
+        marked = rig.lb.qlb.counters()["xdp.mark-rule"]
+        wait_for(lambda: rig.deliver(stock, wire.short()) and
+                 rig.lb.qlb.counters()["xdp.mark-rule"] > marked, "the cached route to lapse")
+        rig.lb.run(*rule, "del", "fwmark", 1, "lookup", 9)
+        rig.lb.ip("xfrm policy add dst 10.9.9.9 dir out action block")
+        expect_outcome("route")
+        rig.lb.ip("xfrm policy flush", "link add front.9 link front type vlan id 9")
+        expect_outcome("vlan-offload")
+        rig.lb.ip("link del front.9")
+        rig.router.run("ethtool", "-K", "lb1-back", "gro", "off")
+        expect_outcome("egress-link")
+        take_frames(rig.router, "lb1-back")
+
+    rig.apply(listen_tcp=rig.service["listen"])
+    with rig.counts({"xdp.tcp": 1}, others=True):
+        rig.injector.send(inet.tcp_segment(udp.name(stock), rig.vip, inet.ACK | 0x04))
+    rig.apply(fast_path=False)
+    expect_outcome("no-fast-path")
+
+
+@scenario(extended=True, needs=["ethtool"])
+def neighbour_stays_fresh():
+    """With nothing passed up, a backend's new link address is still found."""
+    def served_and_delivered():
+        client.sendto(rig.short(backend), rig.vip)
+        return select.select([backend.servers[rig.family]], [], [], 0.1)[0] and rig.receive()
+
+    rig = Rig("direct+xdp", backends=1)
+    backend, = rig.backends
+    for number, family in enumerate(rig.families()):
+        rig.lb.sysctl({f"net.{family}.neigh.back.delay_first_probe_time": 1,
+                       f"net.{family}.neigh.back.retrans_time_ms": 200})
+        client = rig.socket()
+        rig.route(client, rig.short(backend))
+        rig.lb.ip(f"neighbour replace {backend.addr[family]} dev back nud stale "
+                  f"lladdr 02:00:00:00:00:0{number}")
+        wait_for(served_and_delivered, "the neighbour to be asked again")
+        rig.discard_arrivals()
+
+
+@scenario(stress=True, mode=XDP_MODES[:-1], extended={"mode": XDP_MODES[1:-2]}, needs=["ethtool"],
+          timeout=400)
+def removals(mode):
+    """For the debug kernel. The service, a link and the namespace go while frames are served."""
+    def exchange():
+        """Whatever has been removed, it keeps both directions busy."""
+        for client, server in ends:
+            with contextlib.suppress(OSError):
+                client.sendto(datagram, VIPS[inet.family_of(udp.name(client)[0])])
+                while select.select([server], [], [], 0.005)[0]:
+                    server.sendto(*server.recvfrom(2048))
+
+    def wait_for_service():
+        before = rig.lb.qlb.counters()["xdp.served"]
+        wait_for(lambda: rig.lb.qlb.counters()["xdp.served"] > before + 4, "XDP to serve", 60)
+
+    rig = Rig(mode, backends=1)
+    backend, = rig.backends
+    datagram = rig.short(backend)
+    ends = [(rig.socket(), backend.servers[family]) for family in rig.families()]
+    with repeating(exchange) as another_round:
+        for _ in range(2):
+            wait_for_service()
+            rig.lb.qlb.request("service-del", {"name": "web"})
+            another_round()
+            rig.apply()
+        wait_for_service()
+        # The last mode leaves both links for the namespace to take with it.
+        if rig.mode != "gue":
+            rig.lb.ip("link del back")
+            another_round()
+        last_checks.clear()
+        rig.lb.delete()
+        wait_for(lambda: "lb1-front" not in rig.router.ip("link show"), "the namespace to go", 60)
