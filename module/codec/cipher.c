@@ -1,37 +1,18 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
-/* The codec's ciphers, from the kernel's crypto API. */
+/* The codec's ciphers, which are the kernel's. */
 
 #include <crypto/hash.h>
-#include <crypto/internal/cipher.h>
 #include <crypto/sha2.h>
 #include <linux/err.h>
 #include <linux/slab.h>
 
+#include "../compat/aes.h"
 #include "cipher.h"
 
 struct qlb_cipher {
-	struct crypto_cipher *aes;
-	void (*encrypt)(struct crypto_tfm *tfm, u8 *out, const u8 *in);
+	struct qlb_aes aes;
 	struct crypto_shash *hmac;
 };
-
-static void encrypt_aligned(struct crypto_tfm *tfm, u8 *out, const u8 *in)
-{
-	crypto_cipher_encrypt_one(__crypto_cipher_cast(tfm), out, in);
-}
-
-static int set_aes_key(struct qlb_cipher *cipher, const u8 *key)
-{
-	struct crypto_cipher *aes = crypto_alloc_cipher("aes", 0, 0);
-
-	if (IS_ERR(aes))
-		return PTR_ERR(aes);
-	cipher->aes = aes;
-	/* As the kernel's own modes do: the wrapper only aligns, at a quarter of a block's cost. */
-	cipher->encrypt = crypto_cipher_alignmask(aes) ? encrypt_aligned :
-							 crypto_cipher_alg(aes)->cia_encrypt;
-	return crypto_cipher_setkey(aes, key, QLB_AES_KEY_LEN);
-}
 
 static int set_hmac_key(struct qlb_cipher *cipher, const u8 *key)
 {
@@ -51,7 +32,8 @@ struct qlb_cipher *qlb_cipher_new(enum qlb_cipher_kind kind, const u8 *key)
 	if (!cipher)
 		return ERR_PTR(-ENOMEM);
 
-	err = kind == QLB_CIPHER_AES128 ? set_aes_key(cipher, key) : set_hmac_key(cipher, key);
+	err = kind == QLB_CIPHER_AES128 ? qlb_aes_init(&cipher->aes, key, QLB_AES_KEY_LEN) :
+					  set_hmac_key(cipher, key);
 	if (err) {
 		qlb_cipher_free(cipher);
 		return ERR_PTR(err);
@@ -64,8 +46,7 @@ void qlb_cipher_free(struct qlb_cipher *cipher)
 {
 	if (IS_ERR_OR_NULL(cipher))
 		return;
-	if (cipher->aes)
-		crypto_free_cipher(cipher->aes);
+	qlb_aes_destroy(&cipher->aes);
 	if (cipher->hmac)
 		crypto_free_shash(cipher->hmac);
 	kfree(cipher);
@@ -73,12 +54,12 @@ void qlb_cipher_free(struct qlb_cipher *cipher)
 
 void qlb_cipher_encrypt(const struct qlb_cipher *cipher, u8 *out, const u8 *in)
 {
-	cipher->encrypt(crypto_cipher_tfm(cipher->aes), out, in);
+	qlb_aes_encrypt(&cipher->aes, out, in);
 }
 
 void qlb_cipher_decrypt(const struct qlb_cipher *cipher, u8 *out, const u8 *in)
 {
-	crypto_cipher_decrypt_one(cipher->aes, out, in);
+	qlb_aes_decrypt(&cipher->aes, out, in);
 }
 
 void qlb_cipher_hmac(const struct qlb_cipher *cipher, u8 *out, const u8 *in, size_t len)

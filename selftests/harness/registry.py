@@ -62,6 +62,16 @@ def scenario(*, core=False, extended=False, stress=False, soak=False, peers=Fals
     return declare
 
 
+def again(topic, function, modes, *regular, **options):
+    """Declare another topic's scenario in `topic` too, with other modes. Most are extended."""
+    def variant(mode):
+        function(mode)
+
+    variant.__module__ = topic
+    variant.__name__ = f"{function.__module__.rpartition('.')[2]}.{function.__name__}"
+    scenario(mode=modes, extended={"mode": set(modes) - set(regular)}, **options)(variant)
+
+
 def select(set_name, patterns):
     if not patterns:
         set_name = set_name or "all"

@@ -6,6 +6,7 @@ import re
 
 from harness import Rig, expect, scenario, udp, wait_for, wire
 from harness.network import MASQUERADE
+from harness.registry import again
 from harness.tcp import TcpServers, exchange
 
 from . import choosing, connections, forwarding, return_path, search, stale_state
@@ -103,7 +104,7 @@ def what_stays_on_the_normal_path(mode):
     rig.answer(rig.deliver(client, wire.initial()), client)
 
 
-for other in (choosing.server_id, forwarding.headers, return_path.icmp, stale_state.readdressing,
+again(__name__, forwarding.headers, DOORS[:1], *DOORS[:1], needs=["ethtool"])
+for other in (choosing.server_id, forwarding.batches, return_path.icmp, stale_state.readdressing,
               search.migration, connections.migration, connections.smaller_mtu):
-    scenario(mode=DOORS[:1], extended=other is not forwarding.headers, needs=["nft", "ethtool"])(other)
-scenario(mode=DOORS[:1], extended=True, needs=["ethtool"])(forwarding.batches)
+    again(__name__, other, DOORS[:1], needs=["nft", "ethtool"])

@@ -137,8 +137,8 @@ def add_busy_service(host, mode):
     wait_for(lambda: host.qlb.dump("entry-get", WEB), "traffic")
 
 
-@scenario(stress=True, exclusive=True, timeout=900)
-def lifecycle():
+@scenario(stress=True, exclusive=True, timeout=900, cycles=(12, 50), extended={"cycles": (50,)})
+def lifecycle(cycles):
     """Each cycle loads the module, deletes a namespace under traffic, and unloads it."""
     if subprocess.call(["modprobe", "-qn", "qlb"]):
         raise Skip("modprobe could not load qlb again")
@@ -151,7 +151,7 @@ def lifecycle():
     def users():
         return int(Path("/sys/module/qlb/refcnt").read_text())
 
-    for _ in range(50):
+    for _ in range(cycles):
         host = Host("lb")
         host.sysctl(FORWARDING)
         router.ip(f"link add front link feed netns lb address {BALANCER_MAC.hex(':')} up "

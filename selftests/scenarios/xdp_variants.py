@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0-only
 """Other topics' scenarios, again with XDP on. network.py has what each then also asserts."""
 
-from harness import scenario
+from harness import registry
 from harness.network import XDP_MODES
 
 from . import (choosing, cid_table, connections, counters, forwarding, host_routing, malformed,
@@ -14,9 +14,8 @@ TUNNELS = "ipip+xdp", "gue+xdp"
 UNTRACKED = tuple(mode for mode in QUIC if mode != "nat+xdp")
 
 
-def again(function, modes, *regular, needs=(), **options):
-    scenario(mode=modes, extended={"mode": [mode for mode in modes if mode not in regular]},
-             needs=["ethtool", *needs], **options)(function)
+def again(function, modes, *regular, needs=()):
+    registry.again(__name__, function, modes, *regular, needs=["ethtool", *needs])
 
 
 again(choosing.server_id, XDP_MODES, "nat+xdp")
