@@ -4,7 +4,7 @@
 import json
 import re
 
-from harness import Rig, expect, scenario, udp, wait_for, wire
+from harness import Rig, expect, scenario, udp, wait_for
 from harness.network import MASQUERADE
 from harness.registry import again
 from harness.tcp import TcpServers, exchange
@@ -88,7 +88,7 @@ def either_side_keeps_it_fresh(mode):
 
 @scenario(mode=DOORS, extended={"mode": DOORS[1:]}, needs=["nft", "conntrack", "ethtool"])
 def what_stays_on_the_normal_path(mode):
-    """TCP, and a flow whose mark may choose its route."""
+    """TCP, and any flow whose route a mark may choose."""
     rig = counting_rig(mode)
     rig.apply(listen_tcp=rig.service["listen"])
     connection = TcpServers(rig).connect()
@@ -97,11 +97,10 @@ def what_stays_on_the_normal_path(mode):
 
     client = rig.socket()
     talk(rig, client, 2)
-    rig.lb.run("conntrack", "-U", "-s", udp.name(client)[0], "-m", 7)
-    expect(seen_by_firewall(rig, lambda: talk(rig, client)), 0, "a marked flow's packets")
+    rig.lb.ip("rule add from 10.9.9.9 lookup 9")
+    expect(seen_by_firewall(rig, lambda: talk(rig, client)), 0, "packets under a rule for sources")
     rig.lb.ip("rule add fwmark 7 lookup 9")
-    expect(seen_by_firewall(rig, lambda: talk(rig, client)), 2, "the same with a rule for marks")
-    rig.answer(rig.deliver(client, wire.initial()), client)
+    wait_for(lambda: seen_by_firewall(rig, lambda: talk(rig, client)) == 2, "the normal path")
 
 
 again(__name__, forwarding.headers, DOORS[:1], *DOORS[:1], needs=["ethtool"])

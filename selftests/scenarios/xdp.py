@@ -2,10 +2,13 @@
 """XDP does to a frame what the hook would, says why when it does not, and lets go cleanly."""
 
 import contextlib
+import ctypes
+import errno
 import itertools
 import os
 import select
 import socket
+import struct
 from collections import Counter
 
 from harness import (FAMILIES, Host, Rig, cids, endpoint, expect, inet, note, scenario, udp, wait_for,
@@ -24,6 +27,8 @@ OWN_MAC, WIRE_MAC = bytes.fromhex("020000000001"), bytes.fromhex("020000000002")
 SERVER_IDS = {11: "0x5c1e0001", 12: "0x5c1e0002"}
 CLIENTS = {"ipv4": "172.16.0.{}", "ipv6": "3fff::{:x}"}
 MTU = 1400
+BPF_PROG_TYPE_XDP = 6
+ATTACH_TYPES = {"driver": 37, "devmap": 33, "cpumap": 35}
 CASES = [mode + links for mode in MODES for links in ("", "+trunk")]
 
 
@@ -236,6 +241,39 @@ def neighbour_stays_fresh():
                   f"lladdr 02:00:00:00:00:0{number}")
         wait_for(served_and_delivered, "the neighbour to be asked again")
         rig.discard_arrivals()
+
+
+def load_caller(attach_type):
+    """Return the descriptor of another's program that calls the kfunc, or a negative errno."""
+    def btf_named(name):
+        number, text = ctypes.c_uint32(), ctypes.create_string_buffer(64)
+        while not libbpf.bpf_btf_get_next_id(number, ctypes.byref(number)):
+            fd = libbpf.bpf_btf_get_fd_by_id(number)
+            info = ctypes.create_string_buffer(struct.pack("QIIQII", 0, 0, 0, ctypes.addressof(text), 64, 0))
+            libbpf.bpf_obj_get_info_by_fd(fd, info, ctypes.byref(ctypes.c_uint32(32)))
+            if text.value == name:
+                return fd
+        raise AssertionError(f"the kernel has no BTF named {name}")
+
+    libbpf = ctypes.CDLL("libbpf.so.1")
+    libbpf.btf__load_vmlinux_btf.restype = libbpf.btf__load_module_btf.restype = ctypes.c_void_p
+    types = libbpf.btf__load_module_btf(b"qlb", ctypes.c_void_p(libbpf.btf__load_vmlinux_btf()))
+    kfunc = libbpf.btf__find_by_name(ctypes.c_void_p(types), b"bpf_qlb_xdp")
+    # *(u64 *)(r10 - 8) = 0; r2 = r10; r2 += -8; call; exit
+    code = b"".join(struct.pack("BBhi", *instruction) for instruction in (
+        (0x7a, 0x0a, -8, 0), (0xbf, 0xa2, 0, 0), (0x07, 0x02, 0, -8), (0x85, 0x20, 1, kfunc), (0x95, 0, 0, 0)))
+    btfs = (ctypes.c_int * 2)(0, btf_named(b"qlb"))
+    options = struct.pack("NiI28xP", 56, 0, attach_type, ctypes.addressof(btfs))
+    return libbpf.bpf_prog_load(BPF_PROG_TYPE_XDP, b"caller", b"GPL", code, ctypes.c_size_t(5), options)
+
+
+@scenario(extended=True)
+def callers():
+    """Any program that has XDP_TX may call the kfunc."""
+    Host("lb").qlbadm("show")
+    loaded = {name: load_caller(number) for name, number in ATTACH_TYPES.items()}
+    assert loaded.pop("driver") >= 0
+    expect(loaded, dict.fromkeys(("devmap", "cpumap"), -errno.EACCES))
 
 
 @scenario(stress=True, mode=XDP_MODES[:-1], extended={"mode": XDP_MODES[1:-2]}, needs=["ethtool"],

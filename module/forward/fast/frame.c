@@ -80,7 +80,7 @@ bool qlb_frame_find_exit(struct qlb_frame *frame)
 	if (port == frame->port)
 		return !qlb_frame_is_virtual(frame) || qlb_driver_can(dev, NDO_XMIT);
 
-	frame->action = -port->ifindex;
+	frame->exit.ifindex = port->ifindex;
 	return qlb_driver_can(dev, REDIRECT) && qlb_driver_can(port, NDO_XMIT) &&
 	       net_eq(dev_net(port), dev_net(dev));
 }

@@ -12,6 +12,12 @@
 #include "compat/xdp.h"
 #include "hop.h"
 
+/* What the XDP program has yet to do with a frame that is to be sent. Programs depend on this. */
+struct qlb_xdp_exit {
+	s32 head;	/* for bpf_xdp_adjust_head() */
+	u32 ifindex;	/* for bpf_redirect(); zero for XDP_TX */
+};
+
 struct qlb_frame {
 	struct qlb_packet pkt;
 	struct nf_hook_state state;	/* as prerouting would have it */
@@ -24,7 +30,7 @@ struct qlb_frame {
 	union nf_inet_addr tunnel_source;
 	__be16 vlan_protocol;		/* zero for no tag */
 	u16 vlan_tag;
-	int action;			/* XDP_TX, or minus the index of another link */
+	struct qlb_xdp_exit exit;
 };
 
 /* The parts of the next functions that a lone untagged link has no need of. */
@@ -59,24 +65,31 @@ static inline bool qlb_frame_is_virtual(const struct qlb_frame *frame)
 	return frame->xdp->rxq->dev->rtnl_link_ops;
 }
 
+/* As bpf_xdp_adjust_head() will demand, which moves any metadata along. */
+static inline bool qlb_frame_has_room(const struct qlb_frame *frame, unsigned int overhead)
+{
+	const struct xdp_buff *xdp = frame->xdp;
+
+	return min(xdp->data, xdp->data_meta) - overhead - VLAN_HLEN >=
+	       xdp->data_hard_start + sizeof(struct xdp_frame);
+}
+
 /* Whether the frame, with @overhead more bytes, can go to its hop from the driver. */
 static __always_inline enum qlb_xdp qlb_frame_aim(struct qlb_frame *frame, unsigned int overhead)
 {
-	const struct xdp_buff *xdp = frame->xdp;
 	const struct qlb_hop *hop = &frame->hop;
 
 	if (unlikely(frame->len + overhead > hop->mtu))
 		return QLB_XDP_ROUTE;
 	if (unlikely(!hop->neigh))
 		return QLB_XDP_NEIGHBOUR;
-	if (unlikely(frame->pkt.frame_ip - overhead - VLAN_ETH_HLEN <
-		     xdp->data_hard_start + sizeof(struct xdp_frame)))
-		return QLB_XDP_ODD_PACKET;
 
 	frame->vlan_protocol = 0;
-	frame->action = XDP_TX;
+	frame->exit.ifindex = 0;
 	if ((hop->dev != frame->port || qlb_frame_is_virtual(frame)) && !qlb_frame_find_exit(frame))
 		return QLB_XDP_EGRESS_LINK;
+	if ((overhead || frame->vlan_protocol) && unlikely(!qlb_frame_has_room(frame, overhead)))
+		return QLB_XDP_ODD_PACKET;
 	return QLB_XDP_SERVED;
 }
 
@@ -88,11 +101,13 @@ static __always_inline void qlb_frame_take_hop(const struct qlb_frame *frame, bo
 	qlb_decrease_ttl(frame->pkt.frame_ip, v6);
 }
 
-/* Makes the frame begin with a link header for its hop, in front of the IP header at @ip. */
-static __always_inline void qlb_frame_send(const struct qlb_frame *frame, void *ip, bool v6)
+/*
+ * Writes a link header for the frame's hop, in front of the IP header at @ip. The program
+ * moves the frame's start there: the verifier would not know that a kfunc had done so.
+ */
+static __always_inline void qlb_frame_send(struct qlb_frame *frame, void *ip, bool v6)
 {
 	struct neighbour *neigh = frame->hop.neigh;
-	struct xdp_buff *xdp = frame->xdp;
 	struct ethhdr *eth = ip - ETH_HLEN;
 	struct vlan_ethhdr *tagged;
 	unsigned int sequence;
@@ -113,10 +128,7 @@ static __always_inline void qlb_frame_send(const struct qlb_frame *frame, void *
 	/* As the stack does when it sends: it has the address confirmed, or given up. */
 	if (unlikely(READ_ONCE(neigh->nud_state) == NUD_STALE))
 		neigh_event_send(neigh, NULL);
-
-	/* Any metadata is dropped. A driver that has none says so by this being past the data. */
-	xdp->data_meta = (void *)eth + xdp_data_meta_unsupported(xdp);
-	xdp->data = eth;
+	frame->exit.head = (void *)eth - frame->xdp->data;
 }
 
 #endif

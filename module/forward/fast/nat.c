@@ -4,6 +4,12 @@
 #include "hop.h"
 #include "nat.h"
 
+/* So far the firewall may have marked the flow's packets, and so chosen its route. */
+static __always_inline bool may_be_steered(const struct qlb_packet *pkt, bool v6)
+{
+	return qlb_has_mark_rules(pkt->state->net, v6);
+}
+
 static __always_inline void translate(struct sk_buff *skb, bool v6, const struct nf_conn *ct,
 				      enum ip_conntrack_dir dir)
 {
@@ -37,7 +43,11 @@ static __always_inline unsigned int forward(struct qlb_packet *pkt,
 {
 	const struct qlb_route *route = qlb_route_cached(pkt, backend, v6);
 
-	return likely(route) ? send(pkt, route, v6) : qlb_with_route(pkt, backend, send_any);
+	/* A host with rules has no cached routes. */
+	if (likely(route))
+		return send(pkt, route, v6);
+	return may_be_steered(pkt, v6) ? send_any(pkt, backend, NULL) :
+					 qlb_with_route(pkt, backend, send_any);
 }
 
 unsigned int qlb_nat_forward_fast(struct qlb_packet *pkt, const struct qlb_backend *backend)
@@ -52,7 +62,8 @@ static __always_inline bool reply(const struct qlb_packet *pkt, const struct nf_
 	struct sk_buff *skb = pkt->skb;
 	struct qlb_hop hop;
 
-	if (unlikely(!qlb_packet_is_ordinary(pkt, v6) || !pskb_may_pull(skb, qlb_payload_offset(pkt)) ||
+	if (unlikely(!qlb_packet_is_ordinary(pkt, v6) || may_be_steered(pkt, v6) ||
+		     !pskb_may_pull(skb, qlb_payload_offset(pkt)) ||
 		     !qlb_hop_to_client(&hop, pkt, &listener, &client) || !hop.neigh ||
 		     !qlb_fits(skb, hop.mtu) || skb_cow(skb, LL_RESERVED_SPACE(hop.dev)))) {
 		qlb_count_slow_path(pkt);

@@ -10,24 +10,11 @@
 
 #include "forward/conntrack.h"
 #include "forward/rewrite.h"
-#include "forward/route/host.h"
-
-/* A firewall may copy an entry's mark to its packets, for a routing rule to see. */
-static inline bool qlb_ct_may_steer(const struct qlb_packet *pkt, const struct nf_conn *ct)
-{
-#ifdef CONFIG_NF_CONNTRACK_MARK
-	return unlikely(READ_ONCE(ct->mark)) &&
-	       qlb_has_mark_rules(pkt->state->net, qlb_packet_is_v6(pkt));
-#else
-	return false;
-#endif
-}
 
 static __always_inline bool qlb_nat_may_go_fast(const struct qlb_packet *pkt,
 						const struct nf_conn *ct)
 {
-	return pkt->service->set.fast_path && test_bit(IPS_ASSURED_BIT, &ct->status) &&
-	       !qlb_ct_may_steer(pkt, ct);
+	return pkt->service->set.fast_path && test_bit(IPS_ASSURED_BIT, &ct->status);
 }
 
 /* An entry that masquerades as another link's address is for NAT to remove. */

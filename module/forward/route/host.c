@@ -19,7 +19,7 @@ int qlb_packet_vrf(const struct qlb_packet *pkt)
 	return l3mdev_master_ifindex_rcu(dev);
 }
 
-bool qlb_has_mark_rules(const struct net *net, bool v6)
+bool __qlb_has_mark_rules(const struct net *net, bool v6)
 {
 	const struct fib_rules_ops *ops = NULL;
 	const struct fib_rule *rule;
@@ -32,7 +32,7 @@ bool qlb_has_mark_rules(const struct net *net, bool v6)
 	if (v6)
 		ops = net->ipv6.fib6_rules_ops;
 #endif
-	if (!ops || !qlb_has_routing_rules(net, v6))
+	if (!ops)
 		return false;
 
 	list_for_each_entry_rcu(rule, &ops->rules_list, list)

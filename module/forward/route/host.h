@@ -19,8 +19,13 @@ static inline bool qlb_has_routing_rules(const struct net *net, bool v6)
 		    fib4_has_custom_rules(net);
 }
 
+bool __qlb_has_mark_rules(const struct net *net, bool v6);
+
 /* Whether it may depend on the packet's mark. */
-bool qlb_has_mark_rules(const struct net *net, bool v6);
+static inline bool qlb_has_mark_rules(const struct net *net, bool v6)
+{
+	return unlikely(qlb_has_routing_rules(net, v6)) && __qlb_has_mark_rules(net, v6);
+}
 
 /* Gives an IPv4 packet the route on which this host would send to @addr. */
 bool qlb_route_to_host(const struct qlb_packet *pkt, __be32 addr);

@@ -148,7 +148,8 @@ static bool follow_entry_ipv4(const struct query *query, const struct fib_result
 	const struct fib_nh_common *hop = entry->nhc;
 
 	if (send_ipv4(query, route) &&
-	    (entry->type != RTN_UNICAST || qlb_entry_has_hop(entry->fi, route->dst)))
+	    (entry->type == RTN_UNICAST ? qlb_entry_has_hop(entry->fi, route->dst) :
+					  route->local || !query->in))
 		return true;
 
 	/* A bare next hop has none of the entry's other traits, so it is the last resort. */

@@ -5,7 +5,7 @@
 #include <linux/btf.h>
 #include <linux/btf_ids.h>
 
-#include "compat/xdp.h"
+#include "forward/fast/frame.h"
 #include "kfunc.h"
 #include "serve.h"
 
@@ -15,14 +15,14 @@ __bpf_kfunc_start_defs();
 
 /**
  * bpf_qlb_xdp() - balance a frame, if that can be done in the driver
- * @ctx: the frame, as it was received
+ * @ctx: the frame, as a driver received it; generic XDP is not supported
+ * @exit: set to what the caller has yet to do, unless the frame is to be passed up
  *
- * Return: XDP_PASS if the frame is untouched. Otherwise it is ready to be sent, and its bounds
- * may have moved: XDP_TX, or minus the index of the link to give to bpf_redirect().
+ * Return: XDP_PASS if the frame is untouched, and otherwise XDP_TX or XDP_REDIRECT.
  */
-__bpf_kfunc int bpf_qlb_xdp(struct xdp_md *ctx)
+__bpf_kfunc int bpf_qlb_xdp(struct xdp_md *ctx, struct qlb_xdp_exit *exit)
 {
-	return qlb_xdp_serve((struct xdp_buff *)ctx);
+	return qlb_xdp_serve((struct xdp_buff *)ctx, exit);
 }
 
 __bpf_kfunc_end_defs();
@@ -31,17 +31,17 @@ BTF_KFUNCS_START(qlb_kfunc_ids)
 BTF_ID_FLAGS(func, bpf_qlb_xdp)
 BTF_KFUNCS_END(qlb_kfunc_ids)
 
-/* A program in a device map sees frames that are leaving. The kernel asks about any kfunc. */
-static int refuse_egress(const struct bpf_prog *prog, u32 id)
+/* A program in a device map or a CPU map has no XDP_TX, so its frames would be lost. */
+static int refuse_maps(const struct bpf_prog *prog, u32 id)
 {
-	return btf_id_set8_contains(&qlb_kfunc_ids, id) &&
-	       prog->expected_attach_type == BPF_XDP_DEVMAP ? -EACCES : 0;
+	return prog->expected_attach_type == BPF_XDP_DEVMAP ||
+	       prog->expected_attach_type == BPF_XDP_CPUMAP ? -EACCES : 0;
 }
 
 static const struct btf_kfunc_id_set qlb_kfuncs = {
 	.owner = THIS_MODULE,
 	.set = &qlb_kfunc_ids,
-	.filter = refuse_egress,
+	.filter = refuse_maps,
 };
 
 void __init qlb_kfunc_register(void)

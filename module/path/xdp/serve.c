@@ -111,13 +111,12 @@ static __always_inline enum qlb_xdp aim_at_client(struct qlb_frame *frame,
 						  const struct qlb_endpoint *client, bool v6)
 {
 	const struct qlb_packet *pkt = &frame->pkt;
-	const struct net *net = pkt->state->net;
 
 	/* While an owner is sought for the client, the search weighs each reply. */
 	if (pkt->service->searches && atomic_read(&pkt->service->searches->table.nelems) &&
 	    qlb_search_find(pkt->service->searches, &(struct qlb_tuple){ *client, *listener }))
 		return QLB_XDP_UNDECIDED;
-	if (unlikely(qlb_has_routing_rules(net, v6)) && qlb_has_mark_rules(net, v6))
+	if (qlb_has_mark_rules(pkt->state->net, v6))
 		return QLB_XDP_MARK_RULE;
 	if (unlikely(!qlb_hop_to_client(&frame->hop, pkt, listener, client)))
 		return QLB_XDP_ROUTE;
@@ -265,8 +264,13 @@ static __always_inline enum qlb_xdp reply_stateless(struct qlb_frame *frame,
 						    const struct qlb_match *from, bool v6)
 {
 	struct qlb_packet *pkt = &frame->pkt;
-	enum qlb_xdp outcome = aim_at_client(frame, from->listener, &pkt->tuple.dst, v6);
+	enum qlb_xdp outcome;
 
+	/* IPv4 refuses a packet from outside that claims one of this host's addresses. */
+	if (!v6 && qlb_is_host_address(pkt->state, &pkt->tuple.src))
+		return QLB_XDP_ODD_PACKET;
+
+	outcome = aim_at_client(frame, from->listener, &pkt->tuple.dst, v6);
 	if (unlikely(outcome))
 		return outcome;
 
@@ -338,7 +342,7 @@ static __always_inline const struct qlb_match *match(const struct qlb_config *co
 }
 
 static __always_inline int serve(struct xdp_buff *xdp, const struct vlan_ethhdr *tagged, void *ip,
-				 bool v6)
+				 bool v6, struct qlb_xdp_exit *exit)
 {
 	const struct qlb_match *found;
 	struct qlb_packet *pkt;
@@ -372,7 +376,7 @@ static __always_inline int serve(struct xdp_buff *xdp, const struct vlan_ethhdr 
 	pkt->l4off = qlb_ip_header_len(v6);
 	pkt->quote_l4off = 0;
 
-	/* A backend without a listener of its own may be in a fast service too. */
+	/* A backend that several listeners share has none recorded; its entry will name the service. */
 	if (!pkt->service->set.fast_path && (found->listener || found->roles & QLB_ROLE_LISTENER))
 		outcome = QLB_XDP_NO_FAST_PATH;
 	else
@@ -381,10 +385,14 @@ static __always_inline int serve(struct xdp_buff *xdp, const struct vlan_ethhdr 
 		outcome = found->roles & QLB_ROLE_LISTENER ? balance(&frame, v6) : reply(&frame, found);
 
 	qlb_cpu_add(pkt->service->stats->xdp[outcome], 1);
-	return likely(!outcome) ? frame.action : XDP_PASS;
+	if (unlikely(outcome))
+		return XDP_PASS;
+
+	*exit = frame.exit;
+	return frame.exit.ifindex ? XDP_REDIRECT : XDP_TX;
 }
 
-int qlb_xdp_serve(struct xdp_buff *xdp)
+int qlb_xdp_serve(struct xdp_buff *xdp, struct qlb_xdp_exit *exit)
 {
 	const struct vlan_ethhdr *tagged = xdp->data;
 	void *ip = xdp->data + ETH_HLEN;
@@ -404,9 +412,9 @@ int qlb_xdp_serve(struct xdp_buff *xdp)
 
 	rcu_read_lock();
 	if (type == htons(ETH_P_IP))
-		action = serve(xdp, tagged, ip, false);
+		action = serve(xdp, tagged, ip, false, exit);
 	else if (type == htons(ETH_P_IPV6))
-		action = serve(xdp, tagged, ip, true);
+		action = serve(xdp, tagged, ip, true, exit);
 	rcu_read_unlock();
 	return action;
 }

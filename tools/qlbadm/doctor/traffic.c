@@ -108,7 +108,10 @@ static uint64_t packets_sent(const struct watch *watch, const struct service *se
 				      tally->address.family, 0).in_packets;
 		slow[i] = counter_value(&then->events, "slow-path");
 	}
-	return MIN(sent[1] - sent[0], service->fast_path ? slow[1] - slow[0] : UINT64_MAX);
+	/* In nat, new flows and TCP take the normal path without being counted as slow. */
+	if (!service->fast_path || service->mode == QLB_MODE_NAT)
+		return sent[1] - sent[0];
+	return MIN(sent[1] - sent[0], slow[1] - slow[0]);
 }
 
 /* Tallies are in the order of the backends, so call this for each backend in turn. */

@@ -14,6 +14,9 @@
 /* A later qlbadm knows the program by this name. */
 #define PROGRAM_NAME	"qlb_xdp"
 
+#define INSN(op, dst, src, offset, value) \
+	{ .code = (op), .dst_reg = (dst), .src_reg = (src), .off = (offset), .imm = (value) }
+
 static int failed(struct error *err, int code, const char *what)
 {
 	return error_set(err, code, "cannot %s: %s%s", what, strerror(-code),
@@ -83,16 +86,28 @@ static int load_code(int btf, int kfunc, struct error *err)
 {
 	/* A call's offset is an index into these, where 0 stands for the kernel itself. */
 	const int btfs[] = { 0, btf };
-	/* verdict = bpf_qlb_xdp(ctx); return verdict >= 0 ? verdict : bpf_redirect(-verdict, 0); */
+	/* The C of this is in docs/xdp.md. The kfunc's second argument is on the stack. */
+	enum { HEAD = -8, IFINDEX = -4 };
 	const struct bpf_insn code[] = {
-		{ .code = BPF_JMP | BPF_CALL, .src_reg = BPF_PSEUDO_KFUNC_CALL, .off = 1, .imm = kfunc },
-		{ .code = BPF_JMP32 | BPF_JSLT | BPF_K, .dst_reg = BPF_REG_0, .off = 1 },
-		{ .code = BPF_JMP | BPF_EXIT },
-		{ .code = BPF_ALU | BPF_MOV | BPF_X, .dst_reg = BPF_REG_1, .src_reg = BPF_REG_0 },
-		{ .code = BPF_ALU | BPF_NEG, .dst_reg = BPF_REG_1 },
-		{ .code = BPF_ALU64 | BPF_MOV | BPF_K, .dst_reg = BPF_REG_2 },
-		{ .code = BPF_JMP | BPF_CALL, .imm = BPF_FUNC_redirect },
-		{ .code = BPF_JMP | BPF_EXIT },
+		INSN(BPF_ALU64 | BPF_MOV | BPF_X, BPF_REG_6, BPF_REG_1, 0, 0),
+		INSN(BPF_ST | BPF_MEM | BPF_DW, BPF_REG_10, 0, HEAD, 0),
+		INSN(BPF_ALU64 | BPF_MOV | BPF_X, BPF_REG_2, BPF_REG_10, 0, 0),
+		INSN(BPF_ALU64 | BPF_ADD | BPF_K, BPF_REG_2, 0, 0, HEAD),
+		INSN(BPF_JMP | BPF_CALL, 0, BPF_PSEUDO_KFUNC_CALL, 1, kfunc),
+
+		/* If the frame begins elsewhere now, move its start, and keep the verdict. */
+		INSN(BPF_LDX | BPF_MEM | BPF_W, BPF_REG_2, BPF_REG_10, HEAD, 0),
+		INSN(BPF_JMP32 | BPF_JEQ | BPF_K, BPF_REG_2, 0, 4, 0),
+		INSN(BPF_ALU64 | BPF_MOV | BPF_X, BPF_REG_1, BPF_REG_6, 0, 0),
+		INSN(BPF_ALU | BPF_MOV | BPF_X, BPF_REG_6, BPF_REG_0, 0, 0),
+		INSN(BPF_JMP | BPF_CALL, 0, 0, 0, BPF_FUNC_xdp_adjust_head),
+		INSN(BPF_ALU | BPF_MOV | BPF_X, BPF_REG_0, BPF_REG_6, 0, 0),
+
+		INSN(BPF_JMP32 | BPF_JNE | BPF_K, BPF_REG_0, 0, 3, XDP_REDIRECT),
+		INSN(BPF_LDX | BPF_MEM | BPF_W, BPF_REG_1, BPF_REG_10, IFINDEX, 0),
+		INSN(BPF_ALU64 | BPF_MOV | BPF_K, BPF_REG_2, 0, 0, 0),
+		INSN(BPF_JMP | BPF_CALL, 0, 0, 0, BPF_FUNC_redirect),
+		INSN(BPF_JMP | BPF_EXIT, 0, 0, 0, 0),
 	};
 	/* Without this flag a driver refuses the program on a link with a large MTU. */
 	LIBBPF_OPTS(bpf_prog_load_opts, options, .prog_flags = BPF_F_XDP_HAS_FRAGS,
