@@ -9,7 +9,7 @@ from harness.network import MASQUERADE
 from harness.registry import again
 from harness.tcp import TcpServers, exchange
 
-from . import choosing, connections, forwarding, return_path, search, stale_state
+from . import choosing, connections, forwarding, ranges, return_path, search, source_nat, stale_state
 
 DOORS = "nat+fast", "nat+xdp"
 COUNTING = """
@@ -101,6 +101,23 @@ def what_stays_on_the_normal_path(mode):
     expect(seen_by_firewall(rig, lambda: talk(rig, client)), 0, "packets under a rule for sources")
     rig.lb.ip("rule add fwmark 7 lookup 9")
     wait_for(lambda: seen_by_firewall(rig, lambda: talk(rig, client)) == 2, "the normal path")
+
+
+@scenario(mode=DOORS, extended={"mode": DOORS[:1]}, needs=["nft", "ethtool"])
+def source_nat_and_a_range(mode):
+    rig = counting_rig(mode, source_nat=True)
+    rig.apply(listen=ranges.ranges(ranges.vips(rig)))
+    source_nat.cut_the_way_back(rig)
+    for family in rig.families():
+        client = rig.socket()
+
+        def talk_at_4321():
+            return ranges.exchange_at(rig, rig.backends[0], 4321, client)
+
+        source, = {talk_at_4321() for _ in range(2)}
+        expect(source[0], rig.lb.back_addr[family], "the client's address at the backend")
+        with rig.counts({"xdp.served": 2 * mode.endswith("xdp")}, others=True):
+            expect(seen_by_firewall(rig, lambda: expect(talk_at_4321(), source)), 0, "packets")
 
 
 again(__name__, forwarding.headers, DOORS[:1], *DOORS[:1], needs=["ethtool"])

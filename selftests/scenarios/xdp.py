@@ -107,14 +107,18 @@ def damaged(rng, frame, at):
     return frame.ljust(at, b"\0")
 
 
-def script(rng, bench, layout):
+def script(rng, bench, layout, masquerade):
     """Return batches of frames, with the link for each: flows begin, and then anything comes."""
     def client(family):
-        return CLIENTS[family].format(next(numbers)), 40000
+        """No two share a port, which masquerade would change at random."""
+        number = next(numbers)
+        return CLIENTS[family].format(number), 40000 + number
 
     def replies(count):
-        return [inet.udp((BACK.host(number)[family], BACKEND_PORT), source, wire.short(size=size))
-                for family, source, _ in flows for number in SERVER_IDS for size in (40, 1200)[:count]]
+        return [inet.udp((BACK.host(number)[family], BACKEND_PORT),
+                         (BACK.host(1)[family] if masquerade else host, port), wire.short(size=size))
+                for family, (host, port), _ in flows for number in SERVER_IDS
+                for size in (40, 1200)[:count]]
 
     def requests(sizes, **fields):
         return [inet.udp(source, VIPS[family], wire.short(cid, size), **fields)
@@ -161,14 +165,14 @@ def same_as_hook(case):
 
     # On one CPU, each link's frames are taken in the order in which they were sent.
     os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
-    hook, driver = Bench("hook", trunk), Bench("xdp", trunk)
+    hook, driver, masquerade = Bench("hook", trunk), Bench("xdp", trunk), case == "nat"
     for bench, devices in (hook, []), (driver, driver.ports):
-        if mode == "nat" and not trunk:
+        if masquerade:
             bench.lb.nft(MASQUERADE.replace(" fully-random", ""))
         expect(bench.lb.apply({"xdp": devices, "services": {"web": service}}).stderr, "", "warnings")
 
     total = 0
-    for link, frames in script(rng, hook, layout):
+    for link, frames in script(rng, hook, layout, masquerade):
         wanted, got = (Counter(bench.feed(link, frames)) for bench in (hook, driver))
         expect(list(got - wanted), [], "frames that only XDP sent")
         expect(list(wanted - got), [], "frames that only the hook sent")

@@ -5,7 +5,7 @@ from harness import registry
 from harness.network import XDP_MODES
 
 from . import (choosing, cid_table, connections, counters, forwarding, host_routing, malformed,
-               odd_packets, return_path, search, stale_state, stock_moves)
+               odd_packets, ranges, return_path, search, stale_state, stock_moves)
 
 QUIC = tuple(mode for mode in XDP_MODES if mode != "handoff+xdp")
 TRANSLATING = "nat+xdp", "stateless-nat+xdp"
@@ -39,6 +39,7 @@ again(host_routing.fast_through_br_netfilter, ("stateless-nat+xdp",))
 again(host_routing.device_of_a_cached_route_is_removed, ("direct+xdp",))
 again(malformed.packets, ("stateless-nat+xdp", "gue+xdp"))
 again(odd_packets.delivered, ("stateless-nat+xdp",))
+again(ranges.keep_the_port, ("stateless-nat+xdp", "direct+xdp", "gue+xdp"))
 again(return_path.icmp, QUIC)
 again(stale_state.readdressing, TRANSLATING)
 again(search.migration, TRANSLATING, needs=["nft"])

@@ -123,6 +123,15 @@ static __always_inline enum qlb_xdp aim_at_client(struct qlb_frame *frame,
 	return qlb_frame_aim(frame, 0);
 }
 
+/* For the modes that rewrite it. */
+static __always_inline struct qlb_endpoint destination(const struct qlb_packet *pkt,
+						       const struct qlb_backend *backend, bool v6)
+{
+	if (unlikely(pkt->service->has_ranges))
+		return qlb_destination(pkt->service, backend, &pkt->tuple.dst);
+	return backend->set.address[v6];
+}
+
 static __always_inline void send_by_entry(struct qlb_frame *frame, struct nf_conn *ct,
 					  enum ip_conntrack_dir dir, bool v6)
 {
@@ -135,6 +144,7 @@ static __always_inline void send_by_entry(struct qlb_frame *frame, struct nf_con
 static __always_inline enum qlb_xdp forward_nat(struct qlb_frame *frame,
 						const struct qlb_backend *backend, bool v6)
 {
+	struct qlb_endpoint to = destination(&frame->pkt, backend, v6);
 	enum qlb_xdp outcome = QLB_XDP_NEW_FLOW;
 	struct qlb_packet *pkt = &frame->pkt;
 	enum ip_conntrack_dir dir;
@@ -143,8 +153,7 @@ static __always_inline enum qlb_xdp forward_nat(struct qlb_frame *frame,
 	if (unlikely(!ct))
 		return outcome;
 
-	if (likely(dir == IP_CT_DIR_ORIGINAL && qlb_ct_leads_to(ct, &backend->set.address[v6]) &&
-		   qlb_nat_may_go_fast(pkt, ct)))
+	if (likely(dir == IP_CT_DIR_ORIGINAL && qlb_ct_leads_to(ct, &to) && qlb_nat_may_go_fast(pkt, ct)))
 		outcome = aim_at_backend(frame, backend, 0, v6);
 	if (!outcome && !qlb_nat_may_leave_by(ct, frame->hop.dev))
 		outcome = QLB_XDP_NEW_FLOW;
@@ -192,9 +201,11 @@ static __always_inline enum qlb_xdp forward(struct qlb_frame *frame,
 		return outcome;
 
 	qlb_frame_take_hop(frame, v6);
-	if (mode != QLB_MODE_DIRECT)
-		qlb_replace_udp_endpoint(frame->pkt.frame_ip, v6, false, QLB_DST,
-					 &backend->set.address[v6]);
+	if (mode != QLB_MODE_DIRECT) {
+		struct qlb_endpoint to = destination(&frame->pkt, backend, v6);
+
+		qlb_replace_udp_endpoint(frame->pkt.frame_ip, v6, false, QLB_DST, &to);
+	}
 	qlb_frame_send(frame, frame->pkt.frame_ip, v6);
 	return QLB_XDP_SERVED;
 }
@@ -325,26 +336,51 @@ static noinline enum qlb_xdp reply(struct qlb_frame *frame, const struct qlb_mat
 	return v6 ? reply_tracked(frame, true) : reply_tracked(frame, false);
 }
 
-/* A listener that the packet goes to, or else a backend whose reply is to be translated. */
-static __always_inline const struct qlb_match *match(const struct qlb_config *config, const void *ip,
-						     bool v6)
+static const struct qlb_match *if_listener(const struct qlb_match *to)
 {
-	const struct qlb_match *found = qlb_plain_match(config, ip, v6, QLB_DST);
+	return to->roles & QLB_ROLE_LISTENER ? to : NULL;
+}
+
+static const struct qlb_match *if_translated(const struct qlb_match *from)
+{
+	return from && from->roles & (QLB_ROLE_TRACKED | QLB_ROLE_STATELESS) &&
+	       !(from->roles & QLB_ROLE_LISTENER) ? from : NULL;
+}
+
+static noinline const struct qlb_match *match_ranges(const struct qlb_config *config, const void *ip,
+						     bool v6, struct qlb_resolved *room)
+{
+	struct qlb_endpoint src = qlb_plain_endpoint(ip, v6, QLB_SRC);
+	struct qlb_endpoint dst = qlb_plain_endpoint(ip, v6, QLB_DST);
+	const struct qlb_match *found = qlb_matcher_find_range(&config->matcher, &dst, QLB_ROLES_ANY);
 
 	if (found)
-		return found->roles & QLB_ROLE_LISTENER ? found : NULL;
+		return if_listener(found);
+
+	found = qlb_matcher_find(&config->matcher, &src, QLB_ROLE_TRACKED | QLB_ROLE_STATELESS);
+	return if_translated(qlb_match_resolve(found, src.port, room));
+}
+
+/* A listener that the packet goes to, or else a backend whose reply is to be translated. */
+static __always_inline const struct qlb_match *match(const struct qlb_config *config, const void *ip,
+						     bool v6, struct qlb_resolved *room)
+{
+	const struct qlb_match *to = qlb_plain_match(config, ip, v6, QLB_DST);
+
+	if (to)
+		return if_listener(to);
+	if (unlikely(config->matcher.has_ranges))
+		return match_ranges(config, ip, v6, room);
 	if (!qlb_may_be_from_backend(config, ip, v6))
 		return NULL;
-
-	found = qlb_plain_match(config, ip, v6, QLB_SRC);
-	return found && found->roles & (QLB_ROLE_TRACKED | QLB_ROLE_STATELESS) &&
-	       !(found->roles & QLB_ROLE_LISTENER) ? found : NULL;
+	return if_translated(qlb_plain_match(config, ip, v6, QLB_SRC));
 }
 
 static __always_inline int serve(struct xdp_buff *xdp, const struct vlan_ethhdr *tagged, void *ip,
 				 bool v6, struct qlb_xdp_exit *exit)
 {
 	const struct qlb_match *found;
+	struct qlb_resolved room;
 	struct qlb_packet *pkt;
 	struct qlb_frame frame;
 	enum qlb_xdp outcome;
@@ -363,7 +399,7 @@ static __always_inline int serve(struct xdp_buff *xdp, const struct vlan_ethhdr 
 	pkt = &frame.pkt;
 	pkt->qn = qlb_net(frame.state.net);
 	pkt->config = rcu_dereference(pkt->qn->config);
-	found = match(pkt->config, ip, v6);
+	found = match(pkt->config, ip, v6, &room);
 	if (!found)
 		return XDP_PASS;
 
