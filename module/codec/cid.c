@@ -184,14 +184,6 @@ struct qlb_server_id qlb_cid_undo_four_pass(const struct qlb_cid_layout *layout,
 	return qlb_cid_extract(layout, block);
 }
 
-static struct qlb_server_id undo_single_pass(const struct qlb_cid_layout *layout, const u8 *cid)
-{
-	union qlb_block clear;
-
-	qlb_cipher_decrypt(layout->cipher, clear.bytes, cid + 1);
-	return qlb_cid_extract(layout, clear.bytes);
-}
-
 static struct qlb_server_id undo_hmac_mask(const struct qlb_cid_layout *layout, const u8 *cid)
 {
 	u8 clear[QLB_HMAC_LEN];
@@ -214,8 +206,6 @@ static struct qlb_server_id undo_shift(const struct qlb_cid_layout *layout, cons
 
 struct qlb_server_id qlb_cid_undo_other(const struct qlb_cid_layout *layout, const u8 *cid)
 {
-	if (layout->transform == QLB_CID_SINGLE_PASS)
-		return undo_single_pass(layout, cid);
 	if (layout->transform == QLB_CID_HMAC_MASK)
 		return undo_hmac_mask(layout, cid);
 	return undo_shift(layout, cid);

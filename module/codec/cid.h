@@ -104,8 +104,15 @@ struct qlb_server_id qlb_cid_undo_four_pass(const struct qlb_cid_layout *layout,
 struct qlb_server_id qlb_cid_undo_other(const struct qlb_cid_layout *layout, const u8 *cid);
 
 /* @cid has QLB_CID_MAX bytes, as in any short header, so it can be read in whole words. */
-static inline struct qlb_server_id qlb_cid_undo(const struct qlb_cid_layout *layout, const u8 *cid)
+static __always_inline struct qlb_server_id qlb_cid_undo(const struct qlb_cid_layout *layout,
+							 const u8 *cid)
 {
+	if (layout->transform == QLB_CID_SINGLE_PASS) {
+		union qlb_block clear;
+
+		qlb_cipher_decrypt(layout->cipher, clear.bytes, cid + 1);
+		return qlb_cid_extract(layout, clear.bytes);
+	}
 	if (layout->transform == QLB_CID_PLAIN)
 		return qlb_cid_extract(layout, cid + 1);
 	if (layout->transform == QLB_CID_FOUR_PASS)
@@ -114,8 +121,8 @@ static inline struct qlb_server_id qlb_cid_undo(const struct qlb_cid_layout *lay
 }
 
 /* Fails if the CID is too short or not this layout's. Trailing bytes are ignored. */
-static inline bool qlb_cid_decode(const struct qlb_cid_layout *layout, const u8 *cid, size_t len,
-				  struct qlb_server_id *id)
+static __always_inline bool qlb_cid_decode(const struct qlb_cid_layout *layout, const u8 *cid,
+					   size_t len, struct qlb_server_id *id)
 {
 	bool full = likely(len >= QLB_CID_MAX);
 

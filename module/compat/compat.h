@@ -17,4 +17,9 @@
 #error "qlb needs a kernel with CONFIG_NF_NAT"
 #endif
 
+/* From Linux 6.10. It exempts a variable from CONFIG_INIT_STACK_ALL_ZERO. */
+#ifndef __uninitialized
+#define __uninitialized
+#endif
+
 #endif

@@ -550,6 +550,7 @@ const struct qlb_backend *qlb_recall(struct qlb_choice *choice, struct qlb_recol
 	const struct qlb_service *service = choice->service;
 	struct qlb_lookup *pin = &found->pin, *cid = &found->cid;
 
+	/* Without a CID table, nothing reads more of it. */
 	cid->backend = NULL;
 	if (service->set.cid_length) {
 		*cid = (struct qlb_lookup){};

@@ -1,8 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /* Finding a network namespace's state. */
 
-#include <net/netns/generic.h>
-
 #include "namespace.h"
 
 unsigned int qlb_net_id __read_mostly;

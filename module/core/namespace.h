@@ -6,6 +6,7 @@
 #include <linux/llist.h>
 #include <linux/mutex.h>
 #include <linux/netfilter.h>
+#include <net/netns/generic.h>
 
 #include "compat/local-lock.h"
 #include "config.h"
@@ -71,6 +72,12 @@ extern unsigned int qlb_net_id;
 extern struct workqueue_struct *qlb_workqueue;
 
 struct qlb_net *qlb_net(const struct net *net);
+
+/* The same for a caller that is in an RCU section already. */
+static inline struct qlb_net *qlb_net_rcu(const struct net *net)
+{
+	return rcu_dereference(net->gen)->ptr[qlb_net_id];
+}
 
 /* The configuration in force, for holders of either mutex. */
 struct qlb_config *qlb_running(const struct qlb_net *qn);

@@ -127,8 +127,8 @@ struct qlb_endpoint qlb_destination(const struct qlb_service *service,
 				    const struct qlb_backend *backend, const struct qlb_endpoint *dst);
 
 /* The place that holds @id, or else the free one where it belongs. */
-static inline struct qlb_id_place *qlb_id_place(const struct qlb_service *service,
-						const struct qlb_server_id *id)
+static __always_inline struct qlb_id_place *qlb_id_place(const struct qlb_service *service,
+							 const struct qlb_server_id *id)
 {
 	u64 word = id->words[0] + id->words[1] * GOLDEN_RATIO_64;
 	u32 place = ((word ^ word >> 29) * GOLDEN_RATIO_64) >> service->id_shift;

@@ -49,12 +49,12 @@ static inline bool qlb_endpoint_equal(const struct qlb_endpoint *a, const struct
  * Whether no client on another link can have this address. ::/64 also has the
  * IPv4-mapped ones, by which a client could pass for 127.0.0.1 at a backend.
  */
-static __always_inline bool qlb_is_martian(const struct qlb_endpoint *endpoint)
+static __always_inline bool qlb_is_martian(const struct qlb_endpoint *endpoint, bool v6)
 {
 	const struct in6_addr *ip6 = &endpoint->addr.in6;
 	__be32 ip = endpoint->addr.ip;
 
-	if (qlb_is_v6(endpoint))
+	if (v6)
 		return ipv6_addr_is_multicast(ip6) || !(ip6->s6_addr32[0] | ip6->s6_addr32[1]) ||
 		       (ip6->s6_addr32[0] & htonl(0xffc00000)) == htonl(0xfe800000);
 	return ipv4_is_multicast(ip) || ipv4_is_lbcast(ip) || ipv4_is_zeronet(ip) ||

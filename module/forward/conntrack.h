@@ -76,6 +76,22 @@ bool qlb_ct_is_ours(const struct nf_conn *ct);
 const struct qlb_backend *qlb_ct_backend(const struct qlb_config *config, const struct nf_conn *ct,
 					 const struct qlb_service **service);
 
+/* The same for the entry of a reply, whose match mostly knows the answer. */
+static __always_inline const struct qlb_backend *qlb_ct_replier(struct qlb_packet *pkt,
+								const struct nf_conn *ct,
+								const struct qlb_match *from)
+{
+	const struct nf_conntrack_tuple *forth = &ct->tuplehash[IP_CT_DIR_ORIGINAL].tuple;
+	const struct qlb_backend *backend = from->backend;
+
+	if (likely(backend && from->listener && from->key.protocol == IPPROTO_UDP &&
+		   nf_ct_zone(ct)->id == qlb_backend_zone(pkt->config, backend) &&
+		   backend->set.state != QLB_STATE_DISABLED && forth->dst.u.all == from->listener->port &&
+		   nf_inet_addr_cmp(&forth->dst.u3, &from->listener->addr)))
+		return backend;
+	return qlb_ct_backend(pkt->config, ct, &pkt->service);
+}
+
 /* The same for an entry that would have these. */
 const struct qlb_backend *qlb_ct_backend_at(const struct qlb_config *config,
 					    const struct qlb_endpoint *listener,

@@ -25,12 +25,10 @@ static inline struct qlb_volume qlb_packet_volume(const struct qlb_packet *pkt)
 	return (struct qlb_volume){ 1, pkt->skb->len };
 }
 
-static inline void qlb_count_traffic(const struct qlb_packet *pkt,
-				     const struct qlb_backend *backend, bool tcp,
-				     enum qlb_direction direction, struct qlb_volume volume)
+static __always_inline void __qlb_count_traffic(struct qlb_service_stats __percpu *stats,
+						const struct qlb_backend *backend, bool v6, bool tcp,
+						enum qlb_direction direction, struct qlb_volume volume)
 {
-	struct qlb_service_stats __percpu *stats = pkt->service->stats;
-	bool v6 = qlb_packet_is_v6(pkt);
 	struct qlb_backend_traffic __percpu *traffic = backend->cpu.traffic[v6][tcp];
 
 	qlb_cpu_add(stats->traffic.of[v6][tcp][direction].packets, volume.packets);
@@ -41,6 +39,13 @@ static inline void qlb_count_traffic(const struct qlb_packet *pkt,
 		this_cpu_write(traffic->last_sent, jiffies);
 }
 
+static inline void qlb_count_traffic(const struct qlb_packet *pkt,
+				     const struct qlb_backend *backend, bool tcp,
+				     enum qlb_direction direction, struct qlb_volume volume)
+{
+	__qlb_count_traffic(pkt->service->stats, backend, qlb_packet_is_v6(pkt), tcp, direction, volume);
+}
+
 static inline void qlb_count_use(struct qlb_use __percpu *use, u64 packets)
 {
 	qlb_cpu_add(use->packets, packets);
@@ -48,13 +53,15 @@ static inline void qlb_count_use(struct qlb_use __percpu *use, u64 packets)
 }
 
 /* For a client's datagram that has been forwarded. @layout matters only if it was decoded. */
-static __always_inline void qlb_count_routed(const struct qlb_packet *pkt,
+static __always_inline void qlb_count_routed(const struct qlb_packet *pkt, bool v6,
 					     const struct qlb_backend *backend,
 					     const struct qlb_layout *layout, enum qlb_rule rule,
 					     struct qlb_volume volume)
 {
-	qlb_count_traffic(pkt, backend, false, QLB_IN, volume);
-	qlb_cpu_add(pkt->service->stats->routed[rule], volume.packets);
+	struct qlb_service_stats __percpu *stats = pkt->service->stats;
+
+	__qlb_count_traffic(stats, backend, v6, false, QLB_IN, volume);
+	qlb_cpu_add(stats->routed[rule], volume.packets);
 	if (rule == QLB_RULE_DECODED) {
 		qlb_count_use(&layout->stats->use, volume.packets);
 		qlb_count_use(backend->cpu.usage[layout->index], volume.packets);

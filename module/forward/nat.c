@@ -228,11 +228,9 @@ static noinline unsigned int forward_icmp(struct qlb_packet *pkt,
 unsigned int qlb_nat_forward(struct qlb_packet *pkt, const struct qlb_backend *backend)
 {
 	const struct qlb_endpoint *to = &backend->set.address[qlb_packet_is_v6(pkt)];
-	struct qlb_endpoint in_range;
+	struct qlb_endpoint in_range __uninitialized;
 	enum ip_conntrack_dir dir;
-	unsigned int verdict;
 	struct nf_conn *ct;
-	bool fast;
 
 	if (unlikely(pkt->service->has_ranges)) {
 		in_range = qlb_destination(pkt->service, backend, &pkt->tuple.dst);
@@ -253,18 +251,16 @@ unsigned int qlb_nat_forward(struct qlb_packet *pkt, const struct qlb_backend *b
 	if (unlikely(!ct))
 		return open_flow(pkt, backend, to);
 
-	fast = qlb_nat_may_go_fast(pkt, ct);
 	use_entry(pkt, ct, IP_CT_DIR_ORIGINAL);
-	verdict = fast ? qlb_nat_forward_fast(pkt, backend) : NF_ACCEPT;
-	return verdict == NF_ACCEPT ? deliver(pkt, backend, to) : verdict;
+	return deliver(pkt, backend, to);
 }
 
 unsigned int qlb_nat_forward_copy(struct qlb_packet *pkt, const struct qlb_backend *backend)
 {
 	unsigned int verdict = qlb_nat_forward(pkt, backend);
-	struct nf_conn *ct = verdict == NF_ACCEPT ? (struct nf_conn *)skb_nfct(pkt->skb) : NULL;
+	struct nf_conn *ct = (struct nf_conn *)skb_nfct(pkt->skb);
 
-	if (ct && !nf_ct_is_confirmed(ct))
+	if (verdict == NF_ACCEPT && !nf_ct_is_confirmed(ct))
 		WRITE_ONCE(ct->timeout, 0);
 	return verdict;
 }
@@ -352,6 +348,9 @@ unsigned int qlb_nat_reply(struct qlb_packet *pkt, const struct qlb_match *from,
 	if (unlikely(!test_bit(IPS_SEEN_REPLY_BIT, &ct->status) || qlb_answers_handshake(pkt, tcp)))
 		note_early_reply(pkt, from, backend, ct);
 
+	if (!tcp && backend && qlb_nat_may_go_fast(pkt, ct) && qlb_nat_reply_fast(pkt, backend, ct))
+		return NF_STOLEN;
+
 	if (likely(!tcp)) {
 		use_entry(pkt, ct, IP_CT_DIR_REPLY);
 	} else {
@@ -362,9 +361,6 @@ unsigned int qlb_nat_reply(struct qlb_packet *pkt, const struct qlb_match *from,
 	}
 	if (likely(backend))
 		qlb_count_traffic(pkt, backend, tcp, QLB_OUT, qlb_packet_volume(pkt));
-
-	if (!tcp && backend && qlb_nat_may_go_fast(pkt, ct) && qlb_nat_reply_fast(pkt, ct))
-		return NF_STOLEN;
 
 	/* NAT reroutes before it restores the source, and no route leaves from loopback. */
 	if (unlikely(needs_loopback_client(&pkt->tuple.src))) {

@@ -8,35 +8,51 @@
 bool qlb_rewrite_icmp(const struct qlb_packet *pkt, enum qlb_side side,
 		      const struct qlb_endpoint *to);
 
-static inline __sum16 qlb_csum_adjust(__sum16 csum, __wsum diff)
+/* A checksum's change is added up in 64 bits, so that its carries are folded only once. */
+static inline u64 qlb_csum_diff(__be32 old, __be32 new)
 {
-	return csum_fold(csum_add(~csum_unfold(csum), diff));
+	return (u64)~(__force u32)old + (__force u32)new;
 }
 
-static inline __wsum qlb_csum_diff(__wsum diff, __be32 old, __be32 new)
+static inline __sum16 qlb_csum_fold(u64 sum)
 {
-	return csum_add(csum_sub(diff, (__force __wsum)old), (__force __wsum)new);
+	u32 half = (sum + ror64(sum, 32)) >> 32;
+
+	return (__force __sum16)((~half - ror32(half, 16)) >> 16);
+}
+
+static inline __sum16 qlb_csum_adjust(__sum16 csum, u64 diff)
+{
+	return qlb_csum_fold(diff + (u16)~(__force u16)csum);
+}
+
+/* ip_fast_csum() for a header without options, which needs no loop. */
+static __always_inline __sum16 qlb_ipv4_header_csum(const struct iphdr *ip)
+{
+	const u32 *words = (const u32 *)ip;
+
+	return qlb_csum_fold((u64)words[0] + words[1] + words[2] + words[3] + words[4]);
 }
 
 /* Returns what the new address adds to a pseudo-header's sum. */
-static __always_inline __wsum qlb_replace_address(void *header, bool v6, enum qlb_side side,
-						  const union nf_inet_addr *addr)
+static __always_inline u64 qlb_replace_address(void *header, bool v6, enum qlb_side side,
+					       const union nf_inet_addr *addr)
 {
 	struct ipv6hdr *ip6 = header;
 	struct iphdr *ip = header;
-	__wsum diff = 0;
 	__be32 *field;
+	u64 diff = 0;
 	int i;
 
 	if (v6) {
 		field = side == QLB_DST ? ip6->daddr.s6_addr32 : ip6->saddr.s6_addr32;
 		for (i = 0; i < 4; i++) {
-			diff = qlb_csum_diff(diff, field[i], addr->ip6[i]);
+			diff += qlb_csum_diff(field[i], addr->ip6[i]);
 			field[i] = addr->ip6[i];
 		}
 	} else {
 		field = side == QLB_DST ? &ip->daddr : &ip->saddr;
-		diff = qlb_csum_diff(diff, *field, addr->ip);
+		diff = qlb_csum_diff(*field, addr->ip);
 		*field = addr->ip;
 		ip->check = qlb_csum_adjust(ip->check, diff);
 	}
@@ -48,12 +64,12 @@ static __always_inline void qlb_replace_endpoint(void *header, __be16 *ports, __
 						 bool partial, bool v6, u8 protocol,
 						 enum qlb_side side, const struct qlb_endpoint *to)
 {
-	__wsum diff = qlb_replace_address(header, v6, side, &to->addr);
+	u64 diff = qlb_replace_address(header, v6, side, &to->addr);
 
 	if (partial) {
-		*csum = ~csum_fold(csum_add(csum_unfold(*csum), diff));
+		*csum = ~qlb_csum_fold(diff + (__force u16)*csum);
 	} else if (*csum || protocol == IPPROTO_TCP) {
-		diff = qlb_csum_diff(diff, (__force __be32)ports[side], (__force __be32)to->port);
+		diff += qlb_csum_diff((__force __be32)ports[side], (__force __be32)to->port);
 		*csum = qlb_csum_adjust(*csum, diff);
 		if (!*csum && protocol == IPPROTO_UDP)
 			*csum = CSUM_MANGLED_0;
@@ -68,6 +84,17 @@ static __always_inline void qlb_replace_udp_endpoint(void *ip, bool v6, bool par
 	struct udphdr *udp = ip + qlb_ip_header_len(v6);
 
 	qlb_replace_endpoint(ip, (void *)udp, &udp->check, partial, v6, IPPROTO_UDP, side, to);
+}
+
+/* qlb_destination() for a datagram, which is quick unless the service has ranges of ports. */
+static __always_inline struct qlb_endpoint qlb_udp_destination(const struct qlb_packet *pkt,
+							       const struct qlb_backend *backend, bool v6)
+{
+	struct qlb_endpoint to = backend->set.address[v6];
+
+	if (unlikely(pkt->service->has_ranges) && qlb_is_in_range(pkt->service, &pkt->tuple.dst))
+		to.port = pkt->tuple.dst.port;
+	return to;
 }
 
 static inline unsigned int qlb_csum_offset(u8 protocol)

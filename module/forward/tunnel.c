@@ -70,7 +70,7 @@ static unsigned int inner_mtu(const struct qlb_route *route, unsigned int overhe
 static unsigned int wrap_and_send(struct qlb_packet *pkt, const struct qlb_backend *backend,
 				  const struct qlb_route *route)
 {
-	struct qlb_wrapping wrapping = qlb_wrapping_for(pkt, backend);
+	struct qlb_wrapping wrapping = qlb_wrapping_for(pkt, backend, qlb_packet_is_v6(pkt));
 	unsigned int overhead = qlb_wrapping_len(&wrapping);
 	struct net *net = pkt->state->net;
 	struct sk_buff *skb = pkt->skb;
@@ -126,7 +126,7 @@ static noinline unsigned int forward_normally(struct qlb_packet *pkt,
 					      const struct qlb_backend *backend,
 					      const struct qlb_route *route)
 {
-	struct qlb_wrapping wrapping = qlb_wrapping_for(pkt, backend);
+	struct qlb_wrapping wrapping = qlb_wrapping_for(pkt, backend, qlb_packet_is_v6(pkt));
 	unsigned int overhead = qlb_wrapping_len(&wrapping), mtu, verdict;
 	const struct nf_hook_state *state = pkt->state;
 	struct sk_buff *skb = pkt->skb;
@@ -164,7 +164,7 @@ static __always_inline unsigned int send(struct qlb_packet *pkt, const struct ql
 					 const struct qlb_route *route)
 {
 	bool v6 = qlb_packet_is_v6(pkt);
-	struct qlb_wrapping wrapping = qlb_wrapping_for(pkt, backend);
+	struct qlb_wrapping wrapping = qlb_wrapping_for(pkt, backend, v6);
 	unsigned int overhead = qlb_wrapping_len(&wrapping);
 	struct sk_buff *skb = pkt->skb;
 

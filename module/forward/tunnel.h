@@ -7,7 +7,7 @@
 #include <net/gue.h>
 #include <net/inet_ecn.h>
 
-#include "packet.h"
+#include "rewrite.h"
 
 /* GUE over IPv6. */
 #define QLB_GUE_LEN		(sizeof(struct udphdr) + sizeof(struct guehdr))
@@ -29,9 +29,9 @@ struct qlb_wrapping {
 };
 
 static __always_inline struct qlb_wrapping qlb_wrapping_for(const struct qlb_packet *pkt,
-							    const struct qlb_backend *backend)
+							    const struct qlb_backend *backend, bool v6)
 {
-	const struct qlb_endpoint *to = qlb_backend_address(backend, qlb_packet_is_v6(pkt));
+	const struct qlb_endpoint *to = qlb_backend_address(backend, v6);
 	struct qlb_wrapping wrapping = { .dst = &to->addr, .v6 = qlb_is_v6(to) };
 	const struct qlb_endpoint *client = &pkt->tuple.src;
 
@@ -96,7 +96,7 @@ static __always_inline void qlb_write_outer_headers(void *inner, unsigned int le
 		.saddr = src->ip,
 		.daddr = wrapping->dst->ip,
 	};
-	ip->check = ip_fast_csum(ip, ip->ihl);
+	ip->check = qlb_ipv4_header_csum(ip);
 }
 
 #endif

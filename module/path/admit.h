@@ -10,7 +10,8 @@ static __always_inline bool qlb_has_bad_source(const struct qlb_packet *pkt)
 {
 	const struct qlb_endpoint *src = &pkt->tuple.src;
 
-	return unlikely(!src->port) || (unlikely(qlb_is_martian(src)) && !qlb_packet_is_local(pkt));
+	return unlikely(!src->port) ||
+	       (unlikely(qlb_is_martian(src, qlb_is_v6(src))) && !qlb_packet_is_local(pkt));
 }
 
 /* Sends a health check to the backend that it names. */

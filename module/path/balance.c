@@ -89,7 +89,7 @@ static __always_inline unsigned int forward(struct qlb_packet *pkt, struct qlb_q
 	trace_qlb_route(pkt->service, &pkt->tuple, header.dcid, header.dcid_len, rule, backend);
 	verdict = qlb_forward(pkt, backend);
 	if (likely(verdict != NF_DROP))
-		qlb_count_routed(pkt, backend, layout, rule, volume);
+		qlb_count_routed(pkt, qlb_packet_is_v6(pkt), backend, layout, rule, volume);
 	return verdict;
 }
 
@@ -138,7 +138,7 @@ static noinline unsigned int choose_and_forward(struct qlb_packet *pkt,
 static __always_inline unsigned int balance(struct qlb_packet *pkt, bool is_long)
 {
 	struct qlb_quic_header header = is_long ? parse_long(pkt) : parse_short(pkt);
-	struct qlb_decoded decoded;
+	struct qlb_decoded decoded __uninitialized;
 
 	if (is_long && !header.dcid)
 		return NF_DROP;

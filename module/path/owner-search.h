@@ -29,7 +29,7 @@ static __always_inline unsigned int qlb_reply_by_entry(struct qlb_packet *pkt,
 						       const struct qlb_match *from,
 						       struct nf_conn *ct)
 {
-	const struct qlb_backend *backend = qlb_ct_backend(pkt->config, ct, &pkt->service);
+	const struct qlb_backend *backend = qlb_ct_replier(pkt, ct, from);
 	unsigned int verdict;
 
 	if (backend && pkt->service->searches) {

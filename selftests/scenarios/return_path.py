@@ -251,7 +251,7 @@ def icmp(mode):
         client = rig.socket_hashed_away_from(owner)
         rig.route(client, rig.short(owner))
         expect_too_big(client, wire.short(size=1400))
-        expect(errors_at(rig), [] if mode == "nat" else [rig.backends[0], rig.backends[2]])
+        expect(errors_at(rig), [] if rig.mode == "nat" else [rig.backends[0], rig.backends[2]])
 
         client = rig.socket_hashed_to(owner)
         arrival = rig.deliver(client, wire.initial())

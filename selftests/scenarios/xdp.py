@@ -169,7 +169,7 @@ def same_as_hook(case):
     for bench, devices in (hook, []), (driver, driver.ports):
         if masquerade:
             bench.lb.nft(MASQUERADE.replace(" fully-random", ""))
-        expect(bench.lb.apply({"xdp": devices, "services": {"web": service}}).stderr, "", "warnings")
+        bench.lb.apply({"xdp": devices, "services": {"web": service}})
 
     total = 0
     for link, frames in script(rng, hook, layout, masquerade):

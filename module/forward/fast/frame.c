@@ -76,9 +76,9 @@ bool qlb_frame_find_exit(struct qlb_frame *frame)
 	if (!port)
 		return false;
 
-	/* A veth drops what its peer is not set up to take as a frame. */
-	if (port == frame->port)
-		return !qlb_frame_is_virtual(frame) || qlb_driver_can(dev, NDO_XMIT);
+	/* On some kernels a veth's XDP_TX does not wake a peer without a program. A redirect does. */
+	if (port == frame->port && !qlb_frame_is_virtual(frame))
+		return true;
 
 	frame->exit.ifindex = port->ifindex;
 	return qlb_driver_can(dev, REDIRECT) && qlb_driver_can(port, NDO_XMIT) &&

@@ -11,9 +11,10 @@
 #include "forward/route/lookup.h"
 #include "hop.h"
 
-static bool hop_of_dst(struct qlb_hop *hop, struct dst_entry *dst, const struct qlb_endpoint *to)
+static noinline bool hop_of_dst(struct qlb_hop *hop, struct dst_entry *dst,
+				const struct qlb_endpoint *to)
 {
-	struct qlb_route route;
+	struct qlb_route route __uninitialized;
 
 	qlb_route_describe(&route, dst, to);
 	return qlb_hop_of_route(hop, &route);
@@ -49,8 +50,8 @@ static bool hop_ipv4(struct qlb_hop *hop, const struct qlb_packet *pkt,
 		.fl4_dport = client->port,
 	};
 	struct net *net = pkt->state->net;
+	struct fib_result entry __uninitialized;
 	const struct fib_nh_common *next;
-	struct fib_result entry;
 	unsigned int mtu;
 
 	qlb_flow_set_dscp(&flow, qlb_ip_header(pkt));
@@ -68,8 +69,8 @@ static bool hop_ipv4(struct qlb_hop *hop, const struct qlb_packet *pkt,
 			   next->nhc_gw_family ? (const void *)&next->nhc_gw : &client->addr, mtu);
 }
 
-static bool hop_ipv6(struct qlb_hop *hop, const struct qlb_packet *pkt,
-		     const struct qlb_endpoint *client, int vrf)
+static noinline bool hop_ipv6(struct qlb_hop *hop, const struct qlb_packet *pkt,
+			      const struct qlb_endpoint *client, int vrf)
 {
 	struct net_device *in = pkt->state->in;
 	struct flowi6 flow = {
@@ -98,7 +99,7 @@ bool qlb_hop_to_client(struct qlb_hop *hop, const struct qlb_packet *pkt,
 	int vrf = unlikely(rules) ? qlb_packet_vrf(pkt) : 0;
 	struct dst_entry *dst;
 
-	if (qlb_is_martian(client) || !qlb_passes_rp_filter(pkt, v6) ||
+	if (qlb_is_martian(client, v6) || !qlb_passes_rp_filter(pkt, v6) ||
 	    !(v6 ? hop_ipv6(hop, pkt, client, vrf) : hop_ipv4(hop, pkt, client, vrf)))
 		return false;
 

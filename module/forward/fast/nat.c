@@ -10,32 +10,39 @@ static __always_inline bool may_be_steered(const struct qlb_packet *pkt, bool v6
 	return qlb_has_mark_rules(pkt->state->net, v6);
 }
 
-static __always_inline void translate(struct sk_buff *skb, bool v6, const struct nf_conn *ct,
+/* It consumes the reference. */
+static __always_inline void translate(const struct qlb_packet *pkt, bool v6, struct nf_conn *ct,
 				      enum ip_conntrack_dir dir)
 {
+	struct sk_buff *skb = pkt->skb;
+
+	qlb_ct_refresh(ct, dir, pkt->service->flow_timeout, skb->len);
 	qlb_nat_translate(skb->data, v6, skb->ip_summed == CHECKSUM_PARTIAL, ct, dir);
-	/* This lets go of the entry. */
 	qlb_take_hop(skb, v6);
+	nf_ct_put(ct);
 }
 
-static __always_inline unsigned int send(struct qlb_packet *pkt, const struct qlb_route *route,
-					 bool v6)
+static __always_inline unsigned int send(struct qlb_packet *pkt, const struct qlb_backend *backend,
+					 const struct qlb_route *route, bool v6)
 {
-	struct nf_conn *ct = (struct nf_conn *)skb_nfct(pkt->skb);
+	struct nf_conn *ct;
 
-	if (unlikely(!qlb_is_ordinary(pkt, v6, route, 0) ||
-		     !qlb_nat_may_leave_by(ct, route->dst->dev) || !qlb_make_room(pkt->skb, route, 0))) {
+	if (unlikely(!qlb_is_ordinary(pkt, v6, route, 0) || !qlb_make_room(pkt->skb, route, 0))) {
 		qlb_count_slow_path(pkt);
 		return NF_ACCEPT;
 	}
-	translate(pkt->skb, v6, ct, IP_CT_DIR_ORIGINAL);
+	ct = qlb_nat_find_assured(pkt, backend, route->dst->dev, v6);
+	if (unlikely(!ct))
+		return NF_ACCEPT;
+
+	translate(pkt, v6, ct, IP_CT_DIR_ORIGINAL);
 	return qlb_transmit(pkt, route);
 }
 
-static unsigned int send_any(struct qlb_packet *pkt, const struct qlb_backend *backend,
-			     const struct qlb_route *route)
+static noinline unsigned int send_any(struct qlb_packet *pkt, const struct qlb_backend *backend,
+				      const struct qlb_route *route)
 {
-	return send(pkt, route, qlb_packet_is_v6(pkt));
+	return send(pkt, backend, route, qlb_packet_is_v6(pkt));
 }
 
 static __always_inline unsigned int forward(struct qlb_packet *pkt,
@@ -45,9 +52,10 @@ static __always_inline unsigned int forward(struct qlb_packet *pkt,
 
 	/* A host with rules has no cached routes. */
 	if (likely(route))
-		return send(pkt, route, v6);
-	return may_be_steered(pkt, v6) ? send_any(pkt, backend, NULL) :
-					 qlb_with_route(pkt, backend, send_any);
+		return send(pkt, backend, route, v6);
+	if (may_be_steered(pkt, v6) || !qlb_packet_is_ordinary(pkt, v6))
+		return send_any(pkt, backend, NULL);
+	return qlb_with_route(pkt, backend, send_any);
 }
 
 unsigned int qlb_nat_forward_fast(struct qlb_packet *pkt, const struct qlb_backend *backend)
@@ -55,12 +63,13 @@ unsigned int qlb_nat_forward_fast(struct qlb_packet *pkt, const struct qlb_backe
 	return qlb_packet_is_v6(pkt) ? forward(pkt, backend, true) : forward(pkt, backend, false);
 }
 
-static __always_inline bool reply(const struct qlb_packet *pkt, const struct nf_conn *ct, bool v6)
+static __always_inline bool reply(const struct qlb_packet *pkt, const struct qlb_backend *backend,
+				  struct nf_conn *ct, bool v6)
 {
 	struct qlb_endpoint listener = qlb_nat_target(ct, IP_CT_DIR_REPLY, v6, QLB_SRC);
 	struct qlb_endpoint client = qlb_nat_target(ct, IP_CT_DIR_REPLY, v6, QLB_DST);
+	struct qlb_hop hop __uninitialized;
 	struct sk_buff *skb = pkt->skb;
-	struct qlb_hop hop;
 
 	if (unlikely(!qlb_packet_is_ordinary(pkt, v6) || may_be_steered(pkt, v6) ||
 		     !pskb_may_pull(skb, qlb_payload_offset(pkt)) ||
@@ -70,7 +79,8 @@ static __always_inline bool reply(const struct qlb_packet *pkt, const struct nf_
 		return false;
 	}
 
-	translate(skb, v6, ct, IP_CT_DIR_REPLY);
+	__qlb_count_traffic(pkt->service->stats, backend, v6, false, QLB_OUT, qlb_packet_volume(pkt));
+	translate(pkt, v6, ct, IP_CT_DIR_REPLY);
 	skb_dst_drop(skb);
 	skb_ext_reset(skb);
 	skb->dev = hop.dev;
@@ -78,7 +88,8 @@ static __always_inline bool reply(const struct qlb_packet *pkt, const struct nf_
 	return true;
 }
 
-bool qlb_nat_reply_fast(const struct qlb_packet *pkt, const struct nf_conn *ct)
+bool qlb_nat_reply_fast(const struct qlb_packet *pkt, const struct qlb_backend *backend,
+			struct nf_conn *ct)
 {
-	return qlb_packet_is_v6(pkt) ? reply(pkt, ct, true) : reply(pkt, ct, false);
+	return qlb_packet_is_v6(pkt) ? reply(pkt, backend, ct, true) : reply(pkt, backend, ct, false);
 }

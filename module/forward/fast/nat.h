@@ -29,6 +29,23 @@ static __always_inline bool qlb_nat_may_leave_by(struct nf_conn *ct, const struc
 #endif
 }
 
+/* The assured entry by which a request may go to @backend through @dev, with a reference. */
+static __always_inline struct nf_conn *qlb_nat_find_assured(const struct qlb_packet *pkt,
+							    const struct qlb_backend *backend,
+							    const struct net_device *dev, bool v6)
+{
+	struct qlb_endpoint to = qlb_udp_destination(pkt, backend, v6);
+	enum ip_conntrack_dir dir;
+	struct nf_conn *ct = qlb_ct_find_for(pkt, backend, &dir);
+
+	if (likely(ct && dir == IP_CT_DIR_ORIGINAL && test_bit(IPS_ASSURED_BIT, &ct->status) &&
+		   qlb_ct_leads_to(ct, &to) && qlb_nat_may_leave_by(ct, dev)))
+		return ct;
+
+	nf_ct_put(ct);
+	return NULL;
+}
+
 /* What one side of a datagram in direction @dir becomes: the other side of the opposite tuple. */
 static __always_inline struct qlb_endpoint qlb_nat_target(const struct nf_conn *ct,
 							  enum ip_conntrack_dir dir, bool v6,
@@ -55,8 +72,9 @@ static __always_inline void qlb_nat_translate(void *ip, bool v6, bool partial,
 	}
 }
 
-/* The packet has its entry. NF_ACCEPT, or false, leaves it as it was for the normal path. */
+/* NF_ACCEPT, or false, leaves the packet for the normal path. A reply that is sent consumes @ct. */
 unsigned int qlb_nat_forward_fast(struct qlb_packet *pkt, const struct qlb_backend *backend);
-bool qlb_nat_reply_fast(const struct qlb_packet *pkt, const struct nf_conn *ct);
+bool qlb_nat_reply_fast(const struct qlb_packet *pkt, const struct qlb_backend *backend,
+			struct nf_conn *ct);
 
 #endif

@@ -13,7 +13,6 @@
 #include "forward/fast/frame.h"
 #include "forward/fast/nat.h"
 #include "forward/tunnel.h"
-#include "path/admit.h"
 #include "path/batch.h"
 #include "path/peers.h"
 #include "path/plain.h"
@@ -21,7 +20,7 @@
 #include "search/traits.h"
 #include "serve.h"
 
-static u8 *payload(const struct qlb_frame *frame, bool v6)
+static __always_inline u8 *payload(const struct qlb_frame *frame, bool v6)
 {
 	return frame->pkt.frame_ip + qlb_ip_header_len(v6) + sizeof(struct udphdr);
 }
@@ -45,7 +44,7 @@ static __always_inline bool is_whole(const struct qlb_frame *frame, bool v6)
 	if (v6)
 		return ip6->version == 6 && ntohs(ip6->payload_len) == udp_len && ip6->hop_limit > 1;
 	return ip->version == 4 && ntohs(ip->tot_len) == frame->len && ip->ttl > 1 &&
-	       !ip_fast_csum(ip, sizeof(*ip) / 4);
+	       !qlb_ipv4_header_csum(ip);
 }
 
 static __always_inline bool may_forward(const struct qlb_packet *pkt, bool v6)
@@ -63,26 +62,29 @@ static __always_inline enum qlb_xdp vet(const struct qlb_frame *frame, enum qlb_
 		return QLB_XDP_TCP;
 	if (unlikely(arrival))
 		return arrival;
-	if (unlikely(!is_whole(frame, v6) || qlb_has_bad_source(&frame->pkt)))
+	if (unlikely(!is_whole(frame, v6) || !frame->pkt.tuple.src.port ||
+		     qlb_is_martian(&frame->pkt.tuple.src, v6)))
 		return QLB_XDP_ODD_PACKET;
 	if (unlikely(*payload(frame, v6) & QLB_QUIC_LONG_FORM))
 		return QLB_XDP_HANDSHAKE;
 	return likely(may_forward(&frame->pkt, v6)) ? QLB_XDP_SERVED : QLB_XDP_ROUTE;
 }
 
-static __always_inline enum qlb_xdp take_route(struct qlb_frame *frame, const struct qlb_route *route)
+static __always_inline enum qlb_xdp take_route(struct qlb_frame *frame, const struct qlb_route *route,
+					       bool tunnel)
 {
 	if (unlikely(!qlb_hop_of_route(&frame->hop, route)))
 		return QLB_XDP_ROUTE;
 
-	frame->tunnel_source = route->src;
+	if (tunnel)
+		frame->tunnel_source = route->src;
 	return QLB_XDP_SERVED;
 }
 
 static unsigned int take_fresh_route(struct qlb_packet *pkt, const struct qlb_backend *backend,
 				     const struct qlb_route *route)
 {
-	return take_route(container_of(pkt, struct qlb_frame, pkt), route);
+	return take_route(container_of(pkt, struct qlb_frame, pkt), route, true);
 }
 
 /* A frame has not been through the firewall, and so lacks any mark that it would get there. */
@@ -102,7 +104,7 @@ static __always_inline enum qlb_xdp aim_at_backend(struct qlb_frame *frame,
 {
 	const struct qlb_route *route = qlb_route_cached(&frame->pkt, backend, v6);
 
-	return (likely(route) ? take_route(frame, route) : look_up_route(frame, backend)) ?:
+	return (likely(route) ? take_route(frame, route, overhead) : look_up_route(frame, backend)) ?:
 	       qlb_frame_aim(frame, overhead);
 }
 
@@ -123,15 +125,6 @@ static __always_inline enum qlb_xdp aim_at_client(struct qlb_frame *frame,
 	return qlb_frame_aim(frame, 0);
 }
 
-/* For the modes that rewrite it. */
-static __always_inline struct qlb_endpoint destination(const struct qlb_packet *pkt,
-						       const struct qlb_backend *backend, bool v6)
-{
-	if (unlikely(pkt->service->has_ranges))
-		return qlb_destination(pkt->service, backend, &pkt->tuple.dst);
-	return backend->set.address[v6];
-}
-
 static __always_inline void send_by_entry(struct qlb_frame *frame, struct nf_conn *ct,
 					  enum ip_conntrack_dir dir, bool v6)
 {
@@ -144,29 +137,20 @@ static __always_inline void send_by_entry(struct qlb_frame *frame, struct nf_con
 static __always_inline enum qlb_xdp forward_nat(struct qlb_frame *frame,
 						const struct qlb_backend *backend, bool v6)
 {
-	struct qlb_endpoint to = destination(&frame->pkt, backend, v6);
-	enum qlb_xdp outcome = QLB_XDP_NEW_FLOW;
-	struct qlb_packet *pkt = &frame->pkt;
-	enum ip_conntrack_dir dir;
-	struct nf_conn *ct = qlb_ct_find_for(pkt, backend, &dir);
+	struct nf_conn *ct = qlb_nat_find_assured(&frame->pkt, backend, frame->hop.dev, v6);
 
 	if (unlikely(!ct))
-		return outcome;
+		return QLB_XDP_NEW_FLOW;
 
-	if (likely(dir == IP_CT_DIR_ORIGINAL && qlb_ct_leads_to(ct, &to) && qlb_nat_may_go_fast(pkt, ct)))
-		outcome = aim_at_backend(frame, backend, 0, v6);
-	if (!outcome && !qlb_nat_may_leave_by(ct, frame->hop.dev))
-		outcome = QLB_XDP_NEW_FLOW;
-	if (likely(!outcome))
-		send_by_entry(frame, ct, IP_CT_DIR_ORIGINAL, v6);
+	send_by_entry(frame, ct, IP_CT_DIR_ORIGINAL, v6);
 	nf_ct_put(ct);
-	return outcome;
+	return QLB_XDP_SERVED;
 }
 
 static __always_inline enum qlb_xdp forward_tunnel(struct qlb_frame *frame,
 						   const struct qlb_backend *backend, bool v6)
 {
-	struct qlb_wrapping wrapping = qlb_wrapping_for(&frame->pkt, backend);
+	struct qlb_wrapping wrapping = qlb_wrapping_for(&frame->pkt, backend, v6);
 	unsigned int overhead = qlb_wrapping_len(&wrapping), len = frame->len + QLB_GUE_LEN;
 	enum qlb_xdp outcome = aim_at_backend(frame, backend, overhead, v6);
 	void *inner = frame->pkt.frame_ip;
@@ -191,18 +175,18 @@ static __always_inline enum qlb_xdp forward(struct qlb_frame *frame,
 	u8 mode = frame->pkt.service->set.mode;
 	enum qlb_xdp outcome;
 
-	if (mode == QLB_MODE_NAT)
-		return forward_nat(frame, backend, v6);
 	if (qlb_mode_is_tunnel(mode))
 		return forward_tunnel(frame, backend, v6);
 
 	outcome = aim_at_backend(frame, backend, 0, v6);
 	if (unlikely(outcome))
 		return outcome;
+	if (mode == QLB_MODE_NAT)
+		return forward_nat(frame, backend, v6);
 
 	qlb_frame_take_hop(frame, v6);
 	if (mode != QLB_MODE_DIRECT) {
-		struct qlb_endpoint to = destination(&frame->pkt, backend, v6);
+		struct qlb_endpoint to = qlb_udp_destination(&frame->pkt, backend, v6);
 
 		qlb_replace_udp_endpoint(frame->pkt.frame_ip, v6, false, QLB_DST, &to);
 	}
@@ -224,7 +208,7 @@ static __always_inline enum qlb_xdp recall_and_forward(struct qlb_frame *frame,
 	};
 	bool greased = qlb_quic_is_greased(payload(frame, v6));
 	const struct qlb_backend *backend;
-	struct qlb_recollection found;
+	struct qlb_recollection found __uninitialized;
 	enum qlb_xdp outcome;
 
 	if (pkt->service->set.mode == QLB_MODE_DIRECT && qlb_sent_by_neighbour(pkt, eth->h_source))
@@ -239,7 +223,7 @@ static __always_inline enum qlb_xdp recall_and_forward(struct qlb_frame *frame,
 	if (unlikely(choice.in_doubt || greased) && pkt->service->searches && choice.pin)
 		qlb_traits_see_request(&choice, backend, greased);
 	trace_qlb_route(pkt->service, &pkt->tuple, choice.header.dcid, QLB_CID_MAX, choice.rule, backend);
-	qlb_count_routed(pkt, backend, NULL, choice.rule, volume_of(frame));
+	qlb_count_routed(pkt, v6, backend, NULL, choice.rule, volume_of(frame));
 	return QLB_XDP_SERVED;
 }
 
@@ -254,7 +238,7 @@ static __always_inline enum qlb_xdp balance(struct qlb_frame *frame, bool v6)
 {
 	const u8 *cid = payload(frame, v6) + 1;
 	struct qlb_packet *pkt = &frame->pkt;
-	struct qlb_decoded decoded;
+	struct qlb_decoded decoded __uninitialized;
 	enum qlb_xdp outcome;
 
 	qlb_decode(pkt->service, cid, QLB_CID_MAX, &decoded);
@@ -267,7 +251,7 @@ static __always_inline enum qlb_xdp balance(struct qlb_frame *frame, bool v6)
 
 	this_cpu_write(*decoded.place->last_used, jiffies);
 	trace_qlb_route(pkt->service, &pkt->tuple, cid, QLB_CID_MAX, QLB_RULE_DECODED, decoded.backend);
-	qlb_count_routed(pkt, decoded.backend, decoded.layout, QLB_RULE_DECODED, volume_of(frame));
+	qlb_count_routed(pkt, v6, decoded.backend, decoded.layout, QLB_RULE_DECODED, volume_of(frame));
 	return QLB_XDP_SERVED;
 }
 
@@ -288,17 +272,19 @@ static __always_inline enum qlb_xdp reply_stateless(struct qlb_frame *frame,
 	qlb_frame_take_hop(frame, v6);
 	qlb_replace_udp_endpoint(pkt->frame_ip, v6, false, QLB_SRC, from->listener);
 	qlb_frame_send(frame, pkt->frame_ip, v6);
-	qlb_count_traffic(pkt, from->backend, false, QLB_OUT, volume_of(frame));
+	__qlb_count_traffic(pkt->service->stats, from->backend, v6, false, QLB_OUT, volume_of(frame));
 	return QLB_XDP_SERVED;
 }
 
 /* The entry says which service it is of, as several may have the backend. */
-static __always_inline enum qlb_xdp reply_by_entry(struct qlb_frame *frame, struct nf_conn *ct, bool v6)
+static __always_inline enum qlb_xdp reply_by_entry(struct qlb_frame *frame,
+						   const struct qlb_match *from, struct nf_conn *ct,
+						   bool v6)
 {
 	struct qlb_endpoint listener = qlb_nat_target(ct, IP_CT_DIR_REPLY, v6, QLB_SRC);
 	struct qlb_endpoint client = qlb_nat_target(ct, IP_CT_DIR_REPLY, v6, QLB_DST);
 	struct qlb_packet *pkt = &frame->pkt;
-	const struct qlb_backend *backend = qlb_ct_backend(pkt->config, ct, &pkt->service);
+	const struct qlb_backend *backend = qlb_ct_replier(pkt, ct, from);
 	enum qlb_xdp outcome;
 
 	if (unlikely(!backend || !qlb_nat_may_go_fast(pkt, ct)))
@@ -309,11 +295,12 @@ static __always_inline enum qlb_xdp reply_by_entry(struct qlb_frame *frame, stru
 		return outcome;
 
 	send_by_entry(frame, ct, IP_CT_DIR_REPLY, v6);
-	qlb_count_traffic(pkt, backend, false, QLB_OUT, volume_of(frame));
+	__qlb_count_traffic(pkt->service->stats, backend, v6, false, QLB_OUT, volume_of(frame));
 	return QLB_XDP_SERVED;
 }
 
-static __always_inline enum qlb_xdp reply_tracked(struct qlb_frame *frame, bool v6)
+static __always_inline enum qlb_xdp reply_tracked(struct qlb_frame *frame,
+						  const struct qlb_match *from, bool v6)
 {
 	const struct qlb_tuple *tuple = &frame->pkt.tuple;
 	enum qlb_xdp outcome = QLB_XDP_NEW_FLOW;
@@ -322,7 +309,7 @@ static __always_inline enum qlb_xdp reply_tracked(struct qlb_frame *frame, bool 
 
 	ct = qlb_ct_find(frame->state.net, &nf_ct_zone_dflt, &tuple->src, &tuple->dst, &dir);
 	if (likely(ct && dir == IP_CT_DIR_REPLY && qlb_ct_is_ours(ct)))
-		outcome = reply_by_entry(frame, ct, v6);
+		outcome = reply_by_entry(frame, from, ct, v6);
 	nf_ct_put(ct);
 	return outcome;
 }
@@ -333,7 +320,7 @@ static noinline enum qlb_xdp reply(struct qlb_frame *frame, const struct qlb_mat
 
 	if (from->roles & QLB_ROLE_STATELESS)
 		return v6 ? reply_stateless(frame, from, true) : reply_stateless(frame, from, false);
-	return v6 ? reply_tracked(frame, true) : reply_tracked(frame, false);
+	return v6 ? reply_tracked(frame, from, true) : reply_tracked(frame, from, false);
 }
 
 static const struct qlb_match *if_listener(const struct qlb_match *to)
@@ -379,10 +366,10 @@ static __always_inline const struct qlb_match *match(const struct qlb_config *co
 static __always_inline int serve(struct xdp_buff *xdp, const struct vlan_ethhdr *tagged, void *ip,
 				 bool v6, struct qlb_xdp_exit *exit)
 {
+	struct qlb_resolved room __uninitialized;
+	struct qlb_frame frame __uninitialized;
 	const struct qlb_match *found;
-	struct qlb_resolved room;
 	struct qlb_packet *pkt;
-	struct qlb_frame frame;
 	enum qlb_xdp outcome;
 
 	frame.xdp = xdp;
@@ -397,7 +384,7 @@ static __always_inline int serve(struct xdp_buff *xdp, const struct vlan_ethhdr 
 	frame.state.out = NULL;
 
 	pkt = &frame.pkt;
-	pkt->qn = qlb_net(frame.state.net);
+	pkt->qn = qlb_net_rcu(frame.state.net);
 	pkt->config = rcu_dereference(pkt->qn->config);
 	found = match(pkt->config, ip, v6, &room);
 	if (!found)
@@ -446,11 +433,14 @@ int qlb_xdp_serve(struct xdp_buff *xdp, struct qlb_xdp_exit *exit)
 		tagged = NULL;
 	}
 
-	rcu_read_lock();
+	/* XDP runs with bottom halves off, which is an RCU section to all but lockdep. */
+	if (IS_ENABLED(CONFIG_PROVE_RCU))
+		rcu_read_lock();
 	if (type == htons(ETH_P_IP))
 		action = serve(xdp, tagged, ip, false, exit);
 	else if (type == htons(ETH_P_IPV6))
 		action = serve(xdp, tagged, ip, true, exit);
-	rcu_read_unlock();
+	if (IS_ENABLED(CONFIG_PROVE_RCU))
+		rcu_read_unlock();
 	return action;
 }
