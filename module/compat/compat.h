@@ -22,4 +22,9 @@
 #define __uninitialized
 #endif
 
+/* From Linux 6.5. */
+#ifndef __flatten
+#define __flatten __attribute__((__flatten__))
+#endif
+
 #endif

@@ -133,9 +133,9 @@ class Rig(Network):
         self.expect_silence()
 
     def check_every_backend(self):
-        """One tuple reaches each backend by its CID, and is answered."""
+        """One tuple reaches each backend by its CID, and is answered. XDP needs it to go on."""
         client = self.socket()
-        for backend in self.backends:
+        for backend in self.backends * (3 if "xdp" in self.config else 1):
             expect(self.route(client, self.short(backend)), backend, "the backend")
 
     @contextlib.contextmanager

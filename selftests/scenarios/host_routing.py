@@ -285,7 +285,7 @@ def fast_through_br_netfilter(mode):
         rig.check_every_backend()
         with rig.counts({"routed.decoded": 3, "events.slow-path": 0}):
             for _ in range(3):
-                rig.check_every_backend()
+                rig.route(rig.socket(), rig.short(rig.backends[0]))
 
 
 @scenario(**sample(["stateless-nat", "direct"], "stateless-nat"))

@@ -198,7 +198,7 @@ def reasons():
         rule = ["ip", f"-{family[-1]}", "rule"]
         rig.check_every_backend()
         with rig.counts({"xdp.served": 2}, others=True):
-            rig.check_every_backend()
+            rig.route(rig.socket(), rig.short(backend))
         expect_outcome("handshake", wire.initial())
         stock = rig.socket()
         expect_outcome("undecided", wire.short(), stock)

@@ -3,5 +3,5 @@
 #include <crypto/aes.h>
 
 #ifdef PROBE
-static_assert(__same_type(aes_preparekey((struct aes_key *)NULL, NULL, 0), int));
+static_assert(sizeof(struct aes_key) && sizeof(&aes_preparekey));
 #endif

@@ -4,8 +4,11 @@
  * datagram whose backend and next hop are known is served here. Any other is passed up to
  * the hook, which stays the reference. So nothing is changed or counted until the last
  * check has passed, and nothing is ever dropped. Start reading at serve(), near the end.
+ *
+ * The three flattened functions get a copy of each step for each family, in which @v6 is a constant.
  */
 
+#include <net/addrconf.h>
 #include <net/ip6_checksum.h>
 
 #include "core/choose.h"
@@ -20,7 +23,7 @@
 #include "search/traits.h"
 #include "serve.h"
 
-static __always_inline u8 *payload(const struct qlb_frame *frame, bool v6)
+static u8 *payload(const struct qlb_frame *frame, bool v6)
 {
 	return frame->pkt.frame_ip + qlb_ip_header_len(v6) + sizeof(struct udphdr);
 }
@@ -31,7 +34,7 @@ static struct qlb_volume volume_of(const struct qlb_frame *frame)
 }
 
 /* What IP's input would check, and that the datagram fills the frame and has a hop left. */
-static __always_inline bool is_whole(const struct qlb_frame *frame, bool v6)
+static bool is_whole(const struct qlb_frame *frame, bool v6)
 {
 	const struct udphdr *udp = frame->pkt.frame_ip + qlb_ip_header_len(v6);
 	unsigned int udp_len = frame->len - qlb_ip_header_len(v6);
@@ -47,7 +50,7 @@ static __always_inline bool is_whole(const struct qlb_frame *frame, bool v6)
 	       !qlb_ipv4_header_csum(ip);
 }
 
-static __always_inline bool may_forward(const struct qlb_packet *pkt, bool v6)
+static bool may_forward(const struct qlb_packet *pkt, bool v6)
 {
 	const struct inet6_dev *link = v6 ? __in6_dev_get(pkt->state->in) : NULL;
 
@@ -56,7 +59,7 @@ static __always_inline bool may_forward(const struct qlb_packet *pkt, bool v6)
 }
 
 /* What requests and replies are both checked for. @arrival is qlb_frame_arrive()'s answer. */
-static __always_inline enum qlb_xdp vet(const struct qlb_frame *frame, enum qlb_xdp arrival, bool v6)
+static enum qlb_xdp vet(const struct qlb_frame *frame, enum qlb_xdp arrival, bool v6)
 {
 	if (qlb_packet_is_tcp(&frame->pkt))
 		return QLB_XDP_TCP;
@@ -70,8 +73,7 @@ static __always_inline enum qlb_xdp vet(const struct qlb_frame *frame, enum qlb_
 	return likely(may_forward(&frame->pkt, v6)) ? QLB_XDP_SERVED : QLB_XDP_ROUTE;
 }
 
-static __always_inline enum qlb_xdp take_route(struct qlb_frame *frame, const struct qlb_route *route,
-					       bool tunnel)
+static enum qlb_xdp take_route(struct qlb_frame *frame, const struct qlb_route *route, bool tunnel)
 {
 	if (unlikely(!qlb_hop_of_route(&frame->hop, route)))
 		return QLB_XDP_ROUTE;
@@ -98,9 +100,8 @@ static noinline enum qlb_xdp look_up_route(struct qlb_frame *frame, const struct
 	return qlb_with_route(pkt, backend, take_fresh_route);
 }
 
-static __always_inline enum qlb_xdp aim_at_backend(struct qlb_frame *frame,
-						   const struct qlb_backend *backend,
-						   unsigned int overhead, bool v6)
+static enum qlb_xdp aim_at_backend(struct qlb_frame *frame, const struct qlb_backend *backend,
+				   unsigned int overhead, bool v6)
 {
 	const struct qlb_route *route = qlb_route_cached(&frame->pkt, backend, v6);
 
@@ -108,9 +109,8 @@ static __always_inline enum qlb_xdp aim_at_backend(struct qlb_frame *frame,
 	       qlb_frame_aim(frame, overhead);
 }
 
-static __always_inline enum qlb_xdp aim_at_client(struct qlb_frame *frame,
-						  const struct qlb_endpoint *listener,
-						  const struct qlb_endpoint *client, bool v6)
+static enum qlb_xdp aim_at_client(struct qlb_frame *frame, const struct qlb_endpoint *listener,
+				  const struct qlb_endpoint *client, bool v6)
 {
 	const struct qlb_packet *pkt = &frame->pkt;
 
@@ -125,8 +125,8 @@ static __always_inline enum qlb_xdp aim_at_client(struct qlb_frame *frame,
 	return qlb_frame_aim(frame, 0);
 }
 
-static __always_inline void send_by_entry(struct qlb_frame *frame, struct nf_conn *ct,
-					  enum ip_conntrack_dir dir, bool v6)
+static void send_by_entry(struct qlb_frame *frame, struct nf_conn *ct, enum ip_conntrack_dir dir,
+			  bool v6)
 {
 	qlb_ct_refresh(ct, dir, frame->pkt.service->flow_timeout, frame->len);
 	qlb_frame_take_hop(frame, v6);
@@ -134,8 +134,8 @@ static __always_inline void send_by_entry(struct qlb_frame *frame, struct nf_con
 	qlb_frame_send(frame, frame->pkt.frame_ip, v6);
 }
 
-static __always_inline enum qlb_xdp forward_nat(struct qlb_frame *frame,
-						const struct qlb_backend *backend, bool v6)
+static enum qlb_xdp forward_nat(struct qlb_frame *frame, const struct qlb_backend *backend,
+				bool v6)
 {
 	struct nf_conn *ct = qlb_nat_find_assured(&frame->pkt, backend, frame->hop.dev, v6);
 
@@ -147,8 +147,8 @@ static __always_inline enum qlb_xdp forward_nat(struct qlb_frame *frame,
 	return QLB_XDP_SERVED;
 }
 
-static __always_inline enum qlb_xdp forward_tunnel(struct qlb_frame *frame,
-						   const struct qlb_backend *backend, bool v6)
+static enum qlb_xdp forward_tunnel(struct qlb_frame *frame, const struct qlb_backend *backend,
+				   bool v6)
 {
 	struct qlb_wrapping wrapping = qlb_wrapping_for(&frame->pkt, backend, v6);
 	unsigned int overhead = qlb_wrapping_len(&wrapping), len = frame->len + QLB_GUE_LEN;
@@ -169,8 +169,7 @@ static __always_inline enum qlb_xdp forward_tunnel(struct qlb_frame *frame,
 }
 
 /* In whichever mode the service has. Unless it is served, the frame is left as it was. */
-static __always_inline enum qlb_xdp forward(struct qlb_frame *frame,
-					    const struct qlb_backend *backend, bool v6)
+static enum qlb_xdp forward(struct qlb_frame *frame, const struct qlb_backend *backend, bool v6)
 {
 	u8 mode = frame->pkt.service->set.mode;
 	enum qlb_xdp outcome;
@@ -195,8 +194,8 @@ static __always_inline enum qlb_xdp forward(struct qlb_frame *frame,
 }
 
 /* For a CID that names no backend. Making a pin, and starting a search, are the hook's to do. */
-static __always_inline enum qlb_xdp recall_and_forward(struct qlb_frame *frame,
-						       const struct qlb_layout *layout, bool v6)
+static enum qlb_xdp recall_and_forward(struct qlb_frame *frame, const struct qlb_layout *layout,
+				       bool v6)
 {
 	const struct ethhdr *eth = frame->xdp->data;
 	struct qlb_packet *pkt = &frame->pkt;
@@ -228,13 +227,14 @@ static __always_inline enum qlb_xdp recall_and_forward(struct qlb_frame *frame,
 }
 
 /* Compiled apart, so that decoded packets pay for none of it. */
-static noinline enum qlb_xdp balance_by_pin(struct qlb_frame *frame, const struct qlb_layout *layout)
+static noinline __flatten enum qlb_xdp balance_by_pin(struct qlb_frame *frame,
+						      const struct qlb_layout *layout)
 {
 	return qlb_packet_is_v6(&frame->pkt) ? recall_and_forward(frame, layout, true) :
 					       recall_and_forward(frame, layout, false);
 }
 
-static __always_inline enum qlb_xdp balance(struct qlb_frame *frame, bool v6)
+static enum qlb_xdp balance(struct qlb_frame *frame, bool v6)
 {
 	const u8 *cid = payload(frame, v6) + 1;
 	struct qlb_packet *pkt = &frame->pkt;
@@ -255,8 +255,7 @@ static __always_inline enum qlb_xdp balance(struct qlb_frame *frame, bool v6)
 	return QLB_XDP_SERVED;
 }
 
-static __always_inline enum qlb_xdp reply_stateless(struct qlb_frame *frame,
-						    const struct qlb_match *from, bool v6)
+static enum qlb_xdp reply_stateless(struct qlb_frame *frame, const struct qlb_match *from, bool v6)
 {
 	struct qlb_packet *pkt = &frame->pkt;
 	enum qlb_xdp outcome;
@@ -277,9 +276,8 @@ static __always_inline enum qlb_xdp reply_stateless(struct qlb_frame *frame,
 }
 
 /* The entry says which service it is of, as several may have the backend. */
-static __always_inline enum qlb_xdp reply_by_entry(struct qlb_frame *frame,
-						   const struct qlb_match *from, struct nf_conn *ct,
-						   bool v6)
+static enum qlb_xdp reply_by_entry(struct qlb_frame *frame, const struct qlb_match *from,
+				   struct nf_conn *ct, bool v6)
 {
 	struct qlb_endpoint listener = qlb_nat_target(ct, IP_CT_DIR_REPLY, v6, QLB_SRC);
 	struct qlb_endpoint client = qlb_nat_target(ct, IP_CT_DIR_REPLY, v6, QLB_DST);
@@ -299,8 +297,7 @@ static __always_inline enum qlb_xdp reply_by_entry(struct qlb_frame *frame,
 	return QLB_XDP_SERVED;
 }
 
-static __always_inline enum qlb_xdp reply_tracked(struct qlb_frame *frame,
-						  const struct qlb_match *from, bool v6)
+static enum qlb_xdp reply_tracked(struct qlb_frame *frame, const struct qlb_match *from, bool v6)
 {
 	const struct qlb_tuple *tuple = &frame->pkt.tuple;
 	enum qlb_xdp outcome = QLB_XDP_NEW_FLOW;
@@ -314,7 +311,7 @@ static __always_inline enum qlb_xdp reply_tracked(struct qlb_frame *frame,
 	return outcome;
 }
 
-static noinline enum qlb_xdp reply(struct qlb_frame *frame, const struct qlb_match *from)
+static noinline __flatten enum qlb_xdp reply(struct qlb_frame *frame, const struct qlb_match *from)
 {
 	bool v6 = qlb_packet_is_v6(&frame->pkt);
 
@@ -334,8 +331,9 @@ static const struct qlb_match *if_translated(const struct qlb_match *from)
 	       !(from->roles & QLB_ROLE_LISTENER) ? from : NULL;
 }
 
-static noinline const struct qlb_match *match_ranges(const struct qlb_config *config, const void *ip,
-						     bool v6, struct qlb_resolved *room)
+static noinline const struct qlb_match *match_ranges(const struct qlb_config *config,
+						     const void *ip, bool v6,
+						     struct qlb_resolved *room)
 {
 	struct qlb_endpoint src = qlb_plain_endpoint(ip, v6, QLB_SRC);
 	struct qlb_endpoint dst = qlb_plain_endpoint(ip, v6, QLB_DST);
@@ -349,8 +347,8 @@ static noinline const struct qlb_match *match_ranges(const struct qlb_config *co
 }
 
 /* A listener that the packet goes to, or else a backend whose reply is to be translated. */
-static __always_inline const struct qlb_match *match(const struct qlb_config *config, const void *ip,
-						     bool v6, struct qlb_resolved *room)
+static const struct qlb_match *match(const struct qlb_config *config, const void *ip, bool v6,
+				     struct qlb_resolved *room)
 {
 	const struct qlb_match *to = qlb_plain_match(config, ip, v6, QLB_DST);
 
@@ -363,8 +361,8 @@ static __always_inline const struct qlb_match *match(const struct qlb_config *co
 	return if_translated(qlb_plain_match(config, ip, v6, QLB_SRC));
 }
 
-static __always_inline int serve(struct xdp_buff *xdp, const struct vlan_ethhdr *tagged, void *ip,
-				 bool v6, struct qlb_xdp_exit *exit)
+static int serve(struct xdp_buff *xdp, const struct vlan_ethhdr *tagged, void *ip, bool v6,
+		 struct qlb_xdp_exit *exit)
 {
 	struct qlb_resolved room __uninitialized;
 	struct qlb_frame frame __uninitialized;
@@ -415,7 +413,7 @@ static __always_inline int serve(struct xdp_buff *xdp, const struct vlan_ethhdr 
 	return frame.exit.ifindex ? XDP_REDIRECT : XDP_TX;
 }
 
-int qlb_xdp_serve(struct xdp_buff *xdp, struct qlb_xdp_exit *exit)
+__flatten int qlb_xdp_serve(struct xdp_buff *xdp, struct qlb_xdp_exit *exit)
 {
 	const struct vlan_ethhdr *tagged = xdp->data;
 	void *ip = xdp->data + ETH_HLEN;
