@@ -7,7 +7,8 @@ import signal
 
 import yaml
 
-from harness import MODES, QLBADM, Host, Rig, endpoint, expect, load_modules, scenario, wait_for, wire
+from harness import (MODES, QLBADM, Host, NetlinkError, Rig, endpoint, expect, load_modules, scenario,
+                     wait_for, wire)
 from harness.admin import expect_failure, write_file
 from harness.network import DIRECT_RETURN, GUE_PORT, MASQUERADE
 from harness.tcp import TcpServers, exchange, send
@@ -277,9 +278,12 @@ def cleared_first():
     regulars.expect_kept()
 
 
-@scenario(needs=["ipvsadm"], extended=True)
+@scenario(needs=["ipvsadm"], extended=True, exclusive=True)
 def crowded_mark():
-    """A persistent service by firewall mark, with more connections than one request holds."""
+    """A persistent service by firewall mark, with more connections than one request holds.
+
+    All namespaces share IPVS's table, so others' connections could shift the lines of a reading.
+    """
     rig = Rig(applied=False)
     load_modules("ip_vs", "ip_vs_rr")
     # Such a service keeps the port, as a range does.
@@ -310,3 +314,29 @@ def crowded_mark():
     rig.lb.qlbadm("start", write_file(json.dumps(rig.config)))
     expect({pin["client"]: pin["backend"] for pin in rig.lb.qlb.dump("entry-get", {"service": "web"})},
            owners, "the pins")
+
+
+@scenario(extended=True)
+def takeover_scope():
+    """It is one socket's, and covers only the listeners that are added after it began."""
+    rig = Rig(backends=1)
+    taker, newer = rig.lb.open_qlb(), ("198.51.100.1", 444)
+    rig.serve("the host", rig.lb, newer)
+    taker.request("takeover-begin")
+    rig.lb.qlb.request("takeover-end")
+    try:
+        rig.lb.qlb.request("takeover-begin")
+        raise AssertionError("a second takeover began")
+    except NetlinkError as refusal:
+        assert "under way" in str(refusal), refusal
+
+    rig.apply(listen=[*rig.service["listen"], endpoint(newer)])
+    backend, = rig.backends
+    for to, datagram, receiver in ((rig.vip, wire.short(), backend),
+                                   (newer, wire.short(), "the host"),
+                                   (newer, wire.handshake(), "the host"),
+                                   (newer, wire.initial(), backend),
+                                   (newer, rig.short(backend), backend)):
+        expect(rig.deliver(rig.socket(), datagram, to).backend, receiver)
+    taker.request("takeover-end")
+    expect(rig.deliver(rig.socket(), wire.short(), newer).backend, backend)
