@@ -4,6 +4,7 @@
 #include <linux/inet.h>
 
 #include "../module/rules/rules.h"
+#include "../module/rules/spans.h"
 #include "support.h"
 
 #define ZONES	8
@@ -191,6 +192,40 @@ static void an_endpoint_means_one_thing(struct kunit *test)
 	expect_refusal(test, s, -EADDRINUSE, "serves one listener", "one");
 }
 
+static bool span_has(const struct qlb_span *span, const struct qlb_endpoint *point)
+{
+	return qlb_differ_only_in_port(&span->first, point) &&
+	       ntohs(span->first.port) <= ntohs(point->port) && ntohs(point->port) <= span->last;
+}
+
+static void spans_agree_with_a_plain_search(struct kunit *test)
+{
+	static const char *const hosts[] = { "10.0.0.1", "10.0.0.2", "a00:1::" };
+	const struct qlb_span *found;
+	struct qlb_endpoint point;
+	struct rnd_state random;
+	struct qlb_spans spans;
+	unsigned int i, at;
+	bool held;
+
+	seed_random(&random);
+	KUNIT_ASSERT_TRUE(test, qlb_spans_init(&spans, 60));
+	for (i = 0; i < 60; i++) {
+		point = endpoint(hosts[i % 3], 1 + random_below(&random, 900));
+		qlb_spans_add(&spans, &point, ntohs(point.port) + random_below(&random, 100), NULL);
+	}
+	qlb_spans_sort(&spans);
+
+	for (i = 0; i < 3000; i++) {
+		point = endpoint(hosts[i % 3], i / 3);
+		for (at = 0, held = false; at < spans.count; at++)
+			held |= span_has(&spans.list[at], &point);
+		found = qlb_span_at(&spans, &point);
+		KUNIT_EXPECT_TRUE(test, found ? span_has(found, &point) : !held);
+	}
+	qlb_spans_destroy(&spans);
+}
+
 static struct kunit_case cases[] = {
 	KUNIT_CASE(every_mode_is_valid),
 	KUNIT_CASE(names),
@@ -199,6 +234,7 @@ static struct kunit_case cases[] = {
 	KUNIT_CASE(every_listener_reaches_every_backend),
 	KUNIT_CASE(server_ids_are_unique),
 	KUNIT_CASE(an_endpoint_means_one_thing),
+	KUNIT_CASE(spans_agree_with_a_plain_search),
 	{}
 };
 

@@ -87,6 +87,9 @@ definitions:
   - type: enum
     name: id-source
     entries: [none, from-address]
+  - type: enum
+    name: hairpin
+    entries: [translate, keep-source]
   - type: flags
     name: move
     doc: A client's change of path; "bare" if the client's own CID is empty.
@@ -274,6 +277,12 @@ attribute-sets:
         nested-attributes: counter
         multi-attr: true
         doc: Packets that XDP saw; "served", or else the reason for which they were passed up.
+      - name: hairpin
+        type: u32
+        enum: hairpin
+        doc: |
+          Without source-nat, what conntrack does with a client whom the backend would
+          answer directly. With keep-source, the backends must route to it through here.
 
   - name: layout
     attributes:
@@ -563,7 +572,7 @@ operations:
                        zero-rtt-packets, zero-rtt-period-ms, guard-action,
                        owner-search, search-budget, source-nat, source-nat-address,
                        included-by, discover-dns, discover-kubernetes,
-                       discover-port, discover-server-id]
+                       discover-port, discover-server-id, hairpin]
     - name: service-del
       doc: Remove a service, if it is there.
       attribute-set: service
@@ -592,7 +601,7 @@ operations:
                        owner-search, search-budget, source-nat, source-nat-address,
                        included-by, discover-dns, discover-kubernetes,
                        discover-port, discover-server-id, discovery-age-ms,
-                       discovery-stale, discovery-detail, xdp]
+                       discovery-stale, discovery-detail, xdp, hairpin]
 
     - name: layout-set
       doc: |

@@ -256,8 +256,20 @@ static bool may_have_departed(const struct qlb_config *config, const struct qlb_
 {
 	if (match->departure)
 		return time_before(jiffies, match->departure->until);
-	return match->roles & TRANSLATED && !(match->roles & QLB_ROLE_RANGE) &&
+	return match->roles & TRANSLATED &&
 	       qlb_service_by_name(config, match->service->name) != match->service;
+}
+
+static bool is_still_in_use(const struct qlb_matcher *matcher, const struct qlb_match *old)
+{
+	const struct qlb_span *range;
+
+	if (!old->last_port)
+		return qlb_matcher_find(matcher, &old->key,
+					TRANSLATED | QLB_ROLE_HANDOFF | QLB_ROLE_LISTENER);
+
+	range = qlb_span_at(&matcher->ranges, &old->key);
+	return range && range->last >= old->last_port;
 }
 
 /*
@@ -270,21 +282,20 @@ static void add_departure(struct walk *walk, const struct qlb_match *old)
 	struct qlb_departure *departure;
 	struct qlb_match *match;
 
-	if (qlb_matcher_find(&config->matcher, &old->key,
-			     TRANSLATED | QLB_ROLE_HANDOFF | QLB_ROLE_LISTENER) ||
-	    (!old->departure && !has_had_traffic(old)))
+	if (is_still_in_use(&config->matcher, old) || (!old->departure && !has_had_traffic(old)))
 		return;
 
 	departure = &config->departures[config->departure_count++];
-	if (old->listener)
-		departure->listener = *old->listener;
 	departure->until = old->departure ? old->departure->until :
 			   jiffies + max(QLB_DEPARTURE_TIME, old->service->flow_timeout);
 
-	match = match_for(walk, &old->key);
-	match->roles |= QLB_ROLE_DEPARTED;
+	match = give_role(walk, &old->key, old->last_port, QLB_ROLE_DEPARTED);
 	match->departure = departure;
-	match->listener = old->listener ? &departure->listener : NULL;
+	/* Of a range that conntrack translated, only the flows on record are taken for clients'. */
+	if (old->listener && !(old->last_port && old->roles & QLB_ROLE_TRACKED)) {
+		departure->listener = *old->listener;
+		match->listener = &departure->listener;
+	}
 	match->service = old->service ? qlb_service_by_name(config, old->service->name) : NULL;
 	add_address(walk, &old->key, QLB_ROLE_REASSEMBLE);
 	config->needs[qlb_is_v6(&old->key)] |= BIT(QLB_NEED_POSTROUTING);
@@ -308,7 +319,8 @@ int qlb_assign_roles(struct qlb_config *config, const struct qlb_config *old,
 	config->departures = kvcalloc(room, sizeof(*config->departures), GFP_KERNEL);
 	if (!config->departures ||
 	    qlb_matcher_init(&config->matcher, walk.count + walk.range_count + 2 * room) ||
-	    qlb_matcher_init_ranges(&config->matcher, walk.range_count))
+	    qlb_matcher_init_ranges(&config->matcher, walk.range_count,
+				    old->matcher.has_ranges ? room : 0))
 		return -ENOMEM;
 
 	walk.counting = false;
@@ -320,5 +332,6 @@ int qlb_assign_roles(struct qlb_config *config, const struct qlb_config *old,
 			add_departure(&walk, &old->matcher.matches[i]);
 		cond_resched();
 	}
+	qlb_spans_sort(&config->matcher.departed_ranges);
 	return 0;
 }

@@ -27,6 +27,7 @@ void qlb_matcher_destroy(struct qlb_matcher *matcher)
 	kvfree(matcher->matches);
 	qlb_spans_destroy(&matcher->ranges);
 	qlb_spans_destroy(&matcher->guarded_ranges);
+	qlb_spans_destroy(&matcher->departed_ranges);
 }
 
 static struct qlb_match **place_of(const struct qlb_matcher *matcher, const struct qlb_endpoint *key)
@@ -59,12 +60,21 @@ const struct qlb_match *qlb_matcher_find(const struct qlb_matcher *matcher,
 							    NULL;
 }
 
-int qlb_matcher_init_ranges(struct qlb_matcher *matcher, unsigned int capacity)
+int qlb_matcher_init_ranges(struct qlb_matcher *matcher, unsigned int capacity,
+			    unsigned int departed)
 {
-	if (!capacity)
+	if (!capacity && !departed)
 		return 0;
 	return qlb_spans_init(&matcher->ranges, capacity) &&
-	       qlb_spans_init(&matcher->guarded_ranges, capacity) ? 0 : -ENOMEM;
+	       qlb_spans_init(&matcher->guarded_ranges, capacity) &&
+	       qlb_spans_init(&matcher->departed_ranges, departed) ? 0 : -ENOMEM;
+}
+
+static struct qlb_spans *list_for(struct qlb_matcher *matcher, enum qlb_role role)
+{
+	if (role == QLB_ROLE_DEPARTED)
+		return &matcher->departed_ranges;
+	return role == QLB_ROLE_GUARDED ? &matcher->guarded_ranges : &matcher->ranges;
 }
 
 static struct qlb_endpoint address_of(const struct qlb_endpoint *endpoint)
@@ -80,9 +90,9 @@ struct qlb_match *qlb_matcher_add_range(struct qlb_matcher *matcher, const struc
 	struct qlb_endpoint address = address_of(first);
 
 	match->key = *first;
+	match->last_port = last;
 	match->roles = role | QLB_ROLE_RANGE;
-	qlb_spans_add(role == QLB_ROLE_GUARDED ? &matcher->guarded_ranges : &matcher->ranges, first,
-		      last, match);
+	qlb_spans_add(list_for(matcher, role), first, last, match);
 	qlb_matcher_add(matcher, &address)->roles |= QLB_ROLE_HAS_RANGES;
 	matcher->has_ranges = true;
 	matcher->ports = U64_MAX;
@@ -115,15 +125,14 @@ void qlb_matcher_finish_ranges(struct qlb_matcher *matcher)
 	}
 }
 
-static const struct qlb_match *match_in(const struct qlb_spans *ranges, const struct qlb_endpoint *key,
-					u32 roles)
+static const struct qlb_match *match_in(const struct qlb_spans *ranges, const struct qlb_endpoint *key)
 {
 	const struct qlb_span *span = qlb_span_at(ranges, key);
-	const struct qlb_match *match = span ? span->object : NULL;
 
-	return match && match->roles & roles ? match : NULL;
+	return span ? span->object : NULL;
 }
 
+/* An endpoint that is in use has not departed, and a listener is not guarded. */
 const struct qlb_match *qlb_matcher_find_range(const struct qlb_matcher *matcher,
 					       const struct qlb_endpoint *key, u32 roles)
 {
@@ -133,10 +142,12 @@ const struct qlb_match *qlb_matcher_find_range(const struct qlb_matcher *matcher
 	if (!match || !(match->roles & QLB_ROLE_HAS_RANGES))
 		return NULL;
 
-	match = match_in(&matcher->ranges, key, roles);
-	if (!(roles & QLB_ROLE_GUARDED) || (match && match->roles & QLB_ROLE_LISTENER))
-		return match;
-	return match_in(&matcher->guarded_ranges, key, roles) ?: match;
+	match = match_in(&matcher->ranges, key);
+	if (!match && roles & QLB_ROLE_DEPARTED && !*place_of(matcher, key))
+		match = match_in(&matcher->departed_ranges, key);
+	if (roles & QLB_ROLE_GUARDED && !(match && match->roles & QLB_ROLE_LISTENER))
+		match = match_in(&matcher->guarded_ranges, key) ?: match;
+	return match && match->roles & roles ? match : NULL;
 }
 
 const struct qlb_match *qlb_match_resolve(const struct qlb_match *match, __be16 port,

@@ -34,7 +34,8 @@ enum qlb_role {
 /* What an endpoint is to qlb. */
 struct qlb_match {
 	struct qlb_endpoint key;
-	u32 roles;
+	u16 roles;
+	u16 last_port;	/* zero but for a range */
 	const struct qlb_service *service;
 	const struct qlb_backend *backend;
 	const struct qlb_endpoint *listener;	/* the backend's, if it has only one */
@@ -62,6 +63,7 @@ struct qlb_matcher {
 	struct qlb_match *matches;
 	struct qlb_spans ranges;
 	struct qlb_spans guarded_ranges;	/* which may overlap the others */
+	struct qlb_spans departed_ranges;	/* likewise */
 };
 
 /* Rules out most endpoints for less than a lookup. */
@@ -100,8 +102,12 @@ struct qlb_match *qlb_matcher_add(struct qlb_matcher *matcher, const struct qlb_
 const struct qlb_match *qlb_matcher_find(const struct qlb_matcher *matcher,
 					 const struct qlb_endpoint *key, u32 roles);
 
-/* Ranges count towards the matcher's capacity too. Add them all, and then finish. */
-int qlb_matcher_init_ranges(struct qlb_matcher *matcher, unsigned int capacity);
+/*
+ * Ranges count towards the matcher's capacity too. Add them all, and then finish.
+ * Departed ones may be added after that, and are then for the caller to sort.
+ */
+int qlb_matcher_init_ranges(struct qlb_matcher *matcher, unsigned int capacity,
+			    unsigned int departed);
 struct qlb_match *qlb_matcher_add_range(struct qlb_matcher *matcher, const struct qlb_endpoint *first,
 					u16 last, enum qlb_role role);
 void qlb_matcher_finish_ranges(struct qlb_matcher *matcher);

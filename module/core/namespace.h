@@ -56,6 +56,7 @@ struct qlb_net {
 	struct qlb_census census ____cacheline_aligned_in_smp;
 	struct qlb_route_keeper route_keeper;
 	u64 no_local_backend[8];			/* see path/wildcard.c */
+	u64 no_backend_address[QLB_FAMILIES];		/* likewise */
 
 	/* Packets use nothing below. */
 	struct mutex lock;		/* for all changes but verdicts */

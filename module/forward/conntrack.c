@@ -85,6 +85,9 @@ static bool translate(struct nf_conn *ct, enum nf_nat_manip_type side, const str
 		.max_proto.all = to->port,
 	};
 
+	/* Or NAT would first walk every entry of the client's socket, for a source to use again. */
+	if (side == NF_NAT_MANIP_SRC)
+		exactly.flags |= NF_NAT_RANGE_PROTO_RANDOM_ALL;
 	return nf_nat_setup_info(ct, &exactly, side) == NF_ACCEPT;
 }
 

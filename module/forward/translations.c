@@ -25,35 +25,47 @@
 
 struct kept {
 	struct rhash_head node;
-	struct qlb_tuple reply;
+	struct qlb_tuple key;
 	struct qlb_translation translation;
 	unsigned long expires;
 	struct rcu_head rcu;
 };
 
-struct qlb_translations {
+struct table {
 	struct rhashtable kept;
 	unsigned long overflow_ends;
 };
 
+struct qlb_translations {
+	struct table requests;	/* by the reply's tuple */
+	struct table sources;	/* the other way round, for flows whose source is translated */
+};
+
 static const struct rhashtable_params params = {
 	.head_offset		= offsetof(struct kept, node),
-	.key_offset		= offsetof(struct kept, reply),
+	.key_offset		= offsetof(struct kept, key),
 	.key_len		= sizeof(struct qlb_tuple),
 	.min_size		= 256,
 	.automatic_shrinking	= true,
 };
 
+static bool table_init(struct table *table)
+{
+	table->overflow_ends = jiffies;
+	return !rhashtable_init(&table->kept, &params);
+}
+
 struct qlb_translations *qlb_translations_new(void)
 {
-	struct qlb_translations *table = kmalloc(sizeof(*table), GFP_KERNEL);
+	struct qlb_translations *all = kmalloc(sizeof(*all), GFP_KERNEL);
 
-	if (!table || rhashtable_init(&table->kept, &params)) {
-		kfree(table);
-		return NULL;
+	if (all && table_init(&all->requests)) {
+		if (table_init(&all->sources))
+			return all;
+		rhashtable_destroy(&all->requests.kept);
 	}
-	table->overflow_ends = jiffies;
-	return table;
+	kfree(all);
+	return NULL;
 }
 
 static void free_kept(void *kept, void *unused)
@@ -61,11 +73,14 @@ static void free_kept(void *kept, void *unused)
 	kfree(kept);
 }
 
-void qlb_translations_free(struct qlb_translations *table)
+void qlb_translations_free(struct qlb_translations *all)
 {
-	if (table)
-		rhashtable_free_and_destroy(&table->kept, free_kept, NULL);
-	kfree(table);
+	if (!all)
+		return;
+
+	rhashtable_free_and_destroy(&all->requests.kept, free_kept, NULL);
+	rhashtable_free_and_destroy(&all->sources.kept, free_kept, NULL);
+	kfree(all);
 }
 
 static bool has_expired(const struct kept *kept)
@@ -73,7 +88,7 @@ static bool has_expired(const struct kept *kept)
 	return time_after_eq(jiffies, READ_ONCE(kept->expires));
 }
 
-static bool forget(struct qlb_translations *table, struct kept *kept)
+static bool forget(struct table *table, struct kept *kept)
 {
 	if (rhashtable_remove_fast(&table->kept, &kept->node, params))
 		return false;
@@ -82,7 +97,7 @@ static bool forget(struct qlb_translations *table, struct kept *kept)
 	return true;
 }
 
-bool qlb_translations_expire(struct qlb_translations *table)
+static bool expire(struct table *table)
 {
 	struct rhashtable_iter iter;
 	unsigned int seen = 0;
@@ -104,6 +119,13 @@ bool qlb_translations_expire(struct qlb_translations *table)
 	return atomic_read(&table->kept.nelems);
 }
 
+bool qlb_translations_expire(struct qlb_translations *all)
+{
+	bool left = expire(&all->sources);
+
+	return expire(&all->requests) || left;
+}
+
 bool qlb_translation_is_needed(const struct nf_conn *ct, const struct qlb_match *from)
 {
 	return test_bit(IPS_SRC_NAT_BIT, &ct->status) || !from || !from->listener;
@@ -122,8 +144,8 @@ static u64 worth_to(const struct rhash_head *node, const void *data)
 	return (u64)kept->translation.assured << 32 | (u32)(READ_ONCE(kept->expires) - jiffies);
 }
 
-/* The table holds as many as conntrack's own. */
-static bool make_room(struct qlb_translations *table, const struct qlb_translation *newcomer)
+/* Each table holds as many as conntrack's own. */
+static bool make_room(struct table *table, const struct qlb_translation *newcomer)
 {
 	struct rhash_head *victim;
 
@@ -136,9 +158,9 @@ static bool make_room(struct qlb_translations *table, const struct qlb_translati
 	return victim && forget(table, container_of(victim, struct kept, node));
 }
 
-bool qlb_translations_overflow(const struct qlb_translations *table)
+bool qlb_translations_overflow(const struct qlb_translations *all)
 {
-	return time_before(jiffies, READ_ONCE(table->overflow_ends));
+	return time_before(jiffies, READ_ONCE(all->requests.overflow_ends));
 }
 
 static bool covers(const struct qlb_translation *old, const struct qlb_translation *new)
@@ -156,7 +178,7 @@ static unsigned long lifetime_of(const struct nf_conn *ct, const struct qlb_serv
 	return test_bit(IPS_ASSURED_BIT, &ct->status) ? QLB_TCP_IDLE_MAX : SYN_ACK_REPEATS;
 }
 
-static void store(struct qlb_translations *table, const struct qlb_tuple *key,
+static void store(struct table *table, const struct qlb_tuple *key,
 		  const struct qlb_translation *new, unsigned long lifetime)
 {
 	struct kept *kept, *old = rhashtable_lookup(&table->kept, key, params);
@@ -174,7 +196,7 @@ static void store(struct qlb_translations *table, const struct qlb_tuple *key,
 	if (!kept)
 		return;
 
-	kept->reply = *key;
+	kept->key = *key;
 	kept->translation = *new;
 	kept->expires = jiffies + lifetime;
 	err = old ? rhashtable_replace_fast(&table->kept, &old->node, &kept->node, params) :
@@ -185,10 +207,10 @@ static void store(struct qlb_translations *table, const struct qlb_tuple *key,
 		kfree_rcu(old, rcu);
 }
 
-void qlb_translation_keep(struct qlb_translations *table, const struct nf_conn *ct,
+void qlb_translation_keep(struct qlb_translations *all, const struct nf_conn *ct,
 			  const struct qlb_service *service)
 {
-	const struct qlb_translation translation = {
+	struct qlb_translation translation = {
 		.request = qlb_ct_tuple(ct, IP_CT_DIR_ORIGINAL),
 		.zone = nf_ct_zone(ct)->id,
 		.assured = test_bit(IPS_ASSURED_BIT, &ct->status),
@@ -196,14 +218,20 @@ void qlb_translation_keep(struct qlb_translations *table, const struct nf_conn *
 	};
 	struct qlb_tuple reply = qlb_ct_tuple(ct, IP_CT_DIR_REPLY);
 
-	store(table, &reply, &translation, lifetime_of(ct, service));
+	store(&all->requests, &reply, &translation, lifetime_of(ct, service));
+	if (test_bit(IPS_SRC_NAT_BIT, &ct->status)) {
+		struct qlb_tuple request = translation.request;
+
+		translation.reply = reply;
+		store(&all->sources, &request, &translation, lifetime_of(ct, service));
+	}
 }
 
 /* For a flow that has no entry. The census's walker expires these too. */
 static void note(struct qlb_net *qn, const struct qlb_tuple *reply, const struct qlb_translation *new,
 		 unsigned long lifetime)
 {
-	store(qn->translations, reply, new, lifetime);
+	store(&qn->translations->requests, reply, new, lifetime);
 	if (!delayed_work_pending(&qn->census.walker))
 		queue_delayed_work(qlb_workqueue, &qn->census.walker, HZ);
 }
@@ -211,7 +239,7 @@ static void note(struct qlb_net *qn, const struct qlb_tuple *reply, const struct
 void qlb_note_local_client(const struct qlb_packet *pkt, const struct qlb_backend *backend,
 			   const struct qlb_endpoint *server)
 {
-	const struct qlb_translation translation = { pkt->tuple, .assured = true };
+	const struct qlb_translation translation = { .request = pkt->tuple, .assured = true };
 	const struct qlb_tuple reply = { *server, pkt->tuple.src };
 	unsigned long lifetime = pkt->service->flow_timeout;
 
@@ -229,7 +257,7 @@ void qlb_note_local_client(const struct qlb_packet *pkt, const struct qlb_backen
 void qlb_note_seeded_flow(struct qlb_net *qn, const struct qlb_tuple *request,
 			  const struct qlb_endpoint *server, unsigned long lifetime)
 {
-	const struct qlb_translation translation = { *request, .assured = true };
+	const struct qlb_translation translation = { .request = *request, .assured = true };
 	const struct qlb_tuple reply = { *server, request->src };
 
 	note(qn, &reply, &translation, lifetime);
@@ -237,27 +265,38 @@ void qlb_note_seeded_flow(struct qlb_net *qn, const struct qlb_tuple *request,
 
 void qlb_note_direct_client(const struct qlb_packet *reply)
 {
-	const struct qlb_translation none = { { reply->tuple.dst, reply->tuple.src } };
+	const struct qlb_translation none = { .request = { reply->tuple.dst, reply->tuple.src } };
 
 	note(reply->qn, &reply->tuple, &none, reply->service->flow_timeout);
 }
 
-void qlb_translation_forget(struct qlb_translations *table, const struct qlb_tuple *reply)
+void qlb_translation_forget(struct qlb_translations *all, const struct qlb_tuple *reply)
 {
-	struct kept *kept = rhashtable_lookup(&table->kept, reply, params);
+	struct kept *kept = rhashtable_lookup(&all->requests.kept, reply, params);
 
 	if (kept)
-		forget(table, kept);
+		forget(&all->requests, kept);
 }
 
-bool qlb_translation_find(struct qlb_translations *table, const struct qlb_tuple *reply,
-			  struct qlb_translation *translation)
+static bool find(struct table *table, const struct qlb_tuple *key, struct qlb_translation *translation)
 {
-	const struct kept *kept = rhashtable_lookup(&table->kept, reply, params);
+	const struct kept *kept = rhashtable_lookup(&table->kept, key, params);
 
 	if (!kept || has_expired(kept))
 		return false;
 
 	*translation = kept->translation;
 	return true;
+}
+
+bool qlb_translation_find(struct qlb_translations *all, const struct qlb_tuple *reply,
+			  struct qlb_translation *translation)
+{
+	return find(&all->requests, reply, translation);
+}
+
+bool qlb_translation_find_source(struct qlb_translations *all, const struct qlb_tuple *request,
+				 struct qlb_translation *translation)
+{
+	return find(&all->sources, request, translation);
 }

@@ -146,6 +146,7 @@ static int set_service(struct qlb_request *req, struct qlb_draft *draft)
 	set->owner_search = qlb_nl_u32(attrs[QLB_A_SERVICE_OWNER_SEARCH], QLB_OWNER_SEARCH_AUTO);
 	set->bypass_guard = qlb_nl_u32(attrs[QLB_A_SERVICE_BYPASS_GUARD], QLB_BYPASS_GUARD_NONE);
 	set->guard_action = qlb_nl_u32(attrs[QLB_A_SERVICE_GUARD_ACTION], QLB_GUARD_ACTION_DROP);
+	set->hairpin = qlb_nl_u32(attrs[QLB_A_SERVICE_HAIRPIN], QLB_HAIRPIN_TRANSLATE);
 	set->learn = attrs[QLB_A_SERVICE_CID_TABLE_LEARN];
 	read_labels(attrs, set);
 	return read_numbers(req, set) ?: read_sources(req, service) ?:
@@ -196,6 +197,7 @@ static int put_settings(struct sk_buff *skb, const struct qlb_service *service)
 	if (nla_put_u32(skb, QLB_A_SERVICE_MODE, set->mode) ||
 	    (set->fast_path && nla_put_flag(skb, QLB_A_SERVICE_FAST_PATH)) ||
 	    (set->source_nat && nla_put_flag(skb, QLB_A_SERVICE_SOURCE_NAT)) ||
+	    nla_put_u32(skb, QLB_A_SERVICE_HAIRPIN, set->hairpin) ||
 	    nla_put_u32(skb, QLB_A_SERVICE_AFFINITY, set->affinity) ||
 	    nla_put_u32(skb, QLB_A_SERVICE_UNKNOWN_ID, set->unknown_id) ||
 	    nla_put_u32(skb, QLB_A_SERVICE_OWNER_SEARCH, set->owner_search) ||

@@ -161,7 +161,7 @@ static __always_inline unsigned int hook_miss(struct qlb_net *qn, struct sk_buff
 	return NF_ACCEPT;
 }
 
-/* For a plain packet that no single port has matched. */
+/* For a plain packet whose destination is no single port of qlb's. */
 static noinline unsigned int hook_ranges(struct qlb_net *qn, struct sk_buff *skb,
 					 const struct nf_hook_state *state,
 					 const struct qlb_config *config)
@@ -173,7 +173,7 @@ static noinline unsigned int hook_ranges(struct qlb_net *qn, struct sk_buff *skb
 
 	to = qlb_matcher_find_range(&config->matcher, &tuple.dst, QLB_ROLES_ANY);
 	if (!to || !(to->roles & QLB_ROLE_LISTENER))
-		from = qlb_match_resolve(qlb_matcher_find_range(&config->matcher, &tuple.src, REPLY_ROLES),
+		from = qlb_match_resolve(qlb_matcher_find(&config->matcher, &tuple.src, REPLY_ROLES),
 					 tuple.src.port, &room);
 	return to || from ? hook_plain(qn, skb, state, v6, config, to, from) :
 			    hook_miss(qn, skb, state, v6);
@@ -197,12 +197,12 @@ static __always_inline unsigned int hook(struct qlb_net *qn, struct sk_buff *skb
 	/* While there are ranges, no port is ruled out. */
 	if (!qlb_may_be_from_backend(config, skb->data, v6))
 		return NF_ACCEPT;
+	if (unlikely(config->matcher.has_ranges))
+		return hook_ranges(qn, skb, state, config);
 
 	from = qlb_plain_match(config, skb->data, v6, QLB_SRC);
 	if (from && from->roles & REPLY_ROLES)
 		return hook_plain(qn, skb, state, v6, config, NULL, from);
-	if (unlikely(config->matcher.has_ranges))
-		return hook_ranges(qn, skb, state, config);
 	return hook_miss(qn, skb, state, v6);
 }
 

@@ -92,6 +92,15 @@ static bool translates_nothing(const struct qlb_packet *pkt, const struct qlb_tr
 	return qlb_endpoint_equal(&record->request.dst, &pkt->tuple.src);
 }
 
+/*
+ * A range may take in the ports from which the backend's host opens connections of its own.
+ * Without conntrack, nothing tells those from replies.
+ */
+static bool may_be_backends_own(const struct qlb_match *from)
+{
+	return from->roles & QLB_ROLE_RANGE && !(from->departure && from->listener);
+}
+
 bool qlb_orphan_listener(const struct qlb_packet *pkt, const struct qlb_match *from,
 			 struct qlb_endpoint *listener)
 {
@@ -105,7 +114,7 @@ bool qlb_orphan_listener(const struct qlb_packet *pkt, const struct qlb_match *f
 		*listener = lost.request.dst;
 		return true;
 	}
-	if (from->roles & QLB_ROLE_RANGE && !known && !is_pinned(pkt, from))
+	if (may_be_backends_own(from) && !known && !is_pinned(pkt, from))
 		return false;
 	if (!from->listener || ((from->departure || qlb_packet_is_tcp(pkt)) &&
 				!is_pinned(pkt, from) && was_asked_directly(pkt)))
@@ -121,13 +130,18 @@ static bool is_forged(const struct qlb_packet *pkt)
 	return !qlb_packet_is_local(pkt) && !qlb_route_leads_back(pkt);
 }
 
+static bool is_to_balancer(const struct qlb_packet *pkt)
+{
+	return qlb_is_host_address(pkt->state, &pkt->tuple.dst) || qlb_is_to_listed_source(pkt);
+}
+
 /* qlb_reply_finish() will translate it. */
 static unsigned int go_untracked(struct qlb_packet *pkt, const struct qlb_match *from)
 {
 	struct qlb_endpoint listener;
 	unsigned int verdict;
 
-	if (!qlb_orphan_listener(pkt, from, &listener) || is_forged(pkt) || qlb_is_to_balancer(pkt))
+	if (!qlb_orphan_listener(pkt, from, &listener) || is_forged(pkt) || is_to_balancer(pkt))
 		return qlb_drop(pkt, QLB_DROP_ORPHAN_REPLY);
 
 	if (from->backend && pkt->service == from->service && pkt->service->searches) {
@@ -233,6 +247,10 @@ static unsigned int pass_to_direct_client(const struct qlb_packet *pkt)
 
 static unsigned int reply_departed(struct qlb_packet *pkt, const struct qlb_match *from)
 {
+	struct qlb_translation lost;
+
+	if (may_be_backends_own(from) && !qlb_translation_find(pkt->qn->translations, &pkt->tuple, &lost))
+		return NF_ACCEPT;
 	if (time_after(jiffies, from->departure->until) || was_asked_directly(pkt) ||
 	    qlb_is_host_address(pkt->state, &pkt->tuple.dst))
 		return NF_ACCEPT;
@@ -245,10 +263,25 @@ static unsigned int reply_departed(struct qlb_packet *pkt, const struct qlb_matc
  */
 static unsigned int reply_to_balancer(const struct qlb_packet *pkt, const struct qlb_match *from)
 {
+	bool translates = from->service->set.source_nat || qlb_is_to_listed_source(pkt);
+
 	if (skb_get_nfct(pkt->skb) == IP_CT_UNTRACKED ||
-	    (qlb_packet_is_tcp(pkt) && (!from->service->set.source_nat || was_asked_directly(pkt))))
+	    (qlb_packet_is_tcp(pkt) && (!translates || was_asked_directly(pkt))))
 		return NF_ACCEPT;
 	return qlb_drop(pkt, QLB_DROP_ORPHAN_REPLY);
+}
+
+/* For a packet of which there is no record. Only to a listed source is that likely to be a reply. */
+static bool is_backends_own(const struct qlb_packet *pkt, const struct qlb_match *from, bool tracked)
+{
+	const struct tcphdr *syn;
+	struct tcphdr copy;
+
+	if (!qlb_is_to_listed_source(pkt))
+		return !was_sent_there(pkt, from);
+
+	syn = syn_of(pkt, &copy);
+	return tracked || (syn && !syn->ack);
 }
 
 /* A client asked the backend itself, or other NAT did; or else a former balancer made the entry. */
@@ -280,10 +313,9 @@ unsigned int qlb_reply_orphan(struct qlb_packet *pkt, const struct qlb_match *fr
 						 restore(pkt, from, &lost, other);
 	}
 
-	/* A range may take in the ports from which the backend's host opens connections of its own. */
-	if (from->roles & QLB_ROLE_RANGE && !was_sent_there(pkt, from))
+	if (may_be_backends_own(from) && is_backends_own(pkt, from, other))
 		return NF_ACCEPT;
-	if (qlb_is_to_balancer(pkt))
+	if (is_to_balancer(pkt))
 		return reply_to_balancer(pkt, from);
 	if (tcp && is_direct_tcp(pkt, from, other))
 		return NF_ACCEPT;

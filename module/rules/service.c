@@ -223,6 +223,47 @@ static int validate_ids(const struct qlb_service_view *service, struct qlb_refus
 	return err;
 }
 
+static int hold_hosts(struct qlb_holders *hosts, const struct qlb_service_view *service, bool v6,
+		      struct qlb_refusal *refusal)
+{
+	struct qlb_endpoint host;
+	struct qlb_holder *holder;
+	unsigned int i;
+
+	for (i = 0; i < service->backend_count; i++) {
+		host = service->backends[i].set->address[v6];
+		host.port = 0;
+		holder = qlb_holder_of(hosts, &host, sizeof(host));
+		if (holder->backend)
+			return qlb_refuse(refusal, -EADDRINUSE,
+					  "a range keeps the port, so no two backends can share an address",
+					  .service = service->name, .backend = service->backends[i].name,
+					  .address = &host, .other_backend = holder->backend);
+		holder->backend = service->backends[i].name;
+	}
+	return 0;
+}
+
+static int validate_hosts(const struct qlb_service_view *service, struct qlb_refusal *refusal)
+{
+	const struct qlb_endpoint *listener;
+	bool ranges[QLB_FAMILIES] = {};
+	struct qlb_holders hosts;
+	int v6, err;
+
+	qlb_for_each_listener(listener, service->set)
+		if (qlb_last_port(service->set, listener))
+			ranges[qlb_is_v6(listener)] = true;
+	if (qlb_mode_is_dsr(service->set->mode) || (!ranges[0] && !ranges[1]))
+		return 0;
+
+	err = qlb_holders_init(&hosts, QLB_FAMILIES * service->backend_count) ? 0 : -ENOMEM;
+	for (v6 = 0; !err && v6 < QLB_FAMILIES; v6++)
+		err = ranges[v6] ? hold_hosts(&hosts, service, v6, refusal) : 0;
+	qlb_holders_destroy(&hosts);
+	return err;
+}
+
 int qlb_validate_service(const struct qlb_service_view *service, unsigned int zone_count,
 			 struct qlb_refusal *refusal)
 {
@@ -250,5 +291,5 @@ int qlb_validate_service(const struct qlb_service_view *service, unsigned int zo
 			return qlb_refuse(refusal, -EINVAL, fault, .service = service->name,
 					  .backend = service->backends[i].name, .address = address);
 	}
-	return validate_ids(service, refusal);
+	return validate_ids(service, refusal) ?: validate_hosts(service, refusal);
 }

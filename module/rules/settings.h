@@ -51,6 +51,7 @@ struct qlb_service_settings {
 	u8 cid_length;		/* zero without a CID table */
 	bool learn;
 	u8 owner_search;
+	u8 hairpin;
 	bool source_nat;
 	u8 source_count;	/* zero for the outgoing link's address */
 	u32 search_budget;

@@ -57,6 +57,9 @@ void qlb_spans_sort(struct qlb_spans *spans)
 	const struct qlb_span *earlier;
 	struct qlb_span *span;
 
+	if (!spans->count)
+		return;
+
 	sort(spans->list, spans->count, sizeof(*span), compare_spans, NULL);
 	for (span = spans->list; span < spans->list + spans->count; span++) {
 		earlier = qlb_span_overlapped(spans, span);

@@ -5,7 +5,8 @@ import errno
 import select
 import socket
 
-from harness import ALL_MODES, Host, NetlinkError, Rig, endpoint, expect, scenario, udp, wire
+from harness import (ALL_MODES, Host, NetlinkError, Rig, endpoint, expect, scenario, udp, wait_for,
+                     wire)
 from harness.checks import PATIENCE
 from harness.network import DIRECT_RETURN
 from harness.tcp import Connection, exchange
@@ -99,6 +100,38 @@ def all_ports():
             expect(exchange_at(rig, backend, port)[0], rig.lb.back_addr[family], "the source")
 
 
+@scenario(mode=("nat", "stateless-nat"), extended=True)
+def after_removal(mode):
+    """A server that has left the pool still answers from the VIP, across later changes too."""
+    rig = Rig(mode, backends=1, applied=False)
+    rig.apply(listen=ranges(vips(rig), 8000, 9000))
+    backend, = rig.backends
+    flows = []
+    for _ in rig.families():
+        client, vip = rig.socket(), (rig.vip[0], backend.listen[1])
+        flows.append((rig.deliver(client, rig.short(backend), vip), client, vip))
+
+    rig.remove(backend)
+    rig.apply(flow_timeout="200s")
+    wait_for(lambda: not rig.lb.qlb.counters().get("tables.flows"), "the entries to go")
+    for flow in flows:
+        rig.answer(*flow)
+    for family in rig.families() if mode == "nat" else ():
+        server, own = rig.client.udp((rig.client.addr[family], 53)), backend.udp((backend.addr[family], 8500))
+        own.sendto(b"query", udp.name(server))
+        expect(server.recvfrom(100)[1][:2], udp.name(own), "the source of the backend's own")
+
+
+@scenario(extended=True)
+def called_by_a_backend():
+    """A server may open connections from the socket on which it listens."""
+    rig = Rig(backends=2, applied=False)
+    rig.apply(listen=rig.service["listen"] + ranges(vips(rig)))
+    owner, caller = rig.backends
+    for family in rig.families():
+        exchange_at(rig, owner, 4100, caller.servers[family])
+
+
 @scenario(extended=True)
 def guarded():
     rig = Rig(backends=1, applied=False)
@@ -135,6 +168,8 @@ def overlaps():
     with NetlinkError.expected(errno.EINVAL):
         add("second", (other, 2, 1))
     add("second", (other, 1, 65535), backend=("10.0.0.1", 443))
+    with NetlinkError.expected(errno.EADDRINUSE):
+        qlb.request("backend-new", {"service": "second", "name": "b", "address": [("10.0.0.1", 444)]})
 
     # The file's check names both services, and needs no kernel.
     services = {"one": {"listen": ranges([vip])}, "two": {"listen": ranges([vip], LAST, 6000)}}

@@ -31,7 +31,7 @@ def start_ipvs(rig, backend):
         for family, vip in rig.vips.items() for protocol in ("-u", "-t")))
 
 
-@scenario(way=(*MODES, "conntrack", "masquerade"), needs=["ipvsadm", "nft"],
+@scenario(way=(*MODES, "conntrack", "masquerade"), needs=["ipvsadm", "nft", "conntrack"],
           extended={"way": (*MODES[1:], "conntrack")})
 def from_ipvs(way):
     """Either end speaks first, with IPVS still there or not. The server sees no change."""
@@ -59,7 +59,7 @@ def from_ipvs(way):
     owner.config["weight"] = 0
     if rig.mode == "nat":
         rig.service["listen"] += [endpoint((host, 444)) for host, _ in rig.vips.values()]
-    rig.apply(listen_tcp=rig.service["listen"], cid_layouts=None)
+    rig.apply(listen_tcp=rig.service["listen"], cid_layouts=None, source_nat=way == "masquerade")
     expect(seed(rig, *pins), len(pins), "pins made")
     for cleared in False, True:
         if cleared:
@@ -78,6 +78,12 @@ def from_ipvs(way):
     counters = rig.lb.qlb.counters()
     expect((counters["routed.hashed"], counters["events.flow-adopted"]),
            (0, 0 if way in MODES else len(pins)), "hashed packets and adopted entries")
+
+    if rig.mode == "nat":
+        rig.lb.run("conntrack", "-F")
+        for _, vip, client, arrival, connection in flows[True]:
+            exchange(connection)
+            expect(rig.deliver(client, wire.short(), vip).source, arrival.source, "after a flush")
 
 
 @scenario()

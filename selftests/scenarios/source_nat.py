@@ -3,13 +3,13 @@
 
 import errno
 
-from harness import (Host, NetlinkError, Network, Rig, expect, load_modules, note, scenario, udp,
-                     wire)
+from harness import (Host, NetlinkError, Network, Rig, endpoint, expect, load_modules, note,
+                     scenario, udp, wait_for, wire)
 from harness.crowd import Crowd
 from harness.family import address_family
 from harness.mock_quic import StockRig, expect_kept
-from harness.network import (BACK, DEFAULT, FRONT, ROUTER, STATEFUL_FIREWALL,
-                             VIP_NETWORKS, Subnet, wait_for_links)
+from harness.network import (BACK, BACKEND_PORT, CLIENTS, DEFAULT, FRONT, ROUTER,
+                             STATEFUL_FIREWALL, VIP_NETWORKS, Subnet, wait_for_links)
 from harness.servers import serve, serve_nginx, wait_for_ports
 from harness.tcp import TcpServers, exchange, send
 
@@ -75,14 +75,19 @@ def link_address():
         expect((error.errno, error.destination), (errno.ECONNREFUSED, rig.vip))
 
 
-@scenario()
-def balancers_agree():
+@scenario(ports=("one", "range"), extended={"ports": ("range",)})
+def balancers_agree(ports):
     """With a list, the other balancer gives a client the same source, and so TCP survives."""
     rig = Rig(backends=1, balancers=2, applied=False)
     cut_the_way_back(rig)
+    owner = rig.backends[0]
+    if ports == "range":
+        rig.vips = {family: (host, BACKEND_PORT) for family, (host, _) in rig.vips.items()}
+        rig.service["listen"] = [f"{endpoint(vip)}-9000" for vip in rig.vips.values()]
+        for lb in rig.balancers:
+            lb.ip(*(f"address add {host} dev lo" for host in LISTED))
     rig.apply(source_nat=LISTED, listen_tcp=rig.service["listen"])
     servers = TcpServers(rig)
-    owner = rig.backends[0]
     route_through(rig, 1)
     before = {}
     for family in rig.families():
@@ -100,7 +105,9 @@ def balancers_agree():
         expect([exchange_datagrams(rig, client, owner).source for client in clients],
                [arrival.source for arrival in arrivals], "the sources at the second balancer")
     for _, _, connection in before.values():
+        orphans = rig.lb.qlb.counters()["dropped.orphan-reply"]
         connection.server.sendall(b"first")
+        wait_for(lambda: rig.lb.qlb.counters()["dropped.orphan-reply"] > orphans, "the drop")
         send(connection.client, connection.server)
         expect(connection.client.recv(5), b"first")
 
@@ -131,7 +138,7 @@ def refusals():
                     {"source-nat-address": [(f"10.0.1.{n}", 0) for n in range(1, 34)]})
 
 
-@scenario(needs=["nft"])
+@scenario()
 def hairpin():
     """Only those are translated whom the backend would answer directly."""
     rig = Rig(backends=2, applied=False)
@@ -153,18 +160,52 @@ def hairpin():
                 client.connect(rig.vip)
                 exchange(servers.accept(client))
 
-    # Where the backends do answer their neighbours through the balancer, a rule can say so.
+    # Where the backends do answer their neighbours through the balancer, the file can say so.
     owner.ip(*BACK.route(other.addr, 1))
-    rig.lb.nft("""
-        table inet host {
-            chain postrouting {
-                type nat hook postrouting priority srcnat
-                ct status dnat snat ip to ip saddr
-                ct status dnat snat ip6 to ip6 saddr
-            }
-        }""")
+    rig.apply(hairpin="keep-source")
     for family in rig.families():
         expect(rig.route(other.udp((other.addr[family], 5000)), rig.short(owner)), owner)
+        exchange_datagrams(rig, owner.udp((owner.addr[family], 5000)), owner)
+
+    # This neighbour is behind another of the balancer's links, as with proxy ARP.
+    rig.apply(hairpin=None)
+    remote = BACK.host(77)
+    rig.client.ip(*(f"route add local {host} dev lo" for host in remote.values()))
+    rig.router.ip(*CLIENTS.route(remote, 10))
+    rig.lb.ip(*FRONT.route(remote, ROUTER))
+    owner.ip(*BACK.route(remote, 1))
+    for family in rig.families():
+        expect(rig.route(rig.client.udp((remote[family], 5000)), rig.short(owner)), owner)
+
+
+@scenario(extended=True, needs=["conntrack"])
+def scarce_ports():
+    """A flood's entries give up their ports, and a connection gets its own back."""
+    def source_seen():
+        client.sendto(datagram := rig.short(owner), rig.vip)
+        while (arrival := rig.receive()).data != datagram:
+            pass
+        return arrival.source
+
+    rig = Rig(backends=1, applied=False)
+    owner, source = rig.backends[0], rig.lb.back_addr["ipv4"]
+    rig.config["services"]["filler"] = {"listen": [f"{source}:1-64000"], "mode": "direct"}
+    rig.apply(source_nat=True, handshake_timeout="600s")
+    # The source follows from the tuple, so this client always finds one of the ports that are left.
+    client = rig.socket()
+    for _ in range(2):
+        first = exchange_datagrams(rig, client, owner).source
+    assert first[1] > 64000, first
+
+    rig.flood(rig.short(owner), 4000, pause_us=200).wait()
+    wait_for(lambda: rig.lb.qlb.counters()["events.flow-evicted"], "an eviction")
+    expect(source_seen(), first, "the source after the flood")
+
+    # Its first choices are free now.
+    del rig.config["services"]["filler"]
+    rig.apply()
+    rig.lb.run("conntrack", "-F")
+    expect(source_seen(), first, "the source after a flush")
 
 
 @scenario(extended=True)

@@ -126,6 +126,11 @@ enum qlb_id_source {
 	QLB_ID_SOURCE_FROM_ADDRESS,
 };
 
+enum qlb_hairpin {
+	QLB_HAIRPIN_TRANSLATE,
+	QLB_HAIRPIN_KEEP_SOURCE,
+};
+
 /**
  * enum qlb_move - A client's change of path; "bare" if the client's own CID is
  *   empty.
@@ -261,6 +266,7 @@ enum {
 	QLB_A_SERVICE_DISCOVERY_STALE,
 	QLB_A_SERVICE_DISCOVERY_DETAIL,
 	QLB_A_SERVICE_XDP,
+	QLB_A_SERVICE_HAIRPIN,
 
 	__QLB_A_SERVICE_MAX,
 	QLB_A_SERVICE_MAX = (__QLB_A_SERVICE_MAX - 1)

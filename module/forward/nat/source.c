@@ -5,8 +5,8 @@
  * ordinary source translation in the flow's conntrack entry.
  *
  * A server takes a new source for a rebinding, and TCP does not survive one. So the source
- * is not random, but follows from the client's tuple. An entry that is lost, or is made
- * anew by another balancer, gets the same one unless a second flow has come first.
+ * is not random, but follows from the client's tuple. Another balancer gives the same
+ * one, unless a second flow has come first on either. This one remembers what it gave.
  */
 
 #include <linux/siphash.h>
@@ -50,12 +50,16 @@ enum claim {
 	TAKEN,
 };
 
-static bool is_evictable(const struct nf_conn *ct, enum ip_conntrack_dir dir)
+static bool is_evictable(const struct nf_conn *ct)
 {
-	/* The backend opened it, by speaking to a port of which this host knew nothing. */
-	if (dir == IP_CT_DIR_ORIGINAL)
-		return !test_bit(IPS_ASSURED_BIT, &ct->status);
 	return qlb_ct_is_ours(ct) && (!test_bit(IPS_ASSURED_BIT, &ct->status) || qlb_ct_has_closed(ct));
+}
+
+static bool has_role(const struct qlb_packet *pkt, const struct qlb_endpoint *host, u32 role)
+{
+	struct qlb_endpoint key = { .addr = host->addr, .family = host->family };
+
+	return qlb_matcher_find(&pkt->config->matcher, &key, role);
 }
 
 static bool is_same_flow(const struct flow *flow, const struct qlb_tuple *request)
@@ -86,9 +90,9 @@ static enum claim claim_on(const struct flow *flow, const struct qlb_endpoint *s
 	if (is_same_flow(flow, &request) && nf_ct_zone(ct)->id == nf_ct_zone(flow->ct)->id) {
 		/* Another CPU has had a packet of this flow. Conntrack merges entries that are alike. */
 		claim = FREE;
-	} else if (is_evictable(ct, dir)) {
+	} else if (is_evictable(ct)) {
 		claim = EVICTABLE;
-		if (evict && nf_ct_kill(ct) && dir == IP_CT_DIR_REPLY && !qlb_ct_has_closed(ct))
+		if (evict && nf_ct_kill(ct) && !qlb_ct_has_closed(ct))
 			qlb_count_event(pkt->service, QLB_EVENT_FLOW_EVICTED);
 	}
 	nf_ct_put(ct);
@@ -107,7 +111,12 @@ static struct qlb_endpoint candidate(const struct flow *flow, const struct addre
 			    flow->server.protocol);
 }
 
-static unsigned int bind_source(const struct flow *flow, const struct addresses *addresses)
+static unsigned int bind(const struct flow *flow, const struct qlb_endpoint *source)
+{
+	return qlb_ct_bind_source(flow->ct, source) ? NF_ACCEPT : qlb_drop(&flow->pkt, QLB_DROP_CONNTRACK);
+}
+
+static unsigned int bind_candidate(const struct flow *flow, const struct addresses *addresses)
 {
 	u64 hash = siphash(&flow->pkt.tuple, sizeof(flow->pkt.tuple), &shared_key);
 	enum claim claim, least = TAKEN;
@@ -127,15 +136,52 @@ static unsigned int bind_source(const struct flow *flow, const struct addresses 
 		least = READ_ONCE(flow->ct->timeout) ? claim_on(flow, &best, true) : TAKEN;
 	if (least == TAKEN)
 		return qlb_drop(&flow->pkt, QLB_DROP_NO_SOURCE_PORT);
-	return qlb_ct_bind_source(flow->ct, &best) ? NF_ACCEPT :
-						     qlb_drop(&flow->pkt, QLB_DROP_CONNTRACK);
+	return bind(flow, &best);
+}
+
+static bool opens_with_syn(const struct flow *flow)
+{
+	return qlb_ct_is_tcp(flow->ct) && flow->ct->proto.tcp.state == TCP_CONNTRACK_SYN_SENT;
+}
+
+/* The source that the flow had before it lost its entry, if that can still be used. */
+static bool recall_source(const struct flow *flow, struct qlb_endpoint *source)
+{
+	const struct qlb_packet *pkt = &flow->pkt;
+	struct qlb_translation record;
+
+	if (opens_with_syn(flow) ||
+	    !qlb_translation_find_source(pkt->qn->translations, &pkt->tuple, &record) ||
+	    !qlb_endpoint_equal(&record.reply.src, &flow->server))
+		return false;
+
+	*source = record.reply.dst;
+	return (has_role(pkt, source, QLB_ROLE_SOURCE) || qlb_is_host_address(pkt->state, source)) &&
+	       claim_on(flow, source, false) == FREE;
+}
+
+/* Whether it is a TCP connection under way, whose server is known to see the client's own address. */
+static bool began_untranslated(const struct flow *flow)
+{
+	struct qlb_tuple reply = { flow->server, flow->pkt.tuple.src };
+	struct qlb_translation record;
+
+	return qlb_ct_is_tcp(flow->ct) && !opens_with_syn(flow) &&
+	       qlb_translation_find(flow->pkt.qn->translations, &reply, &record) &&
+	       is_same_flow(flow, &record.request);
 }
 
 static noinline unsigned int translate(const struct flow *flow)
 {
 	struct addresses addresses = {};
 	const struct qlb_endpoint *source;
+	struct qlb_endpoint former;
 	union nf_inet_addr link;
+
+	if (recall_source(flow, &former))
+		return bind(flow, &former);
+	if (began_untranslated(flow))
+		return NF_ACCEPT;
 
 	qlb_for_each_source(source, &flow->pkt.service->set)
 		if (source->family == flow->server.family)
@@ -146,7 +192,7 @@ static noinline unsigned int translate(const struct flow *flow)
 			return qlb_drop(&flow->pkt, QLB_DROP_NO_ROUTE);
 		addresses.list[addresses.count++] = &link;
 	}
-	return bind_source(flow, &addresses);
+	return bind_candidate(flow, &addresses);
 }
 
 /* Fails unless the packet opens an entry of ours, and leaves for another host. */
@@ -174,17 +220,6 @@ static bool read_flow(struct flow *flow, struct qlb_net *qn, struct sk_buff *skb
 	return match;
 }
 
-/* Whether it is a TCP connection under way, whose server is known to see the client's own address. */
-static bool began_untranslated(const struct flow *flow)
-{
-	struct qlb_tuple reply = { flow->server, flow->pkt.tuple.src };
-	struct qlb_translation record;
-
-	return qlb_ct_is_tcp(flow->ct) && flow->ct->proto.tcp.state != TCP_CONNTRACK_SYN_SENT &&
-	       qlb_translation_find(flow->pkt.qn->translations, &reply, &record) &&
-	       is_same_flow(flow, &record.request);
-}
-
 unsigned int qlb_nat_source_hook(void *priv, struct sk_buff *skb, const struct nf_hook_state *state)
 {
 	static const struct nf_nat_range2 loopback_clients = {
@@ -199,17 +234,9 @@ unsigned int qlb_nat_source_hook(void *priv, struct sk_buff *skb, const struct n
 	    ipv4_is_loopback(ct->tuplehash[IP_CT_DIR_REPLY].tuple.src.u3.ip) && qlb_ct_is_ours(ct))
 		return nf_nat_setup_info(ct, &loopback_clients, NF_NAT_MANIP_SRC);
 
-	if (!read_flow(&flow, priv, skb, state) || !flow.pkt.service->set.source_nat ||
-	    began_untranslated(&flow))
+	if (!read_flow(&flow, priv, skb, state) || !flow.pkt.service->set.source_nat)
 		return NF_ACCEPT;
 	return translate(&flow);
-}
-
-static bool has_role(const struct qlb_packet *pkt, const struct qlb_endpoint *host, u32 role)
-{
-	struct qlb_endpoint key = { .addr = host->addr, .family = host->family };
-
-	return qlb_matcher_find(&pkt->config->matcher, &key, role);
 }
 
 /* From one port to another, and seen by br_netfilter, which will show the reply to qlb too. */
@@ -231,28 +258,28 @@ static bool is_hairpin(const struct flow *flow)
 
 	if (nf_inet_addr_cmp(&client->addr, &flow->server.addr))
 		return true;
-	if (crosses_bridge(pkt->skb))
+	if (pkt->service->set.hairpin == QLB_HAIRPIN_KEEP_SOURCE || crosses_bridge(pkt->skb))
 		return false;
 
 	/* Of a subnet behind a router, only the backends are known. */
-	return (qlb_are_neighbours(out, client, &flow->server) ||
-		(pkt->skb->skb_iif == out->ifindex && has_role(pkt, client, QLB_ROLE_HIDDEN))) &&
-	       !qlb_is_host_address(pkt->state, client);
+	if (!qlb_are_neighbours(out, client, &flow->server) && !has_role(pkt, client, QLB_ROLE_HIDDEN))
+		return false;
+	/* The client may be this host, or be behind another of its links by way of proxy ARP. */
+	return qlb_link_leads_to(out, client);
 }
 
 unsigned int qlb_nat_hairpin_hook(void *priv, struct sk_buff *skb, const struct nf_hook_state *state)
 {
 	struct flow flow;
 
-	if (!read_flow(&flow, priv, skb, state) || !is_hairpin(&flow) || began_untranslated(&flow))
+	if (!read_flow(&flow, priv, skb, state) || !is_hairpin(&flow))
 		return NF_ACCEPT;
 
 	qlb_count_event(flow.pkt.service, QLB_EVENT_HAIRPIN);
 	return translate(&flow);
 }
 
-bool qlb_is_to_balancer(const struct qlb_packet *pkt)
+bool qlb_is_to_listed_source(const struct qlb_packet *pkt)
 {
-	return qlb_is_host_address(pkt->state, &pkt->tuple.dst) ||
-	       has_role(pkt, &pkt->tuple.dst, QLB_ROLE_SOURCE);
+	return has_role(pkt, &pkt->tuple.dst, QLB_ROLE_SOURCE);
 }

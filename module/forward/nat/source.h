@@ -16,7 +16,7 @@
 unsigned int qlb_nat_source_hook(void *priv, struct sk_buff *skb, const struct nf_hook_state *state);
 unsigned int qlb_nat_hairpin_hook(void *priv, struct sk_buff *skb, const struct nf_hook_state *state);
 
-/* Whether a backend's packet is addressed to this host, or to an address that it gives clients. */
-bool qlb_is_to_balancer(const struct qlb_packet *pkt);
+/* Whether the packet is for an address in some service's source-nat. The host need not hold it. */
+bool qlb_is_to_listed_source(const struct qlb_packet *pkt);
 
 #endif

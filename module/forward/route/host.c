@@ -54,16 +54,35 @@ bool qlb_route_to_host(const struct qlb_packet *pkt, __be32 addr)
 	return true;
 }
 
+/* With a reference, or an ERR_PTR(). */
+static struct dst_entry *own_route(struct net *net, const struct qlb_endpoint *to, int vrf)
+{
+	struct flowi6 flow6 = { .daddr = to->addr.in6, .flowi6_l3mdev = vrf };
+	struct flowi4 flow4 = { .daddr = to->addr.ip, .flowi4_l3mdev = vrf };
+
+	return qlb_is_v6(to) ? ip6_route_output(net, NULL, &flow6) :
+			       (struct dst_entry *)ip_route_output_key(net, &flow4);
+}
+
+bool qlb_link_leads_to(const struct net_device *dev, const struct qlb_endpoint *host)
+{
+	struct dst_entry *dst = own_route(dev_net(dev), host, l3mdev_master_ifindex_rcu(dev));
+	bool leads;
+
+	if (IS_ERR(dst))
+		return false;
+
+	leads = !dst->error && dst->dev == dev;
+	dst_release(dst);
+	return leads;
+}
+
 bool qlb_gateway_to_sender(const struct qlb_packet *pkt, struct qlb_endpoint *gateway)
 {
 	const struct qlb_endpoint *sender = &pkt->tuple.src;
-	struct flowi6 flow6 = { .daddr = sender->addr.in6, .flowi6_l3mdev = qlb_packet_vrf(pkt) };
-	struct flowi4 flow4 = { .daddr = sender->addr.ip, .flowi4_l3mdev = qlb_packet_vrf(pkt) };
+	struct dst_entry *dst = own_route(pkt->state->net, sender, qlb_packet_vrf(pkt));
 	struct qlb_route route = {};
-	struct dst_entry *dst;
 
-	dst = qlb_is_v6(sender) ? ip6_route_output(pkt->state->net, NULL, &flow6) :
-				  (struct dst_entry *)ip_route_output_key(pkt->state->net, &flow4);
 	if (IS_ERR(dst))
 		return false;
 

@@ -60,6 +60,8 @@ typedef bool qlb_address_fn(const struct net_device *dev, const union nf_inet_ad
 bool qlb_walk_link_addresses(const struct net_device *dev, bool v6, qlb_address_fn *fn, void *data);
 bool qlb_walk_host_addresses(struct net *net, bool v6, qlb_address_fn *fn, void *data);
 
+/* Whether this host's own packets to @host would leave by @dev. */
+bool qlb_link_leads_to(const struct net_device *dev, const struct qlb_endpoint *host);
 /* Whether two other hosts are both in one of the link's subnets. It needs the RCU read lock. */
 bool qlb_are_neighbours(const struct net_device *dev, const struct qlb_endpoint *a,
 			const struct qlb_endpoint *b);

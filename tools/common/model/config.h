@@ -114,7 +114,7 @@ struct service {
 	char name[QLB_NAME_MAX + 1];
 	struct address *listen, *listen_tcp;
 	size_t n_listen, n_listen_tcp;
-	uint32_t mode, affinity, unknown_id, bypass_guard, guard_action;
+	uint32_t mode, affinity, unknown_id, bypass_guard, guard_action, hairpin;
 	bool fast_path;
 	uint32_t owner_search, search_budget;
 	uint32_t handshake_timeout_ms, flow_timeout_ms;

@@ -170,6 +170,8 @@ const struct setting service_settings[] = {
 	  ATTR(SERVICE_FAST_PATH), .help = "skip the host's forwarding path" },
 	{ "source-nat", .type = SETTING_FLAG_OR_LIST, .members = source_nat_settings,
 	  .help = "true, or the addresses that backends see as the source" },
+	{ "hairpin", WORD(hairpin_names), IN(service, hairpin), ATTR(SERVICE_HAIRPIN),
+	  .help = "for clients on the backends' own subnet" },
 	{ "affinity", WORD(affinity_names), IN(service, affinity), ATTR(SERVICE_AFFINITY),
 	  .help = "what is hashed" },
 	{ "unknown-id", WORD(unknown_id_names), IN(service, unknown_id), RULES(service, unknown_id),
