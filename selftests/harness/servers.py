@@ -216,7 +216,7 @@ def serve_stock(net, *kinds):
     for backend, kind in kind_of.items():
         STOCK[kind](backend)
     for setting in set(net.service) - {"listen", "backends"}:
-        if setting == "cid-layouts" or net.mode == "nat":
+        if setting == "cid-layouts" or (net.mode == "nat" and not net.fast_path):
             del net.service[setting]
     wait_for_ports(net.backends, ["udp6"])
     for backend, kind in kind_of.items():
