@@ -363,10 +363,13 @@ class Site:
                 with self.open(sender, family) as flow:
                     hops = {self.exchange(flow, family, datagram)
                             for datagram in (wire.initial(), wire.short(cid))}
+                    assert len(hops) == 1 or self._xdp_devices, f"one flow took {hops}"
                     if self._xdp_devices and sender.host is self.client:
-                        hops.add(self.check_xdp(flow, family, sender, wire.short(cid)))
+                        served = {self.check_xdp(flow, family, sender, wire.short(cid))
+                                  for _ in range(2)}
+                        assert len(served) == 1, f"XDP sent one flow by {served}"
+                        hops |= served
                 allowed = reference[family, sender.name]
-                assert len(hops) == 1, f"one flow took {hops}"
                 assert hops <= allowed, f"it took {hops}, and plain forwarding {allowed}"
             except AssertionError as error:
                 raise AssertionError(f"{mode}, {family}, {sender.name}: {error}") from None

@@ -27,6 +27,7 @@ struct qlb_frame {
 
 	/* Its way out, once qlb_frame_aim() has agreed to it. */
 	struct qlb_hop hop;
+	bool only_hop;			/* of the route to a backend */
 	union nf_inet_addr tunnel_source;
 	__be16 vlan_protocol;		/* zero for no tag */
 	u16 vlan_tag;

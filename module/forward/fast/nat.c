@@ -31,7 +31,7 @@ static __always_inline unsigned int send(struct qlb_packet *pkt, const struct ql
 		qlb_count_slow_path(pkt);
 		return NF_ACCEPT;
 	}
-	ct = qlb_nat_find_assured(pkt, backend, route->dst->dev, v6);
+	ct = qlb_nat_find_assured(pkt, backend, route->dst->dev, route->uniform, v6);
 	if (unlikely(!ct))
 		return NF_ACCEPT;
 

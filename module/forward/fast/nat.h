@@ -17,29 +17,34 @@ static __always_inline bool qlb_nat_may_go_fast(const struct qlb_packet *pkt,
 	return pkt->service->set.fast_path && test_bit(IPS_ASSURED_BIT, &ct->status);
 }
 
-/* An entry that masquerades as another link's address is for NAT to remove. */
-static __always_inline bool qlb_nat_may_leave_by(struct nf_conn *ct, const struct net_device *dev)
+/*
+ * A translated source may suit only the next hop for which it was chosen, so the route must have
+ * no other. An entry that masquerades as another link's address is for NAT to remove.
+ */
+static __always_inline bool qlb_nat_may_leave_by(struct nf_conn *ct, const struct net_device *dev,
+						 bool only_hop)
 {
+	if (!test_bit(IPS_SRC_NAT_BIT, &ct->status))
+		return true;
 #if IS_ENABLED(CONFIG_NF_NAT_MASQUERADE)
-	const struct nf_conn_nat *nat = test_bit(IPS_SRC_NAT_BIT, &ct->status) ? nfct_nat(ct) : NULL;
-
-	return !nat || !nat->masq_index || nat->masq_index == dev->ifindex;
-#else
-	return true;
+	if (nfct_nat(ct) && nfct_nat(ct)->masq_index && nfct_nat(ct)->masq_index != dev->ifindex)
+		return false;
 #endif
+	return only_hop;
 }
 
 /* The assured entry by which a request may go to @backend through @dev, with a reference. */
 static __always_inline struct nf_conn *qlb_nat_find_assured(const struct qlb_packet *pkt,
 							    const struct qlb_backend *backend,
-							    const struct net_device *dev, bool v6)
+							    const struct net_device *dev,
+							    bool only_hop, bool v6)
 {
 	struct qlb_endpoint to = qlb_udp_destination(pkt, backend, v6);
 	enum ip_conntrack_dir dir;
 	struct nf_conn *ct = qlb_ct_find_for(pkt, backend, &dir);
 
 	if (likely(ct && dir == IP_CT_DIR_ORIGINAL && test_bit(IPS_ASSURED_BIT, &ct->status) &&
-		   qlb_ct_leads_to(ct, &to) && qlb_nat_may_leave_by(ct, dev)))
+		   qlb_ct_leads_to(ct, &to) && qlb_nat_may_leave_by(ct, dev, only_hop)))
 		return ct;
 
 	nf_ct_put(ct);

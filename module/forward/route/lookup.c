@@ -141,6 +141,12 @@ static bool name_hop(const struct query *query, struct qlb_route *route)
 	return made;
 }
 
+/* XDP's frames and nat's fast path: whatever fails here is routed in full later. */
+static bool is_short_cut(const struct query *query)
+{
+	return !query->pkt->skb || query->pkt->service->set.mode == QLB_MODE_NAT;
+}
+
 /* For a packet that the kernel cannot be asked to forward. @entry is what its rules lead to. */
 static bool follow_entry_ipv4(const struct query *query, const struct fib_result *entry,
 			      struct qlb_route *route)
@@ -155,7 +161,7 @@ static bool follow_entry_ipv4(const struct query *query, const struct fib_result
 	/* A bare next hop has none of the entry's other traits, so it is the last resort. */
 	qlb_route_release(route);
 	return entry->type == RTN_UNICAST && hop->nhc_gw_family != AF_INET6 &&
-	       (query->pkt->skb || qlb_entry_is_bare(entry)) &&
+	       (!is_short_cut(query) || qlb_entry_is_bare(entry)) &&
 	       route_to_hop(hop->nhc_dev, hop->nhc_gw_family ? hop->nhc_gw.ipv4 : query->to->addr.ip, route);
 }
 
@@ -177,7 +183,7 @@ static bool look_up_ipv4(const struct query *query, struct qlb_route *route)
 	bool found = false;
 	struct fib_result entry;
 
-	if (query->in && query->from && query->pkt->skb && !rules_need_ports(query)) {
+	if (query->in && query->from && !is_short_cut(query) && !rules_need_ports(query)) {
 		found = forward_ipv4(query, route);
 		/*
 		 * The modes that translate leave a failure to the normal path. The others try

@@ -78,6 +78,7 @@ static enum qlb_xdp take_route(struct qlb_frame *frame, const struct qlb_route *
 	if (unlikely(!qlb_hop_of_route(&frame->hop, route)))
 		return QLB_XDP_ROUTE;
 
+	frame->only_hop = route->uniform;
 	if (tunnel)
 		frame->tunnel_source = route->src;
 	return QLB_XDP_SERVED;
@@ -137,7 +138,8 @@ static void send_by_entry(struct qlb_frame *frame, struct nf_conn *ct, enum ip_c
 static enum qlb_xdp forward_nat(struct qlb_frame *frame, const struct qlb_backend *backend,
 				bool v6)
 {
-	struct nf_conn *ct = qlb_nat_find_assured(&frame->pkt, backend, frame->hop.dev, v6);
+	struct nf_conn *ct = qlb_nat_find_assured(&frame->pkt, backend, frame->hop.dev,
+						  frame->only_hop, v6);
 
 	if (unlikely(!ct))
 		return QLB_XDP_NEW_FLOW;
