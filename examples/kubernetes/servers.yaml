@@ -63,7 +63,7 @@ spec:
           ports:
             - {name: quic, protocol: UDP, containerPort: 8443}
           # A terminating pod is drained, and serves its connections until this ends.
-          # It outlasts qlbd's drain-timeout.
+          # Nothing else limits that drain; this gives it as long as qlbd gives any other.
           lifecycle:
             preStop:
               sleep: {seconds: 310}

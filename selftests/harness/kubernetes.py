@@ -241,7 +241,7 @@ class RealApi:
     def start(self):
         cert, key = certificate()
         self._process = self.host.spawn(
-            "nice", API_SERVER, "--etcd-servers=http://127.0.0.1:2379",
+            "nice", "env", "GOGC=400", API_SERVER, "--etcd-servers=http://127.0.0.1:2379",
             f"--bind-address={ADDRESS[0]}", f"--secure-port={ADDRESS[1]}",
             "--advertise-address=192.0.2.100", "--endpoint-reconciler-type=none",
             "--service-cluster-ip-range=10.96.0.0/24", "--authorization-mode=RBAC",

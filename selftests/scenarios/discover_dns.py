@@ -87,7 +87,8 @@ def records():
              "odd.test": ["10.0.0.21", "224.0.0.1", "198.51.100.1"]}
     dns = Dnsmasq(host, hosts, "cname=alias.test,a.test", "host-record=slow.test,10.0.0.31,3000",
                   "srv-host=_web._udp.test,a.test,8001,10,5", "srv-host=_web._udp.test,b.test,8002,20",
-                  "srv-host=_web._udp.test,c.test,8003,10", "srv-host=_web._udp.test,gone.test,8004,10")
+                  "srv-host=_web._udp.test,c.test,8003,10", "srv-host=_web._udp.test,gone.test,8004,10",
+                  "srv-host=_broken._udp.test,gone.test,8005,10", "srv-host=_broken._udp.test,a.test,8005,20")
 
     def dual(number):
         return [f"198.51.100.{number}:443", f"[2001:db8::{number}]:443"]
@@ -99,6 +100,7 @@ def records():
         "both": discovering("both.test", listen=dual(4)),
         "many": discovering("many.test", 5),
         "slow": discovering("slow.test", 6, mode="direct"),
+        "broken": discovering("_broken._udp.test", 8),
         "refused": discovering("elsewhere.example", 7),
     }})
     qlbd = follow(host)
@@ -108,7 +110,9 @@ def records():
     expect([(b["address"], b["weight"], b["backup"], b["owner"]) for b in found.values()],
            [([f"{A}:8001", "[fd00::11]:8001"], 5, False, "discover"),
             ([f"{B}:8002", "[fd00::12]:8002"], 1, True, "discover")])
-    await_source(host, False, f"left out {C}@8003: it has no IPv6 address", "srv")
+    await_source(host, False, f"left out 2, such as {C}@8003: it has no IPv6 address", "srv")
+    await_source(host, False, "left out gone.test: this SRV target has no address", "broken")
+    assert not host.qlb.backends("broken")[f"{A}@8005"].get("backup")
     await_states(host, {"fd00::11": "active"}, "alias")
     await_source(host, True, "use SRV records", "both")
     await_states(host, dict.fromkeys(many, "active"), "many")
@@ -269,6 +273,7 @@ def refused_settings():
     for text, phrase in [
         ("discover: {api-server: 'http://192.0.2.1'}", "api-server: must be a URL such as https://"),
         ("discover: {api-server: 'https://'}", "api-server: must be a URL"),
+        ("services: {web: {discover: {api-server: 'https://192.0.2.1'}}}", "its own token-file"),
         ("discover: {resolvers: [dns.test]}", "is not an IP address"),
         ("services: {web: {discover: {drain: 1s}}}", "drain"),
         ("{check: dns, query: 'a..b'}", "query: must be a DNS name"),

@@ -26,8 +26,9 @@ def balancer(port=None, **settings):
     host = lone_host()
     layout = {"server-id-length": 4, "nonce-length": 12, "key-file": write_key("web.key")}
     discover = {"kubernetes": "web/web", "server-id": "from-address"} | ({"port": port} if port else {})
-    host.apply({"services": {"web": {"listen": "198.51.100.1:443", "cid-layouts": [layout],
-                                     "discover": discover} | settings}})
+    host.service = {"listen": "198.51.100.1:443", "cid-layouts": [layout],
+                    "discover": discover} | settings
+    host.apply({"services": {"web": host.service}})
     return host
 
 
@@ -155,6 +156,24 @@ def bad_answers():
     expect(host.qlb.request("config-get")["generation"], generation, "the generation")
 
 
+@scenario(extended=True)
+def cut_watches():
+    """A proxy that cuts quiet connections does not keep an empty Service from being believed."""
+    host = balancer()
+    api = SmallApi(host)
+    api.put(lone_pod(1))
+    follow(host, api, **{"empty-after": "20s"})
+    await_states(host, active(1))
+    api.delete("slice1")
+
+    def cut_and_look():
+        time.sleep(8)
+        api.tell(ConnectionError())
+        return states(host) == {"pod1": "draining"}
+
+    wait_for(cut_and_look, "the drain", 60)
+
+
 @scenario(extended=True, place=("credential", "pod"))
 def credentials(place):
     host = balancer()
@@ -173,6 +192,11 @@ def credentials(place):
     home.mkdir(parents=True)
     (home / names[0]).write_text(api.token)
     shutil.copy(certificate()[0], home / names[1])
+    if place == "pod":
+        elsewhere = {"api-server": "https://%s:%d" % ADDRESS, "ca-file": str(certificate()[0])}
+        qlbd = start_qlbd(host, "env", *environment, check="none", discover=elsewhere)
+        await_source(host, True, "there is no token")
+        qlbd.stop()
     start_qlbd(host, "env", *environment, check="none", discover=settings)
     await_states(host, active(1))
 
@@ -220,11 +244,15 @@ def endpoints():
     api.put(endpoint_slice("manual", [{"addresses": ["10.1.0.9"]}]))
     await_source(host, False, "left out 10.1.0.9: it has no IPv6 address")
 
+    print("a pod that loses a family keeps its connections, however long that lasts")
+    api.put(endpoint_slice("IPv6", [pod("a", "fd00:1::5")], "IPv6", ports))
+    host.apply({"services": {"web": host.service | {"flow-timeout": "1s"}}})
+    await_states(host, dict.fromkeys([*names.split(), "b", "e"], "draining") | {"a": "active"})
+
     print("a port that has lost its name is an error, not an empty service")
     before = states(host)
-    api.delete("manual")
-    await_source(host, False)
     api.stop()
+    api.delete("manual")
     ports = ports[:2]
     put(a=(5, "ready"))
     api.oldest = api.version

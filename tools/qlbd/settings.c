@@ -183,6 +183,15 @@ static void read_choices(const struct node *map, struct choices *choices)
 	read_discover(node_get(map, "discover"), &choices->discover);
 }
 
+/* The token that a service would inherit is not for another cluster to see. */
+static void require_own_token(const struct node *discover)
+{
+	const struct node *server = node_get(discover, "api-server");
+
+	if (server && !node_get(discover, "token-file"))
+		node_fail(server, "a service that has its own needs its own token-file too");
+}
+
 static void read_services(const struct node *map, struct settings *settings)
 {
 	static const char *const keys[] = { SERVICE_KEYS, NULL };
@@ -200,8 +209,10 @@ static void read_services(const struct node *map, struct settings *settings)
 		*choices = settings->defaults;
 		if (!memccpy(check->service, node->key, 0, sizeof(check->service)))
 			node_fail(node, "a name has at most %d characters", QLB_NAME_MAX);
-		if (node_check_keys(node, keys))
+		if (node_check_keys(node, keys)) {
 			read_choices(node, choices);
+			require_own_token(node_get(node, "discover"));
+		}
 		check->timeout_ms = MIN(check->timeout_ms, check->interval_ms);
 	}
 }

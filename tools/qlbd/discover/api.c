@@ -36,8 +36,12 @@ struct transfer {
 	struct error *err;
 };
 
-/* The file that qlbd.yaml names, or systemd's credential, or the pod's; empty if there is none. */
-static struct long_text find_file(const char *chosen, const char *credential, const char *in_pod)
+/*
+ * The file that qlbd.yaml names, or systemd's credential, or the pod's; empty if there is none.
+ * The pod's are for its own cluster alone.
+ */
+static struct long_text find_file(const struct discover_settings *settings, const char *chosen,
+				  const char *credential, const char *in_pod)
 {
 	const char *directory = getenv("CREDENTIALS_DIRECTORY");
 	struct long_text path = {};
@@ -49,7 +53,8 @@ static struct long_text find_file(const char *chosen, const char *credential, co
 	if (directory)
 		text_add(&path, "", "%s/%s", directory, credential);
 	if (access(path.s, F_OK))
-		snprintf(path.s, sizeof(path.s), "%s", access(in_pod, F_OK) ? "" : in_pod);
+		snprintf(path.s, sizeof(path.s), "%s",
+			 *settings->server || access(in_pod, F_OK) ? "" : in_pod);
 	return path;
 }
 
@@ -77,7 +82,7 @@ static const char *trim_token(char *text, size_t len)
 static int read_token(const struct discover_settings *settings, char token[TOKEN_MAX + 1],
 		      struct error *err)
 {
-	struct long_text path = find_file(settings->token_file, "qlbd.kubernetes-token",
+	struct long_text path = find_file(settings, settings->token_file, "qlbd.kubernetes-token",
 					  POD_CREDENTIALS "token");
 	const char *fault;
 	ssize_t len;
@@ -147,7 +152,7 @@ static size_t receive(char *data, size_t size, size_t count, void *arg)
 /* libcurl verifies the certificate and its name, and follows no redirect, unless told otherwise. */
 static int prepare(struct transfer *transfer, const struct discover_settings *settings)
 {
-	struct long_text ca = find_file(settings->ca_file, "qlbd.kubernetes-ca",
+	struct long_text ca = find_file(settings, settings->ca_file, "qlbd.kubernetes-ca",
 					POD_CREDENTIALS "ca.crt");
 	CURL *curl = transfer->curl;
 	int ret;
@@ -198,7 +203,9 @@ static int judge(struct transfer *transfer, CURLcode code)
 	if (transfer->ret)
 		return transfer->ret;
 	if (code)
-		return error_set(transfer->err, -ECONNABORTED, "the API server: %s",
+		return error_set(transfer->err,
+				 code == CURLE_OPERATION_TIMEDOUT ? -ETIMEDOUT : -ECONNABORTED,
+				 "the API server: %s",
 				 *transfer->curl_error ? transfer->curl_error : curl_easy_strerror(code));
 	if (transfer->stream.bytes)
 		return error_set(transfer->err, -ECONNABORTED, "the API server's answer is cut short");

@@ -23,6 +23,7 @@ struct api_request {
  * Returns 0 if the status was 200 and the answer has ended. Otherwise it returns what @take did, or
  *   ECANCELED     the source was stopped
  *   ECONNABORTED  no connection was made, or it broke
+ *   ETIMEDOUT     the server was too slow
  *   EREMOTE       the status was another
  */
 int api_get(struct source *source, struct api_request *request, struct error *err);

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /* Reads SRV, A and AAAA records, and only those that answer what was asked. */
+#include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
@@ -178,6 +179,25 @@ const char *dns_read_services(struct dns_records *records, const ares_dns_record
 	return fault;
 }
 
+static bool has_address(const struct dns_host *host)
+{
+	return host->addresses[0].count || host->addresses[1].count;
+}
+
+/* It is a member only so that it is named as left out. */
+static void list_broken_target(const struct dns_host *host, struct members *members)
+{
+	struct member *member = append(members->items, members->count);
+
+	for (size_t i = 0; i < QLB_NAME_MAX && host->name[i]; i++) {
+		unsigned char c = host->name[i];
+
+		member->name[i] = isalnum(c) || c == '.' || c == '-' ? tolower(c) : '_';
+	}
+	member->weight = 1;
+	member->fault = "this SRV target has no address that the listeners can use";
+}
+
 static void list_host(const struct question *question, const struct dns_host *host, bool backup,
 		      struct members *members)
 {
@@ -204,8 +224,13 @@ void dns_list_members(const struct dns_records *records, struct members *members
 	uint16_t best = UINT16_MAX;
 
 	for_each(host, records->hosts, records->n_hosts)
-		best = MIN(best, host->priority);
-	for_each(host, records->hosts, records->n_hosts)
-		list_host(records->question, host, host->priority > best, members);
+		if (has_address(host))
+			best = MIN(best, host->priority);
+	for_each(host, records->hosts, records->n_hosts) {
+		if (has_address(host))
+			list_host(records->question, host, host->priority > best, members);
+		else if (dns_asks_for_services(records->question))
+			list_broken_target(host, members);
+	}
 	members_settle(members);
 }

@@ -139,6 +139,12 @@ static void note_progress(void *arg)
 		hand_over(client);
 }
 
+static bool can_resume(const struct client *client, int ret)
+{
+	return !ret || ret == -ECONNABORTED || ret == -ETIMEDOUT ||
+	       client->request.status.code == HTTP_TOO_MANY_REQUESTS;
+}
+
 static int watch_changes(struct client *client, struct error *err)
 {
 	uint32_t timeout_s = WATCH_S + arc4random_uniform(WATCH_S);
@@ -165,10 +171,10 @@ static int watch_changes(struct client *client, struct error *err)
 		ret = error_set(err, -ECONNABORTED, "the API server ends each watch at once");
 	}
 
-	if ((ret && ret != -ECONNABORTED && client->request.status.code != HTTP_TOO_MANY_REQUESTS) ||
-	    monotonic_ms() - client->heard_ms > SILENCE_MAX_MS)
+	if (!can_resume(client, ret) || monotonic_ms() - client->heard_ms > SILENCE_MAX_MS)
 		client->listed = false;
-	return ret;
+	/* A proxy may cut every quiet connection. If the server has gone, the next one tells. */
+	return ret == -ECONNABORTED && watch_has_lasted(client) ? 0 : ret;
 }
 
 /* Makes one list or one watch, and returns how long to wait before the next. */

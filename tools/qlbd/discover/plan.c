@@ -293,26 +293,37 @@ static struct tenant *tenant_named(const struct planner *p, const char *name)
 	return running ? &p->tenants[running - p->in->service->backends] : NULL;
 }
 
-/* A backend is a member's if it has the name and an address. */
+/* A backend is a member's if it has the name and an address, even if the entry is of no use now. */
 static void recognise(struct planner *p, const struct member *member)
 {
 	struct tenant *tenant = tenant_named(p, member->name);
-	struct backend wanted;
+	struct backend listed;
+	bool usable;
 
-	if (tenant && backend_is_discovered(tenant->running) && !locate(p->in, member, &wanted) &&
-	    shares_address(tenant->running, &wanted, true))
+	if (!tenant || !backend_is_discovered(tenant->running))
+		return;
+	usable = !locate(p->in, member, &listed);
+	if (!usable) {
+		memcpy(listed.addresses, member->addresses, sizeof(listed.addresses));
+		listed.n_addresses = ARRAY_SIZE(listed.addresses);
+	}
+	if (shares_address(tenant->running, &listed, usable))
 		tenant->member = member;
 }
 
-/* If it cannot have a new address or ID, it goes on with the old ones. */
+/*
+ * If it cannot have a new address or ID, it goes on with the old ones. If its entry is of
+ * no use, as when one family has gone, it keeps its connections and gets no more.
+ */
 static void update(struct planner *p, struct tenant *tenant)
 {
 	const struct member *member = tenant->member;
-	const char *fault = rejection_of(p->in, member);
 	struct backend wanted;
+	const char *useless = locate(p->in, member, &wanted);
+	const char *fault = useless ?: rejection_of(p->in, member);
+	uint16_t weight = useless ? 0 : weight_of(member);
 	struct error err;
 
-	locate(p->in, member, &wanted);
 	keep_other_family(&wanted, tenant->running);
 	derive_ids(p->in->service, &wanted);
 	if (!fault && acquire(p, tenant, member, &wanted, &err))
@@ -323,9 +334,9 @@ static void update(struct planner *p, struct tenant *tenant)
 		copy_backend(&wanted, tenant->running);
 	}
 	wanted.backup = member->backup;
-	set_state(&wanted, tenant->running, weight_of(member));
+	set_state(&wanted, tenant->running, weight);
 	change(p->plan, tenant->running, &wanted);
-	p->plan->accepted += member->standing == MEMBER_READY;
+	p->plan->accepted += !!weight;
 }
 
 static void admit(struct planner *p, struct tenant *tenant, const struct member *member)
