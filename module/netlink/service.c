@@ -39,16 +39,16 @@ static const struct number {
 	  QLB_DEFAULT_ZERO_RTT_PERIOD_MS, QLB_TIMEOUT_MAX },
 };
 
-#define LABEL(name)	SETTING(labels.name), sizeof_field(struct qlb_service_labels, name)
+#define LABEL(type, name) { type, SETTING(labels.name), sizeof_field(struct qlb_service_labels, name) }
 
 static const struct label {
 	int type;
 	size_t offset, size;
 } labels[] = {
-	{ QLB_A_SERVICE_INCLUDED_BY, LABEL(included_by) },
-	{ QLB_A_SERVICE_DISCOVER_DNS, LABEL(discover_dns) },
-	{ QLB_A_SERVICE_DISCOVER_KUBERNETES, LABEL(discover_kubernetes) },
-	{ QLB_A_SERVICE_DISCOVER_PORT, LABEL(discover_port) },
+	LABEL(QLB_A_SERVICE_INCLUDED_BY, included_by),
+	LABEL(QLB_A_SERVICE_DISCOVER_DNS, discover_dns),
+	LABEL(QLB_A_SERVICE_DISCOVER_KUBERNETES, discover_kubernetes),
+	LABEL(QLB_A_SERVICE_DISCOVER_PORT, discover_port),
 };
 
 static void read_labels(struct nlattr **attrs, struct qlb_service_settings *set)

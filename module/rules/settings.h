@@ -36,8 +36,8 @@ struct qlb_service_labels {
 
 /* Likewise: the devices that should run the XDP program. */
 struct qlb_xdp_devices {
-	u32 count;
 	char names[QLB_XDP_DEVICES_MAX][QLB_DEVICE_NAME_MAX + 1];
+	u32 count;
 };
 
 /* Both kinds of settings have no pointers and are zeroed first, so that they compare as bytes. */

@@ -60,7 +60,7 @@ void qlb_spans_sort(struct qlb_spans *spans)
 	if (!spans->count)
 		return;
 
-	sort(spans->list, spans->count, sizeof(*span), compare_spans, NULL);
+	sort_array(spans->list, spans->count, sizeof(*span), compare_spans);
 	for (span = spans->list; span < spans->list + spans->count; span++) {
 		earlier = qlb_span_overlapped(spans, span);
 		span->furthest = earlier && earlier->last >= span->last ? earlier : span;
