@@ -170,7 +170,7 @@ SECTIONS = {
     "A flow's first packet": [
         Row("ipvs-first", "IPVS NAT, first packet", "ipvs", new_flows=True),
         Row("nat-first", "nat, first Initial", packet="initial", new_flows=True, rule="hashed",
-            target=Target("ipvs-first", 1.5)),
+            target=Target("ipvs-first")),
         Row("nat-full", "nat, first Initial, with the table full", packet="initial",
             new_flows=True, rule="hashed", settings={"flow-limit": 1000},
             target=Target("nat-first", 1.5)),

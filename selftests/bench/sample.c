@@ -65,6 +65,16 @@ void sample_dither(void)
 		asm("nop");
 }
 
+/* No time can be wasted in another thread, so it gets a new period while it sleeps. */
+void sample_vary_period(void)
+{
+	__u64 period = PERIOD_NS + random() % PERIOD_NS;
+
+	for (int i = 0; i < count; i++)
+		if (ioctl(samplers[i].event, PERF_EVENT_IOC_PERIOD, &period))
+			err(1, "changing the sampling period");
+}
+
 /* Nothing is consumed before this, so a buffer fills once and never wraps. */
 static void write_samples(const struct perf_event_mmap_page *page, FILE *file)
 {

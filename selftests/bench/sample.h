@@ -12,6 +12,9 @@ void sample_start(void);
 /* While sampling, wastes a random time. */
 void sample_dither(void);
 
+/* The same effect, for threads that work in bursts: call it before each. */
+void sample_vary_period(void);
+
 /* Writes the samples as native 64-bit addresses. */
 void sample_stop(const char *path);
 

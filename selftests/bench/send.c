@@ -223,6 +223,7 @@ static void end_burst(void)
 
 	while (now_ns() < delivered)
 		;
+	sample_vary_period();
 	usleep(PAUSE_US);
 }
 
