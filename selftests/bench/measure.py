@@ -20,7 +20,7 @@ from rows import Row
 
 SEND = Path(__file__).resolve().parent / "send"
 FLOWS = 1000
-ROUNDS = 2
+ROUNDS = 3
 WITNESSES = 8
 NEW_FLOWS_PER_ROUND = 5000
 # Conntrack takes a UDP flow for a stream once it is two seconds old.

@@ -28,8 +28,8 @@ ROUTER = {4: "192.0.2.2", 6: "fd01::2"}
 def prepare_nics() -> list[str]:
     """Returns the IDs of the threads that poll the balancer's."""
     run("modprobe", "-a", "virtio_net", "nf_conntrack")
-    # The first process stays in the namespace that /sys shows.
-    devices = sorted(Path("/sys/class/net").glob("eth*"))
+    # Between rows they are in the first process's namespace, which is the one that /sys shows.
+    devices = sorted(Path("/sys/bus/virtio/devices").glob("*/net/*"))
     if len(devices) != len(NICS):
         raise Failure('this row needs the NICs of "lab run --bench"')
     for device in devices[1:]:
@@ -42,6 +42,7 @@ def prepare_nics() -> list[str]:
 
 class NicTrial(Trial):
     uncounted = BURST
+    has_nics = False
 
     def create_network(self) -> None:
         self.threads = prepare_nics()
@@ -50,6 +51,7 @@ class NicTrial(Trial):
         network.create("link set lo up\n")
         run("nsenter", "-t", 1, "-n", "ip", "-batch", "-",
             text="".join(f"link set {nic} netns {os.getpid()}\n" for nic in NICS))
+        self.has_nics = True
         run("ip", "-batch", "-", text="\n".join([
             f"link set ingress address {MAC}",
             *(f"link set {nic} up" for nic in NICS[:1 + self.row.nics]),
@@ -64,7 +66,7 @@ class NicTrial(Trial):
         Path("/proc/sys/net/netfilter/nf_conntrack_checksum").write_text("0")
 
     def close(self) -> None:
-        if any(name == NICS[0] for _, name in socket.if_nameindex()):
+        if self.has_nics:
             run("ip", "-batch", "-",
                 text="".join(f"link set {nic} xdp off\nlink set {nic} netns 1\n" for nic in NICS))
 
