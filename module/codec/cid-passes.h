@@ -51,7 +51,7 @@ static __always_inline void qlb_passes_run(const struct qlb_passes *passes,
 {
 	const union qlb_block number = { .bytes[QLB_PASS_AT] = pass };
 	unsigned int to = pass & 1, from = !to;
-	union qlb_block aes;
+	union qlb_block aes __uninitialized;
 
 	aes.words[0] = half[from].words[0];
 	aes.words[1] = half[from].words[1] | passes->block_len_word | number.words[1];

@@ -167,8 +167,8 @@ const char *qlb_cid_layout_init(struct qlb_cid_layout *layout, const struct qlb_
 
 struct qlb_server_id qlb_cid_undo_four_pass(const struct qlb_cid_layout *layout, const u8 *cid)
 {
-	u8 block[QLB_CID_MAX - 1] = {};
-	union qlb_block half[2];
+	union qlb_block half[2] __uninitialized;
+	u8 block[QLB_CID_MAX - 1] __uninitialized;
 
 	qlb_passes_split(&layout->passes, cid, half);
 	qlb_passes_run(&layout->passes, layout->cipher, half, 4);
@@ -180,6 +180,7 @@ struct qlb_server_id qlb_cid_undo_four_pass(const struct qlb_cid_layout *layout,
 		return qlb_cid_extract(layout, half[QLB_LEFT].bytes);
 
 	qlb_passes_run(&layout->passes, layout->cipher, half, 1);
+	memset(block, 0, sizeof(block));
 	qlb_passes_join(&layout->passes, half, block);
 	return qlb_cid_extract(layout, block);
 }

@@ -108,7 +108,7 @@ static __always_inline struct qlb_server_id qlb_cid_undo(const struct qlb_cid_la
 							 const u8 *cid)
 {
 	if (layout->transform == QLB_CID_SINGLE_PASS) {
-		union qlb_block clear;
+		union qlb_block clear __uninitialized;
 
 		qlb_cipher_decrypt(layout->cipher, clear.bytes, cid + 1);
 		return qlb_cid_extract(layout, clear.bytes);

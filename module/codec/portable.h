@@ -20,6 +20,8 @@ typedef __u64 u64;
 
 #define likely(x)	__builtin_expect(!!(x), 1)
 #define unlikely(x)	__builtin_expect(!!(x), 0)
+
+#define __uninitialized
 #endif
 
 /* Loads from any alignment, and keeps the bytes in memory order. */

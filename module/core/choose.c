@@ -545,7 +545,8 @@ const struct qlb_backend *qlb_choose(struct qlb_choice *choice)
 	return backend;
 }
 
-const struct qlb_backend *qlb_recall(struct qlb_choice *choice, struct qlb_recollection *found)
+__flatten const struct qlb_backend *qlb_recall(struct qlb_choice *choice,
+					       struct qlb_recollection *found)
 {
 	const struct qlb_service *service = choice->service;
 	struct qlb_lookup *pin = &found->pin, *cid = &found->cid;

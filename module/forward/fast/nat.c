@@ -58,7 +58,7 @@ static __always_inline unsigned int forward(struct qlb_packet *pkt,
 	return qlb_with_route(pkt, backend, send_any);
 }
 
-unsigned int qlb_nat_forward_fast(struct qlb_packet *pkt, const struct qlb_backend *backend)
+__flatten unsigned int qlb_nat_forward_fast(struct qlb_packet *pkt, const struct qlb_backend *backend)
 {
 	return qlb_packet_is_v6(pkt) ? forward(pkt, backend, true) : forward(pkt, backend, false);
 }
