@@ -82,12 +82,12 @@ int qlb_draft_add_xdp_device(struct qlb_draft *draft, const char *name, struct q
 
 	if (!dev_valid_name(name))
 		return qlb_refuse(refusal, -EINVAL, "xdp has a name that no device can have");
+	if (devices->count >= QLB_XDP_DEVICES_MAX)
+		return qlb_refuse(refusal, -ENOSPC,
+				  "xdp takes at most " __stringify(QLB_XDP_DEVICES_MAX) " devices");
 	for (i = 0; i < devices->count; i++)
 		if (!strcmp(devices->names[i], name))
 			return qlb_refuse(refusal, -EEXIST, "xdp names a device twice");
-	if (devices->count == QLB_XDP_DEVICES_MAX)
-		return qlb_refuse(refusal, -ENOSPC,
-				  "xdp takes at most " __stringify(QLB_XDP_DEVICES_MAX) " devices");
 
 	strscpy_pad(devices->names[devices->count++], name, sizeof(*devices->names));
 	return 0;
