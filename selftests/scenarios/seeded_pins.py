@@ -60,7 +60,7 @@ def from_ipvs(way):
     if rig.mode == "nat":
         rig.service["listen"] += [endpoint((host, 444)) for host, _ in rig.vips.values()]
     rig.apply(listen_tcp=rig.service["listen"], cid_layouts=None, source_nat=way == "masquerade")
-    expect(seed(rig, *pins), len(pins), "pins made")
+    expect(seed(rig, *pins), 0, "pins that apply had not made")
     for cleared in False, True:
         if cleared:
             rig.lb.run("ipvsadm", "--clear")
