@@ -139,8 +139,8 @@ def from_ipvs():
     def restart_unit():
         traffic.risking_handshakes("restart", unit.restart)
         kept = sum(client.is_alive() for client in tcp)
-        note(f"the restart kept {kept} of {len(tcp)} TCP connections: a stop forgets their backends "
-             "and source ports, and only QUIC can be searched for and rebound")
+        note(f"the restart kept {kept} of {len(tcp)} TCP connections. That is not promised: a stop "
+             "forgets backends and source ports, and only QUIC can be searched for and rebound")
         while tcp:
             tcp.pop().http.close()
         expect_undisturbed("a restart in mid-drain")
