@@ -11,8 +11,6 @@
 
 #if defined(HAVE_XDP_KFUNCS) && defined(CONFIG_DEBUG_INFO_BTF_MODULES)
 
-__bpf_kfunc_start_defs();
-
 /**
  * bpf_qlb_xdp() - balance a frame, if that can be done in the driver
  * @ctx: the frame, as a driver received it; generic XDP is not supported
@@ -24,8 +22,6 @@ __bpf_kfunc int bpf_qlb_xdp(struct xdp_md *ctx, struct qlb_xdp_exit *exit)
 {
 	return qlb_xdp_serve((struct xdp_buff *)ctx, exit);
 }
-
-__bpf_kfunc_end_defs();
 
 BTF_KFUNCS_START(qlb_kfunc_ids)
 BTF_ID_FLAGS(func, bpf_qlb_xdp)

@@ -3,6 +3,11 @@
 #ifndef QLB_XDP_KFUNC_H
 #define QLB_XDP_KFUNC_H
 
+struct qlb_xdp_exit;
+struct xdp_md;
+
+int bpf_qlb_xdp(struct xdp_md *ctx, struct qlb_xdp_exit *exit);
+
 /* If that fails, the hook serves everything. The kernel undoes it when the module goes. */
 void qlb_kfunc_register(void);
 
