@@ -9,7 +9,7 @@ fetch_kernel() {
 }
 
 build_debug_kernel() {
-	say "building the debug kernel (about ten minutes on two cores, first use only)"
+	say "building the debug kernel (about fifteen minutes on two cores, first use only)"
 	as_root "$LAB/prepare-kernel" debug
 }
 
