@@ -25,7 +25,7 @@ COUNTING = """
 def counting_rig(mode, **settings):
     rig = Rig(mode, backends=1, applied=False)
     rig.lb.nft(COUNTING)
-    rig.apply(**settings)
+    rig.apply(handshake_timeout="600s", **settings)
     return rig
 
 

@@ -6,6 +6,7 @@ import ctypes
 import errno
 import itertools
 import os
+import re
 import select
 import socket
 import struct
@@ -27,6 +28,8 @@ OWN_MAC, WIRE_MAC = bytes.fromhex("020000000001"), bytes.fromhex("020000000002")
 SERVER_IDS = {11: "0x5c1e0001", 12: "0x5c1e0002"}
 CLIENTS = {"ipv4": "172.16.0.{}", "ipv6": "3fff::{:x}"}
 MTU = 1400
+# XDP's own counters, and those that depend on time: the host limits its ICMP, and sweeps entries later.
+UNEQUAL = r"^xdp\.|icmp|redirect|^tables\.flows"
 BPF_PROG_TYPE_XDP = 6
 ATTACH_TYPES = {"driver": 37, "devmap": 33, "cpumap": 35}
 CASES = [mode + links for mode in MODES for links in ("", "+trunk")]
@@ -94,7 +97,7 @@ class Bench:
         qlb = self.lb.qlb
         backends = {name: (backend.get("traffic"), [use["packets"] for use in backend.get("usage", [])])
                     for name, backend in qlb.backends().items()}
-        return {name: count for name, count in qlb.counters().items() if not name.startswith("xdp.")
+        return {name: count for name, count in qlb.counters().items() if not re.search(UNEQUAL, name)
                 } | backends | {"unknown": qlb.dump("layout-get")[0]["unknown-ids"]}
 
 
@@ -192,7 +195,16 @@ def reasons():
         with rig.counts({f"xdp.{outcome}": 1}, others=True):
             rig.deliver(client or rig.socket(), datagram or rig.short(backend))
 
-    rig = Rig("stateless-nat+xdp", backends=1)
+    def expect_soon(outcome, prepare=lambda: None):
+        def counted():
+            prepare()
+            rig.deliver(stock, wire.short())
+            return rig.lb.qlb.counters()[f"xdp.{outcome}"] > before
+
+        before = rig.lb.qlb.counters()[f"xdp.{outcome}"]
+        wait_for(counted, outcome)
+
+    rig = Rig("stateless-nat+xdp", backends=1, handshake_timeout="600s")
     backend, = rig.backends
     for family in rig.families():
         rule = ["ip", f"-{family[-1]}", "rule"]
@@ -204,12 +216,10 @@ def reasons():
         expect_outcome("undecided", wire.short(), stock)
         expect_outcome("served", wire.short(), stock)
 
-        rig.lb.ip(f"neighbour flush to {backend.addr[family]}")
-        expect_outcome("neighbour")
+        # The backend's own probe may bring the neighbour back, and a cached route takes time to lapse.
+        expect_soon("neighbour", lambda: rig.lb.ip(f"neighbour flush to {backend.addr[family]}"))
         rig.lb.run(*rule, "add", "fwmark", 1, "lookup", 9)
-        marked = rig.lb.qlb.counters()["xdp.mark-rule"]
-        wait_for(lambda: rig.deliver(stock, wire.short()) and
-                 rig.lb.qlb.counters()["xdp.mark-rule"] > marked, "the cached route to lapse")
+        expect_soon("mark-rule")
         rig.lb.run(*rule, "del", "fwmark", 1, "lookup", 9)
         rig.lb.ip("xfrm policy add dst 10.9.9.9 dir out action block")
         expect_outcome("route")
@@ -280,7 +290,7 @@ def callers():
     expect(loaded, dict.fromkeys(("devmap", "cpumap"), -errno.EACCES))
 
 
-@scenario(stress=True, mode=XDP_MODES[:-1], extended={"mode": XDP_MODES[1:-2]}, needs=["ethtool"],
+@scenario(stress=True, mode=XDP_MODES[:-1], extended={"mode": XDP_MODES[1:]}, needs=["ethtool"],
           timeout=400)
 def removals(mode):
     """For the debug kernel. The service, a link and the namespace go while frames are served."""
