@@ -9,9 +9,11 @@
 #include "generated/features.h"
 
 #ifdef HAVE_XDP_KFUNCS
-#define qlb_driver_can(dev, act)	(READ_ONCE((dev)->xdp_features) & NETDEV_XDP_ACT_##act)
+#define qlb_driver_redirects(dev)	(READ_ONCE((dev)->xdp_features) & NETDEV_XDP_ACT_REDIRECT)
+#define qlb_driver_takes_frames(dev)	(READ_ONCE((dev)->xdp_features) & NETDEV_XDP_ACT_NDO_XMIT)
 #else
-#define qlb_driver_can(dev, act)	((void)(dev), false)
+#define qlb_driver_redirects(dev)	((void)(dev), false)
+#define qlb_driver_takes_frames(dev)	((void)(dev), false)
 #endif
 
 #endif

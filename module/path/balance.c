@@ -116,10 +116,11 @@ static noinline unsigned int choose_and_forward(struct qlb_packet *pkt,
 	const struct qlb_backend *backend = qlb_balanced_already(pkt);
 	unsigned int verdict;
 
+	if (!backend && !named && is_under_way(&choice) && qlb_leaves_to_predecessor(pkt))
+		return NF_ACCEPT;
+
 	if (unlikely(backend))
 		choice.rule = QLB_RULE_HASHED;
-	else if (!named && is_under_way(&choice) && qlb_leaves_to_predecessor(pkt))
-		return NF_ACCEPT;
 	else
 		backend = qlb_choose(&choice);
 

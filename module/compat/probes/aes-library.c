@@ -3,5 +3,5 @@
 #include <crypto/aes.h>
 
 #ifdef PROBE
-static_assert(sizeof(struct aes_key) && sizeof(&aes_preparekey));
+static_assert(sizeof(struct aes_key) && __same_type(aes_preparekey, aes_preparekey));
 #endif

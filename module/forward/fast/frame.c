@@ -81,7 +81,7 @@ bool qlb_frame_find_exit(struct qlb_frame *frame)
 		return true;
 
 	frame->exit.ifindex = port->ifindex;
-	return qlb_driver_can(dev, REDIRECT) && qlb_driver_can(port, NDO_XMIT) &&
+	return qlb_driver_redirects(dev) && qlb_driver_takes_frames(port) &&
 	       net_eq(dev_net(port), dev_net(dev));
 }
 
