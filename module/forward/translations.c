@@ -38,7 +38,7 @@ struct table {
 
 struct qlb_translations {
 	struct table requests;	/* by the reply's tuple */
-	struct table sources;	/* the other way round, for flows whose source is translated */
+	struct table sources;	/* by client and server, for flows whose source is translated */
 };
 
 static const struct rhashtable_params params = {
@@ -220,10 +220,10 @@ void qlb_translation_keep(struct qlb_translations *all, const struct nf_conn *ct
 
 	store(&all->requests, &reply, &translation, lifetime_of(ct, service));
 	if (test_bit(IPS_SRC_NAT_BIT, &ct->status)) {
-		struct qlb_tuple request = translation.request;
+		struct qlb_tuple ends = { translation.request.src, reply.src };
 
 		translation.reply = reply;
-		store(&all->sources, &request, &translation, lifetime_of(ct, service));
+		store(&all->sources, &ends, &translation, lifetime_of(ct, service));
 	}
 }
 
@@ -295,8 +295,8 @@ bool qlb_translation_find(struct qlb_translations *all, const struct qlb_tuple *
 	return find(&all->requests, reply, translation);
 }
 
-bool qlb_translation_find_source(struct qlb_translations *all, const struct qlb_tuple *request,
+bool qlb_translation_find_source(struct qlb_translations *all, const struct qlb_tuple *ends,
 				 struct qlb_translation *translation)
 {
-	return find(&all->sources, request, translation);
+	return find(&all->sources, ends, translation);
 }

@@ -8,7 +8,7 @@
 struct qlb_translation {
 	union {
 		struct qlb_tuple request;	/* from the client to the listener */
-		struct qlb_tuple reply;		/* where it is found by the request */
+		struct qlb_tuple reply;		/* in the record of a source */
 	};
 	u16 zone;
 	bool assured;
@@ -39,8 +39,8 @@ void qlb_note_direct_client(const struct qlb_packet *reply);
 void qlb_translation_forget(struct qlb_translations *all, const struct qlb_tuple *reply);
 bool qlb_translation_find(struct qlb_translations *all, const struct qlb_tuple *reply,
 			  struct qlb_translation *translation);
-/* Only for a flow whose source was translated. */
-bool qlb_translation_find_source(struct qlb_translations *all, const struct qlb_tuple *request,
+/* Only for a flow whose source was translated. @ends are its client and its server. */
+bool qlb_translation_find_source(struct qlb_translations *all, const struct qlb_tuple *ends,
 				 struct qlb_translation *translation);
 
 /* Whether any has lately been forgotten for lack of room. */

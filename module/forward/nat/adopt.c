@@ -47,6 +47,10 @@ struct nf_conn *qlb_adopt(const struct qlb_packet *pkt, struct nf_conn *old)
 	if (!is_pinned_alike(&flow, old, &zone) || !qlb_census_make_room(&flow))
 		return NULL;
 
+	/* The kernel assures UDP only after two seconds, but the pin vouches for a shorter exchange. */
+	if (!qlb_ct_is_tcp(old) && test_bit(IPS_SEEN_REPLY_BIT, &old->status))
+		set_bit(IPS_ASSURED_BIT, &old->status);
+
 	/* For a reply that another CPU handles between the two entries. */
 	qlb_translation_keep(pkt->qn->translations, old, flow.service);
 	ct = qlb_ct_replace(old, zone, lifetime_of(flow.service, old));

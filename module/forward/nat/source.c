@@ -148,11 +148,10 @@ static bool opens_with_syn(const struct flow *flow)
 static bool recall_source(const struct flow *flow, struct qlb_endpoint *source)
 {
 	const struct qlb_packet *pkt = &flow->pkt;
+	struct qlb_tuple ends = { pkt->tuple.src, flow->server };
 	struct qlb_translation record;
 
-	if (opens_with_syn(flow) ||
-	    !qlb_translation_find_source(pkt->qn->translations, &pkt->tuple, &record) ||
-	    !qlb_endpoint_equal(&record.reply.src, &flow->server))
+	if (opens_with_syn(flow) || !qlb_translation_find_source(pkt->qn->translations, &ends, &record))
 		return false;
 
 	*source = record.reply.dst;
