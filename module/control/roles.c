@@ -301,6 +301,36 @@ static void add_departure(struct walk *walk, const struct qlb_match *old)
 	config->needs[qlb_is_v6(&old->key)] |= BIT(QLB_NEED_POSTROUTING);
 }
 
+static unsigned long *end_of(struct qlb_config *config, const struct qlb_span *range)
+{
+	const struct qlb_match *match = range->object;
+
+	return &config->departures[match->departure - config->departures].until;
+}
+
+/* A port is found in only one of the ranges that hold it, so those that overlap must end together. */
+static void finish_departed_ranges(struct qlb_config *config)
+{
+	struct qlb_spans *ranges = &config->matcher.departed_ranges;
+	const struct qlb_span *other;
+	unsigned long *own, *its;
+	unsigned int i;
+
+	qlb_spans_sort(ranges);
+	for (i = 0; i < ranges->count; i++) {
+		other = qlb_span_overlapped(ranges, &ranges->list[i]);
+		if (!other)
+			continue;
+
+		own = end_of(config, &ranges->list[i]);
+		its = end_of(config, other);
+		if (time_after(*own, *its))
+			*its = *own;
+		else
+			*own = *its;
+	}
+}
+
 int qlb_assign_roles(struct qlb_config *config, const struct qlb_config *old,
 		     struct qlb_refusal *refusal)
 {
@@ -332,6 +362,6 @@ int qlb_assign_roles(struct qlb_config *config, const struct qlb_config *old,
 			add_departure(&walk, &old->matcher.matches[i]);
 		cond_resched();
 	}
-	qlb_spans_sort(&config->matcher.departed_ranges);
+	finish_departed_ranges(config);
 	return 0;
 }

@@ -293,6 +293,15 @@ static unsigned int reply_by_foreign_entry(struct qlb_packet *pkt, const struct 
 	return ct ? qlb_reply_by_entry(pkt, from, ct) : NF_ACCEPT;
 }
 
+/* Until its connection is pinned, only IPVS knows which of a backend's listeners a reply is from. */
+static bool is_predecessors(const struct qlb_packet *pkt, const struct qlb_match *from)
+{
+	const struct qlb_config *before = rcu_dereference(pkt->qn->before_takeover);
+
+	return before && !from->listener &&
+	       !qlb_matcher_find(&before->matcher, &pkt->tuple.src, QLB_ROLE_TRACKED);
+}
+
 unsigned int qlb_reply_orphan(struct qlb_packet *pkt, const struct qlb_match *from,
 			      struct nf_conn *other, enum ip_conntrack_dir dir)
 {
@@ -313,7 +322,7 @@ unsigned int qlb_reply_orphan(struct qlb_packet *pkt, const struct qlb_match *fr
 						 restore(pkt, from, &lost, other);
 	}
 
-	if (may_be_backends_own(from) && is_backends_own(pkt, from, other))
+	if (is_predecessors(pkt, from) || (may_be_backends_own(from) && is_backends_own(pkt, from, other)))
 		return NF_ACCEPT;
 	if (is_to_balancer(pkt))
 		return reply_to_balancer(pkt, from);

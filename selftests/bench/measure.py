@@ -23,8 +23,6 @@ FLOWS = 1000
 ROUNDS = 3
 WITNESSES = 8
 NEW_FLOWS_PER_ROUND = 5000
-# Conntrack takes a UDP flow for a stream once it is two seconds old.
-STREAM_SECONDS = 2.1
 NOBODYS_MAC = "02:00:00:00:00:99"
 
 # MLD and the like also leave by the dummy devices.
@@ -124,7 +122,6 @@ class Trial:
         self.send(FLOWS, "short")
         if row.balancer == "qlb" and row.mode == "nat" and self.can_answer():
             self.send(FLOWS, "reply", "-s", row.backends)
-            time.sleep(STREAM_SECONDS)
             self.send(FLOWS, "short")
 
     def capture(self) -> AbstractContextManager[list[Packet]]:

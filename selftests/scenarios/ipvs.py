@@ -234,13 +234,17 @@ def quic_alone():
         expect(rig.deliver(rig.socket(), wire.initial()).source[0], rig.lb.back_addr[rig.family])
 
 
-@scenario(end=("resumed", "killed"), needs=["ipvsadm", "strace"], extended={"end": ("killed",)})
+@scenario(end=("resumed", "killed", "shared"), needs=["ipvsadm", "strace"],
+          extended={"end": ("killed", "shared")})
 def no_gap(end):
-    """apply is stopped after its commit, as it opens IPVS's table."""
+    """apply is stopped after its commit, as it opens IPVS's table. Shared backends have two VIPs."""
     rig = Rig(applied=False)
     start_ipvs(rig)
     regulars = Regulars(rig, each=1)
     rig.service |= {"listen-tcp": rig.service["listen"], "owner-search": False}
+    if end == "shared":
+        others = ["198.51.100.2:443", "[2001:db8::2]:443"]
+        rig.service |= dict.fromkeys(("listen", "listen-tcp"), rig.service["listen"] + others)
     apply = rig.lb.spawn("strace", "-P", "/proc/net/ip_vs_conn", "-e", "trace=openat", "-e",
                          "inject=openat:signal=STOP:when=1", QLBADM, "apply",
                          write_file(json.dumps(rig.config)), start_new_session=True)
