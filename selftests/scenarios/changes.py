@@ -136,7 +136,7 @@ def namespaces():
     expect(rig.deliver(rig.socket(), wire.initial()).backend, rig.backends[1])
 
 
-@scenario(timeout=600)
+@scenario(timeout=600, extended=True)
 def limits():
     host = Host("lb")
     limit = spec().constants

@@ -38,7 +38,7 @@ def dashboard_queries():
             yield f'{metric}{{{label}!=""}}'
 
 
-@scenario(needs=["prometheus", "promtool"], timeout=150)
+@scenario(needs=["prometheus", "promtool"], timeout=150, extended=True)
 def prometheus():
     rig = Rig()
     lb = rig.lb

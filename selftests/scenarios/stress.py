@@ -108,8 +108,8 @@ def conversations(router):
                                   inet.udp(vip, client, wire.short()))
 
 
-@scenario(stress=True, timeout=900)
-def changes():
+@scenario(stress=True, timeout=900, count=(400, 1000), extended={"count": (1000,)})
+def changes(count):
     def converse():
         injector.send(next(packets))
         time.sleep(PAUSE_US / 1e6)
@@ -119,7 +119,7 @@ def changes():
     packets = itertools.cycle(conversations(rig.router))
     qlb.request("service-set", service())
     with repeating(converse):
-        while qlb.request("config-get")["generation"] < 1000:
+        while qlb.request("config-get")["generation"] < count:
             for _ in range(50):
                 for request in random_change(rng):
                     qlb.request(*request)

@@ -210,7 +210,7 @@ def moves_of_stock_servers():
     assert "unhealthy" not in qlbd.output(), qlbd.output()
 
 
-@scenario(mode=("nat", "direct"), extended={"mode": ("direct",)}, needs=["nft"], timeout=300)
+@scenario(mode=("nat", "direct"), extended=True, needs=["nft"], timeout=300)
 def moves(mode):
     """A server follows them all, though packets get lost. The probes are not counted."""
     net = Network(mode, backends=1)
