@@ -284,7 +284,7 @@ def firewall():
 def firewall_of_large_pool():
     """There are more addresses than doctor counts."""
     rig = Rig(backends=1)
-    rig.apply(backends=rig.service["backends"] | rig.sinks(4200))
+    rig.apply(backends=rig.service["backends"] | rig.sinks(4200), owner_search=False)
     forward_chain(rig.lb, "policy drop")
     finding, = watched(rig, "forward-policy")
     assert "to 10.0.0.11:8443" in finding["problem"], finding

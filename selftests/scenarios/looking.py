@@ -64,15 +64,17 @@ def flows(mode):
 
 @scenario(extended=True)
 def xdp_share():
-    rig = Rig(backends=1, applied=False)
-    rig.config["xdp"] = ["front"]
-    rig.apply()
+    rig = Rig("direct+xdp", backends=1, fast_path=False)
     for _ in range(3):
-        rig.check_every_backend()
+        rig.deliver(rig.socket(), rig.short(rig.backends[0]))
     assert "xdp: served 0% of 3 packets\n  passed up: 3 no-fast-path\n" in rig.lb.qlbadm().stdout
     shown = rig.lb.qlbadm_json("show")["services"]["web"]
     expect((shown["xdp-share"], shown["xdp"]["served"], shown["xdp"]["no-fast-path"]), (0, 0, 3))
     assert 'qlb_xdp_packets_total{service="web",outcome="no-fast-path"} 3' in rig.lb.qlbadm("metrics").stdout
+
+    rig.apply(fast_path=True)
+    rig.deliver(rig.socket(), rig.short(rig.backends[0]))
+    assert "xdp: served 25% of 4 packets\n" in rig.lb.qlbadm().stdout
 
 
 @scenario(extended=True)
