@@ -91,7 +91,7 @@ def received(lb):
 
 
 @scenario(mode=["stateless-nat", "ipip"], needs=["bird", "jq", "keepalived"], timeout=240,
-          extended={"mode": ("ipip",)})
+          extended=True)
 def ecmp(mode):
     def boot(lb):
         start_bird(lb, "bird.conf")

@@ -266,7 +266,7 @@ def replies_are_lost():
     note(f"{rig.events('search-found')} searches, {rig.events('search-copy')} copies")
 
 
-@scenario(kind=("nginx", "mixed"), extended={"kind": ("mixed",)})
+@scenario(kind=("nginx", "mixed"), extended=True)
 def nobody_owns_it(kind):
     """The sender gets nothing, or one smaller reset once every backend has disowned the CID."""
     small = replace(NGINX, reset_size=43)

@@ -173,8 +173,8 @@ def failing_slabs():
         yield os.open("/proc/thread-self/fail-nth", os.O_RDWR)
 
 
-@scenario(stress=True, exclusive=True, timeout=900)
-def allocation_failures():
+@scenario(stress=True, exclusive=True, timeout=900, step=(5, 1), extended={"step": (1,)})
+def allocation_failures(step):
     """An apply loses each of its allocations in turn, and takes effect whole or not at all."""
     rig, floods = busy_rig()
     old = whole_change({"mode": "stateless-nat"}, [layout(0, KEY)], [sink(1), sink(2)])
@@ -194,7 +194,7 @@ def allocation_failures():
 
     after, before = state_after(new), state_after(old)
     with failing_slabs() as fail_nth:
-        for nth in itertools.count(1):
+        for nth in itertools.count(1, step):
             editor = rig.lb.open_qlb()
             os.write(fail_nth, str(nth).encode())
             try:
@@ -216,6 +216,6 @@ def allocation_failures():
                 break
             if now == after:
                 state_after(old)
-    note(f"each of {nth - 1} allocations was failed")
+    note(f"{nth // step} of about {nth} allocations were failed")
     assert nth > 20
     check_recovery(rig, floods)
