@@ -8,7 +8,7 @@ import socket
 from harness import (ALL_MODES, Host, NetlinkError, Rig, endpoint, expect, scenario, udp, wait_for,
                      wire)
 from harness.checks import PATIENCE
-from harness.network import DIRECT_RETURN
+from harness.network import DIRECT_RETURN, MODES
 from harness.tcp import Connection, exchange
 
 FIRST, LAST = 4000, 4999
@@ -66,6 +66,29 @@ def keep_the_port(mode):
         explained = rig.explain(client=(rig.client_address(0), 1), listener=(rig.vip[0], 4321))
         expect(explained["listener"], (rig.vip[0], 4321))
         expect(explained["address"][1], 0 if rig.mode in DIRECT_RETURN else 4321)
+
+
+@scenario(mode=MODES, extended={"mode": MODES[1:]})
+def narrowed_to_one_port(mode):
+    """It is still a range, so its packets keep their port and do not go to the backend's own."""
+    rig = Rig(mode, backends=1, applied=False)
+    rig.apply(listen=ranges(vips(rig)), listen_tcp=ranges(vips(rig)))
+    backend, = rig.backends
+    clients, connections = {}, {}
+    for family in rig.families():
+        clients[family] = rig.socket()
+        server = backend.tcp_server((backend.listens[family][0], FIRST))
+        client = rig.client.socket(server.family)
+        client.connect((rig.vip[0], FIRST))
+        connections[family] = Connection(backend, client, server.accept()[0])
+    for last in LAST, FIRST, LAST, FIRST:
+        listeners = ranges(vips(rig), FIRST, last)
+        rig.apply(listen=listeners, listen_tcp=listeners)
+        for family in rig.families():
+            exchange_at(rig, backend, FIRST, clients[family])
+            exchange_at(rig, backend, FIRST)
+            exchange(connections[family])
+    assert f"{FIRST}-{FIRST}" in rig.lb.qlbadm("save").stdout
 
 
 @scenario(needs=["conntrack"])

@@ -54,7 +54,7 @@ const char *address_parse_range(const char *text, struct address *address)
 		*address = (struct address){};
 		return "needs a rising range of ports within 1-65535, such as 4000-4999";
 	}
-	address->last_port = last > address->port ? last : 0;
+	address->last_port = last;
 	return NULL;
 }
 
