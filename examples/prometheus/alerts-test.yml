@@ -68,6 +68,107 @@ tests:
               summary: web/a answers 40% of its clients' handshakes, far fewer than its peers
               remedy: Drain it, and look at its firewall and at its route to the clients
 
+  - name: no handshake is answered, even by a lone backend or with few clients
+    input_series:
+      - {series: 'qlb_backend_handshakes_sent_total{service="web", backend="a"}', values: 0+100x50}
+      - {series: 'qlb_backend_handshakes_answered_total{service="web", backend="a"}', values: 7x50}
+      - {series: 'qlb_backend_handshakes_sent_total{service="web", backend="b"}', values: 0+100x50}
+      - {series: 'qlb_backend_handshakes_answered_total{service="web", backend="b"}', values: 0x50}
+      - {series: 'qlb_backend_handshakes_sent_total{service="quiet", backend="a"}', values: 0+1x50}
+      - {series: 'qlb_backend_handshakes_answered_total{service="quiet", backend="a"}', values: 0x50}
+      - {series: 'qlb_backend_handshakes_sent_total{service="junk", backend="a"}', values: 0+9000x50}
+      - {series: 'qlb_backend_handshakes_answered_total{service="junk", backend="a"}', values: 0+10x50}
+      - {series: 'qlb_backend_handshakes_sent_total{service="idle", backend="a"}', values: 0x20 3x29}
+      - {series: 'qlb_backend_handshakes_answered_total{service="idle", backend="a"}', values: 0x50}
+    alert_rule_test:
+      - eval_time: 8m
+        alertname: QlbClientsUnanswered
+        exp_alerts:
+          - &unanswered
+            exp_labels: {severity: critical, service: web}
+            exp_annotations:
+              summary: web's clients get no answer
+              remedy: &doctor qlbadm doctor finds where their packets or the replies are lost
+      - eval_time: 50m
+        alertname: QlbClientsUnanswered
+        exp_alerts:
+          - *unanswered
+          - exp_labels: {severity: critical, service: quiet}
+            exp_annotations: {summary: quiet's clients get no answer, remedy: *doctor}
+
+  - name: no reply at all, where this balancer should see them, without the backends' series
+    input_series:
+      - {series: 'qlb_service_info{instance="lb1", service="web", mode="nat"}', values: 1x12}
+      - {series: 'qlb_service_packets_total{instance="lb1", service="web", direction="in"}', values: 0+600x12}
+      - {series: 'qlb_service_info{instance="lb2", service="web", mode="nat"}', values: 1x12}
+      - {series: 'qlb_service_packets_total{instance="lb2", service="web", direction="in"}', values: 0+600x12}
+      - {series: 'qlb_service_packets_total{instance="lb2", service="web", direction="out"}', values: 0+600x12}
+      - {series: 'qlb_service_info{instance="lb1", service="dsr", mode="direct"}', values: 1x12}
+      - {series: 'qlb_service_packets_total{instance="lb1", service="dsr", direction="in"}', values: 0+600x12}
+      - {series: 'qlb_service_info{instance="lb1", service="ecmp", mode="stateless-nat"}', values: 1x12}
+      - {series: 'qlb_service_packets_total{instance="lb1", service="ecmp", direction="in"}', values: 0+600x12}
+      - {series: 'qlb_backend_handshakes_sent_total{instance="lb1", service="ecmp", backend="a"}', values: 0+100x12}
+      - {series: 'qlb_backend_handshakes_answered_total{instance="lb1", service="ecmp", backend="a"}', values: 0x12}
+      - {series: 'qlb_service_info{instance="lb2", service="ecmp", mode="stateless-nat"}', values: 1x12}
+      - {series: 'qlb_service_packets_total{instance="lb2", service="ecmp", direction="out"}', values: 0+600x12}
+      - {series: 'qlb_service_info{instance="lb1", service="lone", mode="stateless-nat"}', values: 1x12}
+      - {series: 'qlb_service_packets_total{instance="lb1", service="lone", direction="out"}', values: 0+600x12}
+      - {series: 'qlb_backend_handshakes_sent_total{instance="lb1", service="lone", backend="a"}', values: 0+100x12}
+      - {series: 'qlb_backend_handshakes_answered_total{instance="lb1", service="lone", backend="a"}', values: 0x12}
+    alert_rule_test:
+      - eval_time: 12m
+        alertname: QlbClientsUnanswered
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: lb1, service: web}
+            exp_annotations: {summary: web's clients get no answer, remedy: *doctor}
+          - exp_labels: {severity: critical, instance: lb1, service: lone}
+            exp_annotations: {summary: lone's clients get no answer, remedy: *doctor}
+
+  - name: drops, as opposed to a burst, a trickle and the usual junk
+    input_series:
+      - {series: 'qlb_dropped_packets_total{service="busy", reason="flow-limit"}', values: 0+60000x15}
+      - {series: 'qlb_dropped_packets_total{service="busy", reason="malformed"}', values: 0+60000x15}
+      - {series: 'qlb_service_packets_total{service="busy", direction="in"}', values: 0+60000000x15}
+      - {series: 'qlb_dropped_packets_total{service="small", reason="no-route"}', values: 0+30x15}
+      - {series: 'qlb_dropped_packets_total{service="small", reason="bad-source"}', values: 0+120x15}
+      - {series: 'qlb_dropped_packets_total{service="fine", reason="orphan-reply"}', values: 0+30x15}
+      - {series: 'qlb_dropped_packets_total{service="fine", reason="too-short"}', values: 0+600x15}
+      - {series: 'qlb_dropped_packets_total{service="fine", reason="conntrack"}', values: 0x11 90000x3}
+      - {series: 'qlb_service_packets_total{service="fine", direction="in"}', values: 0+60000x15}
+    alert_rule_test:
+      - eval_time: 15m
+        alertname: QlbCannotForward
+        exp_alerts:
+          - exp_labels: {severity: critical, service: busy, reason: flow-limit}
+            exp_annotations: {summary: busy drops 1000.0 packets a second as flow-limit, remedy: &drops troubleshooting.md explains each reason}
+          - exp_labels: {severity: critical, service: small, reason: no-route}
+            exp_annotations: {summary: small drops 0.5 packets a second as no-route, remedy: *drops}
+      - eval_time: 15m
+        alertname: QlbRefusingPackets
+        exp_alerts:
+          - exp_labels: {severity: warning, service: busy, reason: malformed}
+            exp_annotations:
+              summary: busy refuses 1000.0 packets a second as malformed
+              remedy: &junk Unless it is a flood of junk, look at rp_filter, the MTU, the layouts and the guards
+          - exp_labels: {severity: warning, service: small, reason: bad-source}
+            exp_annotations: {summary: small refuses 2.0 packets a second as bad-source, remedy: *junk}
+
+  - name: traffic stops, as opposed to moving to another balancer
+    input_series:
+      - {series: 'qlb_service_packets_total{instance="lb1", service="web", direction="in"}', values: 0+6000x60 360000x59}
+      - {series: 'qlb_service_packets_total{instance="lb1", service="pair", direction="in"}', values: 0+6000x60 360000x59}
+      - {series: 'qlb_service_packets_total{instance="lb2", service="pair", direction="in"}', values: 0x60 6000+6000x59}
+      - {series: 'qlb_service_packets_total{instance="lb1", service="quiet", direction="in"}', values: 0+60x60 3600x59}
+    alert_rule_test:
+      - {eval_time: 65m, alertname: QlbTrafficStopped}
+      - eval_time: 120m
+        alertname: QlbTrafficStopped
+        exp_alerts:
+          - exp_labels: {severity: critical, service: web}
+            exp_annotations:
+              summary: no balancer forwards packets for web any more
+              remedy: Look at qlbadm ready, and at what holds or announces the VIPs
+
   - name: source NAT without ports, until the drops end
     input_series:
       - {series: 'qlb_dropped_packets_total{service="web", reason="no-source-port"}', values: 0 0 5 9 9x10}

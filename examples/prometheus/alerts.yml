@@ -47,6 +47,87 @@ groups:
           summary: "{{ $labels.service }}/{{ $labels.backend }} answers {{ $value | humanizePercentage }} of its clients' handshakes, far fewer than its peers"
           remedy: Drain it, and look at its firewall and at its route to the clients
 
+      # That rule is blind when all backends are alike. This one needs no peer, and its last clause
+      # no backend's series. In stateless-nat the replies may all cross another balancer.
+      - record: service:qlb_packets:rate5m
+        expr: sum without (family, protocol) (rate(qlb_service_packets_total[5m]))
+      - record: service:qlb_replies:rate5m
+        expr: |
+          sum without (direction) (service:qlb_packets:rate5m{direction="out"})
+          or 0 * group without (mode) (qlb_service_info)
+
+      - alert: QlbClientsUnanswered
+        expr: |
+          (
+            sum without (backend) (backend:qlb_handshakes_sent:increase5m) >= 10
+              unless sum without (backend) (backend:qlb_handshakes_answered:increase5m) > 0
+            or sum without (backend) (increase(qlb_backend_handshakes_sent_total[30m])) >= 10
+              unless sum without (backend) (increase(qlb_backend_handshakes_answered_total[30m])) > 0
+            or sum without (direction) (service:qlb_packets:rate5m{direction="in"}) > 1
+              and service:qlb_replies:rate5m == 0
+              and ignoring (mode) qlb_service_info{mode=~"nat|stateless-nat"}
+          )
+          unless (
+            service:qlb_replies:rate5m
+              < on (job, service) group_left sum by (job, service) (service:qlb_replies:rate5m)
+            and ignoring (mode) qlb_service_info{mode="stateless-nat"}
+          )
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.service }}'s clients get no answer"
+          remedy: qlbadm doctor finds where their packets or the replies are lost
+
+      # Every reason for a drop is in one of the next two rules, or in QlbSourcePortsExhausted.
+      - record: service:qlb_drops:rate5m
+        expr: rate(qlb_dropped_packets_total[5m])
+      - record: service:qlb_faulty_drops:rate5m
+        expr: |
+          service:qlb_drops:rate5m{reason=~"no-backend|no-route|no-memory|flow-limit|conntrack|orphan-reply"}
+
+      # These drops are this host's fault: over 100 a second, or over 1% of what it forwards.
+      - alert: QlbCannotForward
+        expr: |
+          service:qlb_faulty_drops:rate5m > 100
+          or service:qlb_faulty_drops:rate5m > 0.1
+            unless service:qlb_faulty_drops:rate5m
+              <= ignoring (reason, direction) group_left 0.01 * service:qlb_packets:rate5m{direction="in"}
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: '{{ $labels.service }} drops {{ printf "%.1f" $value }} packets a second as {{ $labels.reason }}'
+          remedy: troubleshooting.md explains each reason
+
+      # Junk causes the others all the time: over 100 a second, or more than is forwarded.
+      - alert: QlbRefusingPackets
+        expr: |
+          (
+            service:qlb_drops:rate5m > 100
+            or service:qlb_drops:rate5m > 1
+              unless service:qlb_drops:rate5m
+                <= ignoring (reason, direction) group_left service:qlb_packets:rate5m{direction="in"}
+          )
+          unless service:qlb_faulty_drops:rate5m
+          unless service:qlb_drops:rate5m{reason="no-source-port"}
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ $labels.service }} refuses {{ printf "%.1f" $value }} packets a second as {{ $labels.reason }}'
+          remedy: Unless it is a flood of junk, look at rp_filter, the MTU, the layouts and the guards
+
+      # A VIP that nobody holds or announces causes no drop, and fails no check.
+      - record: job:qlb_requests:rate5m
+        expr: sum by (job, service) (service:qlb_packets:rate5m{direction="in"})
+
+      - alert: QlbTrafficStopped
+        expr: |
+          job:qlb_requests:rate5m == 0 and avg_over_time(job:qlb_requests:rate5m[6h]) > 10
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: "no balancer forwards packets for {{ $labels.service }} any more"
+          remedy: Look at qlbadm ready, and at what holds or announces the VIPs
+
       # Random CIDs match a layout now and then, so a trickle is normal.
       - alert: QlbUnknownServerIds
         expr: |
