@@ -10,6 +10,7 @@ from pathlib import Path
 from harness import HELPERS, QLBADM, TOP, Host, Rig, endpoint, expect, scenario, wire, write_key
 from harness.admin import (SAMPLE, edited, expect_failure, generation, sample_host, with_setting,
                            write_file)
+from harness.network import BACK, FORWARDING
 
 TABLE = with_setting("cid-table: {length: 8, size: 4000}")
 
@@ -204,6 +205,8 @@ def publish_in_bulk():
 @scenario()
 def health():
     host = sample_host(edited("weight: 2", "weight: 0"))
+    host.sysctl(FORWARDING)
+    host.ip("link add back up type dummy", *BACK.join("back", 1))
     expect(host.qlbadm_json("ready", "web"),
            {"service": "web", "ready": True, "usable": 1, "waiting": 0, "backends": 2})
     expect_failure(host, "backend enable web be1 --wait --timeout 0", 1, "is qlbd running")

@@ -89,10 +89,7 @@ static int doctor(struct call *call)
 			ret = error_set(&call->err, -EUCLEAN, "%s", "");
 	}
 	json_object_put(report);
-	nl_close(doctor.routes);
-	free(doctor.vrfs.indexes);
-	free(doctor.ruled.tables);
-	free(doctor.ruled.entries);
+	doctor_forget_routes(&doctor);
 	config_free(&doctor.state);
 	config_free(&doctor.later);
 	return ret;

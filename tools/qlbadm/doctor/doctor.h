@@ -69,6 +69,8 @@ struct text shell_word(const char *word, const char *placeholder);
 /* The route that the service's packets can take to a backend's address. */
 struct route clients_route(struct doctor *doctor, const struct service *service,
 			   const struct address *backend);
+/* Closes the routing socket, and frees what was learned through it. */
+void doctor_forget_routes(struct doctor *doctor);
 bool route_forwards(int family, int link);
 struct text link_name(int link);
 /* Whether another host on the link has answered for the address. */

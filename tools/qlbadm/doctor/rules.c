@@ -5,6 +5,7 @@
  */
 #include <linux/fib_rules.h>
 #include <linux/rtnetlink.h>
+#include <stdlib.h>
 
 #include "common/netlink/attr.h"
 #include "doctor.h"
@@ -84,4 +85,12 @@ struct route clients_route(struct doctor *doctor, const struct service *service,
 		if (address_in_prefix(backend, &entry->network, entry->route.prefix_len) && suits(service, &entry->route))
 			return entry->route;
 	return route;
+}
+
+void doctor_forget_routes(struct doctor *doctor)
+{
+	nl_close(doctor->routes);
+	free(doctor->vrfs.indexes);
+	free(doctor->ruled.tables);
+	free(doctor->ruled.entries);
 }
