@@ -7,6 +7,7 @@ import shutil
 from pathlib import Path
 
 from .checks import PATIENCE, expect, wait_for
+from .family import address_family
 from .host import Host
 from .paths import QLBD
 
@@ -62,7 +63,7 @@ def hashed_to(host, service="web"):
 
 def http_get(host, address, path):
     """Return the status and the body."""
-    with host.socket() as connection:
+    with host.socket(address_family(address[0])) as connection:
         connection.connect(address)
         connection.sendall(f"GET {path} HTTP/1.0\r\n\r\n".encode())
         head, _, body = connection.makefile("rb").read().decode().partition("\r\n\r\n")

@@ -1,17 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /*
- * Serves /metrics, from a thread that shares nothing with the checks, so that a large
- * scrape cannot delay them.
- *
- * The thread accepts connections itself. The library would stop accepting at its limit,
- * which slow clients can hold for good, and would spin when descriptors run out.
+ * Serves /metrics, from libmicrohttpd's thread. It shares nothing with the checks, so that
+ * a large scrape cannot delay them.
  */
 #include <errno.h>
-#include <poll.h>
-#include <pthread.h>
 #include <stdlib.h>
-#include <sys/eventfd.h>
-#include <sys/param.h>
 #include <sys/queue.h>
 #include <unistd.h>
 
@@ -19,7 +12,6 @@
 
 #include "common/model/metrics.h"
 #include "common/model/state.h"
-#include "common/util/duration.h"
 #include "exporter.h"
 #include "module.h"
 
@@ -33,10 +25,12 @@ struct client {
 };
 
 static struct MHD_Daemon *server;
-static pthread_t thread;
-static int listener = -1, stopper = -1;
+static struct address served;		/* no family while there is no server */
 
-/* The one that has gone longest without a request is first, and makes room for a newcomer. */
+/*
+ * The library stops accepting at its limit, which slow clients could hold for good. So the client
+ * that has gone longest without a request is first in this line, and makes room for a newcomer.
+ */
 static TAILQ_HEAD(, client) line = TAILQ_HEAD_INITIALIZER(line);
 static unsigned int line_length;
 
@@ -167,106 +161,78 @@ static enum MHD_Result handle(void *arg, struct MHD_Connection *connection, cons
 	return respond(connection, MHD_HTTP_OK, response);
 }
 
-/* Fails if the connection is still pending, for want of a descriptor or of memory. */
-static bool accept_client(void)
+/*
+ * When the library cannot accept its only client for want of resources, it logs that and tries
+ * again at once. Pausing here keeps it from taking a whole processor. Nothing is printed, since
+ * its other messages are about clients' mistakes.
+ */
+static void pause_if_starved(void *arg, const char *format, va_list args)
 {
-	struct sockaddr_storage from;
-	socklen_t len = sizeof(from);
-	int fd = accept4(listener, (struct sockaddr *)&from, &len, SOCK_NONBLOCK | SOCK_CLOEXEC);
-
-	if (fd < 0)
-		return errno != EMFILE && errno != ENFILE && errno != ENOMEM && errno != ENOBUFS;
-	MHD_add_connection(server, fd, (struct sockaddr *)&from, len);
-	return true;
+	if (!line_length && (errno == EMFILE || errno == ENFILE || errno == ENOMEM || errno == ENOBUFS))
+		usleep(1000 * ACCEPT_PAUSE_MS);
 }
 
-static int patience_ms(bool paused)
-{
-	MHD_UNSIGNED_LONG_LONG due_ms;
-
-	if (MHD_get_timeout(server, &due_ms) == MHD_NO)
-		return paused ? ACCEPT_PAUSE_MS : -1;
-	return MIN(due_ms, paused ? ACCEPT_PAUSE_MS : IDLE_SECONDS * 1000U);
-}
-
-static void *serve(void *arg)
-{
-	int clients = MHD_get_daemon_info(server, MHD_DAEMON_INFO_EPOLL_FD)->epoll_fd;
-	uint64_t resume_ms = 0;
-
-	for (;;) {
-		bool paused = monotonic_ms() < resume_ms;
-		struct pollfd fds[] = {
-			{ .fd = stopper, .events = POLLIN },
-			{ .fd = paused ? -1 : listener, .events = POLLIN },
-			{ .fd = clients, .events = POLLIN },
-		};
-
-		if (poll(fds, ARRAY_SIZE(fds), patience_ms(paused)) < 0 && errno != EINTR)
-			usleep(1000 * ACCEPT_PAUSE_MS);
-		if (fds[0].revents)
-			return NULL;
-		if (fds[1].revents && !accept_client())
-			resume_ms = monotonic_ms() + ACCEPT_PAUSE_MS;
-		MHD_run(server);
-	}
-}
-
-static void release(void)
-{
-	if (server)
-		MHD_stop_daemon(server);
-	if (listener >= 0)
-		close(listener);
-	if (stopper >= 0)
-		close(stopper);
-	server = NULL;
-	listener = -1;
-	stopper = -1;
-}
-
+/* Returns the socket, or a negative errno. */
 static int listen_on(const struct address *address)
 {
+	int fd = socket(address->family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
 	struct sockaddr_storage sa;
 	socklen_t len = address_to_sockaddr(address, &sa);
-	int on = 1;
+	int on = 1, error;
 
-	listener = socket(address->family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-	if (listener < 0 || setsockopt(listener, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on)) ||
-	    bind(listener, (struct sockaddr *)&sa, len) || listen(listener, SOMAXCONN))
-		return errno;
-	return 0;
+	if (fd < 0)
+		return -errno;
+	if (!setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on)) &&
+	    !bind(fd, (struct sockaddr *)&sa, len) && !listen(fd, SOMAXCONN))
+		return fd;
+	error = errno;
+	close(fd);
+	return -error;
 }
 
-static int start_thread(void)
+/* The library takes the socket over, even if it fails. */
+static int replace_server(int fd, const struct address *address)
 {
-	stopper = eventfd(0, EFD_CLOEXEC);
-	if (stopper < 0)
-		return errno;
-	/* Its limit leaves room for those that have been turned out and are not closed yet. */
-	server = MHD_start_daemon(MHD_USE_EPOLL | MHD_USE_NO_LISTEN_SOCKET, 0, NULL, NULL, handle, NULL,
+	exporter_stop();
+	/* The limit leaves room for clients that have been turned out and are not closed yet. */
+	server = MHD_start_daemon(MHD_USE_EPOLL_INTERNAL_THREAD | MHD_USE_ITC | MHD_USE_ERROR_LOG, 0,
+				  NULL, NULL, handle, NULL,
+				  MHD_OPTION_EXTERNAL_LOGGER, pause_if_starved, NULL,
+				  MHD_OPTION_LISTEN_SOCKET, fd,
 				  MHD_OPTION_NOTIFY_CONNECTION, track_client, NULL,
 				  MHD_OPTION_CONNECTION_LIMIT, CONNECTIONS_MAX + 8,
 				  MHD_OPTION_CONNECTION_TIMEOUT, IDLE_SECONDS, MHD_OPTION_END);
-	return server ? pthread_create(&thread, NULL, serve, NULL) : errno ?: EIO;
+	if (!server)
+		return -(errno ?: EIO);
+	served = *address;
+	return 0;
 }
 
-int exporter_start(const struct address *address, struct error *err)
+int exporter_serve(const struct address *address, struct error *err)
 {
-	int error = address->family ? listen_on(address) ?: start_thread() : 0;
+	int ret;
 
-	if (!error)
+	if (!address->family)
+		exporter_stop();
+	if (!address_compare(address, &served))
 		return 0;
-	release();
-	return error_set(err, -error, "cannot serve metrics on %s: %s", address_text(address).s,
-			 strerror(error));
+
+	ret = listen_on(address);
+	/* If one of the two addresses is a wildcard, it is the old server that is in the way. */
+	if (ret == -EADDRINUSE && address->port == served.port) {
+		exporter_stop();
+		ret = listen_on(address);
+	}
+	if (ret >= 0)
+		ret = replace_server(ret, address);
+	return ret ? error_set(err, ret, "cannot serve metrics on %s: %s", address_text(address).s,
+			       strerror(-ret)) : 0;
 }
 
 void exporter_stop(void)
 {
-	if (!server)
-		return;
-	eventfd_write(stopper, 1);
-	pthread_join(thread, NULL);
-	release();
+	if (server)
+		MHD_stop_daemon(server);
+	server = NULL;
+	served = (struct address){};
 }

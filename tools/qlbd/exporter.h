@@ -6,8 +6,11 @@
 #include "common/util/address.h"
 #include "common/util/error.h"
 
-/* An address without a family serves nothing. */
-int exporter_start(const struct address *address, struct error *err);
+/*
+ * Starts the server, or moves it to @address; one without a family stops it. If the address
+ * cannot be had, a server on another port goes on.
+ */
+int exporter_serve(const struct address *address, struct error *err);
 void exporter_stop(void);
 
 #endif

@@ -12,6 +12,8 @@
 #include "qlbd/discover/discovery.h"
 #include "target.h"
 
+#define RETRY_MS 1000
+
 static const char usage[] =
 	"Usage: qlbd [--config FILE] [--check]\n"
 	"\n"
@@ -27,6 +29,13 @@ static const char usage[] =
 static const char *path;		/* NULL for the usual file */
 static struct settings settings;
 
+/*
+ * The checks go on without the settings file and without the metrics. While either is missing,
+ * its fault is kept here, so that it is logged once, and the retrier tries again.
+ */
+static struct error file_fault, metrics_fault;
+static struct event *retrier;
+
 /* A reload that comes while qlbd is starting waits, and does not kill it. */
 static void mask_hangup(int how)
 {
@@ -37,47 +46,90 @@ static void mask_hangup(int how)
 	sigprocmask(how, &hangup, NULL);
 }
 
-/* The two addresses may overlap, so the old one is given up first. */
-static int move_metrics(const struct address *to, struct error *err)
+static void keep_trying(struct error *fault, const struct error *err, const char *meanwhile)
 {
-	struct error again;
+	if (strcmp(fault->text, err->text))
+		warning("%s; %s, and trying again", err->text, meanwhile);
+	*fault = *err;
+	loop_arm(retrier, RETRY_MS);
+}
+
+static void serve_metrics(void)
+{
+	struct error err;
+
+	if (exporter_serve(&settings.metrics, &err)) {
+		keep_trying(&metrics_fault, &err, "checking all the same");
+		return;
+	}
+	if (*metrics_fault.text && settings.metrics.family)
+		warnx("serving metrics on %s", address_text(&settings.metrics).s);
+	*metrics_fault.text = 0;
+}
+
+static void go_without_file(const struct error *err)
+{
+	keep_trying(&file_fault, err, "checking with the default settings");
+}
+
+static int read_again(struct error *err)
+{
+	struct settings next;
 	int ret;
 
-	if (!address_compare(to, &settings.metrics))
-		return 0;
-	exporter_stop();
-	ret = exporter_start(to, err);
-	if (ret && exporter_start(&settings.metrics, &again))
-		error_print(&again);
-	return ret;
+	if (path && !strcmp(path, "-"))
+		return error_set(err, -ESPIPE, "standard input cannot be read again");
+	ret = settings_read(&next, path, err);
+	if (ret) {
+		free(next.services);
+		return ret;
+	}
+	free(settings.services);
+	settings = next;
+	*file_fault.text = 0;
+	serve_metrics();
+	follow_new_settings();
+	warnx("reloaded the settings");
+	return 0;
 }
 
 static void reload(int signal, short what, void *arg)
 {
-	struct settings next = {};
 	struct error err;
-	int ret;
+	int ret = read_again(&err);
 
-	if (path && !strcmp(path, "-"))
-		ret = error_set(&err, -ESPIPE, "standard input cannot be read again");
-	else
-		ret = settings_read(&next, path, &err) ?: move_metrics(&next.metrics, &err);
-	if (ret) {
-		error_prefix(&err, ret, "not reloaded, so the old settings stay");
-		error_print(&err);
-		free(next.services);
+	if (!ret)
 		return;
-	}
-	free(settings.services);
-	settings = next;
-	follow_new_settings();
-	warnx("reloaded the settings");
+	error_prefix(&err, ret, "not reloaded, so the old settings stay");
+	error_print(&err);
+}
+
+static void retry(int fd, short what, void *arg)
+{
+	struct error err;
+
+	if (*file_fault.text && read_again(&err))
+		go_without_file(&err);
+	if (*metrics_fault.text)
+		serve_metrics();
+}
+
+/* As opposed to a file that is refused, or a name after --config that is mistaken. */
+static bool is_unreadable(int error)
+{
+	return error && error != -EINVAL && error != -EFBIG &&
+	       (!path || error == -EACCES || error == -EIO);
 }
 
 static int serve(struct error *err)
 {
 	struct event *reloader;
 	int ret;
+
+	mask_hangup(SIG_BLOCK);
+	ret = settings_read(&settings, path, err);
+	if (ret && !is_unreadable(ret))
+		return ret;
 
 	signal(SIGPIPE, SIG_IGN);
 	if (loop_init() || quic_probes_init() || http_probes_init() || discoveries_init())
@@ -86,13 +138,18 @@ static int serve(struct error *err)
 	mask_hangup(SIG_UNBLOCK);
 	targets_init(QLB_SERVICES_MAX * DISCOVERY_FILES);
 
-	ret = exporter_start(&settings.metrics, err) ?: follow_start(&settings, err);
+	retrier = loop_timer(LOOP_DEADLINE, retry, NULL);
+	if (ret)
+		go_without_file(err);
+	serve_metrics();
+	ret = follow_start(&settings, err);
 	if (!ret && loop_run())
 		ret = error_set(err, -EIO, "the event loop failed");
 	follow_stop();
 	exporter_stop();
 	mask_hangup(SIG_BLOCK);
 	loop_forget(reloader);
+	loop_forget(retrier);
 	return ret;
 }
 
@@ -135,11 +192,7 @@ int main(int argc, char **argv)
 		return 2;
 	}
 
-	if (!only_check)
-		mask_hangup(SIG_BLOCK);
-	ret = settings_read(&settings, path, &err);
-	if (!ret && !only_check)
-		ret = serve(&err);
+	ret = only_check ? settings_read(&settings, path, &err) : serve(&err);
 	if (ret)
 		error_print(&err);
 	free(settings.services);

@@ -23,7 +23,10 @@ struct settings {
 	size_t n_services;
 };
 
-/* With a NULL @path it reads SETTINGS_FILE, which need not exist. */
+/*
+ * With a NULL @path it reads SETTINGS_FILE, which need not exist. If the file cannot be read
+ * at all, @settings has the defaults.
+ */
 int settings_read(struct settings *settings, const char *path, struct error *err);
 const struct choices *settings_for(const struct settings *settings, const char *service);
 
