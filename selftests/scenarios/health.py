@@ -3,8 +3,10 @@
 
 import asyncio
 import json
+import os
 import re
 import select
+import shlex
 import signal
 import socket
 import subprocess
@@ -12,16 +14,19 @@ import threading
 import time
 from pathlib import Path
 
-from harness import Network, Skip, cids, endpoint, expect, note, scenario, wait_for, write_key
+from harness import (TOP, Network, Rig, Skip, cids, endpoint, expect, linux, note, scenario, wait_for,
+                     write_key)
 from harness.crowd import Crowd
 from harness.daemon import (METRICS, QLBD, UNPRIVILEGED, await_verdicts, hashed_to, http_get,
                             lone_host, many_backends, start_qlbd)
-from harness.network import DIRECT_RETURN
+from harness.network import DIRECT_RETURN, MODES
 from harness.servers import H3Server, certificate, serve, serve_caddy, wait_for_ports
 
 LAYOUT = {"config-id": 0, "server-id-length": 4, "nonce-length": 12}
 # The first checks come at once, so this costs no time, and suits a slow machine.
 PATIENT = {"interval": "8s", "timeout": "8s", "fall": 1, "rise": 1}
+# For a verdict that has to change. A slow machine may fail one check, and passes the next.
+BRISK = {"interval": "1s", "fall": 1, "rise": 1, "verify-moves": False}
 NGINX = """
 daemon off; master_process off; pid nginx.pid; error_log stderr; events {}
 http {
@@ -37,6 +42,14 @@ http {
         ssl_certificate cert.pem; ssl_certificate_key key.pem;
         return 410;
     }
+}
+"""
+NGINX_WITH_TWO_PORTS = """
+daemon off; master_process off; pid nginx.pid; error_log stderr; events {}
+http {
+    access_log off;
+    server { listen 127.0.0.1:8443 quic; listen [::1]:8443 quic; %s }
+    server { listen 127.0.0.1:8444 quic; ssl_reject_handshake on; }
 }
 """
 CADDY_WITH_ONE_NAME = """
@@ -144,6 +157,81 @@ def modes(mode):
         await_verdicts(net.lb, "health", {whole.name: "unhealthy", half.name: "healthy"}, "tcp")
     expect({name: n for name, n in net.lb.qlb.counters().items() if n}, {}, "the counters")
     expect(net.lb.qlbadm_json("doctor", check=False)["findings"], [])
+
+
+@scenario(mode=DIRECT_RETURN, extended=True)
+def every_listener(mode):
+    """Each backend but the first lacks one listener, which is never the first of its kind."""
+    net = Network(mode, backends=5)
+    second4, second6 = ("198.51.100.2", 443), ("2001:db8::2", 443)
+    other_port = net.vip[0], 8443
+    quic = [*net.vips.values(), second4, second6, other_port]
+    tcp = [net.vip, (net.vip[0], 80)]
+    lacks = dict(zip(net.backends, (None, second4, second6, other_port, tcp[1])))
+    servers = []
+    for backend, lacking in lacks.items():
+        backend.ip(*(f"address add {vip[0]} dev lo" for vip in (second4, second6) if vip != lacking))
+        servers += [backend.tcp_server(vip) for vip in tcp if vip != lacking]
+    for server in servers:
+        server.listen(1000)
+    serve(net, each=lambda be: {"listen": [endpoint(vip) for vip in quic if vip != lacks[be]]})
+    net.apply(listen=list(map(endpoint, quic)), listen_tcp=list(map(endpoint, tcp)))
+
+    start_qlbd(net.lb, **BRISK | {"interval": "3s", "timeout": "3s"})
+
+    def blamed():
+        return {name: backend["health"] == "healthy" or backend.get("health-detail", " ").split(": ")[0]
+                for name, backend in net.lb.qlb.backends().items()}
+
+    due = {"be1": True, "be2": endpoint(second4), "be3": endpoint(second6),
+           "be4": endpoint(other_port), "be5": f"{endpoint(tcp[1])} (TCP)"}
+    wait_for(lambda: blamed() == due, f"the verdicts {due}", 40)
+
+    net.backends[1].ip(f"address add {second4[0]} dev lo")
+    serve(net, [net.backends[1]], listen=endpoint(second4))
+    await_verdicts(net.lb, "health", {"be2": "healthy"})
+
+
+@scenario(needs=["nginx"], extended=True)
+def deeper_checks():
+    """Asking more of one listener leaves no other unasked, and asks no other the same."""
+    net = Network("direct", backends=1)
+    backend, vip = net.backends[0], net.vip[0]
+    certificate()
+    Path("nginx.conf").write_text(NGINX)
+    backend.spawn("nginx", "-p", ".", "-c", "nginx.conf", "-e", "stderr")
+    wait_for(Path("nginx.pid").exists, "nginx")
+    net.apply(listen=f"{vip}:8443", listen_tcp=[f"{vip}:8443", f"{vip}:8080"], cid_layouts=None,
+              backends={"be1": {"address": backend.addr["ipv4"]}})
+    # Port 8080 answers a GET with 410.
+    qlbd = start_qlbd(net.lb, **BRISK, check="http")
+    await_verdicts(net.lb, "health", {"be1": "healthy"})
+    qlbd.stop()
+
+    net.apply(listen_tcp=[f"{vip}:8443", f"{vip}:8081"])
+    qlbd = start_qlbd(net.lb, **BRISK, check="http3")
+    await_verdicts(net.lb, "health-detail", {"be1": f"{vip}:8081 (TCP): Connection refused"})
+    qlbd.stop()
+    start_qlbd(net.lb, **BRISK, check="quic")
+    await_verdicts(net.lb, "health", {"be1": "healthy"})
+
+
+@scenario(mode=MODES, extended=True)
+def range_beside_a_port(mode):
+    """A range keeps the client's port, so the backend's own port says nothing of it."""
+    net = Network(mode)
+    lacks = dict(zip(net.backends, (None, "ipv4", "ipv6")))
+    serve(net, each=lambda be: {"listen": [
+        *map(endpoint, be.listens.values()),
+        *(endpoint((host, 4000)) for family, (host, _) in be.listens.items() if family != lacks[be])]})
+    net.apply(listen=net.service["listen"] +
+              [f"{endpoint((host, 4000))}-4999" for host, _ in net.vips.values()])
+    start_qlbd(net.lb, **PATIENT)
+    backends = await_verdicts(net.lb, "health",
+                              {"be1": "healthy", "be2": "unhealthy", "be3": "unhealthy"})
+    for backend in net.backends[1:]:
+        place = endpoint((backend.listens[lacks[backend]][0], 4000))
+        assert backends[backend.name]["health-detail"].startswith(place), backends
 
 
 @scenario()
@@ -334,6 +422,66 @@ def waiting():
     wait_for(lambda: hashed_to(host) == {"a", "new"}, "the pool after the lease")
 
 
+@scenario(mode=MODES, extended={"mode": MODES[1:]})
+def would_forward(mode):
+    """Healthy backends do not make a host ready that would drop their clients."""
+    def expect_refusal(cause):
+        for flags in [], ["--serving"]:
+            result = lb.qlbadm("ready", "web", *flags, check=False)
+            assert result.returncode == 1 and cause in result.stdout, (cause, result)
+        report = lb.qlbadm_json("ready", "web", "--serving", check=False)
+        assert not report["ready"] and not report["serving"] and cause in report["obstacle"], report
+
+    def expect_ready():
+        wait_for(lambda: is_ready(lb), "the host to be ready")
+        lb.qlbadm("ready", "web", "--serving")
+
+    rig = Rig(mode, backends=1)
+    lb, (backend,) = rig.lb, rig.backends
+    rig.set_health("healthy", backend)
+    expect_ready()
+    for name, switch in ("IPv4", "net.ipv4.ip_forward"), ("IPv6", "net.ipv6.conf.all.forwarding"):
+        lb.sysctl({switch: 0})
+        expect_refusal(f"{name} forwarding is off")
+        lb.sysctl({switch: 1})
+
+    # IPv4 has a switch on each link, which is for the packets that arrive by it.
+    lb.sysctl({"net.ipv4.ip_forward": 0})
+    lb.sysctl({"net.ipv4.conf.front.forwarding": 1})
+    if mode in ("nat", "stateless-nat"):
+        expect_refusal("IPv4 forwarding is off on back")
+        lb.sysctl({"net.ipv4.conf.front.forwarding": 0, "net.ipv4.conf.back.forwarding": 1})
+        expect_refusal("IPv4 forwarding is off")
+        lb.sysctl({"net.ipv4.conf.front.forwarding": 1})
+    expect_ready()
+    # Handoff's replies need not cross the balancer, but in this network they do.
+    if mode == "handoff":
+        lb.sysctl({"net.ipv4.conf.back.forwarding": 1})
+    rig.check_every_backend()
+
+    for address in backend.addr.values():
+        lb.ip(f"route add unreachable {address}")
+        expect_refusal(f"no route to {address}")
+        lb.ip(f"route delete unreachable {address}")
+    rig.router.ip(f"link set {lb}-back down")
+    wait_for(lambda: not is_ready(lb), "the carrier to go")
+    expect_refusal("back is down")
+    rig.router.ip(f"link set {lb}-back up")
+    expect_ready()
+
+
+@scenario()
+def own_servers_need_no_forwarding():
+    host = lone_host()
+    host.ip("link add back up type dummy", "address add 10.0.0.1/24 dev back")
+    web = service(1, {"own": 8443})
+    web["backends"]["spare"] = {"address": "10.0.0.11:8443", "backup": True}
+    host.apply({"services": {"web": web}})
+    assert is_ready(host), "only this host's own server gets clients"
+    host.qlbadm("backend", "drain", "web", "own")
+    assert "forwarding is off" in host.qlbadm("ready", "web", "--serving", check=False).stdout
+
+
 @scenario()
 def new_backend():
     """It gets no client before it has passed, and is not held back without a checker."""
@@ -407,6 +555,62 @@ def other_alpn():
     await_verdict("web", "unhealthy", "TLS alert.*after earlier handshakes")
 
 
+@scenario(needs=["nginx"], extended=True)
+def lost_certificate():
+    """Restarting qlbd does not make it forget which servers used to complete its handshake."""
+    def run_nginx(tls):
+        Path("nginx.conf").write_text(NGINX_WITH_TWO_PORTS % tls)
+        return host.spawn("nginx", "-p", ".", "-c", "nginx.conf", "-e", "stderr")
+
+    def stop_qlbd():
+        qlbd.stop()
+        for name in services:
+            await_verdicts(host, "health-stale", {"be": True}, name)
+
+    def await_alerts():
+        for name in services:
+            def alerted():
+                backend = host.qlb.backends(name)["be"]
+                return ("TLS alert" in backend.get("health-detail", "") and
+                        not backend.get("health-stale") and backend)
+
+            expect(wait_for(alerted, f"an alert in {name}")["health"],
+                   "healthy" if name == "always" else "unhealthy", name)
+
+    host = lone_host()
+    certificate()
+    services = {"web": service(1, {"be": 8443}), "always": service(2, {"be": 8444}),
+                "six": {"listen": "[2001:db8::1]:443", "backends": {"be": {"address": "[::1]:8443"}}}}
+    host.apply({"services": services})
+    nginx = run_nginx("ssl_certificate cert.pem; ssl_certificate_key key.pem;")
+    qlbd = start_qlbd(host, **BRISK)
+    for name in services:
+        await_verdicts(host, "health", {"be": "healthy"}, name)
+
+    # The certificate goes while qlbd is away. Then qlbd restarts with the verdict in force.
+    stop_qlbd()
+    nginx.stop()
+    nginx = run_nginx("ssl_reject_handshake on;")
+    qlbd = start_qlbd(host, **BRISK)
+    await_alerts()
+    stop_qlbd()
+    qlbd = start_qlbd(host, **BRISK)
+    await_alerts()
+
+    # Of what the module knew, only what is in the state file outlives this.
+    stop_qlbd()
+    Path("qlb.yaml").write_text(json.dumps({"services": services}))
+    host.qlbadm("stop")
+    host.qlbadm("start", "qlb.yaml")
+    qlbd = start_qlbd(host, **BRISK)
+    await_alerts()
+
+    nginx.stop()
+    run_nginx("ssl_certificate cert.pem; ssl_certificate_key key.pem;")
+    for name in services:
+        await_verdicts(host, "health", {"be": "healthy"}, name)
+
+
 @scenario(preload=["aioquic.asyncio.server"])
 def dns_over_quic():
     """The server answers by the first label of the name, and with REFUSED for the root."""
@@ -472,14 +676,92 @@ def reload():
         await_verdicts(host, "health", {"be": "healthy"})
 
         hang_up("check: none\nfall: 0", "not reloaded")
-        hang_up({"check": "none", "metrics": "127.0.0.1:8080"}, "not reloaded")
-        expect(http_get(host, moved, "/metrics")[0], 200)
     await_verdicts(host, "health-detail", {"be": "127.0.0.1:8080: Connection refused"})
+
+    # An address that cannot be had holds up no other setting, and the old one serves meanwhile.
+    hang_up({"port": 8081, "metrics": "192.0.2.1:9742"}, "cannot serve metrics on 192.0.2.1:9742")
+    await_verdicts(host, "health-detail", {"be": "127.0.0.1:8081: Connection refused"})
+    expect(http_get(host, moved, "/metrics")[0], 200)
+    hang_up({"metrics": "0.0.0.0:9743"}, "reloaded the settings")
+    expect(http_get(host, ("127.0.0.2", 9743), "/metrics")[0], 200)
 
     hang_up({"check": "none"}, "reloaded the settings")
     await_verdicts(host, "health", {"be": "unchecked"})
     expect(host.qlb.service()["checking"], "none")
     expect(http_get(host, METRICS, "/metrics")[0], 200)
+
+
+@scenario(fault=("taken", "absent"), extended={"fault": ("absent",)})
+def metrics_address(fault):
+    """A floating address is absent on a standby, whose backends need checking all the same."""
+    host = lone_host()
+    host.apply({"services": {"web": service(1, {"be": 9})}})
+    if fault == "taken":
+        address, cause, rival = METRICS, "Address already in use", host.tcp_server(METRICS)
+    else:
+        address, cause = ("2001:db8::5", 9742), "Cannot assign requested address"
+    qlbd = start_qlbd(host, **BRISK, metrics=endpoint(address))
+    qlbd.wait_for_output(re.escape(f"cannot serve metrics on {endpoint(address)}: {cause}"))
+    await_verdicts(host, "health", {"be": "unhealthy"})
+
+    if fault == "taken":
+        rival.close()
+    else:
+        host.ip(f"address add {address[0]} dev lo")
+    qlbd.wait_for_output("serving metrics on")
+    expect(http_get(host, address, "/metrics")[0], 200)
+    expect(qlbd.output().count("cannot serve"), 1, "the complaints")
+
+
+def usual_settings_file():
+    """Give the scenario an /etc/qlb of its own, and return the path of qlbd.yaml in it."""
+    for name in "etc", "work":
+        os.mkdir(name)
+    linux.mount("overlay", "/etc", "overlay", 0,
+                f"lowerdir=/etc,upperdir={os.getcwd()}/etc,workdir={os.getcwd()}/work")
+    os.makedirs("/etc/qlb", exist_ok=True)
+    return Path("/etc/qlb/qlbd.yaml")
+
+
+@scenario(closed=("directory", "file"), extended=True)
+def unreadable_settings(closed):
+    host, file = lone_host(), usual_settings_file()
+    host.apply({"services": {"web": service(1, {"be": 9})}})
+    file.write_text(json.dumps(BRISK | {"check": "tcp", "port": 8080}))
+    barrier = file.parent if closed == "directory" else file
+    barrier.chmod(0o700)
+    qlbd = start_qlbd(host)
+    qlbd.wait_for_output("/etc/qlb/qlbd.yaml: Permission denied")
+    await_verdicts(host, "health-detail", {"be": "127.0.0.1:9: Connection refused"})
+
+    barrier.chmod(0o755)
+    await_verdicts(host, "health-detail", {"be": "127.0.0.1:8080: Connection refused"})
+    expect(qlbd.output().count("Permission denied"), 1, "the complaints")
+
+
+@scenario()
+def unit_reload():
+    """The unit's commands are run as systemd runs them: as qlbd's user, until one fails."""
+    def systemctl_reload():
+        for command in re.findall("^ExecReload=(.*)", unit, re.MULTILINE):
+            result = host.run(*UNPRIVILEGED, *shlex.split(command.replace("@SBINDIR@", os.getcwd())),
+                              check=False, env=os.environ | {"MAINPID": str(qlbd.pid)})
+            if result.returncode:
+                break
+        return result
+
+    unit = (TOP / "packaging/qlbd.service.in").read_text()
+    host, file = lone_host(), usual_settings_file()
+    qlbd = start_qlbd(host)
+    qlbd.wait_for_output("0 services")
+    for text, mode, cause in ("intervall: 1s", 0o644, "intervall"), ("fall: 2", 0o600, "denied"):
+        file.write_text(text)
+        file.chmod(mode)
+        result = systemctl_reload()
+        assert result.returncode and cause in result.stderr, result
+    file.chmod(0o644)
+    expect(systemctl_reload().returncode, 0, "the status with a good file")
+    qlbd.wait_for_output("reloaded the settings")
 
 
 @scenario(exclusive=True)

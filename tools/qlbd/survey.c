@@ -156,9 +156,10 @@ void survey_doubt(struct survey *survey)
 	survey->traits = (struct traits){};
 }
 
-void survey_note_handshake(struct survey *survey, const struct probe *probe)
+void survey_note_handshake(struct survey *survey, const struct check_settings *settings,
+			   const struct path *path, const struct probe_result *result)
 {
-	const struct traits *seen = &probe->result.traits;
+	const struct traits *seen = &result->traits;
 	uint64_t now = monotonic_ms();
 
 	if (!survey->traits.known || survey->traits.cid_length != seen->cid_length) {
@@ -168,15 +169,15 @@ void survey_note_handshake(struct survey *survey, const struct probe *probe)
 		survey->moves_due_ms = now + MOVES_DELAY_MS;
 	}
 	survey->traits.greases = seen->greases;
-	survey->settings = probe->settings;
-	survey->path = probe->path;
+	survey->settings = settings;
+	survey->path = *path;
 
 	/* To a server whose CIDs are empty, no CID is strange. */
 	if (seen->cid_length && now >= survey->strays_due_ms && !survey->stray_probe &&
 	    free_stray_probes)
 		begin_strays(survey);
 	/* An alert leaves no connection to move. */
-	if (probe->settings->verify_moves && probe->result.outcome == PROBE_PASSED &&
+	if (settings->verify_moves && result->outcome == PROBE_PASSED &&
 	    now >= survey->moves_due_ms && !survey->trial.move && free_trials)
 		begin_trial(survey);
 }

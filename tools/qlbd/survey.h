@@ -33,7 +33,8 @@ struct survey {
 void surveys_init(unsigned int probes);
 
 /* Takes in the traits that a passed check has seen, and starts what is due. */
-void survey_note_handshake(struct survey *survey, const struct probe *probe);
+void survey_note_handshake(struct survey *survey, const struct check_settings *settings,
+			   const struct path *path, const struct probe_result *result);
 
 /* Ends its probes. Their findings so far are dropped, and the earlier ones stay. */
 void survey_stop(struct survey *survey);

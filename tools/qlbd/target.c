@@ -14,18 +14,33 @@
 
 #define CHECKS_MAX 1024
 #define SPARE_FILES 64
+/* At a time. A check that has more steps starts one as another ends. */
+#define PROBES_PER_CHECK 5
 #define LINGERERS_PER_CHECK 2
-#define FILES_PER_CHECK (TARGET_PROBES + LINGERERS_PER_CHECK)
+#define FILES_PER_CHECK (PROBES_PER_CHECK + LINGERERS_PER_CHECK)
 /* For so many checks, one more probe of each of the surveys' two kinds may run. */
 #define CHECKS_PER_SURVEY 32
 #define FILES_PER_SURVEY (2 * SURVEY_PROBE_FILES)
 #define FILES_FOR(checks) \
 	(SPARE_FILES + (checks) * FILES_PER_CHECK + howmany(checks, CHECKS_PER_SURVEY) * FILES_PER_SURVEY)
-#define TCP_PROBES 2
-#define CID_PROBE (TARGET_PROBES - 1)
 /* How many intervals pass between the handshakes that only fetch CIDs. */
 #define CID_INTERVALS 15
 #define CID_INTERVALS_IN_DOUBT 2
+
+/* The kernel keeps each verdict's text, and the next qlbd looks for these words in it. */
+#define PASSED_BY_ALERT "it answers with "
+#define RELAPSED ", after earlier handshakes"
+
+/* One probe of a check. */
+struct check_step {
+	struct target *target;
+	const struct probe_kind *kind;
+	struct path path;
+	bool any_answer;
+	bool only_cids;			/* it has no say in the backend's health */
+	struct probe *probe;		/* while it runs */
+	struct probe_result result;	/* PROBE_RUNNING until then, and if it never starts */
+};
 
 static const struct probe_kind *const probe_kinds[] = {
 	[CHECK_QUIC] = &quic_probe,
@@ -86,28 +101,31 @@ static void judge_cids(struct target *target)
 	struct cid_check *check = &target->cid_check;
 	enum qlb_cid_check before = check->verdict.result;
 	struct target_group *group = target->group;
-	struct id cids[2 * TARGET_PROBES];
+	struct id *cids = xcalloc(2 * target->n_steps + 1, sizeof(*cids));
 	struct cid_sample sample = {
 		group->service, target->backend, cids, 0, &group->good_lengths
 	};
 
-	for (int i = check_yields_cids(group) ? 0 : CID_PROBE; i < TARGET_PROBES; i++) {
-		const struct probe *probe = target->probes[i];
+	for_each(step, target->steps, target->n_steps) {
+		const struct probe_result *result = &step->result;
 
-		if (!probe || !probe->result.n_cids)
+		if (!result->n_cids || !(step->only_cids || check_yields_cids(group)))
 			continue;
-		for_each(cid, probe->result.cids, probe->result.n_cids)
-			cids[sample.n_cids++] = *cid;
-		target->spare_cid_seen |= probe->result.n_cids > 1;
-		target->migration_forbidden = probe->result.migration_forbidden;
+		/* Each listener may have its own server, and a drain waits for the most patient. */
+		if (!sample.n_cids || result->idle_timeout_ms > target->idle_timeout_ms)
+			target->idle_timeout_ms = result->idle_timeout_ms;
 		target->idle_timeout_known = true;
-		target->idle_timeout_ms = probe->result.idle_timeout_ms;
+		for_each(cid, result->cids, result->n_cids)
+			cids[sample.n_cids++] = *cid;
+		target->spare_cid_seen |= result->n_cids > 1;
+		target->migration_forbidden = result->migration_forbidden;
 	}
 
 	if (!wants_cids(target))
 		*check = (struct cid_check){};
 	else if (sample.n_cids)
 		cid_check_judge(check, group->nl, &sample);
+	free(cids);
 
 	if (check->verdict.result != before &&
 	    (before != QLB_CID_CHECK_UNCHECKED || check->verdict.result != QLB_CID_CHECK_OK))
@@ -115,32 +133,76 @@ static void judge_cids(struct target *target)
 			   check->verdict.detail);
 }
 
-/* One family or protocol that fails is enough: its clients would fail too. */
+static bool shook_hands_at(const struct target *target, const struct address *address)
+{
+	for_each(known, target->shook_hands, target->n_shook_hands)
+		if (!address_compare(known, address))
+			return true;
+	return false;
+}
+
+static void note_handshakes(struct target *target)
+{
+	for_each(step, target->steps, target->n_steps) {
+		if (step->only_cids || step->result.outcome != PROBE_PASSED || !step->result.n_cids)
+			continue;
+		target->shook_hands_before = false;
+		if (!shook_hands_at(target, &step->path.to))
+			*append(target->shook_hands, target->n_shook_hands) = step->path.to;
+	}
+}
+
+/*
+ * An alert from a server that has lost its certificate looks like one from a server that insists
+ * on a name. Only the past tells them apart, so a new qlbd reads it from the kernel's verdict.
+ * That has the server's idle timeout only if a handshake on the clients' port was complete.
+ */
+static void recall_handshakes(struct target *target)
+{
+	const char *detail = target->failure, *end = strstr(detail, ": ");
+	struct address address;
+
+	if (end && strstr(end, RELAPSED) &&
+	    !address_parse(text_format("%.*s", (int)(end - detail), detail).s, &address))
+		*append(target->shook_hands, target->n_shook_hands) = address;
+	target->shook_hands_before = target->backend->idle_timeout_ms &&
+				     !target->group->settings->port &&
+				     !strstr(detail, PASSED_BY_ALERT);
+}
+
+static bool kind_is_tcp(enum check_kind kind)
+{
+	return kind == CHECK_TCP || kind == CHECK_HTTP;
+}
+
+/* One listener that fails is enough: its clients would fail too. */
 static enum probe_outcome combine_outcomes(struct target *target)
 {
 	enum probe_outcome outcome = PROBE_NOT_MADE;
 
+	note_handshakes(target);
 	target->alert[0] = 0;
-	for (int i = 0; i < CID_PROBE; i++) {
-		const struct probe *probe = target->probes[i];
-		enum probe_outcome own = probe ? probe->result.outcome : PROBE_NOT_MADE;
+	for_each(step, target->steps, target->n_steps) {
+		enum probe_outcome own = step->result.outcome;
+		bool beside_quic = step->kind == &tcp_probe && !kind_is_tcp(target->group->kind);
 		/* A server that used to accept this very handshake has lost something. */
-		bool relapsed = own == PROBE_ALERTED && target->shook_hands[i];
+		bool relapsed = own == PROBE_ALERTED && (target->shook_hands_before ||
+							 shook_hands_at(target, &step->path.to));
 
+		if (step->only_cids || own == PROBE_RUNNING)
+			continue;
 		if (own == PROBE_FAILED || relapsed) {
 			snprintf(target->failure, sizeof(target->failure), "%.60s%s: %s%s",
-				 address_text(&probe->path.to).s, i >= TCP_PROBES ? " (TCP)" : "",
-				 probe->result.detail,
-				 relapsed ? ", after earlier handshakes" : "");
+				 address_text(&step->path.to).s, beside_quic ? " (TCP)" : "",
+				 step->result.detail, relapsed ? RELAPSED : "");
 			return PROBE_FAILED;
 		}
 		if (own == PROBE_ALERTED)
-			memcpy(target->alert, probe->result.detail, sizeof(target->alert));
-		target->shook_hands[i] |= own == PROBE_PASSED;
-		if (own != PROBE_NOT_MADE)
+			memcpy(target->alert, step->result.detail, sizeof(target->alert));
+		if (own == PROBE_NOT_MADE)
+			complain(target, step->result.detail);
+		else
 			outcome = PROBE_PASSED;
-		else if (probe)
-			complain(target, probe->result.detail);
 	}
 	return outcome;
 }
@@ -175,9 +237,10 @@ static void advance_survey(struct target *target, bool passed)
 	if (!passed || !check_yields_cids(target->group))
 		return;
 
-	for (int i = 0; i < CID_PROBE; i++) {
-		if (target->probes[i] && target->probes[i]->result.traits.known) {
-			survey_note_handshake(&target->survey, target->probes[i]);
+	for_each(step, target->steps, target->n_steps) {
+		if (step->result.traits.known) {
+			survey_note_handshake(&target->survey, target->group->settings, &step->path,
+					      &step->result);
 			return;
 		}
 	}
@@ -205,10 +268,10 @@ void target_describe(const struct target *target, char detail[QLB_TEXT_MAX + 1])
 	if (target->health == QLB_HEALTH_UNHEALTHY)
 		snprintf(detail, size, "%s", target->failure);
 	else if (target->alert[0] && wants_cids(target))
-		snprintf(detail, size, "it answers with %s; its CIDs are checked once sni and alpn fit",
+		snprintf(detail, size, PASSED_BY_ALERT "%s; its CIDs are checked once sni and alpn fit",
 			 target->alert);
 	else if (target->alert[0])
-		snprintf(detail, size, "it answers with %s", target->alert);
+		snprintf(detail, size, PASSED_BY_ALERT "%s", target->alert);
 	else if (cids->result == QLB_CID_CHECK_UNCHECKED || target->spare_cid_seen)
 		snprintf(detail, size, "%s", cids->detail);
 	else
@@ -225,10 +288,12 @@ static void set_untried(struct target *target, bool untried)
 
 static void release_probes(struct target *target)
 {
-	for (int i = 0; i < TARGET_PROBES; i++) {
-		probe_free(target->probes[i]);
-		target->probes[i] = NULL;
-	}
+	for_each(step, target->steps, target->n_steps)
+		probe_free(step->probe);
+	free(target->steps);
+	target->steps = NULL;
+	target->n_steps = 0;
+	target->next_step = 0;
 	target->running = 0;
 	free_slots++;
 	dispatch_soon();
@@ -257,81 +322,113 @@ static void end_check(struct target *target)
 	loop_arm(target->timer, target->due_ms - now);
 }
 
-static void probe_done(void *owner)
-{
-	struct target *target = owner;
+static void step_done(void *owner);
 
-	if (!--target->running)
+static void advance_check(struct target *target)
+{
+	while (target->running < PROBES_PER_CHECK && target->next_step < target->n_steps) {
+		struct check_step *step = &target->steps[target->next_step++];
+		struct probe_question question = { .any_answer = step->any_answer };
+
+		step->probe = probe_start(step->kind, question, target->group->settings, &step->path,
+					  step_done, step);
+		target->running++;
+	}
+	if (!target->running)
 		end_check(target);
 }
 
-static bool add_probe(struct target *target, int slot, const struct probe_kind *kind,
-		      struct path_wish wish)
+static void step_done(void *owner)
 {
-	const struct target_group *group = target->group;
-	struct error err;
-	struct path path;
-	int ret = path_find(group->service, target->backend, wish, &path, &err);
+	struct check_step *step = owner;
+	struct target *target = step->target;
 
-	if (ret && ret != -ENOENT)
-		complain(target, err.text);
-	if (ret)
-		return false;
-	target->probes[slot] = probe_start(kind, (struct probe_question){}, group->settings, &path,
-					   probe_done, target);
-	target->running++;
-	return true;
+	step->result = step->probe->result;
+	probe_free(step->probe);
+	step->probe = NULL;
+	target->running--;
+	/* The rest could not change the verdict, and each might take a whole timeout. */
+	if (step->result.outcome == PROBE_FAILED && !step->only_cids)
+		target->next_step = target->n_steps;
+	advance_check(target);
 }
 
-static void add_cid_probe(struct target *target)
+static struct paths find_paths(struct target *target, struct path_wish wish)
+{
+	struct paths paths;
+	struct error err;
+
+	if (paths_find(target->group->service, target->backend, wish, &paths, &err))
+		complain(target, err.text);
+	return paths;
+}
+
+static struct check_step *add_step(struct target *target, const struct probe_kind *kind,
+				   const struct path *path)
+{
+	struct check_step *step = append(target->steps, target->n_steps);
+
+	*step = (struct check_step){ .target = target, .kind = kind, .path = *path };
+	return step;
+}
+
+static void add_cid_step(struct target *target)
 {
 	uint64_t intervals = cid_check_in_doubt(&target->cid_check) ? CID_INTERVALS_IN_DOUBT :
 								      CID_INTERVALS;
-	struct path_wish wish = { .family = AF_INET };
+	struct paths paths;
 
 	if (target->cids_fetched_ms &&
 	    target->due_ms < target->cids_fetched_ms +
 			     intervals * target->group->settings->interval_ms)
 		return;
 	target->cids_fetched_ms = target->due_ms;
-	if (add_probe(target, CID_PROBE, &quic_probe, wish))
-		return;
-	wish.family = AF_INET6;
-	add_probe(target, CID_PROBE, &quic_probe, wish);
+	paths = find_paths(target, (struct path_wish){});
+	if (paths.count)
+		add_step(target, &quic_probe, paths.items)->only_cids = true;
+	free(paths.items);
 }
 
-static void add_probes(struct target *target, int slot, const struct probe_kind *kind,
-		       struct path_wish wish)
+/*
+ * The settings describe the first listener's port. Any other may speak something else, as DNS
+ * does beside HTTP/3, so it only has to accept a TCP connection or to answer a QUIC handshake.
+ */
+static void add_steps(struct target *target, bool tcp)
 {
-	wish.family = AF_INET;
-	add_probe(target, slot, kind, wish);
-	wish.family = AF_INET6;
-	add_probe(target, slot + 1, kind, wish);
+	const struct target_group *group = target->group;
+	struct paths paths = find_paths(target, (struct path_wish){ tcp, group->settings->port });
+
+	for_each(path, paths.items, paths.count) {
+		bool described = tcp == kind_is_tcp(group->kind) && !path->other_port;
+
+		if (described || (!tcp && group->kind == CHECK_VERSION))
+			add_step(target, probe_kinds[group->kind], path);
+		else
+			add_step(target, tcp ? &tcp_probe : &quic_probe, path)->any_answer = true;
+	}
+	free(paths.items);
 }
 
-/* A check or a port that the settings name is all that the operator wants asked. */
+/* An operator who names a port, or one of the two protocols, wants nothing else asked. */
 static bool checks_both_protocols(const struct target_group *group)
 {
-	return group->settings->kind == CHECK_BY_LISTENERS && !group->settings->port &&
+	const struct check_settings *settings = group->settings;
+
+	return settings->kind != CHECK_QUIC && settings->kind != CHECK_TCP && !settings->port &&
 	       group->service->n_listen && group->service->n_listen_tcp;
 }
 
 static void begin_check(struct target *target)
 {
 	const struct target_group *group = target->group;
-	struct path_wish wish = {
-		.tcp = group->kind == CHECK_TCP || group->kind == CHECK_HTTP,
-		.port = group->settings->port,
-	};
 
 	free_slots--;
-	add_probes(target, 0, probe_kinds[group->kind], wish);
-	if (checks_both_protocols(group))
-		add_probes(target, TCP_PROBES, &tcp_probe, (struct path_wish){ .tcp = true });
 	if (wants_cids(target) && !check_yields_cids(group))
-		add_cid_probe(target);
-	if (!target->running)
-		end_check(target);
+		add_cid_step(target);
+	add_steps(target, kind_is_tcp(group->kind));
+	if (checks_both_protocols(group))
+		add_steps(target, !kind_is_tcp(group->kind));
+	advance_check(target);
 }
 
 static void leave_queue(struct target *target)
@@ -407,8 +504,12 @@ void target_stop(struct target *target, bool forget_handshakes)
 	target->missed = 0;
 	target->cids_fetched_ms = 0;
 	target->alert[0] = 0;
-	if (forget_handshakes)
-		memset(target->shook_hands, 0, sizeof(target->shook_hands));
+	if (forget_handshakes) {
+		free(target->shook_hands);
+		target->shook_hands = NULL;
+		target->n_shook_hands = 0;
+		target->shook_hands_before = false;
+	}
 }
 
 struct target *target_new(struct target_group *group, const struct backend *backend)
@@ -420,6 +521,7 @@ struct target *target_new(struct target_group *group, const struct backend *back
 	target->health = backend->health;
 	target->survey.moves = backend->moves;
 	snprintf(target->failure, sizeof(target->failure), "%s", backend->health_detail ?: "");
+	recall_handshakes(target);
 	target->timer = loop_timer(LOOP_NEW_WORK, join_queue, target);
 	return target;
 }
@@ -428,7 +530,7 @@ void target_free(struct target *target)
 {
 	if (!target)
 		return;
-	target_stop(target, false);
+	target_stop(target, true);
 	loop_forget(target->timer);
 	free(target);
 }

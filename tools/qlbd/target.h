@@ -9,9 +9,6 @@
 #include "qlbd/probe/probe.h"
 #include "survey.h"
 
-/* One for each address family and protocol, and a handshake that only fetches CIDs. */
-#define TARGET_PROBES 5
-
 /* What the targets of one service share. */
 struct target_group {
 	const struct service *service;
@@ -34,7 +31,9 @@ struct target {
 	unsigned int missed;		/* checks in a row that this host could not make */
 	char failure[QLB_TEXT_MAX + 1];	/* of the last check that failed */
 	char alert[PROBE_DETAIL_SIZE];	/* by which the last check passed, if it did so */
-	bool shook_hands[TARGET_PROBES];
+	struct address *shook_hands;	/* where it has completed the check's handshake */
+	size_t n_shook_hands;
+	bool shook_hands_before;	/* somewhere, with an earlier qlbd, and not since */
 	bool spare_cid_seen, migration_forbidden;
 	bool idle_timeout_known;
 	uint32_t idle_timeout_ms;	/* the server's, from its last handshake */
@@ -49,7 +48,8 @@ struct target {
 	TAILQ_ENTRY(target) in_queue;
 	bool queued;
 
-	struct probe *probes[TARGET_PROBES];
+	struct check_step *steps;	/* of the check that is running */
+	size_t n_steps, next_step;
 	unsigned int running;
 };
 

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only
-/* Aims a probe at the address on which a backend serves its clients. */
+/* Aims probes at each address on which a backend serves its clients. */
 #include <err.h>
 #include <errno.h>
 #include <ifaddrs.h>
@@ -86,16 +86,20 @@ static struct address other_source(const struct path *path, int link, bool anywh
 	return best;
 }
 
+static void refresh_vrfs(void)
+{
+	if (monotonic_ms() < vrfs_expire_ms)
+		return;
+	vrfs_read(routes, &vrfs);
+	vrfs_expire_ms = monotonic_ms() + VRFS_TRUSTED_MS;
+}
+
 /* Follows the clients' route to the backend, and puts the path in the VRF where that ends. */
 static struct route follow_clients(const struct address *vip, const struct address *backend,
 				   struct path *path)
 {
 	struct route route;
 
-	if (monotonic_ms() >= vrfs_expire_ms) {
-		vrfs_read(routes, &vrfs);
-		vrfs_expire_ms = monotonic_ms() + VRFS_TRUSTED_MS;
-	}
 	route = route_to_backend(routes, &vrfs, vip, backend);
 	/* Without a route the probe is to fail, and not to find one that clients do not have. */
 	path->vrf = route.found ? vrf_of_link(routes, &vrfs, route.link) :
@@ -111,6 +115,7 @@ static int aim_at_vip(const struct backend *backend, const struct address *vip, 
 	struct route route = follow_clients(vip, own, path);
 
 	path->to = *vip;
+	path->to.last_port = 0;
 	path->mark = QLB_PROBE_MARK | backend->zone;
 	path->from = route.source;
 	if (path->from.family != vip->family || !can_be_answered(&path->from))
@@ -141,39 +146,123 @@ static void leave_for_backend(const struct service *service, const struct addres
 		path->from = other_source(path, route.link, !mode_rewrites(service->mode));
 }
 
-static const struct address *first_of_family(const struct address *list, size_t count, int family)
+/* The paths to one backend are found for one family and protocol at a time. */
+struct plan {
+	const struct service *service;
+	const struct backend *backend;
+	struct path_wish wish;
+	struct address vips[QLB_LISTENERS_MAX];
+	size_t n_vips;
+	bool for_clients;		/* the listeners have the probe's protocol */
+	struct paths *paths;
+};
+
+static bool has_path(const struct paths *paths, const struct path *path)
 {
-	for_each(address, list, count)
-		if (address->family == family)
-			return address;
-	return NULL;
+	for_each(other, paths->items, paths->count)
+		if (!address_compare(&other->to, &path->to) && other->vrf == path->vrf)
+			return true;
+	return false;
 }
 
-int path_find(const struct service *service, const struct backend *backend, struct path_wish wish,
-	      struct path *path, struct error *err)
+/* Several listeners may lead to one address of the backend, which is then probed once. */
+static void add_own_address(const struct plan *plan, const struct address *vip, uint16_t port,
+			    bool other_port)
 {
-	bool tcp_listener = wish.tcp ? service->n_listen_tcp : !service->n_listen;
-	const struct address *own = backend_address(backend, wish.family);
-	bool rewrites = mode_rewrites(service->mode);
-	const struct address *vip;
+	const struct backend *backend = plan->backend;
+	struct path path = {
+		.to = *(backend_address(backend, vip->family) ?: backend->addresses),
+		.other_port = other_port,
+	};
 
-	*path = (struct path){};
-	if (tcp_listener)
-		vip = first_of_family(service->listen_tcp, service->n_listen_tcp, wish.family);
-	else
-		vip = first_of_family(service->listen, service->n_listen, wish.family);
-	if (!vip || (rewrites && !own))
-		return -ENOENT;
-	if (!rewrites && wish.tcp == tcp_listener && (!wish.port || wish.port == vip->port))
-		return aim_at_vip(backend, vip, path, err);
+	path.to.port = port;
+	/* Asking twice saves the route lookups on a host without VRFs. */
+	if (has_path(plan->paths, &path) && !vrfs.count)
+		return;
+	leave_for_backend(plan->service, vip, &path);
+	if (!has_path(plan->paths, &path))
+		*append(plan->paths->items, plan->paths->count) = path;
+}
 
-	path->to = own ? *own : backend->addresses[0];
-	if (!rewrites)
-		path->to.port = vip->port;
-	if (wish.tcp && backend->tcp_port)
-		path->to.port = backend->tcp_port;
-	if (wish.port)
-		path->to.port = wish.port;
-	leave_for_backend(service, vip, path);
+static uint16_t own_port(const struct plan *plan, uint16_t usual)
+{
+	return plan->wish.port ?: (plan->wish.tcp ? plan->backend->tcp_port : 0) ?: usual;
+}
+
+/*
+ * Single ports all lead to the backend's own port. A range keeps the client's port, so it is
+ * probed at its first, unless it holds the backend's own. If no client is ever sent to the
+ * backend's own port, the operator has named that port for the checks, and it stands for all.
+ */
+static void plan_rewritten(const struct plan *plan)
+{
+	const struct address *own = backend_address(plan->backend, plan->vips->family);
+	bool gets_clients = false;
+	uint16_t port;
+
+	if (!own)
+		return;
+	port = own_port(plan, own->port);
+	for_each(vip, plan->vips, plan->n_vips) {
+		gets_clients |= !vip->last_port || address_has_port(vip, port);
+		add_own_address(plan, vip, port, false);
+	}
+	if (!gets_clients || !plan->for_clients || plan->wish.port)
+		return;
+	for_each(vip, plan->vips, plan->n_vips)
+		if (vip->last_port && !address_has_port(vip, port))
+			add_own_address(plan, vip, vip->port, true);
+}
+
+/* The backend must hold each VIP and listen on each port, so every listener has its own path. */
+static int plan_unchanged(const struct plan *plan, struct error *err)
+{
+	const struct address *first = plan->vips;
+	bool aimed = false;
+	int ret = 0;
+
+	for_each(vip, plan->vips, plan->for_clients ? plan->n_vips : 0) {
+		struct path path = { .other_port = vip->port != (plan->wish.port ?: first->port) };
+		int error;
+
+		if (plan->wish.port && path.other_port)
+			continue;
+		aimed = true;
+		error = aim_at_vip(plan->backend, vip, &path, err);
+		if (!error)
+			*append(plan->paths->items, plan->paths->count) = path;
+		ret = error ?: ret;
+	}
+	if (!aimed)
+		add_own_address(plan, first, own_port(plan, first->port), false);
+	return ret;
+}
+
+static int plan_family(struct plan plan, int family, struct error *err)
+{
+	const struct service *service = plan.service;
+	bool tcp = plan.wish.tcp ? service->n_listen_tcp : !service->n_listen;
+
+	plan.for_clients = tcp == plan.wish.tcp;
+	for_each_listener(vip, service)
+		if (vip.address.family == family && vip.protocol == (tcp ? IPPROTO_TCP : IPPROTO_UDP))
+			plan.vips[plan.n_vips++] = vip.address;
+	if (!plan.n_vips)
+		return 0;
+	if (!mode_rewrites(service->mode))
+		return plan_unchanged(&plan, err);
+	plan_rewritten(&plan);
 	return 0;
+}
+
+int paths_find(const struct service *service, const struct backend *backend, struct path_wish wish,
+	       struct paths *paths, struct error *err)
+{
+	struct plan plan = { .service = service, .backend = backend, .wish = wish, .paths = paths };
+	int ret;
+
+	*paths = (struct paths){};
+	refresh_vrfs();
+	ret = plan_family(plan, AF_INET, err);
+	return plan_family(plan, AF_INET6, err) ?: ret;
 }

@@ -12,10 +12,15 @@ struct path {
 	struct address from;	/* no family leaves the choice to the kernel */
 	uint32_t mark;
 	int vrf;		/* in which the replies arrive; 0 for none */
+	bool other_port;	/* than the first listener's, so it may have another protocol on top */
+};
+
+struct paths {
+	struct path *items;
+	size_t count;
 };
 
 struct path_wish {
-	int family;
 	bool tcp;
 	uint16_t port;		/* 0 for where the service's traffic goes */
 };
@@ -24,8 +29,11 @@ void paths_init(void);
 /* Takes over the list of all services' listeners, which are not to be a probe's source. */
 void paths_avoid(struct address *listeners, size_t count);
 
-/* ENOENT, without a text, means that the backend gets no traffic in this family. */
-int path_find(const struct service *service, const struct backend *backend, struct path_wish wish,
-	      struct path *path, struct error *err);
+/*
+ * Finds a path for each place at which the backend is to serve clients; the caller frees the
+ * items. An error says why this host cannot probe one of the places, and the others are found.
+ */
+int paths_find(const struct service *service, const struct backend *backend, struct path_wish wish,
+	       struct paths *paths, struct error *err);
 
 #endif

@@ -21,6 +21,7 @@ enum probe_outcome {
 struct probe_question {
 	uint8_t cid_length;	/* of the strays */
 	enum qlb_move move;
+	bool any_answer;	/* the settings' sni and alpn may not be meant for this port */
 };
 
 struct probe_result {

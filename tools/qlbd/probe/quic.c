@@ -103,7 +103,8 @@ static void record_spare_cid(struct quic_probe *quic)
 static void end_on_alert(struct quic_probe *quic, uint8_t alert)
 {
 	const struct check_settings *settings = quic->probe.settings;
-	bool guessed = !quic->application && !settings->sni[0] && !settings->alpn_given;
+	bool guessed = quic->probe.question.any_answer ||
+		       (!quic->application && !settings->sni[0] && !settings->alpn_given);
 
 	record_traits(quic);
 	probe_end(&quic->probe, guessed ? PROBE_ALERTED : PROBE_FAILED, "TLS alert %u (%s)%s", alert,
