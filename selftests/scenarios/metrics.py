@@ -114,6 +114,7 @@ def leaving_out():
     expect(lb.qlbadm("metrics", "--json", "--no-zeros", check=False).returncode, 2)
 
 
-@scenario(needs=["promtool"], timeout=150)
+@scenario(needs=["promtool"], timeout=300, extended=True)
 def alert_rules():
+    """Emulation makes this slow, so CI runs the same tests outside the VM, in make lint."""
     Host("lb").run("promtool", "test", "rules", "alerts-test.yml", cwd=EXAMPLES)
