@@ -10,7 +10,7 @@ MAKEFLAGS += --no-print-directory
 DIRS := $(patsubst %/Makefile,%,$(wildcard $(addsuffix /Makefile, \
 	tools/qlbadm tools/libqlb tools/qlbd examples selftests selftests/bench)))
 QUIC_LIBS := libngtcp2>=1.0 libngtcp2_crypto_gnutls>=1.0 libnghttp3>=1.0 gnutls
-needs.tools/qlbadm := libmnl libnftables yaml-0.1 json-c nettle libbpf>=1.0
+needs.tools/qlbadm := libmnl libnftables yaml-0.1 json-c smartcols nettle libbpf>=1.0
 needs.tools/libqlb := nettle
 needs.tools/qlbd := $(needs.tools/qlbadm) $(QUIC_LIBS) libevent_core libmicrohttpd>=1.0 libcurl \
 	libcares>=1.28

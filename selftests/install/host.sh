@@ -56,6 +56,8 @@ part_arm64() {
 create_guest() {
 	local base=systemd-sysv,udev,kmod,initramfs-tools,lz4,iproute2,curl,openssl,git,sudo,procps,ethtool
 
+	# Every guest gets the packages, and a download of what they depend on.
+	compgen -G "$work/debs/*.deb" >/dev/null || part_debs
 	bootstrap "$work/guest" --skip=cleanup/apt \
 		--include="$base,ngtcp2-client,ngtcp2-server" trixie
 	cp "$ROOT"/etc/apt/sources.list.d/kernels.list "$work/guest/etc/apt/sources.list.d"
