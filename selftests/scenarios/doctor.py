@@ -56,7 +56,9 @@ def network():
     lb.sysctl({"net.ipv4.ip_forward": 0, "net.ipv6.conf.all.forwarding": 0})
     assert "mend: qlb-forward ipv4" in lb.qlbadm("doctor", check=False).stdout
     mend(lb, "forwarding-off", "forwarding-off")
-    lb.nft("flush ruleset")
+    for family in rig.vips:
+        lb.run(Path(QLBADM).parent / "qlb-forward", "--stop", family)
+    lb.sysctl({"net.ipv4.ip_forward": 1, "net.ipv6.conf.all.forwarding": 1})
 
     lb.ip(*(f"address delete {host} dev lo" for host, _ in rig.vips.values()))
     mend(lb, "vip-undelivered", "vip-undelivered")

@@ -21,7 +21,7 @@ STAND_INS = {
         for unit; do
             file={TOP}/packaging/$(echo "$unit" | sed 's/@.*/@/').service.in
             start=$(sed -n "s/^ExecStart=@SBINDIR@.//; T; s/%i/${{unit#*@}}/; p" "$file")
-            if grep -qx Type=oneshot "$file"; then $start; else $start >"$unit.log" 2>&1 & fi
+            if grep -qx Type=exec "$file"; then $start >"$unit.log" 2>&1 & else $start; fi
         done""",
 }
 

@@ -320,6 +320,33 @@ int nl_open(struct nl **nl, struct error *err)
 	return ret == -ENOENT ? refusal_explain_no_module(err) : ret;
 }
 
+static void read_family_if_qlb(const struct nlmsghdr *msg, void *nl)
+{
+	const struct nlattr *a[__CTRL_ATTR_MAX] = {};
+
+	attr_index(msg, a, ARRAY_SIZE(a));
+	if (!strcmp(attr_str(a[CTRL_ATTR_FAMILY_NAME]), QLB_FAMILY_NAME))
+		read_family(msg, nl);
+}
+
+/* Asking for a family by its name loads its module, and listing the families does not. */
+int nl_open_if_loaded(struct nl **nl, struct error *err)
+{
+	int ret = nl_open_raw(nl, NETLINK_GENERIC, err);
+
+	if (ret)
+		return ret;
+	start_generic(*nl, GENL_ID_CTRL, CTRL_CMD_GETFAMILY);
+	ret = nl_dump(*nl, read_family_if_qlb, *nl, err);
+	if (!ret && !(*nl)->family)
+		ret = error_set(err, -ENOENT, "the qlb module is not loaded");
+	if (ret) {
+		nl_close(*nl);
+		*nl = NULL;
+	}
+	return ret;
+}
+
 void nl_close(struct nl *nl)
 {
 	if (!nl)

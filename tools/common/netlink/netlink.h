@@ -22,6 +22,8 @@ struct nl;
  * that it is not, and ENOEXEC that it is but the kernel did not load it.
  */
 int nl_open(struct nl **nl, struct error *err);
+/* The same, but it never loads the module. ENOENT means that the module is not loaded. */
+int nl_open_if_loaded(struct nl **nl, struct error *err);
 /* Opens another protocol, such as NETLINK_NETFILTER; build with nl_start_raw(). */
 int nl_open_raw(struct nl **nl, int protocol, struct error *err);
 void nl_close(struct nl *nl);

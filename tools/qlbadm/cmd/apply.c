@@ -9,6 +9,7 @@
 #include "qlbadm/file/layout-key.h"
 #include "qlbadm/file/reader.h"
 #include "qlbadm/file/rules.h"
+#include "qlbadm/forward/control.h"
 #include "qlbadm/output/changes.h"
 #include "qlbadm/xdp/devices.h"
 #include "resume.h"
@@ -204,6 +205,8 @@ static int change_all(struct call *call, struct application *app,
 	if (!ret)
 		xdp_follow(&app->config, call->state.n_xdp);
 	state_file_close(&app->state_file);
+	/* A start that fails may still have put the last configuration back. */
+	guards_catch_up();
 	if (!ret)
 		changes_print(predict_changes(&call->state, &app->config), call->json);
 	return ret;

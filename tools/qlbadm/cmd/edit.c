@@ -2,6 +2,7 @@
 /* Builds the requests that change the configuration, and reports what changed. */
 #include "common/model/setting-netlink.h"
 #include "edit.h"
+#include "qlbadm/forward/control.h"
 #include "qlbadm/output/changes.h"
 #include "qlbadm/state-file/snapshot.h"
 
@@ -64,6 +65,8 @@ static int send_and_record(struct call *call)
 	if (!ret)
 		snapshot_take(&file, call->nl);
 	state_file_close(&file);
+	if (!ret)
+		guards_catch_up();
 	return ret;
 }
 

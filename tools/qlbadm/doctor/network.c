@@ -1,7 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /* Asks the routing tables about a packet's way: to the VIP, and on to a backend. */
+#include <errno.h>
+
 #include "doctor.h"
 #include "forward-hook.h"
+#include "qlbadm/forward/control.h"
 
 /* Without "preferred_lft 0", the host might send its own IPv6 traffic from the VIP. */
 void advise_holding(struct doctor *doctor, const struct address *address, int link)
@@ -128,6 +131,22 @@ static void examine_family(struct doctor *doctor, int family)
 		    name, name);
 }
 
+static void examine_guard(struct doctor *doctor, int family)
+{
+	const char *name = family == AF_INET ? "ipv4" : "ipv6";
+	struct error err;
+	int ret;
+
+	if (!guard_owns_forwarding(name) || !route_forwards(family, 0))
+		return;
+	ret = guard_ask(name, GUARD_CATCH_UP, "", &err);
+	if (!ret || ret == -EACCES)
+		return;
+	doctor_find(doctor, "forwarding-unguarded", NULL, NULL, "qlb-forward turned forwarding on, but %s",
+		    err.text);
+	doctor_mend(doctor, "qlb-forward %s", name);
+}
+
 void examine_network(struct doctor *doctor)
 {
 	vrfs_read(doctor->routes, &doctor->vrfs);
@@ -137,4 +156,6 @@ void examine_network(struct doctor *doctor)
 				examine_vip(doctor, service, &vip.address);
 	examine_family(doctor, AF_INET);
 	examine_family(doctor, AF_INET6);
+	examine_guard(doctor, AF_INET);
+	examine_guard(doctor, AF_INET6);
 }
