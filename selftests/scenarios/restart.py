@@ -130,7 +130,6 @@ def in_mid_drain():
 
 @scenario(exclusive=True)
 def new_module():
-    """With the stop command of the first release's unit, which an upgrade may still run."""
     if subprocess.call(["modprobe", "-qn", "qlb"]):
         raise Skip("modprobe could not load qlb again")
     host = sample_host()
@@ -138,7 +137,7 @@ def new_module():
     with contextlib.closing(host.open_qlb()) as qlb:
         qlb.request("health-set", {"service": "web", "report": {"backend": "auto1", "traits": TRAITS}})
     waiting = start_drain(host)
-    host.qlbadm("apply", "--force", "-", input="services: {}")
+    host.qlbadm("stop")
     waiting.wait_for_output("the service is stopped")
     wait_for(lambda: not subprocess.call(["rmmod", "qlb"], stderr=subprocess.DEVNULL),
              "the module to be free")
@@ -253,6 +252,7 @@ def nothing_stale():
         commands("backend del web be1", "backend del web auto1 --owner scaler", "stop"),
         commands("backend del web auto1 --owner scaler", "stop", "apply less.yaml", "stop"),
         commands("service del web", "stop"),
+        commands("apply --force empty.yaml"),
         commands("stop", "service del web"),
         commands("stop", "apply api.yaml", "stop"),
         commands("stop", "apply empty.yaml"),

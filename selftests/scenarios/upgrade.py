@@ -11,7 +11,7 @@ from harness.servers import serve
 def replace_module(net):
     if subprocess.call(["modprobe", "-qn", "qlb"]):
         raise Skip("modprobe could not load qlb again")
-    net.lb.apply({"services": {}}, "--force")
+    net.lb.qlbadm("stop")
     wait_for(lambda: not subprocess.call(["rmmod", "qlb"], stderr=subprocess.DEVNULL),
              "the module to be free")
     subprocess.check_call(["modprobe", "qlb"])

@@ -7,11 +7,11 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "bom.h"
 #include "key-file.h"
 
 #define FILE_MAX	4096
 #define BLANKS		" \t\r\n"
-#define UTF8_BOM	"\xef\xbb\xbf"
 
 /* Not through stdio, whose buffer would keep a copy of the key. */
 static const char *read_text(int fd, char text[FILE_MAX + 1])
@@ -53,8 +53,7 @@ static const char *parse(const char *text, size_t len, struct qlb_key *key)
 	const char *fault;
 	size_t digits;
 
-	if (!strncmp(text, UTF8_BOM, strlen(UTF8_BOM)))
-		text += strlen(UTF8_BOM);
+	text += qlb_bom_length(text, strlen(text));
 	text += strspn(text, BLANKS);
 	if (!*text)
 		return "empty, but a key file holds one line of hex";

@@ -55,11 +55,10 @@ static size_t put_report(const struct pool *pool, const struct target *target)
 	nl_put_u32(nl, QLB_A_REPORT_CID_CHECK, target->cid_check.verdict.result);
 	if (*detail)
 		nl_put_str(nl, QLB_A_REPORT_DETAIL, detail);
-	if (pool->group.service->takes_leases && target_is_uncheckable(target))
+	if (target_is_uncheckable(target))
 		nl_put_flag(nl, QLB_A_REPORT_UNCHECKABLE);
-	if (pool->group.service->takes_traits)
-		put_survey(nl, &target->survey);
-	if (target->idle_timeout_known && !pool->omits_idle_timeouts)
+	put_survey(nl, &target->survey);
+	if (target->idle_timeout_known)
 		nl_put_u32(nl, QLB_A_REPORT_IDLE_TIMEOUT_MS, target->idle_timeout_ms);
 	nl_nest_end(nl, nest);
 	return REPORT_OVERHEAD + strlen(target->backend->name) + strlen(detail);
@@ -93,14 +92,9 @@ static size_t send_request(struct pool *pool, size_t first)
 	for (size_t bytes = 0; next < target_count(pool) && bytes < REQUEST_BYTES; next++)
 		if (pool->targets[next]->unreported)
 			bytes += put_report(pool, pool->targets[next]);
-	if (service->takes_leases)
-		put_lease(pool, next < target_count(pool));
+	put_lease(pool, next < target_count(pool));
 
 	ret = nl_call(nl, NULL, NULL, &err);
-	if (ret && nl_refused_unknown_attribute(nl) && !pool->omits_idle_timeouts) {
-		pool->omits_idle_timeouts = true;
-		return first;
-	}
 	while (first < next)
 		pool->targets[first++]->unreported = false;
 	if (ret && ret != -ENOENT)

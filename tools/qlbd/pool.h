@@ -17,7 +17,6 @@ struct pool {
 
 	struct event *reporter, *renewer;
 	uint64_t hurried_ms;		/* when an urgent report last went at once */
-	bool omits_idle_timeouts;	/* the module is too old to take them */
 };
 
 /* Spreads the first checks of @count targets over at most an interval. */

@@ -1,6 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /* Reads qlbd.yaml. */
-#include <arpa/nameser.h>
 #include <ctype.h>
 #include <errno.h>
 #include <string.h>
@@ -8,6 +7,7 @@
 #include <sys/param.h>
 #include <unistd.h>
 
+#include "common/model/config.h"
 #include "common/yaml/node.h"
 #include "settings.h"
 
@@ -67,19 +67,6 @@ static bool read_word(const struct node *node, char *word, size_t size)
 	return true;
 }
 
-static bool is_dns_name(const char *name)
-{
-	if (!strcmp(name, "."))
-		return true;
-	for (size_t len = 0, total = 1; *name; name += len + (name[len] == '.')) {
-		len = strcspn(name, ".:/\\");
-		total += len + 1;
-		if (!len || len > NS_MAXLABEL || total > NS_MAXCDNAME)
-			return false;
-	}
-	return true;
-}
-
 static void read_request(const struct node *map, struct check_settings *check)
 {
 	const struct node *sni = node_get(map, "sni"), *path = node_get(map, "path");
@@ -92,7 +79,8 @@ static void read_request(const struct node *map, struct check_settings *check)
 	check->alpn_given |= read_word(node_get(map, "alpn"), check->alpn, sizeof(check->alpn));
 	if (!check->alpn_given)
 		snprintf(check->alpn, sizeof(check->alpn), check->kind == CHECK_DNS ? "doq" : "h3");
-	if (read_word(query, check->query, sizeof(check->query)) && !is_dns_name(check->query))
+	if (read_word(query, check->query, sizeof(check->query)) && strcmp(check->query, ".") &&
+	    dns_name_fault(check->query))
 		node_fail(query, "must be a DNS name, such as example.org");
 }
 

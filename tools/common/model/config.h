@@ -162,8 +162,6 @@ struct service {
 	} discovery;
 	struct table *tables;
 	size_t n_tables;
-	bool takes_leases;		/* the module knows of waiting backends */
-	bool takes_traits;		/* and of owner search */
 };
 
 struct config {
@@ -185,6 +183,9 @@ struct config {
 /* The tables in settings-table.c. */
 extern const struct setting config_settings[], service_settings[];
 extern const struct setting layout_settings[], backend_settings[];
+
+/* Returns why @name is no DNS name, worded to follow it, or NULL. */
+const char *dns_name_fault(const char *name);
 
 /* Wipes the keys and leaves the object empty. */
 void config_free(struct config *config);

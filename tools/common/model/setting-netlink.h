@@ -7,8 +7,8 @@
 #include "setting.h"
 
 /*
- * A setting that has its default is left out, unless its row is in @wanted. So
- * an older module is only sent what the user asked for.
+ * A setting that has its default is left out, unless its row is in @wanted. That
+ * keeps requests small, and a setting that the module lacks is refused only where it is used.
  */
 void settings_put(struct nl *nl, const struct setting *table, const void *object, uint64_t wanted);
 

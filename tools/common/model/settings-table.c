@@ -54,7 +54,7 @@ static const char *skip_label(const char *text, const char *characters)
 	return len && len <= LABEL_MAX && *text != '-' && text[len - 1] != '-' ? text + len : NULL;
 }
 
-static const char *dns_name_fault(const char *name)
+const char *dns_name_fault(const char *name)
 {
 	const char *rest = name;
 	struct address address;

@@ -6,8 +6,6 @@
 #include "setting-netlink.h"
 #include "state.h"
 
-#define ATTEMPTS 200
-
 static uint64_t nested_uint(const struct nlattr *nest, uint16_t type)
 {
 	return attr_uint(attr_find(nest, type));
@@ -113,8 +111,6 @@ static void read_service(const struct nlmsghdr *msg, void *arg)
 	attr_index(msg, a, ARRAY_SIZE(a));
 	attr_copy_str(s->name, a[QLB_A_SERVICE_NAME]);
 	settings_get(msg, service_settings, s);
-	s->takes_leases = a[QLB_A_SERVICE_CHECKING];
-	s->takes_traits = a[QLB_A_SERVICE_OWNER_SEARCH];
 	s->discovery.age_ms = uint_or(a[QLB_A_SERVICE_DISCOVERY_AGE_MS], NEVER);
 	s->discovery.stale = a[QLB_A_SERVICE_DISCOVERY_STALE];
 	s->discovery.detail = text_or_null(a[QLB_A_SERVICE_DISCOVERY_DETAIL]);
@@ -242,45 +238,17 @@ static int dump_all(struct nl *nl, const struct scope *scope, struct config *sta
 	return ret;
 }
 
-static int read_until_steady(struct nl *nl, const struct scope *scope, struct config *state,
-			     struct error *err)
+static int order(struct nl *nl, uint8_t cmd, struct error *err)
 {
-	for (int attempt = 0; attempt < ATTEMPTS; attempt++) {
-		struct config after = {};
-		uint32_t generation;
-		int ret;
-
-		ret = state_read_settings(nl, state, err) ?: dump_all(nl, scope, state, err) ?:
-		      state_read_settings(nl, &after, err);
-		generation = after.generation;
-		config_free(&after);
-		if (!ret && generation == state->generation) {
-			config_sort(state);
-			return 0;
-		}
-		config_free(state);
-		if (ret && ret != -EINTR)
-			return ret;
-	}
-	return error_set(err, -EAGAIN, "the configuration changes too often to be read");
-}
-
-static int order(struct nl *nl, uint8_t cmd)
-{
-	struct error ignored;
-
 	nl_start(nl, cmd);
-	return nl_call(nl, NULL, NULL, &ignored);
+	return nl_call(nl, NULL, NULL, err);
 }
 
-/*
- * With a snapshot the first attempt succeeds. Between an upgrade and the next
- * reload, the module may be one that has none.
- */
+/* While the socket holds a snapshot, all of its dumps show the same configuration. */
 static int read_scope(struct nl *nl, const struct scope *scope, struct config *state,
 		      struct error *err)
 {
-	bool snapshot;
+	struct error ignored;
 	int ret;
 
 	*state = (struct config){};
@@ -288,10 +256,15 @@ static int read_scope(struct nl *nl, const struct scope *scope, struct config *s
 	    strlen(scope->backend ?: "") > QLB_NAME_MAX)
 		return error_set(err, -EINVAL, "a name has at most %d characters", QLB_NAME_MAX);
 
-	snapshot = !order(nl, QLB_CMD_SNAPSHOT_TAKE);
-	ret = read_until_steady(nl, scope, state, err);
-	if (snapshot)
-		order(nl, QLB_CMD_SNAPSHOT_DROP);
+	ret = order(nl, QLB_CMD_SNAPSHOT_TAKE, err);
+	if (ret)
+		return ret;
+	ret = state_read_settings(nl, state, err) ?: dump_all(nl, scope, state, err);
+	order(nl, QLB_CMD_SNAPSHOT_DROP, &ignored);
+	if (ret)
+		config_free(state);
+	else
+		config_sort(state);
 	return ret;
 }
 

@@ -262,11 +262,6 @@ const struct culprit *nl_culprit(const struct nl *nl)
 	return &nl->refusal.culprit;
 }
 
-bool nl_refused_unknown_attribute(const struct nl *nl)
-{
-	return nl->refusal.unknown_attribute;
-}
-
 int nl_open_raw(struct nl **opened, int protocol, struct error *err)
 {
 	struct nl *nl = xcalloc(1, sizeof(*nl));

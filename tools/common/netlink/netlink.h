@@ -64,7 +64,6 @@ int nl_flush(struct nl *nl, struct error *err);
 
 /* What the last refusal blamed. */
 const struct culprit *nl_culprit(const struct nl *nl);
-bool nl_refused_unknown_attribute(const struct nl *nl);
 
 /* Turns the socket into a listener for QLB_CMD_CHANGE_NTF; make no more requests on it. */
 int nl_subscribe(struct nl *nl, struct error *err);

@@ -80,17 +80,17 @@ static bool means_unknown_attribute(const char *cause)
 	return !strcmp(cause, "Unknown attribute type") || !strcmp(cause, "Unsupported attribute");
 }
 
-int refusal_explain(struct refusal *r, int code, struct error *err)
+int refusal_explain(const struct refusal *r, int code, struct error *err)
 {
-	static const char older[] = "it is older than this program (" QLB_VERSION "); upgrade it";
+	static const char older[] = "it is older than this program (" QLB_VERSION
+		"); upgrade it, and then reload it or reboot";
 
-	r->unknown_attribute = r->cause && means_unknown_attribute(r->cause);
 	if (!r->cause && code == -EPERM)
 		return error_set(err, code, "permission denied: this needs root or CAP_NET_ADMIN");
 	if (!r->cause && code == -EOPNOTSUPP)
 		return error_set(err, code, "the kernel module does not know this request: %s",
 				 older);
-	if (r->unknown_attribute && r->attribute)
+	if (r->cause && means_unknown_attribute(r->cause) && r->attribute)
 		return error_set(err, code, "the kernel module does not know \"%s\": %s",
 				 attribute_name(r->attribute).s, older);
 

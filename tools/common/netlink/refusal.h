@@ -32,12 +32,11 @@ struct refusal {
 	struct culprit culprit;
 	const char *cause;		/* the extack text, or NULL */
 	const char *attribute;		/* the constant of the attribute at fault, or NULL */
-	bool unknown_attribute;		/* the module is older than this program */
 };
 
 void refusal_reset(struct refusal *refusal);
 void refusal_read_culprit(struct refusal *refusal, const struct nlmsghdr *msg);
-int refusal_explain(struct refusal *refusal, int code, struct error *err);
+int refusal_explain(const struct refusal *refusal, int code, struct error *err);
 
 /* Says why the kernel has no qlb family. */
 int refusal_explain_no_module(struct error *err);

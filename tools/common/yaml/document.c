@@ -9,9 +9,9 @@
 #include <yaml.h>
 
 #include "document.h"
+#include "libqlb/bom.h"
 
 #define TAG_DIRECTIVES_MAX	16
-#define UTF8_BOM		"\xef\xbb\xbf"
 
 struct anchor {
 	struct node node;		/* its key is the anchor's name */
@@ -102,9 +102,7 @@ static void blame_no_break_space(struct loader *l, unsigned int line)
 /* The first byte of the character at @mark, whose column counts characters. */
 static char byte_at(const struct loader *l, yaml_mark_t mark)
 {
-	size_t bom = strlen(UTF8_BOM);
-
-	for (size_t i = l->len < bom || memcmp(l->data, UTF8_BOM, bom) ? 0 : bom; i < l->len; i++) {
+	for (size_t i = qlb_bom_length(l->data, l->len); i < l->len; i++) {
 		if (mark.line)
 			mark.line -= l->data[i] == '\n';
 		else if ((l->data[i] & 0xc0) != 0x80 && !mark.column--)

@@ -272,8 +272,6 @@ static int apply(struct call *call)
 	ret = load_file(call->args[0], &app.config, &call->err);
 	if (!ret && app.check)
 		ret = check_config(call, &app);
-	else if (!ret && app.force && !app.config.n_services)
-		ret = change_all(call, &app, record_and_stop);
 	else if (!ret)
 		ret = change_all(call, &app, apply_and_record);
 	config_free(&app.config);

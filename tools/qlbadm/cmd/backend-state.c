@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /* backend drain, disable and enable, in one service or in all. */
+#include "common/model/draft.h"
 #include "common/util/duration.h"
 #include "edit.h"
 #include "qlbadm/output/changes.h"
@@ -34,19 +35,13 @@ static int change_one(struct call *call, const struct wait *target, struct json_
 
 static int send_draft(struct call *call, const struct wait *target)
 {
-	int ret;
+	int ret = draft_begin(call->nl, NULL, &call->err);
 
-	nl_start(call->nl, QLB_CMD_BEGIN);
-	ret = nl_call(call->nl, NULL, NULL, &call->err);
 	for_each(service, call->state.services, ret ? 0 : call->state.n_services) {
 		put_state(call->nl, service, target);
 		ret = nl_queue(call->nl, &call->err);
 	}
-	ret = ret ?: nl_flush(call->nl, &call->err);
-	if (ret)
-		return ret;
-	nl_start(call->nl, QLB_CMD_COMMIT);
-	return nl_call(call->nl, NULL, NULL, &call->err);
+	return ret ?: draft_commit(call->nl, 0, &call->err);
 }
 
 /* The state is read under the lock, so that no other qlbadm adds the backend somewhere meanwhile. */

@@ -6,13 +6,13 @@
 #include <unistd.h>
 
 #include "command.h"
+#include "libqlb/bom.h"
 #include "qlbadm/file/layout-codec.h"
 #include "qlbadm/output/json.h"
 
 #define MAPPINGS_PER_REQUEST	1000
 #define MAPPINGS_MAX		1000000
 #define LINE_BYTES_MAX		1024
-#define UTF8_BOM		"\xef\xbb\xbf"
 
 struct mapping {
 	struct id cid;
@@ -67,8 +67,7 @@ static int add_line(struct batch *batch, char *line, struct error *err)
 	/* Such a file is all one line, which a comment at its start would hide. */
 	if (carriage_return && carriage_return[strspn(carriage_return, " \t\r\n")])
 		return error_set(err, -EINVAL, "lines must end in LF or CRLF, not in CR alone");
-	if (!strncmp(line, UTF8_BOM, strlen(UTF8_BOM)))
-		line += strlen(UTF8_BOM);
+	line += qlb_bom_length(line, strlen(line));
 	*strchrnul(line, '#') = '\0';
 	for (size_t i = 0; i < ARRAY_SIZE(words); i++)
 		words[i] = strtok_r(i ? NULL : line, " \t\r\n", &rest);

@@ -2,8 +2,8 @@
 /* Sending a whole configuration, with what the state file remembers of it. */
 #include <stdlib.h>
 
+#include "common/model/draft.h"
 #include "common/model/names.h"
-#include "common/model/setting-netlink.h"
 #include "common/util/duration.h"
 #include "edit.h"
 #include "qlbadm/file/include.h"
@@ -16,12 +16,6 @@
 /* Time enough for qlbd to report again. */
 #define VERDICT_TTL_MS		30000
 #define VERDICTS_PER_REQUEST	256
-
-/* How much of what is remembered goes into a draft. Drains always do. */
-enum extent {
-	DRAINS_ONLY,		/* for a module that is older than this program */
-	EVERYTHING,
-};
 
 void resume_recall(struct state_file *file, const struct config *running,
 		   struct snapshot *memory)
@@ -132,8 +126,7 @@ static void put_backend_past(struct nl *nl, const struct backend *b)
 	}
 }
 
-static int queue_service(struct nl *nl, const struct service *service, enum extent extent,
-			 struct error *err)
+static int queue_service(struct nl *nl, const struct service *service, struct error *err)
 {
 	int ret;
 
@@ -141,41 +134,27 @@ static int queue_service(struct nl *nl, const struct service *service, enum exte
 	ret = nl_queue(nl, err);
 	for_each(layout, service->layouts, ret ? 0 : service->n_layouts) {
 		edit_layout(nl, service->name, layout);
-		if (layout->remembered && extent != DRAINS_ONLY)
+		if (layout->remembered)
 			put_layout_past(nl, layout);
 		ret = nl_queue(nl, err);
 	}
 	for_each(backend, service->backends, ret ? 0 : service->n_backends) {
 		edit_backend(nl, QLB_CMD_BACKEND_NEW, service->name, backend);
-		if (backend->remembered && extent != DRAINS_ONLY)
+		if (backend->remembered)
 			put_backend_past(nl, backend);
 		ret = nl_queue(nl, err);
 	}
 	return ret;
 }
 
-/* Begin and commit travel alone: an edit without a draft would take effect at once. */
-static int send_draft(struct nl *nl, const struct config *config, enum extent extent, bool check,
-		      bool force, struct error *err)
+static int send_draft(struct nl *nl, const struct config *config, unsigned int options,
+		      struct error *err)
 {
-	int ret;
+	int ret = draft_begin(nl, config, err);
 
-	nl_start(nl, QLB_CMD_BEGIN);
-	nl_put_flag(nl, QLB_A_CONFIG_REPLACE);
-	settings_put(nl, config_settings, config, 0);
-	ret = nl_call(nl, NULL, NULL, err);
 	for (size_t i = 0; !ret && i < config->n_services; i++)
-		ret = queue_service(nl, &config->services[i], extent, err);
-	ret = ret ?: nl_flush(nl, err);
-	if (ret)
-		return ret;
-
-	nl_start(nl, QLB_CMD_COMMIT);
-	if (check)
-		nl_put_flag(nl, QLB_A_CONFIG_CHECK);
-	if (force)
-		nl_put_flag(nl, QLB_A_CONFIG_FORCE);
-	return nl_call(nl, NULL, NULL, err);
+		ret = queue_service(nl, &config->services[i], err);
+	return ret ?: draft_commit(nl, options, err);
 }
 
 static bool is_wanted(const struct backend *backend)
@@ -189,15 +168,6 @@ struct losses {
 	size_t count;
 };
 
-static void give_up(struct losses *losses, const struct service *service, struct backend *b,
-		    const struct error *why)
-{
-	error_set(append(losses->warnings, losses->count), 0,
-		  "backend %s/%s of owner %s is not put back: %s", service->name, b->name, b->owner,
-		  why->text);
-	b->remembered = false;
-}
-
 /* False unless it is a remembered backend of another owner. */
 static bool drop_backend(struct service *service, const char *name, struct losses *losses,
 			 const struct error *why)
@@ -206,7 +176,10 @@ static bool drop_backend(struct service *service, const char *name, struct losse
 
 	if (!b || backend_is_files(b) || !b->remembered)
 		return false;
-	give_up(losses, service, b, why);
+	error_set(append(losses->warnings, losses->count), 0,
+		  "backend %s/%s of owner %s is not put back: %s", service->name, b->name, b->owner,
+		  why->text);
+	b->remembered = false;
 	service_keep_backends(service, is_wanted);
 	return true;
 }
@@ -218,17 +191,6 @@ static bool drop_culprit(struct config *config, const struct culprit *at, struct
 
 	return drop_backend(config_service(config, at->service), at->backend, losses, why) ||
 	       drop_backend(config_service(config, other_service), at->other_backend, losses, why);
-}
-
-/* An older module may know nothing of owners. */
-static void drop_others(struct config *config, struct losses *losses, const struct error *why)
-{
-	for_each(service, config->services, config->n_services) {
-		for_each(b, service->backends, service->n_backends)
-			if (!backend_is_files(b))
-				give_up(losses, service, b, why);
-		service_keep_backends(service, is_wanted);
-	}
 }
 
 static void put_verdict(struct nl *nl, const struct backend *b)
@@ -274,21 +236,9 @@ static void tell_of_drains(const struct service *service)
 				duration_rough(b->state_age_ms).s);
 }
 
-static bool has_memories(const struct config *config)
-{
-	for_each(service, config->services, config->n_services) {
-		for_each(layout, service->layouts, service->n_layouts)
-			if (layout->remembered)
-				return true;
-		for_each(backend, service->backends, service->n_backends)
-			if (backend->remembered)
-				return true;
-	}
-	return false;
-}
-
 int resume_send(struct nl *nl, struct config *config, bool check, bool force, struct error *err)
 {
+	unsigned int options = (check ? DRAFT_CHECK : 0) | (force ? DRAFT_FORCE : 0);
 	struct losses losses = {};
 	struct takeover *takeover;
 	int ret = takeover_begin(&takeover, nl, config, check, err);
@@ -297,12 +247,8 @@ int resume_send(struct nl *nl, struct config *config, bool check, bool force, st
 		return ret;
 	/* EBUSY names what would be lost, so dropping more cannot help. */
 	do {
-		ret = send_draft(nl, config, EVERYTHING, check, force, err);
+		ret = send_draft(nl, config, options, err);
 	} while (ret && ret != -EBUSY && drop_culprit(config, nl_culprit(nl), &losses, err));
-	if (ret && nl_refused_unknown_attribute(nl) && has_memories(config)) {
-		drop_others(config, &losses, err);
-		ret = send_draft(nl, config, DRAINS_ONLY, check, force, err);
-	}
 	for_each(loss, losses.warnings, ret ? 0 : losses.count)
 		warning("%s", loss->text);
 	free(losses.warnings);

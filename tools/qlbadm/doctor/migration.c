@@ -96,7 +96,7 @@ static void examine_budget(struct doctor *doctor, const struct service *service)
 void examine_migration(struct doctor *doctor)
 {
 	for_each(service, doctor->state.services, doctor->state.n_services) {
-		if (!service->takes_traits || !service->n_listen)
+		if (!service->n_listen)
 			continue;
 		examine_pool(doctor, service);
 		examine_budget(doctor, service);

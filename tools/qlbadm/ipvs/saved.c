@@ -8,9 +8,9 @@
 #include <string.h>
 
 #include "common/yaml/document.h"
+#include "libqlb/bom.h"
 #include "saved.h"
 
-#define UTF8_BOM		"\xef\xbb\xbf"
 #define BLANKS			" \t\r"
 #define WORDS_MAX		32
 #define DEFAULT_PERSISTENCE_S	360
@@ -361,8 +361,7 @@ static int read_lines(struct ipvs_saved *saved, char *text, size_t len, struct e
 	if (strlen(text) != len)
 		return error_set(err, -EINVAL, "%s: has zero bytes, as UTF-16 does; save it as UTF-8",
 				 saved->name);
-	if (!strncmp(text, UTF8_BOM, strlen(UTF8_BOM)))
-		text += strlen(UTF8_BOM);
+	text += qlb_bom_length(text, len);
 
 	for (const char *end = strchr(text, '\n') ? "\n" : "\r"; text;)
 		if (read_line(saved, strsep(&text, end), ++line, err))

@@ -151,10 +151,7 @@ int takeover_begin(struct takeover **takeover, struct nl *nl, const struct confi
 		*takeover = t;
 	else
 		takeover_free(t);
-
-	if (ret == -EOPNOTSUPP)
-		warning("the module is too old to keep IPVS's connections");
-	return ret == -EOPNOTSUPP ? 0 : ret;
+	return ret;
 }
 
 static int compare_places(const void *left, const void *right)
