@@ -3,17 +3,24 @@
 
 import json
 import os
+import re
 import signal
+from collections import Counter
+from pathlib import Path
 
 import yaml
 
-from harness import (MODES, QLBADM, Host, NetlinkError, Rig, endpoint, expect, load_modules, scenario,
-                     wait_for, wire)
-from harness.admin import expect_failure, write_file
+from harness import (MODES, QLBADM, TOP, Host, NetlinkError, Rig, endpoint, expect, load_modules,
+                     scenario, wait_for, wire)
+from harness.admin import expect_failure, sample_host, write_file
+from harness.checks import PATIENCE
+from harness.daemon import await_verdicts, start_qlbd
 from harness.network import DIRECT_RETURN, GUE_PORT, MASQUERADE
 from harness.tcp import TcpServers, exchange, send
 
 from .exposure import NO_FORWARDING, follow_readme
+from .first_deployment import prepare_programs
+from .restart import crash
 
 PAIR = """\
 -A -t 198.51.100.1:443 -s mh -b mh-port
@@ -23,34 +30,36 @@ PAIR = """\
 -a -u 198.51.100.1:443 -r 10.0.0.11:8443 -m -w 1
 -a -u 198.51.100.1:443 -r 10.0.0.12:8443 -m -w 3
 """
+IMPORTED_PAIR = {"quic-198.51.100.1-443": {
+    "listen": ["198.51.100.1:443"], "listen-tcp": ["198.51.100.1:443"],
+    "backends": {"be-10.0.0.11": {"address": ["10.0.0.11:8443"], "tcp-port": 8444},
+                 "be-10.0.0.12": {"address": ["10.0.0.12:8443"], "weight": 3}}}}
 MEDLEY = """\
--A -u [2001:db8::1]:443 -s wlc -p 300 -M 64
+-A -u [2001:db8::1]:443 -s wlc -p 300
 -a -u [2001:db8::1]:443 -r [fd00::11]:443 -i -w 0 --tun-type gue --tun-port 6081 --tun-nocsum
 -a -u [2001:db8::1]:443 -r 10.0.0.12:443 -i -w 2 --tun-type gue --tun-port 6080 --tun-csum
 -A -t [2001:db8::1]:443 -s sh
 -a -t [2001:db8::1]:443 -r [fd00::11]:443 -i -w 1 --tun-type ipip
--A -t 198.51.100.2:80 -s rr
--a -t 198.51.100.2:80 -r 10.0.0.11:80 -g -w 131070 -x 100
+-a -t [2001:db8::1]:443 -r [::1]:443 -g -w 1
+-A -t 198.51.100.2:80 -s wrr
+-a -t 198.51.100.2:80 -r 10.0.0.11:80 -g -w 131070
 -a -t 198.51.100.2:80 -r 10.0.0.12:80 -g -w 1
--a -t 198.51.100.2:80 -r 10.0.0.13:8080 -m -w 1
 -a -t 198.51.100.2:80 -r 127.0.0.1:80 -g -w 1
--A -u 198.51.100.3:4433 -s fo -o
+-A -u 198.51.100.3:4433 -s rr
 -a -u 198.51.100.3:4433 -r 10.0.0.11:1 -m -w 1
 -a -u 198.51.100.3:4433 -r 10.0.0.11:2 -m -w 1
--a -u 198.51.100.3:4433 -r 198.51.100.3:4433 -m -w 1
--A -f 7 -6 -s rr
--a -f 7 -6 -r [fd00::11]:0 -g -w 1
--A --sctp-service 198.51.100.4:443 -s rr
--A -t 198.51.100.4:0 -s rr -p 360
--A -u 198.51.100.4:53 -s rr
--A -u 198.51.100.5:443 -s rr
--a -u 198.51.100.5:443 -r 10.0.0.11:443 -i -w 1 --tun-type gre --tun-nocsum
 """
 
 
-def imported(host, rules):
+def rules_of(service, *servers):
+    match = " ".join(service.split()[:2])
+    return f"-A {service}\n" + "".join(f"-a {match} -r {server}\n" for server in servers)
+
+
+def imported(host, rules, *flags, status=0):
     """Return the services, which apply has accepted, and the warnings."""
-    result = host.qlbadm("import", "ipvs", write_file(rules, "rules"))
+    result = host.qlbadm("import", "ipvs", write_file(rules, "rules"), *flags, check=False)
+    expect(result.returncode, status, f"the status for {rules!r}, after {result.stderr!r}")
     assert host.qlbadm_json("apply", "--check", "-", input=result.stdout)["kernel-checked"]
     return yaml.safe_load(result.stdout)["services"], result.stderr.splitlines()
 
@@ -58,41 +67,94 @@ def imported(host, rules):
 @scenario()
 def import_rules():
     host = Host("lb")
-    pair = {"quic-198.51.100.1-443": {
-        "listen": ["198.51.100.1:443"], "listen-tcp": ["198.51.100.1:443"],
-        "backends": {"be-10.0.0.11": {"address": ["10.0.0.11:8443"], "tcp-port": 8444},
-                     "be-10.0.0.12": {"address": ["10.0.0.12:8443"], "weight": 3}}}}
     by_hand = "\ufeff# web\n\nipvsadm -C\n" + "".join(
         f"  /sbin/ipvsadm\t{line.replace(' -w ', ' --weight=')} # a note\r\n"
         for line in reversed(PAIR.splitlines()))
-    expect(imported(host, PAIR), (pair, []))
-    expect(imported(host, by_hand), (pair, []))
+    expect(imported(host, PAIR), (IMPORTED_PAIR, []))
+    expect(imported(host, by_hand), (IMPORTED_PAIR, []))
 
-    services, warnings = imported(host, MEDLEY)
+    services, warnings = imported(host, MEDLEY, "--quic-port", "8443,4433")
     expect(services, {
         "quic-2001:db8::1-443": {
             "listen": ["[2001:db8::1]:443"], "mode": "gue", "affinity": "address",
+            "cid-table": {"length": 20, "learn": True},
             "backends": {"be-fd00::11": {"address": ["[fd00::11]:6081"], "weight": 0},
                          "be-10.0.0.12": {"address": ["10.0.0.12:6080"], "weight": 2}}},
         "tcp-2001:db8::1-443": {
             "listen-tcp": ["[2001:db8::1]:443"], "mode": "ipip", "affinity": "address",
-            "backends": {"be-fd00::11": {"address": ["fd00::11"]}}},
+            "backends": {"be-fd00::11": {"address": ["fd00::11"]},
+                         "be-::1": {"address": ["2001:db8::1"]}}},
         "tcp-198.51.100.2-80": {
             "listen-tcp": ["198.51.100.2:80"], "mode": "direct",
             "backends": {"be-10.0.0.11": {"address": ["10.0.0.11"], "weight": 65535},
-                         "be-10.0.0.12": {"address": ["10.0.0.12"]}}},
+                         "be-10.0.0.12": {"address": ["10.0.0.12"]},
+                         "be-127.0.0.1": {"address": ["198.51.100.2"]}}},
         "quic-198.51.100.3-4433": {
             "listen": ["198.51.100.3:4433"],
             "backends": {"be-10.0.0.11-1": {"address": ["10.0.0.11:1"]},
                          "be-10.0.0.11-2": {"address": ["10.0.0.11:2"]}}}})
-    named = [(1, "scheduler wlc"), (1, "300 s"), (1, "netmask"), (3, "checksum"),
-             (4, "servers differ"), (6, "scheduler rr has"), (6, "unequal weights"), (6, "scaled"),
-             (7, "thresholds"), (9, "one mode"), (10, "loopback"), (11, "if it is not"),
-             (11, "backup"), (11, "one-packet"), (14, "cannot be a listener"), (15, "mark 7"),
-             (17, "SCTP"), (18, "every port"), (19, "no UDP but QUIC"), (20, "GRE")]
+    named = [(1, "scheduler wlc"), (1, "300 s"), (3, "checksum"), (4, "servers differ"), (7, "scaled")]
     for line, phrase in named:
         assert any(f"rules:{line}: " in text and phrase in text for text in warnings), (line, phrase)
     expect(len(warnings), len(named), "the number of warnings")
+
+
+@scenario(scheduler=("fo", "rr", "lc", "wrr"), needs=["ipvsadm"], extended={"scheduler": ("lc", "wrr")})
+def shares(scheduler):
+    """Each server gets new connections from qlb if, and about as often as, it did from IPVS."""
+    def count():
+        return Counter(rig.deliver(rig.socket(), wire.initial()).backend.number for _ in range(40))
+
+    rig = Rig(applied=False)
+    load_modules("ip_vs", f"ip_vs_{scheduler}")
+    weights = (90, 100, 0) if scheduler == "fo" else (1000, 1, 0)
+    for family, vip in rig.vips.items():
+        rig.lb.run("ipvsadm", "--restore", input=rules_of(f"-u {endpoint(vip)} -s {scheduler}", *(
+            f"{endpoint(be.listens[family])} -m -w {weight}" for be, weight in zip(rig.backends, weights))))
+    before = [count() for _ in rig.families()]
+    rig.lb.apply(import_live(rig.lb))
+    for _, ipvs in zip(rig.families(), before):
+        qlb = count()
+        assert not qlb[3] and all(abs(qlb[n] - ipvs[n]) <= ipvs[n] // 2 + 1 for n in (1, 2)), (ipvs, qlb)
+
+
+@scenario()
+def left_out():
+    """Each service here would not behave as it did. The pair beside it is imported all the same."""
+    host = Host("lb")
+    tcp, udp, one, two = "-t 198.51.100.9:80", "-u 198.51.100.9:443", "10.0.0.21", "10.0.0.22"
+    for rules, phrase in (
+            *((rules_of(f"-u 198.51.100.9:{port}", one), f"--quic-port {port}")
+              for port in (53, 80, 1812, 3478, 5000)),
+            *((rules_of(f"{tcp} -s {name}", one, two), f'scheduler "{name}"')
+              for name in ("dh", "lblc", "lblcr", "ovf", "new")),
+            (rules_of(f"{tcp} -s fo", one, two), "one server at a time"),
+            (rules_of(f"{tcp} -s fo", f"{one} -w 3", f"{two} -w 2", "10.0.0.23"), "one server at a time"),
+            (rules_of("-t 198.51.100.9:21", f"{one} -m"), "FTP"),
+            (rules_of("-t [2001:db8::9]:21 -p", "[fd00::21] -g"), "FTP"),
+            (rules_of("-f 7", one), "mark 7"),
+            (rules_of("--sctp-service 198.51.100.9:443", one), "SCTP"),
+            (rules_of("-t 198.51.100.9:0 -p", one), "every port"),
+            (rules_of(f"{udp} -o", one), "one-packet"),
+            (rules_of(f"{tcp} -p -M 255.255.255.0", one), "netmask"),
+            (rules_of(f"{udp} -p --pe sip", one), "engine"),
+            (rules_of(tcp), "no real server"),
+            (rules_of(tcp, f"{one} -i --tun-type gre"), "GRE"),
+            (rules_of(tcp, one, f"{two} -x 100"), "thresholds"),
+            (rules_of(tcp, f"{one} -g", f"{two} -m"), "one mode"),
+            (rules_of(tcp, f"{one} -m", "127.0.0.1 -g"), "the VIP itself"),
+            (rules_of(udp, f"{one} -m", "198.51.100.1 -m"), "cannot be a listener"),
+            (rules_of("-t [2001:db8::9]:80", "[fd00::21]", "[fe80::1]"), "link-local")):
+        services, said = imported(host, PAIR + rules, status=3)
+        expect(services, IMPORTED_PAIR, f"what is imported beside {rules!r}")
+        warning, total = said
+        assert "left out" in warning and phrase in warning and "1 of 3" in total, said
+
+    # The marked service holds back the one that shares its server, and that one the next.
+    chain = (rules_of("-f 7", f"{one} -m") + rules_of(udp, f"{one}:1 -m", f"{two}:1 -m") +
+             rules_of("-u 198.51.100.8:443", f"{two}:1 -m"))
+    services, said = imported(host, PAIR + chain, status=3)
+    expect((services, sum("stays with IPVS" in line for line in said)), (IMPORTED_PAIR, 2))
 
 
 @scenario()
@@ -112,8 +174,17 @@ def import_refusals():
         write_file(rules, "rules")
         expect(expect_failure(host, "import ipvs rules", 1, phrase).stdout, "", "the output")
 
+    expect_failure(host, "import ipvs rules --output new.yaml", 1, "UTF-16")
+    assert not os.path.exists("new.yaml")
+    write_file(PAIR, "rules")
+    expect_failure(host, "import ipvs rules --quic-port 65536", 2, "quic-port")
+    expect(host.qlbadm("import", "ipvs", "rules", "--output", "new.yaml").stdout, "")
+    write_file(MEDLEY, "rules")
+    expect_failure(host, "import ipvs rules --output new.yaml", 1, "new.yaml exists")
+    expect(yaml.safe_load(Path("new.yaml").read_text())["services"], IMPORTED_PAIR)
 
-def start_ipvs(net, backends=None):
+
+def start_ipvs(net, backends=None, options=""):
     """Serve each VIP in UDP and TCP, in the way that the backends are set up for."""
     method = {"direct": "-g", "ipip": "-i",
               "gue": f"-i --tun-type gue --tun-port {GUE_PORT}"}.get(net.mode, "-m")
@@ -121,7 +192,7 @@ def start_ipvs(net, backends=None):
     rules = []
     for family, vip in net.vips.items():
         for service in f"-u {endpoint(vip)}", f"-t {endpoint(vip)}":
-            rules += [f"-A {service} -s rr"] + [
+            rules += [f"-A {service} -s rr {options}"] + [
                 f"-a {service} -r {endpoint((be.addr[family], be.listens[family][1]))} {method}"
                 for be in backends or net.backends]
     net.lb.run("ipvsadm", "--restore", input="\n".join(rules) + "\n")
@@ -190,8 +261,6 @@ def cutover(mode):
         expect(service.get("mode", "nat"), rig.mode, "the imported mode")
         service |= {"fast-path": rig.fast_path, "owner-search": False}
     if rig.mode in DIRECT_RETURN:
-        said = rig.lb.apply(config, "--check").stderr
-        assert "qlb-forward@ipv4" in said and "qlb-forward@ipv6" in said, said
         follow_readme(rig.lb)
 
     expect(said_of_ipvs(rig.lb.apply(config)),
@@ -202,6 +271,179 @@ def cutover(mode):
     expect(sum(rig.lb.qlb.counters(name)["routed.pinned"] for name in config["services"]),
            2 * len(regulars.flows), "the packets that qlb routed")
     expect(said_of_ipvs(rig.lb.apply(config)), [], "what a reload says")
+
+
+@scenario(mode=DIRECT_RETURN, needs=["ipvsadm"], extended={"mode": DIRECT_RETURN[1:]})
+def forwarding_off(mode):
+    """IPVS serves without forwarding, and goes on doing so when the cut-over is refused."""
+    rig = Rig(mode, applied=False)
+    rig.lb.sysctl(NO_FORWARDING)
+    start_ipvs(rig)
+    write_file(json.dumps(import_live(rig.lb)))
+    expect_failure(rig.lb, "apply qlb.yaml", 1, "qlb-forward@ipv4")
+    regulars = Regulars(rig, each=1)
+    rig.lb.sysctl({"net.ipv4.conf.front.forwarding": 1})
+    for command in "apply --check", "apply", "start":
+        expect_failure(rig.lb, f"{command} qlb.yaml", 1, "qlb-forward@ipv6")
+    regulars.expect_kept()
+
+    # Nor does a start put back what last ran.
+    rig.lb.qlbadm("apply", "--force", "qlb.yaml")
+    rig.lb.qlbadm("stop")
+    expect_failure(rig.lb, "start qlb.yaml", 1, "qlb-forward@ipv6")
+    expect(rig.lb.qlb.dump("service-get"), [], "the services")
+
+
+@scenario(needs=["ipvsadm"], extended=True)
+def boot_is_no_cutover():
+    """A boot may load IPVS's old rules, and starts qlb before it turns forwarding on."""
+    load_modules("ip_vs", "ip_vs_rr")
+    host = crash(sample_host())
+    host.ip("link set lo up")
+    host.run("ipvsadm", "--restore", input=rules_of("-u 198.51.100.1:443 -s rr", "10.0.0.11"))
+    host.qlbadm("start", "qlb.yaml")
+    expect([service["name"] for service in host.qlb.dump("service-get")], ["web"])
+
+
+@scenario(mode=DIRECT_RETURN, needs=["ipvsadm"], extended=True)
+def own_server(mode):
+    """The director serves too. Its connections are kept, and it goes on getting new ones."""
+    rig = Rig(mode, backends=1, applied=False)
+    start_ipvs(rig)
+    flows = []
+    for _, loopback in zip(rig.families(), ("127.0.0.1", "[::1]")):
+        rig.serve("the director", rig.lb, rig.vip)
+        rig.lb.run("ipvsadm", "-a", "-u", endpoint(rig.vip), "-r", f"{loopback}:443", "-g")
+        clients = [rig.socket() for _ in range(12)]
+        flows += [(client, rig.vip, rig.route(client, wire.initial())) for client in clients]
+    expect(said_of_ipvs(rig.lb.apply(import_live(rig.lb))), ["qlbadm: took over 24 connections from IPVS"])
+    rig.lb.run("ipvsadm", "--clear")
+    for client, vip, backend in flows:
+        expect(rig.deliver(client, wire.short(), vip).backend, backend)
+    for _ in rig.families():
+        expect({rig.route(rig.socket(), wire.initial()) for _ in range(24)}, {"the director", *rig.backends})
+
+
+@scenario(mode=DIRECT_RETURN, extended=True)
+def own_server_checked(mode):
+    """qlbd's checks reach the director's own server at the address that the import gives it."""
+    rig = Rig(mode, backends=1, applied=False)
+    method = {"direct": "-g", "ipip": "-i", "gue": f"-i --tun-type gue --tun-port {GUE_PORT}"}[mode]
+    backend, = rig.backends
+    rules = "".join(rules_of(f"-t {endpoint(vip)}", f"{endpoint((backend.addr[family], 443))} {method}",
+                             f"{loopback}:443 -g")
+                    for (family, vip), loopback in zip(rig.vips.items(), ("127.0.0.1", "[::1]")))
+    rig.lb.apply({"services": imported(rig.lb, rules)[0]})
+    start_qlbd(rig.lb)
+    for vip, name in zip(rig.vips.values(), ("be-127.0.0.1", "be-::1")):
+        with rig.lb.tcp_server(vip):
+            await_verdicts(rig.lb, "health", {name: "healthy"}, f"tcp-{vip[0]}-443", 3 * PATIENCE)
+
+
+@scenario(mode=DIRECT_RETURN, needs=["ipvsadm"], extended=True)
+def persistent_rebinding(mode):
+    """A NAT gives each client a new port, once under IPVS and once after the cut-over."""
+    def send_from(port):
+        for host, vip, cid, backend in clients:
+            with rig.client.udp((host, port)) as client:
+                expect(rig.deliver(client, wire.short(cid), vip).backend, backend, f"{host}'s backend")
+
+    rig = Rig(mode, applied=False)
+    start_ipvs(rig, options="-p 300")
+    clients = []
+    for _ in rig.families():
+        for _ in range(12):
+            with rig.socket() as client:
+                clients.append((client.getsockname()[0], rig.vip, wire.unroutable(20),
+                                rig.route(client, wire.initial())))
+    send_from(40001)
+    rig.lb.apply(import_live(rig.lb))
+    rig.lb.run("ipvsadm", "--clear")
+    send_from(40001)
+    send_from(40002)
+
+
+@scenario(needs=["ipvsadm"], extended=True, exclusive=True)
+def among_namespaces():
+    """All namespaces share IPVS's list of services, and each of this one's is still found."""
+    host, other = Host("lb"), Host("other")
+    load_modules("ip_vs", "ip_vs_rr")
+    ports = range(1000, 1200)
+    for director in host, other:
+        director.run("ipvsadm", "--restore", input="".join(f"-A -u 192.0.2.1:{n} -s rr\n" for n in ports))
+    host.apply({"services": {"web": {"listen": "192.0.2.1:1000-1198"}}}, "--force")
+    expect(sorted(host.qlbadm_json("ipvs", "replaced")["commands"]),
+           [f"ipvsadm -D -u '192.0.2.1:{port}'" for port in ports[:-1]])
+
+
+def follow_manual(lb, block, environment):
+    """Type each line of one of the page's blocks, whatever the one before it has said."""
+    commands = re.findall(r"^```sh\n(.*?)^```", (TOP / "docs/ipvs.md").read_text(), re.M | re.S)[block]
+    shell = lb.spawn("sh", "-c", commands, env=environment)
+    shell.wait(3 * PATIENCE)
+    print(shell.output())
+
+
+def manual_environment():
+    """Here systemctl can also stop qlb, and does not start qlbd, whose checks these servers would fail."""
+    environment = prepare_programs()
+    os.rename("bin/systemctl", "bin/start-units")
+    write_file('#!/bin/sh\n[ "$1" != disable ] || exec qlbadm stop\nexec start-units "$1" "$2" "$3"\n',
+               "bin/systemctl")
+    os.chmod("bin/systemctl", 0o755)
+    return environment
+
+
+@scenario(needs=["ipvsadm"], extended=True)
+def manual():
+    """DNS is on TCP and UDP. The steps are typed twice, and then the way back."""
+    def expect_served():
+        for family in rig.families():
+            rig.route(rig.socket(), wire.initial())
+            if family == "ipv4":
+                client = rig.socket()
+                rig.answer(rig.deliver(client, b"a short query", dns), client, dns)
+
+    def saved():
+        return rig.lb.run("ipvsadm-save", "-n").stdout
+
+    rig, dns = Rig(backends=1, applied=False), ("198.51.100.1", 53)
+    environment = manual_environment()
+    start_ipvs(rig)
+    rig.serve("DNS", rig.backends[0], ("10.0.0.11", 53))
+    udp_dns, tcp_dns = (rules_of(f"{protocol} {endpoint(dns)} -s rr", "10.0.0.11:53 -m -w 1")
+                        for protocol in ("-u", "-t"))
+    rig.lb.run("ipvsadm", "--restore", input=udp_dns + tcp_dns)
+    rules, regulars = saved(), Regulars(rig)
+
+    for _ in range(2):
+        follow_manual(rig.lb, 0, environment)
+        expect((saved(), Path("ipvs.rules").read_text()), (udp_dns, rules), "IPVS's rules, and their copy")
+        expect(len(yaml.safe_load(Path("/etc/qlb/qlb.yaml").read_text())["services"]), 3)
+        regulars.expect_kept()
+        expect_served()
+
+    os.rename("ipvs.rules", "elsewhere")
+    follow_manual(rig.lb, 1, environment)
+    expect_served()
+    os.rename("elsewhere", "ipvs.rules")
+    follow_manual(rig.lb, 1, environment)
+    expect((saved(), rig.lb.qlb.dump("service-get")), (rules, []), "IPVS's and qlb's services")
+    expect_served()
+
+
+@scenario(needs=["ipvsadm"], extended=True)
+def manual_refused():
+    """Nothing can be imported, so the steps change neither qlb's file nor IPVS."""
+    host, environment = Host("lb"), manual_environment()
+    load_modules("ip_vs", "ip_vs_rr")
+    host.ip("link set lo up")
+    rules = rules_of("-f 7 -s rr", "10.0.0.11:0 -g -w 1")
+    host.run("ipvsadm", "--restore", input=rules)
+    write_file("services: {}\n", "/etc/qlb/qlb.yaml")
+    follow_manual(host, 0, environment)
+    expect((Path("/etc/qlb/qlb.yaml").read_text(), host.run("ipvsadm-save", "-n").stdout),
+           ("services: {}\n", rules))
 
 
 @scenario(first=("client", "server"), needs=["ipvsadm"], extended={"first": ("client",)})

@@ -43,7 +43,7 @@ _qlbadm_argument() {
 	backend\ *:0) _qlbadm_offer_names "$first" ;;
 	show:1) _qlbadm_offer_names backend "${words[1]}" ;;
 	apply:0 | start:0 | import\ ipvs:0 | key\ *:0) _qlbadm_offer_files ;;
-	backend\ add:1) ;;
+	backend\ add:1 | ipvs\ *:0 | xdp\ *:0) ;;
 	backend\ *:1 | cid\ encode:1 | cid\ publish:2) _qlbadm_offer_names backend "${words[2]}" ;;
 	*\ *:0 | show:0 | explain:0 | ready:0 | flows:0) _qlbadm_offer_names service ;;
 	esac
@@ -61,7 +61,7 @@ _qlbadm() {
 		*) [[ $flag ]] || words+=("$word"); flag= ;;
 		esac
 	done
-	[[ ${words[0]-} == @(service|backend|layout|key|cid) ]] && length=2
+	[[ ${words[0]-} == @(service|backend|layout|key|cid|import|ipvs|xdp) ]] && length=2
 
 	COMPREPLY=()
 	if [[ $flag ]]; then

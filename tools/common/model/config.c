@@ -154,6 +154,16 @@ struct listener service_listener(const struct service *s, size_t index)
 	return (struct listener){};
 }
 
+const struct service *config_service_at(const struct config *config, const struct address *address,
+					int protocol)
+{
+	for_each(service, config->services, config->n_services)
+		for_each_listener(vip, service)
+			if (vip.protocol == protocol && address_covers(&vip.address, address))
+				return service;
+	return NULL;
+}
+
 bool listener_is_first_of_host(const struct listener *listener)
 {
 	for_each_listener(other, listener->service)

@@ -214,6 +214,9 @@ struct listener {
 
 /* Those of QUIC, then those of TCP. The protocol is 0 past the last. */
 struct listener service_listener(const struct service *service, size_t index);
+/* The service that gets packets for @address, or NULL. */
+const struct service *config_service_at(const struct config *config, const struct address *address,
+					int protocol);
 /* False if an earlier listener of its service has the same VIP. */
 bool listener_is_first_of_host(const struct listener *listener);
 

@@ -10,6 +10,7 @@
 #include "qlbadm/file/reader.h"
 #include "qlbadm/file/rules.h"
 #include "qlbadm/forward/control.h"
+#include "qlbadm/ipvs/takeover.h"
 #include "qlbadm/output/changes.h"
 #include "qlbadm/xdp/devices.h"
 #include "resume.h"
@@ -93,6 +94,11 @@ static int refuse_lost_files(const struct application *app, const struct config 
 			 app->name, lost->included_by, lost->name);
 }
 
+static int refuse_dead_cutover(struct call *call, const struct application *app)
+{
+	return app->force ? 0 : takeover_require_forwarding(&call->state, &app->config, &call->err);
+}
+
 /* Predicts what the kernel does with a backend whose state is left out, and with others'. */
 static struct json_object *predict_changes(struct config *running, struct config *config)
 {
@@ -162,7 +168,7 @@ static bool starts_a_service(const struct config *config, const struct config *r
 	return false;
 }
 
-/* These two take what is running from call->state. */
+/* These three take what is running from call->state. */
 static int apply_and_record(struct call *call, struct application *app)
 {
 	struct snapshot memory = {};
@@ -179,6 +185,11 @@ static int apply_and_record(struct call *call, struct application *app)
 	if (!ret)
 		snapshot_take(&app->state_file, call->nl);
 	return ret;
+}
+
+static int apply_file(struct call *call, struct application *app)
+{
+	return refuse_dead_cutover(call, app) ?: apply_and_record(call, app);
 }
 
 static int record_and_stop(struct call *call, struct application *app)
@@ -244,7 +255,7 @@ static int check_config(struct call *call, struct application *app)
 		print_check(call, app->name, NULL);
 		return 0;
 	}
-	ret = ret ?: send_config(call, app);
+	ret = ret ?: refuse_dead_cutover(call, app) ?: send_config(call, app);
 	if (ret)
 		return ret;
 	xdp_foresee(&app->config);
@@ -273,7 +284,7 @@ static int apply(struct call *call)
 	if (!ret && app.check)
 		ret = check_config(call, &app);
 	else if (!ret)
-		ret = change_all(call, &app, apply_and_record);
+		ret = change_all(call, &app, apply_file);
 	config_free(&app.config);
 	return ret;
 }
@@ -298,12 +309,29 @@ static void restore(struct call *call, struct application *app, bool only_in_use
 	config_free(&memory.config);
 }
 
+static bool ran_before_this_boot(struct application *app)
+{
+	struct snapshot memory = {};
+	bool ran;
+
+	snapshot_read(&app->state_file, &memory);
+	ran = memory.config.n_services && !memory.same_boot;
+	config_free(&memory.config);
+	return ran;
+}
+
 /* Applied over what last ran, the file is refused for all that a reload would be. */
 static int start_from_file(struct call *call, struct application *app)
 {
 	int ret = load_file(call->args[0], &app->config, &call->err);
 	struct error why;
 
+	/*
+	 * IPVS goes on serving after this refusal, so nothing is put back. A boot is no cut-over,
+	 * though it may load old rules into IPVS, and turns forwarding on only after qlb has started.
+	 */
+	if (!ret && refuse_dead_cutover(call, app) && !ran_before_this_boot(app))
+		return -ENETDOWN;
 	if (!ret && !app->force)
 		restore(call, app, true);
 	ret = ret ?: apply_and_record(call, app);

@@ -12,23 +12,13 @@ struct zone_census {
 	bool foreign[UINT16_MAX + 1];
 };
 
-static const struct service *service_at(const struct config *state, const struct address *address,
-					int protocol)
-{
-	for_each(service, state->services, state->n_services)
-		for_each_listener(vip, service)
-			if (vip.protocol == protocol && address_covers(&vip.address, address))
-				return service;
-	return NULL;
-}
-
 static void note_zone(const struct conntrack_entry *entry, void *arg)
 {
 	struct zone_census *census = arg;
 
 	if (entry->zone && !census->foreign[entry->zone] &&
 	    !(entry->zone_is_original_only &&
-	      service_at(census->state, &entry->destination, entry->protocol)))
+	      config_service_at(census->state, &entry->destination, entry->protocol)))
 		census->foreign[entry->zone] = true;
 }
 
@@ -78,7 +68,8 @@ static void examine_ipvs(struct doctor *doctor)
 	size_t count = ipvs_list_services(&keys);
 
 	for_each(key, keys, count) {
-		const struct service *service = service_at(&doctor->state, &key->address, key->protocol);
+		const struct service *service = config_service_at(&doctor->state, &key->address,
+								  key->protocol);
 
 		if (!service)
 			continue;

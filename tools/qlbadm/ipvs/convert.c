@@ -1,10 +1,17 @@
 // SPDX-License-Identifier: GPL-2.0-only
-/* Makes a service of each of IPVS's, or of a UDP one and its TCP twin. */
+/*
+ * Makes a service of each of IPVS's, or of a UDP one and its TCP twin. A service is imported
+ * with all of its servers, or else it is left out and stays with IPVS.
+ */
 #include <errno.h>
 #include <stdlib.h>
 
 #include "convert.h"
 #include "qlbadm/file/rules.h"
+
+#define FTP_PORT	21
+/* A server with shorter CIDs is learned at its own length. A prefix could fit several servers. */
+#define LEARNED_CID_LEN	20
 
 static const struct {
 	const char *option;
@@ -17,72 +24,88 @@ static const struct {
 	[IPVS_GRE] = { "--tun-type gre" },
 };
 
+enum scheduler_trait {
+	IGNORES_WEIGHTS = 1 << 0,	/* except that a server of weight 0 gets nothing */
+	COUNTS_CONNECTIONS = 1 << 1,
+	HASHES_SOURCE = 1 << 2,
+	FAILS_OVER = 1 << 3,		/* the server with the highest weight gets everything */
+};
+
+/*
+ * The schedulers whose shares qlb can reproduce. The others cannot be imported: dh, lblc and lblcr
+ * go by the destination address, and ovf fills one server after another.
+ */
+static const struct scheduler {
+	const char *name;
+	unsigned int traits;
+} schedulers[] = {
+	{ "rr", IGNORES_WEIGHTS },
+	{ "wrr", 0 },
+	{ "lc", IGNORES_WEIGHTS | COUNTS_CONNECTIONS },
+	{ "wlc", COUNTS_CONNECTIONS },
+	{ "sed", COUNTS_CONNECTIONS },
+	{ "nq", COUNTS_CONNECTIONS },
+	{ "twos", COUNTS_CONNECTIONS },
+	{ "sh", HASHES_SOURCE },
+	{ "mh", HASHES_SOURCE },
+	{ "fo", FAILS_OVER },
+};
+
 /* @about is a service or a server. */
 #define note(saved, about, format, ...) \
 	warning("%s:%u: %s: " format, (saved)->name, (about)->line, ipvs_key_text(&(about)->key).s, \
 		##__VA_ARGS__)
 
-static bool uses_scheduler(const struct ipvs_service *from, const char *const *names)
+#define leave_out(saved, service, about, format, ...) ({			\
+	note(saved, about, "left out: " format, ##__VA_ARGS__);			\
+	(service)->left_out = true;						\
+})
+
+static const struct scheduler *scheduler_of(const struct ipvs_service *from)
 {
-	return words_find(names, from->scheduler) >= 0;
+	for_each(scheduler, schedulers, ARRAY_SIZE(schedulers))
+		if (!strcmp(scheduler->name, from->scheduler))
+			return scheduler;
+	return NULL;
 }
 
-static bool hashes_source(const struct ipvs_service *from)
+static bool scheduler_has(const struct ipvs_service *from, enum scheduler_trait trait)
 {
-	return uses_scheduler(from, (const char *const[]){ "sh", "mh", NULL });
+	return scheduler_of(from)->traits & trait;
 }
 
 static uint32_t affinity_of(const struct ipvs_service *from)
 {
-	return from->persistence_s || (hashes_source(from) && !from->hashes_port) ?
+	return from->persistence_s || (scheduler_has(from, HASHES_SOURCE) && !from->hashes_port) ?
 	       QLB_AFFINITY_ADDRESS : QLB_AFFINITY_TUPLE;
 }
 
-static bool is_port_for_quic(uint16_t port)
+/*
+ * Whether it is a server on the director that gets its packets unchanged, whatever its method.
+ * Such a server listens on the VIP, even if its rule names a loopback address.
+ */
+static bool is_directors_own(const struct ipvs_server *server)
 {
-	return port == 443 || port == 853;
+	return !address_compare(&server->address, &server->key.address) ||
+	       (server->method != IPVS_NAT && address_is_loopback(&server->address));
 }
 
-static bool is_port_for_other_udp(uint16_t port)
-{
-	return port < IPPORT_RESERVED && port != 80 && !is_port_for_quic(port);
-}
-
-/* The one that most of its servers have. */
+/* The method of the first server whose method matters. */
 static enum ipvs_method method_of(const struct ipvs_service *from)
 {
-	enum ipvs_method most = IPVS_NAT;
-	size_t count[IPVS_METHODS] = {};
-
 	for_each(server, from->servers, from->n_servers)
-		count[server->method]++;
-	for (enum ipvs_method method = 0; method < IPVS_METHODS; method++)
-		if (count[method] > count[most])
-			most = method;
-	return most;
-}
-
-static const char *why_no_equivalent(const struct ipvs_service *from)
-{
-	if (from->key.mark)
-		return "qlb matches no marks; write a service that listens on the marked addresses and ports";
-	if (from->key.protocol == IPPROTO_SCTP)
-		return "qlb does not balance SCTP";
-	if (!from->key.address.port)
-		return "qlb has no listener for every port; write a service with a range of ports";
-	if (from->key.protocol == IPPROTO_UDP && is_port_for_other_udp(from->key.address.port))
-		return "qlb balances no UDP but QUIC, and this port is another protocol's";
-	if (method_of(from) == IPVS_GRE)
-		return "qlb has no GRE tunnels, only ipip and gue";
-	return NULL;
+		if (!is_directors_own(server))
+			return server->method;
+	return IPVS_DIRECT;
 }
 
 static struct address backend_address_of(const struct ipvs_server *server)
 {
-	struct address address = server->address;
+	bool own = is_directors_own(server);
+	struct address address = own ? server->key.address : server->address;
 
-	if (server->method != IPVS_NAT)
-		address.port = server->method == IPVS_GUE ? server->tunnel_port : 0;
+	if (own || server->method != IPVS_NAT)
+		address.port = !own && server->method == IPVS_GUE ? server->tunnel_port : 0;
 	return address;
 }
 
@@ -106,21 +129,51 @@ static struct service *add_service(struct config *config, const struct ipvs_serv
 	service->mode = methods[method_of(from)].mode;
 	service->affinity = affinity_of(from);
 	add_listener(service, &from->key);
+
+	/*
+	 * IPVS kept a QUIC client on its server when a NAT changed its port. The hash of its address
+	 * may name another server, after the cut-over or a change of the pool. In nat mode an owner
+	 * search then finds the right one, and in the other modes its CID has to.
+	 */
+	if (from->key.protocol == IPPROTO_UDP && service->affinity == QLB_AFFINITY_ADDRESS &&
+	    service->mode != QLB_MODE_NAT) {
+		service->cid_table.length = LEARNED_CID_LEN;
+		service->cid_table.learn = true;
+	}
 	return service;
 }
 
-static struct backend *add_backend(struct service *service, const struct ipvs_server *server,
-				   bool shares_host)
+static bool shares_host(const struct ipvs_service *from, size_t i)
 {
-	struct backend *backend = append(service->backends, service->n_backends);
+	const struct ipvs_server *s = &from->servers[i];
 
-	settings_init(backend_settings, backend);
-	snprintf(backend->name, sizeof(backend->name), "be-%.46s%.6s",
-		 address_host_text(&server->address).s,
-		 shares_host ? text_format("-%u", server->address.port).s : "");
-	backend->line = server->line;
-	backend->addresses[backend->n_addresses++] = backend_address_of(server);
-	return backend;
+	return (i && address_same_host(&s[-1].address, &s->address)) ||
+	       (i + 1 < from->n_servers && address_same_host(&s[1].address, &s->address));
+}
+
+/* @tcp is the twin that joins @from, or NULL. */
+static void convert_service(struct config *config, const struct ipvs_service *from,
+			    const struct ipvs_service *tcp)
+{
+	struct service *service = add_service(config, from);
+
+	if (tcp)
+		add_listener(service, &tcp->key);
+	for (size_t i = 0; i < from->n_servers; i++) {
+		struct backend *backend = append(service->backends, service->n_backends);
+		const struct ipvs_server *server = &from->servers[i];
+
+		settings_init(backend_settings, backend);
+		snprintf(backend->name, sizeof(backend->name), "be-%.46s%.6s",
+			 address_host_text(&server->address).s,
+			 shares_host(from, i) ? text_format("-%u", server->address.port).s : "");
+		backend->line = server->line;
+		backend->addresses[backend->n_addresses++] = backend_address_of(server);
+		backend->weight = server->weight;
+		backend->backup = server->standby;
+		if (tcp && tcp->servers[i].address.port != server->address.port)
+			backend->tcp_port = tcp->servers[i].address.port;
+	}
 }
 
 static int check_rules(const struct ipvs_saved *saved, struct config *config, struct error *err)
@@ -132,38 +185,6 @@ static int check_rules(const struct ipvs_saved *saved, struct config *config, st
 	return doc.failed ? -EINVAL : 0;
 }
 
-/* Asks the module's rules about a service with one server, or with none. */
-static bool passes_rules(const struct ipvs_saved *saved, const struct ipvs_service *from,
-			 struct ipvs_server *server)
-{
-	struct ipvs_service alone = *from;
-	struct config trial = {};
-	struct service *service;
-	struct error err;
-	int ret;
-
-	alone.servers = server;
-	alone.n_servers = !!server;
-	settings_init(config_settings, &trial);
-	service = add_service(&trial, &alone);
-	if (server)
-		add_backend(service, server, false);
-	ret = check_rules(saved, &trial, &err);
-	if (ret)
-		warning("%s; it is left out", err.text);
-	config_free(&trial);
-	return !ret;
-}
-
-static bool keeps_service(const struct ipvs_saved *saved, const struct ipvs_service *from)
-{
-	const char *why = why_no_equivalent(from);
-
-	if (why)
-		note(saved, from, "left out: %s", why);
-	return !why && passes_rules(saved, from, NULL);
-}
-
 static struct ipvs_service *service_at(const struct ipvs_saved *saved, struct address address,
 				       uint8_t protocol)
 {
@@ -171,58 +192,176 @@ static struct ipvs_service *service_at(const struct ipvs_saved *saved, struct ad
 		      saved->n_services, sizeof(*saved->services), ipvs_key_compare);
 }
 
-static bool keeps_server(const struct ipvs_saved *saved, const struct ipvs_service *from,
-			 struct ipvs_server *server, enum ipvs_method method)
+/* HTTP/3 and DNS over QUIC have ports of their own. Any other port is more often something else. */
+static bool is_quic(uint16_t port, const struct ipvs_import *import)
 {
-	struct text name = address_text(&server->address);
-
-	if (server->method != method) {
-		note(saved, server, "server %s is left out: a service has one mode, and it has %s, not %s",
-		     name.s, methods[server->method].option, methods[method].option);
-		return false;
-	}
-	if (service_at(saved, backend_address_of(server),
-		       method == IPVS_GUE ? IPPROTO_UDP : from->key.protocol)) {
-		note(saved, server, "server %s is left out: a backend's address cannot be a listener", name.s);
-		return false;
-	}
-	if (server->thresholds)
-		note(saved, server, "server %s: connection thresholds (-x, -y) have no equivalent", name.s);
-	if (server->tunnel_checksum)
-		note(saved, server, "server %s: the tunnel's checksum option has no equivalent", name.s);
-	return passes_rules(saved, from, server);
+	for_each(named, import->quic_ports, import->n_quic_ports)
+		if (*named == port)
+			return true;
+	return port == 443 || port == 853;
 }
 
-/* Tells whether the service is still worth having. */
-static bool sift_servers(const struct ipvs_saved *saved, struct ipvs_service *from)
+/* qlb has one level of standbys, and shares connections among all backends of a level. */
+static bool is_one_active_and_one_standby(const struct ipvs_service *from)
 {
-	enum ipvs_method method = method_of(from);
-	size_t had = from->n_servers;
-
-	from->n_servers = 0;
-	for_each(server, from->servers, had)
-		if (keeps_server(saved, from, server, method))
-			from->servers[from->n_servers++] = *server;
-	if (!had)
-		note(saved, from, "it has no real server, so its mode is a guess");
-	else if (!from->n_servers)
-		note(saved, from, "left out: none of its servers is left");
-	return from->n_servers || !had;
-}
-
-static void fit_weights(const struct ipvs_saved *saved, struct ipvs_service *from)
-{
-	uint32_t most = 0, least = UINT32_MAX;
+	uint32_t first = 0;
+	size_t count = 0;
 
 	for_each(server, from->servers, from->n_servers) {
+		if (!server->weight)
+			continue;
+		if (++count > 2 || server->weight == first)
+			return false;
+		first = server->weight;
+	}
+	return true;
+}
+
+/* This and the next return true if they have left the service out. */
+static bool sift_by_options(const struct ipvs_saved *saved, struct ipvs_service *from,
+			    const struct ipvs_import *import)
+{
+	uint16_t port = from->key.address.port;
+	const struct {
+		bool applies;
+		const char *why;
+	} obstacles[] = {
+		{ from->key.mark,
+		  "qlb matches no marks; write a service that listens on the marked addresses and ports" },
+		{ from->key.protocol == IPPROTO_SCTP, "qlb does not balance SCTP" },
+		{ !port, "qlb has no listener for every port; write a service with a range of ports" },
+		{ from->key.protocol == IPPROTO_TCP && port == FTP_PORT,
+		  "IPVS also steers FTP's data connections, and qlb has no FTP helper" },
+		{ from->one_packet, "qlb has no one-packet scheduling (-o)" },
+		{ from->persistence_s && from->masked,
+		  "qlb hashes a client's whole address, and has no persistence netmask (-M)" },
+		{ from->has_engine, "qlb has no persistence engine (--pe)" },
+		{ !from->n_servers, "it has no real server, so its forwarding method is unknown" },
+	};
+
+	for_each(obstacle, obstacles, ARRAY_SIZE(obstacles))
+		if (obstacle->applies)
+			return leave_out(saved, from, from, "%s", obstacle->why);
+	if (from->key.protocol == IPPROTO_UDP && !is_quic(port, import))
+		return leave_out(saved, from, from,
+				 "qlb balances no UDP but QUIC; if this is QUIC, add --quic-port %u", port);
+	if (!scheduler_of(from))
+		return leave_out(saved, from, from, "qlb has nothing like the scheduler \"%s\"",
+				 from->scheduler);
+	if (scheduler_has(from, FAILS_OVER) && !is_one_active_and_one_standby(from))
+		return leave_out(saved, from, from,
+				 "scheduler fo uses one server at a time, which qlb can do only for two servers of different weights");
+	return false;
+}
+
+static bool sift_by_servers(const struct ipvs_saved *saved, struct ipvs_service *from)
+{
+	enum ipvs_method method = method_of(from);
+
+	if (method == IPVS_GRE)
+		return leave_out(saved, from, from, "qlb has no GRE tunnels, only ipip and gue");
+	for_each(server, from->servers, from->n_servers) {
+		struct text name = address_text(&server->address);
+		bool own = is_directors_own(server);
+
+		if (server->thresholds)
+			return leave_out(saved, from, server,
+					 "server %s has connection thresholds (-x, -y), which qlb lacks", name.s);
+		if (own && method == IPVS_NAT)
+			return leave_out(saved, from, server,
+					 "server %s listens on the VIP itself, which qlb's nat mode does not allow",
+					 name.s);
+		if (!own && server->method != method)
+			return leave_out(saved, from, server,
+					 "a service has one mode, and server %s has %s while another has %s",
+					 name.s, methods[server->method].option, methods[method].option);
+		if (backend_address_of(server).port &&
+		    service_at(saved, backend_address_of(server),
+			       method == IPVS_GUE ? IPPROTO_UDP : from->key.protocol))
+			return leave_out(saved, from, server,
+					 "server %s is another service's address, and a backend cannot be a listener",
+					 name.s);
+	}
+	return false;
+}
+
+static void sift_by_modules_rules(const struct ipvs_saved *saved, struct ipvs_service *from)
+{
+	struct config trial = {};
+	struct error err;
+
+	settings_init(config_settings, &trial);
+	convert_service(&trial, from, NULL);
+	if (check_rules(saved, &trial, &err))
+		leave_out(saved, from, from, "%s", err.text);
+	config_free(&trial);
+}
+
+/* Lists where the left-out services masquerade to. Port 0 or protocol 0 stands for any. */
+static size_t list_servers_left(const struct ipvs_saved *saved, struct ipvs_key **list)
+{
+	size_t count = 0;
+
+	for_each(from, saved->services, saved->n_services)
+		for_each(server, from->servers, from->left_out ? from->n_servers : 0)
+			if (server->method == IPVS_NAT)
+				*append(*list, count) = (struct ipvs_key){ .address = server->address,
+									   .protocol = from->key.protocol };
+	sort(*list, count, sizeof(**list), ipvs_key_compare);
+	return count;
+}
+
+static bool is_listed(const struct ipvs_server *server, const struct ipvs_key *list, size_t count)
+{
+	const uint16_t ports[] = { server->address.port, 0 };
+	const uint8_t protocols[] = { server->key.protocol, 0 };
+
+	for_each(port, ports, ARRAY_SIZE(ports)) {
+		for_each(protocol, protocols, ARRAY_SIZE(protocols)) {
+			struct ipvs_key key = { .address = server->address, .protocol = *protocol };
+
+			key.address.port = *port;
+			if (search(&key, list, count, sizeof(key), ipvs_key_compare))
+				return true;
+		}
+	}
+	return false;
+}
+
+/*
+ * In nat mode qlb takes what a backend sends from its port, before IPVS sees it. That would break
+ * a service that stays with IPVS and masquerades to the same server, so both have to stay.
+ * Returns true if it has left a service out, whose servers may be shared in turn.
+ */
+static bool sift_by_shared_servers(const struct ipvs_saved *saved)
+{
+	struct ipvs_key *left = NULL;
+	size_t count = list_servers_left(saved, &left);
+	bool changed = false;
+
+	for_each(from, saved->services, saved->n_services)
+		for_each(server, from->servers, from->n_servers)
+			if (!from->left_out && server->method == IPVS_NAT && is_listed(server, left, count))
+				changed = leave_out(saved, from, server,
+						    "server %s also answers a service that stays with IPVS, and qlb would take those replies",
+						    address_text(&server->address).s);
+	free(left);
+	return changed;
+}
+
+/* Gives the servers the weights with which qlb's hash shares connections as the scheduler did. */
+static void fit_weights(const struct ipvs_saved *saved, struct ipvs_service *from)
+{
+	uint32_t most = 0;
+
+	for_each(server, from->servers, from->n_servers) {
+		if (server->weight && scheduler_has(from, IGNORES_WEIGHTS))
+			server->weight = 1;
 		if (server->weight > most)
 			most = server->weight;
-		if (server->weight && server->weight < least)
-			least = server->weight;
 	}
-	if (least < most && uses_scheduler(from, (const char *const[]){ "rr", "lc", "dh", NULL }))
-		note(saved, from, "scheduler %s ignores the servers' unequal weights, and qlb follows them",
-		     from->scheduler);
+	for_each(server, from->servers, from->n_servers)
+		server->standby = scheduler_has(from, FAILS_OVER) && server->weight < most;
 	if (most <= UINT16_MAX)
 		return;
 
@@ -232,45 +371,43 @@ static void fit_weights(const struct ipvs_saved *saved, struct ipvs_service *fro
 			server->weight = (uint64_t)server->weight * UINT16_MAX / most ?: 1;
 }
 
-static void note_options(const struct ipvs_saved *saved, const struct ipvs_service *from)
+/* Tells of what qlb achieves by other means. */
+static void note_differences(const struct ipvs_saved *saved, const struct ipvs_service *from)
 {
-	if (from->key.protocol == IPPROTO_UDP && !is_port_for_quic(from->key.address.port))
-		note(saved, from, "qlb takes all UDP for QUIC; remove this service if it is not");
-	if (uses_scheduler(from, (const char *const[]){ "fo", "ovf", NULL }))
+	if (scheduler_has(from, COUNTS_CONNECTIONS))
 		note(saved, from,
-		     "scheduler %s has no equivalent: all servers get connections, unless you mark some \"backup: true\"",
-		     from->scheduler);
-	else if (!hashes_source(from))
-		note(saved, from, "scheduler %s has no equivalent: a weighted hash places new connections",
+		     "scheduler %s counts connections; a hash now places new ones, in the same shares",
 		     from->scheduler);
 	if (from->persistence_s)
 		note(saved, from,
-		     "persistence becomes \"affinity: address\", which is a hash; its timeout of %u s has no equivalent",
+		     "persistence becomes \"affinity: address\", which is a hash and does not end after %u s",
 		     from->persistence_s);
-	if (from->masked)
-		note(saved, from, "the persistence netmask (-M) has no equivalent: the whole address is hashed");
-	if (from->has_engine)
-		note(saved, from, "the persistence engine (--pe) has no equivalent");
-	if (from->one_packet)
-		note(saved, from, "one-packet scheduling (-o) has no equivalent: a connection keeps its backend");
+	for_each(server, from->servers, from->n_servers)
+		if (server->tunnel_checksum)
+			note(saved, server, "server %s: qlb gives GUE a UDP checksum over IPv6, and none over IPv4",
+			     address_text(&server->address).s);
 }
 
-/* Leaves only what qlb can serve. */
-static void sift(struct ipvs_saved *saved)
+/* Removes the services that qlb cannot serve as IPVS did, and counts them. */
+static void sift(struct ipvs_saved *saved, struct ipvs_import *import)
 {
-	struct ipvs_service *kept = xcalloc(saved->n_services, sizeof(*kept));
-	size_t count = 0;
+	size_t kept = 0;
+
+	for_each(from, saved->services, saved->n_services)
+		if (!sift_by_options(saved, from, import) && !sift_by_servers(saved, from))
+			sift_by_modules_rules(saved, from);
+	while (sift_by_shared_servers(saved))
+		;
 
 	for_each(from, saved->services, saved->n_services) {
-		if (!keeps_service(saved, from) || !sift_servers(saved, from))
+		if (from->left_out)
 			continue;
-		note_options(saved, from);
+		note_differences(saved, from);
 		fit_weights(saved, from);
-		kept[count++] = *from;
+		saved->services[kept++] = *from;
 	}
-	free(saved->services);
-	saved->services = kept;
-	saved->n_services = count;
+	import->n_left_out = saved->n_services - kept;
+	saved->n_services = kept;
 }
 
 /* What keeps two from being one service, in which only a server's port may differ. */
@@ -285,46 +422,21 @@ static const char *difference(const struct ipvs_service *udp, const struct ipvs_
 			return "servers";
 		if (a->method != b->method || a->tunnel_port != b->tunnel_port)
 			return "forwarding methods";
-		if (a->weight != b->weight)
+		if (a->weight != b->weight || a->standby != b->standby)
 			return "weights";
 	}
 	return affinity_of(udp) != affinity_of(tcp) ? "affinities" : NULL;
 }
 
-static bool shares_host(const struct ipvs_service *from, size_t i)
+int ipvs_convert(struct ipvs_saved *saved, struct ipvs_import *import, struct error *err)
 {
-	const struct ipvs_server *s = &from->servers[i];
-
-	return (i && address_same_host(&s[-1].address, &s->address)) ||
-	       (i + 1 < from->n_servers && address_same_host(&s[1].address, &s->address));
-}
-
-static void convert_service(struct config *config, const struct ipvs_service *from,
-			    const struct ipvs_service *tcp)
-{
-	struct service *service = add_service(config, from);
-
-	if (tcp)
-		add_listener(service, &tcp->key);
-	for (size_t i = 0; i < from->n_servers; i++) {
-		const struct ipvs_server *server = &from->servers[i];
-		struct backend *backend = add_backend(service, server, shares_host(from, i));
-
-		backend->weight = server->weight;
-		if (tcp && tcp->servers[i].address.port != server->address.port)
-			backend->tcp_port = tcp->servers[i].address.port;
-	}
-}
-
-int ipvs_convert(struct ipvs_saved *saved, struct config *config, struct error *err)
-{
+	struct config *config = &import->config;
 	size_t n_backends = 0;
 
-	*config = (struct config){};
 	settings_init(config_settings, config);
 	if (!saved->n_services)
 		return error_set(err, -ENODATA, "%s: has no service", saved->name);
-	sift(saved);
+	sift(saved, import);
 
 	for_each(from, saved->services, saved->n_services) {
 		bool is_udp = from->key.protocol == IPPROTO_UDP;

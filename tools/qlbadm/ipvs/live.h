@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
-/* What IPVS is doing in this namespace, from /proc. Asking through netlink would load it. */
+/* What IPVS is doing in this namespace. None of this loads it. */
 #ifndef QLB_TOOLS_IPVS_LIVE_H
 #define QLB_TOOLS_IPVS_LIVE_H
 
@@ -9,9 +9,10 @@ struct ipvs_connection {
 	uint8_t protocol;
 	struct address client, listener, server;
 	bool fin_wait;			/* TCP that one side has closed */
+	uint32_t expires_ms;		/* how much longer IPVS keeps it if it stays idle; at least 1000 */
 };
 
-/* Counts the UDP, TCP and marked services, and gives an array to free. Marks lack their family. */
+/* Counts the UDP, TCP and marked services, and gives an array to free. */
 size_t ipvs_list_services(struct ipvs_key **keys);
 /* Connections outlast their service. */
 bool ipvs_has_connections(void);

@@ -23,6 +23,7 @@ struct ipvs_server {
 	uint32_t weight;
 	uint16_t tunnel_port;
 	bool tunnel_checksum, thresholds;
+	bool standby;			/* set by the conversion */
 };
 
 struct ipvs_service {
@@ -32,6 +33,7 @@ struct ipvs_service {
 	bool hashes_port;		/* sh-port or mh-port */
 	uint32_t persistence_s;		/* 0 without persistence */
 	bool masked, has_engine, one_packet;
+	bool left_out;			/* set by the conversion */
 	struct ipvs_server *servers;	/* sorted by address */
 	size_t n_servers;
 };

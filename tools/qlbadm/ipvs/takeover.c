@@ -9,9 +9,11 @@
  */
 #include <err.h>
 #include <errno.h>
+#include <glob.h>
 #include <stdlib.h>
 
 #include "common/netlink/attr.h"
+#include "common/netlink/route.h"
 #include "live.h"
 #include "qlbadm/output/json.h"
 #include "takeover.h"
@@ -90,15 +92,15 @@ static size_t list_listeners(const struct config *config, const struct newcomer 
 	return count;
 }
 
-static int find_newcomers(struct takeover *t, const struct config *config, struct error *err)
+static size_t list_newcomers(const struct config *running, const struct config *config,
+			     struct newcomer **list)
 {
-	int ret = state_read(t->nl, NULL, NULL, &t->running, err);
 	struct newcomer *old = NULL;
-	size_t n_old = list_listeners(&t->running, NULL, 0, &old);
+	size_t n_old = list_listeners(running, NULL, 0, &old);
+	size_t count = list_listeners(config, old, n_old, list);
 
-	t->n_newcomers = list_listeners(config, old, n_old, &t->newcomers);
 	free(old);
-	return ret;
+	return count;
 }
 
 static const struct newcomer *newcomer_at(const struct takeover *t, const struct ipvs_key *key)
@@ -114,6 +116,79 @@ static bool may_have_connections(const struct takeover *t, const struct ipvs_key
 		if (key->mark || !key->address.port || newcomer_at(t, key))
 			return true;
 	return !count;
+}
+
+/* A mark may stand for any listener, and port 0 for any port. */
+static bool may_serve(const struct ipvs_key *service, const struct ipvs_key *listener)
+{
+	if (service->mark)
+		return true;
+	return service->protocol == listener->protocol &&
+	       (service->address.port ? address_covers(&listener->address, &service->address) :
+					address_same_host(&listener->address, &service->address));
+}
+
+/* Nothing tells on which link the clients arrive, so any link that forwards will do. */
+static bool host_forwards(int family)
+{
+	const char *pattern = family == AF_INET ? "/proc/sys/net/ipv4/conf/*/forwarding" :
+						  "/proc/sys/net/ipv6/conf/*/force_forwarding";
+	bool forwards = family == AF_INET6 &&
+			*first_line("/proc/sys/net/ipv6/conf/all/forwarding").s == '1';
+	glob_t links;
+
+	if (glob(pattern, 0, NULL, &links))
+		return forwards;
+	for_each(path, links.gl_pathv, links.gl_pathc)
+		if (!strstr(*path, "/default/") && !strstr(*path, "/lo/"))
+			forwards |= *first_line(*path).s == '1';
+	globfree(&links);
+	return forwards;
+}
+
+/* A backend that is yet to be added or discovered is taken to be on another host. */
+static bool stays_on_host(const struct service *service)
+{
+	bool local = service->n_backends && !service_discovers(service);
+	struct error ignored;
+	struct nl *routes;
+
+	if (nl_open_raw(&routes, NETLINK_ROUTE, &ignored))
+		return false;
+	for_each(backend, service->backends, service->n_backends)
+		for_each(address, backend->addresses, backend->n_addresses)
+			local = local && route_to(routes, 0, address).local;
+	nl_close(routes);
+	return local;
+}
+
+int takeover_require_forwarding(const struct config *running, const struct config *config,
+				struct error *err)
+{
+	struct newcomer *newcomers = NULL;
+	struct ipvs_key *services;
+	size_t count = ipvs_list_services(&services);
+	size_t n_newcomers = count ? list_newcomers(running, config, &newcomers) : 0;
+	bool forwards_v4 = n_newcomers && host_forwards(AF_INET);
+	bool forwards_v6 = n_newcomers && host_forwards(AF_INET6);
+	int ret = 0;
+
+	for_each(newcomer, newcomers, ret ? 0 : n_newcomers) {
+		int version = newcomer->key.address.family == AF_INET ? 4 : 6;
+		bool at_risk = false;
+
+		if (version == 4 ? forwards_v4 : forwards_v6)
+			continue;
+		for_each(service, services, count)
+			at_risk |= may_serve(service, &newcomer->key);
+		if (at_risk && !stays_on_host(config_service(config, newcomer->service)))
+			ret = error_set(err, -ENETDOWN,
+					"%s cannot be taken over from IPVS: qlb needs IPv%d forwarding, which is off; start qlb-forward@ipv%d first",
+					ipvs_key_text(&newcomer->key).s, version, version);
+	}
+	free(newcomers);
+	free(services);
+	return ret;
 }
 
 static void takeover_free(struct takeover *t)
@@ -140,7 +215,8 @@ int takeover_begin(struct takeover **takeover, struct nl *nl, const struct confi
 
 	t = xcalloc(1, sizeof(*t));
 	*t = (struct takeover){ .nl = nl, .check = check };
-	ret = find_newcomers(t, config, err);
+	ret = state_read(nl, NULL, NULL, &t->running, err);
+	t->n_newcomers = list_newcomers(&t->running, config, &t->newcomers);
 	needed = !ret && t->n_newcomers && may_have_connections(t, services, count);
 	free(services);
 	if (needed && !check) {
@@ -198,6 +274,9 @@ static const struct place *place_of(const struct takeover *t, const struct servi
 	struct place exact = { { .address = c->server, .protocol = c->protocol }, service, NULL };
 	struct place host = { { .address = c->server }, service, NULL };
 
+	/* Without NAT, a loopback server is the director's own, which an import puts at the VIP. */
+	if (!mode_rewrites(service->mode) && address_is_loopback(&c->server))
+		host.key.address = c->listener;
 	host.key.address.port = 0;
 	return search(&exact, t->places, t->n_places, sizeof(exact), compare_places) ?:
 	       search(&host, t->places, t->n_places, sizeof(host), compare_places);
@@ -286,20 +365,6 @@ static int pin_connections(struct takeover *t, size_t *added, struct error *err)
 	return ret;
 }
 
-/* Outside NAT, IPVS works on a host that does not forward. qlb does not. */
-static void warn_of_forwarding(const struct takeover *t, int family, const char *name)
-{
-	if (*first_line(text_format("/proc/sys/net/%s/conf/all/forwarding", name).s).s != '0')
-		return;
-	for_each(seed, t->seeds, t->n_seeds) {
-		if (seed->connection.listener.family == family) {
-			warning("this host does not forward %s, which qlb needs: start qlb-forward@%s",
-				name, name);
-			return;
-		}
-	}
-}
-
 static void report(const struct takeover *t, size_t kept)
 {
 	if (kept)
@@ -311,8 +376,6 @@ static void report(const struct takeover *t, size_t kept)
 	if (t->n_strays)
 		warning("IPVS has %s to servers that are not backends, such as %s; those cannot be kept",
 			count_text(t->n_strays, "connection").s, address_text(&t->stray_server).s);
-	warn_of_forwarding(t, AF_INET, "ipv4");
-	warn_of_forwarding(t, AF_INET6, "ipv6");
 }
 
 void takeover_finish(struct takeover *t, const struct config *config, bool accepted)

@@ -8,6 +8,13 @@
 struct takeover;
 
 /*
+ * Outside NAT, IPVS works on a host that does not forward, and qlb does not. This fails if @config
+ * adds a listener that IPVS serves now, and whose packets qlb could not forward.
+ */
+int takeover_require_forwarding(const struct config *running, const struct config *config,
+				struct error *err);
+
+/*
  * Call this before @config replaces what is running, or with @check is only tried. The result
  * is NULL if IPVS can have no connection on a listener that is new.
  */
