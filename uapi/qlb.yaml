@@ -88,6 +88,10 @@ definitions:
     name: id-source
     entries: [none, from-address]
   - type: enum
+    name: record-type
+    doc: Which DNS records discovery asks for. With auto, SRV for a name that starts with "_".
+    entries: [auto, srv, address]
+  - type: enum
     name: hairpin
     entries: [translate, keep-source]
   - type: flags
@@ -283,6 +287,11 @@ attribute-sets:
         doc: |
           Without source-nat, what conntrack does with a client whom the backend would
           answer directly. With keep-source, the backends must route to it through here.
+      - {name: discover-type, type: u32, enum: record-type, doc: A label.}
+      - name: discover-tcp-port
+        type: string
+        doc: A label, like discover-port.
+        checks: {max-len: name-max}
 
   - name: layout
     attributes:
@@ -572,7 +581,8 @@ operations:
                        zero-rtt-packets, zero-rtt-period-ms, guard-action,
                        owner-search, search-budget, source-nat, source-nat-address,
                        included-by, discover-dns, discover-kubernetes,
-                       discover-port, discover-server-id, hairpin]
+                       discover-port, discover-server-id, hairpin,
+                       discover-type, discover-tcp-port]
     - name: service-del
       doc: Remove a service, if it is there.
       attribute-set: service
@@ -601,7 +611,8 @@ operations:
                        owner-search, search-budget, source-nat, source-nat-address,
                        included-by, discover-dns, discover-kubernetes,
                        discover-port, discover-server-id, discovery-age-ms,
-                       discovery-stale, discovery-detail, xdp, hairpin]
+                       discovery-stale, discovery-detail, xdp, hairpin,
+                       discover-type, discover-tcp-port]
 
     - name: layout-set
       doc: |

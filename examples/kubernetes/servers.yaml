@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0-only OR MIT
-# The example server behind qlb. See docs/discovery.md for the commands that make its two Secrets.
+# The example server behind qlb. See docs/discovery.md for the commands that make its three Secrets.
 apiVersion: v1
 kind: Namespace
 metadata:
@@ -55,6 +55,8 @@ spec:
             - --nonce-length=12
             - --key-file=/etc/qlb/web-0.key
             - --server-id=from-address:$(POD_IP)
+            # With one key for all pods, any of them can reset a client whose own pod has gone.
+            - --reset-key-file=/etc/reset/reset.key
           env:
             - name: POD_NAME
               valueFrom: {fieldRef: {fieldPath: metadata.name}}
@@ -63,7 +65,7 @@ spec:
           ports:
             - {name: quic, protocol: UDP, containerPort: 8443}
           # A terminating pod is drained, and serves its connections until this ends.
-          # Nothing else limits that drain; this gives it as long as qlbd gives any other.
+          # Nothing else limits that drain, so make it as long as your connections need.
           lifecycle:
             preStop:
               sleep: {seconds: 310}
@@ -73,9 +75,12 @@ spec:
             capabilities: {drop: [ALL]}
           volumeMounts:
             - {name: cid-key, mountPath: /etc/qlb, readOnly: true}
+            - {name: reset-key, mountPath: /etc/reset, readOnly: true}
             - {name: tls, mountPath: /etc/tls, readOnly: true}
       volumes:
         - name: cid-key
           secret: {secretName: web-cid-key, defaultMode: 0440}
+        - name: reset-key
+          secret: {secretName: web-reset-key, defaultMode: 0440}
         - name: tls
           secret: {secretName: web-tls, defaultMode: 0440}

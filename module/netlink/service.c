@@ -49,6 +49,7 @@ static const struct label {
 	LABEL(QLB_A_SERVICE_DISCOVER_DNS, discover_dns),
 	LABEL(QLB_A_SERVICE_DISCOVER_KUBERNETES, discover_kubernetes),
 	LABEL(QLB_A_SERVICE_DISCOVER_PORT, discover_port),
+	LABEL(QLB_A_SERVICE_DISCOVER_TCP_PORT, discover_tcp_port),
 };
 
 static void read_labels(struct nlattr **attrs, struct qlb_service_settings *set)
@@ -61,6 +62,8 @@ static void read_labels(struct nlattr **attrs, struct qlb_service_settings *set)
 				    label->size);
 	set->labels.discover_server_id = qlb_nl_u32(attrs[QLB_A_SERVICE_DISCOVER_SERVER_ID],
 						    QLB_ID_SOURCE_NONE);
+	set->labels.discover_type = qlb_nl_u32(attrs[QLB_A_SERVICE_DISCOVER_TYPE],
+					       QLB_RECORD_TYPE_AUTO);
 }
 
 static int read_numbers(struct qlb_request *req, struct qlb_service_settings *set)
@@ -211,7 +214,7 @@ static int put_settings(struct sk_buff *skb, const struct qlb_service *service)
 
 static int put_labels(struct sk_buff *skb, const struct qlb_service_settings *set)
 {
-	u8 id_source = set->labels.discover_server_id;
+	u8 id_source = set->labels.discover_server_id, type = set->labels.discover_type;
 	const struct label *label;
 
 	for (label = labels; label < labels + ARRAY_SIZE(labels); label++) {
@@ -220,6 +223,8 @@ static int put_labels(struct sk_buff *skb, const struct qlb_service_settings *se
 		if (*text && nla_put_string(skb, label->type, text))
 			return -EMSGSIZE;
 	}
+	if (type && nla_put_u32(skb, QLB_A_SERVICE_DISCOVER_TYPE, type))
+		return -EMSGSIZE;
 	return id_source ? nla_put_u32(skb, QLB_A_SERVICE_DISCOVER_SERVER_ID, id_source) : 0;
 }
 

@@ -50,4 +50,21 @@ static inline bool qlb_is_loopback(const struct qlb_endpoint *endpoint)
 	return (words[0] & htonl(0xff000000)) == htonl(0x7f000000);
 }
 
+/* Why no listener or backend can have this address, or NULL. */
+static inline const char *qlb_address_fault(const struct qlb_endpoint *endpoint)
+{
+	static const char not_unicast[] = "not a unicast address";
+	const __be32 *words = endpoint->addr.ip6;
+	u32 first = ntohl(words[0]);
+
+	if (!qlb_is_v6(endpoint))
+		return !first || first >> 28 == 0xe || first == 0xffffffff ? not_unicast : NULL;
+
+	if (!first && !words[1] && words[2] == htonl(0xffff))
+		return "an IPv4-mapped address must be given as IPv4";
+	if (!(words[0] | words[1] | words[2] | words[3]) || first >> 24 == 0xff)
+		return not_unicast;
+	return first >> 22 == 0xfe80 >> 6 ? "a link-local address cannot be used" : NULL;
+}
+
 #endif

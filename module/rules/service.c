@@ -44,22 +44,6 @@ const char *qlb_overlap_fault(const struct qlb_cid_layout *a, const struct qlb_c
 	return NULL;
 }
 
-static const char *address_fault(const struct qlb_endpoint *endpoint)
-{
-	static const char not_unicast[] = "not a unicast address";
-	const __be32 *words = endpoint->addr.ip6;
-	u32 first = ntohl(words[0]);
-
-	if (!qlb_is_v6(endpoint))
-		return !first || first >> 28 == 0xe || first == 0xffffffff ? not_unicast : NULL;
-
-	if (!first && !words[1] && words[2] == htonl(0xffff))
-		return "an IPv4-mapped address must be given as IPv4";
-	if (!(words[0] | words[1] | words[2] | words[3]) || first >> 24 == 0xff)
-		return not_unicast;
-	return first >> 22 == 0xfe80 >> 6 ? "a link-local address cannot be used" : NULL;
-}
-
 static const char *listener_fault(const struct qlb_service_settings *set,
 				  const struct qlb_endpoint *listener)
 {
@@ -69,7 +53,7 @@ static const char *listener_fault(const struct qlb_service_settings *set,
 		return "a listener needs a port";
 	if (last && last < ntohs(listener->port))
 		return "a range of ports cannot end before it begins";
-	return address_fault(listener);
+	return qlb_address_fault(listener);
 }
 
 static const char *backend_address_fault(u8 mode, const struct qlb_endpoint *address)
@@ -78,7 +62,7 @@ static const char *backend_address_fault(u8 mode, const struct qlb_endpoint *add
 		return "a backend's address needs a port in this mode";
 	if (qlb_is_loopback(address) && mode != QLB_MODE_NAT)
 		return "a loopback address needs mode nat";
-	return address_fault(address);
+	return qlb_address_fault(address);
 }
 
 static const char *reach_fault(const struct qlb_service_settings *service,
@@ -116,7 +100,7 @@ static const char *backend_fault(const struct qlb_service_settings *service,
 			fault = backend_address_fault(service->mode, *address);
 		if (!fault && set->preferred[v6].family) {
 			*address = &set->preferred[v6];
-			fault = address_fault(*address);
+			fault = qlb_address_fault(*address);
 		}
 		if (fault)
 			return fault;
@@ -150,7 +134,8 @@ static const char *settings_fault(const struct qlb_service_view *service, unsign
 		return "unknown-id: drop needs a CID layout";
 	if (*set->labels.discover_dns && *set->labels.discover_kubernetes)
 		return "discover takes either dns or kubernetes";
-	if ((*set->labels.discover_port || set->labels.discover_server_id) && !qlb_discovers(set))
+	if ((*set->labels.discover_port || *set->labels.discover_tcp_port ||
+	     set->labels.discover_server_id || set->labels.discover_type) && !qlb_discovers(set))
 		return "discover needs a source: dns or kubernetes";
 	return NULL;
 }
@@ -167,7 +152,7 @@ static const char *source_fault(const struct qlb_service_settings *set,
 	for (earlier = set->sources; earlier < source; earlier++)
 		if (!memcmp(earlier, source, sizeof(*source)))
 			return "source-nat lists an address twice";
-	return address_fault(source);
+	return qlb_address_fault(source);
 }
 
 /* Points @address at the one that is at fault. */

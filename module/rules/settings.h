@@ -31,7 +31,9 @@ struct qlb_service_labels {
 	char discover_dns[QLB_TEXT_MAX + 1];
 	char discover_kubernetes[QLB_TEXT_MAX + 1];
 	char discover_port[QLB_NAME_MAX + 1];
+	char discover_tcp_port[QLB_NAME_MAX + 1];
 	u8 discover_server_id;
+	u8 discover_type;
 };
 
 /* Likewise: the devices that should run the XDP program. */

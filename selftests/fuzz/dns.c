@@ -31,28 +31,30 @@ static bool read_response(struct input *input, struct dns_records *records, stru
 	return good;
 }
 
-static void run_round(struct input *input, struct planned *planned)
+static void run_round(struct input *input, struct planned *planned, struct dns_records *last)
 {
 	struct members members = {};
 	struct dns_records records;
-	bool good = true;
 
 	dns_records_init(&records, &planned->question);
-	if (dns_asks_for_services(&planned->question))
-		good = read_response(input, &records, NULL, false);
+	if (planned->question.asks_for_srv && !read_response(input, &records, NULL, false)) {
+		dns_records_free(&records);
+		return;
+	}
 	for_each(host, records.hosts, records.n_hosts)
 		for (int v6 = 0; v6 < 2; v6++)
-			if (good && !host->addresses[v6].known)
-				good = read_response(input, &records, host, v6);
-	if (good) {
-		dns_list_members(&records, &members);
-		planned_follow(planned, &members);
-	}
-	dns_records_free(&records);
+			if (!host->addresses[v6].known && !read_response(input, &records, host, v6))
+				host->addresses[v6].fault = "the query failed";
+	dns_recall_targets(&records, last);
+	dns_list_members(&records, &members);
+	planned_follow(planned, &members);
+	dns_records_free(last);
+	*last = records;
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t len)
 {
+	struct dns_records last = {};
 	struct planned planned;
 	struct input input;
 
@@ -61,7 +63,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t len)
 	input = (struct input){ data + 1, len - 1 };
 	planned_init(&planned, data[0], data[0] & 64 ? "_s._udp.t" : "a.t");
 	while (input.len)
-		run_round(&input, &planned);
+		run_round(&input, &planned, &last);
+	dns_records_free(&last);
 	planned_free(&planned);
 	return 0;
 }

@@ -24,6 +24,8 @@ void planned_init(struct planned *planned, uint8_t variant, const char *dns)
 		add_listener(service, "198.51.100.1:443");
 	if (variant & 3)
 		add_listener(service, "[2001:db8::1]:443");
+	if ((variant & 3) == 3)
+		*append(service->listen_tcp, service->n_listen_tcp) = service->listen[0];
 	service->mode = variant & 4 ? QLB_MODE_IPIP : QLB_MODE_NAT;
 	service->flow_timeout_ms = DRAIN_TIMEOUT_MS;
 	append(service->layouts, service->n_layouts)->server_id_len = variant & 8 ? 1 : 4;
@@ -31,6 +33,8 @@ void planned_init(struct planned *planned, uint8_t variant, const char *dns)
 	snprintf(service->discover.port, sizeof(service->discover.port), "%s",
 		 !(variant & 32) ? "" : *dns ? "8443" : "quic");
 	snprintf(service->discover.dns, sizeof(service->discover.dns), "%s", dns);
+	snprintf(service->discover.kubernetes, sizeof(service->discover.kubernetes), "%s",
+		 *dns ? "" : "web/web");
 
 	fixed = append(service->backends, service->n_backends);
 	*fixed = (struct backend){ .name = "fixed", .n_addresses = 1, .weight = 1 };
@@ -79,15 +83,41 @@ static bool is_listed_as_ready(const struct members *members, const struct backe
 	return false;
 }
 
-static void check_service(const struct service *service, const struct members *members)
+static void check_service(const struct service *service, const struct members *members,
+			  const struct plan *plan)
 {
+	bool has_primary = false;
+
 	for_each(backend, service->backends, service->n_backends) {
-		if (backend_is_discovered(backend) && backend->state == QLB_STATE_ACTIVE &&
+		bool active = backend_is_discovered(backend) && backend->state == QLB_STATE_ACTIVE;
+
+		if (active && plan->accepted && !members->n_doubts &&
 		    !is_listed_as_ready(members, backend))
-			insist("only what is listed as ready is active");
+			insist("while any member is ready, only those that are ready are active");
+		for_each(address, backend->addresses, backend->n_addresses)
+			if (address_is_loopback(address))
+				insist("no backend has a forbidden address");
+		has_primary |= active && backend->weight && !backend->backup;
 		for (const struct backend *other = service->backends; other < backend; other++)
 			check_pair(backend, other);
 	}
+	if ((plan->accepted || plan->kept) && !has_primary)
+		insist("some backend takes new connections");
+}
+
+static bool forbids(void *arg, const struct address *address)
+{
+	return address_is_loopback(address);
+}
+
+static bool has_passed_on(void *arg, const struct leaver *leaver)
+{
+	return leaver->addresses[0].bytes[3] == 7;
+}
+
+static bool has_open_tcp(void *arg, const struct backend *backend)
+{
+	return backend->addresses[0].bytes[3] & 1;
 }
 
 void planned_follow(struct planned *planned, struct members *members)
@@ -97,6 +127,8 @@ void planned_follow(struct planned *planned, struct members *members)
 		.question = &planned->question,
 		.members = members,
 		.absences = &planned->absences,
+		.surroundings = { forbids, has_passed_on, has_open_tcp },
+		.patience = KEEP_UNLESS_UNHEALTHY,
 		.drain_timeout_ms = DRAIN_TIMEOUT_MS,
 		.now_ms = planned->now_ms += ANSWER_SPACING_MS,
 	};
@@ -113,7 +145,7 @@ void planned_follow(struct planned *planned, struct members *members)
 			for_each(edit, plan.edits, n_edits)
 				if ((edit->cmd == QLB_CMD_BACKEND_DEL) == removing)
 					carry_out(&planned->config, edit);
-		check_service(input.service, members);
+		check_service(input.service, members, &plan);
 		free(planned->absences.items);
 		planned->absences = plan.absences;
 		plan.absences = (struct absences){};

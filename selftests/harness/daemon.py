@@ -55,9 +55,9 @@ def await_verdicts(host, key, verdicts, service="web", timeout=PATIENCE):
     return backends
 
 
-def hashed_to(host, service="web"):
+def hashed_to(host, service="web", client="192.0.2.1"):
     """Return the backends that get any of 30 clients: all of a small pool."""
-    return {host.qlb.request("explain", {"service": service, "client": ("192.0.2.1", port)})["backend"]
+    return {host.qlb.request("explain", {"service": service, "client": (client, port)})["backend"]
             for port in range(1, 31)}
 
 

@@ -25,6 +25,7 @@ CONDITIONS = {
     "ready": {"ready": True, "serving": True, "terminating": False},
     "unready": {"ready": False, "serving": False, "terminating": False},
     "terminating": {"ready": False, "serving": True, "terminating": True},
+    "ending": {"ready": False, "serving": False, "terminating": True},
     "unstated": {},
 }
 QUIC_PORT = {"name": "quic", "protocol": "UDP", "port": 8443}
@@ -33,8 +34,10 @@ Request = namedtuple("Request", "query token")
 
 
 def pod(name, address, state="ready"):
+    """A pod that comes back with another address is another pod, and has another UID."""
+    uid = name[-30:] + address.replace(":", ".").rpartition(".")[2]
     return {"addresses": [address], "conditions": CONDITIONS[state], "nodeName": "node",
-            "targetRef": {"kind": "Pod", "namespace": "web", "name": name, "uid": name[-36:]}}
+            "targetRef": {"kind": "Pod", "namespace": "web", "name": name, "uid": uid}}
 
 
 def endpoint_slice(name, endpoints, family="IPv4", ports=(QUIC_PORT,), service="web"):
@@ -78,8 +81,8 @@ class SmallApi:
     through by returning False. `requests` has all that came.
     """
 
-    def __init__(self, host, page_size=100):
-        self.host, self.page_size = host, page_size
+    def __init__(self, host, page_size=100, port=ADDRESS[1]):
+        self.host, self.page_size, self.address = host, page_size, (ADDRESS[0], port)
         self.token = "first-secret-token"
         self.mishaps, self.requests = [], []
         self.version = self.oldest = 1
@@ -104,9 +107,9 @@ class SmallApi:
         tls.load_cert_chain(*identity or certificate())
         # Binding it would look up the host's name.
         with self.host:
-            self._server = ThreadingHTTPServer(ADDRESS, Handler, bind_and_activate=False)
+            self._server = ThreadingHTTPServer(self.address, Handler, bind_and_activate=False)
         self._server.socket.close()
-        self._server.socket = tls.wrap_socket(self.host.tcp_server(ADDRESS), server_side=True,
+        self._server.socket = tls.wrap_socket(self.host.tcp_server(self.address), server_side=True,
                                               do_handshake_on_connect=False)
         self._server.handle_error = lambda *_: None
         threading.Thread(target=self._server.serve_forever, args=[0.05], daemon=True).start()

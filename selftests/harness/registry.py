@@ -29,7 +29,7 @@ def scenario(*, core=False, extended=False, stress=False, soak=False, peers=Fals
     stress     for the debug kernel, and no part of "all"
     soak       likewise, and only for make soak
     peers      True, or some variants: only for make check-peers, whose programs they need
-    kubernetes only for make check-kubernetes, which brings the real API server
+    kubernetes only for make check-kubernetes, which brings the real API server and Consul
     restricted for a kernel booted with ipv6.disable=1 and fips=1, and no part of "all"
     exclusive  run alone, because it changes or measures something global
     needs      programs without which it is skipped

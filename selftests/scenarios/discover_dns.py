@@ -1,27 +1,19 @@
 # SPDX-License-Identifier: GPL-2.0-only
-"""Backends from a real DNS server, and the rules that hold for any source."""
+"""Backends from DNS."""
 
 import signal
 import subprocess
+from collections import Counter
 from pathlib import Path
 
-from harness import Network, Skip, endpoint, expect, scenario, wait_for, write_key
+from harness import Network, Skip, endpoint, expect, note, scenario, wait_for, write_key
 from harness.crowd import Crowd
-from harness.daemon import METRICS, QLBD, await_verdicts, http_get, lone_host, start_qlbd
-from harness.discovery import (RESOLVER, TOLERANT, Dnsmasq, await_source, await_states, migrating,
-                               states)
+from harness.daemon import METRICS, QLBD, await_verdicts, http_get, lone_host
+from harness.discovery import (CONSUL, RESOLVER, Consul, Dnsmasq, SmallDns, await_source,
+                               await_states, discovering, follow_dns, migrating, states)
 from harness.servers import serve, serve_stock
 
 A, B, C = "10.0.0.11", "10.0.0.12", "10.0.0.13"
-
-
-def follow(host, check="none", **settings):
-    discover = {name.replace("_", "-"): value for name, value in settings.items()}
-    return start_qlbd(host, check=check, **TOLERANT, discover={"resolvers": RESOLVER} | discover)
-
-
-def discovering(name="web.test", number=1, **settings):
-    return {"listen": f"198.51.100.{number}:443", "discover": {"dns": name}} | settings
 
 
 @scenario(needs=["dnsmasq"], servers=("routable", "stock"), extended={"servers": ("stock",)},
@@ -38,7 +30,7 @@ def pool(servers):
         discover["server-id"] = "from-address"
     net.apply(listen=endpoint(net.vip), backends=None, discover=discover)
     dns = Dnsmasq(net.lb, {"web.test": [A, B]})
-    qlbd = follow(net.lb, "quic")
+    qlbd = follow_dns(net.lb, "quic")
     await_states(net.lb, {A: "active", B: "active"})
     await_verdicts(net.lb, "health", {A: "healthy", B: "healthy"})
 
@@ -70,7 +62,7 @@ def pool(servers):
         another_round()
 
     qlbd.stop()
-    follow(net.lb, "quic", drain_timeout="0")
+    follow_dns(net.lb, "quic", drain_timeout="0")
     await_states(net.lb, {A: "active", C: "active"})
     late.migrate().expect_alive("the end of the drain")
     if servers == "routable":
@@ -103,7 +95,7 @@ def records():
         "broken": discovering("_broken._udp.test", 8),
         "refused": discovering("elsewhere.example", 7),
     }})
-    qlbd = follow(host)
+    qlbd = follow_dns(host)
 
     await_states(host, {f"{A}@8001": "active", f"{B}@8002": "active"}, "srv")
     found = host.qlbadm_json("show", "srv")["services"]["srv"]["backends"]
@@ -128,6 +120,134 @@ def records():
     expect(qlbd.stop(), 0, "qlbd's status")
 
 
+@scenario(extended=True)
+def trimmed_answers():
+    """A server that trims what it sends over UDP gives the whole pool all the same."""
+    host, addresses = lone_host(), [f"10.1.0.{n + 1}" for n in range(30)]
+    host.apply({"services": {"web": discovering()}})
+    dns = SmallDns(host, {"web.test": addresses}, udp_limit=3)
+    follow_dns(host)
+    await_states(host, dict.fromkeys(addresses, "active"))
+    generation = host.qlb.request("config-get")["generation"]
+    dns.await_rounds("web.test")
+    expect(host.qlb.request("config-get")["generation"], generation, "with the same answers")
+
+    print("when its TCP fails, a part is not taken for the whole")
+    dns.stop()
+    SmallDns(host, dns.zone, tcp=False, udp_limit=3)
+    await_source(host, True, "over TCP")
+    expect(states(host), dict.fromkeys(addresses, "active"))
+
+
+@scenario(extended=True)
+def resolver_without_tcp():
+    host = lone_host()
+    host.apply({"services": {"web": discovering()}})
+    dns = SmallDns(host, {"web.test": [A]}, tcp=False)
+    follow_dns(host)
+    await_states(host, {A: "active"})
+    dns.zone["web.test"] = [B]
+    await_states(host, {A: "draining", B: "active"})
+
+
+@scenario(extended=True)
+def record_type():
+    host = lone_host()
+    SmallDns(host, {"web.test": [(1, 1, 8001, "a.test"), B], "a.test": [A], "_odd.test": [C]})
+    host.apply({"services": {"web": discovering(discover={"dns": "web.test", "type": "srv"}),
+                             "odd": discovering(number=2, discover={"dns": "_odd.test", "type": "address"})}})
+    follow_dns(host)
+    await_states(host, {f"{A}@8001": "active"})
+    await_states(host, {C: "active"}, "odd")
+    assert "type: srv" in host.qlbadm("save").stdout
+    host.apply({"services": {"web": discovering()}})
+    await_states(host, {f"{A}@8001": "draining", B: "active"})
+
+
+@scenario(extended=True, fault=("servfail", "refused", "silent"), timeout=180)
+def failing_target(fault):
+    """One SRV target that cannot be resolved stays as it was, and the others are followed."""
+    host, fault = lone_host(), getattr(SmallDns, fault.upper())
+    a, b, c = (f"{address}@8443" for address in (A, B, C))
+    host.apply({"services": {"web": discovering("_web._udp.test")}})
+    dns = SmallDns(host, {"a.test": [A], "b.test": fault, "c.test": [C]})
+
+    def list_targets(names):
+        dns.zone["_web._udp.test"] = [(1, 1, 8443, f"{name}.test") for name in names]
+
+    list_targets("ab")
+    qlbd = follow_dns(host)
+    await_states(host, {a: "active"})
+    await_source(host, False, "left out b.test: ")
+    dns.zone["b.test"] = [B]
+    await_states(host, {a: "active", b: "active"})
+    dns.zone["b.test"] = fault
+    list_targets("bc")
+    await_states(host, {a: "draining", b: "active", c: "active"})
+
+    print("a new qlbd has never seen the target's address")
+    qlbd.stop()
+    list_targets("abc")
+    follow_dns(host)
+    await_states(host, {a: "active", b: "active", c: "active"})
+    list_targets("ab")
+    await_states(host, {a: "active", b: "active", c: "draining"})
+    list_targets("a")
+    await_states(host, {a: "active", b: "draining", c: "draining"})
+
+
+@scenario(extended=True)
+def zero_weight():
+    """RFC 2782: beside others, weight 0 has a very small chance. Alone, all are equal."""
+    host = lone_host()
+    host.apply({"services": {"web": discovering("_web._udp.test")}})
+    dns = SmallDns(host, {"a.test": [A], "b.test": [B], "c.test": [C]})
+
+    def shares(*weights):
+        dns.zone["_web._udp.test"] = [(1, weight, 8443, f"{name}.test") for name, weight in zip("abc", weights)]
+        dns.await_rounds("_web._udp.test")
+        wait_for(lambda: len(states(host)) == 3, "the backends")
+        counts = Counter(host.qlb.request("explain", {"service": "web", "client": ("192.0.2.1", port)})
+                         ["backend"] for port in range(1, 301))
+        return [counts[f"{address}@8443"] for address in (A, B, C)]
+
+    follow_dns(host)
+    for weights in (1, 1, 0), (65535, 40000, 0):
+        first, second, zero = shares(*weights)
+        assert min(first, second) > 70 and zero < 5, (first, second, zero)
+    assert min(shares(0, 0, 0)) > 60
+
+
+@scenario(kubernetes=True, needs=[CONSUL], timeout=600)
+def real_consul():
+    """100 instances, of which Consul's UDP answers have a few, and one on its agent's loopback."""
+    host = lone_host()
+    consul = Consul(host)
+    instances = {f"web{n}": (f"10.1.0.{n + 1}", 20000 + n) for n in range(100)}
+    for name, address in (instances | {"local": ("", 8500)}).items():
+        consul.register("web", name, *address)
+    name = "web.service.consul"
+    host.apply({"services": {"web": discovering(discover={"dns": name, "type": "srv"}),
+                             "rfc": discovering("_web._tcp.service.consul", 2),
+                             "plain": discovering(name, 3)}})
+    qlbd = follow_dns(host, resolvers=Consul.RESOLVER)
+
+    def await_all(draining=()):
+        for service, form in ("web", "{}@{}"), ("rfc", "{}@{}"), ("plain", "{}"):
+            await_states(host, {form.format(*address): "draining" if name in draining else "active"
+                                for name, address in instances.items()}, service, Consul.PATIENCE)
+            await_source(host, False, "left out 127.0.0.1", service)
+
+    await_all()
+    instances["late"] = "10.1.1.1", 443
+    consul.register("web", "late", *instances["late"])
+    await_all()
+    consul.deregister("web7")
+    await_all(["web7"])
+    expect(qlbd.output().count(": draining"), 3, "drains, of one instance in three services")
+    note("all 100 instances were followed, by SRV and by A records")
+
+
 @scenario(needs=["dnsmasq"], extended=True)
 def drains():
     """Discovery ends its own drains and no operator's, also after a restart."""
@@ -140,14 +260,14 @@ def drains():
         dns.set_hosts({"web.test": addresses})
         await_states(host, dict(zip((A, B, C), wanted)) | {"fixed": "active"})
 
-    qlbd = follow(host)
+    qlbd = follow_dns(host)
     expect_after([A, B, C], "active", "active", "active")
     host.qlbadm("backend", "drain", "web", B)
     expect_after([A], "active", "draining", "draining")
     qlbd.stop()
     host.qlbadm("stop")
     host.apply({"services": {"web": service}})
-    qlbd = follow(host)
+    qlbd = follow_dns(host)
     expect_after([A, B, C], "active", "draining", "active")
 
     print("an operator drains what discovery has drained already")
@@ -175,7 +295,7 @@ def empty_answer():
     host = lone_host()
     host.apply({"services": {"web": discovering()}})
     dns = Dnsmasq(host, {"web.test": [A]})
-    qlbd = follow(host, empty_after="1h")
+    qlbd = follow_dns(host, empty_after="1h")
     await_states(host, {A: "active"})
 
     dns.set_hosts({})
@@ -205,7 +325,7 @@ def collisions():
     service["discover"]["server-id"] = "from-address"
     host.apply({"services": {"web": service}})
     dns = Dnsmasq(host, {"web.test": [twin]})
-    follow(host)
+    follow_dns(host)
     await_states(host, {twin: "active", C: "active"})
 
     dns.set_hosts({"web.test": [A, B, twin]})
@@ -228,7 +348,7 @@ def silent_resolver():
     host = lone_host()
     host.apply({"services": {"web": discovering(backends={"be": {"address": "127.0.0.1:8080"}})}})
     with host.udp(("127.0.0.1", 5353)) as silent, host.tcp_server(("127.0.0.1", 8080)):
-        qlbd = follow(host, "tcp")
+        qlbd = follow_dns(host, "tcp")
         silent.settimeout(20)
         silent.recv(512)
         await_verdicts(host, "health", {"be": "healthy"})
@@ -250,7 +370,7 @@ def module_reload():
 
     host.apply(config)
     dns = Dnsmasq(host, {"web.test": [A, B]})
-    qlbd = follow(host)
+    qlbd = follow_dns(host)
     await_shown({A: "active", B: "active"})
     dns.set_hosts({"web.test": [A]})
     await_shown({A: "active", B: "draining"})
@@ -276,6 +396,7 @@ def refused_settings():
         ("services: {web: {discover: {api-server: 'https://192.0.2.1'}}}", "its own token-file"),
         ("discover: {resolvers: [dns.test]}", "is not an IP address"),
         ("services: {web: {discover: {drain: 1s}}}", "drain"),
+        ("discover: {allow-local: perhaps}", "allow-local"),
         ("{check: dns, query: 'a..b'}", "query: must be a DNS name"),
     ]:
         result = host.run(QLBD, "--check", "--config", "-", input=text, check=False)

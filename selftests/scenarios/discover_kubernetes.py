@@ -12,7 +12,7 @@ import yaml
 
 from harness import Network, expect, note, scenario, wait_for, write_key
 from harness.crowd import Crowd
-from harness.daemon import await_verdicts, lone_host, start_qlbd
+from harness.daemon import await_verdicts, hashed_to, lone_host, start_qlbd
 from harness.discovery import TOLERANT, await_source, await_states, migrating, states
 from harness.kubernetes import (ADDRESS, API_SERVER, ETCD, QUIC_PORT, SLICES, RealApi, SmallApi,
                                 certificate, client_settings, endpoint_slice, pod, readable, status)
@@ -261,6 +261,96 @@ def endpoints():
     expect(states(host), before)
 
 
+@scenario(extended=True)
+def terminating():
+    """As in kube-proxy, pods that terminate and still serve are used while none is ready."""
+    host = balancer()
+    api = SmallApi(host)
+
+    def step(wanted, *conditions):
+        api.put(endpoint_slice("web", [pod(f"pod{n}", f"10.1.0.{n}", state)
+                                       for n, state in enumerate(conditions, 1) if state]))
+        wanted = {f"pod{n}": state for n, state in enumerate(wanted.split(), 1)}
+        await_states(host, wanted)
+        if "active" in wanted.values():
+            expect(hashed_to(host), {name for name in wanted if wanted[name] == "active"})
+
+    follow(host, api, **{"empty-after": "0"})
+    step("active active", "ready", "ready")
+    step("draining active", "terminating", "ready")
+    step("active active", "terminating", "terminating")
+    step("draining active", "ending", "terminating", "unready")
+    step("draining draining active", "ending", "terminating", "ready")
+    step("draining active active", None, "terminating", "terminating")
+
+
+@scenario(extended=True)
+def last_pod():
+    """An empty list takes no pod away, except one that was known to be terminating."""
+    host = balancer()
+    api = SmallApi(host)
+    api.put(lone_pod(1))
+    follow(host, api)
+    await_states(host, active(1))
+    api.delete("slice1")
+    await_source(host, True, "no ready backend")
+    expect(states(host), active(1))
+    api.put(lone_pod(1, "terminating"))
+    await_source(host, False, "terminating")
+    api.delete("slice1")
+    await_states(host, {"pod1": "draining"})
+
+
+@scenario(extended=True)
+def tcp_port():
+    host = balancer(**{"listen-tcp": "198.51.100.1:443"})
+    api = SmallApi(host)
+
+    def expect_port(wanted, **ports):
+        api.put(endpoint_slice("web", [pod("pod1", "10.1.0.1")], ports=[
+            QUIC_PORT, *({"name": name, "protocol": "TCP", "port": port} for name, port in ports.items())]))
+        wait_for(lambda: [backend.get("tcp-port") or 8443 for backend in host.qlb.backends().values()]
+                 == [wanted], f"TCP to go to {wanted}")
+
+    follow(host, api)
+    expect_port(9443, tls=9443)
+    expect_port(8443, metrics=9000, tls=8443)
+    expect_port(9444, metrics=9000, https=9444)
+    expect_port(8443)
+    expect_port(8443, metrics=9000, tls=9443)
+    await_source(host, True, 'several TCP ports; choose one with "tcp-port"')
+    for choice, wanted in ("tls", 9443), (7443, 7443):
+        host.service["discover"]["tcp-port"] = choice
+        host.apply({"services": {"web": host.service}})
+        expect_port(wanted, metrics=9000, tls=9443)
+
+
+@scenario(extended=True, mode=("nat", "stateless-nat", "direct"))
+def reused_address(mode):
+    """A pod of another Service gets the address of one that is still listed, or has just gone."""
+    host = lone_host()
+    old, new = SmallApi(host), SmallApi(host, port=6444)
+    host.apply({"services": {
+        name: {"listen": f"198.51.100.{number}:443", "mode": mode, "discover": {"kubernetes": "web/web"}}
+        for number, name in enumerate(("web", "new"), 1)}})
+    for number in 1, 2, 3:
+        old.put(lone_pod(number))
+    settings = client_settings(old.token)
+    start_qlbd(host, check="none", discover=settings,
+               services={"new": {"discover": settings | {"api-server": "https://%s:%d" % new.address}}})
+    await_states(host, active(1, 2, 3))
+    old.put(lone_pod(2, "terminating"))
+    old.delete("slice3")
+    await_states(host, active(1) | {"pod2": "draining", "pod3": "draining"})
+
+    new.put(endpoint_slice("b", [pod("b", "10.1.0.2")]))
+    new.put(endpoint_slice("c", [pod("c", "10.1.0.3")], ports=[QUIC_PORT | {"port": 9443}]))
+    await_states(host, {"b": "active", "c": "active"}, "new")
+    await_states(host, active(1))
+    old.put(lone_pod(4))
+    await_states(host, active(1, 4))
+
+
 def manifests(name):
     return list(yaml.safe_load_all((EXAMPLE / name).read_text()))
 
@@ -281,6 +371,7 @@ def set_up_example():
     net = Network(backends=4)
     for source, name in zip(server_certificate(), ("tls.crt", "tls.key")):
         shutil.copy(source, name)
+    write_key("reset.key")
     shutil.copy(EXAMPLE / "qlb.yaml", ".")
     net.lb.qlbadm("apply", "qlb.yaml")
     return net

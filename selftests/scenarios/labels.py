@@ -7,7 +7,8 @@ from harness import Host, NetlinkError, expect, scenario, wait_for
 
 SERVICE = {"name": "web", "listen": [("198.51.100.1", 443)]}
 LABELS = {"included-by": "conf.d/" + "w" * 248, "discover-kubernetes": "shop/web",
-          "discover-port": "quic", "discover-server-id": "from-address"}
+          "discover-port": "quic", "discover-server-id": "from-address",
+          "discover-tcp-port": "https", "discover-type": "srv"}
 
 
 def refused(qlb, operation, values, error=errno.EINVAL):

@@ -178,14 +178,34 @@ static void take_reading(struct reading *reading)
 	read_what_changed();
 }
 
+/* Discovery keeps, ranks and removes some backends by their health. */
+static void pass_on_verdicts(const struct nlmsghdr *msg)
+{
+	const struct nlattr *attr;
+	struct pool **last = NULL;
+
+	attr_for_each(attr, msg) {
+		struct pool **pool;
+
+		if (mnl_attr_get_type(attr) != QLB_A_EVENT_CHANGE)
+			continue;
+		pool = find_pool(attr_str(attr_find(attr, QLB_A_CHANGE_SERVICE)), n_pools);
+		if (pool && pool != last)
+			discovery_note_health((*pool)->discovery);
+		last = pool;
+	}
+}
+
 /* Our own reports come back as events too, but only a commit brings a new generation. */
 static void note_event(const struct nlmsghdr *msg, void *arg)
 {
 	const struct nlattr *attrs[QLB_A_EVENT_MAX + 1] = {}, *attr;
 
 	attr_index(msg, attrs, ARRAY_SIZE(attrs));
-	if (attr_uint(attrs[QLB_A_EVENT_GENERATION]) == announced)
+	if (attr_uint(attrs[QLB_A_EVENT_GENERATION]) == announced) {
+		pass_on_verdicts(msg);
 		return;
+	}
 
 	announced = attr_uint(attrs[QLB_A_EVENT_GENERATION]);
 	changed.all |= attrs[QLB_A_EVENT_OMITTED] || !attrs[QLB_A_EVENT_CHANGE];

@@ -239,7 +239,7 @@ void pool_free(struct pool *pool)
 {
 	if (!pool)
 		return;
-	discovery_stop(pool->discovery);
+	discovery_forget(pool->discovery, pool->group.service);
 	free_targets(pool);
 	loop_forget(pool->reporter);
 	loop_forget(pool->renewer);

@@ -16,8 +16,6 @@
 #define INTERVAL_MAX_MS 600000
 #define TIMEOUT_MIN_MS 10
 #define STREAK_MAX 100
-#define DRAIN_TIMEOUT_DEFAULT_MS 300000
-#define EMPTY_AFTER_DEFAULT_MS 30000
 #define HTTPS "https://"
 
 #define SERVICE_KEYS "check", "interval", "timeout", "rise", "fall", "port", "sni", "alpn", "path", \
@@ -150,7 +148,8 @@ static void read_path(const struct node *node, char path[QLB_TEXT_MAX + 1])
 static void read_discover(const struct node *map, struct discover_settings *discover)
 {
 	static const char *const keys[] = {
-		"drain-timeout", "empty-after", "resolvers", "api-server", "ca-file", "token-file", NULL
+		"drain-timeout", "empty-after", "allow-local", "resolvers", "api-server", "ca-file",
+		"token-file", NULL
 	};
 
 	if (!node_check_keys(map, keys))
@@ -159,6 +158,7 @@ static void read_discover(const struct node *map, struct discover_settings *disc
 						   QLB_TIMEOUT_MAX, discover->drain_timeout_ms);
 	discover->empty_after_ms = node_duration(node_get(map, "empty-after"), 0, QLB_TIMEOUT_MAX,
 						 discover->empty_after_ms);
+	discover->allow_local = node_bool(node_get(map, "allow-local"), discover->allow_local);
 	read_resolvers(node_get(map, "resolvers"), discover);
 	read_api_server(node_get(map, "api-server"), discover->server);
 	read_path(node_get(map, "ca-file"), discover->ca_file);
@@ -234,8 +234,8 @@ int settings_read(struct settings *settings, const char *path, struct error *err
 
 	memset(settings, 0, sizeof(*settings));
 	*defaults = built_in;
-	settings->defaults.discover.drain_timeout_ms = DRAIN_TIMEOUT_DEFAULT_MS;
-	settings->defaults.discover.empty_after_ms = EMPTY_AFTER_DEFAULT_MS;
+	settings->defaults.discover.drain_timeout_ms = NO_DEADLINE;
+	settings->defaults.discover.empty_after_ms = NO_DEADLINE;
 	address_parse(METRICS_DEFAULT, &settings->metrics);
 	if (!path && access(SETTINGS_FILE, F_OK) && errno == ENOENT)
 		return 0;

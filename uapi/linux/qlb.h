@@ -126,6 +126,16 @@ enum qlb_id_source {
 	QLB_ID_SOURCE_FROM_ADDRESS,
 };
 
+/**
+ * enum qlb_record_type - Which DNS records discovery asks for. With auto, SRV
+ *   for a name that starts with "_".
+ */
+enum qlb_record_type {
+	QLB_RECORD_TYPE_AUTO,
+	QLB_RECORD_TYPE_SRV,
+	QLB_RECORD_TYPE_ADDRESS,
+};
+
 enum qlb_hairpin {
 	QLB_HAIRPIN_TRANSLATE,
 	QLB_HAIRPIN_KEEP_SOURCE,
@@ -267,6 +277,8 @@ enum {
 	QLB_A_SERVICE_DISCOVERY_DETAIL,
 	QLB_A_SERVICE_XDP,
 	QLB_A_SERVICE_HAIRPIN,
+	QLB_A_SERVICE_DISCOVER_TYPE,
+	QLB_A_SERVICE_DISCOVER_TCP_PORT,
 
 	__QLB_A_SERVICE_MAX,
 	QLB_A_SERVICE_MAX = (__QLB_A_SERVICE_MAX - 1)

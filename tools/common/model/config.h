@@ -138,7 +138,8 @@ struct service {
 		char dns[QLB_TEXT_MAX + 1];		/* at most one of these two is set */
 		char kubernetes[QLB_TEXT_MAX + 1];	/* NAMESPACE/SERVICE */
 		char port[QLB_NAME_MAX + 1];		/* a number, a Kubernetes name, or empty */
-		uint32_t server_id;
+		char tcp_port[QLB_NAME_MAX + 1];	/* likewise */
+		uint32_t server_id, type;
 	} discover;
 	char included_by[QLB_TEXT_MAX + 1];	/* its file, unless that is the main one */
 	struct layout *layouts;

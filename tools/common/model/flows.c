@@ -28,6 +28,19 @@ struct walk {
 	size_t n_clues;
 };
 
+bool flow_is_tcp(const struct flow *flow)
+{
+	return flow->protocol == IPPROTO_TCP || !strcmp(flow->table, "tcp-pins");
+}
+
+/* Conntrack follows a TCP connection's state. Without it, a pin is all there is to go by. */
+bool flow_is_open_tcp(const struct flow *flow)
+{
+	if (flow->protocol == IPPROTO_TCP)
+		return flow->established;
+	return flow_is_tcp(flow) && !service_tracks(flow->service, IPPROTO_TCP);
+}
+
 static void read_pin(const struct nlmsghdr *msg, void *arg)
 {
 	const struct nlattr *a[__QLB_A_ENTRY_MAX] = {};

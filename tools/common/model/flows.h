@@ -19,6 +19,10 @@ struct flow {
 	bool established;		/* a TCP connection, as conntrack sees it */
 };
 
+bool flow_is_tcp(const struct flow *flow);
+/* Each open TCP connection has one flow for which this is true. */
+bool flow_is_open_tcp(const struct flow *flow);
+
 typedef void flow_fn(const struct flow *flow, void *arg);
 
 /* Both call @fn for each flow of the backends in @state, in no order. */

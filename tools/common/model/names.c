@@ -19,6 +19,7 @@ const char *const move_names[] = {
 
 const char *const stray_answer_names[] = { "unknown", "silence", "reset", "erratic", NULL };
 const char *const id_source_names[] = { "none", "from-address", NULL };
+const char *const record_type_names[] = { "auto", "srv", "address", NULL };
 const char *const affinity_names[] = { "tuple", "address", NULL };
 const char *const unknown_id_names[] = { "fallback", "drop", NULL };
 const char *const switch_names[] = { "auto", "true", "false", NULL };

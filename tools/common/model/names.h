@@ -5,6 +5,7 @@
 
 extern const char *const mode_names[];
 extern const char *const id_source_names[];
+extern const char *const record_type_names[];
 extern const char *const affinity_names[];
 extern const char *const unknown_id_names[];
 extern const char *const switch_names[];

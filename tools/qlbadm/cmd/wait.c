@@ -34,11 +34,8 @@ static void tally_flow(const struct flow *flow, void *arg)
 {
 	struct tally *tally = arg;
 
-	/* Conntrack follows a TCP connection's state. Without it, a pin is all there is to go by. */
-	if (flow->protocol == IPPROTO_TCP)
-		tally->n_tcp += flow->established;
-	else if (!strcmp(flow->table, "tcp-pins"))
-		tally->n_tcp += !service_tracks(flow->service, IPPROTO_TCP);
+	if (flow_is_tcp(flow))
+		tally->n_tcp += flow_is_open_tcp(flow);
 	else if (flow->protocol ? flow->answered : !strcmp(flow->table, "held-pins"))
 		*append(tally->quic, tally->n_quic) = (struct tuple){ flow->client, flow->listener };
 }

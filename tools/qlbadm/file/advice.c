@@ -119,6 +119,8 @@ static void find_in_service(const struct service *s, idle_setting_fn *tell, void
 		{ told_to_search && !s->n_listen, "owner-search has no effect without listen" },
 		{ s->discover.server_id && !s->n_layouts,
 		  "discover's server-id has no effect without a layout in cid-layouts" },
+		{ *s->discover.tcp_port && (!s->n_listen_tcp || !mode_rewrites(s->mode)),
+		  "discover's tcp-port has no effect without listen-tcp and a mode that changes ports" },
 		{ s->search_budget != QLB_DEFAULT_SEARCH_BUDGET && !searches(s),
 		  "search-budget has no effect in a service that makes no owner search" },
 	};

@@ -281,6 +281,10 @@ static void check_discover(const struct node *map, const struct service *s)
 		node_fail(map, "needs either dns or kubernetes");
 	else if (*s->discover.dns && s->discover.port[strspn(s->discover.port, "0123456789")])
 		node_fail(node_get(map, "port"), "must be a number for dns");
+	else if (*s->discover.dns && s->discover.tcp_port[strspn(s->discover.tcp_port, "0123456789")])
+		node_fail(node_get(map, "tcp-port"), "must be a number for dns");
+	else if (*s->discover.kubernetes && s->discover.type)
+		node_fail(node_get(map, "type"), "is only for dns");
 	else if (s->unknown_id == QLB_UNKNOWN_ID_DROP && !s->discover.server_id)
 		node_fail(map, "needs \"server-id: from-address\" under unknown-id: drop");
 }

@@ -5,18 +5,9 @@
 #include <string.h>
 
 #include "../../../module/rules/succession.h"
+#include "common/model/endpoint.h"
 #include "layout-codec.h"
 #include "rules.h"
-
-static struct qlb_endpoint endpoint_of(const struct address *address, uint8_t protocol)
-{
-	struct qlb_endpoint endpoint = {
-		.port = htons(address->port), .family = address->family, .protocol = protocol
-	};
-
-	memcpy(&endpoint.addr, address->bytes, sizeof(endpoint.addr));
-	return endpoint;
-}
 
 static void copy_numbers(const struct setting *table, const void *object, void *set)
 {

@@ -15,6 +15,7 @@
 #include "discovery.h"
 #include "dns.h"
 #include "kubernetes.h"
+#include "neighbours.h"
 
 #define STACK_BYTES (512 * 1024)
 
@@ -102,6 +103,16 @@ static struct discovery *launch(const struct question *question, uint32_t genera
 	return NULL;
 }
 
+static void stop(struct discovery *discovery)
+{
+	if (!discovery)
+		return;
+	pthread_mutex_lock(&lock);
+	discovery->source.stopped = true;
+	eventfd_write(discovery->source.wakeup, 1);
+	pthread_mutex_unlock(&lock);
+}
+
 static bool has_discovered_backends(const struct service *service)
 {
 	for_each(backend, service->backends, service->n_backends)
@@ -116,6 +127,7 @@ struct discovery *discovery_follow(struct discovery *discovery, const struct ser
 	bool needed = service_discovers(service) || has_discovered_backends(service);
 	struct question question;
 
+	neighbours_note(service);
 	question_of(service, &question);
 	if (needed && discovery && !memcmp(&question, &discovery->source.question, sizeof(question)) &&
 	    !memcmp(settings, &discovery->source.settings, sizeof(*settings))) {
@@ -123,18 +135,23 @@ struct discovery *discovery_follow(struct discovery *discovery, const struct ser
 		eventfd_write(discovery->source.wakeup, 1);
 		return discovery;
 	}
-	discovery_stop(discovery);
+	stop(discovery);
+	neighbours_demand(service->name, NULL, 0);
 	return needed ? launch(&question, generation, settings) : NULL;
 }
 
-void discovery_stop(struct discovery *discovery)
+void discovery_note_health(struct discovery *discovery)
 {
 	if (!discovery)
 		return;
-	pthread_mutex_lock(&lock);
-	discovery->source.stopped = true;
+	discovery->source.verdicts++;
 	eventfd_write(discovery->source.wakeup, 1);
-	pthread_mutex_unlock(&lock);
+}
+
+void discovery_forget(struct discovery *discovery, const struct service *service)
+{
+	stop(discovery);
+	neighbours_forget(service->name);
 }
 
 void discoveries_wait(void)

@@ -6,7 +6,7 @@
 #include "question.h"
 
 /* The most files that one service's discovery holds open. */
-#define DISCOVERY_FILES 8
+#define DISCOVERY_FILES 10
 
 struct discovery;
 
@@ -18,8 +18,10 @@ int discoveries_init(void);
  */
 struct discovery *discovery_follow(struct discovery *discovery, const struct service *service,
 				   uint32_t generation, const struct discover_settings *settings);
-/* The backends stay as they are. */
-void discovery_stop(struct discovery *discovery);
+/* Call it when the kernel has announced a new verdict on one of the service's backends. */
+void discovery_note_health(struct discovery *discovery);
+/* For a service that is followed no longer. Its backends stay as they are. */
+void discovery_forget(struct discovery *discovery, const struct service *service);
 
 /* For the end of the program, after all have been stopped. */
 void discoveries_wait(void);

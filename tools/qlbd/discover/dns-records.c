@@ -32,7 +32,7 @@ static struct dns_host *add_host(struct dns_records *records, const char *name)
 void dns_records_init(struct dns_records *records, const struct question *question)
 {
 	*records = (struct dns_records){ .question = question, .ttl_s = UINT32_MAX };
-	if (!dns_asks_for_services(question))
+	if (!question->asks_for_srv)
 		add_host(records, question->dns);
 }
 
@@ -42,6 +42,7 @@ void dns_records_free(struct dns_records *records)
 		free(host->name);
 		free(host->addresses[0].items);
 		free(host->addresses[1].items);
+		free(host->former);
 	}
 	free(records->hosts);
 }
@@ -130,7 +131,7 @@ static const char *take_addresses(struct dns_records *records, struct dns_host *
 			return too_many;
 		address = append(host->addresses[v6].items, host->addresses[v6].count);
 		address->family = v6 ? AF_INET6 : AF_INET;
-		address->port = records->question->port ?: host->port;
+		address->port = records->question->port.number ?: host->port;
 		if (v6)
 			memcpy(&address->v6, ares_dns_rr_get_addr6(rr, ARES_RR_AAAA_ADDR),
 			       sizeof(address->v6));
@@ -179,15 +180,56 @@ const char *dns_read_services(struct dns_records *records, const ares_dns_record
 	return fault;
 }
 
-static bool has_address(const struct dns_host *host)
+/* A tunnel is content with an IPv4 address, whatever became of the other query. */
+const char *dns_host_fault(const struct question *question, const struct dns_host *host)
 {
-	return host->addresses[0].count || host->addresses[1].count;
+	bool needs_v6 = question->needs_family[1] || !host->addresses[0].count;
+
+	return host->addresses[0].fault ?: needs_v6 ? host->addresses[1].fault : NULL;
 }
 
-/* It is a member only so that it is named as left out. */
-static void list_broken_target(const struct dns_host *host, struct members *members)
+static bool is_resolved(const struct question *question, const struct dns_host *host)
+{
+	return !dns_host_fault(question, host) &&
+	       (host->addresses[0].count || host->addresses[1].count);
+}
+
+/* Members are named after their IPv4 addresses, if they have any. */
+static bool is_named_by_v6(const struct dns_host *host)
+{
+	return !host->addresses[0].count;
+}
+
+static void recall_target(const struct question *question, struct dns_host *host,
+			  const struct dns_host *before)
+{
+	bool resolved = is_resolved(question, before), v6 = is_named_by_v6(before);
+	const struct address *addresses = resolved ? before->addresses[v6].items : before->former;
+	size_t count = resolved ? before->addresses[v6].count : before->n_former;
+
+	for_each(address, addresses, count)
+		*append(host->former, host->n_former) = *address;
+}
+
+void dns_recall_targets(struct dns_records *records, const struct dns_records *before)
+{
+	for_each(host, records->hosts, records->n_hosts) {
+		if (is_resolved(records->question, host))
+			continue;
+		for_each(old, before->hosts, before->n_hosts)
+			if (!host->n_former && old->port == host->port &&
+			    !strcasecmp(old->name, host->name))
+				recall_target(records->question, host, old);
+	}
+}
+
+/* It becomes a member only so that it is named as left out. Its doubts keep its backends. */
+static void list_broken_target(const struct question *question, const struct dns_host *host,
+			       struct members *members)
 {
 	struct member *member = append(members->items, members->count);
+	const char *fault = dns_host_fault(question, host);
+	struct doubt doubt = { .priority = host->priority, .weight = host->weight, .denied = !fault };
 
 	for (size_t i = 0; i < QLB_NAME_MAX && host->name[i]; i++) {
 		unsigned char c = host->name[i];
@@ -195,23 +237,31 @@ static void list_broken_target(const struct dns_host *host, struct members *memb
 		member->name[i] = isalnum(c) || c == '.' || c == '-' ? tolower(c) : '_';
 	}
 	member->weight = 1;
-	member->fault = "this SRV target has no address that the listeners can use";
+	member->fault = fault ?: "this SRV target has no address that the listeners can use";
+
+	if (fault && !host->n_former)
+		*append(members->doubts, members->n_doubts) = doubt;
+	for_each(address, host->former, host->n_former) {
+		name_after_address(doubt.name, address, true);
+		*append(members->doubts, members->n_doubts) = doubt;
+	}
 }
 
-static void list_host(const struct question *question, const struct dns_host *host, bool backup,
+static void list_host(const struct question *question, const struct dns_host *host,
 		      struct members *members)
 {
 	size_t n_v4 = host->addresses[0].count, n_v6 = host->addresses[1].count;
 	bool pairs = question->needs_family[0] && n_v4 && n_v6;
-	bool v6 = !n_v4;
+	bool v6 = is_named_by_v6(host);
 
 	for_each(address, host->addresses[v6].items, host->addresses[v6].count) {
 		struct member *member = append(members->items, members->count);
 
-		name_after_address(member->name, address, dns_asks_for_services(question));
+		name_after_address(member->name, address, question->asks_for_srv);
 		member->addresses[v6] = *address;
-		member->weight = host->weight ?: 1;
-		member->backup = backup;
+		member->weight = host->weight;
+		member->priority = host->priority;
+		member->tcp_port = question->tcp_port.number;
 		if (pairs && n_v4 == 1 && n_v6 == 1)
 			member->addresses[1] = *host->addresses[1].items;
 		else if (pairs)
@@ -221,16 +271,11 @@ static void list_host(const struct question *question, const struct dns_host *ho
 
 void dns_list_members(const struct dns_records *records, struct members *members)
 {
-	uint16_t best = UINT16_MAX;
-
-	for_each(host, records->hosts, records->n_hosts)
-		if (has_address(host))
-			best = MIN(best, host->priority);
 	for_each(host, records->hosts, records->n_hosts) {
-		if (has_address(host))
-			list_host(records->question, host, host->priority > best, members);
-		else if (dns_asks_for_services(records->question))
-			list_broken_target(host, members);
+		if (is_resolved(records->question, host))
+			list_host(records->question, host, members);
+		else if (records->question->asks_for_srv)
+			list_broken_target(records->question, host, members);
 	}
 	members_settle(members);
 }

@@ -14,9 +14,13 @@ struct dns_host {
 	uint16_t port, priority, weight;
 	struct {
 		bool known;
+		const char *fault;	/* why the query for them failed, or NULL */
 		struct address *items;
 		size_t count;
 	} addresses[2];
+	/* For a target that has lost its addresses, those after which its members were named. */
+	struct address *former;
+	size_t n_former;
 };
 
 /* What one round of queries has found. */
@@ -26,11 +30,6 @@ struct dns_records {
 	size_t n_hosts, n_addresses;
 	uint32_t ttl_s;			/* the least of them all */
 };
-
-static inline bool dns_asks_for_services(const struct question *question)
-{
-	return question->dns[0] == '_';
-}
 
 static inline ares_dns_rec_type_t dns_address_type(bool v6)
 {
@@ -46,6 +45,10 @@ const char *dns_read_services(struct dns_records *records, const ares_dns_record
 const char *dns_read_addresses(struct dns_records *records, struct dns_host *host, bool v6,
 			       const ares_dns_record_t *response);
 
+/* Why it is not known which addresses the host has, or NULL. */
+const char *dns_host_fault(const struct question *question, const struct dns_host *host);
+/* Tells the targets that have no address now which ones they had in the round @before. */
+void dns_recall_targets(struct dns_records *records, const struct dns_records *before);
 void dns_list_members(const struct dns_records *records, struct members *members);
 
 #endif

@@ -17,13 +17,14 @@ void keeper_free(struct keeper *keeper);
 void keeper_take_answer(struct keeper *keeper, struct members *members);
 /* The last answer is still the source's, and more news will come within @ttl_ms. */
 void keeper_confirm(struct keeper *keeper, uint32_t ttl_ms);
-/* Nothing changes until the next confirmation. */
+/* The last answer stays in force, and no drain ends, until the next confirmation. */
 void keeper_fail(struct keeper *keeper, const struct error *why);
 
 /*
  * Only this talks to the kernel, in which the service last changed at @generation or before.
+ * @verdicts differs from the last call's if a backend's health may have changed.
  * Returns how soon to call it again.
  */
-uint64_t keeper_work(struct keeper *keeper, uint32_t generation);
+uint64_t keeper_work(struct keeper *keeper, uint32_t generation, uint32_t verdicts);
 
 #endif

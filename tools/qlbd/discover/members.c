@@ -22,8 +22,9 @@ static int compare(const void *left, const void *right)
 	const struct member *a = left, *b = right;
 
 	return strcmp(a->name, b->name) ?: (int)a->standing - (int)b->standing ?:
-	       strcmp(a->fault ?: "", b->fault ?: "") ?: a->backup - b->backup ?:
-	       b->weight - a->weight ?: address_compare(&a->addresses[0], &b->addresses[0]) ?:
+	       strcmp(a->fault ?: "", b->fault ?: "") ?: a->priority - b->priority ?:
+	       b->weight - a->weight ?: b->tcp_port - a->tcp_port ?:
+	       address_compare(&a->addresses[0], &b->addresses[0]) ?:
 	       address_compare(&a->addresses[1], &b->addresses[1]);
 }
 
@@ -51,22 +52,47 @@ static bool remove_namesakes(struct members *members, bool may_rename)
 	return renamed;
 }
 
+static int compare_doubts(const void *left, const void *right)
+{
+	const struct doubt *a = left, *b = right;
+
+	return strcmp(a->name, b->name) ?: a->priority - b->priority ?: a->weight - b->weight ?:
+	       a->denied - b->denied;
+}
+
 void members_settle(struct members *members)
 {
+	sort(members->doubts, members->n_doubts, sizeof(struct doubt), compare_doubts);
 	if (remove_namesakes(members, true))
 		remove_namesakes(members, false);
 }
 
+static int compare_names(const void *a, const void *b)
+{
+	return strcmp(a, b);
+}
+
+const struct doubt *members_find_doubt(const struct members *members, const char *name)
+{
+	return search(name, members->doubts, members->n_doubts, sizeof(struct doubt), compare_names);
+}
+
 bool members_equal(const struct members *a, const struct members *b)
 {
-	for (size_t i = 0; a->count == b->count && i < a->count; i++)
+	if (a->count != b->count || a->n_doubts != b->n_doubts)
+		return false;
+	for (size_t i = 0; i < a->count; i++)
 		if (compare(&a->items[i], &b->items[i]))
 			return false;
-	return a->count == b->count;
+	for (size_t i = 0; i < a->n_doubts; i++)
+		if (compare_doubts(&a->doubts[i], &b->doubts[i]))
+			return false;
+	return true;
 }
 
 void members_free(struct members *members)
 {
 	free(members->items);
+	free(members->doubts);
 	*members = (struct members){};
 }

@@ -19,6 +19,7 @@ struct endpoint {
 	char name[QLB_NAME_MAX + 1];
 	char uid[40];			/* tells a pod from an earlier one of its name */
 	struct address address;
+	uint16_t tcp_port;
 	enum standing standing;
 	const char *fault;
 };
@@ -40,38 +41,69 @@ static bool read_list(struct json_object *object, const char *key, struct json_o
 	return !*list || json_object_is_type(*list, json_type_array);
 }
 
+/* Counts a slice's ports of a protocol, name and number, and gives the last. Zero or "" fits all. */
+static int find_ports(struct json_object *ports, const char *protocol, const char *name,
+		      uint16_t number, uint16_t *port)
+{
+	struct json_object *item;
+	int count = 0;
+
+	for_each_item(item, ports) {
+		int own = json_object_get_int(json_member(item, "port", json_type_int));
+		const char *own_protocol = json_member_text(item, "protocol");
+
+		if (own < 1 || own > UINT16_MAX || (number && own != number) ||
+		    (*protocol && strcmp(*own_protocol ? own_protocol : "TCP", protocol)) ||
+		    (*name && strcmp(json_member_text(item, "name"), name)))
+			continue;
+		*port = own;
+		count++;
+	}
+	return count;
+}
+
 /* Leaves @port 0 if the listeners' is to be used. */
 static const char *choose_port(const struct question *question, struct json_object *ports,
 			       uint16_t *port)
 {
-	const char *protocol = question->tcp_only ? "TCP" : "UDP";
-	struct json_object *item;
-	int seen = 0, fitting = 0;
+	const char *name = question->port.name;
+	uint16_t other;
+	int count;
 
-	*port = question->port;
+	*port = question->port.number;
 	if (*port || !question->needs_port)
 		return NULL;
-	for_each_item(item, ports) {
-		int number = json_object_get_int(json_member(item, "port", json_type_int));
-		const char *own = json_member_text(item, "protocol");
-
-		if (number < 1 || number > UINT16_MAX)
-			continue;
-		seen++;
-		if (strcmp(*own ? own : "TCP", protocol) ||
-		    (*question->port_name && strcmp(json_member_text(item, "name"), question->port_name)))
-			continue;
-		*port = number;
-		fitting++;
-	}
-	if (fitting > 1)
+	count = find_ports(ports, question->tcp_only ? "TCP" : "UDP", name, 0, port);
+	if (count > 1)
 		return "it has several ports; choose one with \"port\"";
-	if (!fitting && *question->port_name)
+	if (!count && *name)
 		return question->tcp_only ? "it has no TCP port of that name" :
 					    "it has no UDP port of that name";
-	if (!fitting && seen)
+	if (!count && find_ports(ports, "", "", 0, &other))
 		return question->tcp_only ? "it has no TCP port" : "it has no UDP port";
 	return NULL;
+}
+
+/*
+ * For a service with both protocols. Leaves @port 0 if TCP goes to the same number as UDP.
+ * Among several it does not guess, since that could put a metrics port on the VIP.
+ */
+static const char *choose_tcp_port(const struct question *question, struct json_object *ports,
+				   uint16_t udp_port, uint16_t *port)
+{
+	*port = question->tcp_port.number;
+	if (*port || !question->needs_tcp_port)
+		return NULL;
+	if (*question->tcp_port.name)
+		return find_ports(ports, "TCP", question->tcp_port.name, 0, port) ? NULL :
+		       "it has no TCP port of that name";
+	if (question->port.number || (udp_port && find_ports(ports, "TCP", "", udp_port, port))) {
+		*port = 0;
+		return NULL;
+	}
+	if (find_ports(ports, "TCP", "https", 0, port) || find_ports(ports, "TCP", "", 0, port) <= 1)
+		return NULL;
+	return "it has several TCP ports; choose one with \"tcp-port\"";
 }
 
 /* A name that cannot be a backend's is cut, and ends with a digest of the whole. */
@@ -93,14 +125,19 @@ static void name_after_pod(char name[QLB_NAME_MAX + 1], const char *pod)
 		 text_hex(digest, NAME_DIGEST_BYTES).s);
 }
 
-/* Unless it says otherwise, an endpoint is ready and is not terminating. */
+static bool is_not_false(struct json_object *conditions, const char *key)
+{
+	struct json_object *value = json_member(conditions, key, json_type_boolean);
+
+	return !value || json_object_get_boolean(value);
+}
+
+/* Unless it says otherwise, an endpoint is ready and serving, and is not terminating. */
 static enum standing read_standing(struct json_object *conditions)
 {
-	struct json_object *ready = json_member(conditions, "ready", json_type_boolean);
-
 	if (json_object_get_boolean(json_member(conditions, "terminating", json_type_boolean)))
-		return MEMBER_TERMINATING;
-	return !ready || json_object_get_boolean(ready) ? MEMBER_READY : MEMBER_UNREADY;
+		return is_not_false(conditions, "serving") ? MEMBER_LAST_RESORT : MEMBER_TERMINATING;
+	return is_not_false(conditions, "ready") ? MEMBER_READY : MEMBER_UNREADY;
 }
 
 /* The API gives no meaning to any address but the first. */
@@ -156,7 +193,7 @@ static int add_slice(struct slices *slices, const char *name, struct json_object
 	int family = !strcmp(type, "IPv4") ? AF_INET : !strcmp(type, "IPv6") ? AF_INET6 : 0;
 	struct json_object *endpoints, *ports, *item;
 	struct slice *slice;
-	uint16_t port;
+	uint16_t port, tcp_port = 0;
 	size_t count;
 
 	if (!*type || !read_list(object, "endpoints", &endpoints) || !read_list(object, "ports", &ports))
@@ -168,13 +205,15 @@ static int add_slice(struct slices *slices, const char *name, struct json_object
 		return error_set(err, -EFBIG, "there are over %d EndpointSlices or %d endpoints",
 				 SLICES_MAX, ENDPOINTS_MAX);
 
-	fault = choose_port(slices->question, ports, &port);
+	fault = choose_port(slices->question, ports, &port) ?:
+		choose_tcp_port(slices->question, ports, port, &tcp_port);
 	slice = append(slices->items, slices->count);
 	slice->name = xstrndup(name, OBJECT_NAME_MAX);
 	slice->endpoints = xcalloc(count, sizeof(*slice->endpoints));
 	slices->n_endpoints += count;
 	for_each_item(item, endpoints) {
 		slice->endpoints[slice->count].fault = fault;
+		slice->endpoints[slice->count].tcp_port = tcp_port;
 		read_endpoint(item, family, port, &slice->endpoints[slice->count++]);
 	}
 	return 0;
@@ -273,7 +312,9 @@ static int compare_endpoints(const void *left, const void *right)
  */
 static enum standing joint_standing(enum standing a, enum standing b)
 {
-	return a == MEMBER_TERMINATING || b == MEMBER_TERMINATING ? MEMBER_TERMINATING : MIN(a, b);
+	if (a == MEMBER_TERMINATING || b == MEMBER_TERMINATING)
+		return MEMBER_TERMINATING;
+	return a == MEMBER_LAST_RESORT || b == MEMBER_LAST_RESORT ? MEMBER_LAST_RESORT : MIN(a, b);
 }
 
 void slices_list_members(const struct slices *slices, struct members *members)
@@ -297,6 +338,7 @@ void slices_list_members(const struct slices *slices, struct members *members)
 			member = append(members->items, members->count);
 			memcpy(member->name, endpoint->name, sizeof(member->name));
 			member->weight = 1;
+			member->tcp_port = endpoint->tcp_port;
 			member->standing = endpoint->standing;
 			member->fault = endpoint->fault;
 		}

@@ -20,7 +20,7 @@ int source_turn(struct source *source, uint64_t wait_ms)
 	eventfd_read(source->wakeup, &count);
 	if (source->stopped)
 		return -1;
-	due_in_ms = keeper_work(source->keeper, source->generation);
+	due_in_ms = keeper_work(source->keeper, source->generation, source->verdicts);
 	return MIN(MIN(wait_ms, due_in_ms), INT_MAX);
 }
 

@@ -16,6 +16,7 @@ struct source {
 	/* The main thread sets these, and then signals @wakeup. */
 	atomic_bool stopped;
 	atomic_uint generation;		/* at which it last saw the service change */
+	atomic_uint verdicts;		/* counts the changes in the backends' health */
 
 	struct keeper *keeper;
 	unsigned int failures;		/* in a row */
