@@ -6,13 +6,10 @@ qlb-objects := main.o
 qlb-objects += $(addprefix codec/,cid.o cipher.o quic.o)
 qlb-objects += $(addprefix rules/,addresses.o holders.o refusal.o service.o settings.o \
 	spans.o succession.o)
-qlb-objects += $(addprefix core/,backend.o choose.o config.o layout.o limiter.o \
-	matcher.o namespace.o pins.o pool.o ranking.o sample.o service.o shared-tuple.o stats.o \
-	trace.o)
-qlb-objects += $(addprefix forward/,census.o conntrack.o count.o direct.o last-backend.o \
-	nat.o packet.o quote.o reinject.o rewrite.o stateless.o translations.o \
-	transmit.o tunnel.o)
-qlb-objects += $(addprefix forward/nat/,adopt.o source.o)
+qlb-objects += $(addprefix core/,backend.o choose.o config.o flows.o layout.o limiter.o \
+	matcher.o namespace.o pool.o quotas.o ranking.o service.o shared-tuple.o stats.o trace.o)
+qlb-objects += $(addprefix forward/,conntrack.o count.o direct.o nat.o packet.o quote.o \
+	reinject.o rewrite.o source-nat.o stateless.o transmit.o tunnel.o)
 qlb-objects += $(addprefix forward/route/,cache.o host.o lookup.o route.o source.o)
 qlb-objects += $(addprefix forward/fast/,frame.o hop.o nat.o)
 qlb-objects += $(addprefix search/,asker.o evidence.o held.o search.o traits.o)

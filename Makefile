@@ -68,12 +68,12 @@ check-install:
 bench:
 	@$(if $(BENCH),,$(LAB) run --icount -- selftests/apply-cost || missed=1;) \
 	$(if $(BENCH),,$(LAB) run --no-build --icount -- selftests/bench/control || missed=1;) \
-	$(LAB) run --bench --timeout 1800 -- selftests/bench/bench $(BENCH) && exit $${missed-0}
+	$(LAB) run --bench --timeout 3600 -- selftests/bench/bench $(BENCH) && exit $${missed-0}
 
 # A missed target is published too; a row that failed is not.
 bench-docs:
 	@rm -f build/out/bench.json
-	-@$(MAKE) bench BENCH='--profile --json build/out/bench.json'
+	-@$(MAKE) bench BENCH='--all --profile --json build/out/bench.json'
 	@$(LAB) exec selftests/bench/publish build/out/bench.json
 
 fuzz:

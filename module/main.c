@@ -15,9 +15,13 @@ static int __init qlb_init(void)
 {
 	int err;
 
-	err = qlb_net_register();
+	err = qlb_flows_init();
 	if (err)
 		return err;
+
+	err = qlb_net_register();
+	if (err)
+		goto undo_flows;
 	qlb_pool_init(qlb_workqueue);
 
 	err = qlb_devices_register();
@@ -53,6 +57,8 @@ undo_devices:
 	qlb_devices_unregister();
 undo_net:
 	qlb_net_unregister();
+undo_flows:
+	qlb_flows_exit();
 	return err;
 }
 
@@ -64,6 +70,7 @@ static void __exit qlb_exit(void)
 	qlb_nl_transactions_unregister();
 	qlb_devices_unregister();
 	qlb_net_unregister();
+	qlb_flows_exit();
 }
 
 module_init(qlb_init);

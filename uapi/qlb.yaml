@@ -436,6 +436,9 @@ attribute-sets:
       - {name: listener, type: nest, nested-attributes: address}
       - {name: protocol, type: u8, doc: "IPPROTO_UDP, the default, or IPPROTO_TCP."}
       - {name: backend, type: string, checks: {max-len: name-max}}
+      - name: lifetime-ms
+        type: u32
+        doc: How long the other balancer lets it idle. The pin lasts at least that long, up to 24 h.
 
   - name: pins
     attributes:

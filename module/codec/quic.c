@@ -143,7 +143,7 @@ bool qlb_quic_is_continuation(const u8 *data, size_t len)
 	struct qlb_quic_packet packet = {};
 	struct qlb_quic_header first;
 
-	if (!qlb_quic_next(data, len, &packet))
+	if (!qlb_quic_next(data, len, &packet) || packet.len == len)
 		return false;
 
 	first = packet.header;

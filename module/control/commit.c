@@ -23,7 +23,7 @@ struct commit {
 
 static bool fits_zones(const struct qlb_config *config, const struct qlb_service *service)
 {
-	return service->set.mode != QLB_MODE_NAT || service->number_count <= qlb_zone_count(config);
+	return service->set.mode != QLB_MODE_NAT || service->zones_needed <= qlb_zone_count(config);
 }
 
 static void add_service(struct qlb_config *config, struct qlb_service *service)
@@ -58,7 +58,7 @@ static int build_service(struct commit *commit, const struct qlb_draft_service *
 	return err;
 }
 
-/* A service that was not edited must still be renumbered, if its zones have been taken away. */
+/* A service that was not edited must still be rebuilt, if its zones have been taken away. */
 static int edit_misfits(struct commit *commit, struct qlb_draft *draft)
 {
 	unsigned int i;

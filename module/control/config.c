@@ -7,10 +7,9 @@
 #include <linux/slab.h>
 
 #include "config.h"
+#include "core/flows.h"
 #include "core/limiter.h"
-#include "core/pins.h"
 #include "core/pool.h"
-#include "forward/census.h"
 #include "forward/route/cache.h"
 #include "in-use.h"
 #include "search/asker.h"
@@ -47,8 +46,7 @@ static void service_record_put(struct qlb_service_record *record)
 		return;
 
 	qlb_searches_free(record->searches);
-	qlb_pins_free(record->pins);
-	qlb_flows_put(record->flows);
+	qlb_account_put(record->account);
 	qlb_limiter_free(record->limiter);
 	free_percpu(record->stats);
 	kfree(record);
@@ -64,8 +62,8 @@ struct qlb_service_record *qlb_service_record_new(void)
 	refcount_set(&record->refs, 1);
 	spin_lock_init(&record->checker.lock);
 	record->stats = alloc_percpu(struct qlb_service_stats);
-	record->pins = qlb_pins_new();
-	if (!record->stats || !record->pins) {
+	record->account = qlb_account_new();
+	if (!record->stats || !record->account) {
 		service_record_put(record);
 		return NULL;
 	}
@@ -95,7 +93,7 @@ void qlb_service_put(struct qlb_service *service)
 	for (i = 0; i < QLB_CID_SLOTS; i++)
 		qlb_layout_put(service->layouts[i]);
 	qlb_pool_free(rcu_dereference_protected(service->pool, true));
-	qlb_matcher_destroy(&service->tcp_backends);
+	qlb_matcher_destroy(&service->servers);
 	qlb_untrack_ids(service);
 	kfree(service->askable);
 	kvfree(service->ids);

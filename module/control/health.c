@@ -173,8 +173,11 @@ static u8 record(struct qlb_verdict *verdict, const struct qlb_report *report, u
 		verdict->moves_tried = report->moves_tried;
 		verdict->moves_followed = report->moves_followed & report->moves_tried;
 	}
-	if (report->has_idle_timeout)
+	if (report->has_idle_timeout) {
 		verdict->idle_timeout_ms = report->idle_timeout_ms;
+		WRITE_ONCE(verdict->idle_timeout,
+			   msecs_to_jiffies(min_t(u32, report->idle_timeout_ms, QLB_TIMEOUT_MAX)));
+	}
 	WRITE_ONCE(verdict->uncheckable, report->uncheckable);
 	verdict->reported_at = jiffies;
 	verdict->ttl = ttl;

@@ -9,7 +9,7 @@
 #include <net/netlink.h>
 #include <net/route.h>
 
-#include "forward/nat/source.h"
+#include "forward/source-nat.h"
 #include "loopback-route.h"
 
 /* The routing tables export no way in, so ask as "ip route" does, with the caller's privileges. */

@@ -6,12 +6,8 @@
 
 #include "config.h"
 #include "core/limiter.h"
-#include "core/pins.h"
-#include "forward/census.h"
 #include "forward/conntrack.h"
-#include "forward/last-backend.h"
 #include "forward/route/cache.h"
-#include "forward/translations.h"
 #include "health.h"
 #include "namespaces.h"
 #include "netfilter.h"
@@ -30,20 +26,22 @@ static void prune_hooks(struct qlb_net *qn)
 
 int qlb_net_prepare(struct qlb_net *qn, const struct qlb_config *config)
 {
+	unsigned int i;
 	int err;
 
 	if (!config->service_count)
 		return 0;
 
-	if (!qn->last_backends)
-		qn->last_backends = qlb_last_backends_new();
+	if (!qn->flows)
+		qn->flows = qlb_flows_new(&qn->config);
 	if (!qn->templates)
 		qn->templates = qlb_ct_templates_new(qn->net);
-	if (!qn->translations)
-		qn->translations = qlb_translations_new();
-	if (!qn->last_backends || !qn->templates || !qn->translations ||
-	    qlb_census_prepare(qn, config) || qlb_searches_prepare(qn, config))
+	if (!qn->flows || !qn->templates || qlb_searches_prepare(qn, config))
 		return -ENOMEM;
+
+	for (i = 0; i < config->service_count; i++)
+		if (!config->services[i]->flows)
+			config->services[i]->flows = qn->flows;
 
 	err = qlb_netfilter_register(qn, config);
 	if (!err && !qlb_running(qn)->service_count && !try_module_get(THIS_MODULE))
@@ -73,15 +71,16 @@ static void unhook_when_silent(struct work_struct *work)
 	mutex_unlock(&qn->lock);
 }
 
-static void hand_over_pins(const struct qlb_config *old, const struct qlb_config *new)
+/* The flow table learns which versions are in force before any packet can follow them. */
+static void hand_over_accounts(const struct qlb_config *old, const struct qlb_config *new)
 {
 	unsigned int i;
 
 	for (i = 0; i < old->service_count; i++)
 		if (!qlb_service_by_name(new, old->services[i]->name))
-			qlb_pins_follow(old->services[i]->pins, NULL);
+			RCU_INIT_POINTER(old->services[i]->account->service, NULL);
 	for (i = 0; i < new->service_count; i++)
-		qlb_pins_follow(new->services[i]->pins, new->services[i]);
+		rcu_assign_pointer(new->services[i]->account->service, new->services[i]);
 }
 
 void qlb_net_publish(struct qlb_net *qn, struct qlb_config *config)
@@ -90,7 +89,7 @@ void qlb_net_publish(struct qlb_net *qn, struct qlb_config *config)
 
 	if (!config->service_count && config->departure_count)
 		mod_delayed_work(qlb_workqueue, &qn->unhooker, QLB_DEPARTURE_TIME);
-	hand_over_pins(old, config);
+	hand_over_accounts(old, config);
 	mutex_lock(&qn->health_lock);
 	qlb_health_catch_up(qn, config);
 	rcu_assign_pointer(qn->config, config == no_config ? config : qlb_config_get(config));
@@ -117,7 +116,7 @@ void qlb_net_retire(struct qlb_net *qn, struct qlb_config *old)
 	mutex_unlock(&qn->lock);
 
 	if ((old->needs[0] | old->needs[1]) & BIT(QLB_NEED_CONNTRACK))
-		qlb_census_take(qn);
+		qlb_flows_reconfigured(qn->flows);
 
 	last = old->service_count && !new->service_count;
 	qlb_config_put(new);
@@ -135,7 +134,6 @@ static int __net_init net_init(struct net *net)
 	mutex_init(&qn->lock);
 	qlb_health_init(qn);
 	INIT_DELAYED_WORK(&qn->unhooker, unhook_when_silent);
-	qlb_census_init(qn);
 	qlb_route_keeper_init(qn);
 	return 0;
 }
@@ -162,11 +160,9 @@ static void __net_exit net_exit(struct net *net)
 	qlb_health_stop(qn);
 	qlb_route_keeper_stop(qn);
 	cancel_delayed_work_sync(&qn->unhooker);
-	qlb_census_stop(qn);
+	qlb_flows_free(qn->flows);
 	qlb_limiter_free(qn->searchers);
-	qlb_translations_free(qn->translations);
 	qlb_ct_templates_free(qn->templates);
-	qlb_last_backends_free(qn->last_backends);
 }
 
 static struct pernet_operations pernet_ops = {

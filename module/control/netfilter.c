@@ -4,7 +4,7 @@
 #include <linux/netfilter_ipv4.h>
 #include <net/netfilter/nf_nat.h>
 
-#include "forward/nat/source.h"
+#include "forward/source-nat.h"
 #include "loopback-route.h"
 #include "netfilter.h"
 #include "path/hooks.h"

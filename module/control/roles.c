@@ -80,6 +80,7 @@ static void add_sources(struct walk *walk)
 {
 	const struct qlb_endpoint *source;
 
+	walk->config->has_source_nat |= walk->service->set.source_nat;
 	qlb_for_each_source(source, &walk->service->set)
 		if (qlb_first_listener(&walk->service->set, qlb_is_v6(source), IPPROTO_UDP) ||
 		    qlb_first_listener(&walk->service->set, qlb_is_v6(source), IPPROTO_TCP))

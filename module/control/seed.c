@@ -3,75 +3,72 @@
 
 #include <linux/sched/signal.h>
 
-#include "core/choose.h"
-#include "core/pins.h"
-#include "forward/translations.h"
+#include "core/quotas.h"
+#include "forward/nat.h"
 #include "seed.h"
 
-/* A try fails if a packet changes the pin meanwhile, or the hash table has yet to grow. */
 #define TRIES	100
 
-static unsigned long lifetime_of(const struct qlb_service *service, bool tcp)
+/* A try fails if a packet changes the pin meanwhile, or if memory cannot be had without waiting. */
+static bool should_retry(int err, int *tries)
 {
-	return tcp ? max(QLB_TCP_IDLE_MAX, service->flow_timeout) : service->flow_timeout;
+	if ((err != -EEXIST && err != -ENOMEM) || ++*tries == TRIES || fatal_signal_pending(current))
+		return false;
+
+	schedule_timeout_killable(1);
+	return true;
 }
 
-/* A stray's pin is the hash's guess, made for a packet that came before the seed. */
 static int try_to_pin(struct qlb_net *qn, const struct qlb_service *service,
 		      const struct qlb_seed *seed)
 {
-	const struct qlb_endpoint *listener = &seed->tuple.dst;
-	union qlb_pin_key key = { .tuple = seed->tuple };
-	struct qlb_pin *old = qlb_pin_find(service, &key), model;
-	bool tcp = listener->protocol == IPPROTO_TCP;
-	unsigned long lifetime = lifetime_of(service, tcp);
-	struct qlb_endpoint server;
+	u32 theirs = msecs_to_jiffies(min_t(u32, seed->lifetime_ms, QLB_TIMEOUT_MAX));
+	bool tcp = seed->tuple.dst.protocol == IPPROTO_TCP;
+	struct qlb_lookup at = { .key.tuple = seed->tuple };
+	const struct qlb_pin pin = {
+		.ref = seed->backend->ref,
+		.lifetime = max3(theirs, qlb_flow_timeout(service, seed->backend), tcp * QLB_TCP_IDLE_MAX),
+		.quota = tcp ? QLB_TCP_PINS : QLB_HELD_PINS,
+		.standing = QLB_PROVEN,
+		.seeded = theirs,
+		.notes = { .settled = true, .answer = QLB_ANSWERED },
+	};
 	int err;
 
-	if (qlb_pin_backend(service, old) && old->standing != QLB_STRAY)
+	/* A stray's pin is the hash's guess, made for a packet that came before the seed. */
+	qlb_look_up(service, &at);
+	if (at.backend && qlb_claim_standing(&at.flow->pin) != QLB_STRAY)
 		return -EALREADY;
+	if (!qlb_pin_would_fit(service, pin.quota, at.flow))
+		return -ENOSPC;
 
-	qlb_pin_init(&model, &key, tcp ? QLB_TCP_PIN : QLB_HELD_PIN, seed->backend, lifetime);
-	model.notes.settled = true;
-	model.notes.answer = QLB_ANSWERED;
-	err = qlb_pin_add(service, &model, old);
-	if (err || !qlb_mode_uses_conntrack(service->set.mode, listener->protocol))
-		return err;
-
-	/* The backend may speak before the client does. */
-	server = qlb_destination(service, seed->backend, listener);
-	qlb_note_seeded_flow(qn, &seed->tuple, &server, lifetime);
-	return 0;
-}
-
-static int pin(struct qlb_net *qn, const struct qlb_service *service, const struct qlb_seed *seed)
-{
-	int tries = TRIES, err;
-
-	for (;;) {
-		rcu_read_lock();
-		err = try_to_pin(qn, service, seed);
-		rcu_read_unlock();
-		if (!err || err == -EALREADY || err == -ENOSPC || !--tries)
+	/* The translation comes first, or a packet that follows the pin could be given another. */
+	if (qlb_mode_uses_conntrack(service->set.mode, seed->tuple.dst.protocol)) {
+		err = qlb_nat_seed(qn, service, seed->backend, &seed->tuple, &pin);
+		if (err)
 			return err;
-		if (fatal_signal_pending(current))
-			return -EINTR;
-		schedule_timeout_killable(1);
+		qlb_look_up(service, &at);
 	}
+	return qlb_pin_add(service, &at, &pin);
 }
 
 int qlb_seed_pins(struct qlb_net *qn, const struct qlb_service *service,
 		  const struct qlb_seed *seeds, unsigned int count)
 {
 	const struct qlb_seed *seed;
-	int added = 0, err;
+	int added = 0, tries, err;
 
-	WRITE_ONCE(service->record->adopting_until, (jiffies + lifetime_of(service, true)) | 1);
 	for (seed = seeds; seed < seeds + count; seed++) {
 		if (seed->backend->set.state == QLB_STATE_DISABLED)
 			continue;
 
-		err = pin(qn, service, seed);
+		tries = 0;
+		do {
+			rcu_read_lock();
+			err = try_to_pin(qn, service, seed);
+			rcu_read_unlock();
+		} while (should_retry(err, &tries));
+
 		if (!err)
 			added++;
 		else if (err == -ENOSPC)
@@ -81,4 +78,20 @@ int qlb_seed_pins(struct qlb_net *qn, const struct qlb_service *service,
 		cond_resched();
 	}
 	return added;
+}
+
+int qlb_seed_cid(const struct qlb_service *service, const struct qlb_flow_key *cid,
+		 const struct qlb_backend *backend, u32 ttl)
+{
+	const struct qlb_pin pin = { backend->ref, ttl, QLB_PUBLISHED_CIDS, QLB_PROVEN };
+	struct qlb_lookup at = { .key = *cid };
+	int tries = 0, err;
+
+	do {
+		rcu_read_lock();
+		qlb_look_up(service, &at);
+		err = qlb_pin_add(service, &at, &pin);
+		rcu_read_unlock();
+	} while (should_retry(err, &tries));
+	return err;
 }

@@ -161,7 +161,7 @@ static int inherit_record(struct qlb_service *service, const struct qlb_service 
 		refcount_inc(&record->refs);
 	service->record = record;
 	service->stats = record->stats;
-	service->pins = record->pins;
+	service->account = record->account;
 
 	if (service->set.zero_rtt_packets && !record->limiter) {
 		record->limiter = qlb_limiter_new();

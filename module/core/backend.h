@@ -64,6 +64,7 @@ struct qlb_verdict {
 	bool uncheckable;	/* so it does not wait for a first pass */
 	u32 address_generation;	/* the commit that gave the backend its address */
 	u32 idle_timeout_ms;	/* the server's; zero if it is not known, or there is none */
+	u32 idle_timeout;	/* the same in jiffies */
 	unsigned long unhealthy_since;
 	unsigned long reported_at;
 	unsigned long ttl;	/* zero if it never goes stale */
@@ -91,6 +92,7 @@ struct qlb_backend {
 	char name[QLB_NAME_MAX + 1];
 	struct qlb_backend_record *record;
 	bool in_pool;
+	u16 zone_offset;		/* in conntrack-zones */
 
 	/* Packets use nothing below. */
 	unsigned long state_since;
@@ -102,8 +104,8 @@ struct qlb_backend {
 } ____cacheline_aligned;
 
 /*
- * A backend has a number that is unique in its service, and gives it its conntrack
- * zone. Numbers are reused, so a reference has a serial number above these bits.
+ * A backend has a number that is unique in its service. Numbers are reused, so a reference
+ * has a serial number above these bits, which no backend of any service shares.
  */
 #define QLB_BACKEND_NUMBER_BITS	16
 

@@ -3,16 +3,11 @@
 
 #include "choose.h"
 #include "pool.h"
+#include "quotas.h"
 #include "shared-tuple.h"
 
 /* CIDs learned on one tuple within one TTL. A forger can fill the CID table only this fast. */
 #define LESSONS_PER_PIN		4
-
-static void look_up(const struct qlb_service *service, struct qlb_lookup *lookup)
-{
-	lookup->entry = qlb_pin_find(service, &lookup->key);
-	lookup->backend = qlb_pin_backend(service, lookup->entry);
-}
 
 static void note(const struct qlb_choice *choice, enum qlb_rule rule, const char *outcome)
 {
@@ -24,6 +19,11 @@ static void count(const struct qlb_choice *choice, enum qlb_event event)
 {
 	if (!choice->outcomes)
 		qlb_count_event(choice->service, event);
+}
+
+static enum qlb_standing standing_of(const struct qlb_lookup *pin)
+{
+	return qlb_claim_standing(&pin->flow->pin);
 }
 
 static bool is_short(const struct qlb_choice *choice)
@@ -49,7 +49,7 @@ const struct qlb_backend *qlb_choose_pinned(const struct qlb_service *service,
 {
 	struct qlb_lookup pin = { .key.tuple = *tuple };
 
-	look_up(service, &pin);
+	qlb_look_up(service, &pin);
 	return pin.backend;
 }
 
@@ -65,37 +65,36 @@ void qlb_note_answer(const struct qlb_service *service, const struct qlb_tuple *
 	struct qlb_lookup pin = { .key.tuple = *request };
 	u8 before;
 
-	look_up(service, &pin);
+	qlb_look_up(service, &pin);
 	if (pin.backend != backend)
 		return;
 
-	before = READ_ONCE(pin.entry->notes.answer);
+	before = READ_ONCE(pin.flow->notes.answer);
 	if (before == QLB_ANSWERED || (before == QLB_ANSWER_AWAITED && !handshake))
 		return;
 
-	WRITE_ONCE(pin.entry->notes.answer, QLB_ANSWERED);
+	WRITE_ONCE(pin.flow->notes.answer, QLB_ANSWERED);
 	if (before == QLB_ANSWER_AWAITED)
 		this_cpu_inc(traffic_of(backend, &request->dst)->handshakes_answered);
 }
 
-/* Makes or replaces the tuple's pin. What was noted about the same backend carries over. */
+/* Makes or changes the tuple's pin. What was noted about the same backend carries over. */
 static bool set_pin(const struct qlb_service *service, struct qlb_lookup *pin,
-		    const struct qlb_backend *backend, enum qlb_pin_kind kind,
-		    enum qlb_standing standing, unsigned long lifetime)
+		    const struct qlb_backend *backend, enum qlb_quota quota,
+		    enum qlb_standing standing, u32 lifetime)
 {
 	const struct qlb_endpoint *listener = &pin->key.tuple.dst;
 	bool counted = pin->opens && qlb_mode_sees_replies(service->set.mode, listener->protocol);
-	struct qlb_pin model;
-	int err;
+	struct qlb_pin new = {
+		.ref = backend->ref,
+		.lifetime = lifetime,
+		.quota = quota,
+		.standing = standing,
+		.keeps_notes = pin->backend == backend,
+		.notes.answer = counted ? QLB_ANSWER_AWAITED : QLB_NO_ANSWER,
+	};
+	int err = qlb_pin_add(service, pin, &new);
 
-	qlb_pin_init(&model, &pin->key, kind, backend, lifetime);
-	model.standing = standing;
-	if (pin->backend == backend)
-		model.notes = data_race(pin->entry->notes); /* a note may be lost */
-	if (counted)
-		model.notes.answer = QLB_ANSWER_AWAITED;
-
-	err = qlb_pin_add(service, &model, pin->entry);
 	if (!err && counted)
 		this_cpu_inc(traffic_of(backend, listener)->handshakes_sent);
 	if (err && err != -EEXIST)
@@ -105,18 +104,14 @@ static bool set_pin(const struct qlb_service *service, struct qlb_lookup *pin,
 
 /* Keeps a live pin for @lifetime from now. */
 static void hold_pin(const struct qlb_service *service, struct qlb_lookup *pin,
-		     enum qlb_standing standing, unsigned long lifetime)
+		     enum qlb_standing standing, u32 lifetime)
 {
-	enum qlb_pin_kind held = pin->key.tuple.dst.protocol == IPPROTO_TCP ? QLB_TCP_PIN :
-									      QLB_HELD_PIN;
+	enum qlb_quota held = pin->key.tuple.dst.protocol == IPPROTO_TCP ? QLB_TCP_PINS : QLB_HELD_PINS;
 
-	if (likely(pin->entry->kind == held && pin->entry->standing == standing)) {
-		qlb_pin_renew(pin->entry, lifetime);
-		return;
-	}
 	/* With no room among the held pins, a real connection keeps the place that it has. */
-	if (!set_pin(service, pin, pin->backend, held, standing, lifetime) && standing == QLB_PROVEN)
-		qlb_pin_renew(pin->entry, lifetime);
+	if (likely(qlb_pin_quota(pin->flow) == held && standing_of(pin) == standing) ||
+	    (!set_pin(service, pin, pin->backend, held, standing, lifetime) && standing == QLB_PROVEN))
+		qlb_claim_renew(&pin->flow->pin, lifetime);
 }
 
 static bool has_been_closed(const struct qlb_backend *backend, unsigned long period)
@@ -155,14 +150,27 @@ static const struct qlb_backend *by_server_id(const struct qlb_choice *choice)
 	return backend;
 }
 
-static void look_up_cid_of_length(const struct qlb_choice *choice, struct qlb_lookup *cid, u8 len)
+static void look_up_tuple(const struct qlb_choice *choice, struct qlb_lookup *pin)
 {
-	qlb_pin_key_set_cid(&cid->key, choice->header.dcid, len);
-	look_up(choice->service, cid);
-	cid->contested = cid->backend && cid->entry->kind == QLB_LEARNED_CID &&
-			 READ_ONCE(cid->entry->notes.contested);
+	pin->key.tuple = *choice->tuple;
+	pin->key.variant = 0;
+	pin->opens = false;
+	qlb_look_up(choice->service, pin);
+}
+
+static noinline void look_up_cid_of_length(const struct qlb_choice *choice, struct qlb_lookup *cid, u8 len)
+{
+	qlb_key_set_cid(&cid->key, choice->service, choice->header.dcid, len);
+	qlb_look_up(choice->service, cid);
+	cid->contested = cid->backend && qlb_pin_quota(cid->flow) == QLB_LEARNED_CIDS &&
+			 READ_ONCE(cid->flow->notes.contested);
 	if (cid->contested)
 		cid->backend = NULL;
+}
+
+static bool is_published(const struct qlb_lookup *cid)
+{
+	return cid->backend && qlb_pin_quota(cid->flow) == QLB_PUBLISHED_CIDS;
 }
 
 /* A bit for each length at which the packet's CID may be in the table. */
@@ -173,7 +181,7 @@ static u32 lengths_to_try(const struct qlb_choice *choice)
 	u8 len = choice->header.dcid_len;
 
 	if (service->set.learn)
-		lengths |= atomic_read(&service->pins->learned_lengths);
+		lengths |= READ_ONCE(service->account->learned_lengths);
 	if (len > QLB_CID_MAX)
 		return 0;
 	return lengths & (is_short(choice) ? GENMASK(len, 0) : BIT(len));
@@ -187,8 +195,11 @@ static bool find_cid(const struct qlb_choice *choice, struct qlb_lookup *cid)
 {
 	u8 usual = choice->service->set.cid_length, len;
 	u32 lengths = usual ? lengths_to_try(choice) : 0;
-	struct qlb_lookup other;
+	struct qlb_lookup other __uninitialized;
 
+	/* No CID has this length, so learn() will look its own up. */
+	cid->key.cid_len = 0;
+	cid->backend = NULL;
 	if (!lengths)
 		return false;
 
@@ -196,7 +207,7 @@ static bool find_cid(const struct qlb_choice *choice, struct qlb_lookup *cid)
 		look_up_cid_of_length(choice, cid, usual);
 	for (lengths &= ~BIT(usual); lengths; lengths &= ~BIT(len)) {
 		len = __fls(lengths);
-		if (cid->backend && (cid->entry->kind == QLB_PUBLISHED_CID || len < cid->key.cid_len))
+		if (cid->backend && (is_published(cid) || len < cid->key.cid_len))
 			break;
 		look_up_cid_of_length(choice, &other, len);
 		if (other.backend)
@@ -210,18 +221,13 @@ static void count_lookup(const struct qlb_choice *choice, const struct qlb_looku
 	count(choice, cid->backend ? QLB_EVENT_CID_TABLE_HIT : QLB_EVENT_CID_TABLE_MISS);
 }
 
-static bool is_published(const struct qlb_lookup *cid)
-{
-	return cid->backend && cid->entry->kind == QLB_PUBLISHED_CID;
-}
-
 static const struct qlb_backend *by_publication(const struct qlb_choice *choice,
 						const struct qlb_lookup *cid)
 {
 	if (is_published(cid)) {
 		note(choice, QLB_RULE_PUBLISHED, "the CID is published");
 		if (!choice->outcomes)
-			qlb_pin_renew(cid->entry, cid->entry->ttl);
+			qlb_claim_renew(&cid->flow->pin, READ_ONCE(cid->flow->pin.lifetime));
 		return cid->backend;
 	}
 	note(choice, QLB_RULE_PUBLISHED, choice->service->set.cid_length ?
@@ -262,10 +268,10 @@ static bool may_teach(const struct qlb_service *service, struct qlb_pin_notes *n
 	return true;
 }
 
-/* A connection may idle for all of flow-timeout, and only then rebind. */
-static unsigned long lesson_lifetime(const struct qlb_service *service)
+/* A connection may idle for as long as its flow lasts, and only then rebind. */
+static u32 lesson_lifetime(const struct qlb_service *service, const struct qlb_backend *backend)
 {
-	return max(service->cid_ttl, service->flow_timeout);
+	return max_t(u32, service->cid_ttl, qlb_flow_timeout(service, backend));
 }
 
 /* How long the CIDs of the pin's backend are. A part of one would not do: all of nginx's begin alike. */
@@ -273,7 +279,7 @@ static u8 length_to_learn(const struct qlb_choice *choice, const struct qlb_look
 {
 	int known = qlb_backend_cid_len(pin->backend);
 
-	return known >= 0 ? known : READ_ONCE(pin->entry->notes.cid_len) ?:
+	return known >= 0 ? known : READ_ONCE(pin->flow->notes.cid_len) ?:
 				    choice->service->set.cid_length;
 }
 
@@ -281,15 +287,14 @@ static u8 length_to_learn(const struct qlb_choice *choice, const struct qlb_look
  * Only from packets that carry a CID which the server chose. A live entry never moves.
  * If another backend's connection @opens with the same CID, it routes to neither.
  */
-static void learn(const struct qlb_choice *choice, const struct qlb_lookup *pin, struct qlb_lookup *cid,
+static noinline void learn(const struct qlb_choice *choice, const struct qlb_lookup *pin, struct qlb_lookup *cid,
 		  bool opens)
 {
 	const struct qlb_service *service = choice->service;
 	u8 len = length_to_learn(choice, pin);
-	struct qlb_pin model;
 	int err;
 
-	if (pin->entry->standing == QLB_STRAY || len < QLB_CID_TABLE_LENGTH_MIN ||
+	if (standing_of(pin) == QLB_STRAY || len < QLB_CID_TABLE_LENGTH_MIN ||
 	    (is_short(choice) ? choice->header.dcid_len < len :
 				choice->header.type != QLB_QUIC_HANDSHAKE ||
 				choice->header.dcid_len != len))
@@ -298,32 +303,33 @@ static void learn(const struct qlb_choice *choice, const struct qlb_lookup *pin,
 		look_up_cid_of_length(choice, cid, len);
 
 	if (cid->backend == pin->backend || cid->contested) {
-		qlb_pin_renew(cid->entry, lesson_lifetime(service));
+		qlb_claim_renew(&cid->flow->pin, lesson_lifetime(service, pin->backend));
 	} else if (cid->backend) {
-		if (opens && cid->entry->kind == QLB_LEARNED_CID)
-			WRITE_ONCE(cid->entry->notes.contested, true);
-	} else if (may_teach(service, &pin->entry->notes)) {
-		qlb_pin_init(&model, &cid->key, QLB_LEARNED_CID, pin->backend,
-			     lesson_lifetime(service));
-		err = qlb_pin_add(service, &model, cid->entry);
+		if (opens && qlb_pin_quota(cid->flow) == QLB_LEARNED_CIDS)
+			WRITE_ONCE(cid->flow->notes.contested, true);
+	} else if (may_teach(service, &pin->flow->notes)) {
+		err = qlb_pin_add(service, cid, &(struct qlb_pin){
+			pin->backend->ref, lesson_lifetime(service, pin->backend),
+			QLB_LEARNED_CIDS, QLB_PROVEN
+		});
 		if (err && err != -EEXIST)
 			count(choice, QLB_EVENT_CID_TABLE_FULL);
 	}
 }
 
 /* On a tuple that several backends share, the CID may belong to an earlier one. */
-static const struct qlb_backend *by_former_pin(const struct qlb_choice *choice,
+static noinline const struct qlb_backend *by_former_pin(const struct qlb_choice *choice,
 					       const struct qlb_lookup *pin)
 {
 	const struct qlb_service *service = choice->service;
-	struct qlb_pin *former = qlb_former_pin(service, pin->entry, &choice->header);
+	struct qlb_flow *former = qlb_former_pin(service, pin->flow, &choice->header);
 	const struct qlb_backend *backend = qlb_pin_backend(service, former);
 
 	if (backend && !choice->outcomes) {
-		if (!READ_ONCE(pin->entry->notes.former_in_use))
-			WRITE_ONCE(pin->entry->notes.former_in_use, true);
-		qlb_pin_renew(former, service->flow_timeout);
-		qlb_pin_renew(pin->entry, service->flow_timeout);
+		if (!READ_ONCE(pin->flow->notes.former_in_use))
+			WRITE_ONCE(pin->flow->notes.former_in_use, true);
+		qlb_claim_renew(&former->pin, qlb_flow_timeout(service, backend));
+		qlb_claim_renew(&pin->flow->pin, qlb_flow_timeout(service, backend));
 	}
 	return backend;
 }
@@ -332,14 +338,14 @@ static const struct qlb_backend *by_former_pin(const struct qlb_choice *choice,
  * For an Initial on a tuple whose backend takes no new connections. Tells whether it
  * goes by the hash instead. A pin that then has no backend is to be replaced.
  */
-static bool leaves_pin(const struct qlb_choice *choice, struct qlb_lookup *pin)
+static noinline bool leaves_pin(const struct qlb_choice *choice, struct qlb_lookup *pin)
 {
 	const struct qlb_backend *next = qlb_choose_hashed(choice->service, choice->tuple);
 
 	if (!next || next == pin->backend)
 		return false;
-	if (!choice->continuation && qlb_may_share_tuple(pin->entry, &choice->header) &&
-	    (choice->outcomes || qlb_share_tuple(choice->service, pin->entry, next)))
+	if (!choice->continuation && qlb_may_share_tuple(pin->flow, &choice->header) &&
+	    (choice->outcomes || qlb_share_tuple(choice->service, pin, next)))
 		return true;
 	if (!qlb_backend_is_unhealthy(pin->backend))
 		return false;
@@ -351,27 +357,28 @@ static bool leaves_pin(const struct qlb_choice *choice, struct qlb_lookup *pin)
 static void follow_pin(struct qlb_choice *choice, struct qlb_lookup *pin, struct qlb_lookup *cid)
 {
 	const struct qlb_service *service = choice->service;
-	struct qlb_pin *entry = pin->entry;
-	bool opens = !READ_ONCE(entry->notes.settled);
+	struct qlb_flow *flow = pin->flow;
+	bool opens = !READ_ONCE(flow->notes.settled);
 
-	choice->pin = entry;
-	choice->in_doubt = !qlb_note_cid(service, entry, &choice->header, is_answered(choice));
+	choice->follows_pin = true;
+	choice->in_doubt = !qlb_note_cid(service, flow, &choice->header, is_answered(choice));
 	if (service->set.learn && !(choice->in_doubt && qlb_service_searches(service)))
 		learn(choice, pin, cid, opens);
 	if (is_short(choice))
-		hold_pin(service, pin, entry->standing, service->flow_timeout);
-	else if (is_answered(choice) && entry->standing != QLB_PROVEN)
-		set_pin(service, pin, pin->backend, entry->kind, QLB_PROVEN,
-			READ_ONCE(entry->expires) - jiffies);
+		hold_pin(service, pin, standing_of(pin), qlb_flow_timeout(service, pin->backend));
+	else if (is_answered(choice) && standing_of(pin) != QLB_PROVEN)
+		set_pin(service, pin, pin->backend,
+			qlb_pin_quota(flow) == QLB_HELD_PINS ? QLB_HELD_PINS : QLB_HANDSHAKE_PINS, QLB_PROVEN,
+			READ_ONCE(flow->pin.lifetime) - qlb_claim_idle(&flow->pin));
 }
 
-static bool would_be_searched(const struct qlb_choice *choice, const struct qlb_pin *pin)
+static bool would_be_searched(const struct qlb_choice *choice, const struct qlb_flow *pin)
 {
 	return qlb_service_searches(choice->service) &&
 	       (!READ_ONCE(pin->notes.settled) || qlb_cid_is_foreign(pin, &choice->header));
 }
 
-static void explain_pin(const struct qlb_choice *choice, const struct qlb_pin *pin)
+static noinline void explain_pin(const struct qlb_choice *choice, const struct qlb_flow *pin)
 {
 	if (choice->rule == QLB_RULE_SEARCHED) {
 		note(choice, QLB_RULE_PINNED, "the tuple's pin is the result of a search");
@@ -393,7 +400,7 @@ static const struct qlb_backend *by_pin(struct qlb_choice *choice, struct qlb_lo
 		note(choice, QLB_RULE_PINNED, "the tuple has no pin that holds");
 		return NULL;
 	}
-	former = unlikely(pin->entry->notes.former_cid_len) ? by_former_pin(choice, pin) : NULL;
+	former = unlikely(READ_ONCE(pin->flow->notes.former_cid_len)) ? by_former_pin(choice, pin) : NULL;
 	if (former) {
 		note(choice, QLB_RULE_PINNED, "the CID is pinned on this tuple");
 		return former;
@@ -404,10 +411,10 @@ static const struct qlb_backend *by_pin(struct qlb_choice *choice, struct qlb_lo
 		return NULL;
 	}
 
-	if (pin->entry->notes.searched)
+	if (READ_ONCE(pin->flow->notes.searched))
 		choice->rule = QLB_RULE_SEARCHED;
 	if (unlikely(choice->outcomes))
-		explain_pin(choice, pin->entry);
+		explain_pin(choice, pin->flow);
 	else
 		follow_pin(choice, pin, cid);
 	return backend;
@@ -423,7 +430,7 @@ static const struct qlb_backend *by_lesson(const struct qlb_choice *choice,
 	note(choice, QLB_RULE_LEARNED, cid->backend ? "the CID was seen on a pinned tuple" :
 						      "the CID has not been seen");
 	if (cid->backend && !choice->outcomes)
-		qlb_pin_renew(cid->entry, lesson_lifetime(choice->service));
+		qlb_claim_renew(&cid->flow->pin, lesson_lifetime(choice->service, cid->backend));
 	return cid->backend;
 }
 
@@ -449,13 +456,13 @@ static const struct qlb_backend *by_hash(const struct qlb_choice *choice)
 static bool gives_way(const struct qlb_choice *choice, const struct qlb_lookup *pin,
 		      const struct qlb_lookup *cid)
 {
-	if (pin->entry->standing == QLB_STRAY)
-		return cid->backend || (!is_short(choice) && pin->entry->kind == QLB_HANDSHAKE_PIN);
+	if (standing_of(pin) == QLB_STRAY)
+		return cid->backend || (!is_short(choice) && qlb_pin_quota(pin->flow) == QLB_HANDSHAKE_PINS);
 	return cid->backend && cid->backend != pin->backend && is_short(choice) &&
-	       qlb_cid_is_foreign(pin->entry, &choice->header) &&
-	       !(pin->entry->notes.former_cid_len &&
+	       qlb_cid_is_foreign(pin->flow, &choice->header) &&
+	       !(READ_ONCE(pin->flow->notes.former_cid_len) &&
 		 qlb_pin_backend(choice->service,
-				 qlb_former_pin(choice->service, pin->entry, &choice->header)));
+				 qlb_former_pin(choice->service, pin->flow, &choice->header)));
 }
 
 /* The rules that apply when the CID has not named a backend. */
@@ -502,24 +509,23 @@ static void pin_tuple(const struct qlb_choice *choice, struct qlb_lookup *pin, c
 			      &(struct qlb_pin_owner){ backend, choice->header.dcid, cid->key.cid_len });
 	} else if (!is_answered(choice)) {
 		pin->opens = choice->header.type == QLB_QUIC_INITIAL;
-		set_pin(service, pin, backend, QLB_HANDSHAKE_PIN,
+		set_pin(service, pin, backend, QLB_HANDSHAKE_PINS,
 			is_short(choice) ? QLB_STRAY : QLB_OPENING, service->handshake_timeout);
-	} else if (set_pin(service, pin, backend, QLB_HANDSHAKE_PIN, QLB_PROVEN,
+	} else if (set_pin(service, pin, backend, QLB_HANDSHAKE_PINS, QLB_PROVEN,
 			   service->handshake_timeout)) {
-		look_up(service, pin);
-		if (pin->backend)
-			qlb_note_cid(service, pin->entry, &choice->header, true);
+		qlb_note_cid(service, pin->flow, &choice->header, true);
 	}
 }
 
 /* The caller has decoded the CID. */
-const struct qlb_backend *qlb_choose(struct qlb_choice *choice)
+__flatten const struct qlb_backend *qlb_choose(struct qlb_choice *choice)
 {
 	const struct qlb_backend *backend;
-	struct qlb_lookup pin = {}, cid = {};
+	struct qlb_lookup pin __uninitialized, cid __uninitialized;
 
 	choice->rule = QLB_RULE_DECODED;
 	backend = by_server_id(choice);
+	cid.backend = NULL;
 	if (!backend) {
 		choice->rule = QLB_RULE_PUBLISHED;
 		if (find_cid(choice, &cid))
@@ -533,8 +539,7 @@ const struct qlb_backend *qlb_choose(struct qlb_choice *choice)
 		choice->drop = QLB_DROP_UNKNOWN_ID;
 		return NULL;
 	}
-	pin.key.tuple = *choice->tuple;
-	look_up(choice->service, &pin);
+	look_up_tuple(choice, &pin);
 	if (!backend)
 		backend = by_tuple(choice, &pin, &cid);
 	else if (pin.backend && qlb_backend_is_unhealthy(pin.backend) &&
@@ -542,6 +547,7 @@ const struct qlb_backend *qlb_choose(struct qlb_choice *choice)
 		pin.backend = NULL;
 	if (backend && !pin.backend && !choice->outcomes)
 		pin_tuple(choice, &pin, &cid, backend);
+	choice->flow = pin.flow;
 	return backend;
 }
 
@@ -551,26 +557,19 @@ __flatten const struct qlb_backend *qlb_recall(struct qlb_choice *choice,
 	const struct qlb_service *service = choice->service;
 	struct qlb_lookup *pin = &found->pin, *cid = &found->cid;
 
-	/* Without a CID table, nothing reads more of it. */
-	cid->backend = NULL;
-	if (service->set.cid_length) {
-		*cid = (struct qlb_lookup){};
-		choice->rule = QLB_RULE_PUBLISHED;
-		if (find_cid(choice, cid) && is_published(cid))
-			return cid->backend;
-	}
+	choice->rule = QLB_RULE_PUBLISHED;
+	if (find_cid(choice, cid) && is_published(cid))
+		return cid->backend;
 	if (choice->decoded.layout && service->set.unknown_id == QLB_UNKNOWN_ID_DROP)
 		return NULL;
 
-	pin->key.tuple = *choice->tuple;
-	pin->key.cid_hash = 0;
-	pin->opens = false;
-	look_up(service, pin);
-	if (!pin->backend || pin->entry->notes.former_cid_len || gives_way(choice, pin, cid) ||
-	    would_be_searched(choice, pin->entry))
+	look_up_tuple(choice, pin);
+	if (!pin->backend || READ_ONCE(pin->flow->notes.former_cid_len) || gives_way(choice, pin, cid) ||
+	    would_be_searched(choice, pin->flow))
 		return NULL;
 
-	choice->rule = pin->entry->notes.searched ? QLB_RULE_SEARCHED : QLB_RULE_PINNED;
+	choice->flow = pin->flow;
+	choice->rule = READ_ONCE(pin->flow->notes.searched) ? QLB_RULE_SEARCHED : QLB_RULE_PINNED;
 	return pin->backend;
 }
 
@@ -589,26 +588,27 @@ void qlb_recall_confirm(struct qlb_choice *choice, struct qlb_recollection *foun
 static void follow_tcp_pin(const struct qlb_service *service, struct qlb_lookup *pin,
 			   enum qlb_segment segment)
 {
-	struct qlb_pin *entry = pin->entry;
-	bool stray = entry->standing == QLB_STRAY, closing = READ_ONCE(entry->notes.closing);
+	bool stray = standing_of(pin) == QLB_STRAY, closing = READ_ONCE(pin->flow->notes.closing);
 
 	if (segment == (closing ? QLB_SEGMENT_DATA : QLB_SEGMENT_FIN)) {
 		closing = !closing;
-		WRITE_ONCE(entry->notes.closing, closing);
+		WRITE_ONCE(pin->flow->notes.closing, closing);
 	}
 
-	if (segment == QLB_SEGMENT_RST)
-		qlb_pin_renew(entry, service->handshake_timeout);
-	else if (closing)
+	if (segment == QLB_SEGMENT_RST) {
+		WRITE_ONCE(pin->flow->pin.seeded, false);
+		qlb_claim_renew(&pin->flow->pin, service->handshake_timeout);
+	} else if (closing) {
 		hold_pin(service, pin, stray ? QLB_STRAY : QLB_OPENING, service->flow_timeout);
-	else
+	} else {
 		hold_pin(service, pin, stray ? QLB_STRAY : QLB_PROVEN,
-			 max(QLB_TCP_IDLE_MAX, service->flow_timeout));
+			 max_t(u32, QLB_TCP_IDLE_MAX, service->flow_timeout));
+	}
 }
 
 /*
  * A pin keeps a TCP connection in place, as it does a stock QUIC server's. Where
- * conntrack has @known the backend, the pin follows, and serves if the entry is lost.
+ * its translation has @known the backend, the pin follows, and serves after a change of mode.
  */
 const struct qlb_backend *qlb_choose_tcp(const struct qlb_service *service,
 					 const struct qlb_tuple *tuple, enum qlb_segment segment,
@@ -617,7 +617,7 @@ const struct qlb_backend *qlb_choose_tcp(const struct qlb_service *service,
 	struct qlb_lookup pin = { .key.tuple = *tuple };
 	const struct qlb_backend *backend;
 
-	look_up(service, &pin);
+	qlb_look_up(service, &pin);
 	if (pin.backend && (!known || known == pin.backend)) {
 		if (segment != QLB_SEGMENT_SYN) {
 			follow_tcp_pin(service, &pin, segment);
@@ -625,7 +625,7 @@ const struct qlb_backend *qlb_choose_tcp(const struct qlb_service *service,
 		}
 		/* The SYN is repeated, or else reuses the tuple of an earlier connection. */
 		if (known || !has_been_closed(pin.backend, 0)) {
-			WRITE_ONCE(pin.entry->notes.closing, false);
+			WRITE_ONCE(pin.flow->notes.closing, false);
 			return pin.backend;
 		}
 	}
@@ -638,9 +638,9 @@ const struct qlb_backend *qlb_choose_tcp(const struct qlb_service *service,
 	pin.backend = NULL;
 	pin.opens = segment == QLB_SEGMENT_SYN && !known;
 	if (segment == QLB_SEGMENT_DATA)
-		set_pin(service, &pin, backend, QLB_TCP_PIN, QLB_STRAY, QLB_TCP_IDLE_MAX);
+		set_pin(service, &pin, backend, QLB_TCP_PINS, QLB_STRAY, QLB_TCP_IDLE_MAX);
 	else
-		set_pin(service, &pin, backend, QLB_HANDSHAKE_PIN,
+		set_pin(service, &pin, backend, QLB_HANDSHAKE_PINS,
 			segment == QLB_SEGMENT_SYN ? QLB_OPENING : QLB_STRAY,
 			service->handshake_timeout);
 	if (pin.opens)

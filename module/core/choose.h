@@ -3,19 +3,7 @@
 #ifndef QLB_CHOOSE_H
 #define QLB_CHOOSE_H
 
-#include "pins.h"
-
-/* How long a TCP connection may idle where only its pin keeps it on its backend. */
-#define QLB_TCP_IDLE_MAX	(15UL * 60 * HZ)
-
-/* The pin of a tuple or a CID. A dead one has no backend, and may be replaced. */
-struct qlb_lookup {
-	union qlb_pin_key key;
-	struct qlb_pin *entry;
-	const struct qlb_backend *backend;
-	bool contested;		/* a live CID that has no backend, since two were seen to use it */
-	bool opens;		/* a tuple that is about to be pinned by an Initial or a SYN */
-};
+#include "shared-tuple.h"
 
 struct qlb_decoded {
 	const struct qlb_layout *layout;	/* NULL if none could decode the CID */
@@ -36,7 +24,8 @@ struct qlb_choice {
 
 	enum qlb_rule rule;	/* that gave the backend */
 	enum qlb_drop drop;	/* or why there is none */
-	const struct qlb_pin *pin;	/* the tuple's, if the packet follows it */
+	struct qlb_flow *flow;	/* the tuple's record, if that was looked up and found */
+	bool follows_pin;	/* the packet goes by that record's pin */
 	bool in_doubt;		/* a short header, whose backend has not shown that it owns it */
 };
 
@@ -53,6 +42,39 @@ static __always_inline void qlb_decode(const struct qlb_service *service, const 
 		decoded->layout = NULL;
 		decoded->backend = NULL;
 	}
+}
+
+/*
+ * The short cut for a stock server's connection: a short header that no layout decodes, on a held
+ * pin that knows its CID. For that qlb_choose() would give the same backend, and only renew the
+ * pin. This changes nothing, and gives NULL for any other packet. It sets @flow in both cases.
+ */
+static __always_inline const struct qlb_backend *qlb_steady_pin(const struct qlb_service *service,
+								const struct qlb_tuple *tuple,
+								const u8 *datagram, struct qlb_flow **flow)
+{
+	struct qlb_flow *pin = *flow = service->set.cid_length ? NULL : qlb_flow_of_tuple(service->flows, tuple);
+	const struct qlb_backend *backend;
+
+	if (unlikely(!pin || qlb_pin_quota(pin) != QLB_HELD_PINS || qlb_claim_has_expired(&pin->pin) ||
+		     READ_ONCE(pin->notes.former_cid_len) || !qlb_cid_is_proven(pin, datagram + 1)))
+		return NULL;
+
+	backend = qlb_backend_by_ref(service, READ_ONCE(pin->ref));
+	/* A search has yet to learn that this backend's clients may clear the fixed bit. */
+	if (unlikely(qlb_quic_is_greased(datagram)) && backend && service->searches &&
+	    !READ_ONCE(backend->record->traits.greases))
+		return NULL;
+	return backend;
+}
+
+/* Once the packet is sure to take that short cut. It gives the rule under which it counts. */
+static __always_inline enum qlb_rule qlb_follow_steady_pin(const struct qlb_service *service,
+							   struct qlb_flow *pin,
+							   const struct qlb_backend *backend)
+{
+	qlb_claim_renew(&pin->pin, qlb_flow_timeout(service, backend));
+	return READ_ONCE(pin->notes.searched) ? QLB_RULE_SEARCHED : QLB_RULE_PINNED;
 }
 
 /* What a TCP segment means for its connection's pin. */

@@ -10,6 +10,24 @@ unsigned int qlb_zone_count(const struct qlb_config *config)
 	return config->zone_max - config->zone_min + 1;
 }
 
+const struct qlb_backend *qlb_backend_at(const struct qlb_config *config,
+					 const struct qlb_endpoint *listener,
+					 const struct qlb_endpoint *server,
+					 const struct qlb_service **service)
+{
+	const struct qlb_match *match = qlb_matcher_find(&config->matcher, listener, QLB_ROLE_LISTENER);
+	struct qlb_endpoint key = *server;
+
+	*service = match ? match->service : NULL;
+	if (!match || !qlb_mode_uses_conntrack(match->service->set.mode, listener->protocol))
+		return NULL;
+
+	if (unlikely(match->roles & QLB_ROLE_RANGE) && server->port == listener->port)
+		key.port = 0;
+	match = qlb_matcher_find(&match->service->servers, &key, QLB_ROLE_TRACKED);
+	return match ? match->backend : NULL;
+}
+
 static int compare_name(const void *name, const void *element)
 {
 	const struct qlb_service *const *service = element;

@@ -26,6 +26,7 @@ struct qlb_departure {
 struct qlb_config {
 	struct qlb_matcher matcher;
 	u16 zone_min, zone_max;
+	bool has_source_nat;		/* in any service */
 	unsigned int service_count;
 	struct qlb_service **services;	/* by name */
 	u32 generation;
@@ -44,15 +45,17 @@ struct qlb_config {
 static inline u16 qlb_backend_zone(const struct qlb_config *config,
 				   const struct qlb_backend *backend)
 {
-	return config->zone_min + qlb_backend_number(backend);
+	return config->zone_min + backend->zone_offset;
 }
 
-static inline const struct qlb_backend *qlb_backend_by_zone(const struct qlb_config *config,
-							    const struct qlb_service *service,
-							    u16 zone)
-{
-	return qlb_backend_by_number(service, zone - config->zone_min);
-}
+/*
+ * The enabled backend that answers from @server, if conntrack translates for @listener.
+ * It sets @service to the listener's, or to NULL.
+ */
+const struct qlb_backend *qlb_backend_at(const struct qlb_config *config,
+					 const struct qlb_endpoint *listener,
+					 const struct qlb_endpoint *server,
+					 const struct qlb_service **service);
 
 unsigned int qlb_zone_count(const struct qlb_config *config);
 struct qlb_service *qlb_service_by_name(const struct qlb_config *config, const char *name);

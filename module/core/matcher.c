@@ -30,7 +30,8 @@ void qlb_matcher_destroy(struct qlb_matcher *matcher)
 	qlb_spans_destroy(&matcher->departed_ranges);
 }
 
-static struct qlb_match **place_of(const struct qlb_matcher *matcher, const struct qlb_endpoint *key)
+static __always_inline struct qlb_match **place_of(const struct qlb_matcher *matcher,
+						   const struct qlb_endpoint *key)
 {
 	return qlb_matcher_place(matcher, qlb_is_v6(key), key->addr.all, key->rest);
 }

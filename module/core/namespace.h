@@ -9,20 +9,7 @@
 #include <net/netns/generic.h>
 
 #include "compat/local-lock.h"
-#include "config.h"
-
-struct nf_conn;
-struct qlb_last_backends;
-struct qlb_translations;
-
-/* The namespace's share of the conntrack table; see forward/census.c. */
-struct qlb_census {
-	atomic_t entries[2];		/* by "is TCP" */
-	unsigned int fullest[2];	/* a guess at the index of the service that has the most */
-	struct delayed_work walker;
-	struct llist_head new_flows;	/* each service's, until the walker moves them to: */
-	struct list_head flows;
-};
+#include "flows.h"
 
 /* The namespace's cached routes; see forward/route/cache.c. */
 struct qlb_route_keeper {
@@ -49,12 +36,11 @@ struct qlb_net {
 	struct qlb_config __rcu *config;
 	struct qlb_config __rcu *before_takeover;	/* during one; see path/peers.c */
 	struct net *net;
-	struct qlb_last_backends *last_backends;	/* from the first service on */
+	struct qlb_flows *flows;			/* from the first service on */
 	struct qlb_ct_template __percpu *templates;	/* likewise */
-	struct qlb_translations *translations;		/* likewise */
 	struct qlb_limiter *searchers;			/* what each prefix's searches cost */
-	struct qlb_census census ____cacheline_aligned_in_smp;
-	struct qlb_route_keeper route_keeper;
+	atomic_t addresses_removed;			/* from the host, so far */
+	struct qlb_route_keeper route_keeper ____cacheline_aligned_in_smp;
 	u64 no_local_backend[8];			/* see path/wildcard.c */
 	u64 no_backend_address[QLB_FAMILIES];		/* likewise */
 
@@ -70,7 +56,6 @@ struct qlb_net {
 };
 
 extern unsigned int qlb_net_id;
-extern struct workqueue_struct *qlb_workqueue;
 
 struct qlb_net *qlb_net(const struct net *net);
 

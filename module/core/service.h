@@ -10,10 +10,10 @@
 #include "matcher.h"
 #include "rules/rules.h"
 
+struct qlb_account;
 struct qlb_flows;
 struct qlb_id_use;
 struct qlb_limiter;
-struct qlb_pins;
 struct qlb_pool;
 struct qlb_searches;
 
@@ -48,16 +48,13 @@ struct qlb_peers {
 struct qlb_service_record {
 	refcount_t refs;
 	struct qlb_service_stats __percpu *stats;
-	struct qlb_pins *pins;
+	struct qlb_account *account;
 	struct qlb_limiter *limiter;	/* from the first version that needs one */
-	struct qlb_flows *flows;	/* likewise: its conntrack entries */
 	struct qlb_searches *searches;	/* likewise */
 	bool speaks_quic;		/* some backend has been seen to */
 	struct qlb_peers peers;
-	u64 last_serial;		/* of the backends' references */
 	struct qlb_checker checker;
 	struct qlb_discovery discovery;
-	unsigned long adopting_until;	/* zero until pins are seeded; see forward/nat/adopt.c */
 };
 
 /* A place in the table of server IDs. */
@@ -70,7 +67,7 @@ struct qlb_id_place {
 /*
  * One version of a service. It is complete before a packet can see it, and from
  * then on only health changes it, by replacing the pool. Packets write only to
- * what the stats, the pins, the searches and the record point to.
+ * what the stats, the flows, the searches and the record point to.
  */
 struct qlb_service {
 	struct qlb_service_stats __percpu *stats;
@@ -83,7 +80,8 @@ struct qlb_service {
 	unsigned long handshake_timeout;
 	unsigned long flow_timeout;
 	unsigned long cid_ttl;
-	struct qlb_pins *pins;
+	struct qlb_flows *flows;	/* the namespace's */
+	struct qlb_account *account;	/* the record's */
 	struct qlb_searches *searches;	/* NULL if it has no askable backend */
 	struct qlb_service_record *record;
 	const struct qlb_backend **askable;	/* by an owner search, if their traits allow */
@@ -93,12 +91,13 @@ struct qlb_service {
 	unsigned int backend_count;
 	struct qlb_backend *backends;	/* by name */
 	struct qlb_pool __rcu *pool;	/* NULL if no backend takes new connections */
-	struct qlb_matcher tcp_backends;
+	struct qlb_matcher servers;	/* the backends, by where conntrack translates to */
 	struct qlb_service_settings set;
 	char name[QLB_NAME_MAX + 1];
 
 	/* Packets use nothing below. */
 	refcount_t refs;
+	unsigned int zones_needed;			/* past its backends' highest offset */
 	struct qlb_service_view view;
 	struct qlb_id_use **id_uses;			/* by the ID's place */
 	struct qlb_layout *layouts[QLB_CID_SLOTS];	/* by their index */
@@ -118,6 +117,12 @@ static inline bool qlb_service_searches(const struct qlb_service *service)
 {
 	return service->searches && (service->set.owner_search == QLB_OWNER_SEARCH_ALWAYS ||
 				     READ_ONCE(service->record->speaks_quic));
+}
+
+/* How long a QUIC flow lasts without a packet: at least as long as its server would wait. */
+static inline u32 qlb_flow_timeout(const struct qlb_service *service, const struct qlb_backend *backend)
+{
+	return max_t(u32, service->flow_timeout, READ_ONCE(backend->verdict.idle_timeout));
 }
 
 /* Whether @dst, at which the service listens, is in a range of ports. */

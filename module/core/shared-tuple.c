@@ -11,38 +11,13 @@
  * CIDs, or it may be another that has been given this port. An owner search tells which.
  */
 
-#include <linux/hash.h>
-
+#include "quotas.h"
 #include "shared-tuple.h"
 
 /* Past this many pins for CIDs that the notes had no room for, a tuple is never shared. */
 #define SPILLS_MAX	64
 
 #define PIN_ATTEMPTS	3
-
-/* A short header does not give its CID's length, so the caller has to. */
-u32 qlb_hash_cid(const u8 *cid, u8 len)
-{
-	u64 word = 0;
-
-	if (len >= sizeof(word))
-		word = qlb_load_word(cid) * GOLDEN_RATIO_64 + qlb_load_word(cid + len - sizeof(word));
-	else
-		while (len--)
-			word = word << 8 | cid[len];
-	return hash_64(word ^ word >> 32, 32) | 1;
-}
-
-/* The hash's bit, as in the mask of the unproven; zero if it is not noted. */
-static u8 noted_as(const struct qlb_pin_notes *notes, u32 hash)
-{
-	unsigned int i;
-
-	for (i = 0; i < ARRAY_SIZE(notes->cid_hashes); i++)
-		if (READ_ONCE(notes->cid_hashes[i]) == hash)
-			return BIT(i);
-	return 0;
-}
 
 static void set_unproven(struct qlb_pin_notes *notes, u8 bits, bool unproven)
 {
@@ -52,35 +27,33 @@ static void set_unproven(struct qlb_pin_notes *notes, u8 bits, bool unproven)
 		WRITE_ONCE(notes->unproven, after);
 }
 
-static bool pin_cid(const struct qlb_service *service, const struct qlb_pin *pin, u32 hash,
+static bool pin_cid(const struct qlb_service *service, const struct qlb_flow *pin, u32 hash,
 		    enum qlb_standing standing)
 {
-	struct qlb_pin model = {
-		.key = { .tuple = pin->key.tuple, .cid_hash = hash },
-		.kind = QLB_HELD_PIN,
-		.standing = standing,
-		.ref = pin->ref,
-		.expires = jiffies + service->flow_timeout,
-	};
+	const struct qlb_backend *backend = qlb_pin_backend(service, pin);
+	struct qlb_lookup own = { .key = { .tuple = pin->request.key.tuple, .variant = hash } };
 
-	return !qlb_pin_add(service, &model, qlb_pin_find(service, &model.key));
+	qlb_look_up(service, &own);
+	return backend && !qlb_pin_add(service, &own, &(struct qlb_pin){
+		backend->ref, qlb_flow_timeout(service, backend), QLB_HELD_PINS, standing
+	});
 }
 
 /* Whether the notes had no more room for it. Past their limit, any CID may be such a one. */
-static bool was_spilled(const struct qlb_service *service, const struct qlb_pin *pin, u32 hash)
+static bool was_spilled(const struct qlb_service *service, const struct qlb_flow *pin, u32 hash)
 {
-	union qlb_pin_key key = { .tuple = pin->key.tuple, .cid_hash = hash };
+	struct qlb_flow_key key = { .tuple = pin->request.key.tuple, .variant = hash };
 	u8 spilled = READ_ONCE(pin->notes.spilled);
-	const struct qlb_pin *own;
+	const struct qlb_flow *own;
 
 	if (!spilled || spilled == SPILLS_MAX)
 		return spilled;
 
-	own = qlb_pin_find(service, &key);
-	return own && own->ref == pin->ref;
+	own = qlb_flow_find(service->flows, &key);
+	return own && READ_ONCE(own->ref) == READ_ONCE(pin->ref);
 }
 
-static void add_hash(const struct qlb_service *service, struct qlb_pin *pin, u32 hash, bool proven)
+static void add_hash(const struct qlb_service *service, struct qlb_flow *pin, u32 hash, bool proven)
 {
 	struct qlb_pin_notes *notes = &pin->notes;
 	u8 at = READ_ONCE(notes->next_hash) % ARRAY_SIZE(notes->cid_hashes);
@@ -98,7 +71,7 @@ static void add_hash(const struct qlb_service *service, struct qlb_pin *pin, u32
 }
 
 /* A packet is @answered if it has a Handshake packet in it, and so the server's own CID. */
-bool qlb_note_cid(const struct qlb_service *service, struct qlb_pin *pin,
+bool qlb_note_cid(const struct qlb_service *service, struct qlb_flow *pin,
 		  const struct qlb_quic_header *header, bool answered)
 {
 	struct qlb_pin_notes *notes = &pin->notes;
@@ -123,7 +96,7 @@ bool qlb_note_cid(const struct qlb_service *service, struct qlb_pin *pin,
 		return READ_ONCE(notes->settled);
 
 	hash = qlb_hash_cid(header->dcid, len);
-	bit = noted_as(notes, hash);
+	bit = qlb_cid_bit(notes, hash);
 	if (likely(bit)) {
 		if (answered)
 			set_unproven(notes, bit, false);
@@ -136,32 +109,31 @@ bool qlb_note_cid(const struct qlb_service *service, struct qlb_pin *pin,
 	return proven;
 }
 
-bool qlb_cid_is_foreign(const struct qlb_pin *pin, const struct qlb_quic_header *header)
+bool qlb_cid_is_foreign(const struct qlb_flow *pin, const struct qlb_quic_header *header)
 {
 	u8 len = READ_ONCE(pin->notes.cid_len);
 
 	return len && header->dcid_len >= len &&
-	       !(noted_as(&pin->notes, qlb_hash_cid(header->dcid, len)) &
+	       !(qlb_cid_bit(&pin->notes, qlb_hash_cid(header->dcid, len)) &
 		 ~READ_ONCE(pin->notes.unproven));
 }
 
-bool qlb_may_share_tuple(const struct qlb_pin *pin, const struct qlb_quic_header *initial)
+bool qlb_may_share_tuple(const struct qlb_flow *pin, const struct qlb_quic_header *initial)
 {
 	const struct qlb_pin_notes *notes = &pin->notes;
-	u8 len = READ_ONCE(notes->cid_len);
+	u8 len = READ_ONCE(notes->cid_len), former_len = READ_ONCE(notes->former_cid_len);
 
-	if (!len || READ_ONCE(notes->spilled) == SPILLS_MAX ||
-	    (notes->former_cid_len && notes->former_cid_len != len))
+	if (!len || READ_ONCE(notes->spilled) == SPILLS_MAX || (former_len && former_len != len))
 		return false;
 	/* It may be the second Initial of a handshake that is under way, or a late one. */
 	if (READ_ONCE(notes->handshaking) &&
 	    time_before32((u32)jiffies, READ_ONCE(notes->handshake_end)))
 		return false;
-	return initial->dcid_len != len || !noted_as(notes, qlb_hash_cid(initial->dcid, len));
+	return initial->dcid_len != len || !qlb_cid_bit(notes, qlb_hash_cid(initial->dcid, len));
 }
 
 /* Gives each noted CID a pin of its own, but for those in the mask @left_out. */
-static bool pin_noted_cids(const struct qlb_service *service, const struct qlb_pin *pin, u8 left_out)
+static bool pin_noted_cids(const struct qlb_service *service, const struct qlb_flow *pin, u8 left_out)
 {
 	unsigned int i;
 
@@ -174,63 +146,57 @@ static bool pin_noted_cids(const struct qlb_service *service, const struct qlb_p
 	return true;
 }
 
-bool qlb_share_tuple(const struct qlb_service *service, struct qlb_pin *pin,
+bool qlb_share_tuple(const struct qlb_service *service, struct qlb_lookup *pin,
 		     const struct qlb_backend *next)
 {
-	struct qlb_pin model;
-
-	if (!pin_noted_cids(service, pin, 0))
-		return false;
-
 	/* Held from the start: the CIDs' pins are found only while this one lasts. */
-	qlb_pin_init(&model, &pin->key, QLB_HELD_PIN, next, service->flow_timeout);
-	model.notes.former_cid_len = READ_ONCE(pin->notes.cid_len);
-	model.notes.handshake_end = jiffies + service->handshake_timeout;
-	model.notes.handshaking = true;
-	return !qlb_pin_add(service, &model, pin);
+	const struct qlb_pin new = {
+		.ref = next->ref,
+		.lifetime = max(qlb_flow_timeout(service, next), qlb_flow_timeout(service, pin->backend)),
+		.quota = QLB_HELD_PINS,
+		.standing = QLB_PROVEN,
+		.notes.former_cid_len = READ_ONCE(pin->flow->notes.cid_len),
+		.notes.handshake_end = jiffies + service->handshake_timeout,
+		.notes.handshaking = true,
+	};
+
+	return pin_noted_cids(service, pin->flow, 0) && !qlb_pin_add(service, pin, &new);
 }
 
-struct qlb_pin *qlb_former_pin(const struct qlb_service *service, const struct qlb_pin *pin,
-			       const struct qlb_quic_header *header)
+struct qlb_flow *qlb_former_pin(const struct qlb_service *service, const struct qlb_flow *pin,
+				const struct qlb_quic_header *header)
 {
-	union qlb_pin_key key = { .tuple = pin->key.tuple };
+	struct qlb_flow_key key = { .tuple = pin->request.key.tuple };
+	u8 len = READ_ONCE(pin->notes.former_cid_len);
 
-	if (header->dcid_len < pin->notes.former_cid_len)
+	if (header->dcid_len < len)
 		return NULL;
 
-	key.cid_hash = qlb_hash_cid(header->dcid, pin->notes.former_cid_len);
-	return qlb_pin_find(service, &key);
-}
-
-static struct qlb_pin *find_pin(const struct qlb_service *service, const struct qlb_tuple *tuple)
-{
-	union qlb_pin_key key = { .tuple = *tuple };
-
-	return qlb_pin_find(service, &key);
+	key.variant = qlb_hash_cid(header->dcid, len);
+	return qlb_flow_find(service->flows, &key);
 }
 
 bool qlb_tuple_is_shared(const struct qlb_service *service, const struct qlb_tuple *tuple)
 {
-	const struct qlb_pin *pin = find_pin(service, tuple);
+	const struct qlb_flow *pin = qlb_flow_of_tuple(service->flows, tuple);
 
-	return pin && READ_ONCE(pin->notes.former_in_use);
+	return qlb_pin_backend(service, pin) && READ_ONCE(pin->notes.former_in_use);
 }
 
 bool qlb_may_pin_owner(const struct qlb_service *service, const struct qlb_tuple *tuple)
 {
-	return qlb_pin_would_fit(service, QLB_HELD_PIN, NULL) ||
-	       qlb_pin_would_fit(service, QLB_HELD_PIN, find_pin(service, tuple));
+	return qlb_pin_would_fit(service, QLB_HELD_PINS, qlb_flow_of_tuple(service->flows, tuple));
 }
 
-static u8 bit_of_cid(const struct qlb_pin *pin, const u8 *cid)
+static u8 bit_of_cid(const struct qlb_flow *pin, const u8 *cid)
 {
-	return noted_as(&pin->notes, qlb_hash_cid(cid, READ_ONCE(pin->notes.cid_len)));
+	return qlb_cid_bit(&pin->notes, qlb_hash_cid(cid, READ_ONCE(pin->notes.cid_len)));
 }
 
 void qlb_mark_cid(const struct qlb_service *service, const struct qlb_tuple *tuple,
 		  const struct qlb_pin_owner *owner)
 {
-	struct qlb_pin *pin = find_pin(service, tuple);
+	struct qlb_flow *pin = qlb_flow_of_tuple(service->flows, tuple);
 
 	if (qlb_pin_backend(service, pin) == owner->backend)
 		set_unproven(&pin->notes, bit_of_cid(pin, owner->cid), owner->unproven);
@@ -239,34 +205,39 @@ void qlb_mark_cid(const struct qlb_service *service, const struct qlb_tuple *tup
 static int try_to_pin_owner(const struct qlb_service *service, const struct qlb_tuple *tuple,
 			    const struct qlb_pin_owner *owner)
 {
-	struct qlb_pin *old = find_pin(service, tuple), model;
-	const struct qlb_backend *former = qlb_pin_backend(service, old);
-	union qlb_pin_key key = { .tuple = *tuple };
+	struct qlb_lookup at = { .key.tuple = *tuple };
+	struct qlb_pin new = {
+		.ref = owner->backend->ref,
+		.lifetime = qlb_flow_timeout(service, owner->backend),
+		.quota = QLB_HELD_PINS,
+		.standing = owner->searched ? QLB_PROVEN : QLB_OPENING,
+		.notes = {
+			.cid_hashes = { qlb_hash_cid(owner->cid, owner->cid_len) },
+			.next_hash = 1,
+			.cid_len = owner->cid_len,
+			.several = true,	/* for all that is known */
+			.settled = true,
+			.unproven = owner->unproven,
+			.searched = owner->searched,
+		},
+	};
+	struct qlb_flow *old;
 
-	if (former == owner->backend && READ_ONCE(old->notes.settled)) {
+	qlb_look_up(service, &at);
+	old = at.flow;
+	if (at.backend == owner->backend && READ_ONCE(old->notes.settled)) {
 		WRITE_ONCE(old->notes.unproven, 0);
 		return 0;
 	}
-
-	qlb_pin_init(&model, &key, QLB_HELD_PIN, owner->backend, service->flow_timeout);
-	model.standing = owner->searched ? QLB_PROVEN : QLB_OPENING;
-	model.notes = (struct qlb_pin_notes){
-		.cid_hashes = { qlb_hash_cid(owner->cid, owner->cid_len) },
-		.next_hash = 1,
-		.cid_len = owner->cid_len,
-		.former_cid_len = former ? old->notes.former_cid_len : 0,
-		.several = true,	/* for all that is known */
-		.settled = true,
-		.unproven = owner->unproven,
-		.searched = owner->searched,
-	};
-	if (former && former != owner->backend && READ_ONCE(old->notes.cid_len) &&
+	if (at.backend)
+		new.notes.former_cid_len = READ_ONCE(old->notes.former_cid_len);
+	if (at.backend && at.backend != owner->backend && READ_ONCE(old->notes.cid_len) &&
 	    pin_noted_cids(service, old, READ_ONCE(old->notes.unproven) | bit_of_cid(old, owner->cid)))
-		model.notes.former_cid_len = READ_ONCE(old->notes.cid_len);
-	return qlb_pin_add(service, &model, old);
+		new.notes.former_cid_len = READ_ONCE(old->notes.cid_len);
+	return qlb_pin_add(service, &at, &new);
 }
 
-/* The client's next packet may be replacing the same pin. */
+/* The client's next packet may be changing the same pin. */
 void qlb_pin_owner(const struct qlb_service *service, const struct qlb_tuple *tuple,
 		   const struct qlb_pin_owner *owner)
 {

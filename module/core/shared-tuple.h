@@ -3,17 +3,48 @@
 #ifndef QLB_CORE_SHARED_TUPLE_H
 #define QLB_CORE_SHARED_TUPLE_H
 
-#include "pins.h"
+#include "flows.h"
 
-/* Never zero, in its low half either. */
-u32 qlb_hash_cid(const u8 *cid, u8 len);
+/* It is odd, so never zero. A short header does not give its CID's length, so the caller has to. */
+static __always_inline u32 qlb_hash_cid(const u8 *cid, u8 len)
+{
+	u64 word = 0;
+
+	if (len >= sizeof(word))
+		word = qlb_load_word(cid) * GOLDEN_RATIO_64 + qlb_load_word(cid + len - sizeof(word));
+	else
+		while (len--)
+			word = word << 8 | cid[len];
+	return hash_64(word ^ word >> 32, 32) | 1;
+}
+
+/* The bit for a CID's hash, as in the mask of the unproven; zero if it is not noted. */
+static __always_inline u8 qlb_cid_bit(const struct qlb_pin_notes *notes, u32 hash)
+{
+	unsigned int i;
+
+	for (i = 0; i < ARRAY_SIZE(notes->cid_hashes); i++)
+		if (READ_ONCE(notes->cid_hashes[i]) == hash)
+			return BIT(i);
+	return 0;
+}
+
+/* Whether a handshake or a search has shown that a short header's CID is of the pin's backend. */
+static __always_inline bool qlb_cid_is_proven(const struct qlb_flow *pin, const u8 *cid)
+{
+	u8 len = READ_ONCE(pin->notes.cid_len);
+
+	if (unlikely(!len))
+		return READ_ONCE(pin->notes.settled);
+	return qlb_cid_bit(&pin->notes, qlb_hash_cid(cid, len)) & ~READ_ONCE(pin->notes.unproven);
+}
 
 /* For each packet that follows the tuple's @pin. Tells whether its CID is proven there. */
-bool qlb_note_cid(const struct qlb_service *service, struct qlb_pin *pin,
+bool qlb_note_cid(const struct qlb_service *service, struct qlb_flow *pin,
 		  const struct qlb_quic_header *header, bool answered);
 
 /* Whether the pin's connections are known, and a short header's CID is of none of them. */
-bool qlb_cid_is_foreign(const struct qlb_pin *pin, const struct qlb_quic_header *header);
+bool qlb_cid_is_foreign(const struct qlb_flow *pin, const struct qlb_quic_header *header);
 
 /* A backend that is known to own a CID. */
 struct qlb_pin_owner {
@@ -36,14 +67,14 @@ void qlb_mark_cid(const struct qlb_service *service, const struct qlb_tuple *tup
 		  const struct qlb_pin_owner *owner);
 
 /* Whether an Initial starts a new connection, and those already on the tuple can be told from it. */
-bool qlb_may_share_tuple(const struct qlb_pin *pin, const struct qlb_quic_header *initial);
+bool qlb_may_share_tuple(const struct qlb_flow *pin, const struct qlb_quic_header *initial);
 
 /* Pins the tuple's known CIDs to @pin's backend, and then the tuple itself to @next. */
-bool qlb_share_tuple(const struct qlb_service *service, struct qlb_pin *pin,
+bool qlb_share_tuple(const struct qlb_service *service, struct qlb_lookup *pin,
 		     const struct qlb_backend *next);
 
 /* The pin of the packet's CID, if that belongs to an earlier backend of the tuple. */
-struct qlb_pin *qlb_former_pin(const struct qlb_service *service, const struct qlb_pin *pin,
+struct qlb_flow *qlb_former_pin(const struct qlb_service *service, const struct qlb_flow *pin,
 			       const struct qlb_quic_header *header);
 
 #endif

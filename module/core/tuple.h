@@ -45,6 +45,11 @@ static inline bool qlb_endpoint_equal(const struct qlb_endpoint *a, const struct
 	return a->rest == b->rest && nf_inet_addr_cmp(&a->addr, &b->addr);
 }
 
+static inline bool qlb_tuple_equal(const struct qlb_tuple *a, const struct qlb_tuple *b)
+{
+	return qlb_endpoint_equal(&a->src, &b->src) && qlb_endpoint_equal(&a->dst, &b->dst);
+}
+
 /*
  * Whether no client on another link can have this address. ::/64 also has the
  * IPv4-mapped ones, by which a client could pass for 127.0.0.1 at a backend.

@@ -6,19 +6,43 @@
  * can thus have an entry for each backend, and replies find theirs without a zone.
  */
 
-#include <net/netfilter/nf_conntrack_acct.h>
 #include <net/netfilter/nf_conntrack_ecache.h>
 #include <net/netfilter/nf_conntrack_helper.h>
+#include <net/netfilter/nf_conntrack_labels.h>
 #include <net/netfilter/nf_conntrack_timestamp.h>
-#include <net/netfilter/nf_conntrack_zones.h>
 #include <net/netfilter/nf_nat.h>
 #include <net/tcp.h>
 
 #include "conntrack.h"
 
-int qlb_ct_host_limit(void)
+static struct nf_conntrack_tuple key_of(const struct qlb_tuple *tuple, enum ip_conntrack_dir dir)
 {
-	return min_t(unsigned int, READ_ONCE(nf_conntrack_max) ?: INT_MAX, INT_MAX);
+	const struct qlb_endpoint *src = &tuple->src, *dst = &tuple->dst;
+
+	return (struct nf_conntrack_tuple){
+		.src = { .u3 = src->addr, .u.all = src->port, .l3num = dst->family },
+		.dst = { .u3 = dst->addr, .u.all = dst->port, .protonum = dst->protocol, .dir = dir },
+	};
+}
+
+bool qlb_ct_has_tuple(const struct nf_conn *ct, enum ip_conntrack_dir dir, const struct qlb_tuple *tuple)
+{
+	struct qlb_tuple its = qlb_ct_tuple(ct, dir);
+
+	return qlb_tuple_equal(&its, tuple);
+}
+
+struct nf_conn *qlb_ct_find(struct net *net, const struct nf_conntrack_zone *zone,
+			    const struct qlb_tuple *tuple, enum ip_conntrack_dir *dir)
+{
+	struct nf_conntrack_tuple key = key_of(tuple, IP_CT_DIR_ORIGINAL);
+	struct nf_conntrack_tuple_hash *hash = nf_conntrack_find_get(net, zone, &key);
+
+	if (!hash)
+		return NULL;
+
+	*dir = NF_CT_DIRECTION(hash);
+	return nf_ct_tuplehash_to_ctrack(hash);
 }
 
 /* A template is how conntrack is told the zone of the entry that it is about to make. */
@@ -57,7 +81,6 @@ void qlb_ct_templates_free(struct qlb_ct_template __percpu *templates)
 	free_percpu(templates);
 }
 
-/* Lets conntrack find or make the packet's entry. The template is this CPU's meanwhile. */
 unsigned int qlb_ct_track(const struct qlb_packet *pkt, u16 zone, struct nf_conn **ct)
 {
 	enum ip_conntrack_info ctinfo;
@@ -75,39 +98,34 @@ unsigned int qlb_ct_track(const struct qlb_packet *pkt, u16 zone, struct nf_conn
 	return verdict;
 }
 
-static bool translate(struct nf_conn *ct, enum nf_nat_manip_type side, const struct qlb_endpoint *to)
+/* For one exact destination, nf_nat_setup_info() would do just this, after a lookup that it ignores. */
+bool qlb_ct_bind(struct nf_conn *ct, const struct qlb_endpoint *server)
 {
-	struct nf_nat_range2 exactly = {
-		.flags = NF_NAT_RANGE_MAP_IPS | NF_NAT_RANGE_PROTO_SPECIFIED,
-		.min_addr = to->addr,
-		.max_addr = to->addr,
-		.min_proto.all = to->port,
-		.max_proto.all = to->port,
-	};
+	struct nf_conntrack_tuple *reply = &ct->tuplehash[IP_CT_DIR_REPLY].tuple;
 
-	/* Or NAT would first walk every entry of the client's socket, for a source to use again. */
-	if (side == NF_NAT_MANIP_SRC)
-		exactly.flags |= NF_NAT_RANGE_PROTO_RANDOM_ALL;
-	return nf_nat_setup_info(ct, &exactly, side) == NF_ACCEPT;
-}
-
-/* Has a new entry translate its destination to @to, and marks it as ours. */
-bool qlb_ct_bind(struct nf_conn *ct, const struct qlb_endpoint *to)
-{
 	/* An expectation may have bound it already. */
-	if (ct->status & IPS_NAT_DONE_MASK || nfct_help(ct) || !translate(ct, NF_NAT_MANIP_DST, to))
+	if (ct->status & IPS_NAT_DONE_MASK || nfct_help(ct))
 		return false;
 
-	/*
-	 * A flowtable would send all later packets of the tuple past qlb, whatever their CID.
-	 * It never offloads an entry that has room for a helper, so give ours that room.
-	 */
-	return nf_ct_helper_ext_add(ct, GFP_ATOMIC);
+	reply->src.u3 = server->addr;
+	reply->src.u.all = server->port;
+	ct->status |= IPS_DST_NAT | IPS_DST_NAT_DONE | QLB_CT_OURS | QLB_CT_PENDING;
+	return true;
 }
 
 bool qlb_ct_bind_source(struct nf_conn *ct, const struct qlb_endpoint *source)
 {
-	return translate(ct, NF_NAT_MANIP_SRC, source);
+	/* Without the last flag, NAT would first walk every entry of the client's socket. */
+	struct nf_nat_range2 exactly = {
+		.flags = NF_NAT_RANGE_MAP_IPS | NF_NAT_RANGE_PROTO_SPECIFIED |
+			 NF_NAT_RANGE_PROTO_RANDOM_ALL,
+		.min_addr = source->addr,
+		.max_addr = source->addr,
+		.min_proto.all = source->port,
+		.max_proto.all = source->port,
+	};
+
+	return nf_nat_setup_info(ct, &exactly, NF_NAT_MANIP_SRC) == NF_ACCEPT;
 }
 
 /* The tracker has not seen the windows being agreed, and so must not judge by them. */
@@ -134,173 +152,107 @@ static void pick_up_handshake(struct ip_ct_tcp *tcp, const struct tcphdr *syn_ac
 	};
 }
 
-/* An entry of ours with both its translations, for insert(). */
-static struct nf_conn *make(struct net *net, const struct qlb_tuple *request,
-			    const struct qlb_tuple *reply, u16 zone)
+/* An entry of ours with both the flow's translations, and the extensions that conntrack would add. */
+static struct nf_conn *make(struct net *net, const struct qlb_flow *flow, const struct nf_conntrack_zone *zone)
 {
-	const struct nf_conntrack_zone one_way = { .id = zone, .dir = NF_CT_ZONE_DIR_ORIG };
-	struct nf_conntrack_tuple forth = qlb_ct_key(&request->src, &request->dst), back;
+	const struct qlb_tuple *request = &flow->request.key.tuple, *reply = &flow->reply.key.tuple;
+	struct nf_conntrack_tuple forth = key_of(request, IP_CT_DIR_ORIGINAL), back;
+	struct nf_conn_tstamp *tstamp;
 	struct nf_conn *ct;
 
-	back = qlb_ct_key(&request->dst, &request->src);
-	back.dst.dir = IP_CT_DIR_REPLY;
-	ct = nf_conntrack_alloc(net, &one_way, &forth, &back, GFP_ATOMIC);
+	back = key_of(&(struct qlb_tuple){ request->dst, request->src }, IP_CT_DIR_REPLY);
+	ct = nf_conntrack_alloc(net, zone, &forth, &back, GFP_ATOMIC);
 	if (IS_ERR(ct))
 		return NULL;
 
 	nf_ct_acct_ext_add(ct, GFP_ATOMIC);
-	nf_ct_tstamp_ext_add(ct, GFP_ATOMIC);
+	tstamp = nf_ct_tstamp_ext_add(ct, GFP_ATOMIC);
+	if (tstamp)
+		tstamp->start = ktime_get_real_ns();
+	nf_ct_labels_ext_add(ct);
 	nf_ct_ecache_ext_add(ct, 0, 0, GFP_ATOMIC);
-	if (qlb_ct_bind(ct, &reply->src) && qlb_ct_bind_source(ct, &reply->dst))
+	if (qlb_ct_bind(ct, &reply->src) && qlb_ct_bind_source(ct, &reply->dst) &&
+	    (flow->origin != QLB_ORIGIN_MASQUERADE || nf_ct_nat_ext_add(ct)))
 		return ct;
 
 	nf_conntrack_free(ct);
 	return NULL;
 }
 
-static struct nf_conn *insert(struct nf_conn *ct, unsigned long lifetime)
+/* It is not assured by this: that is for a packet of the client to earn, past the firewall. */
+static void take_state(struct nf_conn *ct, struct nf_conn *old)
 {
-	WRITE_ONCE(ct->timeout, nfct_time_stamp + lifetime);
-	ct->status |= IPS_FIXED_TIMEOUT | IPS_CONFIRMED;
+	spin_lock_bh(&old->lock);
+	ct->proto = old->proto;
+	spin_unlock_bh(&old->lock);
+	ct->status |= READ_ONCE(old->status) & IPS_SEEN_REPLY;
+#ifdef CONFIG_NF_CONNTRACK_MARK
+	ct->mark = READ_ONCE(old->mark);
+#endif
+}
+
+/* @old has the flow's reply tuple, or is NULL. @same: it has the flow's request too. */
+static struct nf_conn *replace(struct net *net, const struct qlb_flow *flow,
+			       const struct qlb_ct_recipe *recipe, struct nf_conn *old, bool same)
+{
+	const struct nf_conntrack_zone zone = { .id = recipe->zone, .dir = NF_CT_ZONE_DIR_ORIG };
+	struct nf_conn *ct = make(net, flow, &zone), *stale;
+	enum ip_conntrack_dir dir;
+
+	if (!ct)
+		return ERR_PTR(-ENOMEM);
+
+	if (same)
+		take_state(ct, old);
+	else if (recipe->syn && recipe->syn->ack)
+		pick_up_handshake(&ct->proto.tcp, recipe->syn);
+	else if (qlb_ct_is_tcp(ct) && !recipe->syn)
+		pick_up_connection(&ct->proto.tcp);
+	if (old)
+		nf_ct_kill(old);
+
+	/* Zones are reused, so the tuple may have an entry there that leads to another backend. */
+	stale = qlb_ct_find(net, &zone, &flow->request.key.tuple, &dir);
+	if (stale && !qlb_ct_has_tuple(stale, IP_CT_DIR_REPLY, &flow->reply.key.tuple))
+		nf_ct_kill(stale);
+	nf_ct_put(stale);
+
+	WRITE_ONCE(ct->timeout, nfct_time_stamp + recipe->timeout);
+	ct->status |= IPS_CONFIRMED;
 	if (nf_conntrack_hash_check_insert(ct)) {
 		nf_conntrack_free(ct);
-		return NULL;
+		return ERR_PTR(-EEXIST);
 	}
 	nf_conntrack_event_cache(IPCT_NEW, ct);
 	return ct;
 }
 
 /*
- * Makes again the entry that @request once made, so that @reply matches it. Conntrack
- * would start one at the reply instead. Gives it with a reference, or NULL if another
- * entry has either tuple. @syn_ack is the reply's header if it is one, or else NULL.
+ * Conntrack may have another entry with the flow's reply tuple. If that began at the backend, it is
+ * a leftover. If it is for the same request, another CPU has just restored it, or else it is from
+ * a balancer that had the listener before, such as IPVS, and ours takes its place and its state.
  */
-struct nf_conn *qlb_ct_restore(const struct qlb_packet *reply, const struct qlb_tuple *request,
-			       u16 zone, const struct tcphdr *syn_ack, unsigned long lifetime)
+static struct nf_conn *try_to_restore(struct net *net, const struct qlb_flow *flow,
+				      struct qlb_ct_recipe *recipe)
 {
-	struct nf_conn *ct = make(reply->state->net, request, &reply->tuple, zone);
+	enum ip_conntrack_dir dir = IP_CT_DIR_ORIGINAL;
+	struct nf_conn *old = qlb_ct_find(net, &nf_ct_zone_dflt, &flow->reply.key.tuple, &dir), *ct;
+	bool same = dir == IP_CT_DIR_REPLY &&
+		    qlb_ct_has_tuple(old, IP_CT_DIR_ORIGINAL, &flow->request.key.tuple);
 
-	if (!ct)
-		return NULL;
+	if (same && qlb_ct_is_ours(old))
+		return old;
 
-	if (syn_ack)
-		pick_up_handshake(&ct->proto.tcp, syn_ack);
-	else if (qlb_ct_is_tcp(ct))
-		pick_up_connection(&ct->proto.tcp);
-	return insert(ct, lifetime);
+	ct = same || dir == IP_CT_DIR_ORIGINAL ? replace(net, flow, recipe, old, same) : ERR_PTR(-EADDRINUSE);
+	recipe->adopted |= same && !IS_ERR(ct);
+	nf_ct_put(old);
+	return ct;
 }
 
-/* Puts an entry of ours, with the same tuples and state, in the place of someone else's. */
-struct nf_conn *qlb_ct_replace(struct nf_conn *old, u16 zone, unsigned long lifetime)
+struct nf_conn *qlb_ct_restore(struct net *net, const struct qlb_flow *flow, struct qlb_ct_recipe *recipe)
 {
-	struct qlb_tuple request = qlb_ct_tuple(old, IP_CT_DIR_ORIGINAL);
-	struct qlb_tuple reply = qlb_ct_tuple(old, IP_CT_DIR_REPLY);
-	struct nf_conn *ct = make(nf_ct_net(old), &request, &reply, zone);
+	struct nf_conn *ct = try_to_restore(net, flow, recipe);
 
-	if (!ct)
-		return NULL;
-
-	spin_lock_bh(&old->lock);
-	ct->proto = old->proto;
-	spin_unlock_bh(&old->lock);
-	ct->status |= READ_ONCE(old->status) & (IPS_SEEN_REPLY | IPS_ASSURED);
-#ifdef CONFIG_NF_CONNTRACK_MARK
-	ct->mark = READ_ONCE(old->mark);
-#endif
-	nf_ct_kill(old);
-	return insert(ct, lifetime);
-}
-
-/*
- * Conntrack has no field that names an entry's maker. But only qlb makes entries with
- * all of these: a translated destination, a one-way zone, and a helper's room left empty.
- */
-bool qlb_ct_is_ours(const struct nf_conn *ct)
-{
-	const struct nf_conn_help *help;
-
-	if (nf_ct_zone(ct)->dir != NF_CT_ZONE_DIR_ORIG || !test_bit(IPS_DST_NAT_BIT, &ct->status))
-		return false;
-
-	help = nfct_help(ct);
-	return help && !rcu_access_pointer(help->helper);
-}
-
-struct qlb_tuple qlb_ct_tuple(const struct nf_conn *ct, enum ip_conntrack_dir dir)
-{
-	const struct nf_conntrack_tuple *tuple = &ct->tuplehash[dir].tuple;
-	bool v6 = tuple->src.l3num == AF_INET6;
-
-	return (struct qlb_tuple){
-		qlb_endpoint(v6, &tuple->src.u3, tuple->src.u.all, tuple->dst.protonum),
-		qlb_endpoint(v6, &tuple->dst.u3, tuple->dst.u.all, tuple->dst.protonum),
-	};
-}
-
-static noinline const struct qlb_backend *backend_in_range(const struct qlb_config *config,
-							   const struct qlb_service *service,
-							   struct qlb_endpoint server, u16 zone)
-{
-	const struct qlb_backend *backend;
-	const struct qlb_match *match;
-
-	if (server.protocol == IPPROTO_TCP) {
-		server.port = 0;
-		match = qlb_matcher_find(&service->tcp_backends, &server, QLB_ROLE_TRACKED);
-		return match && zone == config->zone_min ? match->backend : NULL;
-	}
-	backend = qlb_backend_by_zone(config, service, zone);
-	if (!backend || backend->set.state == QLB_STATE_DISABLED ||
-	    !qlb_differ_only_in_port(&server, &backend->set.address[qlb_is_v6(&server)]))
-		return NULL;
-	return backend;
-}
-
-static __always_inline const struct qlb_backend *backend_at(const struct qlb_config *config,
-							    const struct qlb_endpoint *listener,
-							    const struct qlb_endpoint *server, u16 zone,
-							    const struct qlb_service **service)
-{
-	const struct qlb_backend *backend;
-	const struct qlb_match *match;
-
-	match = qlb_matcher_find(&config->matcher, listener, QLB_ROLE_LISTENER);
-	if (!match || !qlb_mode_uses_conntrack(match->service->set.mode, listener->protocol))
-		return NULL;
-
-	*service = match->service;
-	if (unlikely(match->roles & QLB_ROLE_RANGE) && server->port == listener->port)
-		return backend_in_range(config, *service, *server, zone);
-	if (listener->protocol == IPPROTO_TCP) {
-		match = qlb_matcher_find(&(*service)->tcp_backends, server, QLB_ROLE_TRACKED);
-		return match && zone == config->zone_min ? match->backend : NULL;
-	}
-
-	backend = qlb_backend_by_zone(config, *service, zone);
-	if (!backend || backend->set.state == QLB_STATE_DISABLED ||
-	    !qlb_endpoint_equal(server, &backend->set.address[qlb_is_v6(listener)]))
-		return NULL;
-	return backend;
-}
-
-const struct qlb_backend *qlb_ct_backend_at(const struct qlb_config *config,
-					    const struct qlb_endpoint *listener,
-					    const struct qlb_endpoint *server, u16 zone,
-					    const struct qlb_service **service)
-{
-	return backend_at(config, listener, server, zone, service);
-}
-
-/* For one of our entries: the backend that it rightly leads to, if there still is one. */
-const struct qlb_backend *qlb_ct_backend(const struct qlb_config *config, const struct nf_conn *ct,
-					 const struct qlb_service **service)
-{
-	const struct nf_conntrack_tuple *forth = &ct->tuplehash[IP_CT_DIR_ORIGINAL].tuple;
-	const struct nf_conntrack_tuple *back = &ct->tuplehash[IP_CT_DIR_REPLY].tuple;
-	bool v6 = forth->src.l3num == AF_INET6;
-	struct qlb_endpoint listener, server;
-
-	listener = qlb_endpoint(v6, &forth->dst.u3, forth->dst.u.all, forth->dst.protonum);
-	server = qlb_endpoint(v6, &back->src.u3, back->src.u.all, forth->dst.protonum);
-	return backend_at(config, &listener, &server, nf_ct_zone(ct)->id, service);
+	/* After a flush, a request and a reply often restore the entry at once on two CPUs. */
+	return ct == ERR_PTR(-EEXIST) ? try_to_restore(net, flow, recipe) : ct;
 }

@@ -5,101 +5,68 @@
 
 #include <net/netfilter/nf_conntrack_acct.h>
 #include <net/netfilter/nf_conntrack_core.h>
+#include <net/netfilter/nf_conntrack_zones.h>
 
 #include "packet.h"
 
-/* nf_conntrack_max, where zero stands for no limit. */
-int qlb_ct_host_limit(void);
+/*
+ * A flowtable would send all later packets of a tuple past qlb, whatever their CID. It never
+ * offloads an entry with this bit, which otherwise only stops the UDP tracker from assuring
+ * one. Room for a helper would do too, but removing such an entry takes a global lock.
+ */
+#define QLB_CT_OURS		IPS_NAT_CLASH
 
-struct qlb_ct_template __percpu *qlb_ct_templates_new(struct net *net);
-void qlb_ct_templates_free(struct qlb_ct_template __percpu *templates);
+/*
+ * Our entries have a fixed timeout until they are accepted: until a packet of the client has
+ * passed the firewall after the backend has replied. An entry that is made again starts over.
+ */
+#define QLB_CT_PENDING		IPS_FIXED_TIMEOUT
 
-static inline struct nf_conntrack_tuple qlb_ct_key(const struct qlb_endpoint *src,
-						   const struct qlb_endpoint *dst)
+/* Conntrack has no field that names an entry's maker, but only qlb's have all of these. */
+static inline bool qlb_ct_is_ours(const struct nf_conn *ct)
 {
-	return (struct nf_conntrack_tuple){
-		.src = { .u3 = src->addr, .u.all = src->port, .l3num = dst->family },
-		.dst = { .u3 = dst->addr, .u.all = dst->port, .protonum = dst->protocol },
-	};
+	return !(~READ_ONCE(ct->status) & (QLB_CT_OURS | IPS_DST_NAT)) &&
+	       nf_ct_zone(ct)->dir == NF_CT_ZONE_DIR_ORIG;
 }
 
-/* The entry that has this tuple in direction @dir, with a reference. */
-static __always_inline struct nf_conn *qlb_ct_find(struct net *net,
-						   const struct nf_conntrack_zone *zone,
-						   const struct qlb_endpoint *src,
-						   const struct qlb_endpoint *dst,
-						   enum ip_conntrack_dir *dir)
+static inline bool qlb_ct_is_accepted(const struct nf_conn *ct)
 {
-	struct nf_conntrack_tuple tuple = qlb_ct_key(src, dst);
-	struct nf_conntrack_tuple_hash *hash = nf_conntrack_find_get(net, zone, &tuple);
-
-	if (!hash)
-		return NULL;
-
-	*dir = NF_CT_DIRECTION(hash);
-	return nf_ct_tuplehash_to_ctrack(hash);
+	return !(READ_ONCE(ct->status) & QLB_CT_PENDING);
 }
-
-/* The entry that the packet's tuple has for @backend, with a reference. */
-static __always_inline struct nf_conn *qlb_ct_find_for(const struct qlb_packet *pkt,
-						       const struct qlb_backend *backend,
-						       enum ip_conntrack_dir *dir)
-{
-	struct nf_conntrack_zone zone = {
-		.id = qlb_backend_zone(pkt->config, backend),
-		.dir = NF_CT_ZONE_DIR_ORIG,
-	};
-
-	return qlb_ct_find(pkt->state->net, &zone, &pkt->tuple.src, &pkt->tuple.dst, dir);
-}
-
-/* Keeps the entry for @timeout from now, and accounts a packet of @len bytes to it. */
-static __always_inline void qlb_ct_refresh(struct nf_conn *ct, enum ip_conntrack_dir dir,
-					   u32 timeout, unsigned int len)
-{
-	timeout += nfct_time_stamp;
-	if (READ_ONCE(ct->timeout) != timeout)
-		WRITE_ONCE(ct->timeout, timeout);
-	if (unlikely(nf_ct_ext_exist(ct, NF_CT_EXT_ACCT)))
-		nf_ct_acct_update(ct, dir, len);
-}
-
-unsigned int qlb_ct_track(const struct qlb_packet *pkt, u16 zone, struct nf_conn **ct);
-bool qlb_ct_bind(struct nf_conn *ct, const struct qlb_endpoint *to);
-bool qlb_ct_bind_source(struct nf_conn *ct, const struct qlb_endpoint *source);
-
-struct nf_conn *qlb_ct_restore(const struct qlb_packet *reply, const struct qlb_tuple *request,
-			       u16 zone, const struct tcphdr *syn_ack, unsigned long lifetime);
-struct nf_conn *qlb_ct_replace(struct nf_conn *old, u16 zone, unsigned long lifetime);
-
-bool qlb_ct_is_ours(const struct nf_conn *ct);
-const struct qlb_backend *qlb_ct_backend(const struct qlb_config *config, const struct nf_conn *ct,
-					 const struct qlb_service **service);
-
-/* The same for the entry of a reply, whose match mostly knows the answer. */
-static __always_inline const struct qlb_backend *qlb_ct_replier(struct qlb_packet *pkt,
-								const struct nf_conn *ct,
-								const struct qlb_match *from)
-{
-	const struct nf_conntrack_tuple *forth = &ct->tuplehash[IP_CT_DIR_ORIGINAL].tuple;
-	const struct qlb_backend *backend = from->backend;
-
-	if (likely(backend && from->listener && from->key.protocol == IPPROTO_UDP &&
-		   nf_ct_zone(ct)->id == qlb_backend_zone(pkt->config, backend) &&
-		   backend->set.state != QLB_STATE_DISABLED && forth->dst.u.all == from->listener->port &&
-		   nf_inet_addr_cmp(&forth->dst.u3, &from->listener->addr)))
-		return backend;
-	return qlb_ct_backend(pkt->config, ct, &pkt->service);
-}
-
-/* The same for an entry that would have these. */
-const struct qlb_backend *qlb_ct_backend_at(const struct qlb_config *config,
-					    const struct qlb_endpoint *listener,
-					    const struct qlb_endpoint *server, u16 zone,
-					    const struct qlb_service **service);
 
 /* From the client to the listener, or in the reply's direction from the backend. */
-struct qlb_tuple qlb_ct_tuple(const struct nf_conn *ct, enum ip_conntrack_dir dir);
+static __always_inline struct qlb_tuple qlb_ct_tuple(const struct nf_conn *ct, enum ip_conntrack_dir dir)
+{
+	const struct nf_conntrack_tuple *tuple = &ct->tuplehash[dir].tuple;
+	bool v6 = tuple->src.l3num == AF_INET6;
+
+	/* Conntrack, too, zeroes what an IPv4 address leaves unused. */
+	return (struct qlb_tuple){
+		{ tuple->src.u3, .rest = qlb_endpoint_rest(v6, tuple->src.u.all, tuple->dst.protonum) },
+		{ tuple->dst.u3, .rest = qlb_endpoint_rest(v6, tuple->dst.u.all, tuple->dst.protonum) },
+	};
+}
+
+/*
+ * A client's packet in a later hook, with the tuple that it came with. Its service is left unset.
+ * Until it is confirmed, the entry of a search's copy is known by having no lifetime.
+ */
+static __always_inline struct qlb_packet qlb_ct_request(struct qlb_net *qn, struct sk_buff *skb,
+							const struct nf_hook_state *state,
+							const struct nf_conn *ct)
+{
+	return (struct qlb_packet){
+		.skb = skb,
+		.state = state,
+		.qn = qn,
+		.config = rcu_dereference(qn->config),
+		.tuple = qlb_ct_tuple(ct, IP_CT_DIR_ORIGINAL),
+		.l4off = qlb_ip_header_len(state->pf == NFPROTO_IPV6),
+		.copy = !READ_ONCE(ct->timeout),
+	};
+}
+
+bool qlb_ct_has_tuple(const struct nf_conn *ct, enum ip_conntrack_dir dir, const struct qlb_tuple *tuple);
 
 static inline bool qlb_ct_is_tcp(const struct nf_conn *ct)
 {
@@ -113,11 +80,41 @@ static inline bool qlb_ct_has_closed(const struct nf_conn *ct)
 	return qlb_ct_is_tcp(ct) && (state == TCP_CONNTRACK_TIME_WAIT || state == TCP_CONNTRACK_CLOSE);
 }
 
-static inline bool qlb_ct_leads_to(const struct nf_conn *ct, const struct qlb_endpoint *backend)
+static __always_inline void qlb_ct_renew(struct nf_conn *ct, u32 timeout)
 {
-	const struct nf_conntrack_tuple *reply = &ct->tuplehash[IP_CT_DIR_REPLY].tuple;
-
-	return reply->src.u.all == backend->port && nf_inet_addr_cmp(&reply->src.u3, &backend->addr);
+	timeout += nfct_time_stamp;
+	if (READ_ONCE(ct->timeout) != timeout)
+		WRITE_ONCE(ct->timeout, timeout);
 }
+
+static __always_inline void qlb_ct_account(struct nf_conn *ct, enum ip_conntrack_dir dir, unsigned int len)
+{
+	if (unlikely(nf_ct_ext_exist(ct, NF_CT_EXT_ACCT)))
+		nf_ct_acct_update(ct, dir, len);
+}
+
+/* The entry that has @tuple in direction @dir, with a reference. */
+struct nf_conn *qlb_ct_find(struct net *net, const struct nf_conntrack_zone *zone,
+			    const struct qlb_tuple *tuple, enum ip_conntrack_dir *dir);
+
+struct qlb_ct_template __percpu *qlb_ct_templates_new(struct net *net);
+void qlb_ct_templates_free(struct qlb_ct_template __percpu *templates);
+
+/* Lets conntrack find or make the packet's entry. The packet holds the reference to @ct. */
+unsigned int qlb_ct_track(const struct qlb_packet *pkt, u16 zone, struct nf_conn **ct);
+/* Has a new entry translate its destination to @server, and marks it as ours. */
+bool qlb_ct_bind(struct nf_conn *ct, const struct qlb_endpoint *server);
+bool qlb_ct_bind_source(struct nf_conn *ct, const struct qlb_endpoint *source);
+
+/* How a lost entry is to be made again. */
+struct qlb_ct_recipe {
+	u16 zone;
+	u32 timeout;
+	const struct tcphdr *syn;	/* if the connection is still in its handshake */
+	bool adopted;			/* set if another balancer's entry has been replaced */
+};
+
+/* Gives the entry with a reference, or an ERR_PTR(): -EADDRINUSE if a stranger has its tuple. */
+struct nf_conn *qlb_ct_restore(struct net *net, const struct qlb_flow *flow, struct qlb_ct_recipe *recipe);
 
 #endif

@@ -62,7 +62,7 @@ static __always_inline void qlb_count_routed(const struct qlb_packet *pkt, bool 
 
 	__qlb_count_traffic(stats, backend, v6, false, QLB_IN, volume);
 	qlb_cpu_add(stats->routed[rule], volume.packets);
-	if (rule == QLB_RULE_DECODED) {
+	if (layout && rule == QLB_RULE_DECODED) {
 		qlb_count_use(&layout->stats->use, volume.packets);
 		qlb_count_use(backend->cpu.usage[layout->index], volume.packets);
 	}

@@ -1,98 +1,55 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /*
- * nat: conntrack translates the destination, and undoes that for replies. qlb gives
- * each packet its entry itself, so conntrack's own hook has nothing left to do.
+ * nat: conntrack translates the destination, and undoes that for replies. But conntrack may
+ * forget, so each flow has a record in the flow table, and its entry is derived from that.
+ *
+ * A flow's first packet gets a new entry in prerouting, and its source in postrouting. There,
+ * past the firewall, qlb_nat_accept() makes the record. Every later packet, in either direction,
+ * finds the record and takes its entry, so conntrack's own hook has nothing left to do. If the
+ * entry has been lost, restore() makes it again.
  */
 
 #include <net/netfilter/nf_conntrack_ecache.h>
 #include <net/netfilter/nf_conntrack_l4proto.h>
-#include <net/netfilter/nf_conntrack_zones.h>
 #include <net/netfilter/nf_nat.h>
 
-#include "census.h"
-#include "conntrack.h"
 #include "core/choose.h"
+#include "core/quotas.h"
 #include "fast/nat.h"
-#include "last-backend.h"
 #include "nat.h"
-#include "nat/adopt.h"
 #include "stateless.h"
-#include "translations.h"
 #include "transmit.h"
 
-/*
- * An IPv4 socket on a loopback address can answer only an address that is routed to the
- * loopback device. Servers trust 127.0.0.0/8, so clients get a range of their own there.
- */
-static bool needs_loopback_client(const struct qlb_endpoint *backend)
+/* How long a backend may go on repeating its answer to a SYN, or its FIN. */
+#define TCP_REPEATS	(120U * HZ)
+
+/* A flow that is not proven is remembered for longer than its entry, since its server may repeat itself. */
+static u32 unproven_lifetime(const struct qlb_service *service, const struct qlb_backend *backend, bool tcp)
 {
-	return !qlb_is_v6(backend) && qlb_is_loopback(backend);
+	return max_t(u32, service->handshake_timeout, tcp ? TCP_REPEATS : qlb_flow_timeout(service, backend));
 }
 
-/* Until it is confirmed, the entry of a search's copy is known by having no lifetime. */
-static bool make_room(const struct qlb_packet *pkt, struct nf_conn *ct)
+static bool is_proven(const struct qlb_flow *flow)
 {
-	if (likely(READ_ONCE(ct->timeout)))
-		return qlb_census_make_room(pkt);
-
-	WRITE_ONCE(ct->timeout, pkt->service->handshake_timeout);
-	return qlb_census_make_room_for_copy(pkt);
+	return qlb_claim_standing(&flow->translation) == QLB_PROVEN;
 }
 
-/*
- * Puts a new entry in the table a little before conntrack would, in order to count it.
- * Any sooner, a client whom the firewall turns away could evict another's entry.
- */
-unsigned int qlb_nat_confirm(struct qlb_net *qn, struct sk_buff *skb,
-			     const struct nf_hook_state *state)
+static void set_standing(struct qlb_flows *flows, struct qlb_flow *flow, enum qlb_standing standing)
 {
-	struct qlb_packet pkt = { .skb = skb, .state = state, .qn = qn };
-	struct nf_conn *ct = (struct nf_conn *)skb_nfct(skb);
-	unsigned int verdict;
-
-	/* A packet in a VRF comes by again, and its source may be translated only then. */
-	if (!qlb_ct_is_ours(ct) || (state->out && netif_is_l3_master(state->out)))
-		return NF_ACCEPT;
-
-	pkt.config = rcu_dereference(qn->config);
-	pkt.tuple = qlb_ct_tuple(ct, IP_CT_DIR_ORIGINAL);
-	pkt.l4off = qlb_ip_header_len(qlb_packet_is_v6(&pkt));
-	if (!qlb_ct_backend(pkt.config, ct, &pkt.service))
-		return qlb_drop(&pkt, QLB_DROP_NO_BACKEND);
-	if (!make_room(&pkt, ct))
-		return qlb_drop(&pkt, QLB_DROP_FLOW_LIMIT);
-
-	verdict = nf_conntrack_confirm(skb);
-	if (verdict != NF_ACCEPT)
-		return qlb_drop(&pkt, QLB_DROP_CONNTRACK);
-
-	/* If an earlier packet of the same flow came first, this one now has that entry. */
-	if (ct == (struct nf_conn *)skb_nfct(skb) && !qlb_census_add(&pkt, ct))
-		return qlb_drop(&pkt, QLB_DROP_NO_MEMORY);
-	return NF_ACCEPT;
+	if (qlb_claim_standing(&flow->translation) != standing)
+		qlb_flow_set_standing(flows, flow, standing);
 }
 
-/*
- * If another entry has the tuple on which the backend will answer, NAT would change
- * the client's port to tell them apart. So that entry is removed if it is a leftover:
- * the backend opened it, or it was made for this listener in another zone. Any other stays.
- */
-static void clear_the_way(const struct qlb_packet *pkt, const struct qlb_endpoint *to, u16 zone)
+/* How much of handshake-timeout is left since the flow got its standing. */
+static s32 handshake_left(const struct qlb_service *service, const struct qlb_flow *flow)
 {
-	enum ip_conntrack_dir dir;
-	struct qlb_tuple request;
-	struct nf_conn *ct;
+	return READ_ONCE(flow->translation.since) + service->handshake_timeout - (u32)jiffies;
+}
 
-	ct = qlb_ct_find(pkt->state->net, &nf_ct_zone_dflt, to, &pkt->tuple.src, &dir);
-	if (!ct)
-		return;
-
-	request = qlb_ct_tuple(ct, IP_CT_DIR_ORIGINAL);
-	if (dir == IP_CT_DIR_ORIGINAL ||
-	    (qlb_endpoint_equal(&request.dst, &pkt->tuple.dst) &&
-	     nf_ct_zone_id(nf_ct_zone(ct), IP_CT_DIR_ORIGINAL) != zone))
-		nf_ct_kill(ct);
-	nf_ct_put(ct);
+static void set_status(struct nf_conn *ct, int bit, enum ip_conntrack_events event)
+{
+	if (!test_bit(bit, &ct->status) && !test_and_set_bit(bit, &ct->status))
+		nf_conntrack_event_cache(event, ct);
 }
 
 /* Routing would refuse a loopback address from outside, so translate and route it here. */
@@ -144,168 +101,311 @@ static __always_inline unsigned int deliver(struct qlb_packet *pkt,
 	return NF_ACCEPT;
 }
 
-/* Until its client answers the backend, an entry lasts only as long as a handshake may. */
+/*
+ * Makes a flow's entry again, and gives it with a reference. The entry has seen no reply, so a
+ * firewall takes a client that speaks first for a new one. @segment is the flow's, or NULL.
+ * After an ERR_PTR(), drop_unrestored() counts the packet.
+ */
+static noinline struct nf_conn *restore(const struct qlb_packet *pkt, const struct qlb_backend *backend,
+					struct qlb_flow *flow, const struct tcphdr *segment, bool by_reply)
+{
+	const struct qlb_service *service = pkt->service;
+	bool tcp = qlb_flow_is_tcp(flow), proven = is_proven(flow);
+	struct qlb_ct_recipe recipe = {
+		.zone = tcp ? pkt->config->zone_min : qlb_backend_zone(pkt->config, backend),
+		.timeout = proven && !tcp ? READ_ONCE(flow->translation.lifetime) : service->handshake_timeout,
+	};
+	struct nf_conn *ct;
+
+	if (segment && segment->syn && segment->ack == by_reply && (by_reply || !proven))
+		recipe.syn = segment;
+	/* A backend repeats its SYN-ACK for a minute, which must not keep a forged SYN's entry. */
+	if (recipe.syn && by_reply && !proven)
+		recipe.timeout = handshake_left(service, flow);
+	if ((s32)recipe.timeout <= 0 || (tcp && !segment && !proven))
+		return ERR_PTR(-ESTALE);
+
+	qlb_relieve_conntrack(service, pkt->state->net);
+	/* Newcomers may have filled TCP's quota since a flush, but a connection had its place first. */
+	if (!READ_ONCE(flow->ct) && !qlb_make_room_for_entry(service, tcp, pkt->copy) && !(tcp && proven))
+		return ERR_PTR(-ENOSPC);
+
+	ct = qlb_ct_restore(pkt->state->net, flow, &recipe);
+	if (ct == ERR_PTR(-EADDRINUSE))
+		qlb_flow_end(service->flows, flow);
+	if (IS_ERR(ct))
+		return ct;
+
+	if (!qlb_flow_set_entry(service, flow, ct)) {
+		nf_ct_kill(ct);
+		nf_ct_put(ct);
+		return ERR_PTR(-ENOENT);
+	}
+	if (recipe.adopted || by_reply)
+		qlb_count_event(service, recipe.adopted ? QLB_EVENT_FLOW_ADOPTED : QLB_EVENT_FLOW_RESTORED);
+	return ct;
+}
+
+static unsigned int drop_unrestored(const struct qlb_packet *pkt, const struct nf_conn *error)
+{
+	if (error == ERR_PTR(-ESTALE))
+		return qlb_drop(pkt, QLB_DROP_ORPHAN_REPLY);
+	return qlb_drop(pkt, error == ERR_PTR(-ENOSPC) ? QLB_DROP_FLOW_LIMIT : QLB_DROP_CONNTRACK);
+}
+
+bool qlb_nat_defend(const struct qlb_packet *pkt, struct qlb_flow *flow)
+{
+	struct qlb_packet own = *pkt;
+	const struct qlb_backend *backend = qlb_flow_backend(pkt->config, flow, &own.service);
+	struct nf_conn *ct;
+
+	if (!backend)
+		return false;
+
+	ct = qlb_flow_entry(flow) ?: restore(&own, backend, flow, NULL, false);
+	if (!IS_ERR(ct))
+		nf_ct_put(ct);
+	return !IS_ERR(ct);
+}
+
+/*
+ * Does the UDP tracker's work for an entry that is not yet accepted. Servers answer junk too, so
+ * until a flow is proven its entry lasts only as long as a handshake may. A proven flow's client
+ * renews nothing here, since the firewall may have come to refuse it.
+ */
+static noinline enum ip_conntrack_info use_pending(const struct qlb_packet *pkt,
+						   const struct qlb_backend *backend, struct qlb_flow *flow,
+						   struct nf_conn *ct, enum ip_conntrack_dir dir)
+{
+	const struct qlb_service *service = pkt->service;
+
+	if (!is_proven(flow)) {
+		qlb_claim_renew(&flow->translation, unproven_lifetime(service, backend, false));
+		qlb_ct_renew(ct, service->handshake_timeout);
+		qlb_ct_account(ct, dir, pkt->skb->len);
+		if (dir == IP_CT_DIR_REPLY)
+			set_standing(service->flows, flow, QLB_OPENING);
+	} else if (dir == IP_CT_DIR_REPLY) {
+		qlb_nat_renew(pkt, backend, flow, ct, dir, pkt->skb->len);
+	} else {
+		qlb_ct_account(ct, dir, pkt->skb->len);
+	}
+
+	if (dir == IP_CT_DIR_ORIGINAL)
+		return test_bit(IPS_SEEN_REPLY_BIT, &ct->status) ? IP_CT_ESTABLISHED : IP_CT_NEW;
+
+	set_status(ct, IPS_SEEN_REPLY_BIT, IPCT_REPLY);
+	return IP_CT_ESTABLISHED_REPLY;
+}
+
+/* Gives a datagram its flow's entry, and with it the reference. */
+static __always_inline void use_entry(const struct qlb_packet *pkt, const struct qlb_backend *backend,
+				      struct qlb_flow *flow, struct nf_conn *ct, enum ip_conntrack_dir dir)
+{
+	enum ip_conntrack_info ctinfo = dir == IP_CT_DIR_REPLY ? IP_CT_ESTABLISHED_REPLY : IP_CT_ESTABLISHED;
+
+	if (likely(qlb_ct_is_accepted(ct)))
+		qlb_nat_renew(pkt, backend, flow, ct, dir, pkt->skb->len);
+	else
+		ctinfo = use_pending(pkt, backend, flow, ct, dir);
+	qlb_set_conntrack(pkt->skb, ct, ctinfo);
+}
+
 static bool bind_new(const struct qlb_packet *pkt, struct nf_conn *ct, const struct qlb_endpoint *to)
 {
-	__set_bit(IPS_FIXED_TIMEOUT_BIT, &ct->status);
-	WRITE_ONCE(ct->timeout, pkt->service->handshake_timeout);
+	/* See qlb_ct_request(). */
+	WRITE_ONCE(ct->timeout, pkt->copy ? 0 : pkt->service->handshake_timeout);
 	return qlb_ct_bind(ct, to);
 }
 
-static noinline unsigned int open_flow(struct qlb_packet *pkt, const struct qlb_backend *backend,
-				       const struct qlb_endpoint *to)
+static bool leads_to(const struct nf_conn *ct, const struct qlb_endpoint *server)
+{
+	struct qlb_tuple reply = qlb_ct_tuple(ct, IP_CT_DIR_REPLY);
+
+	return qlb_ct_is_ours(ct) && qlb_endpoint_equal(&reply.src, server);
+}
+
+static unsigned int open_flow(struct qlb_packet *pkt, const struct qlb_backend *backend,
+			      const struct qlb_endpoint *to)
 {
 	u16 zone = qlb_backend_zone(pkt->config, backend);
 	unsigned int verdict;
 	struct nf_conn *ct;
 
-	qlb_census_relieve_host(pkt);
-	if (qlb_is_adopting(pkt->service))
-		qlb_adopt_request(pkt);
-	clear_the_way(pkt, to, zone);
-	verdict = qlb_ct_track(pkt, zone, &ct);
-	if (!ct)
-		return qlb_drop(pkt, verdict == NF_ACCEPT ? QLB_DROP_BAD_CHECKSUM :
-							    QLB_DROP_CONNTRACK);
+	qlb_relieve_conntrack(pkt->service, pkt->state->net);
 
-	/* Another CPU may have been quicker, or the entry is an adopted one. */
-	if (!nf_ct_is_confirmed(ct)) {
-		if (!bind_new(pkt, ct, to))
-			return qlb_drop(pkt, QLB_DROP_CONNTRACK);
-		qlb_last_backend_set(pkt->qn->last_backends, &pkt->tuple, backend);
+	/* Zones are reused, so conntrack may find an entry that leads to another backend. */
+	verdict = qlb_ct_track(pkt, zone, &ct);
+	if (unlikely(ct && nf_ct_is_confirmed(ct)) && !leads_to(ct, to)) {
+		nf_ct_kill(ct);
+		verdict = qlb_ct_track(pkt, zone, &ct);
 	}
+	if (!ct)
+		return qlb_drop(pkt, verdict == NF_ACCEPT ? QLB_DROP_BAD_CHECKSUM : QLB_DROP_CONNTRACK);
+
+	/* If it is confirmed, another CPU has had the flow's first packet. */
+	if (nf_ct_is_confirmed(ct) ? !leads_to(ct, to) : !bind_new(pkt, ct, to))
+		return qlb_drop(pkt, QLB_DROP_CONNTRACK);
 	return deliver(pkt, backend, to);
 }
 
-static __always_inline void set_status(struct nf_conn *ct, int bit, enum ip_conntrack_events event)
+/*
+ * Whether a flow without an entry should get its source anew, because the one on record may not
+ * work: it is only a seed's guess, or the backend has never answered to it.
+ */
+static bool should_start_over(const struct qlb_service *service, const struct qlb_flow *flow)
 {
-	if (unlikely(!test_bit(bit, &ct->status)) && !test_and_set_bit(bit, &ct->status))
-		nf_conntrack_event_cache(event, ct);
+	return qlb_claim_standing(&flow->translation) == QLB_STRAY &&
+	       (flow->guessed || handshake_left(service, flow) < 0);
 }
 
-/*
- * Does the UDP tracker's work, and consumes the reference. Servers answer junk too, so an
- * entry earns flow-timeout only when its client speaks after the backend has.
- */
-static __always_inline void use_entry(const struct qlb_packet *pkt, struct nf_conn *ct,
-				      enum ip_conntrack_dir dir)
+static noinline unsigned int forward_without_entry(struct qlb_packet *pkt, const struct qlb_backend *backend,
+						   const struct qlb_endpoint *to, struct qlb_flow *flow)
 {
-	enum ip_conntrack_info ctinfo = IP_CT_ESTABLISHED_REPLY;
-	u32 timeout = pkt->service->flow_timeout;
+	struct nf_conn *ct;
 
-	if (dir == IP_CT_DIR_REPLY) {
-		if (!test_bit(IPS_ASSURED_BIT, &ct->status)) {
-			set_status(ct, IPS_SEEN_REPLY_BIT, IPCT_REPLY);
-			timeout = pkt->service->handshake_timeout;
-		}
-	} else if (test_bit(IPS_SEEN_REPLY_BIT, &ct->status)) {
-		set_status(ct, IPS_ASSURED_BIT, IPCT_ASSURED);
-		ctinfo = IP_CT_ESTABLISHED;
-	} else {
-		timeout = pkt->service->handshake_timeout;
-		ctinfo = IP_CT_NEW;
+	if (flow && should_start_over(pkt->service, flow)) {
+		qlb_flow_end(pkt->qn->flows, flow);
+		flow = NULL;
 	}
+	if (!flow)
+		return open_flow(pkt, backend, to);
 
-	qlb_ct_refresh(ct, dir, timeout, pkt->skb->len);
-	qlb_set_conntrack(pkt->skb, ct, ctinfo);
+	ct = restore(pkt, backend, flow, NULL, false);
+	if (IS_ERR(ct))
+		return drop_unrestored(pkt, ct);
+
+	use_entry(pkt, backend, flow, ct, IP_CT_DIR_ORIGINAL);
+	return deliver(pkt, backend, to);
 }
 
 /* With an entry, conntrack also undoes any source NAT in the quote. */
-static noinline unsigned int forward_icmp(struct qlb_packet *pkt,
-					  const struct qlb_backend *backend,
-					  const struct qlb_endpoint *to, struct nf_conn *ct)
+static noinline unsigned int forward_icmp(struct qlb_packet *pkt, const struct qlb_backend *backend,
+					  const struct qlb_endpoint *to, struct qlb_flow *flow)
 {
-	if (ct) {
+	struct nf_conn *ct = flow ? qlb_flow_entry(flow) ?: restore(pkt, backend, flow, NULL, false) : NULL;
+
+	if (!IS_ERR_OR_NULL(ct)) {
 		qlb_set_conntrack(pkt->skb, ct, IP_CT_RELATED);
 		return deliver(pkt, backend, to);
 	}
-	if (qlb_is_loopback(to))
+	if (flow || qlb_is_loopback(to))
 		return qlb_drop(pkt, QLB_DROP_ICMP_UNROUTABLE);
 	return qlb_stateless_forward(pkt, backend);
 }
 
-/* For QUIC, and for ICMP errors about it. */
 unsigned int qlb_nat_forward(struct qlb_packet *pkt, const struct qlb_backend *backend)
 {
 	const struct qlb_endpoint *to = &backend->set.address[qlb_packet_is_v6(pkt)];
-	struct qlb_endpoint in_range __uninitialized;
-	enum ip_conntrack_dir dir;
+	struct qlb_endpoint elsewhere __uninitialized;
+	struct qlb_flow *flow;
 	struct nf_conn *ct;
 
-	if (unlikely(pkt->service->has_ranges)) {
-		in_range = qlb_destination(pkt->service, backend, &pkt->tuple.dst);
-		to = &in_range;
+	if (unlikely(pkt->service->has_ranges || qlb_packet_is_tcp(pkt))) {
+		elsewhere = qlb_destination(pkt->service, backend, &pkt->tuple.dst);
+		to = &elsewhere;
 	}
 	if (qlb_has_expired(pkt, qlb_packet_is_v6(pkt), to))
 		return qlb_refuse_expired(pkt);
 
-	/* Zones are reused, so the entry may be that of a backend which has since been removed. */
-	ct = qlb_ct_find_for(pkt, backend, &dir);
-	if (ct && unlikely(dir != IP_CT_DIR_ORIGINAL || !qlb_ct_leads_to(ct, to))) {
-		nf_ct_kill(ct);
-		nf_ct_put(ct);
-		ct = NULL;
-	}
+	flow = qlb_nat_flow_to(pkt, to);
 	if (unlikely(qlb_packet_is_icmp(pkt)))
-		return forward_icmp(pkt, backend, to, ct);
-	if (unlikely(!ct))
-		return open_flow(pkt, backend, to);
+		return forward_icmp(pkt, backend, to, flow);
 
-	use_entry(pkt, ct, IP_CT_DIR_ORIGINAL);
+	ct = likely(flow) ? qlb_flow_entry(flow) : NULL;
+	if (unlikely(!ct))
+		return forward_without_entry(pkt, backend, to, flow);
+
+	use_entry(pkt, backend, flow, ct, IP_CT_DIR_ORIGINAL);
 	return deliver(pkt, backend, to);
 }
 
-unsigned int qlb_nat_forward_copy(struct qlb_packet *pkt, const struct qlb_backend *backend)
+/* An established connection is remembered for as long as the TCP tracker would keep its entry. */
+static void renew_tcp(struct qlb_flow *flow, const struct nf_conn *ct)
 {
-	unsigned int verdict = qlb_nat_forward(pkt, backend);
-	struct nf_conn *ct = (struct nf_conn *)skb_nfct(pkt->skb);
-
-	if (verdict == NF_ACCEPT && !nf_ct_is_confirmed(ct))
-		WRITE_ONCE(ct->timeout, 0);
-	return verdict;
+	qlb_claim_renew(&flow->translation, max_t(u32, nf_ct_expires(ct), QLB_TCP_IDLE_MAX));
 }
 
-/* Once the client has answered, the TCP tracker's own timeouts apply. */
-static void track_tcp(const struct qlb_packet *pkt, u16 zone, struct nf_conn **ct)
+/* Lets the record follow what the tracker has made of a segment. It is renewed as in use_pending(). */
+static void follow_tcp(const struct qlb_packet *pkt, struct qlb_flow *flow, const struct nf_conn *ct,
+		       enum ip_conntrack_dir dir)
 {
-	const unsigned long earned = IPS_ASSURED | IPS_FIXED_TIMEOUT;
-	const unsigned int *timeouts = nf_tcp_pernet(pkt->state->net)->timeouts;
+	bool closed = qlb_ct_has_closed(ct);
+	struct qlb_flows *flows = pkt->qn->flows;
 
-	qlb_ct_track(pkt, zone, ct);
-	if (*ct && (READ_ONCE((*ct)->status) & earned) == earned && qlb_ct_is_ours(*ct)) {
-		clear_bit(IPS_FIXED_TIMEOUT_BIT, &(*ct)->status);
-		WRITE_ONCE((*ct)->timeout,
-			   nfct_time_stamp + timeouts[READ_ONCE((*ct)->proto.tcp.state)]);
+	if (unlikely(closed != READ_ONCE(flow->closed))) {
+		WRITE_ONCE(flow->closed, closed);
+		WRITE_ONCE(flow->translation.seeded, false);
+	}
+	if (likely(!closed && qlb_ct_is_accepted(ct))) {
+		set_standing(flows, flow, QLB_PROVEN);
+		renew_tcp(flow, ct);
+	} else if (closed || !is_proven(flow)) {
+		if (closed || test_bit(IPS_SEEN_REPLY_BIT, &ct->status))
+			set_standing(flows, flow, closed ? QLB_STRAY : QLB_OPENING);
+		qlb_claim_renew(&flow->translation, unproven_lifetime(pkt->service, NULL, true));
+	} else if (dir == IP_CT_DIR_REPLY) {
+		qlb_claim_renew(&flow->translation, READ_ONCE(flow->translation.lifetime));
 	}
 }
 
+const struct qlb_backend *qlb_nat_tcp_backend(struct qlb_packet *pkt)
+{
+	struct qlb_flow *flow = qlb_flow_of_tuple(pkt->qn->flows, &pkt->tuple);
+	const struct qlb_service *service;
+
+	pkt->flow = flow;
+	if (!qlb_flow_translates(flow) || !qlb_nat_flow_to(pkt, &flow->reply.key.tuple.src))
+		return NULL;
+	return qlb_flow_backend(pkt->config, flow, &service);
+}
+
+/* Whether a SYN, on a tuple whose entry has been lost, should be placed anew. */
+static bool reopens(const struct qlb_flow *flow, const struct qlb_backend *backend)
+{
+	return READ_ONCE(flow->closed) || !qlb_backend_is_open(backend) || qlb_backend_is_unhealthy(backend);
+}
+
 /*
- * Gives a TCP segment, or an ICMP error about one, its entry. That remembers the
- * backend, so all share one zone. For a new connection, @backend is set to NULL.
+ * Only conntrack's own function can run the TCP tracker, so that looks the entry up again. The
+ * record knows the backend, so all of TCP shares one zone.
  */
 unsigned int qlb_nat_track_tcp(struct qlb_packet *pkt, const struct qlb_backend **backend)
 {
-	const struct qlb_service *service;
-	struct nf_conn *ct;
+	const struct tcphdr *segment = (const void *)(pkt->skb->data + pkt->l4off);
+	struct nf_conn *own, *ct;
+	struct qlb_flow *flow;
+	bool syn = segment->syn;
 
+	*backend = qlb_nat_tcp_backend(pkt);
+	flow = pkt->flow;
+	own = *backend ? qlb_flow_entry(flow) : NULL;
+	if (*backend && !own && !(syn && reopens(flow, *backend)))
+		own = restore(pkt, *backend, flow, segment, false);
+	if (IS_ERR(own))
+		return drop_unrestored(pkt, own);
+
+	if (!own) {
+		/* If its backend has gone, the segment finds another, which resets the client. */
+		if (qlb_flow_translates(flow) && (syn || READ_ONCE(flow->ct)))
+			qlb_flow_end(pkt->qn->flows, flow);
+		qlb_relieve_conntrack(pkt->service, pkt->state->net);
+	}
+	qlb_ct_track(pkt, own ? nf_ct_zone(own)->id : pkt->config->zone_min, &ct);
+	nf_ct_put(own);
+
+	if (likely(ct && ct == own)) {
+		follow_tcp(pkt, flow, ct, IP_CT_DIR_ORIGINAL);
+		return NF_ACCEPT;
+	}
 	*backend = NULL;
-	if (qlb_is_adopting(pkt->service))
-		qlb_adopt_request(pkt);
-	track_tcp(pkt, pkt->config->zone_min, &ct);
-	if (qlb_packet_is_icmp(pkt) && (!ct || !nf_ct_is_confirmed(ct)))
-		return qlb_drop(pkt, QLB_DROP_ICMP_UNROUTABLE);
-	if (!ct)
-		return qlb_drop(pkt, QLB_DROP_CONNTRACK);
-	if (!nf_ct_is_confirmed(ct))
+	if (ct && !nf_ct_is_confirmed(ct) && (!own || syn))
 		return NF_ACCEPT;
 
-	*backend = qlb_ct_backend(pkt->config, ct, &service);
-	if (*backend)
-		return NF_ACCEPT;
-
-	/* The client's next try finds another backend, which resets it. */
-	nf_ct_kill(ct);
-	return qlb_drop(pkt, QLB_DROP_NO_BACKEND);
+	/* The segment is invalid, or has met a flush or a stranger's entry. TCP will send it again. */
+	if (ct && nf_ct_is_confirmed(ct) && !own)
+		nf_ct_kill(ct);
+	return qlb_drop(pkt, QLB_DROP_CONNTRACK);
 }
 
 /* After qlb_nat_track_tcp(). */
@@ -316,57 +416,233 @@ unsigned int qlb_nat_forward_tcp(struct qlb_packet *pkt, const struct qlb_backen
 
 	if (qlb_has_expired(pkt, qlb_packet_is_v6(pkt), &to))
 		return qlb_refuse_expired(pkt);
-	if (!nf_ct_is_confirmed(ct) && !bind_new(pkt, ct, &to))
-		return qlb_drop(pkt, QLB_DROP_CONNTRACK);
+
+	if (!nf_ct_is_confirmed(ct)) {
+		if (qlb_flow_translates(pkt->flow))
+			qlb_flow_end(pkt->qn->flows, pkt->flow);
+		if (!bind_new(pkt, ct, &to))
+			return qlb_drop(pkt, QLB_DROP_CONNTRACK);
+	}
 	return deliver(pkt, backend, &to);
 }
 
-/* For an entry's first reply, and for those of any handshake on its tuple. */
-static noinline void note_early_reply(const struct qlb_packet *pkt, const struct qlb_match *from,
-				      const struct qlb_backend *backend, const struct nf_conn *ct)
+/* Packets that arrive together each start an entry. The later ones take that of the first. */
+static noinline unsigned int join(const struct qlb_packet *pkt, const struct qlb_endpoint *server)
 {
-	struct qlb_tuple request = qlb_ct_tuple(ct, IP_CT_DIR_ORIGINAL);
-	bool tcp = qlb_packet_is_tcp(pkt);
+	struct qlb_flow *flow = qlb_flow_to(pkt->qn->flows, NULL, &pkt->tuple, server);
+	struct nf_conn *ct = flow ? qlb_flow_entry(flow) : NULL;
 
-	/* A SYN-ACK is repeated for longer than its entry lasts, and must be known then too. */
-	if (!test_bit(IPS_SEEN_REPLY_BIT, &ct->status) && (tcp || qlb_translation_is_needed(ct, from)))
-		qlb_translation_keep(pkt->qn->translations, ct, pkt->service);
-	if (backend)
-		qlb_note_answer(pkt->service, &request, backend, qlb_is_handshake_reply(pkt));
+	if (!ct)
+		return qlb_drop(pkt, QLB_DROP_CONNTRACK);
+
+	qlb_ct_account(ct, IP_CT_DIR_ORIGINAL, pkt->skb->len);
+	qlb_set_conntrack(pkt->skb, ct, IP_CT_NEW);
+	return nf_nat_packet(ct, IP_CT_NEW, pkt->state->hook, pkt->skb) == NF_ACCEPT ? NF_ACCEPT :
+	       qlb_drop(pkt, QLB_DROP_NO_MEMORY);
 }
 
-unsigned int qlb_nat_reply(struct qlb_packet *pkt, const struct qlb_match *from,
-			   const struct qlb_backend *backend, struct nf_conn *ct)
+/*
+ * Puts a new entry in conntrack's table, a little before conntrack would, and makes its record.
+ * Any sooner, a client whom the firewall turns away could evict another's.
+ */
+static unsigned int confirm(struct qlb_packet *pkt, struct nf_conn *ct, const struct qlb_tuple *reply)
+{
+	struct qlb_translation new = { pkt->tuple, *reply, .ct = ct };
+	struct qlb_flows *flows = pkt->qn->flows;
+	const struct qlb_backend *backend;
+	bool tcp = qlb_packet_is_tcp(pkt);
+	int err;
+
+	backend = qlb_backend_at(pkt->config, &new.request.dst, &new.reply.src, &pkt->service);
+	if (!backend)
+		return qlb_drop(pkt, QLB_DROP_NO_BACKEND);
+
+	WRITE_ONCE(ct->timeout, pkt->service->handshake_timeout);
+	err = qlb_settle_source(pkt, ct, &new);
+	if (unlikely(err == -EEXIST))
+		return join(pkt, &new.reply.src);
+	if (unlikely(err))
+		return qlb_drop(pkt, err == -ENOSPC ? QLB_DROP_NO_SOURCE_PORT : QLB_DROP_NO_MEMORY);
+
+	if (!qlb_make_room_for_entry(pkt->service, tcp, pkt->copy) ||
+	    !qlb_make_room_for_translation(flows, pkt->service))
+		return qlb_drop(pkt, QLB_DROP_FLOW_LIMIT);
+	if (nf_conntrack_confirm(pkt->skb) != NF_ACCEPT)
+		return join(pkt, &new.reply.src);
+	/* Conntrack has merged it with another CPU's, which makes the record. */
+	if (unlikely(ct != (struct nf_conn *)skb_nfct(pkt->skb)))
+		return NF_ACCEPT;
+
+	new.account = pkt->service->account;
+	new.ref = pkt->copy ? 0 : backend->ref;
+	new.lifetime = unproven_lifetime(pkt->service, backend, tcp);
+	err = PTR_ERR_OR_ZERO(qlb_flow_translate(flows, &new));
+	if (likely(!err))
+		return NF_ACCEPT;
+
+	nf_ct_kill(ct);
+	return err == -EEXIST ? join(pkt, &new.reply.src) : qlb_drop(pkt, QLB_DROP_NO_MEMORY);
+}
+
+/* The client has spoken after its backend. From now on a TCP entry follows the tracker's timeouts. */
+static void accept(struct qlb_flows *flows, struct qlb_flow *flow, struct nf_conn *ct)
+{
+	const unsigned int *timeouts = nf_tcp_pernet(nf_ct_net(ct))->timeouts;
+
+	if (qlb_ct_is_tcp(ct)) {
+		qlb_ct_renew(ct, timeouts[READ_ONCE(ct->proto.tcp.state)]);
+		renew_tcp(flow, ct);
+	} else {
+		qlb_ct_renew(ct, qlb_claim_renew(&flow->translation, READ_ONCE(flow->translation.lifetime)));
+		set_status(ct, IPS_ASSURED_BIT, IPCT_ASSURED);
+	}
+	set_standing(flows, flow, QLB_PROVEN);
+	clear_bit(IPS_FIXED_TIMEOUT_BIT, &ct->status);
+}
+
+unsigned int qlb_nat_accept(struct qlb_net *qn, struct sk_buff *skb, const struct nf_hook_state *state)
+{
+	enum ip_conntrack_info ctinfo;
+	struct nf_conn *ct = nf_ct_get(skb, &ctinfo);
+	struct qlb_packet pkt = qlb_ct_request(qn, skb, state, ct);
+	struct qlb_tuple reply = qlb_ct_tuple(ct, IP_CT_DIR_REPLY);
+	struct qlb_flow *flow;
+
+	/* A packet in a VRF comes by again, and its source may be translated only then. */
+	if (!qlb_ct_is_ours(ct) || (state->out && netif_is_l3_master(state->out)))
+		return NF_ACCEPT;
+	if (!nf_ct_is_confirmed(ct))
+		return confirm(&pkt, ct, &reply);
+
+	flow = qlb_flow_of_reply(qn->flows, &reply);
+	if (!flow || READ_ONCE(flow->ct) != ct)
+		return NF_ACCEPT;
+
+	if (!qlb_source_suits_link(flow, ct, state->out)) {
+		qlb_flow_backend(pkt.config, flow, &pkt.service);
+		qlb_flow_end(qn->flows, flow);
+		return qlb_drop(&pkt, QLB_DROP_NO_ROUTE);
+	}
+	if (ctinfo == IP_CT_ESTABLISHED &&
+	    (!qlb_ct_is_tcp(ct) || (test_bit(IPS_ASSURED_BIT, &ct->status) && !qlb_ct_has_closed(ct))))
+		accept(qn->flows, flow, ct);
+	return NF_ACCEPT;
+}
+
+/*
+ * An IPv4 socket on a loopback address can answer only an address that is routed to the loopback
+ * device. NAT reroutes before it restores the source, and no other route leaves from there.
+ */
+static noinline unsigned int leave_loopback(const struct qlb_packet *pkt)
+{
+	enum ip_conntrack_info ctinfo;
+	struct nf_conn *ct = nf_ct_get(pkt->skb, &ctinfo);
+
+	return nf_nat_packet(ct, ctinfo, NF_INET_POST_ROUTING, pkt->skb) == NF_ACCEPT ? NF_ACCEPT :
+	       qlb_drop(pkt, QLB_DROP_NO_MEMORY);
+}
+
+/* It consumes the reference. */
+static noinline bool track_tcp_reply(const struct qlb_packet *pkt, struct qlb_flow *flow, struct nf_conn *own)
+{
+	struct nf_conn *ct;
+
+	qlb_ct_track(pkt, NF_CT_DEFAULT_ZONE_ID, &ct);
+	nf_ct_put(own);
+	if (ct == own)
+		follow_tcp(pkt, flow, ct, IP_CT_DIR_REPLY);
+	return ct == own;
+}
+
+unsigned int qlb_nat_reply(struct qlb_packet *pkt, const struct qlb_backend *backend,
+			   struct qlb_flow *flow, struct nf_conn *ct)
 {
 	bool tcp = qlb_packet_is_tcp(pkt);
-	enum ip_conntrack_info ctinfo;
 
+	if (unlikely(!ct)) {
+		struct tcphdr copy;
+
+		ct = restore(pkt, backend, flow, qlb_tcp_header(pkt, &copy), true);
+		if (IS_ERR(ct))
+			return drop_unrestored(pkt, ct);
+	}
 	if (unlikely(qlb_packet_is_icmp(pkt))) {
 		qlb_set_conntrack(pkt->skb, ct, IP_CT_RELATED_REPLY);
 		return NF_ACCEPT;
 	}
 	if (unlikely(!test_bit(IPS_SEEN_REPLY_BIT, &ct->status) || qlb_answers_handshake(pkt, tcp)))
-		note_early_reply(pkt, from, backend, ct);
+		qlb_note_answer(pkt->service, &flow->request.key.tuple, backend, qlb_is_handshake_reply(pkt));
 
-	if (!tcp && backend && qlb_nat_may_go_fast(pkt, ct) && qlb_nat_reply_fast(pkt, backend, ct))
+	if (!tcp && qlb_nat_may_go_fast(pkt, ct) && qlb_nat_reply_fast(pkt, backend, flow, ct))
 		return NF_STOLEN;
 
-	if (likely(!tcp)) {
-		use_entry(pkt, ct, IP_CT_DIR_REPLY);
-	} else {
-		nf_ct_put(ct);
-		track_tcp(pkt, NF_CT_DEFAULT_ZONE_ID, &ct);
-		if (!ct)
-			return qlb_drop(pkt, QLB_DROP_CONNTRACK);
-	}
-	if (likely(backend))
-		qlb_count_traffic(pkt, backend, tcp, QLB_OUT, qlb_packet_volume(pkt));
+	if (likely(!tcp))
+		use_entry(pkt, backend, flow, ct, IP_CT_DIR_REPLY);
+	else if (!track_tcp_reply(pkt, flow, ct))
+		return qlb_drop(pkt, QLB_DROP_CONNTRACK);
 
-	/* NAT reroutes before it restores the source, and no route leaves from loopback. */
-	if (unlikely(needs_loopback_client(&pkt->tuple.src))) {
-		ct = nf_ct_get(pkt->skb, &ctinfo);
-		if (nf_nat_packet(ct, ctinfo, NF_INET_POST_ROUTING, pkt->skb) != NF_ACCEPT)
-			return qlb_drop(pkt, QLB_DROP_NO_MEMORY);
+	qlb_count_traffic(pkt, backend, tcp, QLB_OUT, qlb_packet_volume(pkt));
+	return !qlb_packet_is_v6(pkt) && unlikely(qlb_is_loopback(&pkt->tuple.src)) ? leave_loopback(pkt) :
+										      NF_ACCEPT;
+}
+
+static struct qlb_translation untranslated_source(const struct qlb_service *service,
+						  const struct qlb_backend *backend,
+						  const struct qlb_tuple *request)
+{
+	return (struct qlb_translation){
+		.request = *request,
+		.reply = { qlb_destination(service, backend, &request->dst), request->src },
+		.account = service->account,
+		.lifetime = unproven_lifetime(service, backend, request->dst.protocol == IPPROTO_TCP),
+	};
+}
+
+struct qlb_flow *qlb_nat_assume(const struct qlb_service *service, const struct qlb_backend *backend,
+				const struct qlb_tuple *request)
+{
+	struct qlb_translation new = untranslated_source(service, backend, request);
+
+	if (!qlb_make_room_for_translation(service->flows, service))
+		return ERR_PTR(-ENOSPC);
+	return qlb_flow_translate(service->flows, &new);
+}
+
+/*
+ * Where backends have no route through the balancer, IPVS is run with conntrack and a masquerade
+ * rule. A server then knows each client by a port that only that entry records. Without an entry,
+ * TCP was not translated; QUIC's may only have timed out.
+ */
+int qlb_nat_seed(struct qlb_net *qn, const struct qlb_service *service, const struct qlb_backend *backend,
+		 const struct qlb_tuple *request, const struct qlb_pin *pin)
+{
+	struct qlb_translation new = untranslated_source(service, backend, request);
+	enum ip_conntrack_dir dir = IP_CT_DIR_REPLY;
+	struct nf_conn *theirs = qlb_ct_find(qn->net, &nf_ct_zone_dflt, request, &dir);
+	struct qlb_tuple reply = theirs ? qlb_ct_tuple(theirs, IP_CT_DIR_REPLY) : new.reply;
+	struct qlb_flow *old;
+
+	if (dir == IP_CT_DIR_ORIGINAL && qlb_endpoint_equal(&reply.src, &new.reply.src)) {
+		new.reply = reply;
+		qlb_note_origin(&new, theirs, qn->net, rcu_dereference(qn->config));
+	} else {
+		new.guessed = request->dst.protocol == IPPROTO_UDP;
 	}
-	return NF_ACCEPT;
+	nf_ct_put(theirs);
+	new.standing = new.guessed ? QLB_STRAY : QLB_PROVEN;
+	new.lifetime = pin->lifetime;
+	new.seeded = pin->seeded;
+
+	/* What qlb has on record is from before the other balancer had the listener. */
+	old = qlb_flow_to(qn->flows, NULL, request, &new.reply.src);
+	if (old)
+		qlb_flow_end(qn->flows, old);
+	old = qlb_flow_of_reply(qn->flows, &new.reply);
+	if (old)
+		qlb_flow_end(qn->flows, old);
+
+	/* With no room, the pin alone still keeps the connection if its client speaks first. */
+	if (!qlb_make_room_for_translation(qn->flows, service))
+		return 0;
+	return PTR_ERR_OR_ZERO(qlb_flow_translate(qn->flows, &new));
 }

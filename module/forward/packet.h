@@ -28,6 +28,8 @@ struct qlb_packet {
 	struct qlb_tuple tuple;
 	u32 l4off;
 	u32 quote_l4off;	/* zero but for an ICMP error */
+	struct qlb_flow *flow;	/* a request's first record, if that has been found already */
+	bool copy;		/* a search's, which must take nothing from a connection */
 };
 
 /* For a packet that has its skb, state and namespace, these fill in the rest or fail. */
@@ -128,6 +130,14 @@ static inline int qlb_payload_len(const struct qlb_packet *pkt)
 
 	len = ntohs(((const struct udphdr *)(skb->data + pkt->l4off))->len);
 	return likely(pkt->l4off + len <= skb->len) ? (int)(len - sizeof(struct udphdr)) : -1;
+}
+
+/* The header of a TCP segment, which may be put in @copy. NULL for any other packet. */
+static inline const struct tcphdr *qlb_tcp_header(const struct qlb_packet *pkt, struct tcphdr *copy)
+{
+	if (!qlb_packet_is_tcp(pkt) || qlb_packet_is_icmp(pkt))
+		return NULL;
+	return skb_header_pointer(pkt->skb, pkt->l4off, sizeof(*copy), copy);
 }
 
 /* Whether a reply has a QUIC long header or is a SYN-ACK. */

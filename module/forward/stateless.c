@@ -7,7 +7,6 @@
 #include "compat/route.h"
 #include "rewrite.h"
 #include "stateless.h"
-#include "translations.h"
 #include "transmit.h"
 
 /* In place of a verdict, for a packet that the fast path has left as it was. */

@@ -5,7 +5,7 @@
 #include <net/icmp.h>
 #include <net/xfrm.h>
 
-#include "translations.h"
+#include "core/quotas.h"
 #include "transmit.h"
 
 static void send_error(const struct qlb_packet *pkt, u8 type, u8 code, u32 info)
@@ -65,6 +65,41 @@ unsigned int qlb_enforce_mtu(const struct qlb_packet *pkt, unsigned int mtu)
 	if (qlb_fits(pkt->skb, mtu) || may_fragment(pkt, mtu))
 		return NF_ACCEPT;
 	return refuse_too_big(pkt, mtu);
+}
+
+/* Only its record tells such a client's replies from those of one that asked the backend itself. */
+void qlb_note_local_client(const struct qlb_packet *pkt, const struct qlb_backend *backend,
+			   const struct qlb_endpoint *server)
+{
+	const struct qlb_service *service = pkt->service;
+	struct qlb_translation new = {
+		.request = pkt->tuple,
+		.reply = { *server, pkt->tuple.src },
+		.account = service->account,
+		.ref = backend->ref,
+		.lifetime = max(qlb_flow_timeout(service, backend), qlb_packet_is_tcp(pkt) * QLB_TCP_IDLE_MAX),
+		.standing = QLB_OPENING,
+	};
+	struct qlb_flow *flow;
+
+	if (qlb_packet_is_icmp(pkt))
+		return;
+	if (qlb_packet_is_probe(pkt))
+		new.lifetime = service->handshake_timeout;
+
+	flow = qlb_flow_of_reply(service->flows, &new.reply);
+	if (flow && qlb_tuple_equal(&flow->request.key.tuple, &new.request)) {
+		qlb_claim_renew(&flow->translation, new.lifetime);
+		return;
+	}
+	/* The socket has gone on to another listener, or had a translated source in another mode. */
+	if (flow)
+		qlb_flow_end(service->flows, flow);
+	flow = qlb_flow_to(service->flows, NULL, &new.request, server);
+	if (flow)
+		qlb_flow_end(service->flows, flow);
+	if (qlb_make_room_for_translation(service->flows, service))
+		qlb_flow_translate(service->flows, &new);
 }
 
 /*

@@ -1,15 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /* cid-publish, cid-withdraw and entry-get. */
 
-#include <linux/rhashtable.h>
-#include <linux/sched/signal.h>
-
 #include "control/config.h"
-#include "core/pins.h"
+#include "control/seed.h"
+#include "core/quotas.h"
 #include "message.h"
 
 struct mapping {
-	union qlb_pin_key key;
+	struct qlb_flow_key key;
 	const struct qlb_backend *backend;
 	u32 ttl_ms;
 };
@@ -32,7 +30,7 @@ static int read_mapping(struct qlb_request *req, const struct qlb_service *servi
 	if (!cid || nla_len(cid) != service->set.cid_length)
 		return qlb_refuse(&req->refusal, -EINVAL, "a CID must have the cid-table's length",
 				  .service = service->name);
-	qlb_pin_key_set_cid(&mapping->key, nla_data(cid), nla_len(cid));
+	qlb_key_set_cid(&mapping->key, service, nla_data(cid), nla_len(cid));
 	if (req->info->genlhdr->cmd == QLB_CMD_CID_WITHDRAW)
 		return 0;
 
@@ -52,24 +50,22 @@ static int read_mapping(struct qlb_request *req, const struct qlb_service *servi
 	return 0;
 }
 
-static bool is_published(const struct qlb_service *service, const union qlb_pin_key *key)
+static bool is_published(const struct qlb_service *service, const struct qlb_flow_key *key)
 {
-	const struct qlb_pin *entry;
+	const struct qlb_flow *entry;
 	bool published;
 
 	rcu_read_lock();
-	entry = qlb_pin_find(service, key);
-	published = entry && entry->kind == QLB_PUBLISHED_CID;
+	entry = qlb_flow_find(service->flows, key);
+	published = entry && qlb_pin_quota(entry) == QLB_PUBLISHED_CIDS;
 	rcu_read_unlock();
 	return published;
 }
 
 /* Only the holder of the mutex publishes, so the room that this finds will still be there. */
-static int make_entries(struct qlb_request *req, const struct qlb_service *service,
-			struct qlb_pin **entries)
+static int check_mappings(struct qlb_request *req, const struct qlb_service *service)
 {
-	s64 room = (s64)service->set.cid_limit -
-		   atomic_read(&service->pins->count[QLB_PUBLISHED_CID]);
+	s64 room = (s64)service->set.cid_limit - qlb_quota_count(service, QLB_PUBLISHED_CIDS);
 	const struct nlattr *nest;
 	struct mapping mapping;
 	int err;
@@ -83,53 +79,29 @@ static int make_entries(struct qlb_request *req, const struct qlb_service *servi
 			return qlb_refuse(&req->refusal, -ENOSPC, "the cid-table is full",
 					  .service = service->name);
 		}
-
-		*entries = qlb_pin_new(&mapping.key, QLB_PUBLISHED_CID, mapping.backend,
-					 msecs_to_jiffies(mapping.ttl_ms), GFP_KERNEL);
-		if (!*entries++)
-			return -ENOMEM;
+		cond_resched();
 	}
 	return 0;
-}
-
-/* It can only lose a race with a packet, or have to wait for the hash table to grow. */
-static int insert(const struct qlb_service *service, struct qlb_pin *entry)
-{
-	int err;
-
-	for (;;) {
-		rcu_read_lock();
-		err = qlb_pin_insert(service, entry, qlb_pin_find(service, &entry->key));
-		rcu_read_unlock();
-		if (!err || err == -ENOSPC || fatal_signal_pending(current))
-			return err;
-		schedule_timeout_killable(1);
-	}
 }
 
 static int publish(struct qlb_request *req)
 {
 	struct qlb_service *service = qlb_nl_running_service(req, QLB_A_CIDS_SERVICE);
-	unsigned int i, count = qlb_nl_count(req->info, QLB_A_CIDS_MAPPING);
-	struct qlb_pin **entries;
-	int err;
+	int err = PTR_ERR_OR_ZERO(service) ?: check_mappings(req, service);
+	const struct nlattr *nest;
+	struct mapping mapping;
 
-	if (IS_ERR(service))
-		return PTR_ERR(service);
+	if (err)
+		return err;
 
-	entries = kvcalloc(count, sizeof(*entries), GFP_KERNEL);
-	if (!entries)
-		return -ENOMEM;
-
-	err = make_entries(req, service, entries);
-	for (i = 0; i < count; i++) {
-		err = err ?: insert(service, entries[i]);
+	qlb_nl_for_each(nest, req->info, QLB_A_CIDS_MAPPING) {
+		err = read_mapping(req, service, nest, &mapping) ?:
+		      qlb_seed_cid(service, &mapping.key, mapping.backend, msecs_to_jiffies(mapping.ttl_ms));
 		if (err)
-			kfree(entries[i]);
+			return err;
 		cond_resched();
 	}
-	kvfree(entries);
-	return err;
+	return 0;
 }
 
 int qlb_nl_cid_publish_doit(struct sk_buff *skb, struct genl_info *info)
@@ -140,7 +112,7 @@ int qlb_nl_cid_publish_doit(struct sk_buff *skb, struct genl_info *info)
 static int withdraw_each(struct qlb_request *req, const struct qlb_service *service, bool dry_run)
 {
 	const struct nlattr *nest;
-	struct qlb_pin *entry;
+	struct qlb_flow *entry;
 	struct mapping mapping;
 	int err;
 
@@ -152,9 +124,9 @@ static int withdraw_each(struct qlb_request *req, const struct qlb_service *serv
 			continue;
 
 		rcu_read_lock();
-		entry = qlb_pin_find(service, &mapping.key);
+		entry = qlb_flow_find(service->flows, &mapping.key);
 		if (entry)
-			qlb_pin_remove(service, entry);
+			qlb_flow_unpin(service->flows, entry);
 		rcu_read_unlock();
 		cond_resched();
 	}
@@ -175,13 +147,15 @@ int qlb_nl_cid_withdraw_doit(struct sk_buff *skb, struct genl_info *info)
 }
 
 struct listing {
-	struct qlb_service *held;	/* any version keeps the table alive */
-	struct rhashtable_iter iter;
+	struct qlb_service *held;	/* any version keeps the account alive */
+	struct qlb_pin_walk walk;
+	struct netlink_callback *cb;
+	struct sk_buff *skb;
 
 	/* What is being put, under RCU. */
 	const struct qlb_service *service;
 	const struct qlb_backend *backend;
-	const struct qlb_pin *entry;
+	const struct qlb_flow *entry;
 };
 
 int qlb_nl_entry_get_start(struct netlink_callback *cb)
@@ -205,32 +179,31 @@ int qlb_nl_entry_get_start(struct netlink_callback *cb)
 		return -ENOENT;
 	}
 
-	rhashtable_walk_enter(&listing->held->pins->table, &listing->iter);
 	cb->args[0] = (long)listing;
 	return 0;
 }
 
 /* Where replies go another way, a client that has got past its first packets shows it. */
-static bool is_answered(const struct qlb_service *service, const struct qlb_pin *pin)
+static bool is_answered(const struct qlb_service *service, const struct qlb_flow *flow)
 {
-	if (!qlb_mode_sees_replies(service->set.mode, pin->key.tuple.dst.protocol))
-		return pin->standing == QLB_PROVEN;
-	return READ_ONCE(pin->notes.answer) == QLB_ANSWERED || pin->notes.searched;
+	if (!qlb_mode_sees_replies(service->set.mode, flow->request.key.tuple.dst.protocol))
+		return flow->pin.standing == QLB_PROVEN;
+	return READ_ONCE(flow->notes.answer) == QLB_ANSWERED || flow->notes.searched;
 }
 
 static int put_entry(struct sk_buff *skb, const void *data)
 {
 	const struct listing *listing = data;
-	const struct qlb_pin *entry = listing->entry;
-	long left = READ_ONCE(entry->expires) - jiffies;
-	const union qlb_pin_key *key = &entry->key;
+	const struct qlb_flow *entry = listing->entry;
+	s32 left = READ_ONCE(entry->pin.lifetime) - qlb_claim_idle(&entry->pin);
+	const struct qlb_flow_key *key = &entry->request.key;
 
 	if (nla_put_string(skb, QLB_A_ENTRY_SERVICE, listing->service->name) ||
-	    nla_put_string(skb, QLB_A_ENTRY_TABLE, qlb_pin_kind_names[entry->kind]) ||
+	    nla_put_string(skb, QLB_A_ENTRY_TABLE, qlb_quota_names[entry->pin.quota]) ||
 	    nla_put_string(skb, QLB_A_ENTRY_BACKEND, listing->backend->name) ||
-	    nla_put_u32(skb, QLB_A_ENTRY_EXPIRES_MS, jiffies_to_msecs(max(left, 0L))))
+	    nla_put_u32(skb, QLB_A_ENTRY_EXPIRES_MS, jiffies_to_msecs(max(left, 0))))
 		return -EMSGSIZE;
-	if (qlb_pin_is_cid(entry->kind))
+	if (qlb_quota_has_cids(entry->pin.quota))
 		return nla_put(skb, QLB_A_ENTRY_CID, key->cid_len, key->cid);
 	if ((entry->notes.searched && nla_put_flag(skb, QLB_A_ENTRY_SEARCHED)) ||
 	    (is_answered(listing->service, entry) && nla_put_flag(skb, QLB_A_ENTRY_ANSWERED)))
@@ -239,34 +212,30 @@ static int put_entry(struct sk_buff *skb, const void *data)
 	       qlb_nl_put_endpoint(skb, QLB_A_ENTRY_LISTENER, &key->tuple.dst);
 }
 
+static int put_if_live(struct qlb_flow *flow, void *data)
+{
+	struct listing *listing = data;
+
+	listing->entry = flow;
+	listing->service = rcu_dereference(listing->held->account->service);
+	listing->backend = listing->service ? qlb_pin_backend(listing->service, flow) : NULL;
+	return listing->backend ? qlb_nl_dump_message(listing->skb, listing->cb, put_entry, listing) : 0;
+}
+
 int qlb_nl_entry_get_dumpit(struct sk_buff *skb, struct netlink_callback *cb)
 {
 	struct listing *listing = (struct listing *)cb->args[0];
-	struct rhashtable_iter *iter = &listing->iter;
-	int err = 0;
 
-	rhashtable_walk_start(iter);
-	listing->service = rcu_dereference(listing->held->pins->service);
-	/* The walk stopped at the entry that did not fit. */
-	for (listing->entry = rhashtable_walk_peek(iter); listing->service && listing->entry;
-	     listing->entry = rhashtable_walk_next(iter)) {
-		if (IS_ERR(listing->entry))
-			continue;
-
-		listing->backend = qlb_pin_backend(listing->service, listing->entry);
-		err = listing->backend ? qlb_nl_dump_message(skb, cb, put_entry, listing) : 0;
-		if (err)
-			break;
-	}
-	rhashtable_walk_stop(iter);
-	return err ? skb->len : 0;
+	listing->skb = skb;
+	listing->cb = cb;
+	return qlb_pins_walk(listing->held, &listing->walk, put_if_live, listing) ? skb->len : 0;
 }
 
 int qlb_nl_entry_get_done(struct netlink_callback *cb)
 {
 	struct listing *listing = (struct listing *)cb->args[0];
 
-	rhashtable_walk_exit(&listing->iter);
+	qlb_pins_walk_end(listing->held, &listing->walk);
 	qlb_service_put(listing->held);
 	kfree(listing);
 	return 0;

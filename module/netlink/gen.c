@@ -29,11 +29,12 @@ const struct nla_policy qlb_mapping_nl_policy[QLB_A_MAPPING_TTL_MS + 1] = {
 	[QLB_A_MAPPING_TTL_MS] = { .type = NLA_U32, },
 };
 
-const struct nla_policy qlb_pin_nl_policy[QLB_A_PIN_BACKEND + 1] = {
+const struct nla_policy qlb_pin_nl_policy[QLB_A_PIN_LIFETIME_MS + 1] = {
 	[QLB_A_PIN_CLIENT] = NLA_POLICY_NESTED(qlb_address_nl_policy),
 	[QLB_A_PIN_LISTENER] = NLA_POLICY_NESTED(qlb_address_nl_policy),
 	[QLB_A_PIN_PROTOCOL] = { .type = NLA_U8, },
 	[QLB_A_PIN_BACKEND] = { .type = NLA_NUL_STRING, .len = QLB_NAME_MAX, },
+	[QLB_A_PIN_LIFETIME_MS] = { .type = NLA_U32, },
 };
 
 const struct nla_policy qlb_report_nl_policy[QLB_A_REPORT_IDLE_TIMEOUT_MS + 1] = {

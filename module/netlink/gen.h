@@ -15,7 +15,7 @@
 extern const struct nla_policy qlb_address_nl_policy[QLB_A_ADDRESS_LAST_PORT + 1];
 extern const struct nla_policy qlb_id_use_nl_policy[QLB_A_ID_USE_IDLE_MS + 1];
 extern const struct nla_policy qlb_mapping_nl_policy[QLB_A_MAPPING_TTL_MS + 1];
-extern const struct nla_policy qlb_pin_nl_policy[QLB_A_PIN_BACKEND + 1];
+extern const struct nla_policy qlb_pin_nl_policy[QLB_A_PIN_LIFETIME_MS + 1];
 extern const struct nla_policy qlb_report_nl_policy[QLB_A_REPORT_IDLE_TIMEOUT_MS + 1];
 extern const struct nla_policy qlb_traits_nl_policy[QLB_A_TRAITS_GREASES + 1];
 

@@ -43,6 +43,7 @@ static int read_seed(struct qlb_request *req, const struct qlb_service *service,
 		return qlb_refuse(&req->refusal, -ENOENT, "no such listener",
 				  .service = service->name, .address = &seed->tuple.dst);
 
+	seed->lifetime_ms = qlb_nl_u32(attrs[QLB_A_PIN_LIFETIME_MS], 0);
 	name = nla_data(attrs[QLB_A_PIN_BACKEND]);
 	seed->backend = qlb_backend_by_name(service, name);
 	if (!seed->backend)

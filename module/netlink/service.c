@@ -3,9 +3,8 @@
 
 #include <linux/sizes.h>
 
-#include "core/pins.h"
 #include "discovery.h"
-#include "forward/census.h"
+#include "core/quotas.h"
 #include "search/search.h"
 #include "transaction.h"
 
@@ -258,29 +257,36 @@ static int put_table(struct sk_buff *skb, const char *name, int entries, u32 lim
 	return 0;
 }
 
-static bool has_use_for(const struct qlb_service *service, enum qlb_pin_kind kind)
+static bool has_use_for(const struct qlb_service *service, enum qlb_quota quota)
 {
-	if (kind == QLB_TCP_PIN)
-		return qlb_first_listener(&service->set, false, IPPROTO_TCP) ||
-		       qlb_first_listener(&service->set, true, IPPROTO_TCP);
-	return service->set.cid_length || !qlb_pin_is_cid(kind);
+	bool tcp = qlb_first_listener(&service->set, false, IPPROTO_TCP) ||
+		   qlb_first_listener(&service->set, true, IPPROTO_TCP);
+
+	switch (quota) {
+	case QLB_UDP_ENTRIES:
+		return qlb_mode_uses_conntrack(service->set.mode, IPPROTO_UDP);
+	case QLB_TCP_ENTRIES:
+		return tcp && qlb_mode_uses_conntrack(service->set.mode, IPPROTO_TCP);
+	case QLB_TCP_PINS:
+		return tcp;
+	default:
+		return service->set.cid_length || !qlb_quota_has_cids(quota);
+	}
 }
 
 static int put_tables(struct sk_buff *skb, const struct qlb_service *service)
 {
-	int kind, err = 0;
+	static const u8 shown[] = {
+		QLB_UDP_ENTRIES, QLB_TCP_ENTRIES, QLB_HANDSHAKE_PINS, QLB_HELD_PINS, QLB_TCP_PINS,
+		QLB_PUBLISHED_CIDS, QLB_LEARNED_CIDS,
+	};
+	const u8 *quota;
+	int err = 0;
 
-	if (qlb_mode_uses_conntrack(service->set.mode, IPPROTO_UDP))
-		err = put_table(skb, "flows", qlb_census_count(service, false),
-				qlb_census_limit(service, false));
-	if (!err && service->tcp_backends.places)
-		err = put_table(skb, "tcp-flows", qlb_census_count(service, true),
-				qlb_census_limit(service, true));
-	for (kind = 0; !err && kind < QLB_PIN_KINDS; kind++)
-		if (has_use_for(service, kind))
-			err = put_table(skb, qlb_pin_kind_names[kind],
-					atomic_read(&service->pins->count[kind]),
-					qlb_pin_limit(service, kind));
+	for (quota = shown; !err && quota < shown + ARRAY_SIZE(shown); quota++)
+		if (has_use_for(service, *quota))
+			err = put_table(skb, qlb_quota_names[*quota], qlb_quota_count(service, *quota),
+					qlb_quota_limit(service, *quota));
 	if (!err && service->searches)
 		err = put_table(skb, "search-bytes", atomic_read(&service->searches->bytes),
 				QLB_SEARCH_BYTES_MAX);

@@ -9,6 +9,7 @@ unsigned int qlb_forward_probe(struct qlb_packet *pkt)
 {
 	const struct qlb_backend *backend;
 
-	backend = qlb_backend_by_zone(pkt->config, pkt->service, pkt->skb->mark);
+	/* The mark has the backend's zone. Outside nat mode, that follows from its number. */
+	backend = qlb_backend_by_number(pkt->service, pkt->skb->mark - pkt->config->zone_min);
 	return backend ? qlb_forward(pkt, backend) : qlb_drop(pkt, QLB_DROP_NO_BACKEND);
 }

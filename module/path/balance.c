@@ -123,6 +123,7 @@ static noinline unsigned int choose_and_forward(struct qlb_packet *pkt,
 		choice.rule = QLB_RULE_HASHED;
 	else
 		backend = qlb_choose(&choice);
+	pkt->flow = choice.flow;
 
 	/* A search needs to see handshakes, and short headers whose backend is a guess. */
 	if (unlikely(choice.in_doubt || header.type != QLB_QUIC_SHORT ||
@@ -140,6 +141,7 @@ static __always_inline unsigned int balance(struct qlb_packet *pkt, bool is_long
 {
 	struct qlb_quic_header header = is_long ? parse_long(pkt) : parse_short(pkt);
 	struct qlb_decoded decoded __uninitialized;
+	const struct qlb_backend *pinned;
 
 	if (is_long && !header.dcid)
 		return NF_DROP;
@@ -152,6 +154,13 @@ static __always_inline unsigned int balance(struct qlb_packet *pkt, bool is_long
 	if (!is_long && likely(decoded.backend))
 		return forward(pkt, header, decoded.layout, QLB_RULE_DECODED, decoded.backend);
 
+	/* And the one for a stock server's connection. */
+	if (!is_long && !decoded.layout) {
+		pinned = qlb_steady_pin(pkt->service, &pkt->tuple, header.dcid - 1, &pkt->flow);
+		if (likely(pinned && !qlb_balanced_already(pkt)))
+			return forward(pkt, header, NULL, qlb_follow_steady_pin(pkt->service, pkt->flow, pinned),
+				       pinned);
+	}
 	return choose_and_forward(pkt, header, decoded.layout, decoded.backend);
 }
 

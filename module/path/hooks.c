@@ -12,6 +12,7 @@
 #include "guard.h"
 #include "hooks.h"
 #include "icmp.h"
+#include "orphan.h"
 #include "owner-search.h"
 #include "plain.h"
 #include "redirect.h"
@@ -40,7 +41,7 @@ static __always_inline unsigned int dispatch(struct qlb_packet *pkt, const struc
 	if (!to || qlb_packet_is_icmp(pkt))
 		return NF_ACCEPT;
 
-	qlb_reply_expect_direct(pkt, to);
+	qlb_note_direct_request(pkt, to);
 	if (to->roles & QLB_ROLE_GUARDED && !qlb_packet_is_local(pkt)) {
 		pkt->service = to->guard;
 		return qlb_guard_backend(pkt);
@@ -125,6 +126,8 @@ static __always_inline struct qlb_packet plain_packet(struct qlb_net *qn, struct
 		.tuple.dst = qlb_plain_endpoint(skb->data, v6, QLB_DST),
 		.l4off = qlb_ip_header_len(v6),
 		.quote_l4off = 0,
+		.flow = NULL,
+		.copy = false,
 	};
 }
 
@@ -243,20 +246,24 @@ static __always_inline bool is_from_stranger(struct qlb_net *qn, const struct sk
 		 (qlb_plain_match(config, skb->data, v6, QLB_SRC) || config->matcher.has_ranges));
 }
 
-static __always_inline unsigned int confirm_if_new(struct qlb_net *qn, struct sk_buff *skb,
-						   const struct nf_hook_state *state)
+/* The packet is past the firewall. Unless its entry is new, only a reply or masquerade makes that matter. */
+static __always_inline unsigned int accept_if_pending(struct qlb_net *qn, struct sk_buff *skb,
+						      const struct nf_hook_state *state)
 {
 	enum ip_conntrack_info ctinfo;
 	const struct nf_conn *ct = nf_ct_get(skb, &ctinfo);
 
-	if (likely(ctinfo != IP_CT_NEW) || !ct || nf_ct_is_confirmed(ct))
+	if (!ct || likely(qlb_ct_is_accepted(ct)))
 		return NF_ACCEPT;
-	return qlb_nat_confirm(qn, skb, state);
+	if (ctinfo == IP_CT_ESTABLISHED ||
+	    (ctinfo == IP_CT_NEW && (!nf_ct_is_confirmed(ct) || test_bit(IPS_SRC_NAT_BIT, &ct->status))))
+		return qlb_nat_accept(qn, skb, state);
+	return NF_ACCEPT;
 }
 
 unsigned int qlb_hook_input(void *priv, struct sk_buff *skb, const struct nf_hook_state *state)
 {
-	return confirm_if_new(priv, skb, state);
+	return accept_if_pending(priv, skb, state);
 }
 
 static noinline unsigned int postrouting_tracked_reply(struct qlb_net *qn, struct sk_buff *skb,
@@ -281,7 +288,7 @@ unsigned int qlb_hook_postrouting(void *priv, struct sk_buff *skb,
 
 	if (likely(skb_get_nfct(skb) != IP_CT_UNTRACKED)) {
 		if (!is_tracked_reply(skb))
-			return confirm_if_new(qn, skb, state);
+			return accept_if_pending(qn, skb, state);
 		if (unlikely(qlb_has_routing_rules(state->net, state->pf == NFPROTO_IPV6)))
 			return postrouting_tracked_reply(qn, skb, state);
 		return NF_ACCEPT;

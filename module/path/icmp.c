@@ -4,7 +4,6 @@
 #include "core/choose.h"
 #include "forward/count.h"
 #include "forward/forward.h"
-#include "forward/last-backend.h"
 #include "forward/quote.h"
 #include "forward/reinject.h"
 #include "icmp.h"
@@ -27,6 +26,14 @@ static const struct qlb_backend *by_quoted_cid(const struct qlb_packet *pkt)
 
 	qlb_decode(pkt->service, scid, len, &decoded);
 	return decoded.backend;
+}
+
+/* The backend of the tuple's pin, or else the last one for which it got a translation. */
+static const struct qlb_backend *by_tuple(const struct qlb_packet *pkt)
+{
+	const struct qlb_flow *flow = qlb_flow_of_tuple(pkt->qn->flows, &pkt->tuple);
+
+	return flow ? qlb_backend_by_ref(pkt->service, READ_ONCE(flow->ref)) : NULL;
 }
 
 static bool may_copy(const struct qlb_service *service)
@@ -81,13 +88,12 @@ static unsigned int forward_error(struct qlb_packet *pkt, bool *copied)
 	const struct qlb_backend *backend;
 	u32 mtu;
 
-	if (qlb_packet_is_tcp(pkt) && qlb_mode_uses_conntrack(service->set.mode, IPPROTO_TCP))
-		return qlb_nat_track_tcp(pkt, &backend) == NF_DROP ? NF_DROP :
-		       qlb_nat_forward_tcp(pkt, backend);
+	if (qlb_packet_is_tcp(pkt) && qlb_mode_uses_conntrack(service->set.mode, IPPROTO_TCP)) {
+		backend = qlb_nat_tcp_backend(pkt);
+		return backend ? qlb_nat_forward(pkt, backend) : qlb_drop(pkt, QLB_DROP_ICMP_UNROUTABLE);
+	}
 
-	backend = by_quoted_cid(pkt) ?:
-		  qlb_last_backend(pkt->qn->last_backends, &pkt->tuple, service) ?:
-		  qlb_choose_pinned(service, &pkt->tuple);
+	backend = by_quoted_cid(pkt) ?: by_tuple(pkt);
 	if (!backend && qlb_icmp_is_too_big(pkt->skb, qlb_packet_is_v6(pkt), pkt->l4off, &mtu)) {
 		*copied = service->backend_count <= COPY_BACKENDS_MAX;
 		if (*copied)

@@ -1,127 +1,112 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /*
- * An orphan is a backend's packet to a client for which there is no conntrack entry:
- * that was flushed, evicted or timed out, or the backend has been removed.
+ * An orphan is a backend's packet that is no reply of a balanced flow. It may answer a client that
+ * asked the backend's own address, and must then stay as it is. It may come from a server that has
+ * left the pool, or answer a client of another balancer, as after a failover; then the backend's
+ * address must not reach the client, so qlb translates it without conntrack, or drops it.
  *
- * Left alone, it would reach the client from the backend's own address, and conntrack
- * would make an entry that starts at the backend and translates nothing. So qlb makes
- * the lost entry again, or failing that translates the packet untracked, or drops it.
+ * A direct client gets a record too, which translates nothing. So guessing is needed only where
+ * the request never came through this host.
  */
 
-#include <net/netfilter/nf_conntrack_zones.h>
-
 #include "core/choose.h"
-#include "forward/census.h"
-#include "forward/conntrack.h"
+#include "core/quotas.h"
 #include "forward/count.h"
-#include "forward/last-backend.h"
-#include "forward/nat/adopt.h"
-#include "forward/nat/source.h"
+#include "forward/nat.h"
 #include "forward/route/host.h"
-#include "forward/translations.h"
 #include "orphan.h"
 #include "owner-search.h"
 
-/* Whether it answers someone who asked the backend directly, in a zone of the user's. */
-static bool is_reply_in_users_zone(const struct qlb_packet *pkt)
+/*
+ * How long a direct client is remembered after this packet, in either direction. Only its data
+ * keeps a TCP connection for long, so that a scan or a health check leaves little behind.
+ */
+static u32 direct_lifetime(const struct qlb_packet *pkt, const struct qlb_flow *flow)
+{
+	const u32 brief = msecs_to_jiffies(QLB_DEFAULT_HANDSHAKE_TIMEOUT_MS);
+	const u32 usual = pkt->service ? pkt->service->flow_timeout : msecs_to_jiffies(QLB_DEFAULT_FLOW_TIMEOUT_MS);
+	struct tcphdr copy;
+	const struct tcphdr *tcp = qlb_tcp_header(pkt, &copy);
+
+	if (!tcp)
+		return usual;
+	if (tcp->fin || tcp->rst)
+		return brief;
+	if (pkt->skb->len > pkt->l4off + __tcp_hdrlen(tcp))
+		return QLB_TCP_IDLE_MAX;
+	return flow ? READ_ONCE(flow->translation.lifetime) : brief;
+}
+
+/* @flow is the client's record, or NULL if it has none yet. */
+static void remember_direct(const struct qlb_packet *pkt, const struct qlb_tuple *reply, struct qlb_flow *flow)
+{
+	struct qlb_flows *flows = pkt->qn->flows;
+
+	if (flow)
+		qlb_claim_renew(&flow->translation, direct_lifetime(pkt, flow));
+	else if (qlb_make_room_for_translation(flows, NULL))
+		qlb_flow_translate(flows, &(struct qlb_translation){
+			.request = { reply->dst, reply->src },
+			.reply = *reply,
+			.account = flows->unowned,
+			.lifetime = direct_lifetime(pkt, NULL),
+		});
+}
+
+/* It has been seen before, at the VRF's device or with the listener's address still on it. */
+static bool is_leaving_vrf(const struct qlb_packet *pkt)
+{
+	return pkt->state->out && netif_is_l3_slave(pkt->state->out);
+}
+
+void qlb_note_direct_request(const struct qlb_packet *pkt, const struct qlb_match *to)
+{
+	bool tracked = to->roles & (QLB_ROLE_TRACKED | QLB_ROLE_DEPARTED);
+	const struct qlb_tuple reply = { pkt->tuple.dst, pkt->tuple.src };
+	struct qlb_packet request = *pkt;
+	struct qlb_flow *flow;
+
+	/* In stateless-nat, only this host's own sockets can be answered from a backend's address. */
+	if (!tracked && !(to->roles & QLB_ROLE_STATELESS && qlb_packet_is_local(pkt) && !is_leaving_vrf(pkt)))
+		return;
+
+	flow = qlb_flow_of_reply(pkt->qn->flows, &reply);
+	if (flow && !qlb_flow_is_direct(flow)) {
+		if (qlb_nat_defend(pkt, flow))
+			return;
+		qlb_flow_end(pkt->qn->flows, flow);
+		flow = NULL;
+	}
+	request.service = to->service;
+	if (tracked)
+		remember_direct(&request, &reply, flow);
+}
+
+static unsigned int pass_to_direct_client(const struct qlb_packet *pkt, struct qlb_flow *flow)
+{
+	if (!qlb_packet_is_icmp(pkt))
+		remember_direct(pkt, &pkt->tuple, flow);
+	return NF_ACCEPT;
+}
+
+/* Whether conntrack has an entry for the packet in @zone, and if so in which direction. */
+static bool is_tracked(const struct qlb_packet *pkt, const struct nf_conntrack_zone *zone,
+		       enum ip_conntrack_dir *dir)
+{
+	struct nf_conn *ct = qlb_ct_find(pkt->state->net, zone, &pkt->tuple, dir);
+
+	nf_ct_put(ct);
+	return ct;
+}
+
+bool qlb_is_reply_in_users_zone(const struct qlb_packet *pkt)
 {
 	const struct nf_conn *template = (const struct nf_conn *)skb_nfct(pkt->skb);
 	struct nf_conntrack_zone zone;
 	enum ip_conntrack_dir dir;
-	struct nf_conn *ct;
 
-	if (!template)
-		return false;
-
-	ct = qlb_ct_find(pkt->state->net, nf_ct_zone_tmpl(template, pkt->skb, &zone),
-			 &pkt->tuple.src, &pkt->tuple.dst, &dir);
-	nf_ct_put(ct);
-	return ct && dir == IP_CT_DIR_REPLY;
-}
-
-static bool was_asked_directly(const struct qlb_packet *pkt)
-{
-	struct qlb_tuple request = { pkt->tuple.dst, pkt->tuple.src };
-
-	return qlb_is_direct(pkt->qn->last_backends, &request);
-}
-
-/* The TCP header, if the packet has one with SYN set. It may be put in @copy. */
-static const struct tcphdr *syn_of(const struct qlb_packet *pkt, struct tcphdr *copy)
-{
-	const struct tcphdr *tcp;
-
-	if (!qlb_packet_is_tcp(pkt) || qlb_packet_is_icmp(pkt))
-		return NULL;
-
-	tcp = skb_header_pointer(pkt->skb, pkt->l4off, sizeof(*copy), copy);
-	return tcp && tcp->syn ? tcp : NULL;
-}
-
-static bool is_pinned(const struct qlb_packet *pkt, const struct qlb_match *from)
-{
-	struct qlb_tuple request = { pkt->tuple.dst };
-
-	if (!from->listener || !from->backend)
-		return false;
-
-	request.dst = *from->listener;
-	return qlb_choose_pinned(from->service, &request) == from->backend;
-}
-
-/* For a TCP segment with no translation on record: whether its connection is none of qlb's. */
-static bool is_direct_tcp(const struct qlb_packet *pkt, const struct qlb_match *from, bool tracked)
-{
-	struct qlb_tuple request = { pkt->tuple.dst, pkt->tuple.src };
-	struct tcphdr copy;
-
-	if (is_pinned(pkt, from))
-		return false;
-	if (tracked || was_asked_directly(pkt))
-		return true;
-	/* Had its SYN come through qlb, that would be on record, unless a flood pushed it out. */
-	if (!syn_of(pkt, &copy) || qlb_translations_overflow(pkt->qn->translations))
-		return false;
-
-	qlb_note_direct(pkt->qn->last_backends, &request);
-	return true;
-}
-
-static bool translates_nothing(const struct qlb_packet *pkt, const struct qlb_translation *record)
-{
-	return qlb_endpoint_equal(&record->request.dst, &pkt->tuple.src);
-}
-
-/*
- * A range may take in the ports from which the backend's host opens connections of its own.
- * Without conntrack, nothing tells those from replies.
- */
-static bool may_be_backends_own(const struct qlb_match *from)
-{
-	return from->roles & QLB_ROLE_RANGE && !(from->departure && from->listener);
-}
-
-bool qlb_orphan_listener(const struct qlb_packet *pkt, const struct qlb_match *from,
-			 struct qlb_endpoint *listener)
-{
-	struct qlb_translation lost;
-	bool known = qlb_translation_find(pkt->qn->translations, &pkt->tuple, &lost);
-
-	if ((from->departure && time_after(jiffies, from->departure->until)) ||
-	    (known && translates_nothing(pkt, &lost)))
-		return false;
-	if (known && qlb_endpoint_equal(&lost.request.src, &pkt->tuple.dst) && !from->listener) {
-		*listener = lost.request.dst;
-		return true;
-	}
-	if (may_be_backends_own(from) && !known && !is_pinned(pkt, from))
-		return false;
-	if (!from->listener || ((from->departure || qlb_packet_is_tcp(pkt)) &&
-				!is_pinned(pkt, from) && was_asked_directly(pkt)))
-		return false;
-
-	*listener = *from->listener;
-	return true;
+	return template && nf_ct_zone_tmpl(template, pkt->skb, &zone)->id != NF_CT_DEFAULT_ZONE_ID &&
+	       is_tracked(pkt, nf_ct_zone_tmpl(template, pkt->skb, &zone), &dir) && dir == IP_CT_DIR_REPLY;
 }
 
 /* Firewalls may accept what is untracked, so a backend's address alone must not be enough. */
@@ -135,17 +120,67 @@ static bool is_to_balancer(const struct qlb_packet *pkt)
 	return qlb_is_host_address(pkt->state, &pkt->tuple.dst) || qlb_is_to_listed_source(pkt);
 }
 
+/* An entry passes a stateful firewall, so only a client that did send there gets one made for it. */
+struct qlb_flow *qlb_orphan_adopt(const struct qlb_packet *pkt, const struct qlb_match *from)
+{
+	struct qlb_tuple request = { pkt->tuple.dst };
+	enum ip_conntrack_dir dir;
+	struct qlb_flow *flow;
+
+	if (!from->listener || !from->backend)
+		return NULL;
+
+	request.dst = *from->listener;
+	if (qlb_choose_pinned(from->service, &request) != from->backend ||
+	    qlb_flow_to(pkt->qn->flows, NULL, &request, &pkt->tuple.src) ||
+	    (is_tracked(pkt, &nf_ct_zone_dflt, &dir) && dir == IP_CT_DIR_REPLY))
+		return NULL;
+
+	flow = qlb_nat_assume(from->service, from->backend, &request);
+	return IS_ERR(flow) ? NULL : flow;
+}
+
+/*
+ * A range may take in the ports from which the backend's host opens connections of its own.
+ * Without a record, nothing tells those from replies.
+ */
+static bool may_be_backends_own(const struct qlb_match *from)
+{
+	return from->roles & QLB_ROLE_RANGE && !(from->departure && from->listener);
+}
+
+static bool has_been_gone_for_long(const struct qlb_match *from)
+{
+	return from->departure && time_after(jiffies, from->departure->until);
+}
+
+bool qlb_orphan_listener(const struct qlb_packet *pkt, const struct qlb_match *from,
+			 struct qlb_endpoint *listener)
+{
+	const struct qlb_flow *flow = qlb_flow_of_reply(pkt->qn->flows, &pkt->tuple);
+
+	if (flow) {
+		*listener = flow->request.key.tuple.dst;
+		return !qlb_flow_is_direct(flow) && qlb_flow_keeps_source(flow);
+	}
+	if (!from->listener || may_be_backends_own(from) || has_been_gone_for_long(from))
+		return false;
+
+	*listener = *from->listener;
+	return true;
+}
+
 /* qlb_reply_finish() will translate it. */
 static unsigned int go_untracked(struct qlb_packet *pkt, const struct qlb_match *from)
 {
-	struct qlb_endpoint listener;
+	struct qlb_tuple request = { pkt->tuple.dst };
 	unsigned int verdict;
 
-	if (!qlb_orphan_listener(pkt, from, &listener) || is_forged(pkt) || is_to_balancer(pkt))
+	if (!qlb_orphan_listener(pkt, from, &request.dst) || is_forged(pkt) || is_to_balancer(pkt))
 		return qlb_drop(pkt, QLB_DROP_ORPHAN_REPLY);
 
-	if (from->backend && pkt->service == from->service && pkt->service->searches) {
-		verdict = qlb_search_reply(pkt, from->backend, NULL, &listener);
+	if (from->backend && pkt->service->searches) {
+		verdict = qlb_search_reply(pkt, from->backend, &request);
 		if (verdict != NF_ACCEPT)
 			return verdict;
 	}
@@ -158,142 +193,81 @@ static unsigned int go_untracked(struct qlb_packet *pkt, const struct qlb_match 
 	return NF_ACCEPT;
 }
 
-/* @lost says what the entry was, but for a zone that has changed since. */
-static unsigned int restore(struct qlb_packet *pkt, const struct qlb_match *from,
-			    const struct qlb_translation *lost, struct nf_conn *other)
+/* The TCP header, if the packet has one with SYN set. It may be put in @copy. */
+static const struct tcphdr *syn_of(const struct qlb_packet *pkt, struct tcphdr *copy)
 {
-	const struct qlb_endpoint *listener = &lost->request.dst, *server = &pkt->tuple.src;
-	u16 zone = qlb_packet_is_tcp(pkt) ? pkt->config->zone_min : lost->zone;
-	const struct qlb_service *service = NULL;
-	const struct tcphdr *syn_ack;
-	struct tcphdr copy;
-	struct nf_conn *ct;
-	s32 lifetime;
+	const struct tcphdr *tcp = qlb_tcp_header(pkt, copy);
 
-	if (!qlb_ct_backend_at(pkt->config, listener, server, zone, &service)) {
-		zone = qlb_backend_zone(pkt->config, from->backend);
-		if (!qlb_ct_backend_at(pkt->config, listener, server, zone, &service))
-			return go_untracked(pkt, from);
-	}
-	pkt->service = service;
-
-	/* A backend repeats its SYN-ACK for a minute, which must not keep a forged SYN's entry. */
-	syn_ack = syn_of(pkt, &copy);
-	lifetime = syn_ack && !lost->assured ? lost->deadline - nfct_time_stamp :
-					       service->handshake_timeout;
-	if (lifetime <= 0)
-		return qlb_drop(pkt, QLB_DROP_ORPHAN_REPLY);
-
-	qlb_census_relieve_host(pkt);
-	if (!qlb_census_make_room(pkt))
-		return qlb_drop(pkt, QLB_DROP_FLOW_LIMIT);
-	if (other)
-		nf_ct_kill(other);
-
-	ct = qlb_ct_restore(pkt, &lost->request, zone, syn_ack, lifetime);
-	if (!ct)
-		return qlb_drop(pkt, QLB_DROP_CONNTRACK);
-	if (!qlb_census_add(pkt, ct)) {
-		nf_ct_put(ct);
-		return qlb_drop(pkt, QLB_DROP_NO_MEMORY);
-	}
-	qlb_translation_keep(pkt->qn->translations, ct, service);
-	qlb_count_event(service, QLB_EVENT_FLOW_RESTORED);
-	return qlb_reply_by_entry(pkt, from, ct);
+	return tcp && tcp->syn ? tcp : NULL;
 }
 
-/* An entry passes a stateful firewall, so only a client that did send here gets one made for it. */
-static bool was_sent_there(const struct qlb_packet *pkt, const struct qlb_match *from)
+static bool starts_quic_handshake(const struct qlb_packet *pkt)
 {
-	struct qlb_tuple request = { pkt->tuple.dst };
-
-	if (!from->listener)
-		return false;
-
-	request.dst = *from->listener;
-	return qlb_last_backend(pkt->qn->last_backends, &request, from->service) == from->backend ||
-	       is_pinned(pkt, from);
-}
-
-/* Whether it starts a server's side of a QUIC handshake, whose request never came through here. */
-static bool answers_direct_client(const struct qlb_packet *pkt, const struct qlb_match *from)
-{
-	struct qlb_tuple request = { pkt->tuple.dst };
-	const struct qlb_endpoint *listener;
 	u8 start[QLB_QUIC_LONG_HEADER_MAX];
 	int len = min_t(int, sizeof(start), (int)pkt->skb->len - qlb_payload_offset(pkt));
 	struct qlb_quic_header header;
 
-	if (len <= 0 || skb_copy_bits(pkt->skb, qlb_payload_offset(pkt), start, len) ||
-	    !qlb_quic_parse(start, len, &header) ||
-	    (header.type != QLB_QUIC_INITIAL && header.type != QLB_QUIC_RETRY) ||
-	    qlb_translations_overflow(pkt->qn->translations) || is_forged(pkt))
+	return len > 0 && !skb_copy_bits(pkt->skb, qlb_payload_offset(pkt), start, len) &&
+	       qlb_quic_parse(start, len, &header) &&
+	       (header.type == QLB_QUIC_INITIAL || header.type == QLB_QUIC_RETRY);
+}
+
+/*
+ * Whether it starts a server's side of a handshake whose request took another way to the backend.
+ * Had that been balanced here it would be on record, unless a flood has pushed it out.
+ */
+static bool answers_direct_client(const struct qlb_packet *pkt, const struct qlb_match *from)
+{
+	struct qlb_tuple request = { pkt->tuple.dst };
+	const struct qlb_endpoint *listener;
+	struct tcphdr copy;
+
+	if (qlb_packet_is_icmp(pkt) || qlb_flows_may_have_forgotten(pkt->qn->flows))
+		return false;
+	if (qlb_packet_is_tcp(pkt))
+		return syn_of(pkt, &copy);
+	if (!starts_quic_handshake(pkt) || is_forged(pkt))
 		return false;
 
 	qlb_for_each_listener(listener, &from->service->set) {
 		request.dst = *listener;
-		if (qlb_choose_pinned(from->service, &request) ||
-		    qlb_last_backend(pkt->qn->last_backends, &request, from->service))
+		if (qlb_flow_of_tuple(pkt->qn->flows, &request))
 			return false;
 	}
 	return true;
 }
 
-static unsigned int pass_to_direct_client(const struct qlb_packet *pkt)
-{
-	qlb_note_direct_client(pkt);
-	return NF_ACCEPT;
-}
-
-static unsigned int reply_departed(struct qlb_packet *pkt, const struct qlb_match *from)
-{
-	struct qlb_translation lost;
-
-	if (may_be_backends_own(from) && !qlb_translation_find(pkt->qn->translations, &pkt->tuple, &lost))
-		return NF_ACCEPT;
-	if (time_after(jiffies, from->departure->until) || was_asked_directly(pkt) ||
-	    qlb_is_host_address(pkt->state, &pkt->tuple.dst))
-		return NF_ACCEPT;
-	return go_untracked(pkt, from);
-}
-
 /*
  * It answers a socket of this host, or a client behind source NAT of whom nothing is known.
- * After a failover that client's next segment makes the entry, unless this host sends a reset.
+ * After a failover that client's next segment makes the flow, unless this host sends a reset.
  */
 static unsigned int reply_to_balancer(const struct qlb_packet *pkt, const struct qlb_match *from)
 {
 	bool translates = from->service->set.source_nat || qlb_is_to_listed_source(pkt);
 
-	if (skb_get_nfct(pkt->skb) == IP_CT_UNTRACKED ||
-	    (qlb_packet_is_tcp(pkt) && (!translates || was_asked_directly(pkt))))
+	if (skb_get_nfct(pkt->skb) == IP_CT_UNTRACKED || (qlb_packet_is_tcp(pkt) && !translates))
 		return NF_ACCEPT;
 	return qlb_drop(pkt, QLB_DROP_ORPHAN_REPLY);
 }
 
-/* For a packet of which there is no record. Only to a listed source is that likely to be a reply. */
-static bool is_backends_own(const struct qlb_packet *pkt, const struct qlb_match *from, bool tracked)
+/*
+ * For a port in a range. Such a packet is likely to be a reply only if it goes to a listed source,
+ * or if it answers a handshake while a flood is pushing those out of the table.
+ */
+static bool is_backends_own(const struct qlb_packet *pkt, bool tracked)
 {
-	const struct tcphdr *syn;
 	struct tcphdr copy;
+	const struct tcphdr *syn = syn_of(pkt, &copy);
 
-	if (!qlb_is_to_listed_source(pkt))
-		return !was_sent_there(pkt, from);
-
-	syn = syn_of(pkt, &copy);
-	return tracked || (syn && !syn->ack);
+	if (tracked || (syn && !syn->ack))
+		return true;
+	if (qlb_flows_may_have_forgotten(pkt->qn->flows) &&
+	    (syn || (!qlb_packet_is_tcp(pkt) && !qlb_packet_is_icmp(pkt) && starts_quic_handshake(pkt))))
+		return false;
+	return !qlb_is_to_listed_source(pkt);
 }
 
-/* A client asked the backend itself, or other NAT did; or else a former balancer made the entry. */
-static unsigned int reply_by_foreign_entry(struct qlb_packet *pkt, const struct qlb_match *from,
-					   struct nf_conn *other)
-{
-	struct nf_conn *ct = from->departure ? NULL : qlb_adopt(pkt, other);
-
-	return ct ? qlb_reply_by_entry(pkt, from, ct) : NF_ACCEPT;
-}
-
-/* Until its connection is pinned, only IPVS knows which of a backend's listeners a reply is from. */
+/* Until its connection is seeded, only IPVS knows which of a backend's listeners a reply is from. */
 static bool is_predecessors(const struct qlb_packet *pkt, const struct qlb_match *from)
 {
 	const struct qlb_config *before = rcu_dereference(pkt->qn->before_takeover);
@@ -302,42 +276,35 @@ static bool is_predecessors(const struct qlb_packet *pkt, const struct qlb_match
 	       !qlb_matcher_find(&before->matcher, &pkt->tuple.src, QLB_ROLE_TRACKED);
 }
 
-unsigned int qlb_reply_orphan(struct qlb_packet *pkt, const struct qlb_match *from,
-			      struct nf_conn *other, enum ip_conntrack_dir dir)
+static unsigned int reply_without_record(struct qlb_packet *pkt, const struct qlb_match *from)
 {
-	bool tcp = qlb_packet_is_tcp(pkt);
-	struct qlb_translation lost;
+	enum ip_conntrack_dir dir;
+	bool tracked = is_tracked(pkt, &nf_ct_zone_dflt, &dir);
 
-	if (other && dir == IP_CT_DIR_REPLY && !qlb_ct_is_ours(other))
-		return reply_by_foreign_entry(pkt, from, other);
-	if (is_reply_in_users_zone(pkt))
+	/* Other NAT has sent the request to the backend, or IPVS has. */
+	if ((tracked && dir == IP_CT_DIR_REPLY) || qlb_is_reply_in_users_zone(pkt))
 		return NF_ACCEPT;
 	if (from->departure)
-		return reply_departed(pkt, from);
+		return may_be_backends_own(from) || has_been_gone_for_long(from) ||
+		       qlb_is_host_address(pkt->state, &pkt->tuple.dst) ? NF_ACCEPT : go_untracked(pkt, from);
 
-	if (qlb_translation_find(pkt->qn->translations, &pkt->tuple, &lost)) {
-		if (translates_nothing(pkt, &lost))
-			return pass_to_direct_client(pkt);
-		return qlb_packet_is_icmp(pkt) ? go_untracked(pkt, from) :
-						 restore(pkt, from, &lost, other);
-	}
-
-	if (is_predecessors(pkt, from) || (may_be_backends_own(from) && is_backends_own(pkt, from, other)))
+	if (is_predecessors(pkt, from) || (may_be_backends_own(from) && is_backends_own(pkt, tracked)))
 		return NF_ACCEPT;
 	if (is_to_balancer(pkt))
 		return reply_to_balancer(pkt, from);
-	if (tcp && is_direct_tcp(pkt, from, other))
-		return NF_ACCEPT;
-	if (!tcp && !qlb_packet_is_icmp(pkt) && answers_direct_client(pkt, from))
-		return pass_to_direct_client(pkt);
-	if (qlb_packet_is_icmp(pkt) || !was_sent_there(pkt, from))
-		return go_untracked(pkt, from);
+	if ((qlb_packet_is_tcp(pkt) && tracked) || answers_direct_client(pkt, from))
+		return pass_to_direct_client(pkt, NULL);
+	return go_untracked(pkt, from);
+}
 
-	/* The backend serves one listener, and the client's address is as it was. */
-	lost = (struct qlb_translation){
-		.request = { pkt->tuple.dst, *from->listener },
-		.zone = qlb_backend_zone(pkt->config, from->backend),
-		.deadline = nfct_time_stamp + from->service->handshake_timeout,
-	};
-	return restore(pkt, from, &lost, other);
+unsigned int qlb_reply_orphan(struct qlb_packet *pkt, const struct qlb_match *from, struct qlb_flow *flow)
+{
+	if (!flow)
+		return reply_without_record(pkt, from);
+	if (qlb_flow_is_direct(flow))
+		return pass_to_direct_client(pkt, flow);
+
+	/* The flow's backend has been removed or disabled, and is still closing its connections. */
+	qlb_claim_renew(&flow->translation, READ_ONCE(flow->translation.lifetime));
+	return qlb_is_reply_in_users_zone(pkt) ? NF_ACCEPT : go_untracked(pkt, from);
 }

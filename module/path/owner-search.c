@@ -59,7 +59,7 @@ static void start(struct qlb_search *search, const struct qlb_choice *choice,
 
 	wind_up(search, service);
 	qlb_search_start(search, service, qlb_search_index(search, first), choice->header.dcid);
-	search->evidence.pinned = first && choice->pin && READ_ONCE(choice->pin->notes.settled);
+	search->evidence.pinned = first && choice->follows_pin && READ_ONCE(choice->flow->notes.settled);
 	search->evidence.shared = first && (!qlb_backend_is_askable(service, first) ||
 					    qlb_backend_cid_len(first) < 0);
 }
@@ -164,7 +164,7 @@ static noinline unsigned int search_for_owner(struct qlb_packet *pkt, struct qlb
 unsigned int qlb_search_request(struct qlb_packet *pkt, struct qlb_choice *choice,
 				const struct qlb_backend **backend)
 {
-	if (pkt->service->searches && choice->pin)
+	if (pkt->service->searches && choice->follows_pin)
 		qlb_traits_see_request(choice, *backend, is_greased(pkt));
 	if (!choice->in_doubt)
 		return NF_ACCEPT;
@@ -309,15 +309,13 @@ static unsigned int screen(struct qlb_packet *pkt, const struct qlb_backend *bac
 }
 
 static noinline unsigned int inspect(struct qlb_packet *pkt, const struct qlb_backend *backend,
-				     const struct nf_conn *ct, const struct qlb_endpoint *listener)
+				     const struct qlb_tuple *request)
 {
-	struct qlb_tuple request = ct ? qlb_ct_tuple(ct, IP_CT_DIR_ORIGINAL) :
-					(struct qlb_tuple){ pkt->tuple.dst, *listener };
 	unsigned int offset = qlb_payload_offset(pkt);
 	int len;
 
 	if (qlb_packet_is_icmp(pkt))
-		return screen_error(pkt, backend, &request);
+		return screen_error(pkt, backend, request);
 	if (!pskb_may_pull(pkt->skb, offset + 1))
 		return NF_ACCEPT;
 
@@ -325,15 +323,15 @@ static noinline unsigned int inspect(struct qlb_packet *pkt, const struct qlb_ba
 	if (len < QLB_DATAGRAM_MIN)
 		return NF_ACCEPT;
 	if (!(pkt->skb->data[offset] & QLB_QUIC_LONG_FORM))
-		return screen(pkt, backend, &request, len);
+		return screen(pkt, backend, request, len);
 
-	see_long_header(pkt, backend, &request, len);
-	dismiss(pkt, backend, &request);
+	see_long_header(pkt, backend, request, len);
+	dismiss(pkt, backend, request);
 	return NF_ACCEPT;
 }
 
 unsigned int qlb_search_reply(struct qlb_packet *pkt, const struct qlb_backend *backend,
-			      const struct nf_conn *ct, const struct qlb_endpoint *listener)
+			      const struct qlb_tuple *request)
 {
 	unsigned int offset = qlb_payload_offset(pkt);
 	const struct sk_buff *skb = pkt->skb;
@@ -342,24 +340,27 @@ unsigned int qlb_search_reply(struct qlb_packet *pkt, const struct qlb_backend *
 	    (!atomic_read(&pkt->service->searches->table.nelems) && skb_headlen(skb) > offset &&
 	     !(skb->data[offset] & QLB_QUIC_LONG_FORM)))
 		return NF_ACCEPT;
-	return inspect(pkt, backend, ct, listener);
+	return inspect(pkt, backend, request);
 }
 
 unsigned int qlb_search_own_error(struct qlb_packet *pkt)
 {
 	const struct nf_conn *ct = (const struct nf_conn *)skb_nfct(pkt->skb);
 	const struct qlb_backend *backend;
+	struct qlb_tuple request, reply;
 	unsigned int verdict;
 
 	if (!qlb_ct_is_ours(ct) || !qlb_packet_read(pkt) || !qlb_packet_is_icmp(pkt))
 		return NF_ACCEPT;
 
-	backend = qlb_ct_backend(pkt->config, ct, &pkt->service);
+	request = qlb_ct_tuple(ct, IP_CT_DIR_ORIGINAL);
+	reply = qlb_ct_tuple(ct, IP_CT_DIR_REPLY);
+	backend = qlb_backend_at(pkt->config, &request.dst, &reply.src, &pkt->service);
 	if (!backend || !pkt->service->searches)
 		return NF_ACCEPT;
 
 	local_bh_disable();
-	verdict = qlb_search_reply(pkt, backend, ct, NULL);
+	verdict = qlb_search_reply(pkt, backend, &request);
 	local_bh_enable();
 	return verdict;
 }

@@ -146,8 +146,10 @@ const struct qlb_backend *qlb_sent_by_peer(const struct qlb_packet *pkt)
  */
 bool __qlb_leaves_to_predecessor(const struct qlb_packet *pkt, const struct qlb_config *before)
 {
+	const struct qlb_flow *flow = qlb_flow_of_tuple(pkt->qn->flows, &pkt->tuple);
+
 	if (qlb_matcher_find(&before->matcher, &pkt->tuple.dst, QLB_ROLE_LISTENER) ||
-	    qlb_choose_pinned(pkt->service, &pkt->tuple))
+	    (flow && READ_ONCE(flow->account) == pkt->service->account))
 		return false;
 
 	qlb_count_event(pkt->service, QLB_EVENT_LEFT_TO_PREDECESSOR);

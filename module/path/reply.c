@@ -5,14 +5,11 @@
  */
 
 #include <net/dst_metadata.h>
-#include <net/netfilter/nf_conntrack_zones.h>
 
-#include "forward/conntrack.h"
-#include "forward/last-backend.h"
+#include "forward/nat.h"
 #include "forward/reinject.h"
 #include "forward/rewrite.h"
 #include "forward/route/lookup.h"
-#include "forward/translations.h"
 #include "forward/transmit.h"
 #include "orphan.h"
 #include "owner-search.h"
@@ -33,26 +30,9 @@ static bool restore_source(const struct qlb_packet *pkt, const struct qlb_endpoi
 /* Whether a socket of this host has sent to @listener from where the reply is going. */
 static bool is_for_local_client(const struct qlb_packet *pkt, const struct qlb_endpoint *listener)
 {
-	struct qlb_translation record;
+	const struct qlb_flow *flow = qlb_flow_of_reply(pkt->qn->flows, &pkt->tuple);
 
-	return qlb_translation_find(pkt->qn->translations, &pkt->tuple, &record) &&
-	       qlb_endpoint_equal(&record.request.dst, listener);
-}
-
-/* It has been seen before, at the VRF's device or with the listener's address still on it. */
-static bool is_leaving_vrf(const struct qlb_packet *pkt)
-{
-	return pkt->state->out && netif_is_l3_slave(pkt->state->out);
-}
-
-void qlb_reply_expect_direct(const struct qlb_packet *pkt, const struct qlb_match *to)
-{
-	struct qlb_tuple reply = { pkt->tuple.dst, pkt->tuple.src };
-
-	if (to->departure || (to->roles & QLB_ROLE_TRACKED && qlb_packet_is_tcp(pkt)))
-		qlb_note_direct(pkt->qn->last_backends, &pkt->tuple);
-	else if (to->roles & QLB_ROLE_STATELESS && qlb_packet_is_local(pkt) && !is_leaving_vrf(pkt))
-		qlb_translation_forget(pkt->qn->translations, &reply);
+	return flow && qlb_endpoint_equal(&flow->request.key.tuple.dst, listener);
 }
 
 static int deliver_routed(struct net *net, struct sock *sk, struct sk_buff *skb)
@@ -157,7 +137,7 @@ static unsigned int reply_stateless(struct qlb_packet *pkt, const struct qlb_mat
 	unsigned int verdict;
 
 	if (unlikely(pkt->service->searches)) {
-		verdict = qlb_search_reply(pkt, from->backend, NULL, from->listener);
+		verdict = qlb_search_reply(pkt, from->backend, &(struct qlb_tuple){ pkt->tuple.dst, *from->listener });
 		if (verdict != NF_ACCEPT)
 			return verdict;
 	}
@@ -186,17 +166,28 @@ static unsigned int reply_stateless(struct qlb_packet *pkt, const struct qlb_mat
 	return qlb_transmit(pkt, &route);
 }
 
+/* One lookup tells whom a backend's packet is for, whether or not conntrack still knows. */
 static unsigned int reply_tracked(struct qlb_packet *pkt, const struct qlb_match *from)
 {
-	enum ip_conntrack_dir dir = IP_CT_DIR_ORIGINAL;
+	struct qlb_flow *flow = qlb_nat_flow_of_reply(pkt);
+	const struct qlb_backend *backend;
 	unsigned int verdict;
 	struct nf_conn *ct;
 
-	ct = qlb_ct_find(pkt->state->net, &nf_ct_zone_dflt, &pkt->tuple.src, &pkt->tuple.dst, &dir);
-	if (likely(ct && dir == IP_CT_DIR_REPLY && qlb_ct_is_ours(ct) && !from->departure))
-		return qlb_reply_by_entry(pkt, from, ct);
+	if (unlikely(!flow))
+		flow = qlb_orphan_adopt(pkt, from);
+	backend = likely(flow) ? qlb_nat_replier(pkt, flow, from) : NULL;
+	if (unlikely(!backend))
+		return qlb_reply_orphan(pkt, from, flow);
 
-	verdict = qlb_reply_orphan(pkt, from, ct, dir);
+	ct = qlb_flow_entry(flow);
+	if (unlikely(!ct) && qlb_is_reply_in_users_zone(pkt))
+		return NF_ACCEPT;
+
+	verdict = pkt->service->searches ? qlb_search_reply(pkt, backend, &flow->request.key.tuple) : NF_ACCEPT;
+	if (likely(verdict == NF_ACCEPT))
+		return qlb_nat_reply(pkt, backend, flow, ct);
+
 	nf_ct_put(ct);
 	return verdict;
 }

@@ -11,7 +11,4 @@ unsigned int qlb_reply_finish(struct qlb_packet *pkt, const struct qlb_match *fr
 /* In postrouting, for any reply that has an entry, on a host that has routing rules. */
 void qlb_reply_reroute(const struct qlb_packet *pkt, const struct nf_conn *ct);
 
-/* The packet goes to the backend @to at its own address, and so may be answered from there. */
-void qlb_reply_expect_direct(const struct qlb_packet *pkt, const struct qlb_match *to);
-
 #endif

@@ -1,10 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0-only
-/* A TCP segment to a listener. The hash places a connection, and a pin or conntrack keeps it. */
+/* A TCP segment to a listener. The hash places a connection, and its record keeps it. */
 
 #include "admit.h"
 #include "batch.h"
 #include "core/choose.h"
-#include "forward/census.h"
 #include "forward/count.h"
 #include "forward/forward.h"
 #include "peers.h"
@@ -43,8 +42,6 @@ unsigned int qlb_balance_tcp(struct qlb_packet *pkt)
 	segment = segment_of(pkt);
 	if (segment != QLB_SEGMENT_SYN && qlb_leaves_to_predecessor(pkt))
 		return NF_ACCEPT;
-	if (tracked && segment == QLB_SEGMENT_SYN)
-		qlb_census_relieve_host(pkt);
 	if (tracked && qlb_nat_track_tcp(pkt, &backend) == NF_DROP)
 		return NF_DROP;
 

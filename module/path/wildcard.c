@@ -4,14 +4,11 @@
  * the route to its client has. That need not be the backend's, by which qlb knows a reply.
  */
 
-#include <net/netfilter/nf_conntrack_zones.h>
 #include <net/sock.h>
 
 #include "core/choose.h"
-#include "forward/conntrack.h"
 #include "forward/rewrite.h"
 #include "forward/route/host.h"
-#include "forward/translations.h"
 #include "wildcard.h"
 
 struct hunt {
@@ -33,21 +30,14 @@ static bool is_from_wildcard(const struct qlb_packet *pkt)
 static bool has_client(const struct qlb_packet *pkt, const struct qlb_match *backend)
 {
 	struct qlb_tuple reply = { backend->key, pkt->tuple.dst }, request = { pkt->tuple.dst };
-	struct qlb_translation record;
-	enum ip_conntrack_dir dir;
-	struct nf_conn *ct;
-	bool ours;
 
-	if (qlb_translation_find(pkt->qn->translations, &reply, &record))
+	if (qlb_flow_of_reply(pkt->qn->flows, &reply))
 		return true;
-	if (backend->roles & QLB_ROLE_STATELESS) {
-		request.dst = *backend->listener;
-		return qlb_choose_pinned(backend->service, &request) == backend->backend;
-	}
-	ct = qlb_ct_find(pkt->state->net, &nf_ct_zone_dflt, &reply.src, &reply.dst, &dir);
-	ours = ct && dir == IP_CT_DIR_REPLY && qlb_ct_is_ours(ct);
-	nf_ct_put(ct);
-	return ours;
+	if (!(backend->roles & QLB_ROLE_STATELESS))
+		return false;
+
+	request.dst = *backend->listener;
+	return qlb_choose_pinned(backend->service, &request) == backend->backend;
 }
 
 static bool try_address(const struct net_device *dev, const union nf_inet_addr *addr, bool is_source,

@@ -7,7 +7,6 @@
 #include <net/dst_metadata.h>
 #include <net/l3mdev.h>
 
-#include "forward/last-backend.h"
 #include "forward/nat.h"
 #include "forward/reinject.h"
 #include "forward/route/host.h"
@@ -105,26 +104,12 @@ void qlb_held_release(struct qlb_net *qn, const struct qlb_service *service, str
 	kfree_skb(skb);
 }
 
-static unsigned int forward_copy(struct qlb_packet *pkt, const struct qlb_backend *backend)
-{
-	struct qlb_last_backends *memos = pkt->qn->last_backends;
-	const struct qlb_backend *last = qlb_last_backend(memos, &pkt->tuple, pkt->service);
-	unsigned int verdict;
-
-	verdict = pkt->service->set.mode == QLB_MODE_NAT ? qlb_nat_forward_copy(pkt, backend) :
-							   qlb_stateless_forward(pkt, backend);
-	/* ICMP errors go on following the client's own packets. */
-	if (last)
-		qlb_last_backend_set(memos, &pkt->tuple, last);
-	return verdict;
-}
-
 void qlb_held_copy(struct qlb_net *qn, const struct qlb_config *config,
 		   const struct qlb_service *service, struct sk_buff *skb,
 		   const struct qlb_backend *backend)
 {
 	struct nf_hook_state state;
-	struct qlb_packet pkt = { .state = &state, .qn = qn, .service = service };
+	struct qlb_packet pkt = { .state = &state, .qn = qn, .service = service, .copy = true };
 	unsigned int verdict = NF_DROP;
 
 	pkt.skb = skb_clone(skb, GFP_ATOMIC | __GFP_NOWARN);
@@ -134,7 +119,8 @@ void qlb_held_copy(struct qlb_net *qn, const struct qlb_config *config,
 		this_cpu_inc(service->stats->dropped[QLB_DROP_NO_MEMORY]);
 	} else {
 		pkt.config = config;
-		verdict = forward_copy(&pkt, backend);
+		verdict = service->set.mode == QLB_MODE_NAT ? qlb_nat_forward(&pkt, backend) :
+							      qlb_stateless_forward(&pkt, backend);
 	}
 	if (verdict == NF_ACCEPT)
 		qlb_reinject(&pkt, pkt.skb, QLB_REINJECT_AFTER_QLB);

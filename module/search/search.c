@@ -7,7 +7,6 @@
 #include "core/shared-tuple.h"
 #include "core/trace.h"
 #include "forward/count.h"
-#include "forward/last-backend.h"
 #include "held.h"
 #include "search.h"
 #include "traits.h"
@@ -294,7 +293,6 @@ void qlb_search_start(struct qlb_search *search, const struct qlb_service *servi
 static void pin_result(const struct qlb_search *search, const struct qlb_service *service,
 		       const struct qlb_backend *owner)
 {
-	struct qlb_last_backends *memos = search->home->qn->last_backends;
 	const struct qlb_evidence *evidence = &search->evidence;
 	const struct qlb_pin_owner result = {
 		.backend = owner,
@@ -305,8 +303,6 @@ static void pin_result(const struct qlb_search *search, const struct qlb_service
 	};
 
 	qlb_pin_owner(service, &search->tuple, &result);
-	if (qlb_last_backend(memos, &search->tuple, service))
-		qlb_last_backend_set(memos, &search->tuple, owner);
 	/* A drain must now wait for this connection. */
 	this_cpu_write(owner->cpu.traffic[qlb_is_v6(&search->tuple.dst)][0]->last_sent, jiffies);
 }

@@ -96,9 +96,8 @@ void qlb_traits_see_offer(const struct qlb_service *service, const struct qlb_ba
 			  const struct qlb_tuple *request, const u8 *data, size_t len)
 {
 	enum qlb_certainty certainty = certainty_of(data, len);
-	union qlb_pin_key key = { .tuple = *request };
 	struct qlb_pin_notes *notes;
-	struct qlb_pin *pin;
+	struct qlb_flow *pin;
 	const u8 *cid;
 	u8 cid_len;
 
@@ -106,7 +105,7 @@ void qlb_traits_see_offer(const struct qlb_service *service, const struct qlb_ba
 	    cid_len > QLB_CID_MAX || is_echo(data, len, cid, cid_len))
 		return;
 
-	pin = qlb_pin_find(service, &key);
+	pin = qlb_flow_of_tuple(service->flows, request);
 	if (qlb_pin_backend(service, pin) != backend)
 		return;
 
@@ -122,7 +121,7 @@ void qlb_traits_see_request(const struct qlb_choice *choice, const struct qlb_ba
 			    bool greased)
 {
 	const struct qlb_quic_header *header = &choice->header;
-	const struct qlb_pin_notes *notes = &choice->pin->notes;
+	const struct qlb_pin_notes *notes = &choice->flow->notes;
 	u16 offer = READ_ONCE(notes->offer);
 	u8 len = READ_ONCE(notes->offer_len);
 	bool is_short = header->type == QLB_QUIC_SHORT;

@@ -8,6 +8,7 @@ import socket
 import struct
 from collections import Counter
 from pathlib import Path
+from typing import Any
 
 from layouts import LAYOUTS, layout_config, server_id
 from network import BACKEND_PORT, PORT, QLBADM, VIP, Failure, backend_addresses, endpoint, run
@@ -31,6 +32,23 @@ table inet firewall {{
     chain input {{ type filter hook input priority filter; policy drop; jump admit; }}
     chain forward {{ type filter hook forward priority filter; policy drop; jump admit; }}
 }}
+"""
+COUNTING_CHAIN = """
+table inet foreign {
+    counter seen { }
+    chain forward { type filter hook forward priority filter; counter name seen; }
+}
+"""
+# IPVS needs conntrack's hooks, which a rule that no packet reaches is enough to register.
+IPVS_CONNTRACK = """
+table ip tracking {
+    chain unused { ct state new; }
+}
+"""
+IPVS_SOURCE_NAT = """
+table ip sources {
+    chain out { type nat hook postrouting priority srcnat; oifname "to-backends" masquerade; }
+}
 """
 BPF_PROG_TYPE_XDP, XDP_FLAGS_DRV_MODE = 6, 4
 XDP_ACTIONS = {"xdp-pass": 2, "xdp-tx": 3}
@@ -66,6 +84,9 @@ def set_up_ipvs(row: Row) -> None:
     for address in backend_addresses(row.backends, row.family):
         rules += f"-a {service} -r {endpoint(address, port)} {method}\n"
     run("ipvsadm", "--restore", text=rules)
+    if row.conntrack:
+        run("sysctl", "net.ipv4.vs.conntrack=1")
+        run("nft", "-f", "-", text=IPVS_SOURCE_NAT if row.source_nat else IPVS_CONNTRACK)
 
 
 def set_up_qlb(row: Row, scratch: Path) -> None:
@@ -81,6 +102,7 @@ def set_up_qlb(row: Row, scratch: Path) -> None:
         "listen": endpoint(VIP[row.family], PORT),
         "mode": row.mode,
         "fast-path": row.fast,
+        "source-nat": row.source_nat,
         "cid-layouts": [layout_config(layout, scratch)] if layout else [],
         "backends": backends,
     }
@@ -95,6 +117,8 @@ def set_up(row: Row, scratch: Path) -> None:
         run("nft", "-f", "-", text=MASQUERADE)
     if row.firewall:
         run("nft", "-f", "-", text=FIREWALL)
+    if row.stock:
+        run("nft", "-f", "-", text=COUNTING_CHAIN)
     if row.balancer in XDP_ACTIONS:
         set_up_bare_xdp(XDP_ACTIONS[row.balancer])
     elif row.balancer == "nftables":
@@ -112,8 +136,20 @@ def publish(cids: list[bytes], backends: int) -> None:
     run(QLBADM, "cid", "publish", "bench", "-", text=lines)
 
 
+def show() -> Any:
+    return json.loads(run(QLBADM, "show", "bench", "--json"))["services"]["bench"]
+
+
+def flows_held(row: Row) -> int:
+    if row.balancer == "qlb":
+        return int(show()["tables"]["flows"]["entries"])
+    # A backend's line ends with its inactive connections, which all of UDP's are.
+    lines = Path("/proc/thread-self/net/ip_vs").read_text().splitlines()
+    return sum(int(line.split()[-1]) for line in lines if " Masq " in line)
+
+
 def counters() -> Counter[str]:
     """By names such as "routed.decoded"."""
-    service = json.loads(run(QLBADM, "show", "bench", "--json"))["services"]["bench"]
+    service = show()
     return Counter({f"{group}.{name}": value for group in ("routed", "dropped", "events", "xdp")
                     for name, value in service.get(group, {}).items()})

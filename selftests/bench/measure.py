@@ -16,13 +16,14 @@ import balancers
 import network
 from layouts import LAYOUTS, make_cids
 from network import Failure, Packet
-from rows import Row
+from rows import FLOWS, Row
 
 SEND = Path(__file__).resolve().parent / "send"
-FLOWS = 1000
 ROUNDS = 3
 WITNESSES = 8
 NEW_FLOWS_PER_ROUND = 5000
+# Enough that no round, nor a profile after them, meets a flow again.
+NEW_FLOWS = 1 << 16
 NOBODYS_MAC = "02:00:00:00:00:99"
 
 # MLD and the like also leave by the dummy devices.
@@ -42,6 +43,10 @@ def kernel_memory() -> int:
     return (int(fields["Slab:"]) + int(fields["VmallocUsed:"])) * 1024
 
 
+def bytes_per_flow(growth: int, flows: int) -> int:
+    return max(0, 10 * round(growth / flows / 10))
+
+
 class Trial:
     """One row, set up in a fresh namespace."""
 
@@ -52,6 +57,7 @@ class Trial:
         self.row = row
         self.cpus = sorted(os.sched_getaffinity(0))[:senders]
         self.packets = NEW_FLOWS_PER_ROUND // senders if row.new_flows else packets
+        self.flows = NEW_FLOWS if row.new_flows else row.flows
         self.cid_file = scratch / "cids"
         self.backends = network.backend_addresses(row.backends, row.family)
         self.replier = self.backends[0]
@@ -87,17 +93,17 @@ class Trial:
         row = self.row
         kind = kind or row.packet
         server, port = {
+            "answer": (self.replier, network.BACKEND_PORT),
             "reply": (self.replier, network.BACKEND_PORT),
             "other": (network.OTHER_HOST, network.PORT),
         }.get(kind, (network.VIP[row.family], network.PORT))
-        flows = 1 << 15 if row.new_flows else FLOWS
         senders = [
             subprocess.Popen(
                 [str(word) for word in
                  ["taskset", "-c", cpu, SEND, *self.sender_options, *options, "source", mac,
                   "short" if kind == "other" else kind,
-                  network.first_client(row.family, n * flows), server, port, self.cid_file,
-                  flows, self.next_packet, count]],
+                  network.first_client(row.family, n * self.flows), server, port, self.cid_file,
+                  self.flows, self.next_packet, count]],
                 stdout=subprocess.PIPE, text=True)
             for n, cpu in enumerate(self.cpus)]
         outputs = [sender.communicate()[0] for sender in senders]
@@ -196,4 +202,4 @@ class Trial:
         overhead = min(self.send(self.packets, mac=NOBODYS_MAC) for _ in range(ROUNDS))
         return Result(cost=(elapsed - overhead) / self.packets,
                       rate=self.packets * len(self.cpus) / elapsed * 1e9,
-                      memory=max(0, 10 * round(memory / total / 10)) if self.row.new_flows else None)
+                      memory=bytes_per_flow(memory, total) if self.row.new_flows else None)

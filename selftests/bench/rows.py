@@ -4,6 +4,8 @@
 from dataclasses import dataclass, field
 from functools import partial
 
+FLOWS = 1000
+
 
 @dataclass(frozen=True)
 class Target:
@@ -30,6 +32,12 @@ class Row:
     new_cids: bool = False  # every packet has a CID of its own
     masquerade: bool = False  # the host's conntrack and NAT hooks run anyway
     firewall: bool = False  # the host has a stateful one
+    stock: bool = False  # flows shake hands, beside a foreign forward chain that only counts
+    source_nat: bool = False
+    conntrack: bool = False  # IPVS keeps a conntrack entry for each flow
+    expiry: bool = False  # what is measured is the end of a flow, and not a packet
+    flows: int = FLOWS
+    slow: bool = False  # runs only if it is named in full, or with --all
     host: str = ""  # a command that changes the host
     backends: int = 4
     settings: dict[str, object] = field(default_factory=dict)  # more keys for the service
@@ -49,6 +57,10 @@ NIC_IPVS = "nic-ipvs"
 nic = partial(Row, nics=1, target=Target(NIC_IPVS))
 xdp = partial(nic, xdp=True, fast=True, mode=STATELESS)
 fast = partial(Row, mode=STATELESS, fast=True)
+stock = partial(Row, stock=True, layout="random", rule="pinned")
+stock_first = partial(stock, packet="initial", new_flows=True, rule="hashed")
+million = partial(stock, flows=1_000_000, backends=1, slow=True)
+expiry = partial(Row, expiry=True, flows=25_000, layout="random", packet="initial", rule="hashed")
 
 # Rows that are compared with themselves run first. Any other must come before those that name it.
 SECTIONS = {
@@ -180,6 +192,38 @@ SECTIONS = {
             packet="initial", new_flows=True, rule="hashed", target=Target("ipvs-first")),
         Row("fast-migrated", "stateless-nat, fast-path, after a migration", mode=STATELESS,
             fast=True, new_flows=True, target=Target("ipvs-first")),
+    ],
+    "Stock servers, beside a forward chain": [
+        stock("ipvs-chain-request", "IPVS NAT, request", "ipvs"),
+        stock("chain-request", "nat, request", target=Target("ipvs-chain-request", 1.05)),
+        stock("ipvs-chain-reply", "IPVS NAT, reply", "ipvs", packet="reply"),
+        stock("chain-reply", "nat, reply", packet="reply", target=Target("ipvs-chain-reply", 1.0)),
+        stock("ipvs-snat-request", "IPVS NAT, masquerade, request", "ipvs", source_nat=True,
+              conntrack=True, target=Target("ipvs-chain-request")),
+        stock("snat-request", "nat, source-nat, request", source_nat=True,
+              target=Target("ipvs-snat-request")),
+        stock("ipvs-snat-reply", "IPVS NAT, masquerade, reply", "ipvs", packet="reply",
+              source_nat=True, conntrack=True, target=Target("ipvs-chain-reply")),
+        stock("snat-reply", "nat, source-nat, reply", packet="reply", source_nat=True,
+              target=Target("ipvs-snat-reply")),
+        million("ipvs-million", "IPVS NAT, request, 1,000,000 flows", "ipvs",
+                target=Target("ipvs-chain-request")),
+        million("million", "nat, request, 1,000,000 flows", target=Target("ipvs-million"),
+                settings={"flow-limit": 1 << 20, "pin-limit": 1 << 20, "flow-timeout": "600s"}),
+    ],
+    "A stock flow's first packet, beside a forward chain": [
+        stock_first("ipvs-chain-first", "IPVS NAT, first packet", "ipvs"),
+        stock_first("ipvs-conntrack-first", "IPVS NAT, vs.conntrack=1, first packet", "ipvs",
+                    conntrack=True, target=Target("ipvs-chain-first")),
+        stock_first("chain-first", "nat, first packet", target=Target("ipvs-chain-first", 2.3)),
+        stock_first("ipvs-snat-first", "IPVS NAT, masquerade, first packet", "ipvs",
+                    source_nat=True, conntrack=True, target=Target("ipvs-chain-first")),
+        stock_first("snat-first", "nat, source-nat, first packet", source_nat=True,
+                    target=Target("ipvs-snat-first")),
+    ],
+    "A flow's expiry, in the background": [
+        expiry("ipvs-expiry", "IPVS NAT, an unanswered flow", "ipvs", target=Target("ipvs-expiry")),
+        expiry("expiry", "nat, an unanswered flow", target=Target("ipvs-expiry")),
     ],
     "Owner search, in nat": [
         *(Row(f"stock{kind}{suffix}", f"a stock server's {what}, search {state}", layout="random",

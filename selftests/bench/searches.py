@@ -5,8 +5,9 @@ import time
 from pathlib import Path
 
 import balancers
-from measure import FLOWS, NOBODYS_MAC, Result, Trial
+from measure import NOBODYS_MAC, Result, Trial
 from network import Failure
+from rows import FLOWS
 
 SEARCHES = 200
 # Until the copies have been sent, and until the searches have been freed.

@@ -41,7 +41,14 @@ struct endpoint {
 	uint16_t port;
 };
 
-enum kind { SHORT, INITIAL, HANDSHAKE, REPLY };
+/* The last two are the server's: a Handshake packet, and one with a short header. */
+enum kind { SHORT, INITIAL, HANDSHAKE, ANSWER, REPLY };
+
+/* How an IPv4 flow's requests reach its server, as in their headers. */
+struct request {
+	uint8_t client[4], server[4];
+	uint16_t client_port;
+};
 
 struct traffic {
 	struct ether_addr mac;
@@ -51,6 +58,8 @@ struct traffic {
 	bool in_bursts;
 	uint8_t *cids;
 	size_t cid_len, cid_count;
+	struct request *requests;
+	size_t request_count;
 };
 
 struct frame {
@@ -86,6 +95,21 @@ static void read_cids(struct traffic *t, const char *path)
 	t->cid_count = size / t->cid_len;
 	t->cids = malloc(size);
 	if (!t->cids || fread(t->cids, size, 1, file) != 1)
+		err(1, "%s", path);
+	fclose(file);
+}
+
+static void read_requests(struct traffic *t, const char *path)
+{
+	FILE *file = fopen(path, "r");
+
+	if (!file || fseek(file, 0, SEEK_END))
+		err(1, "%s", path);
+	t->request_count = ftell(file) / sizeof(*t->requests);
+	rewind(file);
+	t->requests = calloc(t->request_count, sizeof(*t->requests));
+	if (!t->requests ||
+	    fread(t->requests, sizeof(*t->requests), t->request_count, file) != t->request_count)
 		err(1, "%s", path);
 	fclose(file);
 }
@@ -158,9 +182,13 @@ static void put_quic(uint8_t *p, enum kind kind, const uint8_t *cid, size_t cid_
 		return;
 	}
 	p = mempcpy(p, kind == INITIAL ? "\xc0\0\0\0\1" : "\xe0\0\0\0\1", 5);
+	/* The client's own CID is empty. */
+	if (kind == ANSWER)
+		*p++ = 0;
 	*p++ = cid_len;
 	p = mempcpy(p, cid, cid_len);
-	*p++ = 0;	/* no source CID */
+	if (kind != ANSWER)
+		*p++ = 0;
 	if (kind == INITIAL)
 		*p++ = 0;	/* no token */
 	length = htons(0x4000 | (end - p - sizeof(length)));
@@ -182,10 +210,15 @@ static size_t build(struct frame *f, const struct traffic *t, uint32_t flow, siz
 {
 	struct endpoint client = advance(t->client, flow);
 	struct endpoint server = advance(t->server, flow % t->servers);
-	const struct endpoint *from = t->kind == REPLY ? &server : &client;
-	const struct endpoint *to = t->kind == REPLY ? &client : &server;
+	const struct endpoint *from = t->kind >= ANSWER ? &server : &client;
+	const struct endpoint *to = t->kind >= ANSWER ? &client : &server;
 	size_t offset;
 
+	if (flow < t->request_count) {
+		memcpy(client.address, t->requests[flow].client, 4);
+		memcpy(server.address, t->requests[flow].server, 4);
+		client.port = t->requests[flow].client_port;
+	}
 	memcpy(f->eth.ether_dhost, &t->mac, ETH_ALEN);
 	f->eth.ether_shost[0] = 2;
 	offset = put_ip(f, from, to);
@@ -254,13 +287,14 @@ static void send_all(int fd, const struct traffic *t, size_t flows, size_t first
 
 static void misused(void)
 {
-	errx(2, "usage: send [-b] [-s SERVERS] [-p SAMPLE_FILE [-t THREAD]...] DEVICE MAC %s",
-	     "short|initial|handshake|reply CLIENT SERVER PORT CID_FILE FLOWS FIRST COUNT");
+	errx(2, "usage: send [-b] [-s SERVERS | -r REQUEST_FILE] [-p SAMPLE_FILE [-t THREAD]...] %s %s",
+	     "DEVICE MAC short|initial|handshake|answer|reply",
+	     "CLIENT SERVER PORT CID_FILE FLOWS FIRST COUNT");
 }
 
 static enum kind parse_kind(const char *word)
 {
-	static const char *const names[] = { "short", "initial", "handshake", "reply" };
+	static const char *const names[] = { "short", "initial", "handshake", "answer", "reply" };
 	enum kind kind = SHORT;
 
 	while (strcmp(word, names[kind]))
@@ -276,11 +310,13 @@ int main(int argc, char **argv)
 	long long start;
 	int fd, option;
 
-	while ((option = getopt(argc, argv, "bs:p:t:")) != -1) {
+	while ((option = getopt(argc, argv, "bs:r:p:t:")) != -1) {
 		if (option == 'b')
 			t.in_bursts = true;
 		else if (option == 's')
 			t.servers = atoi(optarg);
+		else if (option == 'r')
+			read_requests(&t, optarg);
 		else if (option == 'p')
 			samples = optarg;
 		else if (option == 't')

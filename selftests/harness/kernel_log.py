@@ -4,7 +4,10 @@
 import os
 import re
 
-TROUBLE = re.compile(r"WARNING:|BUG:|UBSAN:|Oops|cut here|general protection fault|"
+# KCSAN's headline names the functions that made the two accesses. The rest of the kernel
+# has data races of its own, so one counts only if either function is qlb's.
+TROUBLE = re.compile(r"BUG:(?! KCSAN:)|BUG: KCSAN:.*\[qlb\]|"
+                     r"WARNING:|UBSAN:|Oops|cut here|general protection fault|"
                      r"detected stall|blocked for more than|to become free|hw csum failure")
 
 

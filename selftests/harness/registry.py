@@ -8,7 +8,8 @@ from collections import namedtuple
 
 Variant = namedtuple("Variant", "name function sets timeout exclusive needs preload")
 
-SETS = "all", "regular", "core", "all-stress", "stress", "soak", "peers", "restricted", "kubernetes"
+SETS = ("all", "regular", "core", "all-stress", "stress", "locks", "soak", "peers", "restricted",
+        "kubernetes")
 
 _variants = []
 
@@ -21,13 +22,15 @@ def _marks(mark, arguments):
 
 
 def scenario(*, core=False, extended=False, stress=False, soak=False, peers=False, restricted=False,
-             kubernetes=False, timeout=90, exclusive=False, needs=(), preload=(), **parameters):
+             kubernetes=False, locks=False, timeout=90, exclusive=False, needs=(), preload=(),
+             **parameters):
     """Declare one variant of the function for each combination of the parameters.
 
     core       True, or {parameter: values} for some variants: run on every kernel
     extended   likewise: run only in make check-all, whatever core says
     stress     for the debug kernel, and no part of "all"
     soak       likewise, and only for make soak
+    locks      for the kcsan kernel, which has lock statistics, and no part of "all"
     peers      True, or some variants: only for make check-peers, whose programs they need
     kubernetes only for make check-kubernetes, which brings the real API server and Consul
     restricted for a kernel booted with ipv6.disable=1 and fips=1, and no part of "all"
@@ -38,6 +41,8 @@ def scenario(*, core=False, extended=False, stress=False, soak=False, peers=Fals
     def sets_of(arguments):
         if soak:
             return {"soak"}
+        if locks:
+            return {"locks"}
         if _marks(peers, arguments):
             return {"peers"}
         if kubernetes:

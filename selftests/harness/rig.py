@@ -86,8 +86,11 @@ class Rig(Network):
         data, ancillary, _, source = server.recvmsg(65536, 128)
         return Arrival(label, data, source[:2], server, ancillary)
 
+    def has_arrival(self):
+        return bool(self._poll.poll(0, 1))
+
     def expect_silence(self):
-        if self._poll.poll(0, 1):
+        if self.has_arrival():
             raise AssertionError(f"unexpected {self.receive()!r:.300}")
 
     def discard_arrivals(self):

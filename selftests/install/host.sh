@@ -87,7 +87,7 @@ run_step() {
 	qemu 3600 "$(<"$CACHE/accelerator")" "$inside/vmlinuz" "root=/dev/vda rw step=$1" \
 		-drive file=/lab/install/disk.img,format=raw,if=virtio,cache=unsafe \
 		-serial file:/dev/stdout | tee "$job/output" | sed -u 's/^/# /'
-	! grep -E -A 40 "$KERNEL_TROUBLE" "$job/console" || die "the kernel reported a problem"
+	! grep -P -A 40 "$KERNEL_TROUBLE" "$job/console" || die "the kernel reported a problem"
 	grep -q '^step passed' "$job/output"
 	close_job
 }

@@ -13,6 +13,11 @@ build_debug_kernel() {
 	as_root "$LAB/prepare-kernel" debug
 }
 
+build_kcsan_kernel() {
+	say "building the kcsan kernel (first use only)"
+	as_root "$LAB/prepare-kcsan"
+}
+
 setup_arm64() {
 	say "fetching a cross compiler, an emulator and a root for arm64"
 	apt_update
@@ -28,6 +33,9 @@ setup_kernel() {
 	if [[ $kernel == debug ]]; then
 		once linux fetch_linux_source
 		once "kernel-debug@$(digest "$LAB/debug.config")" build_debug_kernel
+	elif [[ $kernel == kcsan ]]; then
+		once linux fetch_linux_source
+		once "kernel-kcsan@$(digest "$LAB"/{debug,kcsan}.config)" build_kcsan_kernel
 	else
 		once "kernel-$kernel@$(digest "$LAB/prepare-kernel")" fetch_kernel
 	fi

@@ -2,7 +2,10 @@
 # shellcheck shell=bash disable=SC2154
 # Boots one VM for one command. Its files are in $job, which the root sees as $inside.
 
-KERNEL_TROUBLE='WARNING:|BUG:|UBSAN:|Oops|Kernel panic|cut here|general protection fault'
+# KCSAN's headline names the functions that made the two accesses. The rest of the kernel
+# has data races of its own, so one counts only if either function is qlb's.
+KERNEL_TROUBLE='BUG:(?! KCSAN:)|BUG: KCSAN:.*\[qlb\]'
+KERNEL_TROUBLE+='|WARNING:|UBSAN:|Oops|Kernel panic|cut here|general protection fault'
 KERNEL_TROUBLE+='|detected stall|blocked for more than|waiting for .* to become free'
 
 # The VM's root, as a directory of the cache; its image has ".img" added.
@@ -32,7 +35,7 @@ pack_job() {
 	as_root env -C "$inside/initramfs" sh -c 'find . | cpio --quiet -o -H newc >../initrd'
 
 	# These may be being built meanwhile.
-	for other in 6.12 6.1 7 rt arm64 debug fuzz; do
+	for other in 6.12 6.1 7 rt arm64 debug kcsan fuzz; do
 		[[ $other == "$kernel" ]] || others+=("--exclude-path=build/$other")
 	done
 	as_root mkfs.erofs --quiet -x -1 --exclude-path=.git --exclude-path=build/out "${others[@]}" \
@@ -156,8 +159,8 @@ judge() {
 
 	cp "$job/console" "$log"
 	chown -hR "${QLB_LAB_USER:-0:0}" "$TOP/build/out"
-	if grep -Eq "$KERNEL_TROUBLE" "$log"; then
-		grep -E -m 1 -B 3 -A 80 "$KERNEL_TROUBLE" "$log" >&2
+	if grep -Pq "$KERNEL_TROUBLE" "$log"; then
+		grep -P -m 1 -B 3 -A 80 "$KERNEL_TROUBLE" "$log" >&2
 		die "the kernel reported a problem; its whole log is $log"
 	elif (($1 == 124)); then
 		die "the VM was stopped after $timeout seconds"

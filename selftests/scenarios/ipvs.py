@@ -20,6 +20,7 @@ from harness.tcp import TcpServers, exchange, send
 
 from .exposure import NO_FORWARDING, follow_readme
 from .first_deployment import prepare_programs
+from .flows import pins
 from .restart import crash
 
 PAIR = """\
@@ -459,6 +460,18 @@ def masqueraded(first):
     if first == "server":
         regulars.servers_speak()
     regulars.expect_kept()
+
+
+@scenario(needs=["ipvsadm"], extended=True)
+def lifetimes():
+    """IPVS keeps an idle UDP flow for 300 s, so its pin must outlast qlb's own timeout."""
+    rig = Rig(applied=False)
+    start_ipvs(rig)
+    regulars = Regulars(rig)
+    rig.apply(owner_search=False, handshake_timeout="1s", flow_timeout="1s")
+    remaining = pins(rig)
+    expect(len(remaining), len(regulars.flows), "the number of pins")
+    assert min(remaining.values()) > 200, remaining
 
 
 @scenario(needs=["ipvsadm"], extended=True)

@@ -4,6 +4,8 @@
 import contextlib
 import itertools
 import os
+import random
+import socket
 import subprocess
 import time
 from pathlib import Path
@@ -11,16 +13,22 @@ from pathlib import Path
 from harness import (Host, NetlinkError, Rig, Skip, cids, expect, inet, linux, machine, note,
                      scenario, wait_for, wire)
 from harness.crowd import repeating
-from harness.family import message
+from harness.family import address_family, message
 from harness.links import Injector
 from harness.mutation import seeded
-from harness.network import FORWARDING, FRONT, VIPS
+from harness.netlink import Netlink
+from harness.network import BACKEND_PORT, FORWARDING, FRONT, VIPS
 
 PAUSE_US = 20000
 BALANCER_MAC = bytes.fromhex("020000000001")
 WEB = {"service": "web"}
 KEY = bytes(16)
 SOURCES = {"ipv4": ("172.16.0.1", 40000), "ipv6": ("3fff::1", 40000)}
+LISTED = {"ipv4": "10.0.1.1", "ipv6": "fd00:0:0:1::1"}
+SOURCE_NAT = {"client": {}, "link": {"source-nat": True},
+              "list": {"source-nat": True,
+                       "source-nat-address": [(host, 0) for host in LISTED.values()]}}
+NETLINK_NETFILTER, CONNTRACK_DELETE = 12, 0x102
 
 
 def sink(number, port=8443):
@@ -37,6 +45,13 @@ def service(**settings):
             "handshake-timeout-ms": 500, "flow-timeout-ms": 500, **settings}
 
 
+def with_range():
+    """Return listeners for the usual port, and for a range that begins at the backends' own."""
+    ranges = [{"ipv6" if ":" in host else "ipv4": inet.packed(host), "port": BACKEND_PORT,
+               "last-port": BACKEND_PORT + 7} for host, _ in VIPS.values()]
+    return dict.fromkeys(("listen", "listen-tcp"), [*VIPS.values(), *ranges])
+
+
 def layout(config_id, key):
     return {**WEB, "config-id": config_id, "server-id-length": 4, "nonce-length": 8, "key": key,
             "force": True}
@@ -49,15 +64,19 @@ def whole_change(settings, layouts, backends):
             *(("backend-new", values) for values in backends), ("commit", {"force": True})]
 
 
+def pinned_to_cpus(floods):
+    for flood, cpu in zip(floods, itertools.cycle(sorted(os.sched_getaffinity(0)))):
+        os.sched_setaffinity(flood.pid, {cpu})
+    return floods
+
+
 def start_traffic(injector, pause_us=PAUSE_US):
     """New tuples of both families arrive, one family on each of two CPUs."""
     datagrams = {"ipv4": wire.initial(bytes(13)) + wire.zero_rtt(bytes(13)),
                  "ipv6": wire.short(cid(2))}
-    floods = [injector.flood(inet.udp(SOURCES[family], vip, datagrams[family]), 1 << 20, pause_us)
-              for family, vip in VIPS.items()]
-    for flood, cpu in zip(floods, itertools.cycle(sorted(os.sched_getaffinity(0)))):
-        os.sched_setaffinity(flood.pid, {cpu})
-    return floods
+    return pinned_to_cpus([
+        injector.flood(inet.udp(SOURCES[family], vip, datagrams[family]), 1 << 20, pause_us)
+        for family, vip in VIPS.items()])
 
 
 def busy_rig():
@@ -80,8 +99,10 @@ def random_change(rng):
     mode = rng.choice(("nat", "nat", "stateless-nat", "direct", "ipip", "gue", "handoff"))
     settings = {"mode": mode, "cid-table-length": rng.choice((8, 13)), "cid-table-learn": True,
                 "bypass-guard": "lone-initial", "zero-rtt-packets": rng.randrange(1, 3)}
-    if mode != "nat" and rng.getrandbits(1):
+    if rng.getrandbits(1):
         settings["fast-path"] = True
+    if mode == "nat":
+        settings |= rng.choice(list(SOURCE_NAT.values()))
     number, key = rng.randrange(1, 5), rng.choice((KEY, KEY, rng.randbytes(16)))
     return rng.choice((
         [("service-set", service(**settings))],
@@ -131,6 +152,117 @@ def changes(count):
     check_recovery(rig, floods)
 
 
+class Talk:
+    """A client that tries again and again, since any of its packets may meet a flush."""
+
+    # An address that was used before might rightly keep the source that it had then.
+    numbers = itertools.count()
+
+    def __init__(self, rig, kind, listener, source, cid):
+        self.address = rig.client_address(next(self.numbers), inet.family_of(listener[0]))
+        self.rig, self.kind, self.listener, self.source = rig, kind, listener, source or self.address
+        self.datagrams = itertools.chain([wire.initial(cid), wire.handshake(cid)],
+                                         iter(lambda: wire.short(cid), None))
+        # A UDP flow is on the fast path from its second answer on.
+        self.answers_due = 4 if kind == socket.SOCK_DGRAM else 1
+        self.connect()
+
+    def connect(self):
+        self.socket = self.rig.client.socket(address_family(self.listener[0]), self.kind)
+        self.socket.setblocking(False)
+        self.socket.bind((self.address, 0))
+        self.socket.connect_ex(self.listener)
+
+    def step(self):
+        """Return whether it has had all its answers. Each tells the source that was seen."""
+        try:
+            if self.kind == socket.SOCK_DGRAM:
+                self.socket.send(next(self.datagrams))
+            if not (answer := self.socket.recv(100)):
+                raise ConnectionResetError
+        except BlockingIOError:
+            pass
+        except OSError:
+            self.socket.close()
+            self.connect()
+        else:
+            expect(answer.split()[1].decode(), self.source, f"the source for {self.listener}")
+            self.answers_due -= 1
+        return not self.answers_due
+
+
+def answer_all(servers):
+    """Answer with a short header that names the client, but not for ever under a flood."""
+    def answer(client):
+        return b"@" + bytes(20) + f" {client[0]} ".encode() + os.urandom(16)
+
+    for server in servers:
+        with contextlib.suppress(OSError):
+            for _ in range(50):
+                if server.type == socket.SOCK_DGRAM:
+                    client = server.recvfrom(1)[1]
+                    server.sendto(answer(client), client)
+                else:
+                    connection, client = server.accept()
+                    with connection:
+                        connection.send(answer(client))
+
+
+def start_rivals(rig):
+    """Two CPUs open the same new flows at about the same time, and one also sends SYNs."""
+    initial = inet.udp(SOURCES["ipv4"], VIPS["ipv4"], wire.initial(bytes(13)))
+    syn = inet.tcp_syn(SOURCES["ipv6"], (VIPS["ipv6"][0], BACKEND_PORT + 1))
+    return pinned_to_cpus([rig.injector.flood(packet, 1 << 20, 2 * PAUSE_US)
+                           for packet in (initial, initial, syn)])
+
+
+@scenario(stress=True, timeout=900, rounds=(6, 60), extended={"rounds": (60,)})
+def flows(rounds):
+    """Real flows of each kind, while nat's small tables overflow, are flushed and are reloaded."""
+    def disturb():
+        limits = {"flow-limit": rng.choice((12, 24, 5000)), "pin-limit": rng.choice((4, 24, 5000)),
+                  "handshake-timeout-ms": 2000, "flow-timeout-ms": rng.choice((2000, 60000))}
+        for request in whole_change(settings | limits, [layout(0, KEY)], backends):
+            qlb.request(*request)
+        if rng.getrandbits(1):
+            conntrack.transact(CONNTRACK_DELETE, bytes(4))
+        time.sleep(5 * PAUSE_US / 1e6)
+
+    def all_answered():
+        answer_all(servers)
+        talks[:] = [talk for talk in talks if not talk.step()]
+        return not talks
+
+    rig, rng = Rig(backends=2, applied=False), seeded()
+    rig.lb.ip(*(f"address add {host} dev lo" for host in LISTED.values()))
+    backends = [sink(be.number) | {"address": list(be.listens.values())} for be in rig.backends]
+    servers = [server for be in rig.backends
+               for server in (*be.servers.values(), *map(be.tcp_server, be.listens.values()))]
+    for server in servers:
+        server.setblocking(False)
+    with rig.lb:
+        qlb, conntrack = rig.lb.open_qlb(), Netlink(NETLINK_NETFILTER)
+    seen_as = {"client": {}, "link": rig.lb.back_addr, "list": LISTED}
+    floods = start_rivals(rig)
+
+    for number, source in zip(range(rounds), itertools.cycle(SOURCE_NAT)):
+        settings = with_range() | SOURCE_NAT[source] | ({} if number % 2 else {"fast-path": True})
+        print(f"round {number}: {source}, {'normal' if number % 2 else 'fast'} path")
+        disturb()
+        talks = [Talk(rig, kind, (host, port), seen_as[source].get(family),
+                      cid(1) if rng.getrandbits(1) else wire.unroutable(13))
+                 for family, (host, usual) in VIPS.items() for port in (usual, BACKEND_PORT)
+                 for kind in (socket.SOCK_DGRAM, socket.SOCK_STREAM)]
+        with repeating(disturb):
+            wait_for(all_answered, "every client to be answered", 300)
+
+    # The floods must get as far as evicting, however fast the rounds went.
+    qlb.request("service-set", service(**settings | {"flow-limit": 2, "handshake-timeout-ms": 60000}))
+    evicted = wait_for(lambda: qlb.counters()["events.flow-evicted"], "an eviction")
+    note(f"{qlb.request('config-get')['generation']} reloads and {evicted} evictions")
+    expect([flood.poll() for flood in floods], [None] * 3, "the senders' status")
+
+
 def add_busy_service(host, mode):
     for request in whole_change(mode, [layout(0, KEY)], [sink(1), sink(2)]):
         host.qlb.request(*request)
@@ -145,7 +277,8 @@ def lifecycle(cycles):
     router = Host("router")
     router.ip("link add out up type veth peer name feed", "link set feed up")
     modes = itertools.cycle(({"mode": "nat"}, {"mode": "gue", "fast-path": True},
-                             {"mode": "stateless-nat"}))
+                             {"mode": "stateless-nat"},
+                             {"fast-path": True, **SOURCE_NAT["list"], **with_range()}))
     start_traffic(Injector(router, "out", BALANCER_MAC), 2 * PAUSE_US)
 
     def users():
@@ -178,7 +311,8 @@ def allocation_failures(step):
     """An apply loses each of its allocations in turn, and takes effect whole or not at all."""
     rig, floods = busy_rig()
     old = whole_change({"mode": "stateless-nat"}, [layout(0, KEY)], [sink(1), sink(2)])
-    new = whole_change({"cid-table-length": 13, "cid-table-learn": True, "zero-rtt-packets": 1},
+    new = whole_change({"cid-table-length": 13, "cid-table-learn": True, "zero-rtt-packets": 1,
+                        **SOURCE_NAT["list"], **with_range()},
                        [layout(1, KEY)], [sink(2, 1), sink(3)])
     messages = [message(*request) for request in new]
     qlb = rig.lb.qlb
@@ -193,8 +327,11 @@ def allocation_failures(step):
         return state()
 
     after, before = state_after(new), state_after(old)
+    # Each run fails a different sample, unless a seed is given.
+    seed = int(os.environ.get("QLB_SEED", random.SystemRandom().randrange(step)))
+    print(f"QLB_SEED={seed}")
     with failing_slabs() as fail_nth:
-        for nth in itertools.count(1, step):
+        for nth in itertools.count(1 + seed % step, step):
             editor = rig.lb.open_qlb()
             os.write(fail_nth, str(nth).encode())
             try:

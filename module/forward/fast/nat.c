@@ -1,23 +1,17 @@
 // SPDX-License-Identifier: GPL-2.0-only
-/* Sending a socket buffer of an assured nat flow straight to its next hop. */
+/* Sending a socket buffer of an accepted nat flow straight to its next hop. */
 
 #include "hop.h"
 #include "nat.h"
 
-/* So far the firewall may have marked the flow's packets, and so chosen its route. */
-static __always_inline bool may_be_steered(const struct qlb_packet *pkt, bool v6)
-{
-	return qlb_has_mark_rules(pkt->state->net, v6);
-}
-
 /* It consumes the reference. */
-static __always_inline void translate(const struct qlb_packet *pkt, bool v6, struct nf_conn *ct,
-				      enum ip_conntrack_dir dir)
+static __always_inline void translate(const struct qlb_packet *pkt, const struct qlb_backend *backend, bool v6,
+				      struct qlb_flow *flow, struct nf_conn *ct, enum ip_conntrack_dir dir)
 {
 	struct sk_buff *skb = pkt->skb;
 
-	qlb_ct_refresh(ct, dir, pkt->service->flow_timeout, skb->len);
-	qlb_nat_translate(skb->data, v6, skb->ip_summed == CHECKSUM_PARTIAL, ct, dir);
+	qlb_nat_renew(pkt, backend, flow, ct, dir, skb->len);
+	qlb_nat_translate(skb->data, v6, skb->ip_summed == CHECKSUM_PARTIAL, flow, ct, dir);
 	qlb_take_hop(skb, v6);
 	nf_ct_put(ct);
 }
@@ -25,17 +19,18 @@ static __always_inline void translate(const struct qlb_packet *pkt, bool v6, str
 static __always_inline unsigned int send(struct qlb_packet *pkt, const struct qlb_backend *backend,
 					 const struct qlb_route *route, bool v6)
 {
+	struct qlb_flow *flow;
 	struct nf_conn *ct;
 
 	if (unlikely(!qlb_is_ordinary(pkt, v6, route, 0) || !qlb_make_room(pkt->skb, route, 0))) {
 		qlb_count_slow_path(pkt);
 		return NF_ACCEPT;
 	}
-	ct = qlb_nat_find_assured(pkt, backend, route->dst->dev, route->uniform, v6);
-	if (unlikely(!ct))
+	flow = qlb_nat_fast_flow(pkt, backend, route->dst->dev, route->uniform, v6, &ct);
+	if (unlikely(!flow))
 		return NF_ACCEPT;
 
-	translate(pkt, v6, ct, IP_CT_DIR_ORIGINAL);
+	translate(pkt, backend, v6, flow, ct, IP_CT_DIR_ORIGINAL);
 	return qlb_transmit(pkt, route);
 }
 
@@ -53,7 +48,8 @@ static __always_inline unsigned int forward(struct qlb_packet *pkt,
 	/* A host with rules has no cached routes. */
 	if (likely(route))
 		return send(pkt, backend, route, v6);
-	if (may_be_steered(pkt, v6) || !qlb_packet_is_ordinary(pkt, v6))
+	/* So far the firewall may have marked the flow's packets, and so chosen its route. */
+	if (qlb_has_mark_rules(pkt->state->net, v6) || !qlb_packet_is_ordinary(pkt, v6))
 		return send_any(pkt, backend, NULL);
 	return qlb_with_route(pkt, backend, send_any);
 }
@@ -64,23 +60,22 @@ __flatten unsigned int qlb_nat_forward_fast(struct qlb_packet *pkt, const struct
 }
 
 static __always_inline bool reply(const struct qlb_packet *pkt, const struct qlb_backend *backend,
-				  struct nf_conn *ct, bool v6)
+				  struct qlb_flow *flow, struct nf_conn *ct, bool v6)
 {
-	struct qlb_endpoint listener = qlb_nat_target(ct, IP_CT_DIR_REPLY, v6, QLB_SRC);
-	struct qlb_endpoint client = qlb_nat_target(ct, IP_CT_DIR_REPLY, v6, QLB_DST);
+	const struct qlb_tuple *request = &flow->request.key.tuple;
 	struct qlb_hop hop __uninitialized;
 	struct sk_buff *skb = pkt->skb;
 
-	if (unlikely(!qlb_packet_is_ordinary(pkt, v6) || may_be_steered(pkt, v6) ||
+	if (unlikely(!qlb_packet_is_ordinary(pkt, v6) || qlb_has_mark_rules(pkt->state->net, v6) ||
 		     !pskb_may_pull(skb, qlb_payload_offset(pkt)) ||
-		     !qlb_hop_to_client(&hop, pkt, &listener, &client) || !hop.neigh ||
+		     !qlb_hop_to_client(&hop, pkt, &request->dst, &request->src) || !hop.neigh ||
 		     !qlb_fits(skb, hop.mtu) || skb_cow(skb, LL_RESERVED_SPACE(hop.dev)))) {
 		qlb_count_slow_path(pkt);
 		return false;
 	}
 
 	__qlb_count_traffic(pkt->service->stats, backend, v6, false, QLB_OUT, qlb_packet_volume(pkt));
-	translate(pkt, v6, ct, IP_CT_DIR_REPLY);
+	translate(pkt, backend, v6, flow, ct, IP_CT_DIR_REPLY);
 	skb_dst_drop(skb);
 	skb_ext_reset(skb);
 	skb->dev = hop.dev;
@@ -89,7 +84,7 @@ static __always_inline bool reply(const struct qlb_packet *pkt, const struct qlb
 }
 
 bool qlb_nat_reply_fast(const struct qlb_packet *pkt, const struct qlb_backend *backend,
-			struct nf_conn *ct)
+			struct qlb_flow *flow, struct nf_conn *ct)
 {
-	return qlb_packet_is_v6(pkt) ? reply(pkt, backend, ct, true) : reply(pkt, backend, ct, false);
+	return qlb_packet_is_v6(pkt) ? reply(pkt, backend, flow, ct, true) : reply(pkt, backend, flow, ct, false);
 }

@@ -5,7 +5,7 @@
  * the hook, which stays the reference. So nothing is changed or counted until the last
  * check has passed, and nothing is ever dropped. Start reading at serve(), near the end.
  *
- * The three flattened functions get a copy of each step for each family, in which @v6 is a constant.
+ * The flattened functions get a copy of each step for each family, in which @v6 is a constant.
  */
 
 #include <net/addrconf.h>
@@ -126,25 +126,26 @@ static enum qlb_xdp aim_at_client(struct qlb_frame *frame, const struct qlb_endp
 	return qlb_frame_aim(frame, 0);
 }
 
-static void send_by_entry(struct qlb_frame *frame, struct nf_conn *ct, enum ip_conntrack_dir dir,
-			  bool v6)
+static void translate(struct qlb_frame *frame, const struct qlb_backend *backend, struct qlb_flow *flow,
+		      struct nf_conn *ct, enum ip_conntrack_dir dir, bool v6)
 {
-	qlb_ct_refresh(ct, dir, frame->pkt.service->flow_timeout, frame->len);
+	qlb_nat_renew(&frame->pkt, backend, flow, ct, dir, frame->len);
 	qlb_frame_take_hop(frame, v6);
-	qlb_nat_translate(frame->pkt.frame_ip, v6, false, ct, dir);
+	qlb_nat_translate(frame->pkt.frame_ip, v6, false, flow, ct, dir);
 	qlb_frame_send(frame, frame->pkt.frame_ip, v6);
 }
 
 static enum qlb_xdp forward_nat(struct qlb_frame *frame, const struct qlb_backend *backend,
 				bool v6)
 {
-	struct nf_conn *ct = qlb_nat_find_assured(&frame->pkt, backend, frame->hop.dev,
-						  frame->only_hop, v6);
+	struct qlb_flow *flow;
+	struct nf_conn *ct;
 
-	if (unlikely(!ct))
+	flow = qlb_nat_fast_flow(&frame->pkt, backend, frame->hop.dev, frame->only_hop, v6, &ct);
+	if (unlikely(!flow))
 		return QLB_XDP_NEW_FLOW;
 
-	send_by_entry(frame, ct, IP_CT_DIR_ORIGINAL, v6);
+	translate(frame, backend, flow, ct, IP_CT_DIR_ORIGINAL, v6);
 	nf_ct_put(ct);
 	return QLB_XDP_SERVED;
 }
@@ -199,7 +200,6 @@ static enum qlb_xdp forward(struct qlb_frame *frame, const struct qlb_backend *b
 static enum qlb_xdp recall_and_forward(struct qlb_frame *frame, const struct qlb_layout *layout,
 				       bool v6)
 {
-	const struct ethhdr *eth = frame->xdp->data;
 	struct qlb_packet *pkt = &frame->pkt;
 	struct qlb_choice choice = {
 		.service = pkt->service,
@@ -212,28 +212,52 @@ static enum qlb_xdp recall_and_forward(struct qlb_frame *frame, const struct qlb
 	struct qlb_recollection found __uninitialized;
 	enum qlb_xdp outcome;
 
-	if (pkt->service->set.mode == QLB_MODE_DIRECT && qlb_sent_by_neighbour(pkt, eth->h_source))
-		return QLB_XDP_ROUTE;
-
 	backend = qlb_recall(&choice, &found);
+	pkt->flow = choice.flow;
 	outcome = backend ? forward(frame, backend, v6) : QLB_XDP_UNDECIDED;
 	if (unlikely(outcome))
 		return outcome;
 
 	qlb_recall_confirm(&choice, &found);
-	if (unlikely(choice.in_doubt || greased) && pkt->service->searches && choice.pin)
+	if (unlikely(choice.in_doubt || greased) && pkt->service->searches && choice.follows_pin)
 		qlb_traits_see_request(&choice, backend, greased);
 	trace_qlb_route(pkt->service, &pkt->tuple, choice.header.dcid, QLB_CID_MAX, choice.rule, backend);
 	qlb_count_routed(pkt, v6, backend, NULL, choice.rule, volume_of(frame));
 	return QLB_XDP_SERVED;
 }
 
-/* Compiled apart, so that decoded packets pay for none of it. */
-static noinline __flatten enum qlb_xdp balance_by_pin(struct qlb_frame *frame,
-						      const struct qlb_layout *layout)
+/* Compiled apart, so that the two short cuts pay for none of it. */
+static noinline __flatten enum qlb_xdp balance_by_table(struct qlb_frame *frame,
+							const struct qlb_layout *layout)
 {
 	return qlb_packet_is_v6(&frame->pkt) ? recall_and_forward(frame, layout, true) :
 					       recall_and_forward(frame, layout, false);
+}
+
+static enum qlb_xdp balance_by_pin(struct qlb_frame *frame, const struct qlb_layout *layout, bool v6)
+{
+	const struct ethhdr *eth = frame->xdp->data;
+	const u8 *datagram = payload(frame, v6);
+	struct qlb_packet *pkt = &frame->pkt;
+	const struct qlb_backend *backend;
+	enum qlb_xdp outcome;
+	enum qlb_rule rule;
+
+	if (pkt->service->set.mode == QLB_MODE_DIRECT && qlb_sent_by_neighbour(pkt, eth->h_source))
+		return QLB_XDP_ROUTE;
+
+	backend = layout ? NULL : qlb_steady_pin(pkt->service, &pkt->tuple, datagram, &pkt->flow);
+	if (unlikely(!backend))
+		return balance_by_table(frame, layout);
+
+	outcome = forward(frame, backend, v6);
+	if (unlikely(outcome))
+		return outcome;
+
+	rule = qlb_follow_steady_pin(pkt->service, pkt->flow, backend);
+	trace_qlb_route(pkt->service, &pkt->tuple, datagram + 1, QLB_CID_MAX, rule, backend);
+	qlb_count_routed(pkt, v6, backend, NULL, rule, volume_of(frame));
+	return QLB_XDP_SERVED;
 }
 
 static enum qlb_xdp balance(struct qlb_frame *frame, bool v6)
@@ -245,7 +269,7 @@ static enum qlb_xdp balance(struct qlb_frame *frame, bool v6)
 
 	qlb_decode(pkt->service, cid, QLB_CID_MAX, &decoded);
 	if (!decoded.backend)
-		return balance_by_pin(frame, decoded.layout);
+		return balance_by_pin(frame, decoded.layout, v6);
 
 	outcome = forward(frame, decoded.backend, v6);
 	if (unlikely(outcome))
@@ -277,38 +301,26 @@ static enum qlb_xdp reply_stateless(struct qlb_frame *frame, const struct qlb_ma
 	return QLB_XDP_SERVED;
 }
 
-/* The entry says which service it is of, as several may have the backend. */
-static enum qlb_xdp reply_by_entry(struct qlb_frame *frame, const struct qlb_match *from,
-				   struct nf_conn *ct, bool v6)
-{
-	struct qlb_endpoint listener = qlb_nat_target(ct, IP_CT_DIR_REPLY, v6, QLB_SRC);
-	struct qlb_endpoint client = qlb_nat_target(ct, IP_CT_DIR_REPLY, v6, QLB_DST);
-	struct qlb_packet *pkt = &frame->pkt;
-	const struct qlb_backend *backend = qlb_ct_replier(pkt, ct, from);
-	enum qlb_xdp outcome;
-
-	if (unlikely(!backend || !qlb_nat_may_go_fast(pkt, ct)))
-		return pkt->service->set.fast_path ? QLB_XDP_NEW_FLOW : QLB_XDP_NO_FAST_PATH;
-
-	outcome = aim_at_client(frame, &listener, &client, v6);
-	if (unlikely(outcome))
-		return outcome;
-
-	send_by_entry(frame, ct, IP_CT_DIR_REPLY, v6);
-	__qlb_count_traffic(pkt->service->stats, backend, v6, false, QLB_OUT, volume_of(frame));
-	return QLB_XDP_SERVED;
-}
-
+/* The record says which service it is of, as several may have the backend. */
 static enum qlb_xdp reply_tracked(struct qlb_frame *frame, const struct qlb_match *from, bool v6)
 {
-	const struct qlb_tuple *tuple = &frame->pkt.tuple;
-	enum qlb_xdp outcome = QLB_XDP_NEW_FLOW;
-	enum ip_conntrack_dir dir;
-	struct nf_conn *ct;
+	struct qlb_packet *pkt = &frame->pkt;
+	struct qlb_flow *flow = qlb_nat_flow_of_reply(pkt);
+	const struct qlb_backend *backend = likely(flow) ? qlb_nat_replier(pkt, flow, from) : NULL;
+	struct nf_conn *ct = likely(backend) ? qlb_flow_entry(flow) : NULL;
+	enum qlb_xdp outcome;
 
-	ct = qlb_ct_find(frame->state.net, &nf_ct_zone_dflt, &tuple->src, &tuple->dst, &dir);
-	if (likely(ct && dir == IP_CT_DIR_REPLY && qlb_ct_is_ours(ct)))
-		outcome = reply_by_entry(frame, from, ct, v6);
+	if (unlikely(!ct))
+		return QLB_XDP_NEW_FLOW;
+
+	if (likely(qlb_nat_may_go_fast(pkt, ct)))
+		outcome = aim_at_client(frame, &flow->request.key.tuple.dst, &flow->request.key.tuple.src, v6);
+	else
+		outcome = pkt->service->set.fast_path ? QLB_XDP_NEW_FLOW : QLB_XDP_NO_FAST_PATH;
+	if (likely(!outcome)) {
+		translate(frame, backend, flow, ct, IP_CT_DIR_REPLY, v6);
+		__qlb_count_traffic(pkt->service->stats, backend, v6, false, QLB_OUT, volume_of(frame));
+	}
 	nf_ct_put(ct);
 	return outcome;
 }
@@ -398,8 +410,9 @@ static int serve(struct xdp_buff *xdp, const struct vlan_ethhdr *tagged, void *i
 	pkt->tuple.dst = qlb_plain_endpoint(ip, v6, QLB_DST);
 	pkt->l4off = qlb_ip_header_len(v6);
 	pkt->quote_l4off = 0;
+	pkt->flow = NULL;
 
-	/* A backend that several listeners share has none recorded; its entry will name the service. */
+	/* A backend that several listeners share has none recorded; the flow's record will name the service. */
 	if (!pkt->service->set.fast_path && (found->listener || found->roles & QLB_ROLE_LISTENER))
 		outcome = QLB_XDP_NO_FAST_PATH;
 	else

@@ -325,6 +325,7 @@ static void put_seed(struct nl *nl, const struct seed *seed)
 	nl_put_address(nl, QLB_A_PIN_LISTENER, &seed->connection.listener);
 	nl_put_u8(nl, QLB_A_PIN_PROTOCOL, seed->connection.protocol);
 	nl_put_str(nl, QLB_A_PIN_BACKEND, seed->place->backend);
+	nl_put_u32(nl, QLB_A_PIN_LIFETIME_MS, seed->connection.expires_ms);
 	nl_nest_end(nl, pin);
 }
 

@@ -1,0 +1,53 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
+/* Translating a client's address, so that the backend's replies come back to this host. */
+#ifndef QLB_FORWARD_SOURCE_NAT_H
+#define QLB_FORWARD_SOURCE_NAT_H
+
+#include "packet.h"
+
+/* 254.0.0.0/8, which is reserved: the addresses by which a loopback backend knows its clients. */
+#define QLB_LOOPBACK_CLIENTS		0xfe000000
+#define QLB_LOOPBACK_CLIENTS_BITS	8
+
+/*
+ * NAT functions, which see an entry's first packet once that is past the firewall.
+ * The first goes before the user's NAT rules, and the second after them.
+ */
+unsigned int qlb_nat_source_hook(void *priv, struct sk_buff *skb, const struct nf_hook_state *state);
+unsigned int qlb_nat_hairpin_hook(void *priv, struct sk_buff *skb, const struct nf_hook_state *state);
+
+/*
+ * For the first packet of a flow that is about to get its record. Whoever chose the entry's source,
+ * this sees to it that no other flow has that, and fills in the rest of @new's.
+ * -EEXIST means that an earlier packet has just made the same flow.
+ */
+int qlb_settle_source(const struct qlb_packet *pkt, struct nf_conn *ct, struct qlb_translation *new);
+/* Notes where the source in @new's reply came from. @ct is the entry that has it. */
+void qlb_note_origin(struct qlb_translation *new, struct nf_conn *ct, struct net *net,
+		     const struct qlb_config *config);
+
+/* It changes whenever an address may have left the host, or a source-nat list. */
+static inline u32 qlb_source_epoch(const struct qlb_packet *pkt)
+{
+	return pkt->config->generation + atomic_read_acquire(&pkt->qn->addresses_removed);
+}
+
+bool qlb_check_source(const struct qlb_packet *pkt, struct qlb_flow *flow);
+
+/* Ends a flow whose source is an address that this host no longer has, and then gives NULL. */
+static __always_inline struct qlb_flow *qlb_unless_source_is_lost(const struct qlb_packet *pkt,
+								  struct qlb_flow *flow)
+{
+	if (likely(flow && (flow->origin == QLB_ORIGIN_OTHER ||
+			    likely(READ_ONCE(flow->checked) == qlb_source_epoch(pkt)))))
+		return flow;
+	return flow && qlb_check_source(pkt, flow) ? flow : NULL;
+}
+
+/* For a client's packet that leaves by @out, while the flow's entry @ct is not yet accepted. */
+bool qlb_source_suits_link(const struct qlb_flow *flow, struct nf_conn *ct, const struct net_device *out);
+
+/* Whether the packet is for an address in some service's source-nat. The host need not hold it. */
+bool qlb_is_to_listed_source(const struct qlb_packet *pkt);
+
+#endif
