@@ -17,28 +17,27 @@ static int device_changed(struct notifier_block *block, unsigned long event, voi
 }
 
 /* Each flow with a translated source then checks, at its next packet, that it still has that. */
-static int address_changed(const struct net_device *dev, unsigned long event)
+static int address_changed(const struct net_device *dev)
 {
-	if (event == NETDEV_DOWN)
-		atomic_inc_return_release(&qlb_net(dev_net(dev))->addresses_removed);
+	atomic_inc_return_release(&qlb_net(dev_net(dev))->address_changes);
 	return NOTIFY_DONE;
 }
 
 static int ipv4_address_changed(struct notifier_block *block, unsigned long event, void *data)
 {
-	return address_changed(((const struct in_ifaddr *)data)->ifa_dev->dev, event);
+	return address_changed(((const struct in_ifaddr *)data)->ifa_dev->dev);
 }
 
 static int ipv6_address_changed(struct notifier_block *block, unsigned long event, void *data)
 {
-	return address_changed(((const struct inet6_ifaddr *)data)->idev->dev, event);
+	return address_changed(((const struct inet6_ifaddr *)data)->idev->dev);
 }
 
 static struct notifier_block device_notifier = {
 	.notifier_call = device_changed,
 };
 
-/* It runs after routing's own notifier, which removes the address's local route. */
+/* It runs after routing's own notifier, which adds or removes the address's local route. */
 static struct notifier_block ipv4_notifier = {
 	.notifier_call = ipv4_address_changed,
 	.priority = -1,

@@ -47,6 +47,7 @@ struct qlb_backend_record {
 	refcount_t refs;
 	struct qlb_traits traits;
 	struct qlb_cached_route __rcu *routes[QLB_FAMILIES];	/* by the packet's family */
+	u32 is_local[QLB_FAMILIES];	/* the answer in the lowest bit, and its epoch above that */
 	struct qlb_backend_cpu cpu;
 	u64 newest_version;		/* of the service, in force or not, that has the backend */
 	unsigned long idle_since;	/* until a packet comes */

@@ -153,7 +153,7 @@ struct qlb_flow {
 	struct qlb_claim translation;
 	struct nf_conn *ct;		/* counted; it may have died */
 	int link;			/* the index of the one by which its first packet left */
-	u32 checked;			/* the qlb_source_epoch() in which its address was last held */
+	u32 checked;			/* the qlb_address_epoch() in which its address was last held */
 };
 
 /* One shard's lists of an account's claims, each in the order in which they came. */

@@ -68,6 +68,12 @@ static inline bool qlb_packet_is_probe(const struct qlb_packet *pkt)
 	       (pkt->skb->mark & ~U16_MAX) == QLB_PROBE_MARK;
 }
 
+/* It changes with the host's addresses, and with those in the configuration. */
+static inline u32 qlb_address_epoch(const struct qlb_packet *pkt)
+{
+	return pkt->config->generation + atomic_read_acquire(&pkt->qn->address_changes);
+}
+
 static inline unsigned int qlb_ip_header_len(bool v6)
 {
 	return v6 ? sizeof(struct ipv6hdr) : sizeof(struct iphdr);

@@ -378,7 +378,7 @@ int qlb_settle_source(const struct qlb_packet *pkt, struct nf_conn *ct, struct q
 
 bool qlb_check_source(const struct qlb_packet *pkt, struct qlb_flow *flow)
 {
-	u32 epoch = qlb_source_epoch(pkt);
+	u32 epoch = qlb_address_epoch(pkt);
 
 	if (!is_held(pkt->state->net, pkt->config, &flow->reply.key.tuple.dst, flow->link)) {
 		qlb_flow_end(pkt->qn->flows, flow);

@@ -26,12 +26,6 @@ int qlb_settle_source(const struct qlb_packet *pkt, struct nf_conn *ct, struct q
 void qlb_note_origin(struct qlb_translation *new, struct nf_conn *ct, struct net *net,
 		     const struct qlb_config *config);
 
-/* It changes whenever an address may have left the host, or a source-nat list. */
-static inline u32 qlb_source_epoch(const struct qlb_packet *pkt)
-{
-	return pkt->config->generation + atomic_read_acquire(&pkt->qn->addresses_removed);
-}
-
 bool qlb_check_source(const struct qlb_packet *pkt, struct qlb_flow *flow);
 
 /* Ends a flow whose source is an address that this host no longer has, and then gives NULL. */
@@ -39,7 +33,7 @@ static __always_inline struct qlb_flow *qlb_unless_source_is_lost(const struct q
 								  struct qlb_flow *flow)
 {
 	if (likely(flow && (flow->origin == QLB_ORIGIN_OTHER ||
-			    likely(READ_ONCE(flow->checked) == qlb_source_epoch(pkt)))))
+			    likely(READ_ONCE(flow->checked) == qlb_address_epoch(pkt)))))
 		return flow;
 	return flow && qlb_check_source(pkt, flow) ? flow : NULL;
 }

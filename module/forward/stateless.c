@@ -19,7 +19,8 @@ static noinline unsigned int reroute_local(struct qlb_packet *pkt,
 	const struct nf_hook_state *state = pkt->state;
 	int err;
 
-	qlb_note_local_client(pkt, backend, to);
+	/* Only a record tells this client's replies from those of one that asked the backend itself. */
+	qlb_expect_reply(pkt, backend, &(struct qlb_tuple){ *to, pkt->tuple.src });
 	err = qlb_packet_is_v6(pkt) ? ip6_route_me_harder(state->net, state->sk, pkt->skb) :
 				      ip_route_me_harder(state->net, state->sk, pkt->skb, RTN_UNSPEC);
 	return err ? qlb_drop(pkt, QLB_DROP_NO_ROUTE) : NF_ACCEPT;
@@ -46,6 +47,23 @@ static __always_inline void route_early(const struct qlb_packet *pkt)
 		qlb_route_input(pkt->skb, ip, ip->daddr);
 }
 
+/*
+ * A server on this host may be bound to no address, and then only a record tells which of its
+ * packets are replies; see path/wildcard.c. @known is what was last found out about the backend.
+ */
+static noinline void note_if_server_is_local(const struct qlb_packet *pkt, const struct qlb_backend *backend,
+					     const struct qlb_endpoint *to, u32 *known)
+{
+	u32 answer = READ_ONCE(*known), epoch = qlb_address_epoch(pkt) << 1;
+
+	if ((answer & ~1) != epoch) {
+		answer = epoch | qlb_is_host_address(pkt->state, to);
+		WRITE_ONCE(*known, answer);
+	}
+	if (answer & 1 && pkt->service->set.mode == QLB_MODE_STATELESS_NAT)
+		qlb_expect_reply(pkt, backend, &(struct qlb_tuple){ *to, pkt->tuple.src });
+}
+
 static __always_inline unsigned int forward_normally(struct qlb_packet *pkt,
 						     const struct qlb_backend *backend,
 						     const struct qlb_endpoint *to, bool v6,
@@ -62,6 +80,9 @@ static __always_inline unsigned int forward_normally(struct qlb_packet *pkt,
 	qlb_untrack(pkt->skb);
 	if (unlikely(qlb_packet_is_local(pkt)))
 		return reroute_local(pkt, backend, to);
+	if (protocol == IPPROTO_UDP &&
+	    unlikely(READ_ONCE(backend->record->is_local[v6]) != qlb_address_epoch(pkt) << 1))
+		note_if_server_is_local(pkt, backend, to, &backend->record->is_local[v6]);
 
 	skb_dst_drop(pkt->skb);
 	if (!v6)

@@ -6,6 +6,8 @@
 #include <net/xfrm.h>
 
 #include "core/quotas.h"
+#include "rewrite.h"
+#include "route/source.h"
 #include "transmit.h"
 
 static void send_error(const struct qlb_packet *pkt, u8 type, u8 code, u32 info)
@@ -67,18 +69,17 @@ unsigned int qlb_enforce_mtu(const struct qlb_packet *pkt, unsigned int mtu)
 	return refuse_too_big(pkt, mtu);
 }
 
-/* Only its record tells such a client's replies from those of one that asked the backend itself. */
-void qlb_note_local_client(const struct qlb_packet *pkt, const struct qlb_backend *backend,
-			   const struct qlb_endpoint *server)
+void qlb_expect_reply(const struct qlb_packet *pkt, const struct qlb_backend *backend,
+		      const struct qlb_tuple *reply)
 {
 	const struct qlb_service *service = pkt->service;
 	struct qlb_translation new = {
 		.request = pkt->tuple,
-		.reply = { *server, pkt->tuple.src },
+		.reply = *reply,
 		.account = service->account,
 		.ref = backend->ref,
 		.lifetime = max(qlb_flow_timeout(service, backend), qlb_packet_is_tcp(pkt) * QLB_TCP_IDLE_MAX),
-		.standing = QLB_OPENING,
+		.standing = qlb_packet_is_local(pkt) ? QLB_OPENING : QLB_STRAY,
 	};
 	struct qlb_flow *flow;
 
@@ -95,11 +96,33 @@ void qlb_note_local_client(const struct qlb_packet *pkt, const struct qlb_backen
 	/* The socket has gone on to another listener, or had a translated source in another mode. */
 	if (flow)
 		qlb_flow_end(service->flows, flow);
-	flow = qlb_flow_to(service->flows, NULL, &new.request, server);
+	flow = qlb_flow_to(service->flows, NULL, &new.request, &reply->src);
 	if (flow)
 		qlb_flow_end(service->flows, flow);
 	if (qlb_make_room_for_translation(service->flows, service))
 		qlb_flow_translate(service->flows, &new);
+}
+
+/*
+ * A socket that is bound to no address sends to a listener from the listener's own, if this host
+ * holds that. The backend holds it too, and would answer itself. So the packet gets another of the
+ * host's addresses, and its record lets the reply be put right. It fails if memory runs out.
+ */
+static noinline bool send_for_local_client(const struct qlb_packet *pkt, const struct qlb_backend *backend,
+					   const struct qlb_route *route)
+{
+	struct qlb_endpoint host = { .addr = pkt->tuple.src.addr, .family = pkt->tuple.src.family };
+	struct qlb_route own = { .dst = route->dst, .hop_v6 = route->hop_v6, .hop = route->hop };
+	struct qlb_tuple reply = { pkt->tuple.dst, pkt->tuple.src };
+
+	if (!qlb_packet_is_icmp(pkt) && qlb_matcher_find(&pkt->config->matcher, &host, QLB_ROLE_VIP) &&
+	    qlb_route_choose_source(pkt, &pkt->tuple.dst, &own)) {
+		reply.dst.addr = own.src;
+		if (!qlb_rewrite(pkt, qlb_packet_is_v6(pkt), reply.dst.protocol, QLB_SRC, &reply.dst))
+			return false;
+	}
+	qlb_expect_reply(pkt, backend, &reply);
+	return true;
 }
 
 /*
@@ -116,7 +139,8 @@ unsigned int qlb_start_normal_path(const struct qlb_packet *pkt, const struct ql
 		return qlb_drop(pkt, QLB_DROP_NO_MEMORY);
 
 	if (qlb_packet_is_local(pkt)) {
-		qlb_note_local_client(pkt, backend, &pkt->tuple.dst);
+		if (!send_for_local_client(pkt, backend, route))
+			return qlb_drop(pkt, QLB_DROP_NO_MEMORY);
 	} else {
 		if (!qlb_is_forwarding(pkt, v6) ||
 		    !xfrm_policy_check(NULL, XFRM_POLICY_FWD, skb, qlb_family(v6)))

@@ -127,9 +127,9 @@ static inline bool qlb_has_expired(const struct qlb_packet *pkt, bool v6,
 /* NF_ACCEPT if the packet fits or may be fragmented; otherwise it tells the sender too. */
 unsigned int qlb_enforce_mtu(const struct qlb_packet *pkt, unsigned int mtu);
 
-/* This host sends a request to a listener, in a mode without conntrack. @server will reply. */
-void qlb_note_local_client(const struct qlb_packet *pkt, const struct qlb_backend *backend,
-			   const struct qlb_endpoint *server);
+/* In a mode without conntrack: remembers that @reply will be the answer to the packet. */
+void qlb_expect_reply(const struct qlb_packet *pkt, const struct qlb_backend *backend,
+		      const struct qlb_tuple *reply);
 
 unsigned int qlb_start_normal_path(const struct qlb_packet *pkt, const struct qlb_backend *backend,
 				   const struct qlb_route *route, unsigned int overhead);

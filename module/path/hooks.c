@@ -30,6 +30,8 @@ static __always_inline unsigned int dispatch(struct qlb_packet *pkt, const struc
 {
 	if (to && to->roles & QLB_ROLE_LISTENER) {
 		pkt->service = to->service;
+		if (qlb_answers_this_host(pkt))
+			return NF_ACCEPT;
 		if (qlb_packet_is_icmp(pkt))
 			return qlb_balance_icmp(pkt);
 		return qlb_packet_is_tcp(pkt) ? qlb_balance_tcp(pkt) : qlb_balance_quic(pkt);

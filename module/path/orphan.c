@@ -6,8 +6,11 @@
  * address must not reach the client, so qlb translates it without conntrack, or drops it.
  *
  * A direct client gets a record too, which translates nothing. So guessing is needed only where
- * the request never came through this host.
+ * the request never came through this host. The host's own connections get such a record as well,
+ * if they begin at a port that a listener has.
  */
+
+#include <net/sock.h>
 
 #include "core/choose.h"
 #include "core/quotas.h"
@@ -16,6 +19,7 @@
 #include "forward/route/host.h"
 #include "orphan.h"
 #include "owner-search.h"
+#include "peers.h"
 
 /*
  * How long a direct client is remembered after this packet, in either direction. Only its data
@@ -80,6 +84,49 @@ void qlb_note_direct_request(const struct qlb_packet *pkt, const struct qlb_matc
 	request.service = to->service;
 	if (tracked)
 		remember_direct(&request, &reply, flow);
+}
+
+/*
+ * A server on this host may answer from the listener too. So where there is one, only what plainly
+ * opens a connection counts: a SYN, or a datagram from a port that the kernel has chosen.
+ */
+static bool is_own_connection(const struct qlb_packet *pkt, const struct qlb_match *from)
+{
+	const struct sock *sk = pkt->state->sk;
+	struct tcphdr copy;
+	const struct tcphdr *tcp = qlb_tcp_header(pkt, &copy);
+
+	if (!sk || !sk_fullsock(sk) || sk->sk_num != ntohs(pkt->tuple.src.port) || is_leaving_vrf(pkt))
+		return false;
+	if (tcp ? tcp->syn && !tcp->ack : !(data_race(sk->sk_userlocks) & SOCK_BINDPORT_LOCK))
+		return true;
+	return from->roles & QLB_ROLE_RANGE && !qlb_own_backend(pkt);
+}
+
+void qlb_note_own_connection(const struct qlb_packet *pkt, const struct qlb_match *from)
+{
+	unsigned long *shared_until = &pkt->service->record->shared_until;
+	const struct qlb_tuple answer = { pkt->tuple.dst, pkt->tuple.src };
+	struct qlb_flow *flow = qlb_flow_of_reply(pkt->qn->flows, &answer);
+	unsigned long until = jiffies + max_t(unsigned long, QLB_TCP_IDLE_MAX, pkt->service->flow_timeout);
+
+	if (qlb_packet_is_icmp(pkt) || (flow ? !qlb_flow_is_direct(flow) : !is_own_connection(pkt, from)))
+		return;
+
+	remember_direct(pkt, &answer, flow);
+	if (!READ_ONCE(*shared_until) || time_after(until, READ_ONCE(*shared_until)))
+		WRITE_ONCE(*shared_until, (until + HZ) | 1);
+}
+
+bool __qlb_answers_this_host(const struct qlb_packet *pkt)
+{
+	const struct qlb_flow *flow;
+
+	if (time_after(jiffies, READ_ONCE(pkt->service->record->shared_until)))
+		return false;
+
+	flow = qlb_flow_of_reply(pkt->qn->flows, &pkt->tuple);
+	return flow && qlb_flow_is_direct(flow) && qlb_flow_keeps_source(flow);
 }
 
 static unsigned int pass_to_direct_client(const struct qlb_packet *pkt, struct qlb_flow *flow)

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
-/* A backend's packet that is no reply of a balanced flow, and the clients who ask backends directly. */
+/* Packets that look like a balanced flow's and are not: a direct client's, this host's own, and orphans. */
 #ifndef QLB_PATH_ORPHAN_H
 #define QLB_PATH_ORPHAN_H
 
@@ -7,6 +7,17 @@
 
 /* The packet goes to the backend @to at its own address, and so may be answered from there. */
 void qlb_note_direct_request(const struct qlb_packet *pkt, const struct qlb_match *to);
+
+/* This host sends the packet from the listener @from. If it is a client's, the answer must reach it. */
+void qlb_note_own_connection(const struct qlb_packet *pkt, const struct qlb_match *from);
+
+bool __qlb_answers_this_host(const struct qlb_packet *pkt);
+
+/* Whether a packet to a listener is such an answer. */
+static __always_inline bool qlb_answers_this_host(const struct qlb_packet *pkt)
+{
+	return unlikely(READ_ONCE(pkt->service->record->shared_until)) && __qlb_answers_this_host(pkt);
+}
 
 /* For the rest, @from is the match of the packet's source. */
 

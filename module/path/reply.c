@@ -193,17 +193,29 @@ static unsigned int reply_tracked(struct qlb_packet *pkt, const struct qlb_match
 }
 
 /* A backend that holds the listener's address answers from it, which IPv4 takes for a martian. */
-static noinline unsigned int reply_from_listener(struct qlb_packet *pkt)
+static noinline unsigned int reply_from_listener(struct qlb_packet *pkt, const struct qlb_match *from)
 {
-	if (qlb_mode_is_dsr(pkt->service->set.mode) && !qlb_packet_is_v6(pkt) &&
-	    !qlb_packet_is_local(pkt) && is_for_local_client(pkt, &pkt->tuple.src) &&
-	    qlb_is_host_address(pkt->state, &pkt->tuple.dst) &&
-	    qlb_route_to_host(pkt, pkt->tuple.dst.addr.ip)) {
-		/* That route names only the link, and a socket may be bound to its VRF. */
-		IPCB(pkt->skb)->iif = qlb_packet_vrf(pkt) ?: IPCB(pkt->skb)->iif;
-		return accept_routed(pkt);
+	const struct qlb_endpoint *client;
+	const struct qlb_flow *flow;
+	bool v6 = qlb_packet_is_v6(pkt);
+
+	if (qlb_packet_is_local(pkt)) {
+		qlb_note_own_connection(pkt, from);
+		return NF_ACCEPT;
 	}
-	return NF_ACCEPT;
+	flow = qlb_mode_is_dsr(pkt->service->set.mode) ? qlb_flow_of_reply(pkt->qn->flows, &pkt->tuple) : NULL;
+	if (!flow || !qlb_flow_is_direct(flow) || !qlb_is_host_address(pkt->state, &pkt->tuple.dst))
+		return NF_ACCEPT;
+
+	client = &flow->request.key.tuple.src;
+	if (!qlb_flow_keeps_source(flow) && !qlb_rewrite(pkt, v6, client->protocol, QLB_DST, client))
+		return qlb_drop(pkt, QLB_DROP_NO_MEMORY);
+	if (v6 || !qlb_route_to_host(pkt, client->addr.ip))
+		return NF_ACCEPT;
+
+	/* That route names only the link, and a socket may be bound to its VRF. */
+	IPCB(pkt->skb)->iif = qlb_packet_vrf(pkt) ?: IPCB(pkt->skb)->iif;
+	return accept_routed(pkt);
 }
 
 unsigned int qlb_reply(struct qlb_packet *pkt, const struct qlb_match *from)
@@ -212,7 +224,7 @@ unsigned int qlb_reply(struct qlb_packet *pkt, const struct qlb_match *from)
 		return reply_stateless(pkt, from);
 	if (from->roles & (QLB_ROLE_TRACKED | QLB_ROLE_DEPARTED))
 		return reply_tracked(pkt, from);
-	return reply_from_listener(pkt);
+	return reply_from_listener(pkt, from);
 }
 
 /* In postrouting, once the reply has the listener's address. A VRF's device shows it again later. */

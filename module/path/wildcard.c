@@ -6,7 +6,6 @@
 
 #include <net/sock.h>
 
-#include "core/choose.h"
 #include "forward/rewrite.h"
 #include "forward/route/host.h"
 #include "wildcard.h"
@@ -26,20 +25,6 @@ static bool is_from_wildcard(const struct qlb_packet *pkt)
 	       (qlb_packet_is_v6(pkt) ? ipv6_addr_any(&sk->sk_v6_rcv_saddr) : !sk->sk_rcv_saddr);
 }
 
-/* Whether the packet's destination was balanced to this backend. */
-static bool has_client(const struct qlb_packet *pkt, const struct qlb_match *backend)
-{
-	struct qlb_tuple reply = { backend->key, pkt->tuple.dst }, request = { pkt->tuple.dst };
-
-	if (qlb_flow_of_reply(pkt->qn->flows, &reply))
-		return true;
-	if (!(backend->roles & QLB_ROLE_STATELESS))
-		return false;
-
-	request.dst = *backend->listener;
-	return qlb_choose_pinned(backend->service, &request) == backend->backend;
-}
-
 static bool try_address(const struct net_device *dev, const union nf_inet_addr *addr, bool is_source,
 			void *data)
 {
@@ -47,7 +32,6 @@ static bool try_address(const struct net_device *dev, const union nf_inet_addr *
 	const struct qlb_packet *pkt = hunt->pkt;
 	struct qlb_endpoint host = qlb_endpoint(qlb_packet_is_v6(pkt), addr, 0, 0);
 	const struct qlb_match *match;
-	struct qlb_resolved room;
 
 	if (!qlb_matcher_find(&pkt->config->matcher, &host, QLB_ROLE_HIDDEN))
 		return false;
@@ -57,7 +41,7 @@ static bool try_address(const struct net_device *dev, const union nf_inet_addr *
 	match = qlb_matcher_find(&pkt->config->matcher, &hunt->backend,
 				 QLB_ROLE_TRACKED | QLB_ROLE_STATELESS);
 	hunt->any |= !!match;
-	return match && has_client(pkt, qlb_match_resolve(match, hunt->backend.port, &room));
+	return match && qlb_flow_of_reply(pkt->qn->flows, &(struct qlb_tuple){ hunt->backend, pkt->tuple.dst });
 }
 
 /* One word that names a port or none, the family, the configuration and the present second. */

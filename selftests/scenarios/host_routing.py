@@ -261,7 +261,7 @@ def forged_source(mode):
 
 @scenario(**sample(TRANSLATING_MODES, "nat", "stateless-nat"))
 def local_backend_bound_to_no_address(mode):
-    """Its replies start from the front link's address. Without an entry, a pin has to tell."""
+    """Its replies start from the front link's address."""
     rig = Rig(mode, backends=0, applied=False)
     addresses = [endpoint((host, 9001)) for host in rig.lb.back_addr.values()]
     rig.apply(cid_layouts=None, backends={"local": {"address": addresses}})

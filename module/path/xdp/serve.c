@@ -17,6 +17,7 @@
 #include "forward/fast/nat.h"
 #include "forward/tunnel.h"
 #include "path/batch.h"
+#include "path/orphan.h"
 #include "path/peers.h"
 #include "path/plain.h"
 #include "search/search.h"
@@ -266,6 +267,9 @@ static enum qlb_xdp balance(struct qlb_frame *frame, bool v6)
 	struct qlb_packet *pkt = &frame->pkt;
 	struct qlb_decoded decoded __uninitialized;
 	enum qlb_xdp outcome;
+
+	if (qlb_answers_this_host(pkt))
+		return QLB_XDP_ODD_PACKET;
 
 	qlb_decode(pkt->service, cid, QLB_CID_MAX, &decoded);
 	if (!decoded.backend)
