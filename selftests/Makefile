@@ -26,6 +26,8 @@ helpers/%: helpers/%.c $(wildcard helpers/*.h)
 	$(CC) -D_GNU_SOURCE= -Wall -Wextra -Werror $(CPPFLAGS) $(CFLAGS) $(LDFLAGS) -o $@ $< \
 		$(if $(PACKAGES),$(shell $(PKG_CONFIG) --cflags --libs $(PACKAGES))) $(LDLIBS)
 
+helpers/fake-nic: LDLIBS = -shared -fPIC
+
 helpers/libqlb-units: ../tools/libqlb/libqlb.a
 helpers/libqlb-units: LDLIBS = ../tools/libqlb/libqlb.a -lnettle -pthread
 

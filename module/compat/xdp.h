@@ -3,6 +3,7 @@
 #ifndef QLB_COMPAT_XDP_H
 #define QLB_COMPAT_XDP_H
 
+#include <linux/btf.h>
 #include <linux/netdevice.h>
 #include <net/xdp.h>
 
@@ -14,6 +15,19 @@
 #else
 #define qlb_driver_redirects(dev)	((void)(dev), false)
 #define qlb_driver_takes_frames(dev)	((void)(dev), false)
+#endif
+
+/* Whether RPS may hand a frame that is passed up to another CPU. */
+#if defined(HAVE_XDP_KFUNCS) && defined(CONFIG_RPS)
+#include <net/rps.h>
+#define qlb_host_uses_rps()		static_branch_unlikely(&rps_needed)
+#else
+#define qlb_host_uses_rps()		false
+#endif
+
+/* Linux 7 dropped this flag, and demands trusted arguments for every kfunc. */
+#ifndef KF_TRUSTED_ARGS
+#define KF_TRUSTED_ARGS			0
 #endif
 
 #endif

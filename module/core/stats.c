@@ -82,6 +82,10 @@ const char *const qlb_xdp_names[] = {
 	[QLB_XDP_ROUTE]		= "route",
 	[QLB_XDP_NEIGHBOUR]	= "neighbour",
 	[QLB_XDP_EGRESS_LINK]	= "egress-link",
+	[QLB_XDP_NO_QUEUE]	= "no-queue",
+	[QLB_XDP_NO_HEADROOM]	= "no-headroom",
+	[QLB_XDP_MULTI_BUFFER]	= "multi-buffer",
+	[QLB_XDP_BEHIND_HANDSHAKE] = "behind-handshake",
 };
 
 u64 qlb_sum(const u64 __percpu *counter)

@@ -27,4 +27,17 @@ static __always_inline unsigned int qlb_forward(struct qlb_packet *pkt,
 	return qlb_tunnel_forward(pkt, backend);
 }
 
+/*
+ * For a backend's packet in a flow that conntrack translates. It consumes @ct, which may be NULL.
+ * The normal path is the one that counts answers to handshakes.
+ */
+static __always_inline unsigned int qlb_forward_reply(struct qlb_packet *pkt, const struct qlb_backend *backend,
+						      struct qlb_flow *flow, struct nf_conn *ct)
+{
+	if (likely(ct) && qlb_nat_may_go_fast(pkt, ct) && !qlb_packet_is_tcp(pkt) && !qlb_packet_is_icmp(pkt) &&
+	    !qlb_answers_handshake(pkt, false) && qlb_nat_reply_fast(pkt, backend, flow, ct))
+		return NF_STOLEN;
+	return qlb_nat_reply(pkt, backend, flow, ct);
+}
+
 #endif

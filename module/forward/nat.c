@@ -15,7 +15,6 @@
 
 #include "core/choose.h"
 #include "core/quotas.h"
-#include "fast/nat.h"
 #include "nat.h"
 #include "stateless.h"
 #include "transmit.h"
@@ -572,9 +571,6 @@ unsigned int qlb_nat_reply(struct qlb_packet *pkt, const struct qlb_backend *bac
 	}
 	if (unlikely(!test_bit(IPS_SEEN_REPLY_BIT, &ct->status) || qlb_answers_handshake(pkt, tcp)))
 		qlb_note_answer(pkt->service, &flow->request.key.tuple, backend, qlb_is_handshake_reply(pkt));
-
-	if (!tcp && qlb_nat_may_go_fast(pkt, ct) && qlb_nat_reply_fast(pkt, backend, flow, ct))
-		return NF_STOLEN;
 
 	if (likely(!tcp))
 		use_entry(pkt, backend, flow, ct, IP_CT_DIR_REPLY);

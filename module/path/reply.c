@@ -6,7 +6,7 @@
 
 #include <net/dst_metadata.h>
 
-#include "forward/nat.h"
+#include "forward/forward.h"
 #include "forward/reinject.h"
 #include "forward/rewrite.h"
 #include "forward/route/lookup.h"
@@ -186,7 +186,7 @@ static unsigned int reply_tracked(struct qlb_packet *pkt, const struct qlb_match
 
 	verdict = pkt->service->searches ? qlb_search_reply(pkt, backend, &flow->request.key.tuple) : NF_ACCEPT;
 	if (likely(verdict == NF_ACCEPT))
-		return qlb_nat_reply(pkt, backend, flow, ct);
+		return qlb_forward_reply(pkt, backend, flow, ct);
 
 	nf_ct_put(ct);
 	return verdict;

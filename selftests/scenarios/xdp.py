@@ -30,7 +30,9 @@ CLIENTS = {"ipv4": "172.16.0.{}", "ipv6": "3fff::{:x}"}
 MTU = 1400
 # XDP's own counters, and those that depend on time: the host limits its ICMP, and sweeps entries later.
 UNEQUAL = r"^xdp\.|icmp|redirect|^tables\.flows"
-BPF_PROG_TYPE_XDP = 6
+BPF_PROG_TYPE_XDP, BPF_F_XDP_HAS_FRAGS = 6, 1 << 5
+# *(u64 *)(r10 - 8) = 0; r2 = r10; r2 += -8
+EXIT_ON_STACK = (0x7a, 0x0a, -8, 0), (0xbf, 0xa2, 0, 0), (0x07, 0x02, 0, -8)
 ATTACH_TYPES = {"driver": 37, "devmap": 33, "cpumap": 35}
 CASES = [mode + links for mode in MODES for links in ("", "+trunk")]
 
@@ -237,6 +239,29 @@ def reasons():
     expect_outcome("no-fast-path")
 
 
+@scenario(mode=("direct+xdp", "stateless-nat+xdp"), extended={"mode": ["direct+xdp"]}, needs=["ethtool"])
+def order_after_handshake(mode):
+    """A 1-RTT datagram does not overtake the Handshake one that came before it in the same poll."""
+    def arrives_in_order():
+        # The router cuts a batch up as it sends it to the balancer, whose one poll then finds both.
+        sent = [wire.handshake(rig.cid(backend), size=100), rig.short(backend, 100)]
+        udp.send_batch(client, sent, rig.vip)
+        return [rig.receive().data for _ in sent] == sent
+
+    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+    rig = Rig(mode, backends=1)
+    backend, = rig.backends
+    for _ in rig.families():
+        rig.check_every_backend()
+        client = rig.socket()
+        # The wait ends after a jiffy, for which a busy host may stop this machine between the two.
+        in_order = sum(arrives_in_order() for _ in range(20))
+        assert in_order >= 15, f"{in_order} of 20 pairs arrived in order"
+        assert rig.lb.qlb.counters()["xdp.behind-handshake"] >= in_order
+        with rig.counts({"xdp.served": 1}, others=True):
+            rig.deliver(client, rig.short(backend))
+
+
 @scenario(extended=True, needs=["ethtool"])
 def neighbour_stays_fresh():
     """With nothing passed up, a backend's new link address is still found."""
@@ -257,8 +282,11 @@ def neighbour_stays_fresh():
         rig.discard_arrivals()
 
 
-def load_caller(attach_type):
-    """Return the descriptor of another's program that calls the kfunc, or a negative errno."""
+def load_caller(attach_type, first=(), exit_pointer=EXIT_ON_STACK, last=()):
+    """Return the descriptor of another's program that calls the kfunc, or a negative errno.
+
+    The other arguments are instructions, as (operation, registers, offset, value).
+    """
     def btf_named(name):
         number, text = ctypes.c_uint32(), ctypes.create_string_buffer(64)
         while not libbpf.bpf_btf_get_next_id(number, ctypes.byref(number)):
@@ -273,12 +301,12 @@ def load_caller(attach_type):
     libbpf.btf__load_vmlinux_btf.restype = libbpf.btf__load_module_btf.restype = ctypes.c_void_p
     types = libbpf.btf__load_module_btf(b"qlb", ctypes.c_void_p(libbpf.btf__load_vmlinux_btf()))
     kfunc = libbpf.btf__find_by_name(ctypes.c_void_p(types), b"bpf_qlb_xdp")
-    # *(u64 *)(r10 - 8) = 0; r2 = r10; r2 += -8; call; exit
     code = b"".join(struct.pack("BBhi", *instruction) for instruction in (
-        (0x7a, 0x0a, -8, 0), (0xbf, 0xa2, 0, 0), (0x07, 0x02, 0, -8), (0x85, 0x20, 1, kfunc), (0x95, 0, 0, 0)))
+        *first, *exit_pointer, (0x85, 0x20, 1, kfunc), *last, (0x95, 0, 0, 0)))
     btfs = (ctypes.c_int * 2)(0, btf_named(b"qlb"))
-    options = struct.pack("NiI28xP", 56, 0, attach_type, ctypes.addressof(btfs))
-    return libbpf.bpf_prog_load(BPF_PROG_TYPE_XDP, b"caller", b"GPL", code, ctypes.c_size_t(5), options)
+    options = struct.pack("NiI4xI20xP", 56, 0, attach_type, BPF_F_XDP_HAS_FRAGS, ctypes.addressof(btfs))
+    return libbpf.bpf_prog_load(BPF_PROG_TYPE_XDP, b"caller", b"GPL", code,
+                                ctypes.c_size_t(len(code) // 8), options)
 
 
 @scenario(extended=True)
@@ -288,6 +316,14 @@ def callers():
     loaded = {name: load_caller(number) for name, number in ATTACH_TYPES.items()}
     assert loaded.pop("driver") >= 0
     expect(loaded, dict.fromkeys(("devmap", "cpumap"), -errno.EACCES))
+
+
+@scenario()
+def null_exit():
+    """The module writes through the second argument, so a program that passes NULL must not load."""
+    Host("lb").qlbadm("show")
+    assert load_caller(ATTACH_TYPES["driver"]) >= 0
+    expect(load_caller(ATTACH_TYPES["driver"], exit_pointer=[(0xb7, 0x02, 0, 0)]), -errno.EACCES)
 
 
 @scenario(stress=True, mode=XDP_MODES[:-1], extended={"mode": XDP_MODES[1:]}, needs=["ethtool"],

@@ -34,10 +34,29 @@ struct qlb_frame {
 	struct qlb_xdp_exit exit;
 };
 
+/* Whether this CPU may have passed up a handshake datagram that the hook has yet to see. */
+DECLARE_PER_CPU(bool, qlb_handshake_waits);
+
 /* The parts of the next functions that a lone untagged link has no need of. */
 enum qlb_xdp qlb_frame_find_link(struct qlb_frame *frame, const struct vlan_ethhdr *tagged);
-bool qlb_frame_find_exit(struct qlb_frame *frame);
+enum qlb_xdp qlb_frame_find_exit(struct qlb_frame *frame);
 void qlb_frame_finish_checksum(const struct qlb_frame *frame);
+bool qlb_frame_find_handshake(const struct qlb_frame *frame);
+
+/* Records that the frame has a long header and is being passed up. */
+void qlb_frame_note_handshake(const struct qlb_frame *frame);
+
+/* Whether serving the frame would let it overtake a handshake datagram of its own flow. */
+static __always_inline bool qlb_frame_is_behind_handshake(const struct qlb_frame *frame)
+{
+	return unlikely(this_cpu_read(qlb_handshake_waits)) && qlb_frame_find_handshake(frame);
+}
+
+/*
+ * With a jumbo MTU, mlx5 leaves the first buffer empty and puts the whole frame in fragments.
+ * This makes @view show the first fragment, from which the headers can be read but not sent.
+ */
+bool qlb_frame_view_fragment(struct xdp_buff *xdp, struct xdp_buff *view);
 
 /*
  * Sets the link on which the stack would receive the frame, or says why it is not known.
@@ -79,6 +98,7 @@ static inline bool qlb_frame_has_room(const struct qlb_frame *frame, unsigned in
 static __always_inline enum qlb_xdp qlb_frame_aim(struct qlb_frame *frame, unsigned int overhead)
 {
 	const struct qlb_hop *hop = &frame->hop;
+	const struct xdp_buff *xdp = frame->xdp;
 
 	if (unlikely(frame->len + overhead > hop->mtu))
 		return QLB_XDP_ROUTE;
@@ -87,10 +107,16 @@ static __always_inline enum qlb_xdp qlb_frame_aim(struct qlb_frame *frame, unsig
 
 	frame->vlan_protocol = 0;
 	frame->exit.ifindex = 0;
-	if ((hop->dev != frame->port || qlb_frame_is_virtual(frame)) && !qlb_frame_find_exit(frame))
-		return QLB_XDP_EGRESS_LINK;
-	if ((overhead || frame->vlan_protocol) && unlikely(!qlb_frame_has_room(frame, overhead)))
-		return QLB_XDP_ODD_PACKET;
+	if (hop->dev != xdp->rxq->dev || qlb_frame_is_virtual(frame)) {
+		enum qlb_xdp outcome = qlb_frame_find_exit(frame);
+
+		if (unlikely(outcome))
+			return outcome;
+	}
+	/* With legacy-rx, Intel's drivers leave no headroom at all, and drop what they are to send. */
+	if (unlikely(overhead || frame->vlan_protocol ? !qlb_frame_has_room(frame, overhead) :
+							xdp->data == xdp->data_hard_start))
+		return QLB_XDP_NO_HEADROOM;
 	return QLB_XDP_SERVED;
 }
 

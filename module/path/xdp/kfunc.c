@@ -23,8 +23,9 @@ __bpf_kfunc int bpf_qlb_xdp(struct xdp_md *ctx, struct qlb_xdp_exit *exit)
 	return qlb_xdp_serve((struct xdp_buff *)ctx, exit);
 }
 
+/* Without the flag, the verifier would let a program pass NULL for @exit. */
 BTF_KFUNCS_START(qlb_kfunc_ids)
-BTF_ID_FLAGS(func, bpf_qlb_xdp)
+BTF_ID_FLAGS(func, bpf_qlb_xdp, KF_TRUSTED_ARGS)
 BTF_KFUNCS_END(qlb_kfunc_ids)
 
 /* A program in a device map or a CPU map has no XDP_TX, so its frames would be lost. */

@@ -68,9 +68,13 @@ static enum qlb_xdp vet(const struct qlb_frame *frame, enum qlb_xdp arrival, boo
 		return arrival;
 	if (unlikely(!is_whole(frame, v6) || !frame->pkt.tuple.src.port ||
 		     qlb_is_martian(&frame->pkt.tuple.src, v6)))
-		return QLB_XDP_ODD_PACKET;
-	if (unlikely(*payload(frame, v6) & QLB_QUIC_LONG_FORM))
+		return xdp_buff_has_frags(frame->xdp) ? QLB_XDP_MULTI_BUFFER : QLB_XDP_ODD_PACKET;
+	if (unlikely(*payload(frame, v6) & QLB_QUIC_LONG_FORM)) {
+		qlb_frame_note_handshake(frame);
 		return QLB_XDP_HANDSHAKE;
+	}
+	if (qlb_frame_is_behind_handshake(frame))
+		return QLB_XDP_BEHIND_HANDSHAKE;
 	return likely(may_forward(&frame->pkt, v6)) ? QLB_XDP_SERVED : QLB_XDP_ROUTE;
 }
 
@@ -379,28 +383,26 @@ static const struct qlb_match *match(const struct qlb_config *config, const void
 	return if_translated(qlb_plain_match(config, ip, v6, QLB_SRC));
 }
 
-static int serve(struct xdp_buff *xdp, const struct vlan_ethhdr *tagged, void *ip, bool v6,
+static int serve(struct qlb_frame *frame, const struct vlan_ethhdr *tagged, void *ip, bool v6,
 		 struct qlb_xdp_exit *exit)
 {
 	struct qlb_resolved room __uninitialized;
-	struct qlb_frame frame __uninitialized;
 	const struct qlb_match *found;
 	struct qlb_packet *pkt;
 	enum qlb_xdp outcome;
 
-	frame.xdp = xdp;
-	frame.len = xdp->data_end - ip;
-	if (!qlb_is_plain(ip, frame.len, v6))
+	frame->len = frame->xdp->data_end - ip;
+	if (!qlb_is_plain(ip, frame->len, v6))
 		return XDP_PASS;
 
-	outcome = qlb_frame_arrive(&frame, tagged);
-	frame.state.hook = NF_INET_PRE_ROUTING;
-	frame.state.pf = v6 ? NFPROTO_IPV6 : NFPROTO_IPV4;
-	frame.state.net = dev_net(frame.state.in);
-	frame.state.out = NULL;
+	outcome = qlb_frame_arrive(frame, tagged);
+	frame->state.hook = NF_INET_PRE_ROUTING;
+	frame->state.pf = v6 ? NFPROTO_IPV6 : NFPROTO_IPV4;
+	frame->state.net = dev_net(frame->state.in);
+	frame->state.out = NULL;
 
-	pkt = &frame.pkt;
-	pkt->qn = qlb_net_rcu(frame.state.net);
+	pkt = &frame->pkt;
+	pkt->qn = qlb_net_rcu(frame->state.net);
 	pkt->config = rcu_dereference(pkt->qn->config);
 	found = match(pkt->config, ip, v6, &room);
 	if (!found)
@@ -408,7 +410,7 @@ static int serve(struct xdp_buff *xdp, const struct vlan_ethhdr *tagged, void *i
 
 	pkt->skb = NULL;
 	pkt->frame_ip = ip;
-	pkt->state = &frame.state;
+	pkt->state = &frame->state;
 	pkt->service = found->service;
 	pkt->tuple.src = qlb_plain_endpoint(ip, v6, QLB_SRC);
 	pkt->tuple.dst = qlb_plain_endpoint(ip, v6, QLB_DST);
@@ -420,28 +422,38 @@ static int serve(struct xdp_buff *xdp, const struct vlan_ethhdr *tagged, void *i
 	if (!pkt->service->set.fast_path && (found->listener || found->roles & QLB_ROLE_LISTENER))
 		outcome = QLB_XDP_NO_FAST_PATH;
 	else
-		outcome = vet(&frame, outcome, v6);
+		outcome = vet(frame, outcome, v6);
 	if (likely(!outcome))
-		outcome = found->roles & QLB_ROLE_LISTENER ? balance(&frame, v6) : reply(&frame, found);
+		outcome = found->roles & QLB_ROLE_LISTENER ? balance(frame, v6) : reply(frame, found);
 
 	qlb_cpu_add(pkt->service->stats->xdp[outcome], 1);
 	if (unlikely(outcome))
 		return XDP_PASS;
 
-	*exit = frame.exit;
-	return frame.exit.ifindex ? XDP_REDIRECT : XDP_TX;
+	*exit = frame->exit;
+	return frame->exit.ifindex ? XDP_REDIRECT : XDP_TX;
 }
 
-__flatten int qlb_xdp_serve(struct xdp_buff *xdp, struct qlb_xdp_exit *exit)
+/* vet() refuses every frame that has fragments, so this only counts it for its service. */
+static noinline int count_fragments(struct xdp_buff *xdp, struct qlb_xdp_exit *exit)
+{
+	struct xdp_buff view;
+
+	return qlb_frame_view_fragment(xdp, &view) ? qlb_xdp_serve(&view, exit) : XDP_PASS;
+}
+
+noinline __flatten int qlb_xdp_serve(struct xdp_buff *xdp, struct qlb_xdp_exit *exit)
 {
 	const struct vlan_ethhdr *tagged = xdp->data;
+	struct qlb_frame frame __uninitialized;
 	void *ip = xdp->data + ETH_HLEN;
 	int action = XDP_PASS;
 	__be16 type;
 
 	if (unlikely(xdp->data + VLAN_ETH_HLEN > xdp->data_end))
-		return XDP_PASS;
+		return count_fragments(xdp, exit);
 
+	frame.xdp = xdp;
 	type = tagged->h_vlan_proto;
 	if (eth_type_vlan(type)) {
 		type = tagged->h_vlan_encapsulated_proto;
@@ -454,9 +466,9 @@ __flatten int qlb_xdp_serve(struct xdp_buff *xdp, struct qlb_xdp_exit *exit)
 	if (IS_ENABLED(CONFIG_PROVE_RCU))
 		rcu_read_lock();
 	if (type == htons(ETH_P_IP))
-		action = serve(xdp, tagged, ip, false, exit);
+		action = serve(&frame, tagged, ip, false, exit);
 	else if (type == htons(ETH_P_IPV6))
-		action = serve(xdp, tagged, ip, true, exit);
+		action = serve(&frame, tagged, ip, true, exit);
 	if (IS_ENABLED(CONFIG_PROVE_RCU))
 		rcu_read_unlock();
 	return action;

@@ -161,6 +161,9 @@ static int read_verdict(struct nl *nl, const struct nlmsghdr *msg, struct error 
 		if (mnl_attr_get_type(attr) == NLMSGERR_ATTR_OFFS)
 			nl->refusal.attribute = attribute_at(nl, msg->nlmsg_seq, attr_uint(attr));
 	}
+	/* Outside the qlb family, this is no sign of an old module. */
+	if (!nl->family && !nl->refusal.cause && code == -EOPNOTSUPP)
+		nl->refusal.cause = strerror(EOPNOTSUPP);
 	return refusal_explain(&nl->refusal, code, err);
 }
 

@@ -61,8 +61,8 @@ static int examine(struct doctor *doctor, struct call *call)
 	doctor->qlb = call->nl;
 	examine_network(doctor);
 	examine_neighbours(doctor);
-	examine_xdp(doctor);
 	examine_traffic(doctor);
+	examine_xdp(doctor);
 	examine_handshakes(doctor);
 	examine_limits(doctor);
 	examine_netfilter(doctor);

@@ -33,8 +33,8 @@ struct doctor {
 void examine_module(struct doctor *doctor, bool installed);	/* which is not loaded */
 void examine_network(struct doctor *doctor);	/* comes first, and finds the VRFs */
 void examine_neighbours(struct doctor *doctor);
-void examine_xdp(struct doctor *doctor);
 void examine_traffic(struct doctor *doctor);	/* takes a second, with traffic or a firewall */
+void examine_xdp(struct doctor *doctor);	/* after examine_traffic() */
 void examine_handshakes(struct doctor *doctor);	/* in replies.c; after examine_traffic() */
 void examine_limits(struct doctor *doctor);	/* after examine_traffic() */
 void examine_netfilter(struct doctor *doctor);

@@ -1,7 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /* Printing whether each listed device runs the XDP program. */
-#include <stdlib.h>
-
 #include "qlbadm/xdp/devices.h"
 #include "show-xdp.h"
 
@@ -18,7 +16,7 @@ void show_xdp_devices(const struct config *state)
 			       styled(STYLE_RED, device->state == XDP_UNKNOWN ? "unknown" : "not attached").s,
 			       text_escape(device->why.text).s);
 	}
-	free(devices);
+	xdp_devices_free(devices, state->n_xdp);
 }
 
 void json_put_xdp_devices(struct json_object *object, const struct config *state)
@@ -33,5 +31,5 @@ void json_put_xdp_devices(struct json_object *object, const struct config *state
 		json_put_text(item, "state", xdp_state_names[device->state]);
 		json_put_text(item, "detail", device->state == XDP_ATTACHED ? NULL : device->why.text);
 	}
-	free(devices);
+	xdp_devices_free(devices, state->n_xdp);
 }

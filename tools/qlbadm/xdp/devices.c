@@ -60,8 +60,20 @@ static enum xdp_state state_of(const struct link *link, struct error *why)
 	return XDP_ATTACHED;
 }
 
-static void examine(const struct link *link, struct xdp_device *device)
+static void blame(const struct obstacles *obstacles, struct error *why)
 {
+	struct long_text all = {};
+
+	for_each(obstacle, obstacles->items, obstacles->count)
+		if (!strstr(all.s, obstacle->why.s))
+			text_add(&all, "; ", "%s", obstacle->why.s);
+	error_set(why, 0, "%s", all.s);
+}
+
+static void examine(const struct links *links, struct xdp_device *device)
+{
+	const struct link *link = links_find(links, device->name);
+
 	device->state = state_of(link, &device->why);
 	if (device->state != XDP_DETACHED)
 		return;
@@ -71,6 +83,9 @@ static void examine(const struct link *link, struct xdp_device *device)
 	} else {
 		error_set(&device->why, 0, "\"qlbadm xdp attach\" will attach it, or say why not");
 	}
+	device->obstacles = nic_obstacles(links, link);
+	if (device->obstacles.count)
+		blame(&device->obstacles, &device->why);
 }
 
 struct xdp_device *xdp_examine(const struct config *config)
@@ -89,10 +104,17 @@ struct xdp_device *xdp_examine(const struct config *config)
 		if (ret)
 			devices[i].why = err;
 		else
-			examine(links_find(&host.links, devices[i].name), &devices[i]);
+			examine(&host.links, &devices[i]);
 	}
 	host_close(&host);
 	return devices;
+}
+
+void xdp_devices_free(struct xdp_device *devices, size_t count)
+{
+	for_each(device, devices, count)
+		free(device->obstacles.items);
+	free(devices);
 }
 
 void xdp_foresee(const struct config *config)
@@ -100,9 +122,26 @@ void xdp_foresee(const struct config *config)
 	struct xdp_device *devices = xdp_examine(config);
 
 	for_each(device, devices, config->n_xdp)
-		if (device->state != XDP_ATTACHED && device->state != XDP_DETACHED)
+		if (device->obstacles.count ||
+		    (device->state != XDP_ATTACHED && device->state != XDP_DETACHED))
 			warning("xdp: %s would not be attached: %s", device->name, device->why.text);
-	free(devices);
+	xdp_devices_free(devices, config->n_xdp);
+}
+
+/* @err has the kernel's own words, which are often no more than those of the error number. */
+static int explain_refusal(const struct host *host, const struct link *link, int code, struct error *err)
+{
+	struct obstacles obstacles = nic_obstacles(&host->links, link);
+
+	if (obstacles.count)
+		blame(&obstacles, err);
+	else if (code == -EOPNOTSUPP && link_lacks_native_xdp(link))
+		error_set(err, code, NO_NATIVE_XDP);
+	else if (!strcmp(err->text, strerror(-code)))
+		error_set(err, code, "its driver refused the program (%s), and \"dmesg\" may say why",
+			  strerror(-code));
+	free(obstacles.items);
+	return code;
 }
 
 static int attach(struct host *host, const char *name, struct error *err)
@@ -120,10 +159,10 @@ static int attach(struct host *host, const char *name, struct error *err)
 		return host->program;
 
 	ret = link_swap_program(host->nl, link, -1, host->program, err);
-	if (ret == -EOPNOTSUPP && link_lacks_native_xdp(link))
-		return error_set(err, ret, NO_NATIVE_XDP);
+	if (ret)
+		return explain_refusal(host, link, ret, err);
 	/* The list may have the same link again, by another of its names. */
-	return ret ?: links_read(host->nl, &host->links, err);
+	return links_read(host->nl, &host->links, err);
 }
 
 static bool is_listed(const struct config *config, const struct host *host, const struct link *link)

@@ -5,11 +5,12 @@
 
 #include "common/model/config.h"
 #include "common/util/error.h"
+#include "nic.h"
 
 /* Scripts rely on their names. */
 enum xdp_state {
 	XDP_ATTACHED,
-	XDP_DETACHED,			/* though nothing is known to be in the way */
+	XDP_DETACHED,			/* though its driver has native XDP */
 	XDP_NO_DEVICE,
 	XDP_NO_BTF,
 	XDP_NO_DRIVER,
@@ -23,10 +24,12 @@ struct xdp_device {
 	const char *name;
 	enum xdp_state state;
 	struct error why;		/* unless it is attached */
+	struct obstacles obstacles;	/* the settings of its driver that are to blame */
 };
 
-/* Returns an array to free, with an element for each of config->xdp. It changes nothing. */
+/* Returns an array with an element for each of config->xdp. It changes nothing. */
 struct xdp_device *xdp_examine(const struct config *config);
+void xdp_devices_free(struct xdp_device *devices, size_t count);
 
 /*
  * Attaches and detaches. The hook serves whatever XDP does not, so each failure is

@@ -23,6 +23,14 @@ static void read_link(const struct nlmsghdr *msg, void *arg)
 	mnl_attr_for_each(attr, msg, sizeof(*header)) {
 		if (mnl_attr_get_type(attr) == IFLA_IFNAME)
 			attr_copy_str(link->name, attr);
+		if (mnl_attr_get_type(attr) == IFLA_LINKINFO)
+			attr_copy_str(link->kind, attr_find(attr, IFLA_INFO_KIND));
+		if (mnl_attr_get_type(attr) == IFLA_MASTER)
+			link->master = attr_uint(attr);
+		if (mnl_attr_get_type(attr) == IFLA_LINK)
+			link->parent = attr_uint(attr);
+		if (mnl_attr_get_type(attr) == IFLA_MTU)
+			link->mtu = attr_uint(attr);
 		if (mnl_attr_get_type(attr) == IFLA_XDP)
 			link->program = attr_uint(attr_find(attr, IFLA_XDP_DRV_PROG_ID) ?:
 						  attr_find(attr, IFLA_XDP_SKB_PROG_ID));
@@ -52,6 +60,19 @@ const struct link *links_find(const struct links *links, const char *name)
 		if (link->index == index)
 			return link;
 	return NULL;
+}
+
+bool link_is_nic_of(const struct link *nic, const struct link *link)
+{
+	return strcmp(link->kind, "bond") ? nic == link : nic->master == link->index;
+}
+
+bool link_has_vlans(const struct links *links, const struct link *link)
+{
+	for_each(upper, links->items, links->count)
+		if (upper->parent == link->index && !strcmp(upper->kind, "vlan"))
+			return true;
+	return false;
 }
 
 bool link_lacks_native_xdp(const struct link *link)
