@@ -52,6 +52,7 @@ struct qlb_service_record {
 	struct qlb_limiter *limiter;	/* from the first version that needs one */
 	struct qlb_searches *searches;	/* likewise */
 	bool speaks_quic;		/* some backend has been seen to */
+	u32 has_local_server[QLB_FAMILIES];	/* the answer in the lowest bit, and its epoch above that */
 	unsigned long shared_until;	/* zero unless this host has sent from a listener's port */
 	struct qlb_peers peers;
 	struct qlb_checker checker;

@@ -15,9 +15,8 @@ static noinline unsigned int forward_normally(struct qlb_packet *pkt,
 	qlb_count_slow_path(pkt);
 	if (!route)
 		return qlb_refuse_unroutable(pkt);
-	/* The server is on this host, which holds the listener's address. */
 	if (route->local)
-		return NF_ACCEPT;
+		return qlb_leave_to_local_server(pkt, backend);
 
 	if (qlb_enforce_mtu(pkt, dst_mtu(route->dst)) == NF_DROP)
 		return NF_DROP;

@@ -57,7 +57,7 @@ static noinline void note_if_server_is_local(const struct qlb_packet *pkt, const
 	u32 answer = READ_ONCE(*known), epoch = qlb_address_epoch(pkt) << 1;
 
 	if ((answer & ~1) != epoch) {
-		answer = epoch | qlb_is_host_address(pkt->state, to);
+		answer = epoch | qlb_is_or_will_be_host_address(pkt->state->net, pkt->state->in, to);
 		WRITE_ONCE(*known, answer);
 	}
 	if (answer & 1 && pkt->service->set.mode == QLB_MODE_STATELESS_NAT)

@@ -115,14 +115,27 @@ static noinline bool send_for_local_client(const struct qlb_packet *pkt, const s
 	struct qlb_route own = { .dst = route->dst, .hop_v6 = route->hop_v6, .hop = route->hop };
 	struct qlb_tuple reply = { pkt->tuple.dst, pkt->tuple.src };
 
-	if (!qlb_packet_is_icmp(pkt) && qlb_matcher_find(&pkt->config->matcher, &host, QLB_ROLE_VIP) &&
-	    qlb_route_choose_source(pkt, &pkt->tuple.dst, &own)) {
-		reply.dst.addr = own.src;
+	if (!qlb_packet_is_icmp(pkt) && qlb_matcher_find(&pkt->config->matcher, &host, QLB_ROLE_VIP)) {
+		const struct qlb_flow *flow = qlb_flow_to(pkt->qn->flows, NULL, &pkt->tuple, &pkt->tuple.dst);
+
+		if (flow && !qlb_flow_keeps_source(flow) &&
+		    qlb_is_or_will_be_host_address(pkt->state->net, pkt->state->out, &flow->reply.key.tuple.dst))
+			reply.dst = flow->reply.key.tuple.dst;
+		else if (qlb_route_choose_source(pkt, &pkt->tuple.dst, &own))
+			reply.dst.addr = own.src;
 		if (!qlb_rewrite(pkt, qlb_packet_is_v6(pkt), reply.dst.protocol, QLB_SRC, &reply.dst))
 			return false;
 	}
 	qlb_expect_reply(pkt, backend, &reply);
 	return true;
+}
+
+unsigned int qlb_leave_to_local_server(const struct qlb_packet *pkt, const struct qlb_backend *backend)
+{
+	/* A local client's port may be a listener's too, and then the reply would look like a request. */
+	if (qlb_packet_is_local(pkt))
+		qlb_expect_reply(pkt, backend, &(struct qlb_tuple){ pkt->tuple.dst, pkt->tuple.src });
+	return NF_ACCEPT;
 }
 
 /*

@@ -131,6 +131,9 @@ unsigned int qlb_enforce_mtu(const struct qlb_packet *pkt, unsigned int mtu);
 void qlb_expect_reply(const struct qlb_packet *pkt, const struct qlb_backend *backend,
 		      const struct qlb_tuple *reply);
 
+/* With direct return, for a server on this host, which holds the listener's address. */
+unsigned int qlb_leave_to_local_server(const struct qlb_packet *pkt, const struct qlb_backend *backend);
+
 unsigned int qlb_start_normal_path(const struct qlb_packet *pkt, const struct qlb_backend *backend,
 				   const struct qlb_route *route, unsigned int overhead);
 

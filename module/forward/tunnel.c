@@ -134,9 +134,8 @@ static noinline unsigned int forward_normally(struct qlb_packet *pkt,
 	qlb_count_slow_path(pkt);
 	if (!route)
 		return qlb_refuse_unroutable(pkt);
-	/* The server is on this host, which holds the listener's address. */
 	if (route->local)
-		return NF_ACCEPT;
+		return qlb_leave_to_local_server(pkt, backend);
 
 	/* QUIC and IPv6 cannot go below 1280 bytes, so up to there the tunnel has to cope. */
 	mtu = max_t(unsigned int, inner_mtu(route, overhead), IPV6_MIN_MTU);

@@ -24,6 +24,20 @@
 #define BACKEND_ROLES	(QLB_ROLE_TRACKED | QLB_ROLE_STATELESS | QLB_ROLE_DEPARTED)
 #define REPLY_ROLES	(BACKEND_ROLES | QLB_ROLE_LISTENER)
 
+/* The host has asked from a listener's port. If it has asked a listener, the answer needs translating. */
+static noinline unsigned int take_answer(struct qlb_packet *pkt)
+{
+	const struct qlb_match *from = qlb_matcher_find(&pkt->config->matcher, &pkt->tuple.src, REPLY_ROLES);
+	struct qlb_resolved room;
+
+	if (!from)
+		return NF_ACCEPT;
+
+	from = qlb_match_resolve(from, pkt->tuple.src.port, &room);
+	pkt->service = from->service;
+	return qlb_reply(pkt, from);
+}
+
 /* @to and @from are what the destination and the source are to qlb, or NULL. */
 static __always_inline unsigned int dispatch(struct qlb_packet *pkt, const struct qlb_match *to,
 					     const struct qlb_match *from)
@@ -31,7 +45,7 @@ static __always_inline unsigned int dispatch(struct qlb_packet *pkt, const struc
 	if (to && to->roles & QLB_ROLE_LISTENER) {
 		pkt->service = to->service;
 		if (qlb_answers_this_host(pkt))
-			return NF_ACCEPT;
+			return take_answer(pkt);
 		if (qlb_packet_is_icmp(pkt))
 			return qlb_balance_icmp(pkt);
 		return qlb_packet_is_tcp(pkt) ? qlb_balance_tcp(pkt) : qlb_balance_quic(pkt);
@@ -96,8 +110,14 @@ static noinline unsigned int hook_any(struct qlb_net *qn, struct sk_buff *skb,
 		qlb_note_tunnel_mtu(&pkt);
 
 	to = qlb_matcher_find(&pkt.config->matcher, &pkt.tuple.dst, QLB_ROLES_ANY);
-	from = to && to->roles & QLB_ROLE_LISTENER ? NULL :
-	       qlb_matcher_find(&pkt.config->matcher, &pkt.tuple.src, REPLY_ROLES);
+	from = qlb_matcher_find(&pkt.config->matcher, &pkt.tuple.src, REPLY_ROLES);
+	/* A range of listeners may cover the ports of this host's clients, and of its servers. */
+	if (from && from->roles & QLB_ROLE_LISTENER && qlb_packet_is_local(&pkt)) {
+		if (qlb_mend_wildcard_source(&pkt) && qlb_packet_read(&pkt))
+			from = qlb_matcher_find(&pkt.config->matcher, &pkt.tuple.src, BACKEND_ROLES);
+		else if (to && to->roles & QLB_ROLE_LISTENER)
+			qlb_share_listeners(from->service);
+	}
 	from = qlb_match_resolve(from, pkt.tuple.src.port, &room);
 
 	/* Sockets and NFQUEUE enter with bottom halves on; the per-CPU state needs them off. */

@@ -19,7 +19,6 @@
 #include "forward/route/host.h"
 #include "orphan.h"
 #include "owner-search.h"
-#include "peers.h"
 
 /*
  * How long a direct client is remembered after this packet, in either direction. Only its data
@@ -42,18 +41,19 @@ static u32 direct_lifetime(const struct qlb_packet *pkt, const struct qlb_flow *
 }
 
 /* @flow is the client's record, or NULL if it has none yet. */
-static void remember_direct(const struct qlb_packet *pkt, const struct qlb_tuple *reply, struct qlb_flow *flow)
+static void remember_direct(const struct qlb_packet *pkt, const struct qlb_tuple *reply, struct qlb_flow *flow,
+			    u32 lifetime)
 {
 	struct qlb_flows *flows = pkt->qn->flows;
 
 	if (flow)
-		qlb_claim_renew(&flow->translation, direct_lifetime(pkt, flow));
+		qlb_claim_renew(&flow->translation, lifetime);
 	else if (qlb_make_room_for_translation(flows, NULL))
 		qlb_flow_translate(flows, &(struct qlb_translation){
 			.request = { reply->dst, reply->src },
 			.reply = *reply,
 			.account = flows->unowned,
-			.lifetime = direct_lifetime(pkt, NULL),
+			.lifetime = lifetime,
 		});
 }
 
@@ -83,56 +83,88 @@ void qlb_note_direct_request(const struct qlb_packet *pkt, const struct qlb_matc
 	}
 	request.service = to->service;
 	if (tracked)
-		remember_direct(&request, &reply, flow);
+		remember_direct(pkt, &reply, flow, direct_lifetime(&request, flow));
+}
+
+/* With direct return, such a server answers from the listener, even after it has been disabled. */
+static bool has_local_server(const struct qlb_packet *pkt)
+{
+	u32 *known = &pkt->service->record->has_local_server[qlb_packet_is_v6(pkt)];
+	u32 answer = READ_ONCE(*known), epoch = qlb_address_epoch(pkt) << 1;
+	const struct qlb_backend *backend;
+
+	if ((answer & ~1) != epoch) {
+		answer = epoch;
+		qlb_for_each_backend(backend, pkt->service)
+			answer |= qlb_is_or_will_be_host_address(pkt->state->net, pkt->state->out,
+								 qlb_backend_address(backend, qlb_packet_is_v6(pkt)));
+		WRITE_ONCE(*known, answer);
+	}
+	return answer & 1;
 }
 
 /*
- * A server on this host may answer from the listener too. So where there is one, only what plainly
- * opens a connection counts: a SYN, or a datagram from a port that the kernel has chosen.
+ * Where a server on this host may have sent the packet, only what plainly opens a connection counts:
+ * a SYN, or a datagram from a port that the kernel has chosen.
  */
-static bool is_own_connection(const struct qlb_packet *pkt, const struct qlb_match *from)
+static bool is_own_connection(const struct qlb_packet *pkt, const struct qlb_match *from, const struct tcphdr *tcp)
 {
 	const struct sock *sk = pkt->state->sk;
-	struct tcphdr copy;
-	const struct tcphdr *tcp = qlb_tcp_header(pkt, &copy);
 
 	if (!sk || !sk_fullsock(sk) || sk->sk_num != ntohs(pkt->tuple.src.port) || is_leaving_vrf(pkt))
 		return false;
+	/* The socket need not be locked, since that flag is settled by the time that it sends. */
 	if (tcp ? tcp->syn && !tcp->ack : !(data_race(sk->sk_userlocks) & SOCK_BINDPORT_LOCK))
 		return true;
-	return from->roles & QLB_ROLE_RANGE && !qlb_own_backend(pkt);
+	return from->roles & QLB_ROLE_RANGE && !has_local_server(pkt);
 }
 
-void qlb_note_own_connection(const struct qlb_packet *pkt, const struct qlb_match *from)
+void qlb_share_listeners(const struct qlb_service *service)
 {
-	unsigned long *shared_until = &pkt->service->record->shared_until;
-	const struct qlb_tuple answer = { pkt->tuple.dst, pkt->tuple.src };
-	struct qlb_flow *flow = qlb_flow_of_reply(pkt->qn->flows, &answer);
-	unsigned long until = jiffies + max_t(unsigned long, QLB_TCP_IDLE_MAX, pkt->service->flow_timeout);
+	unsigned long until = jiffies + max_t(unsigned long, QLB_TCP_IDLE_MAX, service->flow_timeout);
+	unsigned long *shared_until = &service->record->shared_until;
 
-	if (qlb_packet_is_icmp(pkt) || (flow ? !qlb_flow_is_direct(flow) : !is_own_connection(pkt, from)))
-		return;
-
-	remember_direct(pkt, &answer, flow);
 	if (!READ_ONCE(*shared_until) || time_after(until, READ_ONCE(*shared_until)))
 		WRITE_ONCE(*shared_until, (until + HZ) | 1);
 }
 
+void qlb_note_own_connection(const struct qlb_packet *pkt, const struct qlb_match *from)
+{
+	const struct qlb_tuple answer = { pkt->tuple.dst, pkt->tuple.src };
+	struct qlb_flow *flow = qlb_flow_of_reply(pkt->qn->flows, &answer);
+	struct tcphdr copy;
+	const struct tcphdr *tcp = qlb_tcp_header(pkt, &copy);
+
+	if (qlb_packet_is_icmp(pkt) || (flow ? !qlb_flow_is_direct(flow) : !is_own_connection(pkt, from, tcp)))
+		return;
+
+	/* The host may have nothing more to say, or may have closed its side, and yet wait for an answer. */
+	remember_direct(pkt, &answer, flow,
+			tcp && !tcp->syn && !tcp->rst ? QLB_TCP_IDLE_MAX : direct_lifetime(pkt, flow));
+	qlb_share_listeners(pkt->service);
+}
+
 bool __qlb_answers_this_host(const struct qlb_packet *pkt)
 {
-	const struct qlb_flow *flow;
+	struct qlb_flow *flow;
 
 	if (time_after(jiffies, READ_ONCE(pkt->service->record->shared_until)))
 		return false;
 
 	flow = qlb_flow_of_reply(pkt->qn->flows, &pkt->tuple);
-	return flow && qlb_flow_is_direct(flow) && qlb_flow_keeps_source(flow);
+	if (!flow)
+		return false;
+
+	if (qlb_flow_is_direct(flow))
+		qlb_claim_renew(&flow->translation, READ_ONCE(flow->translation.lifetime));
+	qlb_share_listeners(pkt->service);
+	return true;
 }
 
 static unsigned int pass_to_direct_client(const struct qlb_packet *pkt, struct qlb_flow *flow)
 {
 	if (!qlb_packet_is_icmp(pkt))
-		remember_direct(pkt, &pkt->tuple, flow);
+		remember_direct(pkt, &pkt->tuple, flow, direct_lifetime(pkt, flow));
 	return NF_ACCEPT;
 }
 

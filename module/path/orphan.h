@@ -11,6 +11,9 @@ void qlb_note_direct_request(const struct qlb_packet *pkt, const struct qlb_matc
 /* This host sends the packet from the listener @from. If it is a client's, the answer must reach it. */
 void qlb_note_own_connection(const struct qlb_packet *pkt, const struct qlb_match *from);
 
+/* For a while, a packet to one of the service's listeners may be an answer to this host. */
+void qlb_share_listeners(const struct qlb_service *service);
+
 bool __qlb_answers_this_host(const struct qlb_packet *pkt);
 
 /* Whether a packet to a listener is such an answer. */

@@ -24,7 +24,7 @@
 #define PERIOD_SHIFT		49
 #define IS_PEER			BIT_ULL(48)
 
-const struct qlb_backend *qlb_own_backend(const struct qlb_packet *pkt)
+static const struct qlb_backend *own_backend(const struct qlb_packet *pkt)
 {
 	const struct qlb_service *service = pkt->service;
 	struct qlb_peers *peers = &service->record->peers;
@@ -98,7 +98,7 @@ const struct qlb_backend *qlb_sent_by_neighbour(const struct qlb_packet *pkt, co
 	if (pkt->service->backend_count > LINK_BACKENDS_MAX)
 		return NULL;
 
-	own = qlb_own_backend(pkt);
+	own = own_backend(pkt);
 	return own && came_from_neighbour(pkt, mac) ? own : NULL;
 }
 
@@ -136,7 +136,7 @@ const struct qlb_backend *qlb_sent_by_peer(const struct qlb_packet *pkt)
 		return NULL;
 	return was_wrapped_by_peer(pkt, in->type == ARPHRD_TUNNEL6,
 				   service->set.mode == QLB_MODE_GUE ? QLB_GUE_LEN : 0) ?
-	       qlb_own_backend(pkt) : NULL;
+	       own_backend(pkt) : NULL;
 }
 
 /*

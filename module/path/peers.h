@@ -5,9 +5,6 @@
 
 #include "forward/packet.h"
 
-/* The backend of the packet's service that is on this host, or NULL. */
-const struct qlb_backend *qlb_own_backend(const struct qlb_packet *pkt);
-
 const struct qlb_backend *qlb_sent_by_peer(const struct qlb_packet *pkt);
 /* Its part for direct mode, given the sender's link address. */
 const struct qlb_backend *qlb_sent_by_neighbour(const struct qlb_packet *pkt, const u8 *mac);

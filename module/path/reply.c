@@ -198,6 +198,7 @@ static noinline unsigned int reply_from_listener(struct qlb_packet *pkt, const s
 	const struct qlb_endpoint *client;
 	const struct qlb_flow *flow;
 	bool v6 = qlb_packet_is_v6(pkt);
+	struct nf_conn *ct;
 
 	if (qlb_packet_is_local(pkt)) {
 		qlb_note_own_connection(pkt, from);
@@ -208,8 +209,13 @@ static noinline unsigned int reply_from_listener(struct qlb_packet *pkt, const s
 		return NF_ACCEPT;
 
 	client = &flow->request.key.tuple.src;
-	if (!qlb_flow_keeps_source(flow) && !qlb_rewrite(pkt, v6, client->protocol, QLB_DST, client))
-		return qlb_drop(pkt, QLB_DROP_NO_MEMORY);
+	if (!qlb_flow_keeps_source(flow)) {
+		/* Conntrack saw the request with its other source, and so must see the reply as it came. */
+		if (!skb_get_nfct(pkt->skb) && qlb_ct_track(pkt, NF_CT_DEFAULT_ZONE_ID, &ct) != NF_ACCEPT)
+			return qlb_drop(pkt, QLB_DROP_CONNTRACK);
+		if (!qlb_rewrite(pkt, v6, client->protocol, QLB_DST, client))
+			return qlb_drop(pkt, QLB_DROP_NO_MEMORY);
+	}
 	if (v6 || !qlb_route_to_host(pkt, client->addr.ip))
 		return NF_ACCEPT;
 

@@ -1,6 +1,9 @@
 # SPDX-License-Identifier: GPL-2.0-only
 """The balancer's own sockets: as clients of a listener, as its servers, and beside it."""
 
+import socket
+import time
+
 from harness import MODES, Rig, endpoint, expect, scenario, udp, wire
 from harness.family import address_family
 from harness.tcp import Connection, TcpServers, exchange
@@ -8,6 +11,14 @@ from harness.tcp import Connection, TcpServers, exchange
 from .ranges import exchange_at, ranges, vips
 
 ANY = {"ipv4": "0.0.0.0", "ipv6": "::"}
+ESTABLISHED_ONLY = """
+table inet filter {
+    chain input {
+        type filter hook input priority 0;
+        meta l4proto { tcp, udp } ct state != established drop
+    }
+}
+"""
 
 
 @scenario(mode=MODES, extended={"mode": set(MODES) - {"direct"}})
@@ -15,6 +26,8 @@ def unbound_client(mode):
     """The host holds the VIP, and so gives such a socket the VIP as its source."""
     rig = Rig(mode, backends=2, applied=False)
     rig.apply(listen_tcp=rig.service["listen"])
+    if mode in ("nat", "direct"):
+        rig.lb.nft(ESTABLISHED_ONLY)
     servers = TcpServers(rig)
     for family in rig.families():
         client = rig.lb.udp((ANY[family], 0))
@@ -71,3 +84,32 @@ def connections_from_a_listeners_port(mode):
         own.bind((rig.vip[0], 0))
         own.connect(far)
         exchange(Connection(None, own, listener.accept()[0]), 30000)
+
+
+@scenario(mode=[mode for mode in MODES if mode != "handoff"], extended=True)
+def client_within_a_range(mode):
+    """The host's client has a port that is a listener's too, and the reply is no request to that."""
+    rig = Rig(mode, backends=1, applied=False)
+    rig.apply(listen=ranges(vips(rig), 1, 65535))
+    backend, = rig.backends
+    for family in rig.families():
+        client = rig.lb.udp((ANY[family], 0))
+        for _ in range(3):
+            exchange_at(rig, backend, 4444, client)
+
+
+@scenario(extended=True)
+def patient_connection():
+    """The host opens a connection from a listener's port, closes its side, and waits long for the answer."""
+    rig = Rig(backends=1, applied=False)
+    rig.apply(listen_tcp=ranges(vips(rig), 1, 65535))
+    far = rig.client.addr[rig.family], 5300
+    listener = rig.client.tcp_server(far)
+    own = rig.lb.socket(address_family(far[0]))
+    own.bind((rig.vip[0], 0))
+    own.connect(far)
+    peer = listener.accept()[0]
+    own.shutdown(socket.SHUT_WR)
+    time.sleep(12)
+    peer.sendall(b"answer")
+    expect(own.recv(100), b"answer")

@@ -128,9 +128,17 @@ static struct net_device *add_tag(struct qlb_frame *frame, struct net_device *vl
 
 /*
  * mlx5 and i40e send a redirected frame by the queue that has the CPU's number. If there are fewer
- * queues than that, the kernel drops the frame, and no feature flag warns of it. Drivers look for
- * their queue before they look at the frames, so sending none at all tells whether there is one.
+ * queues than that, the kernel drops the frame, and no feature flag warns of it. These drivers, and
+ * software devices, look for their queue before they look at the frames, so sending none at all
+ * tells whether there is one. Others must not be asked: ice would touch a descriptor that is in use.
  */
+static bool may_be_asked(const struct net_device *dev)
+{
+	const char *driver = dev->dev.parent ? dev_driver_string(dev->dev.parent) : NULL;
+
+	return !driver || strstarts(driver, "mlx5_core") || !strcmp(driver, "i40e");
+}
+
 static enum qlb_xdp ask_driver(const struct net_device *in, struct net_device *out)
 {
 	struct xdp_frame *none = NULL;
@@ -139,7 +147,7 @@ static enum qlb_xdp ask_driver(const struct net_device *in, struct net_device *o
 	if (!qlb_driver_redirects(in) || !qlb_driver_takes_frames(out))
 		return QLB_XDP_EGRESS_LINK;
 
-	ret = out->netdev_ops->ndo_xdp_xmit(out, 0, &none, 0);
+	ret = may_be_asked(out) ? out->netdev_ops->ndo_xdp_xmit(out, 0, &none, 0) : 0;
 	if (ret >= 0)
 		return QLB_XDP_SERVED;
 	return ret == -ENXIO ? QLB_XDP_NO_QUEUE : QLB_XDP_EGRESS_LINK;

@@ -193,6 +193,14 @@ bool qlb_is_host_address(const struct nf_hook_state *state, const struct qlb_end
 	return inet_addr_type_dev_table(state->net, state->in, endpoint->addr.ip) == RTN_LOCAL;
 }
 
+/* For an answer that is kept: nothing announces that an IPv6 address has passed its duplicate check. */
+bool qlb_is_or_will_be_host_address(struct net *net, const struct net_device *link, const struct qlb_endpoint *endpoint)
+{
+	if (qlb_is_v6(endpoint))
+		return ipv6_chk_addr_and_flags(net, &endpoint->addr.in6, link, true, 0, 0);
+	return inet_addr_type_dev_table(net, link, endpoint->addr.ip) == RTN_LOCAL;
+}
+
 /* As the kernel checks a packet to the listener's address. It does not export that. */
 bool qlb_check_reverse_path(const struct qlb_packet *pkt, struct in_device *link)
 {

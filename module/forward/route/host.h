@@ -35,6 +35,7 @@ bool qlb_route_back(const struct qlb_packet *pkt);
 struct dst_entry *qlb_route_onward(const struct qlb_packet *pkt);
 bool qlb_route_leads_back(const struct qlb_packet *pkt);
 bool qlb_is_host_address(const struct nf_hook_state *state, const struct qlb_endpoint *endpoint);
+bool qlb_is_or_will_be_host_address(struct net *net, const struct net_device *link, const struct qlb_endpoint *endpoint);
 
 bool qlb_check_reverse_path(const struct qlb_packet *pkt, struct in_device *link);
 
