@@ -11,7 +11,7 @@ qlb-objects += $(addprefix core/,backend.o choose.o config.o flows.o layout.o li
 qlb-objects += $(addprefix forward/,conntrack.o count.o direct.o nat.o packet.o quote.o \
 	reinject.o rewrite.o source-nat.o stateless.o transmit.o tunnel.o)
 qlb-objects += $(addprefix forward/route/,cache.o host.o lookup.o route.o source.o)
-qlb-objects += $(addprefix forward/fast/,frame.o hop.o nat.o)
+qlb-objects += $(addprefix forward/fast/,auto.o frame.o hop.o nat.o)
 qlb-objects += $(addprefix search/,asker.o evidence.o held.o search.o traits.o)
 qlb-objects += $(addprefix path/,admit.o balance.o batch.o fragment.o guard.o hooks.o \
 	icmp.o orphan.o owner-search.o peers.o redirect.o reply.o tcp.o tunnel-mtu.o wildcard.o)

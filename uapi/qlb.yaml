@@ -39,6 +39,12 @@ definitions:
     doc: |
       In the direct and tunnel modes, a packet from this host to a listener goes
       to the backend whose zone is the low 16 bits of such a mark.
+  - type: const
+    name: guard-priority
+    value: 29036
+    doc: |
+      A forward hook with this priority promises to pass all that qlb forwards,
+      and so does not keep a service off the fast path.
   - type: enum
     name: mode
     entries: [nat, stateless-nat, direct, ipip, gue, handoff]
@@ -198,7 +204,11 @@ attribute-sets:
       - {name: listen, type: nest, nested-attributes: address, multi-attr: true}
       - {name: listen-tcp, type: nest, nested-attributes: address, multi-attr: true}
       - {name: mode, type: u32, enum: mode}
-      - {name: fast-path, type: flag}
+      - name: fast-path
+        type: flag
+        doc: >-
+          Always take the fast path. Without this or no-fast-path, a packet takes it when
+          nothing on the normal path would see it.
       - {name: affinity, type: u32, enum: affinity}
       - {name: unknown-id, type: u32, enum: unknown-id}
       - {name: handshake-timeout-ms, type: u32, doc: 10 s by default.}
@@ -292,6 +302,10 @@ attribute-sets:
         type: string
         doc: A label, like discover-port.
         checks: {max-len: name-max}
+      - {name: no-fast-path, type: flag, doc: Never take the fast path.}
+      - name: fast-path-obstacle
+        type: string
+        doc: Only if neither flag is set; what now keeps the service's packets on the normal path.
 
   - name: layout
     attributes:
@@ -585,7 +599,7 @@ operations:
                        owner-search, search-budget, source-nat, source-nat-address,
                        included-by, discover-dns, discover-kubernetes,
                        discover-port, discover-server-id, hairpin,
-                       discover-type, discover-tcp-port]
+                       discover-type, discover-tcp-port, no-fast-path]
     - name: service-del
       doc: Remove a service, if it is there.
       attribute-set: service
@@ -615,7 +629,8 @@ operations:
                        included-by, discover-dns, discover-kubernetes,
                        discover-port, discover-server-id, discovery-age-ms,
                        discovery-stale, discovery-detail, xdp, hairpin,
-                       discover-type, discover-tcp-port]
+                       discover-type, discover-tcp-port,
+                       no-fast-path, fast-path-obstacle]
 
     - name: layout-set
       doc: |

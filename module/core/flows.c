@@ -485,6 +485,8 @@ static int add_translation(struct qlb_flows *flows, struct qlb_flow *flow,
 	flow->origin = new->origin;
 	flow->link = new->link;
 	flow->checked = 0;
+	flow->request.source_stamp = 0;
+	flow->reply.source_stamp = 0;
 	flow->closed = false;
 	flow->guessed = new->guessed;
 	err = insert(flows, &flow->reply);

@@ -80,6 +80,7 @@ struct qlb_flow_key {
 struct qlb_flow_node {
 	struct rhash_head head;
 	struct qlb_flow_key key;
+	u32 source_stamp;	/* of a translation, for qlb_host_accepts_flow_source() */
 };
 
 enum qlb_answer {

@@ -35,7 +35,7 @@ static __always_inline unsigned int send(struct qlb_packet *pkt, const struct ql
 {
 	bool v6 = qlb_packet_is_v6(pkt);
 
-	if (!pkt->service->set.fast_path || !qlb_is_ordinary(pkt, v6, route, 0) ||
+	if (!qlb_may_go_fast(pkt) || !qlb_is_ordinary(pkt, v6, route, 0) ||
 	    !qlb_make_room(pkt->skb, route, 0))
 		return forward_normally(pkt, backend, route);
 

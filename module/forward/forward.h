@@ -4,6 +4,7 @@
 #define QLB_FORWARD_FORWARD_H
 
 #include "direct.h"
+#include "fast/auto.h"
 #include "fast/nat.h"
 #include "nat.h"
 #include "stateless.h"
@@ -17,8 +18,7 @@ static __always_inline unsigned int qlb_forward(struct qlb_packet *pkt,
 	if (mode == QLB_MODE_STATELESS_NAT || mode == QLB_MODE_HANDOFF)
 		return qlb_stateless_forward(pkt, backend);
 	if (mode == QLB_MODE_NAT) {
-		unsigned int verdict = pkt->service->set.fast_path ? qlb_nat_forward_fast(pkt, backend) :
-								     NF_ACCEPT;
+		unsigned int verdict = qlb_may_go_fast(pkt) ? qlb_nat_forward_fast(pkt, backend) : NF_ACCEPT;
 
 		return verdict == NF_ACCEPT ? qlb_nat_forward(pkt, backend) : verdict;
 	}
@@ -34,8 +34,8 @@ static __always_inline unsigned int qlb_forward(struct qlb_packet *pkt,
 static __always_inline unsigned int qlb_forward_reply(struct qlb_packet *pkt, const struct qlb_backend *backend,
 						      struct qlb_flow *flow, struct nf_conn *ct)
 {
-	if (likely(ct) && qlb_nat_may_go_fast(pkt, ct) && !qlb_packet_is_tcp(pkt) && !qlb_packet_is_icmp(pkt) &&
-	    !qlb_answers_handshake(pkt, false) && qlb_nat_reply_fast(pkt, backend, flow, ct))
+	if (likely(ct) && qlb_ct_is_accepted(ct) && !qlb_packet_is_tcp(pkt) && !qlb_packet_is_icmp(pkt) &&
+	    !qlb_answers_handshake(pkt, false) && qlb_may_go_fast(pkt) && qlb_nat_reply_fast(pkt, backend, flow, ct))
 		return NF_STOLEN;
 	return qlb_nat_reply(pkt, backend, flow, ct);
 }

@@ -97,7 +97,7 @@ static __always_inline unsigned int forward_fast(struct qlb_packet *pkt,
 {
 	if (likely(qlb_is_ordinary(pkt, v6, route, 0) && qlb_make_room(pkt->skb, route, 0))) {
 		__qlb_rewrite(pkt, v6, protocol, QLB_DST, to);
-		qlb_take_hop(pkt->skb, v6);
+		qlb_forward_like_host(pkt, route->dst->dev, v6);
 		return qlb_transmit(pkt, route);
 	}
 	qlb_count_slow_path(pkt);
@@ -112,6 +112,14 @@ static unsigned int forward_any_fast(struct qlb_packet *pkt, const struct qlb_ba
 	return forward_fast(pkt, backend, route, &to, qlb_is_v6(&to), to.protocol);
 }
 
+static __always_inline const struct qlb_route *exact_route(const struct qlb_packet *pkt,
+							   const struct qlb_backend *backend, bool v6)
+{
+	const struct qlb_route *route = qlb_route_exact(pkt, backend, v6);
+
+	return route && (v6 || qlb_host_accepts_source(pkt)) ? route : NULL;
+}
+
 static __always_inline unsigned int forward(struct qlb_packet *pkt,
 					    const struct qlb_backend *backend,
 					    const struct qlb_endpoint *to, bool v6, u8 protocol)
@@ -119,10 +127,11 @@ static __always_inline unsigned int forward(struct qlb_packet *pkt,
 	const struct qlb_route *route;
 	unsigned int verdict;
 
-	if (pkt->service->set.fast_path) {
-		route = qlb_route_cached(pkt, backend, v6);
-		verdict = likely(route) ? forward_fast(pkt, backend, route, to, v6, protocol) :
-					  qlb_with_route(pkt, backend, forward_any_fast);
+	if (qlb_may_go_fast(pkt)) {
+		route = qlb_is_auto(pkt) ? exact_route(pkt, backend, v6) : qlb_route_cached(pkt, backend, v6);
+		verdict = likely(route) || qlb_is_auto(pkt) ?
+			  forward_fast(pkt, backend, route, to, v6, protocol) :
+			  qlb_with_route(pkt, backend, forward_any_fast);
 		if (likely(verdict != GO_NORMALLY))
 			return verdict;
 	}

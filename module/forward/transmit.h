@@ -4,11 +4,13 @@
 #define QLB_TRANSMIT_H
 
 #include <linux/inetdevice.h>
+#include <net/addrconf.h>
 #include <net/ip.h>
 #include <net/route.h>
 
 #include "compat/gso.h"
 #include "count.h"
+#include "fast/auto.h"
 #include "route/cache.h"
 
 static inline bool qlb_is_forwarding(const struct qlb_packet *pkt, bool v6)
@@ -86,6 +88,36 @@ static inline void qlb_take_hop(struct sk_buff *skb, bool v6)
 	qlb_untrack(skb);
 }
 
+/* With "auto", also what the host's forwarding does besides, in the modes whose normal path goes through that. */
+static __always_inline void qlb_forward_like_host(const struct qlb_packet *pkt, const struct net_device *out,
+						  bool v6)
+{
+	struct net *net = pkt->state->net;
+	struct sk_buff *skb = pkt->skb;
+
+	qlb_take_hop(skb, v6);
+	if (!qlb_is_auto(pkt))
+		return;
+	if (v6) {
+		__IP6_INC_STATS(net, __in6_dev_get(out), IPSTATS_MIB_OUTFORWDATAGRAMS);
+		return;
+	}
+	__IP_INC_STATS(net, IPSTATS_MIB_OUTFORWDATAGRAMS);
+	if (READ_ONCE(net->ipv4.sysctl_ip_fwd_update_priority))
+		skb->priority = rt_tos2priority(((const struct iphdr *)skb->data)->tos);
+}
+
+/* With "auto", the host's statistics count the packet as they would on the normal path. */
+static __always_inline void qlb_count_as_output(const struct qlb_packet *pkt, const struct net_device *out, bool v6)
+{
+	if (!qlb_is_auto(pkt))
+		return;
+	if (v6)
+		__IP6_UPD_PO_STATS(pkt->state->net, __in6_dev_get(out), IPSTATS_MIB_OUT, pkt->skb->len);
+	else
+		__IP_UPD_PO_STATS(pkt->state->net, IPSTATS_MIB_OUT, pkt->skb->len);
+}
+
 /* The fast path's last step: straight to the next hop's neighbour, past all remaining hooks. */
 static __always_inline unsigned int qlb_transmit(const struct qlb_packet *pkt,
 						 const struct qlb_route *route)
@@ -105,6 +137,7 @@ static __always_inline unsigned int qlb_transmit(const struct qlb_packet *pkt,
 	if (IS_ERR(neigh))
 		return qlb_drop(pkt, QLB_DROP_NO_ROUTE);
 
+	qlb_count_as_output(pkt, dev, skb->protocol == htons(ETH_P_IPV6));
 	/* The cached link header names the neighbour's protocol. */
 	neigh_output(neigh, skb, route->hop_v6 != (skb->protocol == htons(ETH_P_IPV6)));
 	return NF_STOLEN;

@@ -168,7 +168,8 @@ static __always_inline unsigned int send(struct qlb_packet *pkt, const struct ql
 	struct sk_buff *skb = pkt->skb;
 
 	skb_set_transport_header(skb, pkt->l4off);
-	if (!pkt->service->set.fast_path || !qlb_is_ordinary(pkt, v6, route, overhead) ||
+	if (!qlb_may_go_fast(pkt) || !qlb_is_ordinary(pkt, v6, route, overhead) ||
+	    (qlb_is_auto(pkt) && !qlb_tunnel_skips_nothing(pkt, wrapping.v6)) ||
 	    skb->len + overhead > IP_MAX_MTU || !qlb_make_room(skb, route, overhead))
 		return forward_normally(pkt, backend, route);
 

@@ -70,7 +70,7 @@ static const struct nla_policy qlb_commit_nl_policy[QLB_A_CONFIG_FORCE + 1] = {
 };
 
 /* QLB_CMD_SERVICE_SET - do */
-static const struct nla_policy qlb_service_set_nl_policy[QLB_A_SERVICE_DISCOVER_TCP_PORT + 1] = {
+static const struct nla_policy qlb_service_set_nl_policy[QLB_A_SERVICE_NO_FAST_PATH + 1] = {
 	[QLB_A_SERVICE_NAME] = { .type = NLA_NUL_STRING, .len = QLB_NAME_MAX, },
 	[QLB_A_SERVICE_LISTEN] = NLA_POLICY_NESTED(qlb_address_nl_policy),
 	[QLB_A_SERVICE_LISTEN_TCP] = NLA_POLICY_NESTED(qlb_address_nl_policy),
@@ -102,6 +102,7 @@ static const struct nla_policy qlb_service_set_nl_policy[QLB_A_SERVICE_DISCOVER_
 	[QLB_A_SERVICE_HAIRPIN] = NLA_POLICY_MAX(NLA_U32, 1),
 	[QLB_A_SERVICE_DISCOVER_TYPE] = NLA_POLICY_MAX(NLA_U32, 2),
 	[QLB_A_SERVICE_DISCOVER_TCP_PORT] = { .type = NLA_NUL_STRING, .len = QLB_NAME_MAX, },
+	[QLB_A_SERVICE_NO_FAST_PATH] = { .type = NLA_FLAG, },
 };
 
 /* QLB_CMD_SERVICE_DEL - do */
@@ -267,7 +268,7 @@ static const struct genl_split_ops qlb_nl_ops[] = {
 		.cmd		= QLB_CMD_SERVICE_SET,
 		.doit		= qlb_nl_service_set_doit,
 		.policy		= qlb_service_set_nl_policy,
-		.maxattr	= QLB_A_SERVICE_DISCOVER_TCP_PORT,
+		.maxattr	= QLB_A_SERVICE_NO_FAST_PATH,
 		.flags		= GENL_ADMIN_PERM | GENL_CMD_CAP_DO,
 	},
 	{

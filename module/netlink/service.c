@@ -5,6 +5,7 @@
 
 #include "discovery.h"
 #include "core/quotas.h"
+#include "forward/fast/auto.h"
 #include "search/search.h"
 #include "transaction.h"
 
@@ -143,6 +144,11 @@ static int set_service(struct qlb_request *req, struct qlb_draft *draft)
 	set = &service->set;
 	set->mode = qlb_nl_u32(attrs[QLB_A_SERVICE_MODE], QLB_MODE_NAT);
 	set->fast_path = attrs[QLB_A_SERVICE_FAST_PATH];
+	set->no_fast_path = attrs[QLB_A_SERVICE_NO_FAST_PATH];
+	if (set->fast_path && set->no_fast_path)
+		return qlb_nl_refuse_attr(req, -EINVAL, "fast-path and no-fast-path exclude each other",
+					  attrs[QLB_A_SERVICE_NO_FAST_PATH]);
+
 	set->affinity = qlb_nl_u32(attrs[QLB_A_SERVICE_AFFINITY], QLB_AFFINITY_TUPLE);
 	set->unknown_id = qlb_nl_u32(attrs[QLB_A_SERVICE_UNKNOWN_ID], QLB_UNKNOWN_ID_FALLBACK);
 	set->owner_search = qlb_nl_u32(attrs[QLB_A_SERVICE_OWNER_SEARCH], QLB_OWNER_SEARCH_AUTO);
@@ -198,6 +204,7 @@ static int put_settings(struct sk_buff *skb, const struct qlb_service *service)
 
 	if (nla_put_u32(skb, QLB_A_SERVICE_MODE, set->mode) ||
 	    (set->fast_path && nla_put_flag(skb, QLB_A_SERVICE_FAST_PATH)) ||
+	    (set->no_fast_path && nla_put_flag(skb, QLB_A_SERVICE_NO_FAST_PATH)) ||
 	    (set->source_nat && nla_put_flag(skb, QLB_A_SERVICE_SOURCE_NAT)) ||
 	    nla_put_u32(skb, QLB_A_SERVICE_HAIRPIN, set->hairpin) ||
 	    nla_put_u32(skb, QLB_A_SERVICE_AFFINITY, set->affinity) ||
@@ -293,6 +300,20 @@ static int put_tables(struct sk_buff *skb, const struct qlb_service *service)
 	return err;
 }
 
+static int put_obstacle(struct sk_buff *skb, const struct qlb_service *service)
+{
+	char text[QLB_TEXT_MAX + 1];
+	bool blocked;
+
+	if (service->set.fast_path || service->set.no_fast_path)
+		return 0;
+
+	rcu_read_lock();
+	blocked = qlb_describe_obstacle(sock_net(skb->sk), service, text, sizeof(text));
+	rcu_read_unlock();
+	return blocked ? nla_put_string(skb, QLB_A_SERVICE_FAST_PATH_OBSTACLE, text) : 0;
+}
+
 static int put_service(struct sk_buff *skb, const void *data)
 {
 	const struct qlb_service *service = data;
@@ -300,7 +321,7 @@ static int put_service(struct sk_buff *skb, const void *data)
 
 	return nla_put_string(skb, QLB_A_SERVICE_NAME, service->name) ?:
 	       put_settings(skb, service) ?: put_labels(skb, &service->set) ?:
-	       qlb_nl_put_discovery(skb, service) ?:
+	       qlb_nl_put_discovery(skb, service) ?: put_obstacle(skb, service) ?:
 	       nla_put_u32(skb, QLB_A_SERVICE_CHECKING, READ_ONCE(service->record->checker.checking)) ?:
 	       qlb_nl_put_traffic(skb, QLB_A_SERVICE_TRAFFIC, service, NULL) ?:
 	       put_counters(skb, QLB_A_SERVICE_ROUTED, qlb_rule_names, stats->routed,

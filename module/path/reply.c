@@ -127,11 +127,23 @@ static noinline void note_answer(const struct qlb_packet *pkt, const struct qlb_
 	qlb_note_answer(pkt->service, &request, from->backend, true);
 }
 
+/*
+ * Whether "auto" must leave a reply to the normal path: a rule may route it otherwise there, and
+ * qlb-forward looks closer at one that is addressed to a backend, since it may be forged.
+ */
+static bool needs_the_host(const struct qlb_packet *pkt)
+{
+	struct qlb_endpoint host = { .addr = pkt->tuple.dst.addr, .family = pkt->tuple.dst.family };
+
+	return qlb_has_routing_rules(pkt->state->net, qlb_packet_is_v6(pkt)) ||
+	       qlb_matcher_find(&pkt->config->matcher, &host, QLB_ROLE_HIDDEN | QLB_ROLE_TUNNEL_END | QLB_ROLE_VIP);
+}
+
 static unsigned int reply_stateless(struct qlb_packet *pkt, const struct qlb_match *from)
 {
 	unsigned int end = pkt->l4off + (qlb_packet_is_tcp(pkt) ? sizeof(struct tcphdr) :
 								  sizeof(struct udphdr));
-	bool fast = pkt->service->set.fast_path, v6 = qlb_packet_is_v6(pkt);
+	bool fast, v6 = qlb_packet_is_v6(pkt);
 	struct sk_buff *skb = pkt->skb;
 	struct qlb_route route;
 	unsigned int verdict;
@@ -145,12 +157,17 @@ static unsigned int reply_stateless(struct qlb_packet *pkt, const struct qlb_mat
 	if (unlikely(qlb_answers_handshake(pkt, qlb_packet_is_tcp(pkt))))
 		note_answer(pkt, from);
 
+	fast = qlb_may_go_fast(pkt) && !(qlb_is_auto(pkt) && needs_the_host(pkt));
+
 	/* Routing it here would be too early for the marks that later rules set. */
 	if (!fast && !qlb_is_host_address(pkt->state, &pkt->tuple.dst))
 		return reply_normally(pkt, from);
 
-	if (unlikely(!route_fast_reply(pkt, from, &route)))
+	if (unlikely(!route_fast_reply(pkt, from, &route))) {
+		if (fast && qlb_is_auto(pkt) && !qlb_is_host_address(pkt->state, &pkt->tuple.dst))
+			return reply_normally(pkt, from);
 		return qlb_drop(pkt, QLB_DROP_NO_ROUTE);
+	}
 	if (unlikely(route.local))
 		return reply_to_this_host(pkt, from);
 	if (!fast || !qlb_is_ordinary(pkt, v6, &route, 0) || !pskb_may_pull(skb, end) ||
@@ -162,7 +179,7 @@ static unsigned int reply_stateless(struct qlb_packet *pkt, const struct qlb_mat
 
 	count_reply(pkt, from->backend);
 	__qlb_rewrite(pkt, v6, from->key.protocol, QLB_SRC, from->listener);
-	qlb_take_hop(skb, v6);
+	qlb_forward_like_host(pkt, route.dst->dev, v6);
 	return qlb_transmit(pkt, &route);
 }
 

@@ -35,8 +35,8 @@ static noinline bool hop_of_route_ipv4(struct qlb_hop *hop, struct net *net, str
 	return found;
 }
 
-static bool hop_ipv4(struct qlb_hop *hop, const struct qlb_packet *pkt,
-		     const struct qlb_endpoint *client, int vrf)
+static __always_inline bool hop_ipv4(struct qlb_hop *hop, const struct qlb_packet *pkt,
+				     const struct qlb_endpoint *client, int vrf)
 {
 	struct flowi4 flow = {
 		.daddr = client->addr.ip,
@@ -57,7 +57,8 @@ static bool hop_ipv4(struct qlb_hop *hop, const struct qlb_packet *pkt,
 	qlb_flow_set_dscp(&flow, qlb_ip_header(pkt));
 	if (fib_lookup(net, &flow, &entry, 0) || entry.type != RTN_UNICAST)
 		return false;
-	if (fib_info_num_path(entry.fi) > 1 || READ_ONCE(net->ipv4.sysctl_ip_fwd_use_pmtu))
+	hop->exact = fib_info_num_path(entry.fi) == 1 && !READ_ONCE(net->ipv4.sysctl_ip_fwd_use_pmtu);
+	if (!hop->exact)
 		return hop_of_route_ipv4(hop, net, &flow, entry.fi, client);
 
 	next = entry.nhc;
@@ -88,15 +89,24 @@ static noinline bool hop_ipv6(struct qlb_hop *hop, const struct qlb_packet *pkt,
 	struct dst_entry *dst = ip6_route_input_lookup(pkt->state->net, in, &flow, NULL, flags);
 	bool found = hop_of_dst(hop, dst, client);
 
+	hop->exact = qlb_has_one_hop_ipv6(dst);
 	ip6_rt_put_flags((struct rt6_info *)dst, flags);
 	return found;
+}
+
+bool qlb_exact_hop_to_client(struct qlb_hop *hop, const struct qlb_packet *pkt, const struct qlb_endpoint *client)
+{
+	bool v6 = qlb_is_v6(client);
+
+	return !qlb_is_martian(client, v6) && (v6 ? hop_ipv6(hop, pkt, client, 0) : hop_ipv4(hop, pkt, client, 0)) &&
+	       hop->exact;
 }
 
 bool qlb_hop_to_client(struct qlb_hop *hop, const struct qlb_packet *pkt,
 		       const struct qlb_endpoint *listener, const struct qlb_endpoint *client)
 {
 	bool v6 = qlb_is_v6(client), rules = qlb_has_routing_rules(pkt->state->net, v6), found;
-	int vrf = unlikely(rules) ? qlb_packet_vrf(pkt) : 0;
+	int vrf = unlikely(qlb_is_in_vrf(pkt)) ? qlb_packet_vrf(pkt) : 0;
 	struct dst_entry *dst;
 
 	if (qlb_is_martian(client, v6) || !qlb_passes_rp_filter(pkt, v6) ||

@@ -15,6 +15,7 @@ struct qlb_hop {
 	struct neighbour *neigh;	/* NULL until the stack has learnt its link address */
 	unsigned int mtu;
 	bool v6;			/* the neighbour's address */
+	bool exact;			/* of a way to a client: forwarding would take the same */
 };
 
 static __always_inline bool qlb_hop_set(struct qlb_hop *hop, struct net_device *dev, bool v6,
@@ -44,5 +45,7 @@ static __always_inline bool qlb_hop_of_route(struct qlb_hop *hop, const struct q
 /* For a backend's packet, which is to go from @listener to @client. */
 bool qlb_hop_to_client(struct qlb_hop *hop, const struct qlb_packet *pkt,
 		       const struct qlb_endpoint *listener, const struct qlb_endpoint *client);
+/* The same, if it is certainly the hop that forwarding would take. The host has no routing rules. */
+bool qlb_exact_hop_to_client(struct qlb_hop *hop, const struct qlb_packet *pkt, const struct qlb_endpoint *client);
 
 #endif

@@ -9,12 +9,6 @@
 #include "forward/nat.h"
 #include "forward/rewrite.h"
 
-static __always_inline bool qlb_nat_may_go_fast(const struct qlb_packet *pkt,
-						const struct nf_conn *ct)
-{
-	return pkt->service->set.fast_path && qlb_ct_is_accepted(ct);
-}
-
 /*
  * A translated source may suit only the next hop for which it was chosen, so the route must have
  * no other. An entry that masquerades as another link's address is for NAT to remove.

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /*
  * A route is cached only if nothing about a packet can change it: the host has no routing
- * rules, and the route one next hop. The kernel does not report every change that matters,
+ * rules, the packet is in no VRF, and the route has one next hop. The kernel does not report every change that matters,
  * such as a lost carrier in IPv6, so the host is asked again every few milliseconds.
  *
  * A route holds its device. Each namespace has a keeper, a work item, that lets go of those
@@ -81,7 +81,8 @@ static void refresh(const struct qlb_packet *pkt, const struct qlb_backend *back
 	struct qlb_route route = {};
 
 	/* However fast routes change, a backend gets one new entry in a tick at most. */
-	if (old && time_before(jiffies, old->route.dst ? old->made + 1 : READ_ONCE(old->expires)))
+	if (qlb_is_in_vrf(pkt) ||
+	    (old && time_before(jiffies, old->route.dst ? old->made + 1 : READ_ONCE(old->expires))))
 		return;
 
 	if (!qlb_route_depends_on_packet(pkt, backend) &&
@@ -95,6 +96,12 @@ static void refresh(const struct qlb_packet *pkt, const struct qlb_backend *back
 	qlb_route_release(&route);
 }
 
+const struct qlb_route *qlb_route_refresh(const struct qlb_packet *pkt, const struct qlb_backend *backend)
+{
+	refresh(pkt, backend);
+	return qlb_route_cached(pkt, backend, qlb_packet_is_v6(pkt));
+}
+
 unsigned int qlb_with_route(struct qlb_packet *pkt, const struct qlb_backend *backend,
 			    qlb_send_fn *send)
 {
@@ -106,8 +113,7 @@ unsigned int qlb_with_route(struct qlb_packet *pkt, const struct qlb_backend *ba
 	if (!cached) {
 		if (!qlb_passes_rp_filter(pkt, v6))
 			return send(pkt, backend, NULL);
-		refresh(pkt, backend);
-		cached = qlb_route_cached(pkt, backend, v6);
+		cached = qlb_route_refresh(pkt, backend);
 	}
 	if (cached || !qlb_route_look_up(pkt, backend, &own))
 		return send(pkt, backend, cached);

@@ -32,18 +32,49 @@ static __always_inline bool qlb_route_is_current(const struct qlb_cached_route *
 	return READ_ONCE(rt->dst.obsolete) == DST_OBSOLETE_FORCE_CHK && rt->rt_genid == rt_genid_ipv4(net);
 }
 
-/* NULL if qlb_with_route() is needed. */
-static __always_inline const struct qlb_route *qlb_route_cached(const struct qlb_packet *pkt,
-								const struct qlb_backend *backend,
-								bool v6)
+static __always_inline const struct qlb_route *__qlb_route_cached(const struct qlb_packet *pkt,
+								  const struct qlb_backend *backend, bool v6)
 {
 	const struct qlb_cached_route *cached = rcu_dereference(backend->routes[v6]);
 
 	if (likely(cached && READ_ONCE(cached->version) == pkt->service->version &&
 		   time_before(jiffies, READ_ONCE(cached->expires)) &&
-		   qlb_route_is_current(cached, pkt->state->net) && qlb_passes_rp_filter(pkt, v6)))
+		   qlb_route_is_current(cached, pkt->state->net) && !qlb_is_in_vrf(pkt)))
 		return &cached->route;
 	return NULL;
+}
+
+/* NULL if qlb_with_route() is needed. */
+static __always_inline const struct qlb_route *qlb_route_cached(const struct qlb_packet *pkt,
+								const struct qlb_backend *backend,
+								bool v6)
+{
+	const struct qlb_route *route = __qlb_route_cached(pkt, backend, v6);
+
+	return likely(route && qlb_passes_rp_filter(pkt, v6)) ? route : NULL;
+}
+
+const struct qlb_route *qlb_route_refresh(const struct qlb_packet *pkt, const struct qlb_backend *backend);
+
+/*
+ * The cached route, if it is certainly the one that the host would give this very packet once that
+ * is addressed to the backend. A route into a VRF is not, since the host's goes by the VRF's device.
+ * The caller has to check the packet's source.
+ */
+static __always_inline const struct qlb_route *qlb_route_exact(const struct qlb_packet *pkt,
+							       const struct qlb_backend *backend, bool v6)
+{
+	const struct qlb_route *route;
+
+	if (unlikely(qlb_has_routing_rules(pkt->state->net, v6)))
+		return NULL;
+
+	route = __qlb_route_cached(pkt, backend, v6) ?: qlb_route_refresh(pkt, backend);
+	if (unlikely(!route || netif_is_l3_slave(route->dst->dev)))
+		return NULL;
+	if (!v6 && unlikely(qlb_has_dscp(pkt)) && qlb_dscp_changes_route(pkt, backend->set.address[0].addr.ip))
+		return NULL;
+	return route;
 }
 
 /* @route is NULL if there is none, or if rp_filter refuses the packet. */

@@ -19,19 +19,49 @@ int qlb_packet_vrf(const struct qlb_packet *pkt)
 	return l3mdev_master_ifindex_rcu(dev);
 }
 
-bool __qlb_has_mark_rules(const struct net *net, bool v6)
+static const struct fib_rules_ops *rules_of(const struct net *net, bool v6)
 {
-	const struct fib_rules_ops *ops = NULL;
-	const struct fib_rule *rule;
-
 #ifdef CONFIG_IP_MULTIPLE_TABLES
 	if (!v6)
-		ops = net->ipv4.rules_ops;
+		return net->ipv4.rules_ops;
 #endif
 #ifdef CONFIG_IPV6_MULTIPLE_TABLES
 	if (v6)
-		ops = net->ipv6.fib6_rules_ops;
+		return net->ipv6.fib6_rules_ops;
 #endif
+	return NULL;
+}
+
+/*
+ * The kernel's own rules are those for the VRFs' tables, and for the local, main and default ones.
+ * A host with VRFs often has the local table's moved, and then it takes longer to recognise.
+ */
+static bool is_usual(const struct fib_rule *rule, bool v6)
+{
+	if (rule->proto == RTPROT_KERNEL && (rule->l3mdev || !rule->pref || rule->pref >= 0x7ffe))
+		return true;
+	return rule->table == RT_TABLE_LOCAL && (v6 ? fib6_rule_default(rule) : fib4_rule_default(rule));
+}
+
+bool __qlb_has_routing_rules(const struct net *net, bool v6)
+{
+	const struct fib_rules_ops *ops = rules_of(net, v6);
+	const struct fib_rule *rule;
+
+	if (!ops)
+		return false;
+
+	list_for_each_entry_rcu(rule, &ops->rules_list, list)
+		if (!is_usual(rule, v6))
+			return true;
+	return false;
+}
+
+bool __qlb_has_mark_rules(const struct net *net, bool v6)
+{
+	const struct fib_rules_ops *ops = rules_of(net, v6);
+	const struct fib_rule *rule;
+
 	if (!ops)
 		return false;
 
@@ -39,6 +69,16 @@ bool __qlb_has_mark_rules(const struct net *net, bool v6)
 		if (rule->mark_mask)
 			return true;
 	return false;
+}
+
+bool qlb_dscp_changes_route(const struct qlb_packet *pkt, __be32 to)
+{
+	struct flowi4 without = { .daddr = to, .flowi4_iif = LOOPBACK_IFINDEX }, with = without;
+	struct fib_result usual, own;
+
+	qlb_flow_set_dscp(&with, qlb_ip_header(pkt));
+	return fib_lookup(pkt->state->net, &without, &usual, 0) || fib_lookup(pkt->state->net, &with, &own, 0) ||
+	       own.fi != usual.fi;
 }
 
 bool qlb_route_to_host(const struct qlb_packet *pkt, __be32 addr)
@@ -218,12 +258,22 @@ bool qlb_check_reverse_path(const struct qlb_packet *pkt, struct in_device *link
 	if (!link || (pkt->skb && secpath_exists(pkt->skb)))
 		return link;
 
+	qlb_flow_set_dscp(&flow, qlb_ip_header(pkt));
 	flow.flowi4_mark = IN_DEV_SRC_VMARK(link) ? qlb_packet_mark(pkt) : 0;
 	if (fib_lookup(pkt->state->net, &flow, &result, 0) ||
 	    (result.type != RTN_UNICAST && !(result.type == RTN_LOCAL && IN_DEV_ACCEPT_LOCAL(link))))
 		return false;
 	return fib_info_nh_uses_dev(result.fi, link->dev) ||
 	       (IN_DEV_RPFILTER(link) != 1 && rcu_access_pointer(link->ifa_list));
+}
+
+bool qlb_host_accepts_source(const struct qlb_packet *pkt)
+{
+	struct in_device *link = __in_dev_get_rcu(pkt->state->in);
+
+	if (link && IN_DEV_RPFILTER(link))
+		return qlb_check_reverse_path(pkt, link);
+	return link && !__ip_dev_find(pkt->state->net, pkt->tuple.src.addr.ip, false);
 }
 
 static bool walk_ipv4(const struct net_device *dev, qlb_address_fn *fn, void *data)

@@ -3,7 +3,9 @@
 #ifndef QLB_ROUTE_HOST_H
 #define QLB_ROUTE_HOST_H
 
+#include <linux/hash.h>
 #include <linux/inetdevice.h>
+#include <net/inet_ecn.h>
 #include <net/ip6_fib.h>
 #include <net/ip_fib.h>
 
@@ -12,11 +14,23 @@
 /* The index of the VRF through which the packet came, or in which it was sent; or zero. */
 int qlb_packet_vrf(const struct qlb_packet *pkt);
 
-/* Whether a route may depend on more than its destination. A VRF is such a rule too. */
+static inline bool qlb_is_in_vrf(const struct qlb_packet *pkt)
+{
+	const struct net_device *dev = pkt->state->in ?: pkt->state->out;
+
+	return dev->priv_flags & (IFF_L3MDEV_SLAVE | IFF_L3MDEV_MASTER);
+}
+
+bool __qlb_has_routing_rules(const struct net *net, bool v6);
+
+/* Whether a route may depend on more than its destination and its VRF. */
 static inline bool qlb_has_routing_rules(const struct net *net, bool v6)
 {
-	return v6 ? fib6_has_custom_rules(net) || fib6_routes_require_src(net) :
-		    fib4_has_custom_rules(net);
+	if (v6 && unlikely(fib6_routes_require_src(net)))
+		return true;
+	/* The kernel's own flag stays set once there has been a rule. */
+	return unlikely(v6 ? fib6_has_custom_rules(net) : fib4_has_custom_rules(net)) &&
+	       __qlb_has_routing_rules(net, v6);
 }
 
 bool __qlb_has_mark_rules(const struct net *net, bool v6);
@@ -26,6 +40,15 @@ static inline bool qlb_has_mark_rules(const struct net *net, bool v6)
 {
 	return unlikely(qlb_has_routing_rules(net, v6)) && __qlb_has_mark_rules(net, v6);
 }
+
+/* For an IPv4 packet. */
+static inline bool qlb_has_dscp(const struct qlb_packet *pkt)
+{
+	return ((const struct iphdr *)qlb_ip_header(pkt))->tos & ~INET_ECN_MASK;
+}
+
+/* Whether the host has a route to @to that is for this IPv4 packet's DSCP alone. */
+bool qlb_dscp_changes_route(const struct qlb_packet *pkt, __be32 to);
 
 /* Gives an IPv4 packet the route on which this host would send to @addr. */
 bool qlb_route_to_host(const struct qlb_packet *pkt, __be32 addr);
@@ -51,6 +74,32 @@ static __always_inline bool qlb_passes_rp_filter(const struct qlb_packet *pkt, b
 	return likely(in && !(IN_DEV_CONF_GET(in, RP_FILTER) |
 			      IPV4_DEVCONF_ALL(pkt->state->net, RP_FILTER))) ||
 	       qlb_check_reverse_path(pkt, in);
+}
+
+/* Whether IPv4's routing would forward a packet from this source. It refuses the host's own too. */
+bool qlb_host_accepts_source(const struct qlb_packet *pkt);
+
+/*
+ * The same for a flow's packet, on a host without routing rules. The answer holds until a route,
+ * the link or its rp_filter changes, so @stamp keeps a hash of those as they were at the last check.
+ */
+static __always_inline bool qlb_host_accepts_flow_source(const struct qlb_packet *pkt, u32 *stamp)
+{
+	const struct net_device *dev = pkt->state->in;
+	struct in_device *link = __in_dev_get_rcu(dev);
+	u32 now;
+
+	if (unlikely(!link || qlb_has_dscp(pkt)))
+		return qlb_host_accepts_source(pkt);
+
+	now = __hash_32(rt_genid_ipv4(pkt->state->net)) + 4U * dev->ifindex + min_t(u32, IN_DEV_RPFILTER(link), 2);
+	if (likely(READ_ONCE(*stamp) == now))
+		return true;
+	if (!qlb_host_accepts_source(pkt))
+		return false;
+
+	WRITE_ONCE(*stamp, now);
+	return true;
 }
 
 /* Gives true to end the walk. @is_source: packets to other links may be sent from it. */

@@ -229,9 +229,8 @@ static bool look_up_ipv6(const struct query *query, struct qlb_route *route)
 			  ip6_route_output(net_of(query), NULL, &flow);
 	take(route, dst, query->to);
 
-	/* With a nexthop object this may be another entry that shares it, so its word is not taken. */
 	entry = rcu_dereference(((struct rt6_info *)dst)->from);
-	route->uniform = entry && !entry->nh && !READ_ONCE(entry->fib6_nsiblings);
+	route->uniform = qlb_has_one_hop_ipv6(dst);
 	if (entry && entry->fib6_prefsrc.plen)
 		route->src.in6 = entry->fib6_prefsrc.addr;
 	return !dst->error;

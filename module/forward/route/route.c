@@ -54,6 +54,14 @@ bool qlb_entry_is_bare(const struct fib_result *entry)
 	return fib_info_num_path(entry->fi) == 1 && !entry->nhc->nhc_lwtstate && !entry->fi->fib_mtu;
 }
 
+/* A route may name any of the entries that share its nexthop object, so those count as several. */
+bool qlb_has_one_hop_ipv6(const struct dst_entry *dst)
+{
+	const struct fib6_info *entry = rcu_dereference(((const struct rt6_info *)dst)->from);
+
+	return entry && !entry->nh && !READ_ONCE(entry->fib6_nsiblings);
+}
+
 u32 qlb_route_cookie(const struct dst_entry *dst)
 {
 	return dst->ops->family == AF_INET6 ? rt6_get_cookie((const struct rt6_info *)dst) : 0;

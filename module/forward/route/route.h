@@ -23,7 +23,9 @@ struct qlb_route {
 static inline bool qlb_has_ipsec(const struct net *net)
 {
 #ifdef CONFIG_XFRM
-	return net->xfrm.policy_count[XFRM_POLICY_OUT] | net->xfrm.policy_count[XFRM_POLICY_FWD];
+	return net->xfrm.policy_count[XFRM_POLICY_OUT] | net->xfrm.policy_count[XFRM_POLICY_FWD] ||
+	       (net->xfrm.policy_default[XFRM_POLICY_OUT] | net->xfrm.policy_default[XFRM_POLICY_FWD]) &
+	       XFRM_USERPOLICY_BLOCK;
 #else
 	return false;
 #endif
@@ -36,6 +38,7 @@ void qlb_route_describe(struct qlb_route *route, struct dst_entry *dst,
 bool qlb_entry_has_hop(struct fib_info *info, const struct dst_entry *dst);
 /* Whether a unicast entry has one next hop, and neither an MTU nor an encapsulation. */
 bool qlb_entry_is_bare(const struct fib_result *entry);
+bool qlb_has_one_hop_ipv6(const struct dst_entry *dst);
 /* What dst_check() wants to be shown. */
 u32 qlb_route_cookie(const struct dst_entry *dst);
 void qlb_route_release(struct qlb_route *route);

@@ -321,7 +321,7 @@ static enum qlb_xdp reply_tracked(struct qlb_frame *frame, const struct qlb_matc
 	if (unlikely(!ct))
 		return QLB_XDP_NEW_FLOW;
 
-	if (likely(qlb_nat_may_go_fast(pkt, ct)))
+	if (likely(pkt->service->set.fast_path && qlb_ct_is_accepted(ct)))
 		outcome = aim_at_client(frame, &flow->request.key.tuple.dst, &flow->request.key.tuple.src, v6);
 	else
 		outcome = pkt->service->set.fast_path ? QLB_XDP_NEW_FLOW : QLB_XDP_NO_FAST_PATH;
