@@ -45,6 +45,7 @@ struct table_state {
 	const struct family *family;
 	struct nft_ctx *nft;		/* its socket owns the table */
 	const char *flags;		/* NULL until the table is ours */
+	int priority;			/* of the forward chain */
 	bool has_prerouting;
 	struct passage *passages;	/* the addresses and ports that qlb's packets have */
 	size_t n_passages;

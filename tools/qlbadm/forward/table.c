@@ -356,10 +356,23 @@ static const char *best_flags(struct table_state *table)
 	       "owner, persist" : "owner";
 }
 
+static bool has_rules(const char *text)
+{
+	for (text += strspn(text, " \t\n;"); *text == '#'; text += strspn(text, " \t\n;"))
+		text += strcspn(text, "\n");
+	return *text;
+}
+
+/*
+ * The forward chain has QLB_GUARD_PRIORITY, which lets "fast-path: auto" skip it, only while all
+ * its rules are ours. A new priority takes a new chain. The kernel gives that its policy only
+ * after the old chain has gone, so the last rule drops too.
+ */
 int table_load(struct table_state *table, const struct links *links, const char *users_rules,
 	       struct error *err)
 {
 	const char *flags = table->flags ?: best_flags(table), *ip = table->family->nft;
+	int priority = has_rules(users_rules) ? 0 : QLB_GUARD_PRIORITY;
 	char *commands;
 	size_t len;
 	FILE *out = checked(open_memstream(&commands, &len));
@@ -370,6 +383,8 @@ int table_load(struct table_state *table, const struct links *links, const char 
 			ip, ip);
 	else if (would_succeed(table, deletion(table).s))
 		fputs(deletion(table).s, out);
+	if (table->flags && priority != table->priority)
+		fprintf(out, "delete chain %s qlb-forward forward\n", ip);
 
 	fprintf(out, "table %s qlb-forward {\nflags %s\n", ip, flags);
 	fputs("chain qlb {\n}\nchain unless-to-backend {\n}\n", out);
@@ -379,7 +394,7 @@ int table_load(struct table_state *table, const struct links *links, const char 
 	      "fib daddr type != local ct zone set 0\n"
 	      "}\n", out);
 	fprintf(out, "chain forward {\n"
-		"type filter hook forward priority filter; policy drop\n"
+		"type filter hook forward priority %d; policy drop\n"
 		"ct status dnat accept\n"
 		"jump qlb\n"
 		"ct state established,related accept\n"
@@ -387,14 +402,17 @@ int table_load(struct table_state *table, const struct links *links, const char 
 		"meta iifkind { " MANAGED_KINDS " } iifname != { %s } accept\n"
 		"%s\n"
 		"meta oifkind { " POD_KINDS " } oifname != { %s } jump unless-to-backend\n"
-		"}\n}\n", links->exceptions, links->known, users_rules, links->known);
+		"drop\n"
+		"}\n}\n", priority, links->exceptions, links->known, users_rules, links->known);
 	fclose(out);
 
 	ret = run(table, commands, err);
 	free(commands);
-	if (!ret)
-		table->flags = flags;
-	return ret;
+	if (ret)
+		return ret;
+	table->flags = flags;
+	table->priority = priority;
+	return 0;
 }
 
 int table_delete(struct table_state *table, struct error *err)
