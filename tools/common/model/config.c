@@ -39,6 +39,7 @@ static void service_free(struct service *service)
 	free(service->events.items);
 	free(service->xdp.items);
 	free(service->discovery.detail);
+	free(service->fast_path_obstacle);
 	free(service->tables);
 }
 

@@ -115,7 +115,7 @@ struct service {
 	struct address *listen, *listen_tcp;
 	size_t n_listen, n_listen_tcp;
 	uint32_t mode, affinity, unknown_id, bypass_guard, guard_action, hairpin;
-	bool fast_path;
+	uint32_t fast_path_switch;	/* an enum switch_position */
 	uint32_t owner_search, search_budget;
 	uint32_t handshake_timeout_ms, flow_timeout_ms;
 	uint32_t flow_limit;		/* 0 leaves it to the kernel */
@@ -161,6 +161,7 @@ struct service {
 		bool stale;
 		char *detail;		/* or NULL */
 	} discovery;
+	char *fast_path_obstacle;	/* what keeps "auto" on the normal path, or NULL */
 	struct table *tables;
 	size_t n_tables;
 };
@@ -180,6 +181,12 @@ struct config {
 	uint32_t generation;
 	char version[64];
 };
+
+/* Whether packets that need nothing but a plain route take the fast path, as the host now is. */
+static inline bool service_goes_fast(const struct service *service)
+{
+	return service->fast_path_switch != SWITCH_OFF && !service->fast_path_obstacle;
+}
 
 /* The tables in settings-table.c. */
 extern const struct setting config_settings[], service_settings[];

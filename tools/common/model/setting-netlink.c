@@ -3,6 +3,14 @@
 #include "common/netlink/attr.h"
 #include "setting-netlink.h"
 
+static void put_switch_as_flag(struct nl *nl, const struct setting *s, uint32_t position)
+{
+	if (position == SWITCH_ON)
+		nl_put_named(nl, s->attr, s->attr_name, "", 0);
+	else if (position == SWITCH_OFF)
+		nl_put_named(nl, s->off_attr, s->off_attr_name, "", 0);
+}
+
 static void put_item(struct nl *nl, const struct setting *s, const void *item)
 {
 	const struct id *id = item;
@@ -15,6 +23,8 @@ static void put_item(struct nl *nl, const struct setting *s, const void *item)
 		nl_put_str_named(nl, s->attr, s->attr_name, item);
 	else if (s->type == SETTING_PORT)
 		nl_put_named(nl, s->attr, s->attr_name, &(uint16_t){ htons(*(uint16_t *)item) }, 2);
+	else if (s->off_attr)
+		put_switch_as_flag(nl, s, number_load(item, s->size));
 	else if (s->type != SETTING_FLAG)
 		nl_put_named(nl, s->attr, s->attr_name, item, s->size);
 	else if (*(const bool *)item)
@@ -51,6 +61,8 @@ static void get_item(const struct nlattr *attr, const struct setting *s, void *i
 		attr_copy_str_sized(item, s->size, attr);
 	else if (s->type == SETTING_PORT)
 		*(uint16_t *)item = ntohs(attr_uint(attr));
+	else if (s->off_attr)
+		number_store(item, s->size, SWITCH_ON);
 	else
 		number_store(item, s->size, s->type == SETTING_FLAG ? 1 : attr_uint(attr));
 }
@@ -65,6 +77,8 @@ void settings_get(const struct nlmsghdr *msg, const struct setting *table, void 
 		attr_for_each(attr, msg) {
 			void *item;
 
+			if (s->off_attr && mnl_attr_get_type(attr) == s->off_attr)
+				number_store(object + s->offset, s->size, SWITCH_OFF);
 			if (mnl_attr_get_type(attr) != s->attr ||
 			    (s->type == SETTING_TEXT && !*attr_str(attr)))
 				continue;

@@ -24,6 +24,7 @@
 #define RULES(type, member)	.rules_offset = offsetof(struct qlb_##type##_settings, member), \
 				.rules_size = sizeof(MEMBER(qlb_##type##_settings, member))
 #define ATTR(name)		.attr = QLB_A_##name, .attr_name = "QLB_A_" #name
+#define OFF_ATTR(name)		.off_attr = QLB_A_##name, .off_attr_name = "QLB_A_" #name
 
 #define NUMBER(least, most)	.type = SETTING_NUMBER, .min = (least), .max = (most)
 #define TIMEOUT			.type = SETTING_DURATION, .min = 1, .max = QLB_TIMEOUT_MAX
@@ -109,7 +110,7 @@ const struct setting config_settings[] = {
 	  .help = "the range of zones that qlb may use" },
 	{ "xdp", .type = SETTING_TEXT, .fault = device_fault,
 	  LIST_IN(config, xdp, n_xdp, QLB_XDP_DEVICES_MAX), ATTR(CONFIG_XDP),
-	  .help = "devices whose driver serves the fast-path services" },
+	  .help = "devices whose driver serves the services with fast-path: true" },
 	{}
 };
 
@@ -171,8 +172,8 @@ const struct setting service_settings[] = {
 	  LIST_IN(service, listen_tcp, n_listen_tcp, QLB_LISTENERS_MAX), ATTR(SERVICE_LISTEN_TCP),
 	  .help = "the same for TCP" },
 	{ "mode", WORD(mode_names), IN(service, mode), RULES(service, mode), ATTR(SERVICE_MODE) },
-	{ "fast-path", .type = SETTING_FLAG, IN(service, fast_path), RULES(service, fast_path),
-	  ATTR(SERVICE_FAST_PATH), .help = "skip the host's forwarding path" },
+	{ "fast-path", SWITCH, IN(service, fast_path_switch), ATTR(SERVICE_FAST_PATH),
+	  OFF_ATTR(SERVICE_NO_FAST_PATH), .help = "skip the host's forwarding path" },
 	{ "source-nat", .type = SETTING_FLAG_OR_LIST, .members = source_nat_settings,
 	  .help = "true, or the addresses that backends see as the source" },
 	{ "hairpin", WORD(hairpin_names), IN(service, hairpin), ATTR(SERVICE_HAIRPIN),

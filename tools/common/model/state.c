@@ -114,6 +114,7 @@ static void read_service(const struct nlmsghdr *msg, void *arg)
 	s->discovery.age_ms = uint_or(a[QLB_A_SERVICE_DISCOVERY_AGE_MS], NEVER);
 	s->discovery.stale = a[QLB_A_SERVICE_DISCOVERY_STALE];
 	s->discovery.detail = text_or_null(a[QLB_A_SERVICE_DISCOVERY_DETAIL]);
+	s->fast_path_obstacle = text_or_null(a[QLB_A_SERVICE_FAST_PATH_OBSTACLE]);
 	read_service_lists(s, msg);
 }
 

@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-only
-/* Finds trouble with what qlb shares with others: conntrack's zones, and the VIPs. */
+/* Finds trouble with what qlb shares with others: conntrack's zones, the VIPs, and the hooks. */
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "common/netlink/conntrack.h"
 #include "doctor.h"
@@ -81,6 +82,32 @@ static void examine_ipvs(struct doctor *doctor)
 	free(keys);
 }
 
+/* A firewall is no fault, so this makes only notes: one for each obstacle. */
+static void examine_fast_path(struct doctor *doctor)
+{
+	const struct config *state = &doctor->state;
+
+	for_each(first, state->services, state->n_services) {
+		const char *obstacle = first->fast_path_obstacle;
+		bool all_nat = true, told = false;
+		size_t count = 0;
+
+		for_each(other, state->services, obstacle ? state->n_services : 0) {
+			if (!other->fast_path_obstacle || strcmp(other->fast_path_obstacle, obstacle))
+				continue;
+			told |= other < first;
+			all_nat &= other->mode == QLB_MODE_NAT;
+			count++;
+		}
+		if (!count || told)
+			continue;
+		doctor_note(doctor,
+			    "service %s%s cannot take the fast path, because %s; that makes a packet cost %s twice as much. \"fast-path: true\" skips the rest of netfilter, firewall included, and \"fast-path: false\" ends this note",
+			    first->name, count > 1 ? text_format(" and %zu more", count - 1).s : "", obstacle,
+			    all_nat ? "about" : "up to");
+	}
+}
+
 void examine_netfilter(struct doctor *doctor)
 {
 	bool tracks = false;
@@ -90,4 +117,5 @@ void examine_netfilter(struct doctor *doctor)
 	if (tracks)
 		examine_zones(doctor);
 	examine_ipvs(doctor);
+	examine_fast_path(doctor);
 }

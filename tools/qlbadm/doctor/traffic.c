@@ -108,8 +108,11 @@ static uint64_t packets_sent(const struct watch *watch, const struct service *se
 				      tally->address.family, 0).in_packets;
 		slow[i] = counter_value(&then->events, "slow-path");
 	}
-	/* In nat, new flows and TCP take the normal path without being counted as slow. */
-	if (!service->fast_path || service->mode == QLB_MODE_NAT)
+	/*
+	 * The chains that count the packets put "auto" on the normal path. In nat, new flows and
+	 * TCP take that path without being counted as slow.
+	 */
+	if (service->fast_path_switch != SWITCH_ON || service->mode == QLB_MODE_NAT)
 		return sent[1] - sent[0];
 	return MIN(sent[1] - sent[0], slow[1] - slow[0]);
 }
@@ -156,7 +159,7 @@ static void report_loss(struct doctor *doctor, const struct watch *watch,
 
 static bool needs_forward_hook(struct doctor *doctor, const struct service *service)
 {
-	if (service->fast_path)
+	if (service->fast_path_switch == SWITCH_ON)
 		return false;
 	for_each(backend, service->backends, service->n_backends)
 		if (!clients_route(doctor, service, backend->addresses).local)
@@ -201,7 +204,7 @@ static bool examine_service(struct doctor *doctor, struct watch *watch, const st
 					 own.loss ?: all.loss };
 		/* Silence says something of a backend only if its packets are known to leave. */
 		if (!mode_sees_replies(service->mode) || own.loss ||
-		    (has_firewall && !own.left && !service->fast_path))
+		    (has_firewall && !own.left && service->fast_path_switch != SWITCH_ON))
 			continue;
 		for_each(address, backend->addresses, backend->n_addresses)
 			examine_replies(doctor, service, backend,

@@ -144,7 +144,7 @@ static uint64_t count_all(const struct period *period)
 static bool has_fast_service(const struct config *state)
 {
 	for_each(service, state->services, state->n_services)
-		if (service->fast_path)
+		if (service->fast_path_switch == SWITCH_ON)
 			return true;
 	return false;
 }
@@ -175,8 +175,8 @@ static void examine_share(struct doctor *doctor, const struct period *period)
 
 	if (all < PACKETS_MIN)
 		return;
-	/* Beside services that XDP does serve, one without fast-path is the user's choice. */
-	if (!period->end->fast_path && has_fast_service(&doctor->state))
+	/* Beside services that XDP does serve, one without "fast-path: true" is the user's choice. */
+	if (period->end->fast_path_switch != SWITCH_ON && has_fast_service(&doctor->state))
 		return;
 
 	for_each(cause, causes, ARRAY_SIZE(causes)) {
@@ -203,7 +203,7 @@ static void examine_service(struct doctor *doctor, const struct service *service
 	if (count_all(&watch) >= PACKETS_MIN) {
 		examine_share(doctor, &watch);
 	} else if (received >= PACKETS_MIN && !count_all(&watch)) {
-		if (!all_attached || !service->fast_path)
+		if (!all_attached || service->fast_path_switch != SWITCH_ON)
 			return;
 		doctor_find(doctor, "xdp-sees-nothing", service, NULL,
 			    "XDP saw none of %" PRIu64 " packets, so they do not come by a device that is listed under xdp",

@@ -54,8 +54,9 @@ static struct json_object *settings_of(struct subject subject, const void *objec
 		return layout_with_key_json(object);
 	if (subject.backend)
 		return settings_json(backend_settings, object, ALL_SETTINGS);
-	return settings_json(subject.service ? service_settings : config_settings, object,
-			     COMPARED_SETTINGS);
+	if (subject.service)
+		return service_settings_json(object, COMPARED_SETTINGS);
+	return settings_json(config_settings, object, COMPARED_SETTINGS);
 }
 
 /* @old and @new are the subject before and after; one of them may be NULL. */
@@ -194,8 +195,12 @@ void change_print(struct json_object *change)
 	}
 	if (settings) {
 		json_object_object_foreachC(settings, it) {
+			/* A person is shown the file's word, and not the boolean. */
+			if (!strcmp(it.key, "fast-path"))
+				continue;
 			fputs(separator, stdout);
-			print_difference(it.key, member(it.val, "from"), member(it.val, "to"));
+			print_difference(strcmp(it.key, FAST_PATH_SETTING) ? it.key : "fast-path",
+					 member(it.val, "from"), member(it.val, "to"));
 			separator = ";";
 		}
 	}

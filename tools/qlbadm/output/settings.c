@@ -74,6 +74,15 @@ struct json_object *settings_json(const struct setting *table, const void *objec
 	return o;
 }
 
+struct json_object *service_settings_json(const struct service *service, enum selection selection)
+{
+	struct json_object *o = settings_json(service_settings, service, selection);
+
+	json_put_bool(o, "fast-path", service->fast_path_switch == SWITCH_ON);
+	json_put_text(o, FAST_PATH_SETTING, switch_names[service->fast_path_switch]);
+	return o;
+}
+
 struct json_object *layout_with_key_json(const struct layout *l)
 {
 	struct json_object *o = settings_json(layout_settings, l, ALL_SETTINGS);

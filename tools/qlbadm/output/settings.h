@@ -25,4 +25,8 @@ struct json_object *saved_layout_json(const struct layout *layout);
 /* Adds the member "traits", if they are known. */
 void json_put_traits(struct json_object *object, const struct traits *traits);
 
+/* For scripts, which know "fast-path" as a boolean. The file's word for it is in this field. */
+#define FAST_PATH_SETTING "fast-path-setting"
+struct json_object *service_settings_json(const struct service *service, enum selection selection);
+
 #endif

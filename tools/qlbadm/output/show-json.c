@@ -121,9 +121,11 @@ static void put_xdp(struct json_object *o, const struct service *s)
 /* Without its backends. */
 static struct json_object *service_json(const struct view *view, const struct service *s)
 {
-	struct json_object *o = settings_json(service_settings, s, ALL_SETTINGS);
+	struct json_object *o = service_settings_json(s, ALL_SETTINGS);
 	struct json_object *tables, *layouts;
 
+	json_put_text(o, "path", service_goes_fast(s) ? "fast" : "normal");
+	json_put_text(o, "fast-path-obstacle", s->fast_path_obstacle);
 	put_traffic(o, view, s, NULL);
 	put_counters(o, "routed", &s->routed);
 	put_counters(o, "dropped", &s->dropped);

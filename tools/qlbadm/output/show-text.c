@@ -84,6 +84,15 @@ static void print_xdp(const struct service *service)
 	print_counters("passed up", &service->xdp, "served");
 }
 
+static void print_path(const struct service *service)
+{
+	start_field(SERVICE_FIELD, "path");
+	if (service->fast_path_obstacle)
+		printf("normal, because %s\n", text_escape(service->fast_path_obstacle).s);
+	else
+		puts(service_goes_fast(service) ? "fast" : "normal");
+}
+
 static void print_discovery(const struct service *service)
 {
 	if (!service_discovers(service))
@@ -229,6 +238,7 @@ static void print_service(const struct view *view, const struct service *service
 	printf("%s: %s\n", styled(STYLE_GREEN, "service").s, service->name);
 	json_put_text(settings, "mode", words_at(mode_names, service->mode));
 	print_settings(SERVICE_FIELD, settings);
+	print_path(service);
 	print_discovery(service);
 	print_traffic(view, service, NULL);
 	print_counters("routed", &service->routed, "");
