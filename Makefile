@@ -66,14 +66,15 @@ check-install:
 	@$(LAB) check-install $(PARTS)
 
 bench:
-	@$(if $(BENCH),,$(LAB) run --icount -- selftests/apply-cost || missed=1;) \
-	$(if $(BENCH),,$(LAB) run --no-build --icount -- selftests/bench/control || missed=1;) \
-	$(LAB) run --bench --timeout 3600 -- selftests/bench/bench $(BENCH) && exit $${missed-0}
+	@$(if $(BENCH),,$(LAB) run --icount -- selftests/apply-cost || failed=1;) \
+	$(if $(BENCH),,$(LAB) run --no-build --icount -- selftests/bench/control || failed=1;) \
+	$(LAB) run --bench --append lsm=capability,apparmor --timeout 3600 -- selftests/bench/bench $(BENCH) || failed=1; \
+	$(LAB) run --bench --timeout 3600 -- selftests/bench/bench $(BENCH) && exit $${failed-0}
 
-# A missed target is published too; a row that failed is not.
+# A row that has become dearer is published too; one that could not be measured is not.
 bench-docs:
 	@rm -f build/out/bench.json
-	-@$(MAKE) bench BENCH='--all --profile --json build/out/bench.json'
+	-@$(MAKE) bench BENCH='--all --json build/out/bench.json'
 	@$(LAB) exec selftests/bench/publish build/out/bench.json
 
 fuzz:

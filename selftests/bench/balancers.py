@@ -15,6 +15,7 @@ from network import BACKEND_PORT, PORT, QLBADM, VIP, Failure, backend_addresses,
 from rows import Row
 
 HERE = Path(__file__).resolve().parent
+QLB_FORWARD = QLBADM.with_name("qlb-forward")
 
 MASQUERADE = """
 table ip host {
@@ -98,14 +99,15 @@ def set_up_qlb(row: Row, scratch: Path) -> None:
         if layout:
             backend["server-id"] = server_id(layout, n)
         backends[f"b{n}"] = backend
-    service = {
+    service: dict[str, object] = {
         "listen": endpoint(VIP[row.family], PORT),
         "mode": row.mode,
-        "fast-path": row.fast,
         "source-nat": row.source_nat,
         "cid-layouts": [layout_config(layout, scratch)] if layout else [],
         "backends": backends,
     }
+    if not row.auto:
+        service["fast-path"] = row.fast
     config: dict[str, object] = {"services": {"bench": service | row.settings}}
     if row.xdp:
         config["xdp"] = ["ingress", "egress"][:row.nics]
@@ -117,8 +119,10 @@ def set_up(row: Row, scratch: Path) -> None:
         run("nft", "-f", "-", text=MASQUERADE)
     if row.firewall:
         run("nft", "-f", "-", text=FIREWALL)
-    if row.stock:
+    if row.chain:
         run("nft", "-f", "-", text=COUNTING_CHAIN)
+    if row.readme:
+        run("sysctl", "net.ipv4.conf.all.rp_filter=2")
     if row.balancer in XDP_ACTIONS:
         set_up_bare_xdp(XDP_ACTIONS[row.balancer])
     elif row.balancer == "nftables":
@@ -127,8 +131,17 @@ def set_up(row: Row, scratch: Path) -> None:
         set_up_ipvs(row)
     elif row.balancer == "qlb":
         set_up_qlb(row, scratch)
-    if row.host:
-        run(*row.host.split())
+        if row.readme:
+            run("sysctl", "net.ipv4.ip_forward=0", "net.ipv6.conf.all.forwarding=0")
+            run(QLB_FORWARD, f"ipv{row.family}")
+    for command in filter(None, row.host.split(";")):
+        run(*command.split())
+
+
+def tear_down(row: Row) -> None:
+    """The guard would keep its namespace alive."""
+    if row.readme and row.balancer == "qlb":
+        run(QLB_FORWARD, "--stop", f"ipv{row.family}")
 
 
 def publish(cids: list[bytes], backends: int) -> None:

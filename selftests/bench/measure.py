@@ -72,6 +72,7 @@ class Trial:
 
     def close(self) -> None:
         """The next row's namespace replaces this one."""
+        balancers.tear_down(self.row)
 
     def set_up(self) -> None:
         row = self.row

@@ -25,7 +25,7 @@ VIP = {4: "198.51.100.1", 6: "2001:db8::1"}
 FIRST_CLIENT = {4: "100.64.0.0", 6: "2001:db8:c::"}
 PORT = 443
 BACKEND_PORT = 8443
-SOURCE = "10.0.0.1"  # what source NAT gives
+SOURCE = {4: "10.0.0.1", 6: "fd00::1"}  # what source NAT gives
 OTHER_HOST = "10.0.0.200"
 NEAR_BACKENDS = 100
 
@@ -54,8 +54,8 @@ link set ingress up
 link set source up
 address add {VIP[4]}/24 dev ingress
 address add {VIP[6]}/64 dev ingress
-address add {SOURCE}/24 dev to-backends
-address add fd00::1/64 dev to-backends
+address add {SOURCE[4]}/24 dev to-backends
+address add {SOURCE[6]}/64 dev to-backends
 address add 192.0.2.1/24 dev to-clients
 route add 10.1.0.0/16 via 10.0.0.2
 route add default via 192.0.2.2

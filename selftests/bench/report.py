@@ -1,9 +1,25 @@
 # SPDX-License-Identifier: GPL-2.0-only
 """Turns costs into the columns that the terminal and the manual share."""
 
+import re
+from pathlib import Path
+
 from rows import Row
 
 HEADINGS = ["Row", "Path", "Instructions", "Compared", "Target"]
+MANUAL = Path(__file__).resolve().parents[2] / "docs/performance.md"
+TOLERANCE = 0.03
+
+
+def recorded_costs() -> dict[str, float]:
+    """The figures that were last published."""
+    lines = re.findall(r"^\| (\S+) \| [^|]+ \| (\d+) \|", MANUAL.read_text(), re.MULTILINE)
+    return {name: float(cost) for name, cost in lines}
+
+
+def regressions(costs: dict[str, float], recorded: dict[str, float]) -> list[str]:
+    return [f"{name} costs {cost:.0f}, {cost / recorded[name] - 1:.1%} more than its recorded {recorded[name]:.0f}"
+            for name, cost in costs.items() if name in recorded and cost > (1 + TOLERANCE) * recorded[name]]
 
 
 def meets_target(row: Row, costs: dict[str, float]) -> bool:

@@ -3,6 +3,7 @@
 
 from dataclasses import dataclass, field
 from functools import partial
+from typing import Any
 
 FLOWS = 1000
 
@@ -22,7 +23,8 @@ class Row:
     title: str
     balancer: str = "qlb"  # or ipvs, nftables, xdp-tx, xdp-pass, none
     mode: str = "nat"
-    fast: bool = False
+    fast: bool = False  # fast-path: true
+    auto: bool = False  # fast-path has its default; with neither, it is false
     layout: str = "single-pass"  # a key of layouts.LAYOUTS
     family: int = 4
     nics: int = 0  # of the balancer; with none, the packets come through a veth
@@ -32,13 +34,15 @@ class Row:
     new_cids: bool = False  # every packet has a CID of its own
     masquerade: bool = False  # the host's conntrack and NAT hooks run anyway
     firewall: bool = False  # the host has a stateful one
-    stock: bool = False  # flows shake hands, beside a foreign forward chain that only counts
+    stock: bool = False  # flows go through a whole handshake
+    chain: bool = False  # the host has a foreign forward chain that only counts
+    readme: bool = False  # the host has AppArmor, rp_filter=2 and, for qlb, qlb-forward
     source_nat: bool = False
     conntrack: bool = False  # IPVS keeps a conntrack entry for each flow
     expiry: bool = False  # what is measured is the end of a flow, and not a packet
     flows: int = FLOWS
     slow: bool = False  # runs only if it is named in full, or with --all
-    host: str = ""  # a command that changes the host
+    host: str = ""  # commands that change the host, with ; between them
     backends: int = 4
     settings: dict[str, object] = field(default_factory=dict)  # more keys for the service
     rule: str = "decoded"  # the rule that must route the packets
@@ -53,17 +57,36 @@ TABLE: dict[str, object] = {"cid-table": {"length": 16}}
 STATELESS = "stateless-nat"
 
 NIC_IPVS = "nic-ipvs"
+DELETED_RULE = "ip rule add fwmark 1 lookup 100; ip rule delete fwmark 1 lookup 100"
+MANAGEMENT_VRF = "ip link add mgmt up type vrf table 7; ip link add eth9 up master mgmt type dummy"
 
 nic = partial(Row, nics=1, target=Target(NIC_IPVS))
 xdp = partial(nic, xdp=True, fast=True, mode=STATELESS)
 fast = partial(Row, mode=STATELESS, fast=True)
-stock = partial(Row, stock=True, layout="random", rule="pinned")
+auto = partial(Row, auto=True)
+stock = partial(auto, stock=True, chain=True, layout="random", rule="pinned")
+readme = partial(stock, chain=False, readme=True)
 stock_first = partial(stock, packet="initial", new_flows=True, rule="hashed")
 million = partial(stock, flows=1_000_000, backends=1, slow=True)
 expiry = partial(Row, expiry=True, flows=25_000, layout="random", packet="initial", rule="hashed")
 
+
+def readme_rows(name: str, title: str, most: float | None, **options: Any) -> list[Row]:
+    peer = f"ipvs-readme-{name}"
+    return [readme(peer, f"IPVS NAT, {title}", "ipvs", target=Target(peer), **options),
+            readme(f"readme-{name}", f"nat, source-nat, {title}", source_nat=True, target=Target(peer, most),
+                   **options)]
+
+
 # Rows that are compared with themselves run first. Any other must come before those that name it.
 SECTIONS = {
+    "The README's deployment": [
+        *readme_rows("request", "request", 0.55),
+        *readme_rows("reply", "reply", 0.55, packet="reply"),
+        *readme_rows("request6", "request, IPv6", 0.60, family=6),
+        *readme_rows("reply6", "reply, IPv6", 0.60, packet="reply", family=6),
+        *readme_rows("first", "first packet", None, packet="initial", new_flows=True, rule="hashed"),
+    ],
     "Through virtio-net, without qlb's XDP": [
         nic("xdp-tx", "a bare XDP_TX", "xdp-tx"),
         nic("nic-forward", "plain IP forwarding", "none", packet="other"),
@@ -72,7 +95,8 @@ SECTIONS = {
         nic("nic-ipvs-reply", "IPVS NAT, reply", "ipvs", packet="reply", backends=1),
         nic("nic-ipvs6", "IPVS NAT, IPv6", "ipvs", family=6),
         nic("nic-ipvs-fw", "IPVS NAT, firewall", "ipvs", firewall=True),
-        nic("nic-nat", "nat"),
+        nic("nic-nat", "nat, normal path"),
+        nic("nic-auto", "nat, auto", auto=True),
         nic("nic-nat-fast", "nat, fast-path", fast=True),
         nic("nic-fast", "stateless-nat, fast-path", mode=STATELESS, fast=True),
     ],
@@ -113,11 +137,11 @@ SECTIONS = {
         Row("ipvs-tunnel", "IPVS tunnel", "ipvs", "ipip"),
     ],
     "Modes": [
-        Row("nat", "nat", target=Target("ipvs-nat", 1.05)),
+        Row("nat", "nat, normal path", target=Target("ipvs-nat", 1.05)),
         Row("nat-plaintext", "nat, plaintext", layout="plaintext", target=Target("nftables", 0.67)),
         Row("nat-four-pass", "nat, four-pass", layout="four-pass"),
         Row("nat-fast", "nat, fast-path", fast=True, target=Target("ipvs-nat", 0.55)),
-        Row("stateless", "stateless-nat", mode=STATELESS),
+        Row("stateless", "stateless-nat, normal path", mode=STATELESS),
         fast("fast", "stateless-nat, fast-path", target=Target("ipvs-nat", 0.40)),
         Row("direct", "direct", mode="direct", target=Target("ipvs-dr")),
         fast("direct-fast", "direct, fast-path", mode="direct", target=Target("ipvs-dr", 0.55)),
@@ -142,6 +166,23 @@ SECTIONS = {
         Row("stateless6", "stateless-nat, IPv6", mode=STATELESS, family=6,
             target=Target("ipvs-nat6")),
         fast("fast6", "stateless-nat, fast-path, IPv6", family=6, target=Target("ipvs-nat6")),
+    ],
+    "With the default, fast-path: auto": [
+        auto("auto", "nat, auto", target=Target("ipvs-nat", 0.50)),
+        auto("auto-reply", "nat, auto, reply", packet="reply", backends=1, target=Target("ipvs-reply", 0.50)),
+        auto("auto6", "nat, auto, IPv6", family=6, target=Target("ipvs-nat6", 0.55)),
+        Row("ipvs-reply6", "IPVS NAT, reply, IPv6", "ipvs", packet="reply", backends=1, family=6,
+            target=Target("ipvs-nat6")),
+        auto("auto-reply6", "nat, auto, reply, IPv6", packet="reply", backends=1, family=6,
+             target=Target("ipvs-reply6", 0.55)),
+        auto("auto-stateless", "stateless-nat, auto", mode=STATELESS),
+        auto("auto-direct", "direct, auto", mode="direct", target=Target("ipvs-dr")),
+        auto("auto-ipip", "ipip, auto", mode="ipip", target=Target("ipvs-tunnel")),
+        Row("ipvs-deleted-rule", "IPVS NAT, a deleted routing rule", "ipvs", host=DELETED_RULE),
+        auto("auto-deleted-rule", "nat, auto, a deleted routing rule", host=DELETED_RULE,
+             target=Target("ipvs-deleted-rule", 0.50)),
+        Row("ipvs-vrf", "IPVS NAT, a management VRF", "ipvs", host=MANAGEMENT_VRF),
+        auto("auto-vrf", "nat, auto, a management VRF", host=MANAGEMENT_VRF, target=Target("ipvs-vrf", 0.50)),
     ],
     "On a host with a stateful firewall": [
         Row("ipvs-fw", "IPVS NAT, firewall", "ipvs", firewall=True),

@@ -44,9 +44,9 @@ struct endpoint {
 /* The last two are the server's: a Handshake packet, and one with a short header. */
 enum kind { SHORT, INITIAL, HANDSHAKE, ANSWER, REPLY };
 
-/* How an IPv4 flow's requests reach its server, as in their headers. */
+/* How a flow's requests reach its server, as in their headers. */
 struct request {
-	uint8_t client[4], server[4];
+	uint8_t client[16], server[16];
 	uint16_t client_port;
 };
 
@@ -215,8 +215,8 @@ static size_t build(struct frame *f, const struct traffic *t, uint32_t flow, siz
 	size_t offset;
 
 	if (flow < t->request_count) {
-		memcpy(client.address, t->requests[flow].client, 4);
-		memcpy(server.address, t->requests[flow].server, 4);
+		memcpy(client.address, t->requests[flow].client, client.len);
+		memcpy(server.address, t->requests[flow].server, server.len);
 		client.port = t->requests[flow].client_port;
 	}
 	memcpy(f->eth.ether_dhost, &t->mac, ETH_ALEN);

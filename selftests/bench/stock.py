@@ -3,6 +3,7 @@
 
 import json
 import socket
+import struct
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,9 +14,10 @@ from measure import ROUNDS, Result, Trial, bytes_per_flow, kernel_memory
 from network import Failure, Packet, run
 
 SO_RCVBUFFORCE = 33
-# Where a request has its addresses and its source port, which is what "send -r" reads.
-ENDS = slice(12, 22)
-ENDS_SIZE = ENDS.stop - ENDS.start
+# Where a request has its source, its destination and its source port.
+ENDS = {4: (slice(12, 16), slice(16, 20), slice(20, 22)), 6: (slice(8, 24), slice(24, 40), slice(40, 42))}
+# The same, as "send -r" reads them.
+REQUEST = struct.Struct("16s16s2s")
 # So few that their handshakes end well within handshake-timeout.
 HANDSHAKES_AT_ONCE = 20000
 # Until work in the background has built, or freed, all that it will.
@@ -48,13 +50,13 @@ class StockTrial(Trial):
             tap.setsockopt(socket.SOL_SOCKET, SO_RCVBUFFORCE, 4096 * len(flows))
             tap.bind(("to-backends", network.ETH_P_ALL))
             self.send_on(flows, "initial")
-            while requests.tell() < ENDS_SIZE * flows.stop:
+            while requests.tell() < REQUEST.size * flows.stop:
                 try:
-                    ip = tap.recv(ENDS.stop)
+                    ip = tap.recv(1200)
                 except BlockingIOError:
                     raise Failure("not every flow's Initial left") from None
-                if ip[0] >> 4 == 4:
-                    requests.write(ip[ENDS])
+                if len(ip) == 1200:
+                    requests.write(REQUEST.pack(*(ip[end] for end in ENDS[self.row.family])))
 
     def shake_hands(self, all_flows: range) -> None:
         """Establish the next flows, whether or not they have sent an Initial before."""
@@ -69,7 +71,7 @@ class StockTrial(Trial):
             self.check_established(all_flows.stop)
 
     def check_established(self, count: int) -> None:
-        assured = run("conntrack", "-L", "-u", "ASSURED").count("\n")
+        assured = run("conntrack", "-L", "-f", f"ipv{self.row.family}", "-u", "ASSURED").count("\n")
         if assured != count:
             raise Failure(f"{assured} of {count} flows are assured")
 
@@ -78,10 +80,10 @@ class StockTrial(Trial):
             self.shake_hands(range(self.flows))
 
     def as_intended(self, n: int, packet: Packet) -> bool:
-        client = network.first_client(4, n % self.flows)
+        client = network.first_client(self.row.family, n % self.flows)
         if self.row.packet == "reply":
             return super().as_intended(n, packet) and packet.destination == client
-        source = network.SOURCE if self.row.source_nat else client
+        source = network.SOURCE[self.row.family] if self.row.source_nat else client
         return super().as_intended(n, packet) and packet.source == source
 
     @contextmanager
@@ -91,10 +93,11 @@ class StockTrial(Trial):
             listing = json.loads(run("nft", "-j", "list", "counter", "inet", "foreign", "seen"))
             return int(listing["nftables"][1]["counter"]["packets"])
 
-        before = counted()
+        checked = self.row.chain and self.row.balancer == "qlb"
+        before = counted() if checked else 0
         with super().accounting_for(packets):
             yield
-        if self.row.balancer == "qlb" and counted() - before != packets:
+        if checked and counted() - before != packets:
             raise Failure(f"the forward chain did not see all {packets} packets")
 
     def measure(self) -> Result:
