@@ -23,6 +23,7 @@ the router; in the other modes they answer through the balancers.
 """
 
 import itertools
+import os
 
 from .checks import last_checks, wait_for
 from .host import Host, endpoint, load_modules, write_key
@@ -33,6 +34,8 @@ FAST_MODES = tuple(f"{mode}+fast" for mode in MODES[1:])
 ALL_MODES = MODES + FAST_MODES
 XDP_MODES = tuple(f"{mode}+xdp" for mode in MODES)
 DIRECT_RETURN = ("direct", "ipip", "gue")
+# That module cannot be told "fast-path: false", which is its default.
+RELEASED_MODULE = "QLB_RELEASED_MODULE" in os.environ
 
 VIPS = {"ipv4": ("198.51.100.1", 443), "ipv6": ("2001:db8::1", 443)}
 VIP_NETWORKS = {"ipv4": "198.51.100.0/24", "ipv6": "2001:db8::/64"}
@@ -132,13 +135,14 @@ class Backend(Host):
 class Network:
     """Always has both families; `family` picks `vip`, `listen` and the like.
 
-    A mode may end in "+fast", or in "+xdp". Then the scenario fails unless XDP has served
-    packets, or has passed some up for the reason that it puts in `xdp_outcome`.
+    A bare mode has `fast-path: false`. With "+auto" it has the default, and with "+fast" `true`.
+    With "+xdp" the scenario fails unless XDP has served packets, or has passed some up for the
+    reason that it puts in `xdp_outcome`.
     """
 
     def __init__(self, mode="nat", family="ipv4", backends=3, balancers=1):
         self.mode, _, fast = mode.partition("+")
-        self.fast_path = bool(fast)
+        self.fast_path = fast in ("fast", "xdp")
         self.family = family
         self.vips = VIPS
         self.vip = VIPS[family]
@@ -173,6 +177,8 @@ class Network:
             "backends": {backend.name: backend.config for backend in self.backends},
         }
         self.config = {"services": {"web": self.service}}
+        if fast == "auto" or (RELEASED_MODULE and not fast):
+            del self.service["fast-path"]
         if fast == "xdp":
             self._use_xdp()
 

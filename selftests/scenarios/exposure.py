@@ -51,7 +51,7 @@ def forwards(host):
 
 
 def guarded(mode="nat", backends=1, **settings):
-    rig = Rig(mode, backends, **settings)
+    rig = Rig(mode if "+" in mode else f"{mode}+auto", backends, **settings)
     rig.lb.sysctl(NO_FORWARDING)
     follow_readme(rig.lb)
     return rig

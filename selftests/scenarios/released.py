@@ -11,6 +11,7 @@ from pathlib import Path
 
 from harness import QLBADM, Host, Rig, expect, scenario, wait_for, wire
 from harness.daemon import QLBD, await_verdicts, http_get
+from harness.network import RELEASED_MODULE
 from harness.paths import SELFTESTS
 
 RELEASED = SELFTESTS / "released"
@@ -27,6 +28,8 @@ def expect_recorded(name, facts):
 def copy_files():
     for name in "qlb.yaml", "qlbd.yaml", "web.key", "hmac.key":
         Path(shutil.copy(RELEASED / name, ".")).chmod(0o600)
+    if RELEASED_MODULE:
+        Path("qlb.yaml").write_text(Path("qlb.yaml").read_text().replace("    fast-path: false\n", ""))
 
 
 def leaves(value, path=""):
