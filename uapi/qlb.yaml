@@ -43,8 +43,8 @@ definitions:
     name: guard-priority
     value: 29036
     doc: |
-      A forward hook with this priority promises to pass all that qlb forwards,
-      and so does not keep a service off the fast path.
+      A forward chain with this priority, in a table that a process owns, promises
+      to pass all that qlb forwards, and so does not keep a service off the fast path.
   - type: enum
     name: mode
     entries: [nat, stateless-nat, direct, ipip, gue, handoff]

@@ -167,6 +167,11 @@ static void add_backends(struct walk *walk)
 				if (backend->set.address[v6].family)
 					add_address(walk, &backend->set.address[v6],
 						    QLB_ROLE_TUNNEL_END);
+		} else if (qlb_first_listener(&walk->service->set, v6, IPPROTO_UDP) ||
+			   qlb_first_listener(&walk->service->set, v6, IPPROTO_TCP)) {
+			qlb_for_each_backend(backend, walk->service)
+				if (backend->set.address[v6].family)
+					add_address(walk, &backend->set.address[v6], QLB_ROLE_NEIGHBOUR);
 		}
 	}
 }

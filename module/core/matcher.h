@@ -26,9 +26,10 @@ enum qlb_role {
 	QLB_ROLE_HIDDEN		= BIT(9),	/* a backend's, whose traffic has to cross this host */
 	QLB_ROLE_SOURCE		= BIT(10),	/* listed for source NAT */
 	QLB_ROLE_HAS_RANGES	= BIT(11),
-	QLB_ROLES_ANY		= BIT(12) - 1,
+	QLB_ROLE_NEIGHBOUR	= BIT(12),	/* a backend's, in direct mode */
+	QLB_ROLES_ANY		= BIT(13) - 1,
 	/* Beside its role: the match is for a range of ports, which begins at its key. */
-	QLB_ROLE_RANGE		= BIT(12),
+	QLB_ROLE_RANGE		= BIT(13),
 };
 
 /* What an endpoint is to qlb. */

@@ -35,7 +35,7 @@ static __always_inline unsigned int qlb_forward_reply(struct qlb_packet *pkt, co
 						      struct qlb_flow *flow, struct nf_conn *ct)
 {
 	if (likely(ct) && qlb_ct_is_accepted(ct) && !qlb_packet_is_tcp(pkt) && !qlb_packet_is_icmp(pkt) &&
-	    !qlb_answers_handshake(pkt, false) && qlb_may_go_fast(pkt) && qlb_nat_reply_fast(pkt, backend, flow, ct))
+	    qlb_may_go_fast(pkt) && !qlb_answers_handshake(pkt, false) && qlb_nat_reply_fast(pkt, backend, flow, ct))
 		return NF_STOLEN;
 	return qlb_nat_reply(pkt, backend, flow, ct);
 }

@@ -136,7 +136,8 @@ static bool needs_the_host(const struct qlb_packet *pkt)
 	struct qlb_endpoint host = { .addr = pkt->tuple.dst.addr, .family = pkt->tuple.dst.family };
 
 	return qlb_has_routing_rules(pkt->state->net, qlb_packet_is_v6(pkt)) ||
-	       qlb_matcher_find(&pkt->config->matcher, &host, QLB_ROLE_HIDDEN | QLB_ROLE_TUNNEL_END | QLB_ROLE_VIP);
+	       qlb_matcher_find(&pkt->config->matcher, &host,
+				QLB_ROLE_HIDDEN | QLB_ROLE_TUNNEL_END | QLB_ROLE_NEIGHBOUR | QLB_ROLE_REASSEMBLE);
 }
 
 static unsigned int reply_stateless(struct qlb_packet *pkt, const struct qlb_match *from)

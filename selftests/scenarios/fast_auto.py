@@ -13,6 +13,7 @@ Both get the same frames while their hosts are changed, and must send and count 
     +------+         +----+    off the fast path, so its counter shows which path each one took.
 """
 
+import ctypes
 import itertools
 import json
 import os
@@ -38,6 +39,7 @@ from .differential import ROUTE_TRUSTED_FOR
 GUARD_PRIORITY = 29036
 WITNESS = f"""
     table inet witness {{
+        flags owner;
         counter normal {{ }}
         chain forward {{ type filter hook forward priority {GUARD_PRIORITY}; counter name normal; }}
     }}"""
@@ -61,6 +63,15 @@ REWRITTEN = {"ipv4": "10.0.0.0/28", "ipv6": "fd00::/123"}
 NOT_DIRECT = {"ipv4": "10.0.0.0/25", "ipv6": "fd00::/120"}
 
 Packet = namedtuple("Packet", "mode family reply dscp")
+
+
+def add_witness(host):
+    """This process owns the table, as qlb-forward does its own."""
+    library = ctypes.CDLL("libnftables.so.1")
+    library.nft_ctx_new.restype = ctypes.c_void_p
+    with host:
+        context = ctypes.c_void_p(library.nft_ctx_new(0))
+        expect(library.nft_run_cmd_from_buffer(context, WITNESS.encode() + b"\n"), 0, "nftables' answer")
 
 
 def mac(link, number):
@@ -104,7 +115,7 @@ class Balancer(Host):
             *FRONT.route(DEFAULT, ROUTER), *(f"address add {vip} dev lo" for vip, _ in VIPS.values()))
         self.wire.ip(*(f"link set {link} up" for link in LINKS))
         wait_for_links(self, *LINKS)
-        self.nft(WITNESS)
+        add_witness(self)
         self.apply({"services": {service.name: {
             "listen": [endpoint((vip, port + service.number)) for vip, port in VIPS.values()],
             "mode": service.mode,
@@ -375,13 +386,19 @@ def obstacles():
     note, = notes(lb)
     assert note.startswith(f"service web cannot take the fast path, because {obstacle}; that makes a packet cost"), note
 
+    # qlb-forward's priority is no promise in a table that anyone can add rules to.
+    lb.nft("delete chain inet own wall")
+    lb.nft(f"add chain inet own wall {{ type filter hook forward priority {GUARD_PRIORITY}; }}")
+    expect(shown(lb), ("normal", obstacle))
+
     lb.nft("delete chain inet own wall")
     rig.apply("--force", mode="nat", backends={"be1": {"address": ["10.0.0.11:8443", "[fd00::11]:8443"]}},
               cid_layouts=None)
-    lb.run("ip", "-6", "rule", "add", "fwmark", 1, "lookup", 9)
-    expect(shown(lb), ("normal", "the host has an IPv6 routing rule"))
-    lb.run("ip", "-6", "rule", "delete", "fwmark", 1, "lookup", 9)
-    expect(shown(lb), ("fast", None))
+    for rule in "fwmark 1 lookup 9", "pref 0 from 2001:db8::9 prohibit protocol kernel":
+        lb.run("ip", "-6", "rule", "add", *rule.split())
+        expect(shown(lb), ("normal", "the host has an IPv6 routing rule"))
+        lb.run("ip", "-6", "rule", "delete", *rule.split())
+        expect(shown(lb), ("fast", None))
 
 
 @scenario()
@@ -425,7 +442,7 @@ def guard():
     rules.parent.mkdir(exist_ok=True)
     rig = Rig("nat+auto", backends=1)
     rig.lb.sysctl({"net.ipv4.ip_forward": 0, "net.ipv4.conf.all.rp_filter": 2})
-    rig.lb.nft(WITNESS)
+    add_witness(rig.lb)
     netfilter, client, backend = Netfilter(rig.lb), rig.socket(), rig.backends[0]
     chain = "the IPv4 forward hook has the chain forward of the table qlb-forward"
     for text, obstacle in ("", None), ('iifname "back" accept', chain), ("# none\r\n\r\n  # at all", None):

@@ -39,6 +39,10 @@ static const char *const harmless_names[NF_INET_NUMHOOKS][QLB_FAMILIES][HARMLESS
 
 static nf_hookfn *harmless[NF_INET_NUMHOOKS][QLB_FAMILIES][HARMLESS_MAX] __read_mostly;
 
+/* The functions that run an nftables chain. That module may go, so these are only a first test. */
+static const char *const chain_names[] = { "nft_do_chain_ipv4", "nft_do_chain_ipv6", "nft_do_chain_inet" };
+static nf_hookfn *chain_functions[ARRAY_SIZE(chain_names)] __read_mostly;
+
 /* The functions whose names have been looked up, which is slow. */
 static nf_hookfn *seen[SEEN_MAX];
 static atomic_t seen_count;
@@ -49,17 +53,13 @@ static const struct nf_hook_entries *hooks_at(const struct net *net, bool v6, un
 }
 
 /*
- * Puts a function in its places among the harmless, and tells whether it was new. Packets have to
- * do this themselves, since any nftables rule may bring conntrack's hooks at any time.
+ * Puts a function in its places in the tables above. Packets have to do this themselves, since any
+ * nftables rule may bring conntrack's hooks at any time.
  */
-static bool learn(nf_hookfn *function)
+static noinline void learn(nf_hookfn *function)
 {
 	unsigned int point, v6, i;
 	char name[32];
-
-	for (i = 0; i < SEEN_MAX; i++)
-		if (function == READ_ONCE(seen[i]))
-			return false;
 
 	/* A module's name or a compiler's suffix may follow the function's. */
 	snprintf(name, sizeof(name), "%ps", function);
@@ -69,7 +69,30 @@ static bool learn(nf_hookfn *function)
 			for (i = 0; i < HARMLESS_MAX; i++)
 				if (!strcmp(name, harmless_names[point][v6][i] ?: ""))
 					WRITE_ONCE(harmless[point][v6][i], function);
+	for (i = 0; i < ARRAY_SIZE(chain_names); i++)
+		if (!strcmp(name, chain_names[i]))
+			WRITE_ONCE(chain_functions[i], function);
 	WRITE_ONCE(seen[(unsigned int)atomic_fetch_inc(&seen_count) % SEEN_MAX], function);
+}
+
+static __always_inline bool is_chain_function(nf_hookfn *function)
+{
+	return function == READ_ONCE(chain_functions[0]) || function == READ_ONCE(chain_functions[1]) ||
+	       function == READ_ONCE(chain_functions[2]);
+}
+
+/* Tells whether it was new. */
+static __always_inline bool learn_if_new(nf_hookfn *function)
+{
+	unsigned int i;
+
+	if (is_chain_function(function))
+		return false;
+	for (i = 0; i < SEEN_MAX; i++)
+		if (function == READ_ONCE(seen[i]))
+			return false;
+
+	learn(function);
 	return true;
 }
 
@@ -95,49 +118,71 @@ static __always_inline const struct nf_hook_entry *last_unknown(const struct qlb
 	return point == NF_INET_PRE_ROUTING && entry->priv == qn ? NULL : entry;
 }
 
-static __always_inline const struct nf_hook_ops *foreign_forward_hook(const struct qlb_net *qn, bool v6)
+/*
+ * The registration of a hook that is a chain, or NULL. RCU protects a chain's, but on some kernels
+ * that of any other hook is freed at once, and so must not be read.
+ */
+static __always_inline const struct nf_hook_ops *chain_ops(const struct nf_hook_entries *hooks,
+							   const struct nf_hook_entry *entry)
 {
-	const struct nf_hook_entries *hooks = hooks_at(qn->net, v6, NF_INET_FORWARD);
 	const struct nf_hook_ops *ops;
+
+	if (!is_chain_function(READ_ONCE(entry->hook)))
+		return NULL;
+
+	ops = READ_ONCE(nf_hook_entries_get_hook_ops(hooks)[entry - hooks->hooks]);
+	return ops->hook_ops_type == NF_HOOK_OP_NF_TABLES ? ops : NULL;
+}
+
+/* Only while its process owns the table can nobody else add a rule to it. */
+static __always_inline bool is_guard(const struct nf_hook_ops *ops)
+{
+	const struct nft_chain *chain = ops ? ops->priv : NULL;
+
+	/* A packet that meets the owner's end may go either way. */
+	return ops && ops->priority == QLB_GUARD_PRIORITY && data_race(chain->table->flags) & NFT_TABLE_F_OWNER;
+}
+
+/* The last of the hooks that the fast path would skip and that may matter, as far as is known yet. */
+static __always_inline const struct nf_hook_entry *last_suspect(const struct qlb_net *qn,
+								const struct nf_hook_entries *hooks,
+								bool v6, unsigned int point)
+{
 	unsigned int i;
 
-	for (i = 0; hooks && i < hooks->num_hook_entries; i++) {
-		ops = READ_ONCE(nf_hook_entries_get_hook_ops(hooks)[i]);
-		if (ops->priority != QLB_GUARD_PRIORITY)
-			return ops;
-	}
+	if (point != NF_INET_FORWARD)
+		return last_unknown(qn, hooks, v6, point);
+
+	for (i = hooks ? hooks->num_hook_entries : 0; i--;)
+		if (!is_guard(chain_ops(hooks, &hooks->hooks[i])))
+			return &hooks->hooks[i];
 	return NULL;
 }
 
-static noinline const struct nf_hook_ops *look_closer(const struct qlb_net *qn, const struct nf_hook_entries *hooks,
-						      bool v6, unsigned int point)
+static noinline const struct nf_hook_entry *look_closer(const struct qlb_net *qn,
+							const struct nf_hook_entries *hooks,
+							bool v6, unsigned int point)
 {
 	const struct nf_hook_entry *entry;
 
 	do {
-		entry = last_unknown(qn, hooks, v6, point);
-	} while (entry && learn(READ_ONCE(entry->hook)));
-	return entry ? READ_ONCE(nf_hook_entries_get_hook_ops(hooks)[entry - hooks->hooks]) : NULL;
+		entry = last_suspect(qn, hooks, v6, point);
+	} while (entry && learn_if_new(READ_ONCE(entry->hook)));
+	return entry;
 }
 
-/* A hook that the fast path would skip and that may matter, or NULL. */
-static __always_inline const struct nf_hook_ops *foreign_hook(const struct qlb_net *qn, bool v6,
-							      unsigned int point)
+static __always_inline bool has_foreign_hook(const struct qlb_net *qn, bool v6, unsigned int point)
 {
 	const struct nf_hook_entries *hooks = hooks_at(qn->net, v6, point);
+	const struct nf_hook_entry *entry = last_suspect(qn, hooks, v6, point);
 
-	return likely(!last_unknown(qn, hooks, v6, point)) ? NULL : look_closer(qn, hooks, v6, point);
+	return unlikely(entry) && (!learn_if_new(READ_ONCE(entry->hook)) || look_closer(qn, hooks, v6, point));
 }
 
-static __always_inline const struct nf_hook_ops *foreign_hook_in_path(const struct qlb_net *qn, bool v6)
+static __always_inline bool has_foreign_hook_in_path(const struct qlb_net *qn, bool v6)
 {
-	return foreign_forward_hook(qn, v6) ?: foreign_hook(qn, v6, NF_INET_PRE_ROUTING) ?:
-	       foreign_hook(qn, v6, NF_INET_POST_ROUTING);
-}
-
-static const struct nf_hook_ops *foreign_hook_for_tunnel(const struct qlb_net *qn, bool v6)
-{
-	return foreign_hook(qn, v6, NF_INET_LOCAL_OUT) ?: foreign_hook(qn, v6, NF_INET_POST_ROUTING);
+	return has_foreign_hook(qn, v6, NF_INET_FORWARD) || has_foreign_hook(qn, v6, NF_INET_PRE_ROUTING) ||
+	       has_foreign_hook(qn, v6, NF_INET_POST_ROUTING);
 }
 
 /* A VRF, or an ipvlan port in L3S mode, shows a packet to prerouting once more. So does a bridge. */
@@ -147,47 +192,53 @@ bool qlb_skips_nothing(const struct qlb_packet *pkt)
 
 	if (!in || in->priv_flags & (IFF_L3MDEV_SLAVE | IFF_L3MDEV_RX_HANDLER) || skb_has_extensions(pkt->skb))
 		return false;
-	return !(qlb_packet_is_v6(pkt) ? foreign_hook_in_path(pkt->qn, true) :
-					 foreign_hook_in_path(pkt->qn, false));
+	return !(qlb_packet_is_v6(pkt) ? has_foreign_hook_in_path(pkt->qn, true) :
+					 has_foreign_hook_in_path(pkt->qn, false));
 }
 
 bool qlb_tunnel_skips_nothing(const struct qlb_packet *pkt, bool outer_v6)
 {
-	return !foreign_hook_for_tunnel(pkt->qn, outer_v6);
+	return !has_foreign_hook(pkt->qn, outer_v6, NF_INET_LOCAL_OUT) &&
+	       !has_foreign_hook(pkt->qn, outer_v6, NF_INET_POST_ROUTING);
 }
 
-static void describe_hook(const struct nf_hook_ops *ops, bool v6, char *text, size_t size)
+/* Tells whether there is a hook at @point that matters. */
+static bool describe_hook(struct net *net, bool v6, unsigned int point, char *text, size_t size)
 {
 	static const char *const points[] = { "prerouting", "input", "forward", "output", "postrouting" };
-	const char *point = points[ops->hooknum % ARRAY_SIZE(points)];
-	const struct nft_chain *chain = ops->priv;
+	const struct nf_hook_entries *hooks = hooks_at(net, v6, point);
+	const struct nf_hook_entry *entry = look_closer(qlb_net(net), hooks, v6, point);
+	const struct nf_hook_ops *ops = entry ? chain_ops(hooks, entry) : NULL;
+	const struct nft_chain *chain = ops ? ops->priv : NULL;
 
-	if (ops->hook_ops_type == NF_HOOK_OP_NF_TABLES)
+	if (chain)
 		snprintf(text, size, "the IPv%d %s hook has the chain %.80s of the table %.80s",
-			 v6 ? 6 : 4, point, READ_ONCE(chain->name), chain->table->name);
-	else
-		snprintf(text, size, "the IPv%d %s hook has %ps at priority %d", v6 ? 6 : 4, point,
-			 ops->hook, ops->priority);
+			 v6 ? 6 : 4, points[point], READ_ONCE(chain->name), chain->table->name);
+	else if (entry)
+		snprintf(text, size, "the IPv%d %s hook has %ps", v6 ? 6 : 4, points[point], READ_ONCE(entry->hook));
+	return entry;
 }
 
 static bool describe_family(struct net *net, const struct qlb_service *service, bool v6, char *text,
 			    size_t size)
 {
-	const struct nf_hook_ops *ops = foreign_hook_in_path(qlb_net(net), v6);
 	const struct qlb_backend *backend;
-	bool hook_v6 = v6;
+	bool outer_v6;
+
+	if (describe_hook(net, v6, NF_INET_FORWARD, text, size) ||
+	    describe_hook(net, v6, NF_INET_PRE_ROUTING, text, size) ||
+	    describe_hook(net, v6, NF_INET_POST_ROUTING, text, size))
+		return true;
 
 	if (qlb_mode_is_tunnel(service->set.mode)) {
 		qlb_for_each_backend(backend, service) {
-			if (ops)
-				break;
-			hook_v6 = qlb_is_v6(qlb_backend_address(backend, v6));
-			ops = foreign_hook_for_tunnel(qlb_net(net), hook_v6);
+			outer_v6 = qlb_is_v6(qlb_backend_address(backend, v6));
+			if (describe_hook(net, outer_v6, NF_INET_LOCAL_OUT, text, size) ||
+			    describe_hook(net, outer_v6, NF_INET_POST_ROUTING, text, size))
+				return true;
 		}
 	}
-	if (ops)
-		describe_hook(ops, hook_v6, text, size);
-	else if (qlb_has_ipsec(net))
+	if (qlb_has_ipsec(net))
 		strscpy(text, "the host has an IPsec policy", size);
 	else if (!qlb_mode_is_dsr(service->set.mode) && qlb_has_routing_rules(net, v6))
 		snprintf(text, size, "the host has an IPv%d routing rule", v6 ? 6 : 4);

@@ -4,7 +4,6 @@
 #include "hop.h"
 #include "nat.h"
 
-/* It consumes the reference. */
 static __always_inline void translate(const struct qlb_packet *pkt, const struct qlb_backend *backend, bool v6,
 				      struct qlb_flow *flow, struct nf_conn *ct, enum ip_conntrack_dir dir)
 {
@@ -12,7 +11,22 @@ static __always_inline void translate(const struct qlb_packet *pkt, const struct
 
 	qlb_nat_renew(pkt, backend, flow, ct, dir, skb->len);
 	qlb_nat_translate(skb->data, v6, skb->ip_summed == CHECKSUM_PARTIAL, flow, ct, dir);
-	nf_ct_put(ct);
+}
+
+/* It consumes the reference. With "auto", a bridge's chains and traffic control see the entry as ever. */
+static __always_inline void pass_entry_on(const struct qlb_packet *pkt, struct nf_conn *ct,
+					  enum ip_conntrack_info ctinfo)
+{
+	if (qlb_is_auto(pkt))
+		nf_ct_set(pkt->skb, ct, ctinfo);
+	else
+		nf_ct_put(ct);
+}
+
+/* The normal path would run a helper that a rule has given the entry. */
+static __always_inline bool has_helper(const struct nf_conn *ct)
+{
+	return test_bit(IPS_HELPER_BIT, &ct->status);
 }
 
 static __always_inline unsigned int send(struct qlb_packet *pkt, const struct qlb_backend *backend,
@@ -31,6 +45,7 @@ static __always_inline unsigned int send(struct qlb_packet *pkt, const struct ql
 
 	translate(pkt, backend, v6, flow, ct, IP_CT_DIR_ORIGINAL);
 	qlb_take_hop(pkt->skb, v6);
+	nf_ct_put(ct);
 	return qlb_transmit(pkt, route);
 }
 
@@ -63,7 +78,7 @@ static __always_inline unsigned int forward_auto(struct qlb_packet *pkt, const s
 	struct nf_conn *ct = likely(flow) ? qlb_flow_entry(flow) : NULL;
 	const struct qlb_route *route;
 
-	route = likely(ct && qlb_ct_is_accepted(ct)) ? qlb_route_exact(pkt, backend, v6) : NULL;
+	route = likely(ct && qlb_ct_is_accepted(ct) && !has_helper(ct)) ? qlb_route_exact(pkt, backend, v6) : NULL;
 	if (unlikely(!qlb_is_ordinary(pkt, v6, route, 0) || !qlb_nat_may_leave_by(flow, ct, route->dst->dev, true) ||
 		     (!v6 && !qlb_host_accepts_flow_source(pkt, &flow->request.source_stamp)) ||
 		     !qlb_make_room(pkt->skb, route, 0))) {
@@ -73,6 +88,7 @@ static __always_inline unsigned int forward_auto(struct qlb_packet *pkt, const s
 
 	translate(pkt, backend, v6, flow, ct, IP_CT_DIR_ORIGINAL);
 	qlb_forward_like_host(pkt, route->dst->dev, v6);
+	pass_entry_on(pkt, ct, IP_CT_ESTABLISHED);
 	return qlb_transmit(pkt, route);
 }
 
@@ -84,7 +100,7 @@ __flatten unsigned int qlb_nat_forward_fast(struct qlb_packet *pkt, const struct
 }
 
 static __always_inline bool find_hop(struct qlb_hop *hop, const struct qlb_packet *pkt, struct qlb_flow *flow,
-				     bool v6)
+				     const struct nf_conn *ct, bool v6)
 {
 	const struct qlb_tuple *request = &flow->request.key.tuple;
 
@@ -92,7 +108,7 @@ static __always_inline bool find_hop(struct qlb_hop *hop, const struct qlb_packe
 		return !qlb_has_mark_rules(pkt->state->net, v6) &&
 		       qlb_hop_to_client(hop, pkt, &request->dst, &request->src);
 
-	return !qlb_has_routing_rules(pkt->state->net, v6) && !qlb_is_martian(&pkt->tuple.src, v6) &&
+	return !has_helper(ct) && !qlb_has_routing_rules(pkt->state->net, v6) && !qlb_is_martian(&pkt->tuple.src, v6) &&
 	       (v6 || qlb_host_accepts_flow_source(pkt, &flow->reply.source_stamp)) &&
 	       qlb_exact_hop_to_client(hop, pkt, &request->src);
 }
@@ -104,7 +120,7 @@ static __always_inline bool reply(const struct qlb_packet *pkt, const struct qlb
 	struct sk_buff *skb = pkt->skb;
 
 	if (unlikely(!qlb_packet_is_ordinary(pkt, v6) || !pskb_may_pull(skb, qlb_payload_offset(pkt)) ||
-		     !find_hop(&hop, pkt, flow, v6) || !hop.neigh || !qlb_fits(skb, hop.mtu) ||
+		     !find_hop(&hop, pkt, flow, ct, v6) || !hop.neigh || !qlb_fits(skb, hop.mtu) ||
 		     skb_cow(skb, LL_RESERVED_SPACE(hop.dev)))) {
 		qlb_count_slow_path(pkt);
 		return false;
@@ -113,6 +129,7 @@ static __always_inline bool reply(const struct qlb_packet *pkt, const struct qlb
 	__qlb_count_traffic(pkt->service->stats, backend, v6, false, QLB_OUT, qlb_packet_volume(pkt));
 	translate(pkt, backend, v6, flow, ct, IP_CT_DIR_REPLY);
 	qlb_forward_like_host(pkt, hop.dev, v6);
+	pass_entry_on(pkt, ct, IP_CT_ESTABLISHED_REPLY);
 	qlb_count_as_output(pkt, hop.dev, v6);
 	skb_dst_drop(skb);
 	skb_ext_reset(skb);

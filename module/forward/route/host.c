@@ -38,7 +38,11 @@ static const struct fib_rules_ops *rules_of(const struct net *net, bool v6)
  */
 static bool is_usual(const struct fib_rule *rule, bool v6)
 {
-	if (rule->proto == RTPROT_KERNEL && (rule->l3mdev || !rule->pref || rule->pref >= 0x7ffe))
+	u32 table = !rule->pref ? RT_TABLE_LOCAL : rule->pref == 0x7ffe ? RT_TABLE_MAIN : RT_TABLE_DEFAULT;
+
+	/* Anyone may mark a rule as the kernel's, so it must also do what the kernel's does in that place. */
+	if (rule->proto == RTPROT_KERNEL && rule->action == FR_ACT_TO_TBL && !(rule->flags & FIB_RULE_INVERT) &&
+	    (rule->l3mdev || (rule->table == table && (!rule->pref || rule->pref >= 0x7ffe))))
 		return true;
 	return rule->table == RT_TABLE_LOCAL && (v6 ? fib6_rule_default(rule) : fib4_rule_default(rule));
 }

@@ -32,6 +32,9 @@ void qlb_route_describe(struct qlb_route *route, struct dst_entry *dst,
 	route->plain = unicast && !dst->error && !dst->lwtstate && !dst_xfrm(dst) &&
 		       !netif_is_l3_master(dst->dev) && !(dst->dev->flags & IFF_LOOPBACK);
 	route->mtu = route->plain ? dst_mtu(dst) : 0;
+	/* IPv6 forwards by the link's MTU, even if the route's is larger. */
+	if (route->plain && qlb_is_v6(to))
+		route->mtu = min(route->mtu, ip6_dst_mtu_maybe_forward(dst, true));
 }
 
 bool qlb_entry_has_hop(struct fib_info *info, const struct dst_entry *dst)

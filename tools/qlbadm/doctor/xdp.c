@@ -175,7 +175,7 @@ static void examine_share(struct doctor *doctor, const struct period *period)
 
 	if (all < PACKETS_MIN)
 		return;
-	/* Beside services that XDP does serve, one without "fast-path: true" is the user's choice. */
+	/* Beside services that XDP does serve, one without fast-path is the user's choice. */
 	if (period->end->fast_path_switch != SWITCH_ON && has_fast_service(&doctor->state))
 		return;
 
