@@ -104,6 +104,24 @@ definitions:
     name: move
     doc: A client's change of path; "bare" if the client's own CID is empty.
     entries: [rebinding, migration, bare-rebinding, bare-migration]
+  - type: enum
+    name: pin-kind
+    entries: [handshake, held, tcp, published, learned]
+  - type: enum
+    name: flow-standing
+    doc: How much a flow has looked like a real connection. The lowest gives way first.
+    entries: [stray, opening, proven]
+  - type: enum
+    name: flow-origin
+    doc: |
+      Where the source that a backend sees came from: from the client or a rule, from the
+      addresses that this host holds, or from masquerade, which ties it to a link.
+    entries: [other, held, masquerade]
+  - type: flags
+    name: flow-note
+    doc: What has been seen of a pin or a translation.
+    entries: [seeded, answered, settled, searched, several, former-in-use, closing, contested,
+              closed, guessed]
 
 attribute-sets:
   - name: address
@@ -488,6 +506,55 @@ attribute-sets:
           The backend has replied on the tuple. In stateless-nat only the replies of a
           handshake count. Where replies go another way, the client's packets tell.
 
+  - name: claim
+    doc: A flow's pin or its translation. A number that is absent is zero.
+    attributes:
+      - {name: lifetime-ms, type: u32, doc: How long it may idle.}
+      - {name: idle-ms, type: u32, doc: How long it has.}
+      - {name: standing, type: u8, enum: flow-standing}
+      - {name: standing-age-ms, type: u32, doc: Only while it is not proven.}
+      - {name: notes, type: u32, enum: flow-note}
+      - {name: kind, type: u8, enum: pin-kind, doc: This and the next seven are a pin's.}
+      - name: cid-hashes
+        type: binary
+        checks: {exact-len: 16}
+        doc: Four 32-bit hashes of the CIDs in use on the tuple, or zeros.
+      - {name: next-hash, type: u8, doc: Which of them is replaced next.}
+      - {name: unproven, type: u8, doc: A bit for each of them that came without a handshake.}
+      - {name: spilled, type: u8, doc: How many further CIDs have pins of their own.}
+      - {name: cid-length, type: u8, checks: {max: 20}}
+      - {name: former-cid-length, type: u8, checks: {max: 20}, doc: Of an earlier backend's CIDs.}
+      - {name: handshake-ms, type: u32, doc: How much longer a handshake may be under way.}
+      - {name: server, type: nest, nested-attributes: address, doc: The rest are a translation's.}
+      - name: source
+        type: nest
+        nested-attributes: address
+        doc: By which the server knows the client; by default the client's own.
+      - {name: origin, type: u8, enum: flow-origin}
+      - {name: link, type: u32, doc: The index of the device by which the flow leaves.}
+
+  - name: flow
+    doc: |
+      A record of the flow table. It has a cid, or else a client, a listener and a protocol.
+      For a client that asked a backend's own address, the listener is that address.
+    attributes:
+      - {name: client, type: nest, nested-attributes: address}
+      - {name: listener, type: nest, nested-attributes: address}
+      - {name: protocol, type: u8, doc: IPPROTO_UDP or IPPROTO_TCP.}
+      - {name: cid, type: binary}
+      - {name: cid-hash, type: u32, doc: The pin is for this one CID of the tuple. It is odd.}
+      - {name: backend, type: string, checks: {max-len: name-max}, doc: The pin's.}
+      - {name: pin, type: nest, nested-attributes: claim}
+      - {name: translation, type: nest, nested-attributes: claim}
+
+  - name: flows
+    attributes:
+      - {name: service, type: string, checks: {max-len: name-max}}
+      - {name: flow, type: nest, nested-attributes: flow, multi-attr: true}
+      - {name: age-ms, type: u32, doc: The time since they were listed.}
+      - {name: added, type: u32, doc: Flows of which something was put back.}
+      - {name: no-room, type: u32, doc: Flows of which something met a limit.}
+
   - name: step
     attributes:
       - {name: rule, type: string, doc: As in the routed counters.}
@@ -826,6 +893,34 @@ operations:
       attribute-set: config
       flags: [admin-perm]
       do: {}
+
+    - name: flow-get
+      doc: |
+        List all that the flow table holds for a service, or without one for the clients
+        that asked a backend's own address. A flow that changes meanwhile may be missed
+        or repeated.
+      attribute-set: flows
+      flags: [admin-perm]
+      dump:
+        pre: qlb-nl-flow-get-start
+        post: qlb-nl-flow-get-done
+        request:
+          attributes: [service]
+        reply:
+          attributes: [flow]
+    - name: flow-add
+      doc: |
+        Put back what flow-get has listed. Pins need the service, and translations go to
+        the one that has their listener. What has expired, or has lost its listener or its
+        pin's backend, is left out. A live pin or translation stays as it is, unless it
+        was only a guess.
+      attribute-set: flows
+      flags: [admin-perm]
+      do:
+        request:
+          attributes: [service, flow, age-ms]
+        reply:
+          attributes: [added, no-room]
 
 mcast-groups:
   list:

@@ -9,8 +9,7 @@
 
 #define TRIES	100
 
-/* A try fails if a packet changes the pin meanwhile, or if memory cannot be had without waiting. */
-static bool should_retry(int err, int *tries)
+bool qlb_should_retry(int err, int *tries)
 {
 	if ((err != -EEXIST && err != -ENOMEM) || ++*tries == TRIES || fatal_signal_pending(current))
 		return false;
@@ -67,7 +66,7 @@ int qlb_seed_pins(struct qlb_net *qn, const struct qlb_service *service,
 			rcu_read_lock();
 			err = try_to_pin(qn, service, seed);
 			rcu_read_unlock();
-		} while (should_retry(err, &tries));
+		} while (qlb_should_retry(err, &tries));
 
 		if (!err)
 			added++;
@@ -92,6 +91,6 @@ int qlb_seed_cid(const struct qlb_service *service, const struct qlb_flow_key *c
 		qlb_look_up(service, &at);
 		err = qlb_pin_add(service, &at, &pin);
 		rcu_read_unlock();
-	} while (should_retry(err, &tries));
+	} while (qlb_should_retry(err, &tries));
 	return err;
 }

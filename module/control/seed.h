@@ -17,4 +17,10 @@ int qlb_seed_pins(struct qlb_net *qn, const struct qlb_service *service,
 int qlb_seed_cid(const struct qlb_service *service, const struct qlb_flow_key *cid,
 		 const struct qlb_backend *backend, u32 ttl);
 
+/*
+ * A try to change the flow table fails if a packet changes the record meanwhile, or if memory
+ * cannot be had without waiting. If another try is worthwhile, this waits a moment first.
+ */
+bool qlb_should_retry(int err, int *tries);
+
 #endif

@@ -793,32 +793,47 @@ static int walk_list(struct qlb_flow_shard *shard, struct qlb_account_part *part
 	return err;
 }
 
-int qlb_pins_walk(const struct qlb_service *service, struct qlb_pin_walk *walk, qlb_flow_fn *fn,
-		  void *data)
+int qlb_claims_walk(struct qlb_flows *flows, struct qlb_account *account, struct qlb_pin_walk *walk,
+		    qlb_flow_fn *on_pin, qlb_flow_fn *on_translation, void *data)
 {
-	unsigned int shard;
+	unsigned int shard, list;
+	qlb_flow_fn *fn;
 	int err;
 
-	for (; walk->list < shard_count() * PIN_LISTS_PER_PART; walk->list++) {
-		shard = walk->list / PIN_LISTS_PER_PART;
-		err = walk_list(&service->flows->shards[shard], &service->account->parts[shard],
-				walk->list % PIN_LISTS_PER_PART, &walk->cursor, fn, data);
+	for (; walk->list < shard_count() * LISTS_PER_PART; walk->list++) {
+		shard = walk->list / LISTS_PER_PART;
+		list = walk->list % LISTS_PER_PART;
+		fn = list < PIN_LISTS_PER_PART ? on_pin : on_translation;
+		err = fn ? walk_list(&flows->shards[shard], &account->parts[shard], list, &walk->cursor,
+				     fn, data) : 0;
 		if (err)
 			return err;
 	}
 	return 0;
 }
 
-void qlb_pins_walk_end(const struct qlb_service *service, struct qlb_pin_walk *walk)
+void qlb_claims_walk_end(struct qlb_flows *flows, struct qlb_pin_walk *walk)
 {
-	struct qlb_flow_shard *shard = &service->flows->shards[walk->list / PIN_LISTS_PER_PART];
+	struct qlb_flow_shard *shard;
 
 	if (!READ_ONCE(walk->cursor.next))
 		return;
 
+	shard = &flows->shards[walk->list / LISTS_PER_PART];
 	spin_lock_bh(&shard->lock);
 	end_cursor(&walk->cursor);
 	spin_unlock_bh(&shard->lock);
+}
+
+int qlb_pins_walk(const struct qlb_service *service, struct qlb_pin_walk *walk, qlb_flow_fn *fn,
+		  void *data)
+{
+	return qlb_claims_walk(service->flows, service->account, walk, fn, NULL, data);
+}
+
+void qlb_pins_walk_end(const struct qlb_service *service, struct qlb_pin_walk *walk)
+{
+	qlb_claims_walk_end(service->flows, walk);
 }
 
 /* Each shard has a sweeper, so that expiry has as many CPUs as made the flows. */

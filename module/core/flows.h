@@ -230,6 +230,10 @@ typedef int qlb_flow_fn(struct qlb_flow *flow, void *data);
 int qlb_pins_walk(const struct qlb_service *service, struct qlb_pin_walk *walk, qlb_flow_fn *fn,
 		  void *data);
 void qlb_pins_walk_end(const struct qlb_service *service, struct qlb_pin_walk *walk);
+/* The same for any account, and for its translations too unless @on_translation is NULL. */
+int qlb_claims_walk(struct qlb_flows *flows, struct qlb_account *account, struct qlb_pin_walk *walk,
+		    qlb_flow_fn *on_pin, qlb_flow_fn *on_translation, void *data);
+void qlb_claims_walk_end(struct qlb_flows *flows, struct qlb_pin_walk *walk);
 
 /* The rest needs the RCU read lock. */
 

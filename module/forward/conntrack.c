@@ -185,6 +185,10 @@ static void take_state(struct nf_conn *ct, struct nf_conn *old)
 	spin_lock_bh(&old->lock);
 	ct->proto = old->proto;
 	spin_unlock_bh(&old->lock);
+	/* An entry that came by netlink has not seen the connection's windows either. */
+	if (qlb_ct_is_tcp(ct) && ct->proto.tcp.state == TCP_CONNTRACK_ESTABLISHED &&
+	    !ct->proto.tcp.seen[IP_CT_DIR_ORIGINAL].td_maxwin)
+		pick_up_connection(&ct->proto.tcp);
 	ct->status |= READ_ONCE(old->status) & IPS_SEEN_REPLY;
 #ifdef CONFIG_NF_CONNTRACK_MARK
 	ct->mark = READ_ONCE(old->mark);

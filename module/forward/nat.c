@@ -13,6 +13,7 @@
 #include <net/netfilter/nf_conntrack_l4proto.h>
 #include <net/netfilter/nf_nat.h>
 
+#include "adopt.h"
 #include "core/choose.h"
 #include "core/quotas.h"
 #include "nat.h"
@@ -266,6 +267,8 @@ static noinline unsigned int forward_without_entry(struct qlb_packet *pkt, const
 	if (flow && should_start_over(pkt->service, flow)) {
 		qlb_flow_end(pkt->qn->flows, flow);
 		flow = NULL;
+	} else if (!flow && !(pkt->skb->data[qlb_payload_offset(pkt)] & QLB_QUIC_LONG_FORM) && !pkt->copy) {
+		flow = qlb_adopt_source(pkt, to);
 	}
 	if (!flow)
 		return open_flow(pkt, backend, to);
@@ -377,6 +380,8 @@ unsigned int qlb_nat_track_tcp(struct qlb_packet *pkt, const struct qlb_backend 
 	bool syn = segment->syn;
 
 	*backend = qlb_nat_tcp_backend(pkt);
+	if (unlikely(!*backend) && !syn && qlb_adopt_request(pkt))
+		*backend = qlb_nat_tcp_backend(pkt);
 	flow = pkt->flow;
 	own = *backend ? qlb_flow_entry(flow) : NULL;
 	if (*backend && !own && !(syn && reopens(flow, *backend)))

@@ -18,6 +18,37 @@ const struct nla_policy qlb_address_nl_policy[QLB_A_ADDRESS_LAST_PORT + 1] = {
 	[QLB_A_ADDRESS_LAST_PORT] = { .type = NLA_U16, },
 };
 
+const struct nla_policy qlb_claim_nl_policy[QLB_A_CLAIM_LINK + 1] = {
+	[QLB_A_CLAIM_LIFETIME_MS] = { .type = NLA_U32, },
+	[QLB_A_CLAIM_IDLE_MS] = { .type = NLA_U32, },
+	[QLB_A_CLAIM_STANDING] = NLA_POLICY_MAX(NLA_U8, 2),
+	[QLB_A_CLAIM_STANDING_AGE_MS] = { .type = NLA_U32, },
+	[QLB_A_CLAIM_NOTES] = NLA_POLICY_MASK(NLA_U32, 0x3ff),
+	[QLB_A_CLAIM_KIND] = NLA_POLICY_MAX(NLA_U8, 4),
+	[QLB_A_CLAIM_CID_HASHES] = NLA_POLICY_EXACT_LEN(16),
+	[QLB_A_CLAIM_NEXT_HASH] = { .type = NLA_U8, },
+	[QLB_A_CLAIM_UNPROVEN] = { .type = NLA_U8, },
+	[QLB_A_CLAIM_SPILLED] = { .type = NLA_U8, },
+	[QLB_A_CLAIM_CID_LENGTH] = NLA_POLICY_MAX(NLA_U8, 20),
+	[QLB_A_CLAIM_FORMER_CID_LENGTH] = NLA_POLICY_MAX(NLA_U8, 20),
+	[QLB_A_CLAIM_HANDSHAKE_MS] = { .type = NLA_U32, },
+	[QLB_A_CLAIM_SERVER] = NLA_POLICY_NESTED(qlb_address_nl_policy),
+	[QLB_A_CLAIM_SOURCE] = NLA_POLICY_NESTED(qlb_address_nl_policy),
+	[QLB_A_CLAIM_ORIGIN] = NLA_POLICY_MAX(NLA_U8, 2),
+	[QLB_A_CLAIM_LINK] = { .type = NLA_U32, },
+};
+
+const struct nla_policy qlb_flow_nl_policy[QLB_A_FLOW_TRANSLATION + 1] = {
+	[QLB_A_FLOW_CLIENT] = NLA_POLICY_NESTED(qlb_address_nl_policy),
+	[QLB_A_FLOW_LISTENER] = NLA_POLICY_NESTED(qlb_address_nl_policy),
+	[QLB_A_FLOW_PROTOCOL] = { .type = NLA_U8, },
+	[QLB_A_FLOW_CID] = { .type = NLA_BINARY, },
+	[QLB_A_FLOW_CID_HASH] = { .type = NLA_U32, },
+	[QLB_A_FLOW_BACKEND] = { .type = NLA_NUL_STRING, .len = QLB_NAME_MAX, },
+	[QLB_A_FLOW_PIN] = NLA_POLICY_NESTED(qlb_claim_nl_policy),
+	[QLB_A_FLOW_TRANSLATION] = NLA_POLICY_NESTED(qlb_claim_nl_policy),
+};
+
 const struct nla_policy qlb_id_use_nl_policy[QLB_A_ID_USE_IDLE_MS + 1] = {
 	[QLB_A_ID_USE_SERVER_ID] = { .type = NLA_BINARY, },
 	[QLB_A_ID_USE_IDLE_MS] = { .type = NLA_U64, },
@@ -243,6 +274,18 @@ static const struct nla_policy qlb_discovery_set_nl_policy[QLB_A_DISCOVERY_TTL_M
 	[QLB_A_DISCOVERY_TTL_MS] = { .type = NLA_U32, },
 };
 
+/* QLB_CMD_FLOW_GET - dump */
+static const struct nla_policy qlb_flow_get_nl_policy[QLB_A_FLOWS_SERVICE + 1] = {
+	[QLB_A_FLOWS_SERVICE] = { .type = NLA_NUL_STRING, .len = QLB_NAME_MAX, },
+};
+
+/* QLB_CMD_FLOW_ADD - do */
+static const struct nla_policy qlb_flow_add_nl_policy[QLB_A_FLOWS_AGE_MS + 1] = {
+	[QLB_A_FLOWS_SERVICE] = { .type = NLA_NUL_STRING, .len = QLB_NAME_MAX, },
+	[QLB_A_FLOWS_FLOW] = NLA_POLICY_NESTED(qlb_flow_nl_policy),
+	[QLB_A_FLOWS_AGE_MS] = { .type = NLA_U32, },
+};
+
 /* Ops table for qlb */
 static const struct genl_split_ops qlb_nl_ops[] = {
 	{
@@ -408,6 +451,22 @@ static const struct genl_split_ops qlb_nl_ops[] = {
 		.cmd	= QLB_CMD_TAKEOVER_END,
 		.doit	= qlb_nl_takeover_end_doit,
 		.flags	= GENL_ADMIN_PERM | GENL_CMD_CAP_DO,
+	},
+	{
+		.cmd		= QLB_CMD_FLOW_GET,
+		.start		= qlb_nl_flow_get_start,
+		.dumpit		= qlb_nl_flow_get_dumpit,
+		.done		= qlb_nl_flow_get_done,
+		.policy		= qlb_flow_get_nl_policy,
+		.maxattr	= QLB_A_FLOWS_SERVICE,
+		.flags		= GENL_ADMIN_PERM | GENL_CMD_CAP_DUMP,
+	},
+	{
+		.cmd		= QLB_CMD_FLOW_ADD,
+		.doit		= qlb_nl_flow_add_doit,
+		.policy		= qlb_flow_add_nl_policy,
+		.maxattr	= QLB_A_FLOWS_AGE_MS,
+		.flags		= GENL_ADMIN_PERM | GENL_CMD_CAP_DO,
 	},
 };
 

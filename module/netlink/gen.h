@@ -13,6 +13,8 @@
 
 /* Common nested types */
 extern const struct nla_policy qlb_address_nl_policy[QLB_A_ADDRESS_LAST_PORT + 1];
+extern const struct nla_policy qlb_claim_nl_policy[QLB_A_CLAIM_LINK + 1];
+extern const struct nla_policy qlb_flow_nl_policy[QLB_A_FLOW_TRANSLATION + 1];
 extern const struct nla_policy qlb_id_use_nl_policy[QLB_A_ID_USE_IDLE_MS + 1];
 extern const struct nla_policy qlb_mapping_nl_policy[QLB_A_MAPPING_TTL_MS + 1];
 extern const struct nla_policy qlb_pin_nl_policy[QLB_A_PIN_LIFETIME_MS + 1];
@@ -21,8 +23,10 @@ extern const struct nla_policy qlb_traits_nl_policy[QLB_A_TRAITS_GREASES + 1];
 
 int qlb_nl_service_get_start(struct netlink_callback *cb);
 int qlb_nl_entry_get_start(struct netlink_callback *cb);
+int qlb_nl_flow_get_start(struct netlink_callback *cb);
 int qlb_nl_dump_done(struct netlink_callback *cb);
 int qlb_nl_entry_get_done(struct netlink_callback *cb);
+int qlb_nl_flow_get_done(struct netlink_callback *cb);
 
 int qlb_nl_config_get_doit(struct sk_buff *skb, struct genl_info *info);
 int qlb_nl_begin_doit(struct sk_buff *skb, struct genl_info *info);
@@ -48,6 +52,8 @@ int qlb_nl_pin_add_doit(struct sk_buff *skb, struct genl_info *info);
 int qlb_nl_discovery_set_doit(struct sk_buff *skb, struct genl_info *info);
 int qlb_nl_takeover_begin_doit(struct sk_buff *skb, struct genl_info *info);
 int qlb_nl_takeover_end_doit(struct sk_buff *skb, struct genl_info *info);
+int qlb_nl_flow_get_dumpit(struct sk_buff *skb, struct netlink_callback *cb);
+int qlb_nl_flow_add_doit(struct sk_buff *skb, struct genl_info *info);
 
 enum {
 	QLB_NLGRP_CHANGES,

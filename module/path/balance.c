@@ -6,6 +6,7 @@
 #include "batch.h"
 #include "core/choose.h"
 #include "core/trace.h"
+#include "forward/adopt.h"
 #include "forward/count.h"
 #include "forward/forward.h"
 #include "guard.h"
@@ -122,6 +123,9 @@ static noinline unsigned int choose_and_forward(struct qlb_packet *pkt,
 	if (unlikely(backend))
 		choice.rule = QLB_RULE_HASHED;
 	else
+		backend = qlb_choose(&choice);
+	/* The hash is only a guess at where a connection began, and conntrack may know. */
+	if (unlikely(choice.rule == QLB_RULE_HASHED) && is_under_way(&choice) && qlb_adopt_request(pkt))
 		backend = qlb_choose(&choice);
 	pkt->flow = choice.flow;
 

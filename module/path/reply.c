@@ -6,6 +6,7 @@
 
 #include <net/dst_metadata.h>
 
+#include "forward/adopt.h"
 #include "forward/forward.h"
 #include "forward/reinject.h"
 #include "forward/rewrite.h"
@@ -193,7 +194,7 @@ static unsigned int reply_tracked(struct qlb_packet *pkt, const struct qlb_match
 	struct nf_conn *ct;
 
 	if (unlikely(!flow))
-		flow = qlb_orphan_adopt(pkt, from);
+		flow = qlb_adopt_reply(pkt) ?: qlb_orphan_adopt(pkt, from);
 	backend = likely(flow) ? qlb_nat_replier(pkt, flow, from) : NULL;
 	if (unlikely(!backend))
 		return qlb_reply_orphan(pkt, from, flow);

@@ -2,7 +2,7 @@
 # make fuzz [TARGETS=...] [SECONDS=600]: run each fuzzer in turn; its corpus is kept.
 # make check: a fixed number of seeded runs, as TAP.
 
-TARGETS ?= packet codec config search dns slices
+TARGETS ?= packet codec config search dns slices flows
 SECONDS ?= 600
 
 TOP := ../..
@@ -30,6 +30,7 @@ $(OUT)/packet $(OUT)/codec: $(call objects,$(CODEC) kunit/properties)
 $(OUT)/search: $(call objects,module/search/evidence kunit/search-model)
 $(OUT)/config: $(call objects,$(CODEC) $(READER))
 $(OUT)/dns $(OUT)/slices: $(call objects,$(CODEC) $(READER) $(PLANNER))
+$(OUT)/flows: $(call objects,$(CODEC) $(READER) tools/qlbadm/restart/store)
 $(OUT)/dns: $(call objects,tools/qlbd/discover/dns-records)
 $(OUT)/slices: $(call objects,$(addprefix tools/qlbd/discover/,json-stream slices))
 

@@ -3,19 +3,22 @@
 
 import os
 import re
+import shutil
 import signal
+from pathlib import Path
 
 from harness import QLBADM, Host, Network, expect, note, scenario, wait_for
 from harness.crowd import HASH_PORTS, Crowd, repeating
 from harness.daemon import await_verdicts, start_qlbd
-from harness.network import BACK, DEFAULT, FRONT, VIP_NETWORKS
+from harness.network import BACK, DEFAULT, FRONT, VIP_NETWORKS, veth
 from harness.servers import EXAMPLES, serve, serve_nginx, serve_stock, wait_for_ports
+from harness.tcp import TcpServers, exchange
 
 GATEWAY = 100
 
 
 def start_daemon(host, *command):
-    path = f"{os.path.dirname(QLBADM)}:{os.environ['PATH']}"
+    path = f"{os.path.abspath(host.name)}:{os.path.dirname(QLBADM)}:{os.environ['PATH']}"
     daemon = host.spawn(*command, start_new_session=True, env=os.environ | {"PATH": path})
     vars(host).setdefault("daemons", []).append(daemon)
 
@@ -195,13 +198,13 @@ def keepalived_fails_open(config):
                    for lb in net.balancers), "a balancer that could serve gave up"
 
 
-def start_pair(net):
+def start_pair(net, config="pair.conf"):
     net.router.ip(*(f"route replace {network} dev front" for network in VIP_NETWORKS.values()))
     use_floating_gateway(net)
     net.apply()
     for lb in net.balancers:
         lb.ip("address flush dev lo scope global")
-        start_keepalived(lb, "pair.conf")
+        start_keepalived(lb, config)
 
 
 @scenario(needs=["keepalived"], timeout=240)
@@ -263,6 +266,87 @@ def stock_failover():
     note(f"nginx loses 0 of 100 to a failover after a fourth backend joined, and 0 to a drain; "
          f"{counters['events.search-found']} owners found with {counters['events.search-copy']} "
          "copies")
+
+
+def start_conntrackd(net):
+    """Return keepalived's file. The balancers share /run, so each has a conntrackd of its own in PATH."""
+    first, second = net.balancers
+    first.ip(veth("sync", second, "sync"))
+    for number, lb in enumerate(net.balancers, 1):
+        home = Path(lb.name).absolute()
+        home.mkdir()
+        config = (EXAMPLES / "conntrackd/conntrackd.conf").read_text().replace("/run", str(home))
+        config = re.sub(r"(?<=169\.254\.0\.)[12]", lambda end: end[0] if lb == first else str(3 - int(end[0])),
+                        config)
+        (home / "conf").write_text(config)
+        (home / "conntrackd").write_text(f'#!/bin/sh\nexec {shutil.which("conntrackd")} -C {home}/conf "$@"\n')
+        (home / "conntrackd").chmod(0o755)
+        lb.ip("link set sync up", f"address add 169.254.0.{number}/30 dev sync")
+        start_daemon(lb, home / "conntrackd")
+    wait_for(lambda: all(Path(lb.name, "conntrackd.ctl").exists() for lb in net.balancers), "conntrackd")
+
+    script = EXAMPLES / "conntrackd/qlb-notify"
+    notify = re.search(r'notify ".*"', script.read_text())[0].replace("/usr/local/sbin", str(script.parent))
+    config = Path("pair.conf").absolute()
+    config.write_text((EXAMPLES / "keepalived/pair.conf").read_text()
+                      .replace("vrrp_instance web {", "vrrp_instance web {\n" + notify))
+    return config
+
+
+@scenario(way_back=["gateway", "source-nat"], needs=["keepalived", "conntrackd", "nginx"], extended=True,
+          timeout=300)
+def conntrackd(way_back):
+    """No search runs, and every connection's backend is draining, so only adoption can keep one."""
+    def replicated():
+        cache = second.run(Path(second.name, "conntrackd").absolute(), "-e").stdout
+        return len(re.findall(r"dport=443 .*ASSURED", cache))
+
+    net = Network(backends=3, balancers=2)
+    serve_stock(net, "nginx-shared-key")
+    for backend in net.backends:
+        backend.config["tcp-port"] = 9443
+    spare = net.service["backends"].pop("be3")
+    net.service |= {"listen-tcp": net.service["listen"], "owner-search": False}
+    if way_back == "source-nat":
+        net.service["source-nat"] = list(BACK.host(GATEWAY).values())
+    start_pair(net, start_conntrackd(net))
+    if way_back == "source-nat":
+        for backend in net.backends:
+            backend.ip(*(f"route del {network}" for network in DEFAULT.values()))
+    for lb in net.balancers:
+        set_health(lb, "healthy")
+    for lb in net.balancers:
+        lb.daemons[1].wait_for_output(r"\(qlb_ready\) succeeded")
+    gateway_holder(net.balancers)
+    crowd = Crowd(net).connect(100, patience=60).expect_alive("connecting").start_download()
+    servers, connections = TcpServers(net), []
+    for net.family, net.vip in net.vips.items():
+        connections += [servers.connect(source_kept=way_back == "gateway") for _ in range(50)]
+    for connection in connections:
+        exchange(connection)
+
+    net.service["backends"]["be3"] = spare
+    for backend in net.backends[:2]:
+        backend.config["state"] = "draining"
+    net.apply()
+    first = gateway_holder(net.balancers)
+    second, = set(net.balancers) - {first}
+    wait_for(lambda: replicated() >= 200, "the standby to hear of every connection")
+    assert "qlb-standby" in second.run("nft", "list", "tables").stdout
+
+    kill(net, first)
+    body = os.urandom(8000)
+    for number, connection in enumerate(connections):
+        connection.server.sendall(body)
+        if number % 2:
+            connection.client.sendall(b"?")
+    crowd.finish_download(patience=90)
+    for number, connection in enumerate(connections):
+        connection.client.settimeout(60)
+        expect(connection.client.makefile("rb").read(len(body)), body, "a TCP download")
+        if number % 2:
+            expect(connection.server.recv(1), b"?")
+    expect(second.qlb.counters()["events.flow-adopted"], 200, "the flows adopted")
 
 
 @scenario(needs=["nginx"], extended=True, timeout=300)

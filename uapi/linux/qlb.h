@@ -153,6 +153,51 @@ enum qlb_move {
 	QLB_MOVE_BARE_MIGRATION = 8,
 };
 
+enum qlb_pin_kind {
+	QLB_PIN_KIND_HANDSHAKE,
+	QLB_PIN_KIND_HELD,
+	QLB_PIN_KIND_TCP,
+	QLB_PIN_KIND_PUBLISHED,
+	QLB_PIN_KIND_LEARNED,
+};
+
+/**
+ * enum qlb_flow_standing - How much a flow has looked like a real connection.
+ *   The lowest gives way first.
+ */
+enum qlb_flow_standing {
+	QLB_FLOW_STANDING_STRAY,
+	QLB_FLOW_STANDING_OPENING,
+	QLB_FLOW_STANDING_PROVEN,
+};
+
+/**
+ * enum qlb_flow_origin - Where the source that a backend sees came from: from
+ *   the client or a rule, from the addresses that this host holds, or from
+ *   masquerade, which ties it to a link.
+ */
+enum qlb_flow_origin {
+	QLB_FLOW_ORIGIN_OTHER,
+	QLB_FLOW_ORIGIN_HELD,
+	QLB_FLOW_ORIGIN_MASQUERADE,
+};
+
+/**
+ * enum qlb_flow_note - What has been seen of a pin or a translation.
+ */
+enum qlb_flow_note {
+	QLB_FLOW_NOTE_SEEDED = 1,
+	QLB_FLOW_NOTE_ANSWERED = 2,
+	QLB_FLOW_NOTE_SETTLED = 4,
+	QLB_FLOW_NOTE_SEARCHED = 8,
+	QLB_FLOW_NOTE_SEVERAL = 16,
+	QLB_FLOW_NOTE_FORMER_IN_USE = 32,
+	QLB_FLOW_NOTE_CLOSING = 64,
+	QLB_FLOW_NOTE_CONTESTED = 128,
+	QLB_FLOW_NOTE_CLOSED = 256,
+	QLB_FLOW_NOTE_GUESSED = 512,
+};
+
 enum {
 	QLB_A_ADDRESS_IPV4 = 1,
 	QLB_A_ADDRESS_IPV6,
@@ -440,6 +485,54 @@ enum {
 };
 
 enum {
+	QLB_A_CLAIM_LIFETIME_MS = 1,
+	QLB_A_CLAIM_IDLE_MS,
+	QLB_A_CLAIM_STANDING,
+	QLB_A_CLAIM_STANDING_AGE_MS,
+	QLB_A_CLAIM_NOTES,
+	QLB_A_CLAIM_KIND,
+	QLB_A_CLAIM_CID_HASHES,
+	QLB_A_CLAIM_NEXT_HASH,
+	QLB_A_CLAIM_UNPROVEN,
+	QLB_A_CLAIM_SPILLED,
+	QLB_A_CLAIM_CID_LENGTH,
+	QLB_A_CLAIM_FORMER_CID_LENGTH,
+	QLB_A_CLAIM_HANDSHAKE_MS,
+	QLB_A_CLAIM_SERVER,
+	QLB_A_CLAIM_SOURCE,
+	QLB_A_CLAIM_ORIGIN,
+	QLB_A_CLAIM_LINK,
+
+	__QLB_A_CLAIM_MAX,
+	QLB_A_CLAIM_MAX = (__QLB_A_CLAIM_MAX - 1)
+};
+
+enum {
+	QLB_A_FLOW_CLIENT = 1,
+	QLB_A_FLOW_LISTENER,
+	QLB_A_FLOW_PROTOCOL,
+	QLB_A_FLOW_CID,
+	QLB_A_FLOW_CID_HASH,
+	QLB_A_FLOW_BACKEND,
+	QLB_A_FLOW_PIN,
+	QLB_A_FLOW_TRANSLATION,
+
+	__QLB_A_FLOW_MAX,
+	QLB_A_FLOW_MAX = (__QLB_A_FLOW_MAX - 1)
+};
+
+enum {
+	QLB_A_FLOWS_SERVICE = 1,
+	QLB_A_FLOWS_FLOW,
+	QLB_A_FLOWS_AGE_MS,
+	QLB_A_FLOWS_ADDED,
+	QLB_A_FLOWS_NO_ROOM,
+
+	__QLB_A_FLOWS_MAX,
+	QLB_A_FLOWS_MAX = (__QLB_A_FLOWS_MAX - 1)
+};
+
+enum {
 	QLB_A_STEP_RULE = 1,
 	QLB_A_STEP_OUTCOME,
 
@@ -533,6 +626,8 @@ enum {
 	QLB_CMD_DISCOVERY_SET,
 	QLB_CMD_TAKEOVER_BEGIN,
 	QLB_CMD_TAKEOVER_END,
+	QLB_CMD_FLOW_GET,
+	QLB_CMD_FLOW_ADD,
 
 	__QLB_CMD_MAX,
 	QLB_CMD_MAX = (__QLB_CMD_MAX - 1)

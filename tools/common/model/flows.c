@@ -122,6 +122,8 @@ static void read_conntrack_entry(const struct conntrack_entry *entry, void *arg)
 		.table = "flows",
 		.client = entry->source,
 		.listener = entry->destination,
+		.source = entry->reply_destination,
+		.server = entry->reply_source,
 		.protocol = entry->protocol,
 		.expires_ms = entry->timeout_s * 1000ULL,
 		.answer_known = true,

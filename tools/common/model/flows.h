@@ -11,6 +11,7 @@ struct flow {
 	const struct backend *backend;
 	char table[32];
 	struct address client, listener;
+	struct address source, server;	/* the same after NAT, where conntrack tells */
 	uint8_t protocol;		/* 0 if the kernel does not say */
 	struct id cid;
 	uint64_t expires_ms;

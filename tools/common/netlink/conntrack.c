@@ -33,6 +33,11 @@ static struct address read_source(const struct nlattr *tuple)
 	return read_end(tuple, CTA_IP_V4_SRC, CTA_IP_V6_SRC, CTA_PROTO_SRC_PORT);
 }
 
+static struct address read_destination(const struct nlattr *tuple)
+{
+	return read_end(tuple, CTA_IP_V4_DST, CTA_IP_V6_DST, CTA_PROTO_DST_PORT);
+}
+
 static void read_entry(const struct nlmsghdr *msg, void *arg)
 {
 	const struct nlattr *a[CTA_MAX + 1] = {}, *original, *zone, *tcp;
@@ -48,8 +53,9 @@ static void read_entry(const struct nlmsghdr *msg, void *arg)
 		.protocol = attr_uint(attr_find(attr_find(original, CTA_TUPLE_PROTO),
 						CTA_PROTO_NUM)),
 		.source = read_source(original),
-		.destination = read_end(original, CTA_IP_V4_DST, CTA_IP_V6_DST, CTA_PROTO_DST_PORT),
+		.destination = read_destination(original),
 		.reply_source = read_source(a[CTA_TUPLE_REPLY]),
+		.reply_destination = read_destination(a[CTA_TUPLE_REPLY]),
 		.zone = ntohs(attr_uint(zone ?: a[CTA_ZONE])),
 		.zone_is_original_only = zone,
 		.timeout_s = ntohl(attr_uint(a[CTA_TIMEOUT])),

@@ -11,6 +11,7 @@ struct conntrack_entry {
 	uint8_t protocol;
 	struct address source, destination;
 	struct address reply_source;	/* the destination after NAT */
+	struct address reply_destination;	/* the source after NAT */
 	uint16_t zone;
 	bool zone_is_original_only;	/* as qlb's are */
 	uint32_t timeout_s;

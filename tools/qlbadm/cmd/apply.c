@@ -12,6 +12,7 @@
 #include "qlbadm/forward/control.h"
 #include "qlbadm/ipvs/takeover.h"
 #include "qlbadm/output/changes.h"
+#include "qlbadm/restart/handover.h"
 #include "qlbadm/xdp/devices.h"
 #include "resume.h"
 
@@ -20,6 +21,8 @@ struct application {
 	struct config config;
 	bool check, force, exit_code;
 	struct state_file state_file;	/* open, except for a check */
+	enum { APPLY, START, STOP } command;
+	struct handover handover;
 };
 
 /* A relative key-file starts where the file that names it is. */
@@ -168,6 +171,13 @@ static bool starts_a_service(const struct config *config, const struct config *r
 	return false;
 }
 
+static void recall(struct call *call, struct application *app, struct snapshot *memory)
+{
+	resume_recall(&app->state_file, &call->state, memory);
+	app->handover.stopped |= memory->stopped && memory->same_boot && memory->config.n_services &&
+				 !call->state.n_services;
+}
+
 /* These three take what is running from call->state. */
 static int apply_and_record(struct call *call, struct application *app)
 {
@@ -175,7 +185,7 @@ static int apply_and_record(struct call *call, struct application *app)
 	int ret;
 
 	if (starts_a_service(&app->config, &call->state))
-		resume_recall(&app->state_file, &call->state, &memory);
+		recall(call, app, &memory);
 	ret = refuse_blanks(app, &memory.config, &call->err);
 	if (!ret)
 		resume_merge(&app->config, &call->state, &memory);
@@ -194,14 +204,32 @@ static int apply_file(struct call *call, struct application *app)
 
 static int record_and_stop(struct call *call, struct application *app)
 {
-	bool is_running = call->state.n_services;
 	int ret;
 
-	if (is_running)
-		snapshot_write(&app->state_file, &call->state, true);
+	if (!call->state.n_services)
+		return send_config(call, app);
+
+	snapshot_write(&app->state_file, &call->state, true);
+	handover_before_stop(&app->handover, &call->state);
 	ret = send_config(call, app);
-	if (ret && is_running)
+	handover_after_stop(&app->handover, &call->state, !ret);
+	if (ret)
 		snapshot_write(&app->state_file, &call->state, false);
+	return ret;
+}
+
+static int change_with_flows(struct call *call, struct application *app,
+			     int (*change)(struct call *call, struct application *app))
+{
+	int ret;
+
+	app->handover = (struct handover){ .state_file = &app->state_file, .nl = call->nl };
+	if (app->command == STOP)
+		return change(call, app);
+
+	handover_before_start(&app->handover, &call->state);
+	ret = change(call, app);
+	handover_after_start(&app->handover, app->command == START, ret);
 	return ret;
 }
 
@@ -212,7 +240,7 @@ static int change_all(struct call *call, struct application *app,
 	int ret;
 
 	state_file_open(&app->state_file);
-	ret = call_read_state(call, NULL, NULL) ?: change(call, app);
+	ret = call_read_state(call, NULL, NULL) ?: change_with_flows(call, app, change);
 	if (!ret)
 		xdp_follow(&app->config, call->state.n_xdp);
 	state_file_close(&app->state_file);
@@ -297,7 +325,7 @@ static void restore(struct call *call, struct application *app, bool only_in_use
 	bool degraded;
 
 	if (!call->state.n_services)
-		resume_recall(&app->state_file, &call->state, &memory);
+		recall(call, app, &memory);
 	if (memory.config.n_services && (!only_in_use || resume_has_connections(&memory))) {
 		if (resume_all(call->nl, &memory, &degraded, &err))
 			warning("the last configuration cannot be put back: %s", err.text);
@@ -351,7 +379,7 @@ static int start_from_file(struct call *call, struct application *app)
 
 static int start(struct call *call)
 {
-	struct application app = { .name = call->args[0], .force = call_switch(call, "force") };
+	struct application app = { .name = call->args[0], .force = call_switch(call, "force"), .command = START };
 	int ret = change_all(call, &app, start_from_file);
 
 	config_free(&app.config);
@@ -360,7 +388,7 @@ static int start(struct call *call)
 
 static int stop(struct call *call)
 {
-	struct application app = { .name = "stop", .force = true };
+	struct application app = { .name = "stop", .force = true, .command = STOP };
 
 	settings_init(config_settings, &app.config);
 	return change_all(call, &app, record_and_stop);
@@ -406,7 +434,8 @@ const struct command start_command = {
 const struct command stop_command = {
 	.name = "stop",
 	.summary = "remove all services, but remember their state",
-	.details = "The next start or apply brings back drains, health and other owners' backends.",
+	.details = "The next start or apply brings back flows, drains, health and other owners' backends.\n"
+		   "Until then, but for 30 seconds at most, nothing answers on the listeners.",
 	.examples = "qlbadm stop && rmmod qlb && qlbadm start /etc/qlb/qlb.yaml",
 	.run = stop,
 };

@@ -118,8 +118,7 @@ static bool may_have_connections(const struct takeover *t, const struct ipvs_key
 	return !count;
 }
 
-/* A mark may stand for any listener, and port 0 for any port. */
-static bool may_serve(const struct ipvs_key *service, const struct ipvs_key *listener)
+bool ipvs_may_serve(const struct ipvs_key *service, const struct ipvs_key *listener)
 {
 	if (service->mark)
 		return true;
@@ -180,7 +179,7 @@ int takeover_require_forwarding(const struct config *running, const struct confi
 		if (version == 4 ? forwards_v4 : forwards_v6)
 			continue;
 		for_each(service, services, count)
-			at_risk |= may_serve(service, &newcomer->key);
+			at_risk |= ipvs_may_serve(service, &newcomer->key);
 		if (at_risk && !stays_on_host(config_service(config, newcomer->service)))
 			ret = error_set(err, -ENETDOWN,
 					"%s cannot be taken over from IPVS: qlb needs IPv%d forwarding, which is off; start qlb-forward@ipv%d first",

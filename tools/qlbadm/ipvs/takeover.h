@@ -24,4 +24,9 @@ int takeover_begin(struct takeover **takeover, struct nl *nl, const struct confi
 /* Pins the connections if the change was @accepted, and says how many. Frees @takeover, if any. */
 void takeover_finish(struct takeover *takeover, const struct config *config, bool accepted);
 
+struct ipvs_key;
+
+/* A service's mark may stand for any listener, and its port 0 for any port. */
+bool ipvs_may_serve(const struct ipvs_key *service, const struct ipvs_key *listener);
+
 #endif

@@ -128,6 +128,14 @@ struct long_text state_file_find(const struct state_file *file)
 	return lasting;
 }
 
+struct long_text state_file_runtime_path(const struct state_file *file, const char *suffix)
+{
+	struct state_file bare = *file;
+
+	*strrchr(bare.name, '.') = '\0';
+	return path_of(RUNTIME_DIRECTORY, bare.name, suffix);
+}
+
 static void sync_directory(const char *directory)
 {
 	int fd = open(directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);

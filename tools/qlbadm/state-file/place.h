@@ -28,6 +28,9 @@ void state_file_close(struct state_file *file);
 /* The path to read, which is empty if there is no file. */
 struct long_text state_file_find(const struct state_file *file);
 
+/* For another file of the namespace, which is not to outlive the boot. */
+struct long_text state_file_runtime_path(const struct state_file *file, const char *suffix);
+
 /*
  * It cannot fail a command, so it only warns. A damaged file is first set aside,
  * and one that cannot be read is left alone.

@@ -1,0 +1,14 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
+/* Keeping the host from answering in qlb's place between a stop and a start. */
+#ifndef QLBADM_RESTART_SILENCE_H
+#define QLBADM_RESTART_SILENCE_H
+
+#include "common/model/config.h"
+#include "common/util/error.h"
+
+/* Silences the services of @config for the next 30 seconds, in place of any that were silent. */
+int silence_begin(const struct config *config, struct error *err);
+/* It succeeds also if there is none. */
+int silence_end(struct error *err);
+
+#endif
