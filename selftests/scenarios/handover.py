@@ -304,6 +304,34 @@ def silence():
     assert time.monotonic() - stopped > 20, "the silence ended early"
 
 
+@scenario(extended=True)
+def loopback_backend():
+    """Its calls must not fail in the gap, for a server would close the connection."""
+    def routes():
+        return rig.lb.run("ip", "route", "show", "table", "local").stdout
+
+    rig = Rig(backends=1, applied=False)
+    rig.add_local_backends(["127.0.0.1", "::1"])
+    flow, before = open_flow(rig), routes()
+    rig.lb.qlbadm("stop")
+    flow.arrival.server.sendto(wire.short(), flow.arrival.source)
+    start(rig)
+    expect_kept(rig, flow, backend_first=True)
+    expect(routes(), before, "the routes")
+
+
+@scenario(extended=True)
+def refused_long_after():
+    """The listener may be another program's by then."""
+    rig = Rig()
+    rig.lb.qlbadm("stop")
+    rig.lb.nft("delete table inet qlb-silence")
+    os.utime(STORE, (0, 0))
+    rig.service["backends"]["twin"] = rig.backends[0].config
+    assert rig.lb.apply(rig.config, check=False).returncode
+    assert "qlb-silence" not in rig.lb.run("nft", "list", "tables").stdout
+
+
 @scenario(needs=["ipvsadm"], extended=True)
 def ipvs_outranks():
     rig = Rig(applied=False)

@@ -140,7 +140,7 @@ static __always_inline bool is_guard(const struct nf_hook_ops *ops)
 	const struct nft_chain *chain = ops ? ops->priv : NULL;
 
 	/* A packet that meets the owner's end may go either way. */
-	return ops && ops->priority == QLB_GUARD_PRIORITY && data_race(chain->table->flags) & NFT_TABLE_F_OWNER;
+	return ops && ops->priority == QLB_GUARD_PRIORITY && data_race(nft_table_has_owner(chain->table));
 }
 
 /* The last of the hooks that the fast path would skip and that may matter, as far as is known yet. */

@@ -243,6 +243,11 @@ int nl_call(struct nl *nl, nl_reply_fn *reply, void *arg, struct error *err)
 	return exchange(nl, NLM_F_ACK, reply, arg, err);
 }
 
+int nl_create(struct nl *nl, struct error *err)
+{
+	return exchange(nl, NLM_F_ACK | NLM_F_CREATE | NLM_F_REPLACE, NULL, NULL, err);
+}
+
 int nl_dump(struct nl *nl, nl_reply_fn *reply, void *arg, struct error *err)
 {
 	return exchange(nl, NLM_F_DUMP, reply, arg, err);

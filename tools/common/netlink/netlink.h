@@ -56,6 +56,8 @@ typedef void nl_reply_fn(const struct nlmsghdr *msg, void *arg);
 
 /* Sends the request and waits for the verdict. @reply may be NULL. */
 int nl_call(struct nl *nl, nl_reply_fn *reply, void *arg, struct error *err);
+/* The same, for a request to routing that makes or replaces an object. */
+int nl_create(struct nl *nl, struct error *err);
 /* EINTR means that the list changed midway: discard the replies and ask again. */
 int nl_dump(struct nl *nl, nl_reply_fn *reply, void *arg, struct error *err);
 /* Batches requests that have no reply. Either call may return an earlier one's refusal. */

@@ -15,6 +15,7 @@
 #include <fcntl.h>
 #include <stdlib.h>
 #include <sys/stat.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "common/model/state.h"
@@ -232,6 +233,8 @@ void handover_before_stop(struct handover *handover, const struct config *runnin
 	fd = open(path.s, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
 	ret = fd < 0 ? error_set(&err, -errno, "%s", strerror(errno)) : 0;
 	silence(running);
+	if (running->n_services && silence_is_ruled_out())
+		warning("this host may answer clients while qlb is stopped: IPVS has a service for a firewall mark, which may be for any listener");
 	ret = ret ?: save(handover, checked(fdopen(fd, "w")), running, &err);
 	if (!ret)
 		return;
@@ -269,13 +272,25 @@ void handover_before_start(struct handover *handover, const struct config *runni
 		silence(&handover->store.config);
 }
 
+/* Whether the stop's own silence would have ended by now. */
+static bool stopped_long_ago(const struct handover *handover)
+{
+	struct stat file;
+
+	return !stat(path_of(handover, RESTORING).s, &file) && time(NULL) - file.st_mtime > SILENCE_SECONDS;
+}
+
 void handover_after_start(struct handover *handover, bool starting, bool failed)
 {
 	bool expected = handover->found || handover->stopped;
 	bool runs = (handover->store.file || (expected && failed)) && restore(handover);
 
-	if (failed && expected && !runs)
+	if (failed && expected && !runs) {
+		/* Another program may have been given a listener since. */
+		if (stopped_long_ago(handover))
+			lift_silence(true);
 		return;
+	}
 	if (handover->stopped && !handover->found)
 		warning("no flows are put back: %s is missing", path_of(handover, SAVED).s);
 	if (expected || starting)

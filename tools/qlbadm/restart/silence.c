@@ -9,10 +9,12 @@
  * Whoever is seen to send to it during the silence, after all NAT, may be answered.
  */
 #include <errno.h>
+#include <linux/rtnetlink.h>
 #include <nftables/libnftables.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/netlink/route.h"
 #include "qlbadm/ipvs/live.h"
 #include "qlbadm/ipvs/takeover.h"
 #include "silence.h"
@@ -20,6 +22,7 @@
 #define TABLE		"inet qlb-silence"
 #define REMOVE_TABLE	"table " TABLE "\ndelete table " TABLE "\n"
 #define TIMEOUT		"30s"
+#define LOOPBACK_ROUTE_METRIC	29036
 
 /*
  * A drop would fail a local sender's call with EPERM, on which servers close the connection.
@@ -226,6 +229,56 @@ static int replace_table(const struct endpoints *listeners, const struct endpoin
 	return ret;
 }
 
+/*
+ * A backend on an IPv4 loopback address knows its clients in 254.0.0.0/8, and without the module's
+ * route for those its calls would fail. This one's protocol and metric keep the two apart.
+ */
+static int hold_loopback_route(bool held, struct error *err)
+{
+	struct rtmsg *route;
+	struct nl *nl;
+	int ret = nl_open_raw(&nl, NETLINK_ROUTE, err);
+
+	if (ret)
+		return ret;
+
+	route = nl_start_raw(nl, held ? RTM_NEWROUTE : RTM_DELROUTE, sizeof(*route));
+	*route = (struct rtmsg){
+		.rtm_family = AF_INET,
+		.rtm_dst_len = 8,
+		.rtm_table = RT_TABLE_LOCAL,
+		.rtm_protocol = RTPROT_STATIC,
+		.rtm_scope = RT_SCOPE_HOST,
+		.rtm_type = RTN_LOCAL,
+	};
+	nl_put_u32(nl, RTA_DST, htonl(254U << 24));
+	nl_put_u32(nl, RTA_OIF, if_nametoindex("lo"));
+	nl_put_u32(nl, RTA_PRIORITY, LOOPBACK_ROUTE_METRIC);
+	ret = held ? nl_create(nl, err) : nl_call(nl, NULL, NULL, err);
+	nl_close(nl);
+	return ret == -ESRCH ? 0 : ret;
+}
+
+static bool has_ipv4_loopback(const struct endpoints *backends)
+{
+	for_each(key, backends->items, backends->count)
+		if (key->address.family == AF_INET && address_is_loopback(&key->address))
+			return true;
+	return false;
+}
+
+bool silence_is_ruled_out(void)
+{
+	struct ipvs_key *ipvs;
+	size_t count = ipvs_list_services(&ipvs);
+	bool marked = false;
+
+	for_each(service, ipvs, count)
+		marked |= !!service->mark;
+	free(ipvs);
+	return marked;
+}
+
 int silence_begin(const struct config *config, struct error *err)
 {
 	struct endpoints listeners = {}, backends = {};
@@ -237,6 +290,8 @@ int silence_begin(const struct config *config, struct error *err)
 	ret = replace_table(&listeners, &backends, DROP_QUIETLY, err);
 	if (ret)
 		ret = replace_table(&listeners, &backends, "drop", err);
+	if (!ret && has_ipv4_loopback(&backends))
+		ret = hold_loopback_route(true, err);
 	free(listeners.items);
 	free(backends.items);
 	return ret;
@@ -244,5 +299,5 @@ int silence_begin(const struct config *config, struct error *err)
 
 int silence_end(struct error *err)
 {
-	return run(REMOVE_TABLE, err);
+	return run(REMOVE_TABLE, err) ?: hold_loopback_route(false, err);
 }

@@ -6,6 +6,10 @@
 #include "common/model/config.h"
 #include "common/util/error.h"
 
+#define SILENCE_SECONDS	30
+
+/* Whether IPVS has a service for a firewall mark, which may stand for any listener. */
+bool silence_is_ruled_out(void);
 /* Silences the services of @config for the next 30 seconds, in place of any that were silent. */
 int silence_begin(const struct config *config, struct error *err);
 /* It succeeds also if there is none. */
