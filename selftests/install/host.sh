@@ -59,7 +59,7 @@ create_guest() {
 	# Every guest gets the packages, and a download of what they depend on.
 	compgen -G "$work/debs/*.deb" >/dev/null || part_debs
 	bootstrap "$work/guest" --skip=cleanup/apt \
-		--include="$base,ngtcp2-client,ngtcp2-server" trixie
+		--include="$base,ngtcp2-client,ngtcp2-server,nginx" trixie
 	cp "$ROOT"/etc/apt/sources.list.d/kernels.list "$work/guest/etc/apt/sources.list.d"
 	sed -i /bookworm/d "$work/guest/etc/apt/sources.list.d/kernels.list"
 	cp /etc/resolv.conf /etc/hosts "$work/guest/etc"

@@ -61,27 +61,25 @@ class Traffic:
 
     def __init__(self, net):
         self.busy, self.newcomer = [], Crowd(net)
-        self.gaps, self.in_gap, self.served, self.turned_away = 0, None, 0, Counter()
+        self.at_risk, self.served, self.turned_away = False, 0, 0
 
     def round(self):
         for cohort in list(self.busy):
             cohort.visit()
-        gaps, in_gap = self.gaps, self.in_gap
         if not self.newcomer.connect(1).lost():
             self.served += 1
-        elif in_gap or self.gaps != gaps:
-            self.turned_away[self.last_gap] += 1
+        elif self.at_risk:
+            self.at_risk = False
+            self.turned_away += 1
         else:
             self.newcomer.expect_alive("connecting")
         # nginx closes a connection after 1,000 requests.
         time.sleep(0.3)
 
-    def risking_handshakes(self, name, step):
-        self.in_gap = self.last_gap = name
-        self.gaps += 1
-        result = step()
-        self.in_gap = None
-        return result
+    def risking_a_handshake(self, step):
+        """The one that is under way at the instant of a cut-over may fail."""
+        self.at_risk = True
+        return step()
 
 
 class TcpClient:
@@ -137,10 +135,8 @@ def from_ipvs():
         expect_undisturbed(f"rolling {backend}")
 
     def restart_unit():
-        traffic.risking_handshakes("restart", unit.restart)
-        kept = sum(client.is_alive() for client in tcp)
-        note(f"the restart kept {kept} of {len(tcp)} TCP connections. That is not promised: a stop "
-             "forgets backends and source ports, and only QUIC can be searched for and rebound")
+        unit.restart()
+        expect(sum(client.is_alive() for client in tcp), len(tcp), "the TCP connections that the restart kept")
         while tcp:
             tcp.pop().http.close()
         expect_undisturbed("a restart in mid-drain")
@@ -159,11 +155,12 @@ def from_ipvs():
         file = lb.qlbadm("import", "ipvs", "-", input=lb.run("ipvsadm-save", "-n").stdout).stdout
         file = file.replace("    backends:", "    source-nat: true\n    backends:")
         write_file(file)
-        note(traffic.risking_handshakes("cut-over", unit.restart).stderr.strip())
+        note(traffic.risking_a_handshake(unit.restart).stderr.strip())
         start_qlbd(lb)
         lb.run("ipvsadm", "--clear")
         lb.nft("flush ruleset")
         expect_undisturbed("the cut-over")
+        traffic.at_risk = False
         await_verdicts(lb, "health", dict.fromkeys(map(name_of, first), "healthy"), SERVICE)
 
         lb.qlbadm("backend", "add", SERVICE, name_of(spare), "--address", endpoint(spare.listen),
@@ -180,5 +177,4 @@ def from_ipvs():
 
     fates = Counter(fate for cohort in traffic.busy + idle for fate in cohort.crowd.fates())
     note(f"QUIC connections at the end: {dict(fates)}; none ended before its server was stopped")
-    note(f"{traffic.served} new clients served; handshakes cut by the cut-over: "
-         f"{traffic.turned_away['cut-over']}, by the restart: {traffic.turned_away['restart']}")
+    note(f"{traffic.served} new clients served; handshakes cut by the cut-over: {traffic.turned_away}")

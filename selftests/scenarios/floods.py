@@ -1,7 +1,6 @@
 # SPDX-License-Identifier: GPL-2.0-only
 """Many datagrams from forged sources."""
 
-import contextlib
 import itertools
 import os
 import socket
@@ -259,15 +258,11 @@ def every_table_full(mode):
         Crowd(rig).connect(100, patience=120).expect_alive("connecting in a flood")
         established.get(patience=60).expect_alive("a flood")
         established.migrate(patience=60).expect_alive("a migration in a flood")
-        connected = 0
         for _ in range(10):
-            with contextlib.suppress(socket.timeout):
-                exchange(servers.connect())
-                connected += 1
+            exchange(servers.connect())
         another_round()
     counters = rig.lb.qlb.counters()
-    note(f"{connected} of 10 TCP connections; evicted {counters['events.flow-evicted']} flows "
-         f"and {counters['events.pin-evicted']} pins")
+    note(f"evicted {counters['events.flow-evicted']} flows and {counters['events.pin-evicted']} pins")
 
 
 @scenario(needs=["conntrack", "nft"])

@@ -51,15 +51,11 @@ class Newcomers:
 
     def __init__(self, net, welcome):
         self.crowd, self.welcome = Crowd(net), set(welcome)
-        self.in_gap, self.gaps, self.served, self.lost_in_gap = False, 0, 0, 0
+        self.served = 0
 
     def round(self):
-        welcome, in_gap, gaps = self.welcome, self.in_gap, self.gaps
-        self.crowd.connect(2)
-        if in_gap or self.gaps != gaps:
-            self.lost_in_gap += self.crowd.lost()
-        else:
-            self.served += len(self.crowd.expect_alive("connecting").owners)
+        welcome = self.welcome
+        self.served += len(self.crowd.connect(2).expect_alive("connecting").owners)
         assert set(filter(None, self.crowd.owners)) <= welcome, (self.crowd.owners, welcome)
 
 
@@ -123,13 +119,10 @@ def nobody_turned_away():
         expect(set(re.findall(r"Import withdraws: +(\d+)", ask_router(net, "protocols"))), {"0"},
                "the withdrawals of each session")
 
-        newcomers.in_gap = True
-        newcomers.gaps += 1
         unit.restart()
         wait_for_next_hops(net, [lb])
-        newcomers.in_gap = False
         expect_undisturbed("a restart in mid-drain")
 
     expect(states(lb), {"be1": "draining", "be2": "active", "be3": "active", "be4": "active"})
     expect_still_waiting(lb, drain)
-    note(f"{newcomers.served} new clients served; {newcomers.lost_in_gap} lost in the restart's gap")
+    note(f"{newcomers.served} new clients served, and none lost")
