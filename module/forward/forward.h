@@ -27,6 +27,14 @@ static __always_inline unsigned int qlb_forward(struct qlb_packet *pkt,
 	return qlb_tunnel_forward(pkt, backend);
 }
 
+/* In nat, a handshake's flow is seldom accepted yet, so "auto" saves itself the attempt. */
+static __always_inline unsigned int qlb_forward_handshake(struct qlb_packet *pkt,
+							  const struct qlb_backend *backend)
+{
+	return pkt->service->set.mode == QLB_MODE_NAT && !pkt->service->set.fast_path ?
+	       qlb_nat_forward(pkt, backend) : qlb_forward(pkt, backend);
+}
+
 /*
  * For a backend's packet in a flow that conntrack translates. It consumes @ct, which may be NULL.
  * The normal path is the one that counts answers to handshakes.

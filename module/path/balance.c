@@ -88,7 +88,7 @@ static __always_inline unsigned int forward(struct qlb_packet *pkt, struct qlb_q
 	unsigned int verdict;
 
 	trace_qlb_route(pkt->service, &pkt->tuple, header.dcid, header.dcid_len, rule, backend);
-	verdict = qlb_forward(pkt, backend);
+	verdict = header.type == QLB_QUIC_SHORT ? qlb_forward(pkt, backend) : qlb_forward_handshake(pkt, backend);
 	if (likely(verdict != NF_DROP))
 		qlb_count_routed(pkt, qlb_packet_is_v6(pkt), backend, layout, rule, volume);
 	return verdict;

@@ -174,8 +174,16 @@ static noinline const struct nf_hook_entry *look_closer(const struct qlb_net *qn
 static __always_inline bool has_foreign_hook(const struct qlb_net *qn, bool v6, unsigned int point)
 {
 	const struct nf_hook_entries *hooks = hooks_at(qn->net, v6, point);
-	const struct nf_hook_entry *entry = last_suspect(qn, hooks, v6, point);
+	const struct nf_hook_entry *entry;
+	const struct nf_hook_ops *ops;
 
+	/* The usual obstacle is a firewall's forward chain, and a packet should pay little to learn of that. */
+	if (point == NF_INET_FORWARD && hooks && hooks->num_hook_entries == 1) {
+		ops = chain_ops(hooks, hooks->hooks);
+		if (likely(ops))
+			return !is_guard(ops);
+	}
+	entry = last_suspect(qn, hooks, v6, point);
 	return unlikely(entry) && (!learn_if_new(READ_ONCE(entry->hook)) || look_closer(qn, hooks, v6, point));
 }
 
