@@ -11,6 +11,23 @@
 #include "netlink/transaction.h"
 #include "path/xdp/kfunc.h"
 
+/* A draft, a snapshot and a takeover each belong to a socket, and end with it. */
+static int socket_released(struct notifier_block *block, unsigned long event, void *data)
+{
+	const struct netlink_notify *notify = data;
+
+	if (event == NETLINK_URELEASE && notify->protocol == NETLINK_GENERIC) {
+		qlb_nl_discard_abandoned_drafts(qlb_net(notify->net));
+		qlb_nl_drop_abandoned_snapshots();
+		qlb_nl_end_abandoned_takeover(qlb_net(notify->net));
+	}
+	return NOTIFY_DONE;
+}
+
+static struct notifier_block socket_notifier = {
+	.notifier_call = socket_released,
+};
+
 static int __init qlb_init(void)
 {
 	int err;
@@ -32,25 +49,19 @@ static int __init qlb_init(void)
 	if (err)
 		goto undo_devices;
 
-	err = qlb_nl_snapshots_register();
+	err = netlink_register_notifier(&socket_notifier);
 	if (err)
 		goto undo_transactions;
 
-	err = qlb_nl_takeovers_register();
-	if (err)
-		goto undo_snapshots;
-
 	err = genl_register_family(&qlb_nl_family);
 	if (err)
-		goto undo_takeovers;
+		goto undo_notifier;
 
 	qlb_kfunc_register();
 	return 0;
 
-undo_takeovers:
-	qlb_nl_takeovers_unregister();
-undo_snapshots:
-	qlb_nl_snapshots_unregister();
+undo_notifier:
+	netlink_unregister_notifier(&socket_notifier);
 undo_transactions:
 	qlb_nl_transactions_unregister();
 undo_devices:
@@ -65,8 +76,8 @@ undo_flows:
 static void __exit qlb_exit(void)
 {
 	genl_unregister_family(&qlb_nl_family);
-	qlb_nl_takeovers_unregister();
-	qlb_nl_snapshots_unregister();
+	netlink_unregister_notifier(&socket_notifier);
+	qlb_nl_snapshots_exit();
 	qlb_nl_transactions_unregister();
 	qlb_devices_unregister();
 	qlb_net_unregister();

@@ -84,27 +84,13 @@ int qlb_nl_snapshot_drop_doit(struct sk_buff *skb, struct genl_info *info)
 	return 0;
 }
 
-static int socket_released(struct notifier_block *block, unsigned long event, void *data)
+void qlb_nl_drop_abandoned_snapshots(void)
 {
-	const struct netlink_notify *notify = data;
-
-	if (event == NETLINK_URELEASE && notify->protocol == NETLINK_GENERIC)
-		replace(NULL, NULL);
-	return NOTIFY_DONE;
-}
-
-static struct notifier_block socket_notifier = {
-	.notifier_call = socket_released,
-};
-
-int __init qlb_nl_snapshots_register(void)
-{
-	return netlink_register_notifier(&socket_notifier);
+	replace(NULL, NULL);
 }
 
 /* Any that are left belong to sockets that have outlived the module. */
-void qlb_nl_snapshots_unregister(void)
+void qlb_nl_snapshots_exit(void)
 {
-	netlink_unregister_notifier(&socket_notifier);
 	free_all(&snapshots);
 }

@@ -10,7 +10,8 @@ struct sk_buff;
 /* @skb is the request's. The caller gets a reference, and never waits for a commit. */
 struct qlb_config *qlb_nl_config_get(const struct sk_buff *skb);
 
-int qlb_nl_snapshots_register(void);
-void qlb_nl_snapshots_unregister(void);
+/* Those of sockets that have been closed. */
+void qlb_nl_drop_abandoned_snapshots(void);
+void qlb_nl_snapshots_exit(void);
 
 #endif

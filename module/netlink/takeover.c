@@ -54,25 +54,7 @@ int qlb_nl_takeover_end_doit(struct sk_buff *skb, struct genl_info *info)
 	return 0;
 }
 
-static int socket_released(struct notifier_block *block, unsigned long event, void *data)
+void qlb_nl_end_abandoned_takeover(struct qlb_net *qn)
 {
-	const struct netlink_notify *notify = data;
-
-	if (event == NETLINK_URELEASE && notify->protocol == NETLINK_GENERIC)
-		end(qlb_net(notify->net), NULL);
-	return NOTIFY_DONE;
-}
-
-static struct notifier_block socket_notifier = {
-	.notifier_call = socket_released,
-};
-
-int __init qlb_nl_takeovers_register(void)
-{
-	return netlink_register_notifier(&socket_notifier);
-}
-
-void qlb_nl_takeovers_unregister(void)
-{
-	netlink_unregister_notifier(&socket_notifier);
+	end(qn, NULL);
 }

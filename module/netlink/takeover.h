@@ -3,7 +3,8 @@
 #ifndef QLB_NETLINK_TAKEOVER_H
 #define QLB_NETLINK_TAKEOVER_H
 
-int qlb_nl_takeovers_register(void);
-void qlb_nl_takeovers_unregister(void);
+struct qlb_net;
+
+void qlb_nl_end_abandoned_takeover(struct qlb_net *qn);
 
 #endif

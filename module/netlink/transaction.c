@@ -180,30 +180,19 @@ static struct transaction *find_abandoned(const struct qlb_net *qn)
 	return found;
 }
 
-static int socket_released(struct notifier_block *block, unsigned long event, void *data)
+void qlb_nl_discard_abandoned_drafts(struct qlb_net *qn)
 {
-	const struct netlink_notify *notify = data;
 	struct transaction *transaction;
-	struct qlb_net *qn;
-
-	if (event != NETLINK_URELEASE || notify->protocol != NETLINK_GENERIC)
-		return NOTIFY_DONE;
 
 	/* Other programs' sockets should not wait for a commit. */
-	qn = qlb_net(notify->net);
 	if (!find_abandoned(qn))
-		return NOTIFY_DONE;
+		return;
 
 	mutex_lock(&qn->lock);
 	while ((transaction = find_abandoned(qn)))
 		discard(qn, transaction);
 	mutex_unlock(&qn->lock);
-	return NOTIFY_DONE;
 }
-
-static struct notifier_block socket_notifier = {
-	.notifier_call = socket_released,
-};
 
 static int __net_init net_init(struct net *net)
 {
@@ -233,19 +222,10 @@ static struct pernet_operations pernet_ops = {
 
 int __init qlb_nl_transactions_register(void)
 {
-	int err = register_pernet_subsys(&pernet_ops);
-
-	if (err)
-		return err;
-
-	err = netlink_register_notifier(&socket_notifier);
-	if (err)
-		unregister_pernet_subsys(&pernet_ops);
-	return err;
+	return register_pernet_subsys(&pernet_ops);
 }
 
 void qlb_nl_transactions_unregister(void)
 {
-	netlink_unregister_notifier(&socket_notifier);
 	unregister_pernet_subsys(&pernet_ops);
 }

@@ -16,6 +16,9 @@ int qlb_nl_edit(const struct sk_buff *skb, struct genl_info *info, qlb_nl_editor
 		unsigned int flags);
 int qlb_nl_commit(const struct sk_buff *skb, struct genl_info *info, unsigned int flags);
 
+/* Those of sockets that have been closed. */
+void qlb_nl_discard_abandoned_drafts(struct qlb_net *qn);
+
 int qlb_nl_transactions_register(void);
 void qlb_nl_transactions_unregister(void);
 

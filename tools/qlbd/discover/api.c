@@ -10,10 +10,10 @@
 #include <curl/curl.h>
 
 #include "api.h"
+#include "libqlb/bom.h"
 
 #define POD_CREDENTIALS "/var/run/secrets/kubernetes.io/serviceaccount/"
 #define AUTHORIZATION "Authorization: Bearer "
-#define UTF8_BOM "\xef\xbb\xbf"
 #define TOKEN_MAX 16384
 /* So much of a token is enough to know it in an error message. */
 #define TOKEN_SAMPLE 16
@@ -65,8 +65,7 @@ static const char *trim_token(char *text, size_t len)
 
 	if (len > TOKEN_MAX)
 		return "it is too long for a token";
-	if (!strncmp(start, UTF8_BOM, strlen(UTF8_BOM)))
-		start += strlen(UTF8_BOM);
+	start += qlb_bom_length(text, len);
 	while (start < end && isspace((unsigned char)*start))
 		start++;
 	while (start < end && isspace((unsigned char)end[-1]))

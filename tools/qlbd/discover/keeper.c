@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <sys/param.h>
 
+#include "common/model/draft.h"
 #include "common/model/flows.h"
 #include "common/model/setting-netlink.h"
 #include "common/model/state.h"
@@ -200,10 +201,8 @@ static int send_edits(struct nl *nl, const struct config *state, const struct pl
 		      struct error *err)
 {
 	struct config now = {};
-	int ret;
+	int ret = draft_begin(nl, NULL, err) ?: state_read_settings(nl, &now, err);
 
-	nl_start(nl, QLB_CMD_BEGIN);
-	ret = nl_call(nl, NULL, NULL, err) ?: state_read_settings(nl, &now, err);
 	if (!ret && now.generation != state->generation)
 		ret = error_set(err, -EAGAIN, "another change came first");
 	config_free(&now);
@@ -213,11 +212,7 @@ static int send_edits(struct nl *nl, const struct config *state, const struct pl
 		for_each(edit, plan->edits, plan->n_edits)
 			if (!ret && (edit->cmd == QLB_CMD_BACKEND_DEL) == removing)
 				ret = queue_edit(nl, state->services->name, edit, err);
-	ret = ret ?: nl_flush(nl, err);
-	if (ret)
-		return ret;
-	nl_start(nl, QLB_CMD_COMMIT);
-	return nl_call(nl, NULL, NULL, err);
+	return ret ?: draft_commit(nl, 0, err);
 }
 
 static void log_edits(const char *service, const struct plan *plan)
