@@ -280,8 +280,9 @@ def with_traffic():
 
     # The kernel's own refusal gets the file's line too.
     write_key(rig.key_file)
-    write_file(lb.qlbadm("save").stdout)
-    expect_failure(lb, "apply qlb.yaml", 1, "qlb.yaml:6: ", "--force")
+    write_file(saved := lb.qlbadm("save").stdout)
+    first_layout = saved.splitlines().index("    cid-layouts:") + 2
+    expect_failure(lb, "apply qlb.yaml", 1, f"qlb.yaml:{first_layout}: ", "--force")
     expect_failure(lb, "layout del web --config-id 0", 1, "--force")
     assert "fingerprint" in lb.qlbadm("apply", "--force", "qlb.yaml").stdout
 
