@@ -27,6 +27,18 @@ static bool is_left_behind(const struct qlb_flows *flows, const struct qlb_flow 
 	return account != flows->unowned && !rcu_access_pointer(account->service);
 }
 
+/*
+ * IPVS lists a connection for long after qlb has taken it over, and does not list its source. So
+ * where a seed agrees with a saved flow on the backend, the saved flow knows the source better.
+ */
+static bool is_seed_without_source(const struct qlb_flow *flow, const struct qlb_translation *new)
+{
+	return READ_ONCE(flow->translation.seeded) && !READ_ONCE(flow->ct) && qlb_flow_keeps_source(flow) &&
+	       qlb_tuple_equal(&flow->request.key.tuple, &new->request) &&
+	       qlb_endpoint_equal(&flow->reply.key.tuple.src, &new->reply.src) &&
+	       !qlb_endpoint_equal(&new->reply.dst, &new->request.src);
+}
+
 static bool gives_way(const struct qlb_flows *flows, const struct qlb_flow *flow,
 		      const struct qlb_translation *new)
 {
@@ -34,8 +46,8 @@ static bool gives_way(const struct qlb_flows *flows, const struct qlb_flow *flow
 		return true;
 	if (new->account == flows->unowned)
 		return false;
-	return qlb_flow_is_direct(flow) || (new->standing != QLB_STRAY && !flow->guessed &&
-					    qlb_claim_standing(&flow->translation) == QLB_STRAY);
+	return qlb_flow_is_direct(flow) || is_seed_without_source(flow, new) ||
+	       (new->standing != QLB_STRAY && !flow->guessed && qlb_claim_standing(&flow->translation) == QLB_STRAY);
 }
 
 /* Ends the translations that are in the way of @new, or fails if one of them outranks it. */

@@ -463,6 +463,22 @@ def masqueraded(first):
 
 
 @scenario(needs=["ipvsadm"], extended=True)
+def restart_after_cutover():
+    """IPVS still lists the connections, but only the saved flows know their sources."""
+    rig = Rig(applied=False)
+    start_ipvs(rig)
+    masquerade_ipvs(rig.lb)
+    regulars = Regulars(rig)
+    rig.apply(listen_tcp=rig.service["listen"], source_nat=True, owner_search=False)
+    rig.lb.run("ipvsadm", "--clear")
+    rig.lb.nft("flush ruleset")
+    regulars.expect_kept()
+    rig.lb.qlbadm("stop")
+    rig.lb.qlbadm("start", write_file(json.dumps(rig.config)))
+    regulars.expect_kept()
+
+
+@scenario(needs=["ipvsadm"], extended=True)
 def lifetimes():
     """IPVS keeps an idle UDP flow for 300 s, so its pin must outlast qlb's own timeout."""
     rig = Rig(applied=False)
