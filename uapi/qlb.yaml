@@ -100,6 +100,9 @@ definitions:
   - type: enum
     name: hairpin
     entries: [translate, keep-source]
+  - type: enum
+    name: placement
+    entries: [hash, least-connections]
   - type: flags
     name: move
     doc: A client's change of path; "bare" if the client's own CID is empty.
@@ -324,6 +327,13 @@ attribute-sets:
       - name: fast-path-obstacle
         type: string
         doc: Only if neither flag is set; what now keeps the service's packets on the normal path.
+      - name: hide-rebinding
+        type: flag
+        doc: In nat mode, when only a client's port changes, its backend goes on seeing the old one.
+      - {name: placement, type: u32, enum: placement, doc: How a new connection gets its backend.}
+      - name: slow-start-ms
+        type: u32
+        doc: The time over which a new or recovered backend's share rises to its weight; 0 by default.
 
   - name: layout
     attributes:
@@ -666,7 +676,8 @@ operations:
                        owner-search, search-budget, source-nat, source-nat-address,
                        included-by, discover-dns, discover-kubernetes,
                        discover-port, discover-server-id, hairpin,
-                       discover-type, discover-tcp-port, no-fast-path]
+                       discover-type, discover-tcp-port, no-fast-path,
+                       hide-rebinding, placement, slow-start-ms]
     - name: service-del
       doc: Remove a service, if it is there.
       attribute-set: service
@@ -697,7 +708,8 @@ operations:
                        discover-port, discover-server-id, discovery-age-ms,
                        discovery-stale, discovery-detail, xdp, hairpin,
                        discover-type, discover-tcp-port,
-                       no-fast-path, fast-path-obstacle]
+                       no-fast-path, fast-path-obstacle,
+                       hide-rebinding, placement, slow-start-ms]
 
     - name: layout-set
       doc: |

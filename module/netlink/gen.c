@@ -101,7 +101,7 @@ static const struct nla_policy qlb_commit_nl_policy[QLB_A_CONFIG_FORCE + 1] = {
 };
 
 /* QLB_CMD_SERVICE_SET - do */
-static const struct nla_policy qlb_service_set_nl_policy[QLB_A_SERVICE_NO_FAST_PATH + 1] = {
+static const struct nla_policy qlb_service_set_nl_policy[QLB_A_SERVICE_SLOW_START_MS + 1] = {
 	[QLB_A_SERVICE_NAME] = { .type = NLA_NUL_STRING, .len = QLB_NAME_MAX, },
 	[QLB_A_SERVICE_LISTEN] = NLA_POLICY_NESTED(qlb_address_nl_policy),
 	[QLB_A_SERVICE_LISTEN_TCP] = NLA_POLICY_NESTED(qlb_address_nl_policy),
@@ -134,6 +134,9 @@ static const struct nla_policy qlb_service_set_nl_policy[QLB_A_SERVICE_NO_FAST_P
 	[QLB_A_SERVICE_DISCOVER_TYPE] = NLA_POLICY_MAX(NLA_U32, 2),
 	[QLB_A_SERVICE_DISCOVER_TCP_PORT] = { .type = NLA_NUL_STRING, .len = QLB_NAME_MAX, },
 	[QLB_A_SERVICE_NO_FAST_PATH] = { .type = NLA_FLAG, },
+	[QLB_A_SERVICE_HIDE_REBINDING] = { .type = NLA_FLAG, },
+	[QLB_A_SERVICE_PLACEMENT] = NLA_POLICY_MAX(NLA_U32, 1),
+	[QLB_A_SERVICE_SLOW_START_MS] = { .type = NLA_U32, },
 };
 
 /* QLB_CMD_SERVICE_DEL - do */
@@ -311,7 +314,7 @@ static const struct genl_split_ops qlb_nl_ops[] = {
 		.cmd		= QLB_CMD_SERVICE_SET,
 		.doit		= qlb_nl_service_set_doit,
 		.policy		= qlb_service_set_nl_policy,
-		.maxattr	= QLB_A_SERVICE_NO_FAST_PATH,
+		.maxattr	= QLB_A_SERVICE_SLOW_START_MS,
 		.flags		= GENL_ADMIN_PERM | GENL_CMD_CAP_DO,
 	},
 	{

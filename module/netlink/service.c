@@ -155,6 +155,12 @@ static int set_service(struct qlb_request *req, struct qlb_draft *draft)
 	set->bypass_guard = qlb_nl_u32(attrs[QLB_A_SERVICE_BYPASS_GUARD], QLB_BYPASS_GUARD_NONE);
 	set->guard_action = qlb_nl_u32(attrs[QLB_A_SERVICE_GUARD_ACTION], QLB_GUARD_ACTION_DROP);
 	set->hairpin = qlb_nl_u32(attrs[QLB_A_SERVICE_HAIRPIN], QLB_HAIRPIN_TRANSLATE);
+	set->hide_rebinding = attrs[QLB_A_SERVICE_HIDE_REBINDING];
+	set->placement = qlb_nl_u32(attrs[QLB_A_SERVICE_PLACEMENT], QLB_PLACEMENT_HASH);
+	set->slow_start_ms = qlb_nl_u32(attrs[QLB_A_SERVICE_SLOW_START_MS], 0);
+	if (set->slow_start_ms > QLB_TIMEOUT_MAX)
+		return qlb_nl_refuse_attr(req, -ERANGE, "out of range", attrs[QLB_A_SERVICE_SLOW_START_MS]);
+
 	set->learn = attrs[QLB_A_SERVICE_CID_TABLE_LEARN];
 	read_labels(attrs, set);
 	return read_numbers(req, set) ?: read_sources(req, service) ?:
@@ -207,6 +213,9 @@ static int put_settings(struct sk_buff *skb, const struct qlb_service *service)
 	    (set->no_fast_path && nla_put_flag(skb, QLB_A_SERVICE_NO_FAST_PATH)) ||
 	    (set->source_nat && nla_put_flag(skb, QLB_A_SERVICE_SOURCE_NAT)) ||
 	    nla_put_u32(skb, QLB_A_SERVICE_HAIRPIN, set->hairpin) ||
+	    (set->hide_rebinding && nla_put_flag(skb, QLB_A_SERVICE_HIDE_REBINDING)) ||
+	    nla_put_u32(skb, QLB_A_SERVICE_PLACEMENT, set->placement) ||
+	    nla_put_u32(skb, QLB_A_SERVICE_SLOW_START_MS, set->slow_start_ms) ||
 	    nla_put_u32(skb, QLB_A_SERVICE_AFFINITY, set->affinity) ||
 	    nla_put_u32(skb, QLB_A_SERVICE_UNKNOWN_ID, set->unknown_id) ||
 	    nla_put_u32(skb, QLB_A_SERVICE_OWNER_SEARCH, set->owner_search) ||

@@ -126,6 +126,8 @@ static const char *settings_fault(const struct qlb_service_view *service, unsign
 		return "owner-search needs the backends' replies, which this mode never sees";
 	if (set->source_nat && set->mode != QLB_MODE_NAT)
 		return "source-nat needs mode nat";
+	if (set->hide_rebinding && set->mode != QLB_MODE_NAT)
+		return "hide-rebinding needs mode nat";
 	if (set->source_count && !set->source_nat)
 		return "source-nat has addresses, but is off";
 	if (set->learn && !set->cid_length)

@@ -55,9 +55,12 @@ struct qlb_service_settings {
 	bool learn;
 	u8 owner_search;
 	u8 hairpin;
+	u8 placement;
+	bool hide_rebinding;
 	bool source_nat;
 	u8 source_count;	/* zero for the outgoing link's address */
 	u32 search_budget;
+	u32 slow_start_ms;
 	u32 handshake_timeout_ms;
 	u32 flow_timeout_ms;
 	u32 flow_limit;		/* zero follows nf_conntrack_max */

@@ -142,6 +142,11 @@ enum qlb_hairpin {
 	QLB_HAIRPIN_KEEP_SOURCE,
 };
 
+enum qlb_placement {
+	QLB_PLACEMENT_HASH,
+	QLB_PLACEMENT_LEAST_CONNECTIONS,
+};
+
 /**
  * enum qlb_move - A client's change of path; "bare" if the client's own CID is
  *   empty.
@@ -327,6 +332,9 @@ enum {
 	QLB_A_SERVICE_DISCOVER_TCP_PORT,
 	QLB_A_SERVICE_NO_FAST_PATH,
 	QLB_A_SERVICE_FAST_PATH_OBSTACLE,
+	QLB_A_SERVICE_HIDE_REBINDING,
+	QLB_A_SERVICE_PLACEMENT,
+	QLB_A_SERVICE_SLOW_START_MS,
 
 	__QLB_A_SERVICE_MAX,
 	QLB_A_SERVICE_MAX = (__QLB_A_SERVICE_MAX - 1)

@@ -117,6 +117,8 @@ struct service {
 	uint32_t mode, affinity, unknown_id, bypass_guard, guard_action, hairpin;
 	uint32_t fast_path_switch;	/* an enum switch_position */
 	uint32_t owner_search, search_budget;
+	bool hide_rebinding;
+	uint32_t placement, slow_start_ms;
 	uint32_t handshake_timeout_ms, flow_timeout_ms;
 	uint32_t flow_limit;		/* 0 leaves it to the kernel */
 	uint32_t pin_limit;

@@ -26,6 +26,7 @@ const char *const switch_names[] = { "auto", "true", "false", NULL };
 const char *const bypass_guard_names[] = { "none", "lone-initial", "any-initial", NULL };
 const char *const guard_action_names[] = { "drop", "count", NULL };
 const char *const hairpin_names[] = { "translate", "keep-source", NULL };
+const char *const placement_names[] = { "hash", "least-connections", NULL };
 const char *const format_names[] = { "quic-lb", "aws-nlb", "mvfst", "msquic", "hmac", NULL };
 const char *const state_names[] = { "active", "draining", "disabled", NULL };
 const char *const health_names[] = { "unchecked", "healthy", "unhealthy", NULL };

@@ -12,6 +12,7 @@ extern const char *const switch_names[];
 extern const char *const bypass_guard_names[];
 extern const char *const guard_action_names[];
 extern const char *const hairpin_names[];
+extern const char *const placement_names[];
 extern const char *const format_names[];
 extern const char *const state_names[];
 extern const char *const health_names[];
