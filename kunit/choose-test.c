@@ -15,42 +15,71 @@ struct packet {
 struct outcome {
 	int backend;	/* its number, or -1 */
 	enum qlb_rule rule;
+	enum qlb_step step;
 	bool in_doubt;
 	bool steady;	/* the short cut would have been taken */
 };
 
-static struct outcome choose(struct kunit *test, struct packet packet, const char **outcomes)
+static const struct qlb_layout any_layout;
+
+/* Deciding must leave these as they were. */
+static u64 changes(const struct table *t)
+{
+	u64 sum = atomic_read(&t->flows->table.nelems);
+	int event;
+
+	for (event = 0; event < QLB_EVENT_COUNT; event++)
+		sum += events(t, event);
+	return sum;
+}
+
+static struct outcome choose(struct kunit *test, struct packet packet, bool commit)
 {
 	struct qlb_tuple tuple = request_of(packet.client, IPPROTO_UDP);
-	const struct qlb_backend *backend, *steady = NULL;
 	u8 datagram[1 + QLB_CID_MAX] = { 0x40 };
 	struct table *t = test->priv;
-	struct qlb_choice choice = {
-		.service = &t->service,
-		.tuple = &tuple,
-		.header = { datagram + 1, packet.type == QLB_QUIC_SHORT ? QLB_CID_MAX : CID_LEN, packet.type },
-		.decoded.backend = packet.named,
-		.outcomes = outcomes,
+	struct qlb_quic_header header = {
+		datagram + 1, packet.type == QLB_QUIC_SHORT ? QLB_CID_MAX : CID_LEN, packet.type
 	};
-	struct qlb_flow *flow;
+	const struct qlb_id_place place = { .backend = packet.named, .last_used = &t->traffic->last_sent };
+	struct qlb_plan *plan = kunit_kzalloc(test, sizeof(*plan), GFP_KERNEL);
+	const struct qlb_backend *steady = NULL;
+	struct qlb_flow before = {}, after = {}, *flow;
+	u64 changes_before = changes(t);
+	enum qlb_rule steady_rule;
 
+	KUNIT_ASSERT_NOT_NULL(test, plan);
 	memset(datagram + 1, packet.cid, CID_LEN);
+	qlb_plan_init(plan, &t->service, &tuple, header, (struct qlb_decoded){ packet.named ? &any_layout : NULL, &place });
 	rcu_read_lock();
-	if (packet.type == QLB_QUIC_SHORT && !packet.named)
-		steady = qlb_steady_pin(&t->service, &tuple, datagram, &flow);
-	backend = qlb_choose(&choice);
+	flow = qlb_flow_of_tuple(t->flows, &tuple);
+	if (flow)
+		memcpy(&before, flow, offsetof(struct qlb_flow, account));
+	if (packet.type == QLB_QUIC_SHORT && qlb_decide_steady(plan))
+		steady = plan->backend;
+	steady_rule = plan->rule;
+	qlb_decide(plan);
+	if (flow)
+		memcpy(&after, flow, offsetof(struct qlb_flow, account));
+	KUNIT_EXPECT_MEMEQ(test, &before, &after, sizeof(before));
+	KUNIT_EXPECT_EQ(test, changes(t), changes_before);
+	if (commit)
+		qlb_commit_plan(plan);
 	rcu_read_unlock();
 
 	if (steady) {
-		KUNIT_EXPECT_PTR_EQ(test, steady, backend);
-		KUNIT_EXPECT_FALSE(test, choice.in_doubt);
+		KUNIT_EXPECT_PTR_EQ(test, steady, plan->backend);
+		KUNIT_EXPECT_EQ(test, steady_rule, plan->rule);
+		KUNIT_EXPECT_FALSE(test, plan->in_doubt);
 	}
-	return (struct outcome){ backend ? backend - t->backends : -1, choice.rule, choice.in_doubt, steady };
+	return (struct outcome){
+		plan->backend ? plan->backend - t->backends : -1, plan->rule, plan->step, plan->in_doubt, steady
+	};
 }
 
 static struct outcome expect_choice(struct kunit *test, struct packet packet, int backend, enum qlb_rule rule)
 {
-	struct outcome outcome = choose(test, packet, NULL);
+	struct outcome outcome = choose(test, packet, true);
 
 	KUNIT_EXPECT_EQ(test, outcome.backend, backend);
 	KUNIT_EXPECT_EQ(test, outcome.rule, rule);
@@ -148,14 +177,49 @@ static void a_learned_cid_follows_its_client(struct kunit *test)
 	expect_choice(test, (struct packet){ 3, QLB_QUIC_SHORT, 2 }, 0, QLB_RULE_HASHED);
 }
 
-static void explaining_changes_nothing(struct kunit *test)
+static void a_plan_that_is_not_committed_changes_nothing(struct kunit *test)
 {
-	const char *outcomes[QLB_RULE_COUNT] = {};
+	struct packet initial = { 1, QLB_QUIC_INITIAL, 9 };
 	struct table *t = test->priv;
 
-	KUNIT_EXPECT_EQ(test, choose(test, (struct packet){ 1, QLB_QUIC_INITIAL, 9 }, outcomes).backend, 0);
-	KUNIT_EXPECT_NOT_NULL(test, outcomes[QLB_RULE_HASHED]);
+	KUNIT_EXPECT_EQ(test, choose(test, initial, false).step, QLB_MAKE_PIN);
 	KUNIT_EXPECT_EQ(test, atomic_read(&t->flows->table.nelems), 0);
+
+	connect(test, 1);
+	t->backends[1].set.state = QLB_STATE_DRAINING;
+	KUNIT_EXPECT_EQ(test, choose(test, initial, false).step, QLB_MOVE_PIN);
+	KUNIT_EXPECT_EQ(test, choose(test, (struct packet){ 1, QLB_QUIC_SHORT, 1 }, true).step, QLB_FOLLOW_PIN);
+	KUNIT_EXPECT_EQ(test, choose(test, initial, true).step, QLB_MOVE_PIN);
+	KUNIT_EXPECT_EQ(test, choose(test, (struct packet){ 1, QLB_QUIC_SHORT, 1 }, true).step, QLB_FOLLOW_CID_PIN);
+}
+
+static void a_pin_stays_if_its_cids_find_no_room(struct kunit *test)
+{
+	struct qlb_tuple tuple = request_of(1, IPPROTO_UDP);
+	struct table *t = test->priv;
+
+	connect(test, 1);
+	t->service.set.pin_limit = 1;
+	t->backends[1].set.state = QLB_STATE_DRAINING;
+	expect_choice(test, (struct packet){ 1, QLB_QUIC_INITIAL, 8 }, 1, QLB_RULE_PINNED);
+	t->backends[1].verdict.health = QLB_HEALTH_UNHEALTHY;
+	t->backends[1].verdict.unhealthy_since = jiffies;
+	rcu_read_lock();
+	qlb_flow_of_tuple(t->flows, &tuple)->notes.handshaking = false;
+	rcu_read_unlock();
+	expect_choice(test, (struct packet){ 1, QLB_QUIC_INITIAL, 7 }, 0, QLB_RULE_HASHED);
+}
+
+static void a_chance_server_id_does_not_open_a_closed_backend(struct kunit *test)
+{
+	struct table *t = test->priv;
+	const struct qlb_backend *named = &t->backends[2];
+
+	t->backends[2].set.state = QLB_STATE_DRAINING;
+	expect_choice(test, (struct packet){ 1, QLB_QUIC_INITIAL, 9, named }, 2, QLB_RULE_DECODED);
+	t->backends[2].closed_since -= t->service.handshake_timeout;
+	expect_choice(test, (struct packet){ 2, QLB_QUIC_INITIAL, 9, named }, 0, QLB_RULE_HASHED);
+	expect_choice(test, (struct packet){ 3, QLB_QUIC_HANDSHAKE, 9, named }, 2, QLB_RULE_DECODED);
 }
 
 static void tcp_stays_until_its_backend_closes_and_it_reopens(struct kunit *test)
@@ -180,7 +244,9 @@ static struct kunit_case cases[] = {
 	KUNIT_CASE(a_new_reference_voids_a_pin),
 	KUNIT_CASE(a_new_connection_leaves_a_draining_backend),
 	KUNIT_CASE(a_learned_cid_follows_its_client),
-	KUNIT_CASE(explaining_changes_nothing),
+	KUNIT_CASE(a_plan_that_is_not_committed_changes_nothing),
+	KUNIT_CASE(a_pin_stays_if_its_cids_find_no_room),
+	KUNIT_CASE(a_chance_server_id_does_not_open_a_closed_backend),
 	KUNIT_CASE(tcp_stays_until_its_backend_closes_and_it_reopens),
 	{}
 };

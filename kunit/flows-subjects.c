@@ -4,11 +4,11 @@
 /* The tracepoints are the module's own. */
 #define NOTRACE
 
-#include "../module/core/backend.c"
 #include "../module/core/config.c"
 #include "../module/core/flows.c"
 #include "../module/core/matcher.c"
 #include "../module/core/quotas.c"
+#include "../module/core/service.c"
 #include "../module/core/shared-tuple.c"
 
 struct workqueue_struct *qlb_workqueue;

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /* XDP's frames, on devices and in buffers that behave as those of physical NICs do. */
 
-#include "../module/forward/fast/frame.c"
+#include "../module/forward/frame.c"
 
 #include <linux/delay.h>
 
@@ -17,7 +17,7 @@ struct nic {
 
 struct bench {
 	struct net_device *devices[DEVICES];
-	struct neighbour neighbour;
+	struct net_device *out;
 	struct xdp_rxq_info rxq;
 	struct xdp_buff xdp;
 	struct qlb_frame frame;
@@ -88,8 +88,8 @@ static int init_bench(struct kunit *test)
 		.xdp = &b->xdp,
 		.port = b->devices[FRONT],
 		.len = 1200,
-		.hop = { .dev = b->devices[FRONT], .neigh = &b->neighbour, .mtu = ETH_DATA_LEN },
 	};
+	b->out = b->devices[FRONT];
 	xdp_init_buff(&b->xdp, PAGE_SIZE, &b->rxq);
 	set_headroom(b, XDP_PACKET_HEADROOM);
 	test->priv = b;
@@ -100,11 +100,11 @@ static int init_bench(struct kunit *test)
 static long aim(void *bench)
 {
 	struct bench *b = bench;
-	enum qlb_xdp outcome;
+	enum qlb_detour outcome;
 
 	local_bh_disable();
 	rcu_read_lock();
-	outcome = qlb_frame_aim(&b->frame, b->overhead);
+	outcome = qlb_frame_aim(&b->frame, b->out, b->overhead);
 	rcu_read_unlock();
 	local_bh_enable();
 	return outcome;
@@ -115,13 +115,13 @@ static void redirect_needs_a_queue_for_the_cpu(struct kunit *test)
 	struct bench *b = test->priv;
 	unsigned int queues, cpu;
 
-	b->frame.hop.dev = b->devices[BACK];
+	b->out = b->devices[BACK];
 	for (queues = 0; queues <= nr_cpu_ids; queues++) {
 		nic_of(b, BACK)->queues = queues;
 		let_jiffies_pass(1);
 		for_each_online_cpu(cpu)
 			KUNIT_EXPECT_EQ_MSG(test, work_on_cpu(cpu, aim, b),
-					    cpu < queues ? QLB_XDP_SERVED : QLB_XDP_NO_QUEUE,
+					    cpu < queues ? QLB_NO_DETOUR : QLB_DETOUR_NO_QUEUE,
 					    "CPU %u, %u queues", cpu, queues);
 	}
 	KUNIT_EXPECT_EQ(test, b->frame.exit.ifindex, b->devices[BACK]->ifindex);
@@ -132,7 +132,7 @@ static void sending_back_needs_no_queue(struct kunit *test)
 	struct bench *b = test->priv;
 
 	nic_of(b, FRONT)->queues = 0;
-	KUNIT_EXPECT_EQ(test, aim(b), QLB_XDP_SERVED);
+	KUNIT_EXPECT_EQ(test, aim(b), QLB_NO_DETOUR);
 	KUNIT_EXPECT_EQ(test, b->frame.exit.ifindex, 0);
 }
 
@@ -142,7 +142,7 @@ static void driver_is_asked_once_a_jiffy(struct kunit *test)
 	struct bench *b = test->priv;
 	int i;
 
-	b->frame.hop.dev = b->devices[BACK];
+	b->out = b->devices[BACK];
 	migrate_disable();
 	for (i = 0; i < 1000; i++)
 		aim(b);
@@ -186,21 +186,21 @@ static void bond_needs_a_queue_on_each_port(struct kunit *test)
 	bond->flags |= IFF_MASTER;
 	bond->priv_flags |= IFF_BONDING;
 	b->frame.port = bond;
-	b->frame.hop.dev = bond;
+	b->out = bond;
 
 	nic_of(b, FRONT)->queues = 0;
-	KUNIT_EXPECT_EQ_MSG(test, aim_afresh(b), QLB_XDP_SERVED, "none on the port of arrival");
+	KUNIT_EXPECT_EQ_MSG(test, aim_afresh(b), QLB_NO_DETOUR, "none on the port of arrival");
 	KUNIT_EXPECT_EQ(test, b->frame.exit.ifindex, 0);
 	nic_of(b, BACK)->queues = 0;
-	KUNIT_EXPECT_EQ_MSG(test, aim_afresh(b), QLB_XDP_NO_QUEUE, "none on the other port");
+	KUNIT_EXPECT_EQ_MSG(test, aim_afresh(b), QLB_DETOUR_NO_QUEUE, "none on the other port");
 	nic_of(b, BACK)->slave.backup = 1;
-	KUNIT_EXPECT_EQ_MSG(test, aim_afresh(b), QLB_XDP_SERVED, "none on a standby port");
+	KUNIT_EXPECT_EQ_MSG(test, aim_afresh(b), QLB_NO_DETOUR, "none on a standby port");
 
 	b->rxq.dev = b->devices[SPARE];
 	b->frame.port = b->devices[SPARE];
-	KUNIT_EXPECT_EQ_MSG(test, aim_afresh(b), QLB_XDP_NO_QUEUE, "from another link");
+	KUNIT_EXPECT_EQ_MSG(test, aim_afresh(b), QLB_DETOUR_NO_QUEUE, "from another link");
 	nic_of(b, FRONT)->queues = nr_cpu_ids;
-	KUNIT_EXPECT_EQ_MSG(test, aim_afresh(b), QLB_XDP_SERVED, "from another link, with a queue");
+	KUNIT_EXPECT_EQ_MSG(test, aim_afresh(b), QLB_NO_DETOUR, "from another link, with a queue");
 	KUNIT_EXPECT_EQ(test, b->frame.exit.ifindex, bond->ifindex);
 
 	bond->flags &= ~IFF_MASTER;
@@ -214,12 +214,12 @@ static void headroom(struct kunit *test)
 {
 	static const struct {
 		unsigned int headroom, overhead;
-		enum qlb_xdp outcome;
+		enum qlb_detour outcome;
 	} rows[] = {
-		{ XDP_PACKET_HEADROOM, 52, QLB_XDP_SERVED },
-		{ 2, 0, QLB_XDP_SERVED },		/* gve */
-		{ 2, 20, QLB_XDP_NO_HEADROOM },
-		{ 0, 0, QLB_XDP_NO_HEADROOM },		/* i40e with legacy-rx */
+		{ XDP_PACKET_HEADROOM, 52, QLB_NO_DETOUR },
+		{ 2, 0, QLB_NO_DETOUR },		/* gve */
+		{ 2, 20, QLB_DETOUR_NO_HEADROOM },
+		{ 0, 0, QLB_DETOUR_NO_HEADROOM },		/* i40e with legacy-rx */
 	};
 	struct bench *b = test->priv;
 	int i;

@@ -7,9 +7,8 @@
 #include "control/namespaces.h"
 #include "core/pool.h"
 #include "netlink/snapshot.h"
-#include "netlink/takeover.h"
 #include "netlink/transaction.h"
-#include "path/xdp/kfunc.h"
+#include "path/xdp.h"
 
 /* A draft, a snapshot and a takeover each belong to a socket, and end with it. */
 static int socket_released(struct notifier_block *block, unsigned long event, void *data)

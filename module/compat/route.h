@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
-/* Route lookups whose arguments have changed. */
+/* Route lookups whose arguments have changed, and a counter that has moved. */
 #ifndef QLB_COMPAT_ROUTE_H
 #define QLB_COMPAT_ROUTE_H
 
@@ -25,6 +25,13 @@ static inline void qlb_flow_set_dscp(struct flowi4 *flow, const struct iphdr *ip
 	flow->flowi4_dscp = ip4h_dscp(ip);
 #else
 	flow->flowi4_tos = ip->tos & ~INET_ECN_MASK;
+#endif
+}
+
+static inline void qlb_count_out_request(struct net *net)
+{
+#ifdef HAVE_IP_OUT_REQUESTS
+	__IP_INC_STATS(net, IPSTATS_MIB_OUTREQUESTS);
 #endif
 }
 

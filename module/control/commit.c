@@ -1,16 +1,46 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /* Puts a draft in force: all that can fail comes first, and then one pointer is changed. */
 
+#include <linux/ipv6.h>
 #include <linux/slab.h>
 
 #include "commit.h"
 #include "config.h"
 #include "health.h"
 #include "in-use.h"
-#include "kernel.h"
 #include "namespaces.h"
 #include "roles.h"
 #include "service.h"
+
+/*
+ * A kernel that was booted with ipv6.disable=1 has IPv6's functions but none of its tables,
+ * and a route lookup there would crash it.
+ */
+static int refuse_if_unsupported(const struct qlb_service_view *service, struct qlb_refusal *refusal)
+{
+	static const char no_ipv6[] = "IPv6 is off in this kernel, which was booted with ipv6.disable=1";
+	const struct qlb_endpoint *listener;
+	unsigned int i;
+
+	if (ipv6_mod_enabled())
+		return 0;
+
+	qlb_for_each_listener(listener, service->set)
+		if (qlb_is_v6(listener))
+			return qlb_refuse(refusal, -EAFNOSUPPORT, no_ipv6, .service = service->name,
+					  .address = listener);
+
+	/* Behind IPv4 listeners, only a tunnel uses IPv6, to a backend that has nothing else. */
+	for (i = 0; i < service->backend_count; i++) {
+		const struct qlb_backend_view *backend = &service->backends[i];
+
+		if (!backend->set->address[0].family)
+			return qlb_refuse(refusal, -EAFNOSUPPORT, no_ipv6, .service = service->name,
+					  .backend = backend->name,
+					  .address = &backend->set->address[1]);
+	}
+	return 0;
+}
 
 struct commit {
 	struct qlb_net *qn;
@@ -49,7 +79,7 @@ static int build_service(struct commit *commit, const struct qlb_draft_service *
 	add_service(commit->new, service);
 
 	err = qlb_validate_service(&service->view, zone_count, commit->refusal);
-	err = err ?: qlb_refuse_if_unsupported(&service->view, commit->refusal);
+	err = err ?: refuse_if_unsupported(&service->view, commit->refusal);
 	err = err ?: qlb_service_complete(service, draft, running, zone_count);
 	if (!err && running && !(commit->flags & QLB_COMMIT_FORCE))
 		err = qlb_refuse_if_in_use(service, running, commit->from_file, commit->refusal);

@@ -14,6 +14,9 @@
 #include "roles.h"
 #include "search/asker.h"
 
+unsigned int qlb_net_id __read_mostly;
+struct workqueue_struct *qlb_workqueue __read_mostly;
+
 /* Shared by the namespaces that have never had a commit. They hold no reference. */
 static struct qlb_config *no_config __read_mostly;
 

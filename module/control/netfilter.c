@@ -2,12 +2,64 @@
 /* Registering with netfilter, in a namespace and family only as far as its services need. */
 
 #include <linux/netfilter_ipv4.h>
+#include <linux/rtnetlink.h>
 #include <net/netfilter/nf_nat.h>
+#include <net/netlink.h>
+#include <net/route.h>
 
 #include "forward/source-nat.h"
-#include "loopback-route.h"
 #include "netfilter.h"
-#include "path/hooks.h"
+#include "path/receive.h"
+
+/*
+ * The route by which a backend on an IPv4 loopback address answers its clients:
+ * "local 254.0.0.0/8 dev lo". Such a socket's packets are refused before any hook sees
+ * them, unless their route leads to the loopback device.
+ */
+
+/* The routing tables export no way in, so ask as "ip route" does, with the caller's privileges. */
+static int request_route(struct net *net, int type, int flags)
+{
+	struct sk_buff *skb = nlmsg_new(NLMSG_DEFAULT_SIZE, GFP_KERNEL);
+	struct nlmsghdr *header;
+
+	if (!skb)
+		return -ENOMEM;
+
+	/* The message is empty, so there is room for all this. */
+	header = nlmsg_put(skb, 0, 0, type, sizeof(struct rtmsg), NLM_F_REQUEST | flags);
+	*(struct rtmsg *)nlmsg_data(header) = (struct rtmsg){
+		.rtm_family = AF_INET,
+		.rtm_dst_len = QLB_LOOPBACK_CLIENTS_BITS,
+		.rtm_table = RT_TABLE_LOCAL,
+		.rtm_protocol = RTPROT_KERNEL,
+		.rtm_scope = RT_SCOPE_HOST,
+		.rtm_type = RTN_LOCAL,
+	};
+	nla_put_in_addr(skb, RTA_DST, htonl(QLB_LOOPBACK_CLIENTS));
+	nla_put_u32(skb, RTA_OIF, LOOPBACK_IFINDEX);
+	nlmsg_end(skb, header);
+
+	NETLINK_CB(skb).flags = NETLINK_SKB_DST;
+	return min(netlink_unicast(net->rtnl, skb, 0, MSG_DONTWAIT), 0);
+}
+
+/* The request has been served when it returns, but has no socket to report an error to. */
+static int loopback_route_add(struct net *net)
+{
+	int err = request_route(net, RTM_NEWROUTE, NLM_F_CREATE | NLM_F_EXCL);
+
+	if (!err && inet_addr_type(net, htonl(QLB_LOOPBACK_CLIENTS + 1)) != RTN_LOCAL)
+		err = -ENETUNREACH;
+	return err;
+}
+
+static void loopback_route_remove(struct net *net)
+{
+	/* A namespace that is being destroyed takes its routes with it. */
+	if (check_net(net))
+		request_route(net, RTM_DELROUTE, 0);
+}
 
 /* After the user's raw rules, and before conntrack. IPv6 has the same priorities. */
 #define ENTRY_PRIORITY		(NF_IP_PRI_RAW + 1)
@@ -83,7 +135,7 @@ static int meet_need(struct qlb_net *qn, bool v6, enum qlb_need need)
 		hooks->input = ops_for(qn, v6, qlb_hook_input, NF_INET_LOCAL_IN, EXIT_PRIORITY);
 		return nf_register_net_hook(qn->net, &hooks->input);
 	case QLB_NEED_LOOPBACK_ROUTE:
-		return qlb_loopback_route_add(qn->net);
+		return loopback_route_add(qn->net);
 	case QLB_NEED_POSTROUTING:
 		hooks->postrouting = ops_for(qn, v6, qlb_hook_postrouting, NF_INET_POST_ROUTING,
 					     EXIT_PRIORITY);
@@ -110,7 +162,7 @@ static void drop_need(struct qlb_net *qn, bool v6, enum qlb_need need)
 		nf_unregister_net_hook(qn->net, &hooks->input);
 		break;
 	case QLB_NEED_LOOPBACK_ROUTE:
-		qlb_loopback_route_remove(qn->net);
+		loopback_route_remove(qn->net);
 		break;
 	case QLB_NEED_POSTROUTING:
 		nf_unregister_net_hook(qn->net, &hooks->postrouting);
@@ -126,7 +178,7 @@ int qlb_netfilter_register(struct qlb_net *qn, const struct qlb_config *config)
 
 	/* Unlike a hook, the route can be removed by someone else. Each commit puts it back. */
 	if (config->needs[0] & qn->hooks[0].met & BIT(QLB_NEED_LOOPBACK_ROUTE))
-		qlb_loopback_route_add(qn->net);
+		loopback_route_add(qn->net);
 
 	for (v6 = 0; v6 < QLB_FAMILIES; v6++) {
 		for (need = 0; need < QLB_NEEDS; need++) {

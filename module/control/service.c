@@ -260,7 +260,7 @@ int qlb_service_complete(struct qlb_service *service, const struct qlb_draft_ser
 		if (err)
 			return err;
 		WRITE_ONCE(backend->record->newest_version, service->version);
-		backend->routes = backend->record->routes;
+		backend->routes = &backend->record->routes;
 		backend++;
 		cond_resched();
 	}

@@ -10,6 +10,12 @@
 
 struct qlb_cached_route;
 
+/* By the packet's family. forward/route/cache.c keeps these. */
+struct qlb_backend_routes {
+	struct qlb_cached_route __rcu *shared[QLB_FAMILIES];
+	struct qlb_cached_route __rcu *last_made[QLB_FAMILIES];
+};
+
 /* Of one family and protocol. */
 struct qlb_backend_traffic {
 	struct qlb_volume volumes[QLB_DIRECTIONS];
@@ -46,7 +52,7 @@ struct qlb_traits {
 struct qlb_backend_record {
 	refcount_t refs;
 	struct qlb_traits traits;
-	struct qlb_cached_route __rcu *routes[QLB_FAMILIES];	/* by the packet's family */
+	struct qlb_backend_routes routes;
 	u32 is_local[QLB_FAMILIES];	/* the answer in the lowest bit, and its epoch above that */
 	struct qlb_backend_cpu cpu;
 	u64 newest_version;		/* of the service, in force or not, that has the backend */
@@ -85,7 +91,7 @@ struct qlb_backend_past {
 /* Belongs to one version of a service. Only the verdict changes once that is in force. */
 struct qlb_backend {
 	u64 ref;			/* see qlb_backend_by_ref() */
-	struct qlb_cached_route __rcu **routes;	/* the record's */
+	struct qlb_backend_routes *routes;	/* the record's */
 	struct qlb_backend_cpu cpu;	/* the record's, as it was at the commit */
 	struct qlb_backend_settings set;
 	unsigned long closed_since;	/* while it is draining or has no weight */

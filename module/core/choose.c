@@ -1,34 +1,30 @@
 // SPDX-License-Identifier: GPL-2.0-only
-/* The rules that choose a backend: decoded, published, pinned, learned, searched, hashed. */
+/*
+ * The rules that choose a backend: decoded, published, pinned, learned, searched, hashed. The first
+ * half of this file, up to qlb_decide(), only reads. The second half commits what was decided.
+ */
 
 #include "choose.h"
 #include "pool.h"
 #include "quotas.h"
-#include "shared-tuple.h"
 
 /* CIDs learned on one tuple within one TTL. A forger can fill the CID table only this fast. */
 #define LESSONS_PER_PIN		4
-
-static void note(const struct qlb_choice *choice, enum qlb_rule rule, const char *outcome)
-{
-	if (unlikely(choice->outcomes))
-		choice->outcomes[rule] = outcome;
-}
-
-static void count(const struct qlb_choice *choice, enum qlb_event event)
-{
-	if (!choice->outcomes)
-		qlb_count_event(choice->service, event);
-}
 
 static enum qlb_standing standing_of(const struct qlb_lookup *pin)
 {
 	return qlb_claim_standing(&pin->flow->pin);
 }
 
-static bool is_short(const struct qlb_choice *choice)
+static bool is_short(const struct qlb_plan *plan)
 {
-	return choice->header.type == QLB_QUIC_SHORT;
+	return plan->header.type == QLB_QUIC_SHORT;
+}
+
+/* Whether the client has heard from its server, and so sends the server's own CID. */
+static bool is_answered(const struct qlb_plan *plan)
+{
+	return plan->header.type == QLB_QUIC_HANDSHAKE || plan->continuation;
 }
 
 const struct qlb_backend *qlb_choose_hashed(const struct qlb_service *service,
@@ -51,6 +47,210 @@ const struct qlb_backend *qlb_choose_pinned(const struct qlb_service *service,
 
 	qlb_look_up(service, &pin);
 	return pin.backend;
+}
+
+static bool has_been_closed(const struct qlb_backend *backend, unsigned long period)
+{
+	if (!qlb_backend_is_open(backend) &&
+	    time_after_eq(jiffies, backend->closed_since + period))
+		return true;
+	if (backend->set.backup && !READ_ONCE(backend->in_pool) &&
+	    time_after_eq(jiffies, READ_ONCE(backend->record->last_in_pool) + period))
+		return true;
+	return qlb_backend_is_unhealthy(backend) &&
+	       time_after_eq(jiffies, READ_ONCE(backend->verdict.unhealthy_since) + period);
+}
+
+/*
+ * A client makes up its first CID, which can decode by chance. That is the case if the backend
+ * has been closed for so long that no handshake can still be under way.
+ */
+static const struct qlb_backend *by_server_id(const struct qlb_plan *plan)
+{
+	const struct qlb_backend *backend = qlb_named_backend(plan->decoded);
+	enum qlb_quic_type type = plan->header.type;
+
+	if (backend && (type == QLB_QUIC_INITIAL || type == QLB_QUIC_0RTT) && !plan->continuation &&
+	    has_been_closed(backend, plan->service->handshake_timeout))
+		return NULL;
+	return backend;
+}
+
+static noinline void look_up_cid_of_length(const struct qlb_plan *plan, struct qlb_lookup *cid, u8 len)
+{
+	qlb_key_set_cid(&cid->key, plan->service, plan->header.dcid, len);
+	qlb_look_up(plan->service, cid);
+	cid->contested = cid->backend && qlb_pin_quota(cid->flow) == QLB_LEARNED_CIDS &&
+			 READ_ONCE(cid->flow->notes.contested);
+	if (cid->contested)
+		cid->backend = NULL;
+}
+
+static bool is_published(const struct qlb_lookup *cid)
+{
+	return cid->backend && qlb_pin_quota(cid->flow) == QLB_PUBLISHED_CIDS;
+}
+
+/* A bit for each length at which the packet's CID may be in the table. */
+static u32 lengths_to_try(const struct qlb_plan *plan)
+{
+	const struct qlb_service *service = plan->service;
+	u32 lengths = BIT(service->set.cid_length);
+	u8 len = plan->header.dcid_len;
+
+	if (service->set.learn)
+		lengths |= READ_ONCE(service->account->learned_lengths);
+	if (len > QLB_CID_MAX)
+		return 0;
+	return lengths & (is_short(plan) ? GENMASK(len, 0) : BIT(len));
+}
+
+/*
+ * Published CIDs have the table's length. Learned ones have their backend's; the longest wins.
+ * Tells whether the table was asked at all.
+ */
+static bool find_cid(const struct qlb_plan *plan, struct qlb_lookup *cid)
+{
+	u8 usual = plan->service->set.cid_length, len;
+	u32 lengths = usual ? lengths_to_try(plan) : 0;
+	struct qlb_lookup other __uninitialized;
+
+	/* No CID has this length, so learn() will look its own up. */
+	cid->key.cid_len = 0;
+	cid->backend = NULL;
+	if (!lengths)
+		return false;
+
+	if (lengths & BIT(usual))
+		look_up_cid_of_length(plan, cid, usual);
+	for (lengths &= ~BIT(usual); lengths; lengths &= ~BIT(len)) {
+		len = __fls(lengths);
+		if (cid->backend && (is_published(cid) || len < cid->key.cid_len))
+			break;
+		look_up_cid_of_length(plan, &other, len);
+		if (other.backend)
+			*cid = other;
+	}
+	return true;
+}
+
+/* For a short header that a layout has decoded, and that neither that nor the CID table routes. */
+static bool has_unknown_id(const struct qlb_plan *plan)
+{
+	return plan->decoded.layout && is_short(plan) && plan->rule > QLB_RULE_PUBLISHED;
+}
+
+/*
+ * A stray's pin is a guess. A learned CID is better, and so is a handshake after a lone
+ * packet. Any pin may have outlived its connection, and another been given the same port.
+ */
+static bool gives_way(const struct qlb_plan *plan, const struct qlb_lookup *pin,
+		      const struct qlb_lookup *cid)
+{
+	if (standing_of(pin) == QLB_STRAY)
+		return cid->backend || (!is_short(plan) && qlb_pin_quota(pin->flow) == QLB_HANDSHAKE_PINS);
+	return cid->backend && cid->backend != pin->backend && is_short(plan) &&
+	       qlb_cid_is_foreign(pin->flow, &plan->header) &&
+	       !(READ_ONCE(pin->flow->notes.former_cid_len) &&
+		 qlb_pin_backend(plan->service,
+				 qlb_former_pin(plan->service, pin->flow, &plan->header)));
+}
+
+/* For an Initial on a tuple whose backend takes no new connections. Tells whether it goes elsewhere. */
+static noinline bool leaves_pin(struct qlb_plan *plan)
+{
+	const struct qlb_backend *next = qlb_choose_hashed(plan->service, plan->tuple);
+
+	if (!next || next == plan->pin.backend)
+		return false;
+
+	if (!plan->continuation && qlb_may_share_tuple(plan->pin.flow, &plan->header))
+		plan->step = QLB_MOVE_PIN;
+	else if (qlb_backend_is_unhealthy(plan->pin.backend))
+		plan->pin.backend = NULL;
+	else
+		return false;
+	plan->left_pin = true;
+	return true;
+}
+
+static const struct qlb_backend *by_pin(struct qlb_plan *plan)
+{
+	const struct qlb_flow *flow = plan->pin.flow;
+	const struct qlb_backend *former;
+
+	/* On a tuple that several backends share, the CID may belong to an earlier one. */
+	if (unlikely(READ_ONCE(flow->notes.former_cid_len))) {
+		plan->cid_pin = qlb_former_pin(plan->service, flow, &plan->header);
+		former = qlb_pin_backend(plan->service, plan->cid_pin);
+		if (former) {
+			plan->step = QLB_FOLLOW_CID_PIN;
+			return former;
+		}
+	}
+	if (plan->header.type == QLB_QUIC_INITIAL && has_been_closed(plan->pin.backend, 0) && leaves_pin(plan))
+		return NULL;
+
+	if (READ_ONCE(flow->notes.searched))
+		plan->rule = QLB_RULE_SEARCHED;
+	plan->step = QLB_FOLLOW_PIN;
+	plan->in_doubt = is_short(plan) && !qlb_cid_is_known(plan->service, flow, &plan->header);
+	return plan->pin.backend;
+}
+
+/* The rules that apply when the CID has not named a backend. */
+static const struct qlb_backend *by_tuple(struct qlb_plan *plan)
+{
+	const struct qlb_backend *backend;
+
+	if (plan->pin.backend && gives_way(plan, &plan->pin, &plan->cid))
+		plan->pin.backend = NULL;
+
+	backend = plan->pin.backend ? by_pin(plan) : NULL;
+	if (backend)
+		return backend;
+
+	plan->rule = QLB_RULE_LEARNED;
+	if (plan->service->set.learn && plan->cid.backend)
+		return plan->cid.backend;
+
+	/* The search itself takes packets and time, and so is the caller's to start. */
+	plan->in_doubt = is_short(plan);
+	plan->rule = QLB_RULE_HASHED;
+	plan->drop = QLB_DROP_NO_BACKEND;
+	return qlb_choose_hashed(plan->service, plan->tuple);
+}
+
+__flatten void qlb_decide(struct qlb_plan *plan)
+{
+	struct qlb_lookup *pin = &plan->pin;
+
+	plan->step = QLB_LEAVE_PIN;
+	plan->in_doubt = false;
+	plan->rule = QLB_RULE_DECODED;
+	plan->backend = by_server_id(plan);
+	plan->asked_cid_table = !plan->backend && find_cid(plan, &plan->cid);
+	if (!plan->backend) {
+		plan->backend = is_published(&plan->cid) ? plan->cid.backend : NULL;
+		plan->rule = plan->backend ? QLB_RULE_PUBLISHED : QLB_RULE_PINNED;
+	}
+	if (plan->backend && is_short(plan))
+		return;
+	if (has_unknown_id(plan) && plan->service->set.unknown_id == QLB_UNKNOWN_ID_DROP) {
+		plan->drop = QLB_DROP_UNKNOWN_ID;
+		return;
+	}
+
+	pin->key.tuple = *plan->tuple;
+	pin->key.variant = 0;
+	pin->opens = false;
+	qlb_look_up(plan->service, pin);
+	if (!plan->backend)
+		plan->backend = by_tuple(plan);
+	else if (pin->backend && qlb_backend_is_unhealthy(pin->backend) && plan->header.type == QLB_QUIC_INITIAL)
+		pin->backend = NULL;
+	if (plan->backend && !pin->backend)
+		plan->step = QLB_MAKE_PIN;
 }
 
 static struct qlb_backend_traffic __percpu *traffic_of(const struct qlb_backend *backend,
@@ -114,145 +314,6 @@ static void hold_pin(const struct qlb_service *service, struct qlb_lookup *pin,
 		qlb_claim_renew(&pin->flow->pin, lifetime);
 }
 
-static bool has_been_closed(const struct qlb_backend *backend, unsigned long period)
-{
-	if (!qlb_backend_is_open(backend) &&
-	    time_after_eq(jiffies, backend->closed_since + period))
-		return true;
-	if (backend->set.backup && !READ_ONCE(backend->in_pool) &&
-	    time_after_eq(jiffies, READ_ONCE(backend->record->last_in_pool) + period))
-		return true;
-	return qlb_backend_is_unhealthy(backend) &&
-	       time_after_eq(jiffies, READ_ONCE(backend->verdict.unhealthy_since) + period);
-}
-
-static const struct qlb_backend *by_server_id(const struct qlb_choice *choice)
-{
-	const struct qlb_backend *backend = choice->decoded.backend;
-	enum qlb_quic_type type = choice->header.type;
-
-	if (!backend) {
-		note(choice, QLB_RULE_DECODED, choice->decoded.layout ?
-		     "no enabled backend holds the CID's server ID" :
-		     "no layout decodes the CID");
-		return NULL;
-	}
-	/*
-	 * A client makes up its first CID, which can decode by chance. That is the case here if
-	 * the backend has been closed for so long that no handshake can still be under way.
-	 */
-	if ((type == QLB_QUIC_INITIAL || type == QLB_QUIC_0RTT) && !choice->continuation &&
-	    has_been_closed(backend, choice->service->handshake_timeout)) {
-		note(choice, QLB_RULE_DECODED, "the server ID's backend takes no new connections");
-		return NULL;
-	}
-	note(choice, QLB_RULE_DECODED, "a backend holds the CID's server ID");
-	return backend;
-}
-
-static void look_up_tuple(const struct qlb_choice *choice, struct qlb_lookup *pin)
-{
-	pin->key.tuple = *choice->tuple;
-	pin->key.variant = 0;
-	pin->opens = false;
-	qlb_look_up(choice->service, pin);
-}
-
-static noinline void look_up_cid_of_length(const struct qlb_choice *choice, struct qlb_lookup *cid, u8 len)
-{
-	qlb_key_set_cid(&cid->key, choice->service, choice->header.dcid, len);
-	qlb_look_up(choice->service, cid);
-	cid->contested = cid->backend && qlb_pin_quota(cid->flow) == QLB_LEARNED_CIDS &&
-			 READ_ONCE(cid->flow->notes.contested);
-	if (cid->contested)
-		cid->backend = NULL;
-}
-
-static bool is_published(const struct qlb_lookup *cid)
-{
-	return cid->backend && qlb_pin_quota(cid->flow) == QLB_PUBLISHED_CIDS;
-}
-
-/* A bit for each length at which the packet's CID may be in the table. */
-static u32 lengths_to_try(const struct qlb_choice *choice)
-{
-	const struct qlb_service *service = choice->service;
-	u32 lengths = BIT(service->set.cid_length);
-	u8 len = choice->header.dcid_len;
-
-	if (service->set.learn)
-		lengths |= READ_ONCE(service->account->learned_lengths);
-	if (len > QLB_CID_MAX)
-		return 0;
-	return lengths & (is_short(choice) ? GENMASK(len, 0) : BIT(len));
-}
-
-/*
- * Published CIDs have the table's length. Learned ones have their backend's; the longest wins.
- * Tells whether the table was asked at all.
- */
-static bool find_cid(const struct qlb_choice *choice, struct qlb_lookup *cid)
-{
-	u8 usual = choice->service->set.cid_length, len;
-	u32 lengths = usual ? lengths_to_try(choice) : 0;
-	struct qlb_lookup other __uninitialized;
-
-	/* No CID has this length, so learn() will look its own up. */
-	cid->key.cid_len = 0;
-	cid->backend = NULL;
-	if (!lengths)
-		return false;
-
-	if (lengths & BIT(usual))
-		look_up_cid_of_length(choice, cid, usual);
-	for (lengths &= ~BIT(usual); lengths; lengths &= ~BIT(len)) {
-		len = __fls(lengths);
-		if (cid->backend && (is_published(cid) || len < cid->key.cid_len))
-			break;
-		look_up_cid_of_length(choice, &other, len);
-		if (other.backend)
-			*cid = other;
-	}
-	return true;
-}
-
-static void count_lookup(const struct qlb_choice *choice, const struct qlb_lookup *cid)
-{
-	count(choice, cid->backend ? QLB_EVENT_CID_TABLE_HIT : QLB_EVENT_CID_TABLE_MISS);
-}
-
-static const struct qlb_backend *by_publication(const struct qlb_choice *choice,
-						const struct qlb_lookup *cid)
-{
-	if (is_published(cid)) {
-		note(choice, QLB_RULE_PUBLISHED, "the CID is published");
-		if (!choice->outcomes)
-			qlb_claim_renew(&cid->flow->pin, READ_ONCE(cid->flow->pin.lifetime));
-		return cid->backend;
-	}
-	note(choice, QLB_RULE_PUBLISHED, choice->service->set.cid_length ?
-	     "the CID is not published" : "the service has no CID table");
-	return NULL;
-}
-
-/* Counts a short-header packet that a layout decoded in vain, and tells whether to drop it. */
-static bool refuses_unknown_id(const struct qlb_choice *choice)
-{
-	if (!choice->decoded.layout || !is_short(choice))
-		return false;
-
-	if (!choice->outcomes)
-		this_cpu_inc(choice->decoded.layout->stats->unknown_ids);
-	count(choice, QLB_EVENT_UNKNOWN_ID);
-	return choice->service->set.unknown_id == QLB_UNKNOWN_ID_DROP;
-}
-
-/* Whether the client has heard from its server, and so sends the server's own CID. */
-static bool is_answered(const struct qlb_choice *choice)
-{
-	return choice->header.type == QLB_QUIC_HANDSHAKE || choice->continuation;
-}
-
 static bool may_teach(const struct qlb_service *service, struct qlb_pin_notes *notes)
 {
 	u8 lessons = READ_ONCE(notes->lessons);
@@ -275,32 +336,32 @@ static u32 lesson_lifetime(const struct qlb_service *service, const struct qlb_b
 }
 
 /* How long the CIDs of the pin's backend are. A part of one would not do: all of nginx's begin alike. */
-static u8 length_to_learn(const struct qlb_choice *choice, const struct qlb_lookup *pin)
+static u8 length_to_learn(const struct qlb_plan *plan, const struct qlb_lookup *pin)
 {
 	int known = qlb_backend_cid_len(pin->backend);
 
 	return known >= 0 ? known : READ_ONCE(pin->flow->notes.cid_len) ?:
-				    choice->service->set.cid_length;
+				    plan->service->set.cid_length;
 }
 
 /*
  * Only from packets that carry a CID which the server chose. A live entry never moves.
  * If another backend's connection @opens with the same CID, it routes to neither.
  */
-static noinline void learn(const struct qlb_choice *choice, const struct qlb_lookup *pin, struct qlb_lookup *cid,
-		  bool opens)
+static noinline void learn(const struct qlb_plan *plan, const struct qlb_lookup *pin, struct qlb_lookup *cid,
+			   bool opens)
 {
-	const struct qlb_service *service = choice->service;
-	u8 len = length_to_learn(choice, pin);
+	const struct qlb_service *service = plan->service;
+	u8 len = length_to_learn(plan, pin);
 	int err;
 
 	if (standing_of(pin) == QLB_STRAY || len < QLB_CID_TABLE_LENGTH_MIN ||
-	    (is_short(choice) ? choice->header.dcid_len < len :
-				choice->header.type != QLB_QUIC_HANDSHAKE ||
-				choice->header.dcid_len != len))
+	    (is_short(plan) ? plan->header.dcid_len < len :
+				plan->header.type != QLB_QUIC_HANDSHAKE ||
+				plan->header.dcid_len != len))
 		return;
 	if (cid->key.cid_len != len)
-		look_up_cid_of_length(choice, cid, len);
+		look_up_cid_of_length(plan, cid, len);
 
 	if (cid->backend == pin->backend || cid->contested) {
 		qlb_claim_renew(&cid->flow->pin, lesson_lifetime(service, pin->backend));
@@ -313,275 +374,104 @@ static noinline void learn(const struct qlb_choice *choice, const struct qlb_loo
 			QLB_LEARNED_CIDS, QLB_PROVEN
 		});
 		if (err && err != -EEXIST)
-			count(choice, QLB_EVENT_CID_TABLE_FULL);
+			qlb_count_event(service, QLB_EVENT_CID_TABLE_FULL);
 	}
 }
 
-/* On a tuple that several backends share, the CID may belong to an earlier one. */
-static noinline const struct qlb_backend *by_former_pin(const struct qlb_choice *choice,
-					       const struct qlb_lookup *pin)
+static void follow_pin(struct qlb_plan *plan)
 {
-	const struct qlb_service *service = choice->service;
-	struct qlb_flow *former = qlb_former_pin(service, pin->flow, &choice->header);
-	const struct qlb_backend *backend = qlb_pin_backend(service, former);
-
-	if (backend && !choice->outcomes) {
-		if (!READ_ONCE(pin->flow->notes.former_in_use))
-			WRITE_ONCE(pin->flow->notes.former_in_use, true);
-		qlb_claim_renew(&former->pin, qlb_flow_timeout(service, backend));
-		qlb_claim_renew(&pin->flow->pin, qlb_flow_timeout(service, backend));
-	}
-	return backend;
-}
-
-/*
- * For an Initial on a tuple whose backend takes no new connections. Tells whether it
- * goes by the hash instead. A pin that then has no backend is to be replaced.
- */
-static noinline bool leaves_pin(const struct qlb_choice *choice, struct qlb_lookup *pin)
-{
-	const struct qlb_backend *next = qlb_choose_hashed(choice->service, choice->tuple);
-
-	if (!next || next == pin->backend)
-		return false;
-	if (!choice->continuation && qlb_may_share_tuple(pin->flow, &choice->header) &&
-	    (choice->outcomes || qlb_share_tuple(choice->service, pin, next)))
-		return true;
-	if (!qlb_backend_is_unhealthy(pin->backend))
-		return false;
-
-	pin->backend = NULL;
-	return true;
-}
-
-static void follow_pin(struct qlb_choice *choice, struct qlb_lookup *pin, struct qlb_lookup *cid)
-{
-	const struct qlb_service *service = choice->service;
+	const struct qlb_service *service = plan->service;
+	struct qlb_lookup *pin = &plan->pin;
 	struct qlb_flow *flow = pin->flow;
 	bool opens = !READ_ONCE(flow->notes.settled);
 
-	choice->follows_pin = true;
-	choice->in_doubt = !qlb_note_cid(service, flow, &choice->header, is_answered(choice));
-	if (service->set.learn && !(choice->in_doubt && qlb_service_searches(service)))
-		learn(choice, pin, cid, opens);
-	if (is_short(choice))
+	qlb_note_cid(service, flow, &plan->header, is_answered(plan));
+	if (service->set.learn && !(plan->in_doubt && qlb_service_searches(service)))
+		learn(plan, pin, &plan->cid, opens);
+	if (is_short(plan))
 		hold_pin(service, pin, standing_of(pin), qlb_flow_timeout(service, pin->backend));
-	else if (is_answered(choice) && standing_of(pin) != QLB_PROVEN)
+	else if (is_answered(plan) && standing_of(pin) != QLB_PROVEN)
 		set_pin(service, pin, pin->backend,
 			qlb_pin_quota(flow) == QLB_HELD_PINS ? QLB_HELD_PINS : QLB_HANDSHAKE_PINS, QLB_PROVEN,
 			READ_ONCE(flow->pin.lifetime) - qlb_claim_idle(&flow->pin));
 }
 
-static bool would_be_searched(const struct qlb_choice *choice, const struct qlb_flow *pin)
+static noinline void follow_cid_pin(const struct qlb_plan *plan)
 {
-	return qlb_service_searches(choice->service) &&
-	       (!READ_ONCE(pin->notes.settled) || qlb_cid_is_foreign(pin, &choice->header));
+	u32 lifetime = qlb_flow_timeout(plan->service, plan->backend);
+	struct qlb_flow *flow = plan->pin.flow;
+
+	if (!READ_ONCE(flow->notes.former_in_use))
+		WRITE_ONCE(flow->notes.former_in_use, true);
+	qlb_claim_renew(&plan->cid_pin->pin, lifetime);
+	qlb_claim_renew(&flow->pin, lifetime);
 }
 
-static noinline void explain_pin(const struct qlb_choice *choice, const struct qlb_flow *pin)
+/* Without room for the pins of the tuple's CIDs, the new connection stays with them, unless their backend is down. */
+static noinline enum qlb_step move_pin(struct qlb_plan *plan)
 {
-	if (choice->rule == QLB_RULE_SEARCHED) {
-		note(choice, QLB_RULE_PINNED, "the tuple's pin is the result of a search");
-		note(choice, QLB_RULE_SEARCHED, "the backend has proved that it owns the connection");
-	} else if (is_short(choice) && would_be_searched(choice, pin)) {
-		note(choice, QLB_RULE_PINNED,
-		     "the tuple is pinned; a search would follow unless that backend owns the CID");
-	} else {
-		note(choice, QLB_RULE_PINNED, "the tuple is pinned");
+	if (qlb_share_tuple(plan->service, &plan->pin, plan->backend))
+		return QLB_MOVE_PIN;
+
+	if (qlb_backend_is_unhealthy(plan->pin.backend)) {
+		plan->pin.backend = NULL;
+		return QLB_MAKE_PIN;
 	}
-}
-
-static const struct qlb_backend *by_pin(struct qlb_choice *choice, struct qlb_lookup *pin,
-					struct qlb_lookup *cid)
-{
-	const struct qlb_backend *backend = pin->backend, *former;
-
-	if (!backend) {
-		note(choice, QLB_RULE_PINNED, "the tuple has no pin that holds");
-		return NULL;
-	}
-	former = unlikely(READ_ONCE(pin->flow->notes.former_cid_len)) ? by_former_pin(choice, pin) : NULL;
-	if (former) {
-		note(choice, QLB_RULE_PINNED, "the CID is pinned on this tuple");
-		return former;
-	}
-	if (choice->header.type == QLB_QUIC_INITIAL && has_been_closed(backend, 0) &&
-	    leaves_pin(choice, pin)) {
-		note(choice, QLB_RULE_PINNED, "the pin's backend takes no new connections");
-		return NULL;
-	}
-
-	if (READ_ONCE(pin->flow->notes.searched))
-		choice->rule = QLB_RULE_SEARCHED;
-	if (unlikely(choice->outcomes))
-		explain_pin(choice, pin->flow);
-	else
-		follow_pin(choice, pin, cid);
-	return backend;
-}
-
-static const struct qlb_backend *by_lesson(const struct qlb_choice *choice,
-					   const struct qlb_lookup *cid)
-{
-	if (!choice->service->set.learn) {
-		note(choice, QLB_RULE_LEARNED, "the service does not learn CIDs");
-		return NULL;
-	}
-	note(choice, QLB_RULE_LEARNED, cid->backend ? "the CID was seen on a pinned tuple" :
-						      "the CID has not been seen");
-	if (cid->backend && !choice->outcomes)
-		qlb_claim_renew(&cid->flow->pin, lesson_lifetime(choice->service, cid->backend));
-	return cid->backend;
-}
-
-static const struct qlb_backend *by_hash(const struct qlb_choice *choice)
-{
-	const struct qlb_backend *backend = qlb_choose_hashed(choice->service, choice->tuple);
-
-	if (!backend)
-		note(choice, QLB_RULE_HASHED, "no backend takes new connections");
-	else if (backend->set.backup)
-		note(choice, QLB_RULE_HASHED, "the backups are hashed, as no other backend is usable");
-	else if (choice->service->set.affinity == QLB_AFFINITY_ADDRESS)
-		note(choice, QLB_RULE_HASHED, "the client's address is hashed");
-	else
-		note(choice, QLB_RULE_HASHED, "the tuple is hashed");
-	return backend;
-}
-
-/*
- * A stray's pin is a guess. A learned CID is better, and so is a handshake after a lone
- * packet. Any pin may have outlived its connection, and another been given the same port.
- */
-static bool gives_way(const struct qlb_choice *choice, const struct qlb_lookup *pin,
-		      const struct qlb_lookup *cid)
-{
-	if (standing_of(pin) == QLB_STRAY)
-		return cid->backend || (!is_short(choice) && qlb_pin_quota(pin->flow) == QLB_HANDSHAKE_PINS);
-	return cid->backend && cid->backend != pin->backend && is_short(choice) &&
-	       qlb_cid_is_foreign(pin->flow, &choice->header) &&
-	       !(READ_ONCE(pin->flow->notes.former_cid_len) &&
-		 qlb_pin_backend(choice->service,
-				 qlb_former_pin(choice->service, pin->flow, &choice->header)));
-}
-
-/* The rules that apply when the CID has not named a backend. */
-static const struct qlb_backend *by_tuple(struct qlb_choice *choice, struct qlb_lookup *pin,
-					  struct qlb_lookup *cid)
-{
-	const struct qlb_backend *backend;
-
-	if (pin->backend && gives_way(choice, pin, cid))
-		pin->backend = NULL;
-
-	choice->rule = QLB_RULE_PINNED;
-	backend = by_pin(choice, pin, cid);
-	if (backend)
-		return backend;
-
-	choice->rule = QLB_RULE_LEARNED;
-	backend = by_lesson(choice, cid);
-	if (backend)
-		return backend;
-
-	/* The search itself takes packets and time, and so is the caller's to start. */
-	choice->in_doubt = is_short(choice);
-	if (choice->outcomes && choice->in_doubt && qlb_service_searches(choice->service))
-		note(choice, QLB_RULE_SEARCHED,
-		     "a search would ask the hashed backend, and then the others");
-
-	choice->rule = QLB_RULE_HASHED;
-	choice->drop = QLB_DROP_NO_BACKEND;
-	return by_hash(choice);
+	plan->backend = plan->pin.backend;
+	plan->rule = QLB_RULE_PINNED;
+	return QLB_FOLLOW_PIN;
 }
 
 /*
  * A hashed short header pins its tuple too: it may be of a connection whose pin was lost
  * in a restart. Most such packets are junk, so theirs are the first pins to be evicted.
  */
-static void pin_tuple(const struct qlb_choice *choice, struct qlb_lookup *pin, const struct qlb_lookup *cid,
-		      const struct qlb_backend *backend)
+static void pin_tuple(struct qlb_plan *plan)
 {
-	const struct qlb_service *service = choice->service;
+	const struct qlb_backend *backend = plan->backend;
+	const struct qlb_service *service = plan->service;
+	struct qlb_lookup *pin = &plan->pin;
 
-	if (is_short(choice) && choice->rule == QLB_RULE_LEARNED) {
-		qlb_pin_owner(service, choice->tuple,
-			      &(struct qlb_pin_owner){ backend, choice->header.dcid, cid->key.cid_len });
-	} else if (!is_answered(choice)) {
-		pin->opens = choice->header.type == QLB_QUIC_INITIAL;
+	if (is_short(plan) && plan->rule == QLB_RULE_LEARNED) {
+		qlb_pin_owner(service, plan->tuple,
+			      &(struct qlb_pin_owner){ backend, plan->header.dcid, plan->cid.key.cid_len });
+	} else if (!is_answered(plan)) {
+		pin->opens = plan->header.type == QLB_QUIC_INITIAL;
 		set_pin(service, pin, backend, QLB_HANDSHAKE_PINS,
-			is_short(choice) ? QLB_STRAY : QLB_OPENING, service->handshake_timeout);
+			is_short(plan) ? QLB_STRAY : QLB_OPENING, service->handshake_timeout);
 	} else if (set_pin(service, pin, backend, QLB_HANDSHAKE_PINS, QLB_PROVEN,
 			   service->handshake_timeout)) {
-		qlb_note_cid(service, pin->flow, &choice->header, true);
+		qlb_note_cid(service, pin->flow, &plan->header, true);
 	}
 }
 
-/* The caller has decoded the CID. */
-__flatten const struct qlb_backend *qlb_choose(struct qlb_choice *choice)
+__flatten void qlb_commit_plan(struct qlb_plan *plan)
 {
-	const struct qlb_backend *backend;
-	struct qlb_lookup pin __uninitialized, cid __uninitialized;
+	const struct qlb_service *service = plan->service;
+	struct qlb_lookup *cid = &plan->cid;
 
-	choice->rule = QLB_RULE_DECODED;
-	backend = by_server_id(choice);
-	cid.backend = NULL;
-	if (!backend) {
-		choice->rule = QLB_RULE_PUBLISHED;
-		if (find_cid(choice, &cid))
-			count_lookup(choice, &cid);
-		backend = by_publication(choice, &cid);
+	if (qlb_named_backend(plan->decoded)) {
+		this_cpu_write(*plan->decoded.place->last_used, jiffies);
+	} else if (has_unknown_id(plan)) {
+		this_cpu_inc(plan->decoded.layout->stats->unknown_ids);
+		qlb_count_event(service, QLB_EVENT_UNKNOWN_ID);
 	}
-	if (backend && is_short(choice))
-		return backend;
-
-	if (!backend && refuses_unknown_id(choice)) {
-		choice->drop = QLB_DROP_UNKNOWN_ID;
-		return NULL;
+	if (plan->asked_cid_table) {
+		qlb_count_event(service, cid->backend ? QLB_EVENT_CID_TABLE_HIT : QLB_EVENT_CID_TABLE_MISS);
+		if (plan->rule == QLB_RULE_PUBLISHED)
+			qlb_claim_renew(&cid->flow->pin, READ_ONCE(cid->flow->pin.lifetime));
+		else if (plan->rule == QLB_RULE_LEARNED)
+			qlb_claim_renew(&cid->flow->pin, lesson_lifetime(service, cid->backend));
 	}
-	look_up_tuple(choice, &pin);
-	if (!backend)
-		backend = by_tuple(choice, &pin, &cid);
-	else if (pin.backend && qlb_backend_is_unhealthy(pin.backend) &&
-		 choice->header.type == QLB_QUIC_INITIAL)
-		pin.backend = NULL;
-	if (backend && !pin.backend && !choice->outcomes)
-		pin_tuple(choice, &pin, &cid, backend);
-	choice->flow = pin.flow;
-	return backend;
-}
 
-__flatten const struct qlb_backend *qlb_recall(struct qlb_choice *choice,
-					       struct qlb_recollection *found)
-{
-	const struct qlb_service *service = choice->service;
-	struct qlb_lookup *pin = &found->pin, *cid = &found->cid;
-
-	choice->rule = QLB_RULE_PUBLISHED;
-	if (find_cid(choice, cid) && is_published(cid))
-		return cid->backend;
-	if (choice->decoded.layout && service->set.unknown_id == QLB_UNKNOWN_ID_DROP)
-		return NULL;
-
-	look_up_tuple(choice, pin);
-	if (!pin->backend || READ_ONCE(pin->flow->notes.former_cid_len) || gives_way(choice, pin, cid) ||
-	    would_be_searched(choice, pin->flow))
-		return NULL;
-
-	choice->flow = pin->flow;
-	choice->rule = READ_ONCE(pin->flow->notes.searched) ? QLB_RULE_SEARCHED : QLB_RULE_PINNED;
-	return pin->backend;
-}
-
-void qlb_recall_confirm(struct qlb_choice *choice, struct qlb_recollection *found)
-{
-	if (choice->service->set.cid_length) {
-		count_lookup(choice, &found->cid);
-		if (by_publication(choice, &found->cid))
-			return;
-	}
-	refuses_unknown_id(choice);
-	follow_pin(choice, &found->pin, &found->cid);
+	if (unlikely(plan->step == QLB_MOVE_PIN))
+		plan->step = move_pin(plan);
+	if (plan->step == QLB_FOLLOW_PIN)
+		follow_pin(plan);
+	else if (plan->step == QLB_MAKE_PIN)
+		pin_tuple(plan);
+	else if (plan->step == QLB_FOLLOW_CID_PIN)
+		follow_cid_pin(plan);
 }
 
 /* Anyone may forge a FIN or a reset, so those only shorten the pin's life, until more data comes. */

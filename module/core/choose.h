@@ -1,80 +1,119 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
-/* From a CID and a tuple to a backend. No socket buffer comes here, so "explain" runs it too. */
+/*
+ * From a CID and a tuple to a backend, in two steps. Deciding only reads, and gives a plan.
+ * Committing the plan makes and renews pins. The hook does both and then sends the packet; XDP
+ * commits only once it has sent; and "explain" never commits.
+ */
 #ifndef QLB_CHOOSE_H
 #define QLB_CHOOSE_H
 
 #include "shared-tuple.h"
 
+/* Both are NULL if no layout could decode the CID. */
 struct qlb_decoded {
-	const struct qlb_layout *layout;	/* NULL if none could decode the CID */
-	const struct qlb_backend *backend;	/* NULL if none that is enabled has the ID */
-	const struct qlb_id_place *place;	/* only if there is a backend */
-	struct qlb_server_id id;
+	const struct qlb_layout *layout;
+	const struct qlb_id_place *place;	/* a free one if no enabled backend has the ID */
 };
 
-struct qlb_choice {
+static __always_inline struct qlb_decoded qlb_decode(const struct qlb_service *service, const u8 *cid,
+						     size_t len, struct qlb_server_id *id)
+{
+	const struct qlb_layout *layout = len ? service->layout_by_slot[qlb_cid_slot(*cid)] : NULL;
+
+	if (likely(layout && qlb_cid_decode(&layout->codec, cid, len, id)))
+		return (struct qlb_decoded){ layout, qlb_id_place(service, id) };
+	return (struct qlb_decoded){};
+}
+
+/* The backend whose server ID is in the CID, or NULL. */
+static __always_inline const struct qlb_backend *qlb_named_backend(struct qlb_decoded decoded)
+{
+	return decoded.layout ? decoded.place->backend : NULL;
+}
+
+/* What committing a plan does with the pin of the packet's tuple. */
+enum qlb_step {
+	QLB_LEAVE_PIN,		/* the CID has settled the matter */
+	QLB_FOLLOW_PIN,
+	QLB_FOLLOW_CID_PIN,	/* the CID has a pin of its own on this tuple */
+	QLB_MOVE_PIN,		/* to a new connection's backend; the CIDs in use stay with theirs */
+	QLB_MAKE_PIN,
+};
+
+struct qlb_plan {
+	/* The question. */
 	const struct qlb_service *service;
 	const struct qlb_tuple *tuple;
 	struct qlb_quic_header header;
 	bool continuation;	/* see qlb_quic_is_continuation() */
 	struct qlb_decoded decoded;
 
-	/* If set, nothing is changed or counted, and each rule says here what it found. */
-	const char **outcomes;
-
+	/* The answer. */
+	const struct qlb_backend *backend;
 	enum qlb_rule rule;	/* that gave the backend */
 	enum qlb_drop drop;	/* or why there is none */
-	struct qlb_flow *flow;	/* the tuple's record, if that was looked up and found */
-	bool follows_pin;	/* the packet goes by that record's pin */
-	bool in_doubt;		/* a short header, whose backend has not shown that it owns it */
+	enum qlb_step step;
+	bool in_doubt;		/* a short header, whose backend has not shown that it owns the CID */
+
+	/* What was looked up on the way. */
+	bool asked_cid_table;
+	bool left_pin;		/* whose backend takes no new connections; only ever set, for "explain" */
+	struct qlb_lookup pin, cid;
+	struct qlb_flow *cid_pin;
 };
 
-static __always_inline void qlb_decode(const struct qlb_service *service, const u8 *cid,
-				       size_t len, struct qlb_decoded *decoded)
+/* Fills in the question. The rest of a plan is large, and is not cleared for each packet. */
+static __always_inline void qlb_plan_init(struct qlb_plan *plan, const struct qlb_service *service,
+					  const struct qlb_tuple *tuple, struct qlb_quic_header header,
+					  struct qlb_decoded decoded)
 {
-	const struct qlb_layout *layout = len ? service->layout_by_slot[qlb_cid_slot(*cid)] : NULL;
-
-	if (likely(layout && qlb_cid_decode(&layout->codec, cid, len, &decoded->id))) {
-		decoded->layout = layout;
-		decoded->place = qlb_id_place(service, &decoded->id);
-		decoded->backend = decoded->place->backend;
-	} else {
-		decoded->layout = NULL;
-		decoded->backend = NULL;
-	}
+	plan->service = service;
+	plan->tuple = tuple;
+	plan->header = header;
+	plan->continuation = false;
+	plan->decoded = decoded;
+	plan->pin.flow = NULL;
 }
+
+void qlb_decide(struct qlb_plan *plan);
+/* If a pin finds no room, this may change the plan's backend. */
+void qlb_commit_plan(struct qlb_plan *plan);
 
 /*
- * The short cut for a stock server's connection: a short header that no layout decodes, on a held
- * pin that knows its CID. For that qlb_choose() would give the same backend, and only renew the
- * pin. This changes nothing, and gives NULL for any other packet. It sets @flow in both cases.
+ * The same two steps for the short headers of a connection that is under way, which are nearly all
+ * packets. Either the CID names a backend, or the tuple has a held pin that knows the CID. For any
+ * other packet this fails, and qlb_decide() is needed. Where it succeeds, both give the same backend.
  */
-static __always_inline const struct qlb_backend *qlb_steady_pin(const struct qlb_service *service,
-								const struct qlb_tuple *tuple,
-								const u8 *datagram, struct qlb_flow **flow)
+static __always_inline bool qlb_decide_steady(struct qlb_plan *plan)
 {
-	struct qlb_flow *pin = *flow = service->set.cid_length ? NULL : qlb_flow_of_tuple(service->flows, tuple);
-	const struct qlb_backend *backend;
+	const struct qlb_service *service = plan->service;
+	struct qlb_flow *pin;
 
+	if (plan->decoded.layout) {
+		plan->rule = QLB_RULE_DECODED;
+		plan->backend = plan->decoded.place->backend;
+		return likely(plan->backend);
+	}
+
+	pin = service->set.cid_length ? NULL : qlb_flow_of_tuple(service->flows, plan->tuple);
 	if (unlikely(!pin || qlb_pin_quota(pin) != QLB_HELD_PINS || qlb_claim_has_expired(&pin->pin) ||
-		     READ_ONCE(pin->notes.former_cid_len) || !qlb_cid_is_proven(pin, datagram + 1)))
-		return NULL;
+		     READ_ONCE(pin->notes.former_cid_len) || !qlb_cid_is_proven(pin, plan->header.dcid)))
+		return false;
 
-	backend = qlb_backend_by_ref(service, READ_ONCE(pin->ref));
+	plan->pin.flow = pin;
+	plan->rule = READ_ONCE(pin->notes.searched) ? QLB_RULE_SEARCHED : QLB_RULE_PINNED;
+	plan->backend = qlb_backend_by_ref(service, READ_ONCE(pin->ref));
 	/* A search has yet to learn that this backend's clients may clear the fixed bit. */
-	if (unlikely(qlb_quic_is_greased(datagram)) && backend && service->searches &&
-	    !READ_ONCE(backend->record->traits.greases))
-		return NULL;
-	return backend;
+	return likely(plan->backend) && !(unlikely(qlb_quic_is_greased(plan->header.dcid - 1)) &&
+					  service->searches && !READ_ONCE(plan->backend->record->traits.greases));
 }
 
-/* Once the packet is sure to take that short cut. It gives the rule under which it counts. */
-static __always_inline enum qlb_rule qlb_follow_steady_pin(const struct qlb_service *service,
-							   struct qlb_flow *pin,
-							   const struct qlb_backend *backend)
+static __always_inline void qlb_commit_steady(const struct qlb_plan *plan)
 {
-	qlb_claim_renew(&pin->pin, qlb_flow_timeout(service, backend));
-	return READ_ONCE(pin->notes.searched) ? QLB_RULE_SEARCHED : QLB_RULE_PINNED;
+	if (plan->decoded.layout)
+		this_cpu_write(*plan->decoded.place->last_used, jiffies);
+	else
+		qlb_claim_renew(&plan->pin.flow->pin, qlb_flow_timeout(plan->service, plan->backend));
 }
 
 /* What a TCP segment means for its connection's pin. */
@@ -85,20 +124,6 @@ enum qlb_segment {
 	QLB_SEGMENT_FIN,
 	QLB_SEGMENT_RST,
 };
-
-const struct qlb_backend *qlb_choose(struct qlb_choice *choice);
-
-/*
- * qlb_choose() in two steps, for a caller that may yet leave the packet to another. The first
- * changes nothing. It takes a short header that names no backend, and gives NULL unless a
- * published CID or a pin settles the choice. The second renews and counts what was used.
- */
-struct qlb_recollection {
-	struct qlb_lookup pin, cid;
-};
-
-const struct qlb_backend *qlb_recall(struct qlb_choice *choice, struct qlb_recollection *found);
-void qlb_recall_confirm(struct qlb_choice *choice, struct qlb_recollection *found);
 
 const struct qlb_backend *qlb_choose_tcp(const struct qlb_service *service,
 					 const struct qlb_tuple *tuple, enum qlb_segment segment,

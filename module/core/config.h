@@ -48,6 +48,20 @@ static inline u16 qlb_backend_zone(const struct qlb_config *config,
 	return config->zone_min + backend->zone_offset;
 }
 
+/* For the roles that an address has by itself, whatever the port. */
+static inline const struct qlb_match *qlb_match_address(const struct qlb_config *config, bool v6,
+							const void *addr, u32 roles)
+{
+	struct qlb_endpoint key = qlb_endpoint(v6, addr, 0, 0);
+
+	return qlb_matcher_find(&config->matcher, &key, roles);
+}
+
+static inline bool qlb_host_has_role(const struct qlb_config *config, const struct qlb_endpoint *host, u32 roles)
+{
+	return qlb_match_address(config, qlb_is_v6(host), &host->addr, roles);
+}
+
 /*
  * The enabled backend that answers from @server, if conntrack translates for @listener.
  * It sets @service to the listener's, or to NULL.

@@ -41,7 +41,7 @@ struct qlb_net {
 	struct qlb_limiter *searchers;			/* what each prefix's searches cost */
 	atomic_t address_changes;			/* on the host, so far */
 	struct qlb_route_keeper route_keeper ____cacheline_aligned_in_smp;
-	u64 no_local_backend[8];			/* see path/wildcard.c */
+	u64 no_local_backend[8];			/* see path/reply.c */
 	u64 no_backend_address[QLB_FAMILIES];		/* likewise */
 
 	/* Packets use nothing below. */
@@ -57,7 +57,10 @@ struct qlb_net {
 
 extern unsigned int qlb_net_id;
 
-struct qlb_net *qlb_net(const struct net *net);
+static inline struct qlb_net *qlb_net(const struct net *net)
+{
+	return net_generic(net, qlb_net_id);
+}
 
 /* The same for a caller that is in an RCU section already. */
 static inline struct qlb_net *qlb_net_rcu(const struct net *net)
@@ -66,6 +69,9 @@ static inline struct qlb_net *qlb_net_rcu(const struct net *net)
 }
 
 /* The configuration in force, for holders of either mutex. */
-struct qlb_config *qlb_running(const struct qlb_net *qn);
+static inline struct qlb_config *qlb_running(const struct qlb_net *qn)
+{
+	return rcu_dereference_protected(qn->config, lockdep_is_held(&qn->lock) || lockdep_is_held(&qn->health_lock));
+}
 
 #endif

@@ -70,19 +70,32 @@ static void add_hash(const struct qlb_service *service, struct qlb_flow *pin, u3
 	WRITE_ONCE(notes->next_hash, at + 1);
 }
 
+bool qlb_cid_is_known(const struct qlb_service *service, const struct qlb_flow *pin,
+		      const struct qlb_quic_header *header)
+{
+	u8 len = READ_ONCE(pin->notes.cid_len), bit;
+	u32 hash;
+
+	if (!len || header->dcid_len < len)
+		return READ_ONCE(pin->notes.settled);
+
+	hash = qlb_hash_cid(header->dcid, len);
+	bit = qlb_cid_bit(&pin->notes, hash);
+	return bit ? !(READ_ONCE(pin->notes.unproven) & bit) : was_spilled(service, pin, hash);
+}
+
 /* A packet is @answered if it has a Handshake packet in it, and so the server's own CID. */
-bool qlb_note_cid(const struct qlb_service *service, struct qlb_flow *pin,
+void qlb_note_cid(const struct qlb_service *service, struct qlb_flow *pin,
 		  const struct qlb_quic_header *header, bool answered)
 {
 	struct qlb_pin_notes *notes = &pin->notes;
 	u8 len = READ_ONCE(notes->cid_len), bit;
-	bool proven;
 	u32 hash;
 
 	if (!answered && header->type != QLB_QUIC_SHORT) {
 		WRITE_ONCE(notes->handshake_end, jiffies + service->handshake_timeout);
 		WRITE_ONCE(notes->handshaking, true);
-		return true;
+		return;
 	}
 	if (answered) {
 		WRITE_ONCE(notes->settled, true);
@@ -93,20 +106,18 @@ bool qlb_note_cid(const struct qlb_service *service, struct qlb_flow *pin,
 		}
 	}
 	if (!len || header->dcid_len < len)
-		return READ_ONCE(notes->settled);
+		return;
 
 	hash = qlb_hash_cid(header->dcid, len);
 	bit = qlb_cid_bit(notes, hash);
 	if (likely(bit)) {
 		if (answered)
 			set_unproven(notes, bit, false);
-		return !(READ_ONCE(notes->unproven) & bit);
+		return;
 	}
 	if (answered && READ_ONCE(notes->cid_hashes[0]))
 		WRITE_ONCE(notes->several, true);
-	proven = answered || was_spilled(service, pin, hash);
-	add_hash(service, pin, hash, proven);
-	return proven;
+	add_hash(service, pin, hash, answered || was_spilled(service, pin, hash));
 }
 
 bool qlb_cid_is_foreign(const struct qlb_flow *pin, const struct qlb_quic_header *header)

@@ -39,8 +39,12 @@ static __always_inline bool qlb_cid_is_proven(const struct qlb_flow *pin, const 
 	return qlb_cid_bit(&pin->notes, qlb_hash_cid(cid, len)) & ~READ_ONCE(pin->notes.unproven);
 }
 
-/* For each packet that follows the tuple's @pin. Tells whether its CID is proven there. */
-bool qlb_note_cid(const struct qlb_service *service, struct qlb_flow *pin,
+/* The same, and also for a CID that the pin's notes had no more room for. */
+bool qlb_cid_is_known(const struct qlb_service *service, const struct qlb_flow *pin,
+		      const struct qlb_quic_header *header);
+
+/* For each packet that follows the tuple's @pin. */
+void qlb_note_cid(const struct qlb_service *service, struct qlb_flow *pin,
 		  const struct qlb_quic_header *header, bool answered);
 
 /* Whether the pin's connections are known, and a short header's CID is of none of them. */

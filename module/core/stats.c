@@ -68,24 +68,24 @@ const char *const qlb_event_names[] = {
 	[QLB_EVENT_NO_OWNER]		= "no-owner",
 };
 
-const char *const qlb_xdp_names[] = {
-	[QLB_XDP_SERVED]	= "served",
-	[QLB_XDP_NO_FAST_PATH]	= "no-fast-path",
-	[QLB_XDP_TCP]		= "tcp",
-	[QLB_XDP_HANDSHAKE]	= "handshake",
-	[QLB_XDP_ODD_PACKET]	= "odd-packet",
-	[QLB_XDP_UNDECIDED]	= "undecided",
-	[QLB_XDP_NEW_FLOW]	= "new-flow",
-	[QLB_XDP_INGRESS_LINK]	= "ingress-link",
-	[QLB_XDP_VLAN_OFFLOAD]	= "vlan-offload",
-	[QLB_XDP_MARK_RULE]	= "mark-rule",
-	[QLB_XDP_ROUTE]		= "route",
-	[QLB_XDP_NEIGHBOUR]	= "neighbour",
-	[QLB_XDP_EGRESS_LINK]	= "egress-link",
-	[QLB_XDP_NO_QUEUE]	= "no-queue",
-	[QLB_XDP_NO_HEADROOM]	= "no-headroom",
-	[QLB_XDP_MULTI_BUFFER]	= "multi-buffer",
-	[QLB_XDP_BEHIND_HANDSHAKE] = "behind-handshake",
+const char *const qlb_detour_names[] = {
+	[QLB_NO_DETOUR]			= "served",
+	[QLB_DETOUR_NO_FAST_PATH]	= "no-fast-path",
+	[QLB_DETOUR_TCP]		= "tcp",
+	[QLB_DETOUR_HANDSHAKE]		= "handshake",
+	[QLB_DETOUR_ODD_PACKET]		= "odd-packet",
+	[QLB_DETOUR_UNDECIDED]		= "undecided",
+	[QLB_DETOUR_NEW_FLOW]		= "new-flow",
+	[QLB_DETOUR_INGRESS_LINK]	= "ingress-link",
+	[QLB_DETOUR_VLAN_OFFLOAD]	= "vlan-offload",
+	[QLB_DETOUR_MARK_RULE]		= "mark-rule",
+	[QLB_DETOUR_ROUTE]		= "route",
+	[QLB_DETOUR_NEIGHBOUR]		= "neighbour",
+	[QLB_DETOUR_EGRESS_LINK]	= "egress-link",
+	[QLB_DETOUR_NO_QUEUE]		= "no-queue",
+	[QLB_DETOUR_NO_HEADROOM]	= "no-headroom",
+	[QLB_DETOUR_MULTI_BUFFER]	= "multi-buffer",
+	[QLB_DETOUR_BEHIND_HANDSHAKE]	= "behind-handshake",
 };
 
 u64 qlb_sum(const u64 __percpu *counter)

@@ -75,32 +75,32 @@ enum qlb_event {
 	QLB_EVENT_COUNT
 };
 
-/* What XDP did with a packet: it served it, or else passed it up to the hook for this reason. */
-enum qlb_xdp {
-	QLB_XDP_SERVED,
-	QLB_XDP_NO_FAST_PATH,
-	QLB_XDP_TCP,
-	QLB_XDP_HANDSHAKE,
-	QLB_XDP_ODD_PACKET,
-	QLB_XDP_UNDECIDED,
-	QLB_XDP_NEW_FLOW,
-	QLB_XDP_INGRESS_LINK,
-	QLB_XDP_VLAN_OFFLOAD,
-	QLB_XDP_MARK_RULE,
-	QLB_XDP_ROUTE,
-	QLB_XDP_NEIGHBOUR,
-	QLB_XDP_EGRESS_LINK,
-	QLB_XDP_NO_QUEUE,
-	QLB_XDP_NO_HEADROOM,
-	QLB_XDP_MULTI_BUFFER,
-	QLB_XDP_BEHIND_HANDSHAKE,
-	QLB_XDP_COUNT
+/* Why a packet does not go fast. XDP counts each frame under one of these, and passes it up to the hook. */
+enum qlb_detour {
+	QLB_NO_DETOUR,
+	QLB_DETOUR_NO_FAST_PATH,
+	QLB_DETOUR_TCP,
+	QLB_DETOUR_HANDSHAKE,
+	QLB_DETOUR_ODD_PACKET,
+	QLB_DETOUR_UNDECIDED,
+	QLB_DETOUR_NEW_FLOW,
+	QLB_DETOUR_INGRESS_LINK,
+	QLB_DETOUR_VLAN_OFFLOAD,
+	QLB_DETOUR_MARK_RULE,
+	QLB_DETOUR_ROUTE,
+	QLB_DETOUR_NEIGHBOUR,
+	QLB_DETOUR_EGRESS_LINK,
+	QLB_DETOUR_NO_QUEUE,
+	QLB_DETOUR_NO_HEADROOM,
+	QLB_DETOUR_MULTI_BUFFER,
+	QLB_DETOUR_BEHIND_HANDSHAKE,
+	QLB_DETOUR_COUNT
 };
 
 extern const char *const qlb_rule_names[QLB_RULE_COUNT];
 extern const char *const qlb_drop_names[QLB_DROP_COUNT];
 extern const char *const qlb_event_names[QLB_EVENT_COUNT];
-extern const char *const qlb_xdp_names[QLB_XDP_COUNT];
+extern const char *const qlb_detour_names[QLB_DETOUR_COUNT];
 
 enum qlb_direction {
 	QLB_IN,		/* from a client */
@@ -131,7 +131,7 @@ struct qlb_budget {
 struct qlb_service_stats {
 	struct qlb_traffic traffic;
 	u64 routed[QLB_RULE_COUNT];
-	u64 xdp[QLB_XDP_COUNT];
+	u64 xdp[QLB_DETOUR_COUNT];
 	u64 dropped[QLB_DROP_COUNT];
 	u64 events[QLB_EVENT_COUNT];
 	struct qlb_budget icmp_copies;

@@ -17,8 +17,7 @@
 #include "core/choose.h"
 #include "core/quotas.h"
 #include "nat.h"
-#include "stateless.h"
-#include "transmit.h"
+#include "normal.h"
 
 /* How long a backend may go on repeating its answer to a SYN, or its FIN. */
 #define TCP_REPEATS	(120U * HZ)
@@ -53,8 +52,7 @@ static void set_status(struct nf_conn *ct, int bit, enum ip_conntrack_events eve
 }
 
 /* Routing would refuse a loopback address from outside, so translate and route it here. */
-static unsigned int deliver_to_loopback(struct qlb_packet *pkt, const struct qlb_backend *backend,
-					const struct qlb_route *route)
+static unsigned int take_loopback_route(struct qlb_packet *pkt, const struct qlb_route *route)
 {
 	bool v6 = qlb_packet_is_v6(pkt), translated;
 	unsigned int hook = pkt->state->hook;
@@ -92,12 +90,20 @@ static unsigned int deliver_to_loopback(struct qlb_packet *pkt, const struct qlb
 	return NF_ACCEPT;
 }
 
-static __always_inline unsigned int deliver(struct qlb_packet *pkt,
-					    const struct qlb_backend *backend,
+static noinline unsigned int deliver_to_loopback(struct qlb_packet *pkt, const struct qlb_backend *backend)
+{
+	struct qlb_route own;
+	unsigned int verdict = take_loopback_route(pkt, qlb_route_for_stack(pkt, backend, &own));
+
+	qlb_route_release(&own);
+	return verdict;
+}
+
+static __always_inline unsigned int deliver(struct qlb_packet *pkt, const struct qlb_backend *backend,
 					    const struct qlb_endpoint *to)
 {
 	if (unlikely(qlb_is_loopback(to)) && !qlb_packet_is_local(pkt))
-		return qlb_with_route(pkt, backend, deliver_to_loopback);
+		return deliver_to_loopback(pkt, backend);
 	return NF_ACCEPT;
 }
 

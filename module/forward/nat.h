@@ -7,9 +7,10 @@
 #include "source-nat.h"
 
 /* The flow by which the packet's tuple reaches @server, or NULL. */
-static __always_inline struct qlb_flow *qlb_nat_flow_to(const struct qlb_packet *pkt,
-							const struct qlb_endpoint *server)
+static __always_inline struct qlb_flow *qlb_nat_flow_to(struct qlb_packet *pkt, const struct qlb_endpoint *server)
 {
+	if (!pkt->flow)
+		pkt->flow = qlb_flow_of_tuple(pkt->qn->flows, &pkt->tuple);
 	return qlb_unless_source_is_lost(pkt, qlb_flow_to(pkt->qn->flows, pkt->flow, &pkt->tuple, server));
 }
 

@@ -1,8 +1,104 @@
 // SPDX-License-Identifier: GPL-2.0-only
-/* Reading the tuple of any packet: behind IP options or extension headers, or in an ICMP quote. */
+/*
+ * Reading the tuple of any packet: behind IP options or extension headers, in an ICMP error's
+ * quote, or in fragments. Also handing a packet back to netfilter, and counting it.
+ */
 
+#include <linux/icmpv6.h>
+#include <net/ip.h>
+#include <net/ip6_checksum.h>
+#include <net/ipv6_frag.h>
+#include <net/netfilter/ipv6/nf_defrag_ipv6.h>
+
+#include "core/trace.h"
 #include "packet.h"
-#include "quote.h"
+
+static bool is_error(u8 type, bool v6)
+{
+	if (v6)
+		return !(type & ICMPV6_INFOMSG_MASK);
+	return type == ICMP_DEST_UNREACH || type == ICMP_TIME_EXCEEDED ||
+	       type == ICMP_PARAMETERPROB;
+}
+
+bool qlb_icmp_is_too_big(const struct sk_buff *skb, bool v6, unsigned int l4off, u32 *mtu)
+{
+	union {
+		struct icmphdr v4;
+		struct icmp6hdr v6;
+	} icmp;
+
+	if (skb_copy_bits(skb, l4off, &icmp, QLB_ICMP_LEN))
+		return false;
+
+	*mtu = v6 ? ntohl(icmp.v6.icmp6_mtu) : ntohs(icmp.v4.un.frag.mtu);
+	return v6 ? icmp.v6.icmp6_type == ICMPV6_PKT_TOOBIG :
+		    icmp.v4.type == ICMP_DEST_UNREACH && icmp.v4.code == ICMP_FRAG_NEEDED;
+}
+
+/* These two fill in the reversed addresses, and give the offset of the quoted ports. */
+static int read_quoted_ipv4(const struct sk_buff *skb, unsigned int offset, struct qlb_tuple *tuple)
+{
+	struct iphdr ip;
+
+	if (skb_copy_bits(skb, offset, &ip, sizeof(ip)) || ip.version != 4 || ip.ihl < 5 ||
+	    ip.frag_off & htons(IP_OFFSET) || ip.saddr != ip_hdr(skb)->daddr)
+		return -1;
+
+	tuple->src = qlb_endpoint(false, &ip.daddr, 0, ip.protocol);
+	tuple->dst = qlb_endpoint(false, &ip.saddr, 0, ip.protocol);
+	return offset + ip.ihl * 4;
+}
+
+static int read_quoted_ipv6(const struct sk_buff *skb, unsigned int offset, struct qlb_tuple *tuple)
+{
+	struct ipv6hdr ip6;
+	__be16 frag_off;
+	int l4off;
+
+	if (skb_copy_bits(skb, offset, &ip6, sizeof(ip6)) || ip6.version != 6 ||
+	    !ipv6_addr_equal(&ip6.saddr, &ipv6_hdr(skb)->daddr))
+		return -1;
+
+	l4off = ipv6_skip_exthdr(skb, offset + sizeof(ip6), &ip6.nexthdr, &frag_off);
+	tuple->src = qlb_endpoint(true, &ip6.daddr, 0, ip6.nexthdr);
+	tuple->dst = qlb_endpoint(true, &ip6.saddr, 0, ip6.nexthdr);
+	return frag_off & htons(IP6_OFFSET) ? -1 : l4off;
+}
+
+/* Fails unless it is an error, addressed to the quoted packet's sender. */
+static bool read_quote(const struct sk_buff *skb, bool v6, unsigned int l4off,
+		       struct qlb_tuple *tuple, unsigned int *quote_l4off)
+{
+	__be16 ports[2];
+	int offset;
+	u8 type;
+
+	if (skb_copy_bits(skb, l4off, &type, sizeof(type)) || !is_error(type, v6))
+		return false;
+
+	offset = v6 ? read_quoted_ipv6(skb, l4off + QLB_ICMP_LEN, tuple) :
+		      read_quoted_ipv4(skb, l4off + QLB_ICMP_LEN, tuple);
+	if (offset < 0 || skb_copy_bits(skb, offset, ports, sizeof(ports)))
+		return false;
+
+	tuple->src.port = ports[QLB_DST];
+	tuple->dst.port = ports[QLB_SRC];
+	*quote_l4off = offset;
+	return true;
+}
+
+/* Zero if the message's checksum is right. */
+__sum16 qlb_icmp_checksum(const struct sk_buff *skb, bool v6, unsigned int l4off)
+{
+	unsigned int len = skb->len - l4off;
+	__wsum sum = skb_checksum(skb, l4off, len, 0);
+
+	if (!v6)
+		return csum_fold(sum);
+	return csum_ipv6_magic(&ipv6_hdr(skb)->saddr, &ipv6_hdr(skb)->daddr, len, IPPROTO_ICMPV6,
+			       sum);
+}
 
 /* Gives the transport header's offset, or a negative number. */
 static int find_transport(const struct sk_buff *skb, bool v6, u8 *protocol, bool *fragment)
@@ -19,15 +115,6 @@ static int find_transport(const struct sk_buff *skb, bool v6, u8 *protocol, bool
 	l4off = ipv6_skip_exthdr(skb, sizeof(struct ipv6hdr), protocol, &frag_off);
 	*fragment = frag_off & htons(IP6_OFFSET | IP6_MF);
 	return l4off;
-}
-
-bool qlb_is_fragment(const struct sk_buff *skb, bool v6)
-{
-	bool fragment;
-	u8 protocol;
-
-	find_transport(skb, v6, &protocol, &fragment);
-	return fragment;
 }
 
 unsigned int qlb_fragment_size(const struct sk_buff *skb, bool v6)
@@ -77,7 +164,7 @@ bool qlb_packet_read(struct qlb_packet *pkt)
 	pkt->l4off = l4off;
 	pkt->quote_l4off = 0;
 	if (protocol == (v6 ? IPPROTO_ICMPV6 : IPPROTO_ICMP))
-		return qlb_icmp_read_quote(pkt->skb, v6, l4off, &pkt->tuple, &pkt->quote_l4off);
+		return read_quote(pkt->skb, v6, l4off, &pkt->tuple, &pkt->quote_l4off);
 	return (protocol == IPPROTO_UDP || protocol == IPPROTO_TCP) && read_tuple(pkt, v6, protocol);
 }
 
@@ -93,4 +180,81 @@ const struct qlb_match *qlb_packet_recognise(struct qlb_packet *pkt, enum qlb_si
 				 side == QLB_SRC ? &pkt->tuple.src : &pkt->tuple.dst, roles);
 	pkt->service = match ? match->service : NULL;
 	return match;
+}
+
+/* The kernel's defrag hooks would reassemble all that the host forwards. This takes only qlb's own addresses. */
+unsigned int qlb_reassemble(struct qlb_net *qn, struct sk_buff *skb, bool v6)
+{
+	const struct qlb_config *config = rcu_dereference(qn->config);
+	const void *src = v6 ? (void *)&ipv6_hdr(skb)->saddr : &ip_hdr(skb)->saddr;
+	const void *dst = v6 ? (void *)&ipv6_hdr(skb)->daddr : &ip_hdr(skb)->daddr;
+	bool fragment;
+	u8 protocol;
+	int err;
+
+	find_transport(skb, v6, &protocol, &fragment);
+	if (!fragment || !(qlb_match_address(config, v6, dst, QLB_ROLE_REASSEMBLE) ||
+			   qlb_match_address(config, v6, src, QLB_ROLE_REASSEMBLE)))
+		return NF_ACCEPT;
+
+	local_bh_disable();
+	err = v6 ? nf_ct_frag6_gather(qn->net, skb, IP6_DEFRAG_CONNTRACK_IN) :
+		   ip_defrag(qn->net, skb, IP_DEFRAG_CONNTRACK_IN);
+	local_bh_enable();
+	if (err)
+		return !v6 || err == -EINPROGRESS ? NF_STOLEN : NF_DROP;
+	if (!v6)
+		skb->ignore_df = 1;
+	return NF_ACCEPT;
+}
+
+void qlb_reinject(const struct qlb_packet *pkt, struct sk_buff *skb, enum qlb_reinject where)
+{
+	struct nf_hook_state state = *pkt->state;
+	const struct nf_hook_entries *entries;
+	unsigned int i;
+
+	entries = state.pf == NFPROTO_IPV6 ? rcu_dereference(state.net->nf.hooks_ipv6[state.hook]) :
+					     rcu_dereference(state.net->nf.hooks_ipv4[state.hook]);
+	for (i = 0; entries && i < entries->num_hook_entries; i++) {
+		if (entries->hooks[i].priv != pkt->qn)
+			continue;
+		if (nf_hook_slow(skb, &state, entries, i + (where == QLB_REINJECT_AFTER_QLB)) == 1)
+			state.okfn(state.net, state.sk, skb);
+		return;
+	}
+	/* The last service has just been removed. */
+	kfree_skb(skb);
+}
+
+struct qlb_volume qlb_batch_volume(const struct qlb_packet *pkt)
+{
+	const struct sk_buff *skb = pkt->skb;
+	unsigned int headers = qlb_payload_offset(pkt), packets;
+	const struct tcphdr *tcp;
+	struct tcphdr copy;
+
+	if (skb_is_gso_tcp(skb)) {
+		tcp = skb_header_pointer(skb, pkt->l4off, sizeof(copy), &copy);
+		headers = tcp ? pkt->l4off + __tcp_hdrlen(tcp) : skb->len;
+	} else if (!qlb_is_batch(pkt)) {
+		headers = skb->len;
+	}
+	if (headers >= skb->len)
+		return (struct qlb_volume){ 1, skb->len };
+
+	/* Not gso_segs, which a guest or a packet socket may have left unset. */
+	packets = DIV_ROUND_UP(skb->len - headers, skb_shinfo(skb)->gso_size);
+	return (struct qlb_volume){ packets, skb->len + (packets - 1) * headers };
+}
+
+unsigned int qlb_drop(const struct qlb_packet *pkt, enum qlb_drop reason)
+{
+	/* It is from a backend whose whole service has been removed, counters and all. */
+	if (!pkt->service)
+		return NF_DROP;
+
+	this_cpu_add(pkt->service->stats->dropped[reason], qlb_packet_volume(pkt).packets);
+	trace_qlb_drop(pkt->service, &pkt->tuple, reason);
+	return NF_DROP;
 }

@@ -1,10 +1,15 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
-/* A packet that concerns a service. It is handled under RCU, with bottom halves off. */
+/*
+ * A packet that concerns a service: reading its headers, and counting what becomes of it.
+ * It is handled under RCU, with bottom halves off.
+ */
 #ifndef QLB_FORWARD_PACKET_H
 #define QLB_FORWARD_PACKET_H
 
+#include <linux/icmp.h>
 #include <linux/ip.h>
 #include <linux/netfilter_bridge.h>
+#include <linux/skbuff.h>
 #include <linux/tcp.h>
 #include <linux/udp.h>
 #include <net/ip.h>
@@ -15,6 +20,8 @@
 #define QLB_PORTS_LEN		4
 #define QLB_TCP_FLAGS_OFFSET	13
 #define QLB_TCP_SYN		0x02
+/* RFC 9000, section 10.3: no QUIC packet is shorter. */
+#define QLB_DATAGRAM_MIN	(1 + QLB_CID_MAX)
 
 struct qlb_packet {
 	struct sk_buff *skb;	/* NULL in XDP, which has only: */
@@ -36,7 +43,8 @@ struct qlb_packet {
 bool qlb_packet_read(struct qlb_packet *pkt);
 const struct qlb_match *qlb_packet_recognise(struct qlb_packet *pkt, enum qlb_side side, u32 roles);
 
-bool qlb_is_fragment(const struct sk_buff *skb, bool v6);
+/* Reassembles a fragment if it concerns qlb. With NF_ACCEPT, @skb is as it was or is now whole. */
+unsigned int qlb_reassemble(struct qlb_net *qn, struct sk_buff *skb, bool v6);
 /* The size of its largest fragment, or zero if it came whole. */
 unsigned int qlb_fragment_size(const struct sk_buff *skb, bool v6);
 
@@ -173,6 +181,60 @@ static inline void qlb_set_conntrack(struct sk_buff *skb, struct nf_conn *ct,
 static inline void qlb_untrack(struct sk_buff *skb)
 {
 	qlb_set_conntrack(skb, NULL, IP_CT_UNTRACKED);
+}
+
+/* An ICMP header's length in both families. The quote follows it. */
+#define QLB_ICMP_LEN	sizeof(struct icmphdr)
+
+bool qlb_icmp_is_too_big(const struct sk_buff *skb, bool v6, unsigned int l4off, u32 *mtu);
+__sum16 qlb_icmp_checksum(const struct sk_buff *skb, bool v6, unsigned int l4off);
+
+enum qlb_reinject {
+	QLB_REINJECT_AT_QLB,
+	QLB_REINJECT_AFTER_QLB,
+};
+
+/* Sends @skb on through the chain of hooks that @pkt is in, and consumes it. */
+void qlb_reinject(const struct qlb_packet *pkt, struct sk_buff *skb, enum qlb_reinject where);
+
+/* Counts the drop, and returns NF_DROP. */
+unsigned int qlb_drop(const struct qlb_packet *pkt, enum qlb_drop reason) __cold;
+
+struct qlb_volume qlb_batch_volume(const struct qlb_packet *pkt);
+
+/* What the packet is on the wire. */
+static inline struct qlb_volume qlb_packet_volume(const struct qlb_packet *pkt)
+{
+	if (unlikely(skb_is_gso(pkt->skb)))
+		return qlb_batch_volume(pkt);
+	return (struct qlb_volume){ 1, pkt->skb->len };
+}
+
+static __always_inline void __qlb_count_traffic(struct qlb_service_stats __percpu *stats,
+						const struct qlb_backend *backend, bool v6, bool tcp,
+						enum qlb_direction direction, struct qlb_volume volume)
+{
+	struct qlb_backend_traffic __percpu *traffic = backend->cpu.traffic[v6][tcp];
+
+	qlb_cpu_add(stats->traffic.of[v6][tcp][direction].packets, volume.packets);
+	qlb_cpu_add(stats->traffic.of[v6][tcp][direction].bytes, volume.bytes);
+	qlb_cpu_add(traffic->volumes[direction].packets, volume.packets);
+	qlb_cpu_add(traffic->volumes[direction].bytes, volume.bytes);
+	if (direction == QLB_IN)
+		this_cpu_write(traffic->last_sent, jiffies);
+}
+
+static inline void qlb_count_traffic(const struct qlb_packet *pkt,
+				     const struct qlb_backend *backend, bool tcp,
+				     enum qlb_direction direction, struct qlb_volume volume)
+{
+	__qlb_count_traffic(pkt->service->stats, backend, qlb_packet_is_v6(pkt), tcp, direction, volume);
+}
+
+static inline void qlb_count_use(struct qlb_use __percpu *use, u64 packets)
+{
+	qlb_cpu_add(use->packets, packets);
+	this_cpu_write(use->last, jiffies);
 }
 
 #endif

@@ -1,7 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /* Translating an ICMP error without conntrack: its own header and the packet that it quotes. */
 
-#include "quote.h"
 #include "rewrite.h"
 
 static bool is_from(const struct sk_buff *skb, const struct qlb_endpoint *endpoint)
@@ -28,9 +27,9 @@ bool qlb_rewrite_icmp(const struct qlb_packet *pkt, enum qlb_side side,
 		qlb_replace_address(skb->data, v6, side, &to->addr);
 
 	icmp = (void *)(skb->data + pkt->l4off);
-	qlb_replace_endpoint(icmp + 1, (void *)(skb->data + pkt->quote_l4off),
-			     has_csum ? (void *)(skb->data + csum) : &unquoted, false, v6,
-			     to->protocol, side == QLB_DST ? QLB_SRC : QLB_DST, to);
+	__qlb_replace_endpoint(icmp + 1, (void *)(skb->data + pkt->quote_l4off),
+			       has_csum ? (void *)(skb->data + csum) : &unquoted, false, v6,
+			       to->protocol, side == QLB_DST ? QLB_SRC : QLB_DST, to);
 	icmp->checksum = 0;
 	icmp->checksum = qlb_icmp_checksum(skb, v6, pkt->l4off);
 	skb->ip_summed = CHECKSUM_NONE;

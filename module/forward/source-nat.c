@@ -14,7 +14,7 @@
 
 #include "conntrack.h"
 #include "core/quotas.h"
-#include "count.h"
+#include "packet.h"
 #include "route/host.h"
 #include "route/source.h"
 #include "source-nat.h"
@@ -45,13 +45,6 @@ struct addresses {
 	const union nf_inet_addr *list[QLB_SOURCE_NAT_MAX];
 	unsigned int count;
 };
-
-static bool has_role(const struct qlb_config *config, const struct qlb_endpoint *host, u32 role)
-{
-	struct qlb_endpoint key = { .addr = host->addr, .family = host->family };
-
-	return qlb_matcher_find(&config->matcher, &key, role);
-}
 
 /* The addresses take turns, so that one with no port left hides no other. */
 static struct qlb_endpoint candidate(const struct qlb_endpoint *server, const struct addresses *addresses,
@@ -256,7 +249,7 @@ unsigned int qlb_nat_hairpin_hook(void *priv, struct sk_buff *skb, const struct 
 	/* Of a subnet behind a router, only the backends are known. */
 	if (opens_flow_to_other_host(ct, state) &&
 	    (qlb_are_neighbours(state->out, &reply.dst, &reply.src) ||
-	     has_role(rcu_dereference(qn->config), &reply.dst, QLB_ROLE_HIDDEN)))
+	     qlb_host_has_role(rcu_dereference(qn->config), &reply.dst, QLB_ROLE_HIDDEN)))
 		return apply_hairpin(qn, skb, state);
 	return NF_ACCEPT;
 }
@@ -278,7 +271,7 @@ static bool is_held(struct net *net, const struct qlb_config *config, const stru
 {
 	const struct nf_hook_state state = { .net = net, .in = dev_get_by_index_rcu(net, link) };
 
-	return has_role(config, source, QLB_ROLE_SOURCE) || qlb_is_host_address(&state, source);
+	return qlb_host_has_role(config, source, QLB_ROLE_SOURCE) || qlb_is_host_address(&state, source);
 }
 
 void qlb_note_origin(struct qlb_translation *new, struct nf_conn *ct, struct net *net,
@@ -408,5 +401,5 @@ bool qlb_source_suits_link(const struct qlb_flow *flow, struct nf_conn *ct, cons
 
 bool qlb_is_to_listed_source(const struct qlb_packet *pkt)
 {
-	return has_role(pkt->config, &pkt->tuple.dst, QLB_ROLE_SOURCE);
+	return qlb_host_has_role(pkt->config, &pkt->tuple.dst, QLB_ROLE_SOURCE);
 }

@@ -3,7 +3,7 @@
 
 #include "control/health.h"
 #include "control/in-use.h"
-#include "traits.h"
+#include "health.h"
 #include "transaction.h"
 
 /* Each of these leaves a setting alone if the request does not have it. */

@@ -5,7 +5,7 @@
  */
 
 #include "control/config.h"
-#include "control/saved-flows.h"
+#include "control/seed.h"
 #include "message.h"
 
 /* These enums go to user space as they are. */

@@ -1,9 +1,51 @@
 // SPDX-License-Identifier: GPL-2.0-only
-/* health-set. */
+/* What qlbd reports: a backend's health and traits, and the state of a service's source of backends. */
 
 #include "control/health.h"
 #include "event.h"
-#include "traits.h"
+#include "health.h"
+#include "search/traits.h"
+
+/* The policy has checked the nest. */
+struct qlb_traits qlb_nl_traits(const struct nlattr *nest)
+{
+	const struct nlattr *len = nest ? nla_find_nested(nest, QLB_A_TRAITS_CID_LENGTH) : NULL;
+
+	if (!len || nla_get_u8(len) > QLB_CID_MAX)
+		return (struct qlb_traits){};
+
+	return (struct qlb_traits){
+		.certainty = QLB_CERTAIN,
+		.cid_len = nla_get_u8(len),
+		.greases = nla_find_nested(nest, QLB_A_TRAITS_GREASES),
+		.stray_answer = qlb_nl_u32(nla_find_nested(nest, QLB_A_TRAITS_STRAY_ANSWER),
+					   QLB_STRAY_ANSWER_UNKNOWN),
+	};
+}
+
+int qlb_nl_put_traits(struct sk_buff *skb, const struct qlb_service *service,
+		      const struct qlb_backend *backend)
+{
+	const struct qlb_traits *traits = &backend->record->traits;
+	int len = qlb_backend_cid_len(backend);
+	struct nlattr *nest;
+
+	if (service->searches && qlb_backend_is_askable(service, backend) &&
+	    qlb_traits_allow_copy(service, backend, false) &&
+	    nla_put_flag(skb, QLB_A_BACKEND_SEARCHABLE))
+		return -EMSGSIZE;
+	if (len < 0)
+		return 0;
+
+	nest = nla_nest_start(skb, QLB_A_BACKEND_TRAITS);
+	if (!nest || nla_put_u8(skb, QLB_A_TRAITS_CID_LENGTH, len) ||
+	    nla_put_u32(skb, QLB_A_TRAITS_STRAY_ANSWER, READ_ONCE(traits->stray_answer)) ||
+	    (READ_ONCE(traits->greases) && nla_put_flag(skb, QLB_A_TRAITS_GREASES)))
+		return -EMSGSIZE;
+
+	nla_nest_end(skb, nest);
+	return 0;
+}
 
 /* The policy has checked the nest. Fails if the backend has gone. */
 static bool read_report(const struct qlb_service *service, const struct nlattr *nest,
@@ -91,4 +133,44 @@ static int set_health(struct qlb_request *req)
 int qlb_nl_health_set_doit(struct sk_buff *skb, struct genl_info *info)
 {
 	return qlb_nl_health_locked(info, set_health);
+}
+
+static int set_discovery(struct qlb_request *req)
+{
+	struct qlb_service *service = qlb_nl_running_service(req, QLB_A_DISCOVERY_SERVICE);
+	struct nlattr **attrs = req->info->attrs;
+	const struct nlattr *detail = attrs[QLB_A_DISCOVERY_DETAIL];
+
+	if (IS_ERR(service))
+		return PTR_ERR(service);
+	if (!qlb_discovers(&service->set))
+		return qlb_refuse(&req->refusal, -EINVAL, "the service has no discover setting",
+				  .service = service->name);
+
+	qlb_discovery_set(service, attrs[QLB_A_DISCOVERY_FAILED], detail ? nla_data(detail) : "",
+			  qlb_nl_u32(attrs[QLB_A_DISCOVERY_TTL_MS], 0));
+	return 0;
+}
+
+int qlb_nl_discovery_set_doit(struct sk_buff *skb, struct genl_info *info)
+{
+	return qlb_nl_health_locked(info, set_discovery);
+}
+
+int qlb_nl_put_discovery(struct sk_buff *skb, const struct qlb_service *service)
+{
+	struct qlb_discovery last;
+	bool stale;
+
+	if (!qlb_discovers(&service->set))
+		return 0;
+
+	qlb_discovery_read(service, &last);
+	stale = !last.fresh || (last.ttl && jiffies - last.answered_at > last.ttl);
+	if ((last.answered && qlb_nl_put_age(skb, QLB_A_SERVICE_DISCOVERY_AGE_MS, last.answered_at,
+					     QLB_A_SERVICE_PAD)) ||
+	    (stale && nla_put_flag(skb, QLB_A_SERVICE_DISCOVERY_STALE)) ||
+	    (*last.detail && nla_put_string(skb, QLB_A_SERVICE_DISCOVERY_DETAIL, last.detail)))
+		return -EMSGSIZE;
+	return 0;
 }

@@ -3,9 +3,9 @@
 
 #include <linux/sizes.h>
 
-#include "discovery.h"
 #include "core/quotas.h"
-#include "forward/fast/auto.h"
+#include "forward/auto.h"
+#include "health.h"
 #include "search/search.h"
 #include "transaction.h"
 
@@ -339,7 +339,7 @@ static int put_service(struct sk_buff *skb, const void *data)
 			    QLB_DROP_COUNT) ?:
 	       put_counters(skb, QLB_A_SERVICE_EVENTS, qlb_event_names, stats->events,
 			    QLB_EVENT_COUNT) ?:
-	       put_counters(skb, QLB_A_SERVICE_XDP, qlb_xdp_names, stats->xdp, QLB_XDP_COUNT) ?:
+	       put_counters(skb, QLB_A_SERVICE_XDP, qlb_detour_names, stats->xdp, QLB_DETOUR_COUNT) ?:
 	       put_tables(skb, service);
 }
 

@@ -22,4 +22,8 @@ void qlb_nl_discard_abandoned_drafts(struct qlb_net *qn);
 int qlb_nl_transactions_register(void);
 void qlb_nl_transactions_unregister(void);
 
+struct qlb_net;
+
+void qlb_nl_end_abandoned_takeover(struct qlb_net *qn);
+
 #endif

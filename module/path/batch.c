@@ -3,9 +3,8 @@
 
 #include "batch.h"
 #include "compat/gso.h"
-#include "forward/count.h"
-#include "forward/reinject.h"
-#include "forward/tunnel.h"
+#include "forward/packet.h"
+#include "forward/rewrite.h"
 
 /* For UDP or TCP, whatever it holds. */
 bool qlb_batch_must_split(const struct qlb_packet *pkt)

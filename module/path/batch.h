@@ -5,9 +5,6 @@
 
 #include "forward/packet.h"
 
-/* RFC 9000, section 10.3: no QUIC packet is shorter. */
-#define QLB_DATAGRAM_MIN	(1 + QLB_CID_MAX)
-
 bool qlb_batch_must_split(const struct qlb_packet *pkt);
 bool qlb_batch_is_short(const struct qlb_packet *pkt, unsigned int same_cid_bytes);
 bool qlb_batch_is_uniform(const struct qlb_packet *pkt);

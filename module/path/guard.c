@@ -3,7 +3,7 @@
 
 #include "batch.h"
 #include "core/limiter.h"
-#include "forward/count.h"
+#include "forward/packet.h"
 #include "guard.h"
 
 static bool enforces(const struct qlb_service *service)

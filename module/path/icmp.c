@@ -1,11 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0-only
-/* Sending an ICMP error on to the backend whose packet it quotes. */
+/* What qlb does about ICMP. First, it sends an error on to the backend whose packet that quotes. */
+
+#include <linux/icmp.h>
+#include <net/ip6_route.h>
+#include <net/ndisc.h>
+#include <net/route.h>
 
 #include "core/choose.h"
-#include "forward/count.h"
 #include "forward/forward.h"
-#include "forward/quote.h"
-#include "forward/reinject.h"
 #include "icmp.h"
 
 #define COPY_BACKENDS_MAX	64
@@ -16,7 +18,7 @@
 static const struct qlb_backend *by_quoted_cid(const struct qlb_packet *pkt)
 {
 	unsigned int offset = pkt->quote_l4off + sizeof(struct udphdr);
-	struct qlb_decoded decoded;
+	struct qlb_server_id id;
 	const u8 *scid;
 	u8 len;
 
@@ -24,8 +26,7 @@ static const struct qlb_backend *by_quoted_cid(const struct qlb_packet *pkt)
 	    !qlb_quic_scid(pkt->skb->data + offset, pkt->skb->len - offset, &scid, &len))
 		return NULL;
 
-	qlb_decode(pkt->service, scid, len, &decoded);
-	return decoded.backend;
+	return qlb_named_backend(qlb_decode(pkt->service, scid, len, &id));
 }
 
 /* The backend of the tuple's pin, or else the last one for which it got a translation. */
@@ -118,4 +119,86 @@ unsigned int qlb_balance_icmp(struct qlb_packet *pkt)
 	if (verdict != NF_DROP && !copied)
 		qlb_count_event(pkt->service, QLB_EVENT_ICMP_FORWARDED);
 	return verdict;
+}
+
+/*
+ * Learning the path's MTU towards a tunnel's far end. qlb wraps packets itself, so
+ * no tunnel device or socket on this host would act on a router's "too big".
+ */
+
+static bool quotes_our_tunnel(const struct qlb_packet *pkt)
+{
+	const struct qlb_endpoint *far = &pkt->tuple.src;
+
+	return (far->protocol == IPPROTO_IPIP || far->protocol == IPPROTO_IPV6 ||
+		far->protocol == IPPROTO_UDP) &&
+	       qlb_host_has_role(pkt->config, far, QLB_ROLE_TUNNEL_END) &&
+	       qlb_is_host_address(pkt->state, &pkt->tuple.dst);
+}
+
+void qlb_note_tunnel_mtu(const struct qlb_packet *pkt)
+{
+	unsigned int quote = pkt->l4off + QLB_ICMP_LEN;
+	bool v6 = qlb_packet_is_v6(pkt);
+	struct net *net = pkt->state->net;
+	struct sk_buff *skb = pkt->skb;
+	u32 mtu;
+
+	if (!qlb_icmp_is_too_big(skb, v6, pkt->l4off, &mtu) || !quotes_our_tunnel(pkt) ||
+	    qlb_icmp_checksum(skb, v6, pkt->l4off) ||
+	    !pskb_may_pull(skb, quote + qlb_ip_header_len(v6)))
+		return;
+
+	__skb_pull(skb, quote);
+	if (v6)
+		ip6_update_pmtu(skb, net, htonl(mtu), qlb_packet_vrf(pkt), 0, sock_net_uid(net, NULL));
+	else
+		ipv4_update_pmtu(skb, net, mtu, qlb_packet_vrf(pkt), pkt->tuple.src.protocol);
+	__skb_push(skb, quote);
+}
+
+/*
+ * A router that forwards a packet over the link that it came from tells the sender of the
+ * shorter way. A backend that took it would send its replies around qlb, from its own
+ * address; and a client would be told that address.
+ */
+
+/* If it is, the redirect will be dropped, and so is counted here. */
+static bool is_hidden(const struct qlb_config *config, bool v6, const void *addr)
+{
+	const struct qlb_match *match = qlb_match_address(config, v6, addr, QLB_ROLE_HIDDEN);
+
+	if (match)
+		qlb_count_event(match->service, QLB_EVENT_REDIRECT_WITHHELD);
+	return match;
+}
+
+static bool is_harmful_ipv4(const struct qlb_config *config, const struct sk_buff *skb)
+{
+	const struct iphdr *ip = ip_hdr(skb);
+	struct {
+		struct icmphdr icmp;
+		struct iphdr quote;
+	} redirect;
+
+	return ip->protocol == IPPROTO_ICMP && !ip_is_fragment(ip) &&
+	       !skb_copy_bits(skb, ip_hdrlen(skb), &redirect, sizeof(redirect)) &&
+	       redirect.icmp.type == ICMP_REDIRECT &&
+	       (is_hidden(config, false, &ip->daddr) || is_hidden(config, false, &redirect.quote.daddr));
+}
+
+static bool is_harmful_ipv6(const struct qlb_config *config, const struct sk_buff *skb)
+{
+	const struct ipv6hdr *ip6 = ipv6_hdr(skb);
+	struct rd_msg redirect;
+
+	return ip6->nexthdr == IPPROTO_ICMPV6 &&
+	       !skb_copy_bits(skb, sizeof(*ip6), &redirect, sizeof(redirect)) &&
+	       redirect.icmph.icmp6_type == NDISC_REDIRECT &&
+	       (is_hidden(config, true, &ip6->daddr) || is_hidden(config, true, &redirect.dest));
+}
+
+bool qlb_is_harmful_redirect(const struct qlb_config *config, const struct sk_buff *skb, bool v6)
+{
+	return v6 ? is_harmful_ipv6(config, skb) : is_harmful_ipv4(config, skb);
 }

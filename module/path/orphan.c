@@ -14,8 +14,8 @@
 
 #include "core/choose.h"
 #include "core/quotas.h"
-#include "forward/count.h"
 #include "forward/nat.h"
+#include "forward/packet.h"
 #include "forward/route/host.h"
 #include "orphan.h"
 #include "owner-search.h"
@@ -96,8 +96,7 @@ static bool has_local_server(const struct qlb_packet *pkt)
 	if ((answer & ~1) != epoch) {
 		answer = epoch;
 		qlb_for_each_backend(backend, pkt->service)
-			answer |= qlb_is_or_will_be_host_address(pkt->state->net, pkt->state->out,
-								 qlb_backend_address(backend, qlb_packet_is_v6(pkt)));
+			answer |= qlb_backend_is_local(pkt, backend, qlb_packet_is_v6(pkt));
 		WRITE_ONCE(*known, answer);
 	}
 	return answer & 1;

@@ -4,8 +4,7 @@
 #include "batch.h"
 #include "core/shared-tuple.h"
 #include "forward/conntrack.h"
-#include "forward/count.h"
-#include "forward/quote.h"
+#include "forward/packet.h"
 #include "owner-search.h"
 #include "search/held.h"
 #include "search/search.h"
@@ -52,41 +51,41 @@ static void wind_up(struct qlb_search *search, const struct qlb_service *service
 		qlb_search_mark_cid(search, service, search->evidence.chosen, true);
 }
 
-static void start(struct qlb_search *search, const struct qlb_choice *choice,
+static void start(struct qlb_search *search, const struct qlb_plan *plan,
 		  const struct qlb_backend *first)
 {
-	const struct qlb_service *service = choice->service;
+	const struct qlb_service *service = plan->service;
 
 	wind_up(search, service);
-	qlb_search_start(search, service, qlb_search_index(search, first), choice->header.dcid);
-	search->evidence.pinned = first && choice->follows_pin && READ_ONCE(choice->flow->notes.settled);
+	qlb_search_start(search, service, qlb_search_index(search, first), plan->header.dcid);
+	search->evidence.pinned = first && plan->step == QLB_FOLLOW_PIN && READ_ONCE(plan->pin.flow->notes.settled);
 	search->evidence.shared = first && (!qlb_backend_is_askable(service, first) ||
 					    qlb_backend_cid_len(first) < 0);
 }
 
 static void take_part(struct qlb_search *search, const struct qlb_packet *pkt,
-		      struct qlb_choice *choice, const struct qlb_backend **backend)
+		      struct qlb_plan *plan)
 {
 	struct qlb_evidence *evidence = &search->evidence;
 	const struct qlb_backend *owner = qlb_search_backend(search, pkt->service, evidence->chosen);
 
 	search->longest = max_t(u16, search->longest, qlb_payload_len(pkt));
 	if (evidence->state == QLB_SEARCH_ASKING)
-		qlb_evidence_forward(evidence, choice->header.dcid, qlb_payload_len(pkt));
+		qlb_evidence_forward(evidence, plan->header.dcid, qlb_payload_len(pkt));
 	if (evidence->state == QLB_SEARCH_ASKING || qlb_evidence_on_probation(evidence))
 		qlb_search_hold_trigger(search, pkt);
 
 	/* The pin came too late for this packet, or found no room. */
-	if (owner && owner != *backend) {
-		*backend = owner;
-		choice->rule = QLB_RULE_SEARCHED;
+	if (owner && owner != plan->backend) {
+		plan->backend = owner;
+		plan->rule = QLB_RULE_SEARCHED;
 	}
 }
 
-static unsigned int go_unsearched(const struct qlb_choice *choice)
+static unsigned int go_unsearched(const struct qlb_plan *plan)
 {
-	if (choice->rule == QLB_RULE_HASHED)
-		qlb_count_event(choice->service, QLB_EVENT_NO_OWNER);
+	if (plan->rule == QLB_RULE_HASHED)
+		qlb_count_event(plan->service, QLB_EVENT_NO_OWNER);
 	return NF_ACCEPT;
 }
 
@@ -103,53 +102,52 @@ static enum admission admit_new(const struct qlb_packet *pkt, const struct qlb_b
 
 /* Has the packet take part in the search, which is started again for it if need be. */
 static enum admission join(struct qlb_search *search, const struct qlb_packet *pkt,
-			   struct qlb_choice *choice, const struct qlb_backend **backend)
+			   struct qlb_plan *plan)
 {
 	enum admission admission = qlb_is_batch(pkt) ? SPLIT_FIRST : ADMITTED;
 
 	if (search->gone)
 		return NEEDS_ANOTHER;
-	if (!continues(search, *backend, choice->header.dcid)) {
-		admission = admit_new(pkt, *backend);
+	if (!continues(search, plan->backend, plan->header.dcid)) {
+		admission = admit_new(pkt, plan->backend);
 		if (admission != ADMITTED)
 			return admission;
 		if (search->version != pkt->service->version ||
-		    (*backend && qlb_search_index(search, *backend) == QLB_NO_INDEX)) {
+		    (plan->backend && qlb_search_index(search, plan->backend) == QLB_NO_INDEX)) {
 			wind_up(search, pkt->service);
 			qlb_search_remove(search);
 			return NEEDS_ANOTHER;
 		}
-		start(search, choice, *backend);
+		start(search, plan, plan->backend);
 	}
 	if (admission == ADMITTED)
-		take_part(search, pkt, choice, backend);
+		take_part(search, pkt, plan);
 	return admission;
 }
 
 static enum admission lock_and_join(struct qlb_search *search, const struct qlb_packet *pkt,
-				    struct qlb_choice *choice, const struct qlb_backend **backend)
+				    struct qlb_plan *plan)
 {
 	enum admission admission;
 
 	spin_lock(&search->lock);
-	admission = join(search, pkt, choice, backend);
+	admission = join(search, pkt, plan);
 	spin_unlock(&search->lock);
 	return admission;
 }
 
-static noinline unsigned int search_for_owner(struct qlb_packet *pkt, struct qlb_choice *choice,
-					      const struct qlb_backend **backend)
+static noinline unsigned int search_for_owner(struct qlb_packet *pkt, struct qlb_plan *plan)
 {
 	struct qlb_search *search = qlb_search_find(pkt->service->searches, &pkt->tuple);
-	enum admission admission = search ? lock_and_join(search, pkt, choice, backend) : NEEDS_ANOTHER;
+	enum admission admission = search ? lock_and_join(search, pkt, plan) : NEEDS_ANOTHER;
 
 	if (admission == NEEDS_ANOTHER) {
-		admission = admit_new(pkt, *backend);
+		admission = admit_new(pkt, plan->backend);
 		if (admission == ADMITTED) {
 			/* Another CPU may have made it meanwhile. */
-			search = qlb_search_new(pkt->service, &pkt->tuple, *backend, search) ?:
+			search = qlb_search_new(pkt->service, &pkt->tuple, plan->backend, search) ?:
 				 qlb_search_find(pkt->service->searches, &pkt->tuple);
-			admission = search ? lock_and_join(search, pkt, choice, backend) : OVER_BUDGET;
+			admission = search ? lock_and_join(search, pkt, plan) : OVER_BUDGET;
 		}
 	}
 	if (admission == ADMITTED)
@@ -158,18 +156,17 @@ static noinline unsigned int search_for_owner(struct qlb_packet *pkt, struct qlb
 		return qlb_batch_split(pkt);
 	if (admission != NOT_NEEDED)
 		qlb_count_event(pkt->service, QLB_EVENT_SEARCH_OVER_BUDGET);
-	return go_unsearched(choice);
+	return go_unsearched(plan);
 }
 
-unsigned int qlb_search_request(struct qlb_packet *pkt, struct qlb_choice *choice,
-				const struct qlb_backend **backend)
+unsigned int qlb_search_request(struct qlb_packet *pkt, struct qlb_plan *plan)
 {
-	if (pkt->service->searches && choice->follows_pin)
-		qlb_traits_see_request(choice, *backend, is_greased(pkt));
-	if (!choice->in_doubt)
+	if (pkt->service->searches && plan->step == QLB_FOLLOW_PIN)
+		qlb_traits_see_request(plan, is_greased(pkt));
+	if (!plan->in_doubt)
 		return NF_ACCEPT;
-	return qlb_service_searches(pkt->service) ? search_for_owner(pkt, choice, backend) :
-						    go_unsearched(choice);
+	return qlb_service_searches(pkt->service) ? search_for_owner(pkt, plan) :
+						    go_unsearched(plan);
 }
 
 static void see_long_header(struct qlb_packet *pkt, const struct qlb_backend *backend,

@@ -7,11 +7,10 @@
 #include "forward/packet.h"
 
 /*
- * For a client's packet, once @choice has given @backend or none. A search that has ended
- * may change both. NF_ACCEPT lets the packet go on; any other verdict is final.
+ * For a client's packet whose plan has been committed. A search that has ended may change the
+ * plan's backend. NF_ACCEPT lets the packet go on; any other verdict is final.
  */
-unsigned int qlb_search_request(struct qlb_packet *pkt, struct qlb_choice *choice,
-				const struct qlb_backend **backend);
+unsigned int qlb_search_request(struct qlb_packet *pkt, struct qlb_plan *plan);
 
 /* Likewise for a reply of @backend to @request, in a service that has searches. */
 unsigned int qlb_search_reply(struct qlb_packet *pkt, const struct qlb_backend *backend,

@@ -11,8 +11,8 @@
 #include <net/ndisc.h>
 
 #include "core/choose.h"
+#include "forward/rewrite.h"
 #include "forward/route/host.h"
-#include "forward/tunnel.h"
 #include "peers.h"
 
 /* Both answers take a look at every backend, and so are remembered for a while. */
@@ -109,13 +109,11 @@ static bool was_wrapped_by_peer(const struct qlb_packet *pkt, bool v6, unsigned 
 	const void *outer = pkt->skb->data - back;
 	const struct ipv6hdr *ip6 = outer;
 	const struct iphdr *ip = outer;
-	struct qlb_endpoint source;
 
 	if (skb_headroom(pkt->skb) < back || ip->version != (v6 ? 6 : 4))
 		return false;
 
-	source = qlb_endpoint(v6, v6 ? (const void *)&ip6->saddr : &ip->saddr, 0, 0);
-	return qlb_matcher_find(&pkt->config->matcher, &source, QLB_ROLE_TUNNEL_END);
+	return qlb_match_address(pkt->config, v6, v6 ? (const void *)&ip6->saddr : &ip->saddr, QLB_ROLE_TUNNEL_END);
 }
 
 const struct qlb_backend *qlb_sent_by_peer(const struct qlb_packet *pkt)

@@ -1,19 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /*
- * A backend's packet on its way back to the client, who must see the listener as
- * its source. Conntrack restores that in nat mode, and this file where it cannot.
+ * The normal path of a backend's packet, whose client must see the listener as the source.
+ * Conntrack restores that in nat mode, and this file where it cannot.
  */
 
 #include <net/dst_metadata.h>
+#include <net/sock.h>
 
-#include "forward/adopt.h"
 #include "forward/forward.h"
-#include "forward/reinject.h"
-#include "forward/rewrite.h"
-#include "forward/route/lookup.h"
-#include "forward/transmit.h"
 #include "orphan.h"
-#include "owner-search.h"
 #include "reply.h"
 
 static void count_reply(const struct qlb_packet *pkt, const struct qlb_backend *backend)
@@ -66,9 +61,8 @@ static unsigned int accept_routed(const struct qlb_packet *pkt)
 	return NF_STOLEN;
 }
 
-/* The packet has its route already, so the source will not be checked again. */
-static noinline unsigned int reply_to_this_host(struct qlb_packet *pkt,
-						const struct qlb_match *from)
+/* For a local client. The packet has its route already, so the source will not be checked again. */
+static noinline unsigned int reply_to_this_host(struct qlb_packet *pkt, const struct qlb_match *from)
 {
 	if (!is_for_local_client(pkt, from->listener))
 		return NF_ACCEPT;
@@ -80,139 +74,29 @@ static noinline unsigned int reply_to_this_host(struct qlb_packet *pkt,
 	return accept_routed(pkt);
 }
 
-/* qlb_reply_finish() will rewrite it. */
-static unsigned int reply_normally(struct qlb_packet *pkt, const struct qlb_match *from)
+/* Only a packet for this host is routed here. For any other, that would be too early for the marks that later rules set. */
+unsigned int qlb_reply_untracked(struct qlb_packet *pkt, const struct qlb_match *from)
 {
+	struct qlb_route route;
+
+	if (unlikely(qlb_is_host_address(pkt->state, &pkt->tuple.dst))) {
+		if (!qlb_route_onward(pkt))
+			return qlb_drop(pkt, QLB_DROP_NO_ROUTE);
+
+		qlb_route_describe(&route, skb_dst(pkt->skb), &pkt->tuple.dst);
+		if (route.local)
+			return reply_to_this_host(pkt, from);
+		if (!qlb_packet_is_local(pkt))
+			skb_dst_drop(pkt->skb);
+	}
 	count_reply(pkt, from->backend);
-	qlb_count_slow_path(pkt);
+	qlb_count_detour(pkt, QLB_DETOUR_ROUTE);
 	qlb_untrack(pkt->skb);
 	return NF_ACCEPT;
 }
 
-/* Replaces the packet's route if a rule for the listener's address gives another, and says so. */
-static noinline bool follow_listeners_rule(const struct qlb_packet *pkt,
-					   const struct qlb_endpoint *listener,
-					   const struct qlb_endpoint *client, int vrf)
-{
-	struct dst_entry *dst = qlb_route_from_listener(pkt, listener, client, vrf);
-
-	if (dst) {
-		skb_dst_drop(pkt->skb);
-		skb_dst_set(pkt->skb, dst);
-	}
-	return dst;
-}
-
-/* Fails if it has no route. */
-static __always_inline bool route_fast_reply(const struct qlb_packet *pkt, const struct qlb_match *from,
-					     struct qlb_route *route)
-{
-	struct dst_entry *dst = qlb_route_onward(pkt);
-
-	if (unlikely(!dst))
-		return false;
-
-	qlb_route_describe(route, dst, &pkt->tuple.dst);
-	if (unlikely(qlb_has_routing_rules(pkt->state->net, qlb_packet_is_v6(pkt))) && route->plain &&
-	    !qlb_packet_is_local(pkt)) {
-		follow_listeners_rule(pkt, from->listener, &pkt->tuple.dst, qlb_packet_vrf(pkt));
-		qlb_route_describe(route, skb_dst(pkt->skb), &pkt->tuple.dst);
-	}
-	return true;
-}
-
-static noinline void note_answer(const struct qlb_packet *pkt, const struct qlb_match *from)
-{
-	struct qlb_tuple request = { pkt->tuple.dst, *from->listener };
-
-	qlb_note_answer(pkt->service, &request, from->backend, true);
-}
-
-/*
- * Whether "auto" must leave a reply to the normal path: a rule may route it otherwise there, and
- * qlb-forward looks closer at one that is addressed to a backend, since it may be forged.
- */
-static bool needs_the_host(const struct qlb_packet *pkt)
-{
-	struct qlb_endpoint host = { .addr = pkt->tuple.dst.addr, .family = pkt->tuple.dst.family };
-
-	return qlb_has_routing_rules(pkt->state->net, qlb_packet_is_v6(pkt)) ||
-	       qlb_matcher_find(&pkt->config->matcher, &host,
-				QLB_ROLE_HIDDEN | QLB_ROLE_TUNNEL_END | QLB_ROLE_NEIGHBOUR | QLB_ROLE_REASSEMBLE);
-}
-
-static unsigned int reply_stateless(struct qlb_packet *pkt, const struct qlb_match *from)
-{
-	unsigned int end = pkt->l4off + (qlb_packet_is_tcp(pkt) ? sizeof(struct tcphdr) :
-								  sizeof(struct udphdr));
-	bool fast, v6 = qlb_packet_is_v6(pkt);
-	struct sk_buff *skb = pkt->skb;
-	struct qlb_route route;
-	unsigned int verdict;
-
-	if (unlikely(pkt->service->searches)) {
-		verdict = qlb_search_reply(pkt, from->backend, &(struct qlb_tuple){ pkt->tuple.dst, *from->listener });
-		if (verdict != NF_ACCEPT)
-			return verdict;
-	}
-
-	if (unlikely(qlb_answers_handshake(pkt, qlb_packet_is_tcp(pkt))))
-		note_answer(pkt, from);
-
-	fast = qlb_may_go_fast(pkt) && !(qlb_is_auto(pkt) && needs_the_host(pkt));
-
-	/* Routing it here would be too early for the marks that later rules set. */
-	if (!fast && !qlb_is_host_address(pkt->state, &pkt->tuple.dst))
-		return reply_normally(pkt, from);
-
-	if (unlikely(!route_fast_reply(pkt, from, &route))) {
-		if (fast && qlb_is_auto(pkt) && !qlb_is_host_address(pkt->state, &pkt->tuple.dst))
-			return reply_normally(pkt, from);
-		return qlb_drop(pkt, QLB_DROP_NO_ROUTE);
-	}
-	if (unlikely(route.local))
-		return reply_to_this_host(pkt, from);
-	if (!fast || !qlb_is_ordinary(pkt, v6, &route, 0) || !pskb_may_pull(skb, end) ||
-	    !qlb_make_room(skb, &route, 0)) {
-		if (!qlb_packet_is_local(pkt))
-			skb_dst_drop(skb);
-		return reply_normally(pkt, from);
-	}
-
-	count_reply(pkt, from->backend);
-	__qlb_rewrite(pkt, v6, from->key.protocol, QLB_SRC, from->listener);
-	qlb_forward_like_host(pkt, route.dst->dev, v6);
-	return qlb_transmit(pkt, &route);
-}
-
-/* One lookup tells whom a backend's packet is for, whether or not conntrack still knows. */
-static unsigned int reply_tracked(struct qlb_packet *pkt, const struct qlb_match *from)
-{
-	struct qlb_flow *flow = qlb_nat_flow_of_reply(pkt);
-	const struct qlb_backend *backend;
-	unsigned int verdict;
-	struct nf_conn *ct;
-
-	if (unlikely(!flow))
-		flow = qlb_adopt_reply(pkt) ?: qlb_orphan_adopt(pkt, from);
-	backend = likely(flow) ? qlb_nat_replier(pkt, flow, from) : NULL;
-	if (unlikely(!backend))
-		return qlb_reply_orphan(pkt, from, flow);
-
-	ct = qlb_flow_entry(flow);
-	if (unlikely(!ct) && qlb_is_reply_in_users_zone(pkt))
-		return NF_ACCEPT;
-
-	verdict = pkt->service->searches ? qlb_search_reply(pkt, backend, &flow->request.key.tuple) : NF_ACCEPT;
-	if (likely(verdict == NF_ACCEPT))
-		return qlb_forward_reply(pkt, backend, flow, ct);
-
-	nf_ct_put(ct);
-	return verdict;
-}
-
 /* A backend that holds the listener's address answers from it, which IPv4 takes for a martian. */
-static noinline unsigned int reply_from_listener(struct qlb_packet *pkt, const struct qlb_match *from)
+unsigned int qlb_reply_from_listener(struct qlb_packet *pkt, const struct qlb_match *from)
 {
 	const struct qlb_endpoint *client;
 	const struct qlb_flow *flow;
@@ -235,7 +119,7 @@ static noinline unsigned int reply_from_listener(struct qlb_packet *pkt, const s
 		if (!qlb_rewrite(pkt, v6, client->protocol, QLB_DST, client))
 			return qlb_drop(pkt, QLB_DROP_NO_MEMORY);
 	}
-	if (v6 || !qlb_route_to_host(pkt, client->addr.ip))
+	if (v6 || !qlb_route_to_host(pkt, &client->addr))
 		return NF_ACCEPT;
 
 	/* That route names only the link, and a socket may be bound to its VRF. */
@@ -243,33 +127,26 @@ static noinline unsigned int reply_from_listener(struct qlb_packet *pkt, const s
 	return accept_routed(pkt);
 }
 
-unsigned int qlb_reply(struct qlb_packet *pkt, const struct qlb_match *from)
-{
-	if (from->roles & QLB_ROLE_STATELESS)
-		return reply_stateless(pkt, from);
-	if (from->roles & (QLB_ROLE_TRACKED | QLB_ROLE_DEPARTED))
-		return reply_tracked(pkt, from);
-	return reply_from_listener(pkt, from);
-}
-
 /* In postrouting, once the reply has the listener's address. A VRF's device shows it again later. */
-static void reroute(const struct qlb_packet *pkt, const struct qlb_endpoint *listener,
-		    const struct qlb_endpoint *client)
+static void reroute(const struct qlb_packet *pkt, const struct qlb_tuple *request)
 {
 	const struct nf_bridge_info *bridge = qlb_bridge_info(pkt->skb);
 	const struct net_device *out = pkt->state->out;
 	struct sk_buff *skb = pkt->skb;
+	struct qlb_route route;
 
 	/* br_netfilter also shows frames that are only bridged, and have no route. */
 	if (out->flags & IFF_LOOPBACK || netif_is_l3_master(out) || (bridge && bridge->physoutdev) ||
 	    !skb_valid_dst(skb) || dst_xfrm(skb_dst(skb)))
 		return;
 
-	if (follow_listeners_rule(pkt, listener, client, l3mdev_master_ifindex_rcu(out)))
-		skb->dev = skb_dst(skb)->dev;
+	if (qlb_route_from_listener(pkt, request, l3mdev_master_ifindex_rcu(out), &route)) {
+		skb_dst_drop(skb);
+		skb_dst_set(skb, route.dst);
+		skb->dev = route.dst->dev;
+	}
 }
 
-/* After routing, for what qlb_reply() left untracked. */
 unsigned int qlb_reply_finish(struct qlb_packet *pkt, const struct qlb_match *from)
 {
 	const struct qlb_endpoint *listener = from->listener;
@@ -283,7 +160,7 @@ unsigned int qlb_reply_finish(struct qlb_packet *pkt, const struct qlb_match *fr
 	if (!restore_source(pkt, listener))
 		return qlb_drop(pkt, QLB_DROP_MALFORMED);
 	if (unlikely(qlb_has_routing_rules(pkt->state->net, qlb_packet_is_v6(pkt))))
-		reroute(pkt, listener, &pkt->tuple.dst);
+		reroute(pkt, &(struct qlb_tuple){ pkt->tuple.dst, *listener });
 	return NF_ACCEPT;
 }
 
@@ -295,5 +172,77 @@ void qlb_reply_reroute(const struct qlb_packet *pkt, const struct nf_conn *ct)
 		return;
 
 	request = qlb_ct_tuple(ct, IP_CT_DIR_ORIGINAL);
-	reroute(pkt, &request.dst, &request.src);
+	reroute(pkt, &request);
+}
+
+/*
+ * A UDP server that is bound to no address, and does not name one, answers from whichever
+ * the route to its client has. That need not be the backend's, by which qlb knows a reply.
+ */
+
+struct hunt {
+	const struct qlb_packet *pkt;
+	struct qlb_endpoint backend;
+	bool any;		/* of the host's addresses is a backend's, at this port */
+	bool any_at_all;	/* the same, at whichever port */
+};
+
+static bool is_from_wildcard(const struct qlb_packet *pkt)
+{
+	const struct sock *sk = pkt->state->sk;
+
+	return sk && sk_fullsock(sk) && sk->sk_protocol == IPPROTO_UDP &&
+	       (qlb_packet_is_v6(pkt) ? ipv6_addr_any(&sk->sk_v6_rcv_saddr) : !sk->sk_rcv_saddr);
+}
+
+static bool try_address(const struct net_device *dev, const union nf_inet_addr *addr, bool is_source,
+			void *data)
+{
+	struct hunt *hunt = data;
+	const struct qlb_packet *pkt = hunt->pkt;
+	const struct qlb_match *match;
+
+	if (!qlb_match_address(pkt->config, qlb_packet_is_v6(pkt), addr, QLB_ROLE_HIDDEN))
+		return false;
+
+	hunt->any_at_all = true;
+	hunt->backend = qlb_endpoint(qlb_packet_is_v6(pkt), addr, pkt->tuple.src.port, IPPROTO_UDP);
+	match = qlb_matcher_find(&pkt->config->matcher, &hunt->backend,
+				 QLB_ROLE_TRACKED | QLB_ROLE_STATELESS);
+	hunt->any |= !!match;
+	return match && qlb_flow_of_reply(pkt->qn->flows, &(struct qlb_tuple){ hunt->backend, pkt->tuple.dst });
+}
+
+/* One word that names a port or none, the family, the configuration and the present second. */
+static u64 memo_for(const struct qlb_packet *pkt, u16 port)
+{
+	return (u64)(jiffies / HZ) << 32 | (pkt->config->generation << 1 | qlb_packet_is_v6(pkt)) << 16 |
+	       port;
+}
+
+bool qlb_mend_wildcard_source(struct qlb_packet *pkt)
+{
+	u64 *port_memo, *host_memo;
+	struct hunt hunt = { pkt };
+	u16 port;
+	bool v6;
+
+	if (!qlb_packet_read(pkt) || !is_from_wildcard(pkt))
+		return false;
+
+	/* Another server may have the backends' port, and the host a great many addresses. */
+	port = ntohs(pkt->tuple.src.port);
+	v6 = qlb_packet_is_v6(pkt);
+	port_memo = &pkt->qn->no_local_backend[hash_32(port, 2) * 2 + v6];
+	host_memo = &pkt->qn->no_backend_address[v6];
+	if (READ_ONCE(*host_memo) == memo_for(pkt, 0) || READ_ONCE(*port_memo) == memo_for(pkt, port))
+		return false;
+	if (qlb_walk_host_addresses(pkt->state->net, v6, try_address, &hunt))
+		return qlb_rewrite(pkt, v6, IPPROTO_UDP, QLB_SRC, &hunt.backend);
+
+	if (!hunt.any_at_all)
+		WRITE_ONCE(*host_memo, memo_for(pkt, 0));
+	else if (!hunt.any)
+		WRITE_ONCE(*port_memo, memo_for(pkt, port));
+	return false;
 }

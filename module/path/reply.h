@@ -1,14 +1,18 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
-/* A backend's packet on its way back to the client. */
-#ifndef QLB_REPLY_H
-#define QLB_REPLY_H
+/* The normal path of the replies that conntrack does not translate. @from is the match of the packet's source. */
+#ifndef QLB_PATH_REPLY_H
+#define QLB_PATH_REPLY_H
 
 #include "forward/packet.h"
 
-/* @from is the match of the packet's source. */
-unsigned int qlb_reply(struct qlb_packet *pkt, const struct qlb_match *from);
+/* In stateless-nat. The packet keeps the backend's address until qlb_reply_finish(), after routing. */
+unsigned int qlb_reply_untracked(struct qlb_packet *pkt, const struct qlb_match *from);
 unsigned int qlb_reply_finish(struct qlb_packet *pkt, const struct qlb_match *from);
-/* In postrouting, for any reply that has an entry, on a host that has routing rules. */
+unsigned int qlb_reply_from_listener(struct qlb_packet *pkt, const struct qlb_match *from);
+/* After routing, lets a reply that conntrack has translated follow a rule for the listener's address. */
 void qlb_reply_reroute(const struct qlb_packet *pkt, const struct nf_conn *ct);
+
+/* For a datagram that this host sends. Tells whether it has been given the address of a local backend. */
+bool qlb_mend_wildcard_source(struct qlb_packet *pkt);
 
 #endif

@@ -7,10 +7,7 @@
 #include <net/dst_metadata.h>
 #include <net/l3mdev.h>
 
-#include "forward/nat.h"
-#include "forward/reinject.h"
-#include "forward/route/host.h"
-#include "forward/stateless.h"
+#include "forward/forward.h"
 #include "held.h"
 
 static_assert(sizeof(struct inet_skb_parm) + sizeof(struct qlb_held) <=
@@ -119,8 +116,7 @@ void qlb_held_copy(struct qlb_net *qn, const struct qlb_config *config,
 		this_cpu_inc(service->stats->dropped[QLB_DROP_NO_MEMORY]);
 	} else {
 		pkt.config = config;
-		verdict = service->set.mode == QLB_MODE_NAT ? qlb_nat_forward(&pkt, backend) :
-							      qlb_stateless_forward(&pkt, backend);
+		verdict = service->set.mode == QLB_MODE_NAT ? qlb_nat_forward(&pkt, backend) : qlb_forward(&pkt, backend);
 	}
 	if (verdict == NF_ACCEPT)
 		qlb_reinject(&pkt, pkt.skb, QLB_REINJECT_AFTER_QLB);

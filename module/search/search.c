@@ -6,7 +6,7 @@
 #include "core/limiter.h"
 #include "core/shared-tuple.h"
 #include "core/trace.h"
-#include "forward/count.h"
+#include "forward/packet.h"
 #include "held.h"
 #include "search.h"
 #include "traits.h"

@@ -117,21 +117,21 @@ void qlb_traits_see_offer(const struct qlb_service *service, const struct qlb_ba
 	WRITE_ONCE(notes->offer, qlb_hash_cid(cid, cid_len));
 }
 
-void qlb_traits_see_request(const struct qlb_choice *choice, const struct qlb_backend *backend,
-			    bool greased)
+void qlb_traits_see_request(const struct qlb_plan *plan, bool greased)
 {
-	const struct qlb_quic_header *header = &choice->header;
-	const struct qlb_pin_notes *notes = &choice->flow->notes;
+	const struct qlb_backend *backend = plan->backend;
+	const struct qlb_quic_header *header = &plan->header;
+	const struct qlb_pin_notes *notes = &plan->pin.flow->notes;
 	u16 offer = READ_ONCE(notes->offer);
 	u8 len = READ_ONCE(notes->offer_len);
 	bool is_short = header->type == QLB_QUIC_SHORT;
 
 	if (offer && (is_short || header->dcid_len == len) &&
 	    offer == (u16)qlb_hash_cid(header->dcid, len))
-		set_cid_len(choice->service, backend, len, READ_ONCE(notes->offer_certainty));
+		set_cid_len(plan->service, backend, len, READ_ONCE(notes->offer_certainty));
 
 	/* RFC 9287. Until then, a packet without the fixed bit is taken for another protocol's. */
-	if (greased && is_short && !choice->in_doubt && READ_ONCE(notes->cid_len) &&
+	if (greased && is_short && !plan->in_doubt && READ_ONCE(notes->cid_len) &&
 	    !READ_ONCE(traits_of(backend)->greases))
 		WRITE_ONCE(traits_of(backend)->greases, true);
 }

@@ -17,8 +17,7 @@ bool qlb_traits_are_open(const struct qlb_backend *backend, u8 cid_len);
 void qlb_traits_see_offer(const struct qlb_service *service, const struct qlb_backend *backend,
 			  const struct qlb_tuple *request, const u8 *data, size_t len);
 /* A client's packet that follows its tuple's pin. */
-void qlb_traits_see_request(const struct qlb_choice *choice, const struct qlb_backend *backend,
-			    bool greased);
+void qlb_traits_see_request(const struct qlb_plan *plan, bool greased);
 
 /* In a search that another won, the backend ignored so many packets, or else answered. */
 void qlb_traits_see_silence(const struct qlb_backend *backend, unsigned int packets);

@@ -62,7 +62,7 @@ MASQUERADING = Service("masquerading", "nat", 15, True)
 REWRITTEN = {"ipv4": "10.0.0.0/28", "ipv6": "fd00::/123"}
 NOT_DIRECT = {"ipv4": "10.0.0.0/25", "ipv6": "fd00::/120"}
 
-Packet = namedtuple("Packet", "mode family reply dscp")
+Packet = namedtuple("Packet", "mode source_nat family reply dscp")
 
 
 def add_witness(host):
@@ -171,7 +171,7 @@ class Balancer(Host):
                                     for entry in entries if "zone-orig" in entry)
         assert "packets=" in found["conntrack"][0], entries
         names, values = (line.split() for line in self.read("/proc/thread-self/net/snmp").splitlines()[:2])
-        found |= {name: value for name, value in zip(names, values) if name in ("ForwDatagrams", "OutTransmits")}
+        found |= {name: value for name, value in zip(names, values) if name in ("ForwDatagrams", "OutRequests", "OutTransmits")}
         found["ipv6"] = re.search(r"Ip6OutForwDatagrams\s+(\d+)", self.read("/proc/thread-self/net/snmp6"))[1]
         return found
 
@@ -201,7 +201,7 @@ class Pair:
         for service, family, dscp in itertools.product(self.services, FAMILIES, (0, LOW_DELAY)):
             flow, (vip, port) = (service.name, family), VIPS[family]
             for reply in (False, True)[:1 + service.mode.endswith("nat")]:
-                key = service.name, Packet(service.mode, family, reply, dscp)
+                key = service.name, Packet(service.mode, bool(service.source_nat), family, reply, dscp)
                 datagram = (make() if make and not reply else
                             self._datagrams.setdefault(key, wire.short(self._cid, 1200)))
                 ends = (((BACK.host(service.number)[family], BACKEND_PORT), self._sources[flow]) if reply
@@ -303,7 +303,7 @@ def routes():
     pair.routing("two hops to the backends", lambda family: [f"route add {NOT_DIRECT[family]} {two_gateways(family)}"],
                  slow=rewritten_request)
     pair.routing("two hops to the clients", lambda family: [f"route add {MORE_CLIENTS[family]} {two_gateways(family)}"],
-                 slow=lambda packet: packet.mode == "nat" and packet.reply)
+                 slow=lambda packet: packet.source_nat and packet.reply)
     pair.routing("a small MTU", lambda family: [f"route add {REWRITTEN[family]} dev back mtu 1000"] * (family == "ipv4"))
 
 

@@ -1,15 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /*
- * A route is cached only if nothing about a packet can change it: the host has no routing
- * rules, the packet is in no VRF, and the route has one next hop. The kernel does not report every change that matters,
- * such as a lost carrier in IPv6, so the host is asked again every few milliseconds.
+ * A route is shared only if nothing about a packet can change it: the host has no routing rules,
+ * the packet is in no VRF, and the route has one next hop. The kernel does not report every change
+ * that matters, such as a lost carrier in IPv6, so the host is asked again every few milliseconds.
  *
  * A route holds its device. Each namespace has a keeper, a work item, that lets go of those
  * which have fallen out of use or whose device is going. It touches no other CPU.
  */
 
+#include <net/ip6_fib.h>
+
 #include "cache.h"
-#include "lookup.h"
 
 #define TRUSTED_FOR	DIV_ROUND_UP(HZ, 50)
 #define KEEPER_PERIOD	HZ
@@ -18,14 +19,6 @@ static void put(struct qlb_cached_route *cached)
 {
 	if (cached && refcount_dec_and_test(&cached->refs))
 		kfree_rcu(cached, rcu);
-}
-
-static bool qlb_route_depends_on_packet(const struct qlb_packet *pkt,
-					const struct qlb_backend *backend)
-{
-	const struct qlb_endpoint *to = qlb_backend_address(backend, qlb_packet_is_v6(pkt));
-
-	return qlb_has_routing_rules(pkt->state->net, qlb_is_v6(to)) && !qlb_is_loopback(to);
 }
 
 static bool still_holds(const struct qlb_cached_route *cached, u64 version,
@@ -56,7 +49,8 @@ static bool replace(const struct qlb_packet *pkt, struct qlb_cached_route __rcu 
 	*new = (struct qlb_cached_route){
 		.version = route->dst ? pkt->service->version : 0,
 		.expires = jiffies + TRUSTED_FOR,
-		.cookie = route->dst ? qlb_route_cookie(route->dst) : 0,
+		.cookie = route->dst && route->dst->ops->family == AF_INET6 ?
+			  rt6_get_cookie((struct rt6_info *)route->dst) : 0,
 		.bare_ipv4 = route->dst && route->dst->ops->family == AF_INET && !dst_xfrm(route->dst),
 		.route = *route,
 		.made = jiffies,
@@ -74,61 +68,65 @@ static bool replace(const struct qlb_packet *pkt, struct qlb_cached_route __rcu 
 	return true;
 }
 
-static void refresh(const struct qlb_packet *pkt, const struct qlb_backend *backend)
+const struct qlb_route *qlb_route_refresh(const struct qlb_packet *pkt, const struct qlb_backend *backend)
 {
-	struct qlb_cached_route __rcu **slot = &backend->routes[qlb_packet_is_v6(pkt)];
+	struct qlb_cached_route __rcu **slot = &backend->routes->shared[qlb_packet_is_v6(pkt)];
+	const struct qlb_endpoint *to = qlb_backend_address(backend, qlb_packet_is_v6(pkt));
 	struct qlb_cached_route *old = rcu_dereference(*slot);
 	struct qlb_route route = {};
 
 	/* However fast routes change, a backend gets one new entry in a tick at most. */
-	if (qlb_is_in_vrf(pkt) ||
-	    (old && time_before(jiffies, old->route.dst ? old->made + 1 : READ_ONCE(old->expires))))
-		return;
+	if (old && time_before(jiffies, old->route.dst ? old->made + 1 : READ_ONCE(old->expires)))
+		return NULL;
 
-	if (!qlb_route_depends_on_packet(pkt, backend) &&
-	    qlb_route_look_up_common(pkt, backend, &route) && !route.uniform)
+	if ((qlb_has_routing_rules(pkt->state->net, qlb_is_v6(to)) && !qlb_is_loopback(to)) ||
+	    !qlb_route_look_up(pkt, backend, QLB_ROUTE_FOR_ALL, &route) || !route.uniform) {
 		qlb_route_release(&route);
-
+		route.dst = NULL;
+	}
 	if (old && still_holds(old, pkt->service->version, &route))
 		WRITE_ONCE(old->expires, jiffies + TRUSTED_FOR);
 	else if (replace(pkt, slot, old, &route))
-		return;
+		route.held = false;
 	qlb_route_release(&route);
+	return qlb_route_in_slot(pkt, slot);
 }
 
-const struct qlb_route *qlb_route_refresh(const struct qlb_packet *pkt, const struct qlb_backend *backend)
+/*
+ * The packet looks up its own route. If the stack cannot use that, a dst has to be allocated. It
+ * is then kept for the following packets, as long as their own lookups give the same next hop.
+ */
+const struct qlb_route *__qlb_route_for_stack(const struct qlb_packet *pkt, const struct qlb_backend *backend,
+					      struct qlb_route *own)
 {
-	refresh(pkt, backend);
-	return qlb_route_cached(pkt, backend, qlb_packet_is_v6(pkt));
-}
+	struct qlb_cached_route __rcu **slot = &backend->routes->last_made[qlb_packet_is_v6(pkt)];
+	struct qlb_cached_route *old = rcu_dereference(*slot);
+	const struct qlb_route *made = qlb_route_in_slot(pkt, slot);
 
-unsigned int qlb_with_route(struct qlb_packet *pkt, const struct qlb_backend *backend,
-			    qlb_send_fn *send)
-{
-	bool v6 = qlb_packet_is_v6(pkt);
-	const struct qlb_route *cached = qlb_route_cached(pkt, backend, v6);
-	struct qlb_route own;
-	unsigned int verdict;
+	if (!qlb_route_look_up(pkt, backend, QLB_ROUTE_FOR_PACKET, own))
+		return NULL;
+	if (!qlb_route_lacks_dst(pkt, own))
+		return own;
+	if (made && made->dst->dev == qlb_route_dev(own) && made->mtu == own->mtu &&
+	    nf_inet_addr_cmp(&made->hop, &own->hop) && nf_inet_addr_cmp(&made->src, &own->src))
+		return made;
 
-	if (!cached) {
-		if (!qlb_passes_rp_filter(pkt, v6))
-			return send(pkt, backend, NULL);
-		cached = qlb_route_refresh(pkt, backend);
-	}
-	if (cached || !qlb_route_look_up(pkt, backend, &own))
-		return send(pkt, backend, cached);
-
-	verdict = send(pkt, backend, &own);
-	qlb_route_release(&own);
-	return verdict;
+	qlb_route_release(own);
+	if (!qlb_route_look_up(pkt, backend, QLB_ROUTE_FOR_STACK, own))
+		return NULL;
+	if (own->held && (!old || old->made != jiffies) && replace(pkt, slot, old, own))
+		own->held = false;
+	return own;
 }
 
 void qlb_routes_forget(struct qlb_backend_record *record)
 {
 	int v6;
 
-	for (v6 = 0; v6 < QLB_FAMILIES; v6++)
-		put(rcu_replace_pointer(record->routes[v6], NULL, true));
+	for (v6 = 0; v6 < QLB_FAMILIES; v6++) {
+		put(rcu_replace_pointer(record->routes.shared[v6], NULL, true));
+		put(rcu_replace_pointer(record->routes.last_made[v6], NULL, true));
+	}
 }
 
 static bool is_wanted(const struct qlb_cached_route *cached)

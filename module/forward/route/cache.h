@@ -4,7 +4,7 @@
 #define QLB_ROUTE_CACHE_H
 
 #include "host.h"
-#include "route.h"
+#include "lookup.h"
 
 /* All CPUs read it. The route never changes: the whole entry is replaced instead. */
 struct qlb_cached_route {
@@ -32,58 +32,46 @@ static __always_inline bool qlb_route_is_current(const struct qlb_cached_route *
 	return READ_ONCE(rt->dst.obsolete) == DST_OBSOLETE_FORCE_CHK && rt->rt_genid == rt_genid_ipv4(net);
 }
 
-static __always_inline const struct qlb_route *__qlb_route_cached(const struct qlb_packet *pkt,
-								  const struct qlb_backend *backend, bool v6)
+static __always_inline const struct qlb_route *qlb_route_in_slot(const struct qlb_packet *pkt,
+								 struct qlb_cached_route __rcu **slot)
 {
-	const struct qlb_cached_route *cached = rcu_dereference(backend->routes[v6]);
+	const struct qlb_cached_route *cached = rcu_dereference(*slot);
 
 	if (likely(cached && READ_ONCE(cached->version) == pkt->service->version &&
-		   time_before(jiffies, READ_ONCE(cached->expires)) &&
-		   qlb_route_is_current(cached, pkt->state->net) && !qlb_is_in_vrf(pkt)))
+		   time_before(jiffies, READ_ONCE(cached->expires)) && qlb_route_is_current(cached, pkt->state->net)))
 		return &cached->route;
 	return NULL;
 }
 
-/* NULL if qlb_with_route() is needed. */
-static __always_inline const struct qlb_route *qlb_route_cached(const struct qlb_packet *pkt,
-								const struct qlb_backend *backend,
-								bool v6)
-{
-	const struct qlb_route *route = __qlb_route_cached(pkt, backend, v6);
-
-	return likely(route && qlb_passes_rp_filter(pkt, v6)) ? route : NULL;
-}
-
 const struct qlb_route *qlb_route_refresh(const struct qlb_packet *pkt, const struct qlb_backend *backend);
 
-/*
- * The cached route, if it is certainly the one that the host would give this very packet once that
- * is addressed to the backend. A route into a VRF is not, since the host's goes by the VRF's device.
- * The caller has to check the packet's source.
- */
-static __always_inline const struct qlb_route *qlb_route_exact(const struct qlb_packet *pkt,
-							       const struct qlb_backend *backend, bool v6)
+/* The route that all packets to the backend share, or NULL if each has to look up its own. */
+static __always_inline const struct qlb_route *qlb_route_shared(const struct qlb_packet *pkt,
+								const struct qlb_backend *backend, bool v6)
 {
-	const struct qlb_route *route;
-
-	if (unlikely(qlb_has_routing_rules(pkt->state->net, v6)))
+	if (unlikely(qlb_is_in_vrf(pkt)))
 		return NULL;
-
-	route = __qlb_route_cached(pkt, backend, v6) ?: qlb_route_refresh(pkt, backend);
-	if (unlikely(!route || netif_is_l3_slave(route->dst->dev)))
-		return NULL;
-	if (!v6 && unlikely(qlb_has_dscp(pkt)) && qlb_dscp_changes_route(pkt, backend->set.address[0].addr.ip))
-		return NULL;
-	return route;
+	return qlb_route_in_slot(pkt, &backend->routes->shared[v6]) ?: qlb_route_refresh(pkt, backend);
 }
 
-/* @route is NULL if there is none, or if rp_filter refuses the packet. */
-typedef unsigned int qlb_send_fn(struct qlb_packet *pkt, const struct qlb_backend *backend,
-				 const struct qlb_route *route);
+const struct qlb_route *__qlb_route_for_stack(const struct qlb_packet *pkt, const struct qlb_backend *backend,
+					      struct qlb_route *own);
 
-/* Calls @send with the packet's route to the backend, and gives its verdict. */
-unsigned int qlb_with_route(struct qlb_packet *pkt, const struct qlb_backend *backend,
-			    qlb_send_fn *send);
+/*
+ * The packet's route to the backend, for the normal path. It is NULL if there is none, or if
+ * rp_filter refuses the packet. It may be kept in @own, which the caller releases in any case.
+ */
+static __always_inline const struct qlb_route *qlb_route_for_stack(const struct qlb_packet *pkt,
+								   const struct qlb_backend *backend,
+								   struct qlb_route *own)
+{
+	bool v6 = qlb_packet_is_v6(pkt);
+
+	own->held = false;
+	if (!qlb_passes_rp_filter(pkt, v6))
+		return NULL;
+	return qlb_route_shared(pkt, backend, v6) ?: __qlb_route_for_stack(pkt, backend, own);
+}
 
 /* No packet may be using the backend any more. */
 void qlb_routes_forget(struct qlb_backend_record *record);

@@ -8,16 +8,7 @@
 #include <net/route.h>
 #include <net/xfrm.h>
 
-#include "compat/route.h"
 #include "host.h"
-#include "route.h"
-
-int qlb_packet_vrf(const struct qlb_packet *pkt)
-{
-	const struct net_device *dev = pkt->state->in ?: pkt->state->out;
-
-	return l3mdev_master_ifindex_rcu(dev);
-}
 
 static const struct fib_rules_ops *rules_of(const struct net *net, bool v6)
 {
@@ -75,157 +66,122 @@ bool __qlb_has_mark_rules(const struct net *net, bool v6)
 	return false;
 }
 
-bool qlb_dscp_changes_route(const struct qlb_packet *pkt, __be32 to)
+bool qlb_dscp_changes_route(const struct qlb_packet *pkt, const struct qlb_endpoint *to)
 {
-	struct flowi4 without = { .daddr = to, .flowi4_iif = LOOPBACK_IFINDEX }, with = without;
+	struct qlb_query query = { pkt->state->net, .to = *to };
 	struct fib_result usual, own;
 
-	qlb_flow_set_dscp(&with, qlb_ip_header(pkt));
-	return fib_lookup(pkt->state->net, &without, &usual, 0) || fib_lookup(pkt->state->net, &with, &own, 0) ||
-	       own.fi != usual.fi;
+	if (!qlb_route_entry(&query, &usual))
+		return true;
+	query.ip = qlb_ip_header(pkt);
+	return !qlb_route_entry(&query, &own) || own.fi != usual.fi;
 }
 
-bool qlb_route_to_host(const struct qlb_packet *pkt, __be32 addr)
+/* The route on which this host would send to @host. It is released, and so lasts as long as the RCU section. */
+static bool own_route(struct net *net, const struct qlb_endpoint *host, int vrf, struct qlb_route *route)
 {
-	struct flowi4 flow = { .daddr = addr, .flowi4_l3mdev = qlb_packet_vrf(pkt) };
-	struct rtable *rt = ip_route_output_key(pkt->state->net, &flow);
+	struct qlb_query query = { net, .to = { .addr = host->addr, .family = host->family }, .vrf = vrf };
+	bool found = qlb_route_ask(&query, route);
 
-	if (IS_ERR(rt))
-		return false;
-
-	skb_dst_drop(pkt->skb);
-	skb_dst_set(pkt->skb, &rt->dst);
-	return true;
-}
-
-/* With a reference, or an ERR_PTR(). */
-static struct dst_entry *own_route(struct net *net, const struct qlb_endpoint *to, int vrf)
-{
-	struct flowi6 flow6 = { .daddr = to->addr.in6, .flowi6_l3mdev = vrf };
-	struct flowi4 flow4 = { .daddr = to->addr.ip, .flowi4_l3mdev = vrf };
-
-	return qlb_is_v6(to) ? ip6_route_output(net, NULL, &flow6) :
-			       (struct dst_entry *)ip_route_output_key(net, &flow4);
+	qlb_route_release(route);
+	return found;
 }
 
 bool qlb_link_leads_to(const struct net_device *dev, const struct qlb_endpoint *host)
 {
-	struct dst_entry *dst = own_route(dev_net(dev), host, l3mdev_master_ifindex_rcu(dev));
-	bool leads;
+	struct qlb_route route;
 
-	if (IS_ERR(dst))
-		return false;
-
-	leads = !dst->error && dst->dev == dev;
-	dst_release(dst);
-	return leads;
+	return own_route(dev_net(dev), host, l3mdev_master_ifindex_rcu(dev), &route) && route.dst->dev == dev;
 }
 
 bool qlb_gateway_to_sender(const struct qlb_packet *pkt, struct qlb_endpoint *gateway)
 {
-	const struct qlb_endpoint *sender = &pkt->tuple.src;
-	struct dst_entry *dst = own_route(pkt->state->net, sender, qlb_packet_vrf(pkt));
-	struct qlb_route route = {};
+	struct qlb_route route;
 
-	if (IS_ERR(dst))
+	if (!own_route(pkt->state->net, &pkt->tuple.src, qlb_packet_vrf(pkt), &route))
 		return false;
 
-	qlb_route_describe(&route, dst, sender);
-	dst_release(dst);
 	*gateway = qlb_endpoint(route.hop_v6, &route.hop, 0, 0);
-	return !nf_inet_addr_cmp(&gateway->addr, &sender->addr);
+	return !nf_inet_addr_cmp(&gateway->addr, &pkt->tuple.src.addr);
 }
 
-/* Gives the packet a route of its own family: if there is one, that to its sender. */
-bool qlb_route_back(const struct qlb_packet *pkt)
+/* The packet takes the route's reference, if there is one. IPv6 has a route even for "unreachable". */
+static bool route_packet(const struct qlb_packet *pkt, const struct qlb_query *query)
 {
-	struct flowi6 flow = { .daddr = pkt->tuple.src.addr.in6, .flowi6_l3mdev = qlb_packet_vrf(pkt) };
+	struct qlb_route route = {};
 
-	if (!qlb_packet_is_v6(pkt))
-		return qlb_route_to_host(pkt, pkt->tuple.src.addr.ip) ||
-		       qlb_route_to_host(pkt, htonl(INADDR_ANY));
+	qlb_route_ask(query, &route);
+	if (!route.dst)
+		return false;
 
 	skb_dst_drop(pkt->skb);
-	skb_dst_set(pkt->skb, ip6_route_output(pkt->state->net, NULL, &flow));
+	if (route.held)
+		skb_dst_set(pkt->skb, route.dst);
+	else
+		skb_dst_set_noref(pkt->skb, route.dst);
 	return true;
 }
 
-/* Routes the packet now, as the stack would next. It then keeps this route. */
-struct dst_entry *qlb_route_onward(const struct qlb_packet *pkt)
+bool qlb_route_to_host(const struct qlb_packet *pkt, const void *addr)
 {
-	struct sk_buff *skb = pkt->skb;
-	const struct iphdr *ip = ip_hdr(skb);
-
-	if (qlb_packet_is_local(pkt))
-		return skb_dst(skb);
-
-	skb_dst_drop(skb);
-	if (qlb_packet_is_v6(pkt)) {
-		const struct ipv6hdr *ip6 = ipv6_hdr(skb);
-		struct flowi6 flow = {
-			.flowi6_iif = qlb_packet_vrf(pkt) ?: skb->dev->ifindex,
-			.daddr = ip6->daddr,
-			.saddr = ip6->saddr,
-			.flowlabel = ip6_flowinfo(ip6),
-			.flowi6_mark = skb->mark,
-			.flowi6_proto = ip6->nexthdr,
-			.fl6_sport = pkt->tuple.src.port,
-			.fl6_dport = pkt->tuple.dst.port,
-		};
-		int flags = RT6_LOOKUP_F_HAS_SADDR | RT6_LOOKUP_F_DST_NOREF;
-
-		skb_dst_set_noref(skb, ip6_route_input_lookup(pkt->state->net, skb->dev, &flow,
-							      skb, flags));
-	} else if (qlb_route_input(skb, ip, ip->daddr)) {
-		return NULL;
-	}
-	return skb_dst(skb);
+	return route_packet(pkt, &(struct qlb_query){
+		pkt->state->net, .to = qlb_endpoint(qlb_packet_is_v6(pkt), addr, 0, 0), .vrf = qlb_packet_vrf(pkt)
+	});
 }
 
-static bool leads_back_ipv4(struct net *net, const struct net_device *in, __be32 source)
+bool qlb_route_back(const struct qlb_packet *pkt, const void *sender)
 {
-	struct flowi4 flow = {
-		.daddr = source,
-		.flowi4_iif = LOOPBACK_IFINDEX,
-		.flowi4_l3mdev = l3mdev_master_ifindex_rcu(in),
-	};
-	struct fib_result result;
+	return qlb_route_to_host(pkt, sender) || qlb_route_to_host(pkt, &in6addr_any);
+}
 
-	return !fib_lookup(net, &flow, &result, 0) && result.type == RTN_UNICAST &&
-	       fib_info_nh_uses_dev(result.fi, in);
+bool qlb_route_onward(const struct qlb_packet *pkt)
+{
+	struct sk_buff *skb = pkt->skb;
+
+	if (qlb_packet_is_local(pkt))
+		return true;
+
+	skb_dst_drop(skb);
+	if (!qlb_packet_is_v6(pkt))
+		return !qlb_route_input(skb, ip_hdr(skb), ip_hdr(skb)->daddr);
+	return route_packet(pkt, &(struct qlb_query){
+		pkt->state->net, qlb_endpoint(true, &ipv6_hdr(skb)->saddr, pkt->tuple.src.port, 0),
+		qlb_endpoint(true, &ipv6_hdr(skb)->daddr, pkt->tuple.dst.port, ipv6_hdr(skb)->nexthdr),
+		skb->dev, ipv6_hdr(skb), skb, l3mdev_master_ifindex_rcu(skb->dev), skb->mark
+	});
 }
 
 /* The length of the prefix that matches, on any link or on @link alone; negative if none does. */
-static int ipv6_prefix_length(const struct qlb_packet *pkt, int link)
+static int ipv6_prefix_length(const struct qlb_query *query, int link)
 {
-	struct flowi6 flow = {
-		.daddr = pkt->tuple.src.addr.in6,
-		.flowi6_iif = LOOPBACK_IFINDEX,
-		.flowi6_oif = link,
-		.flowi6_l3mdev = l3mdev_master_ifindex_rcu(pkt->state->in),
-	};
+	struct flowi6 flow = qlb_flowi6(query);
 	struct dst_entry *dst;
 	int length = -1;
 
-	dst = ip6_route_lookup(pkt->state->net, &flow, NULL, link ? RT6_LOOKUP_F_IFACE : 0);
+	flow.flowi6_oif = link;
+	dst = ip6_route_lookup(query->net, &flow, NULL, link ? RT6_LOOKUP_F_IFACE : 0);
 	if (!dst->error && (!link || dst->dev->ifindex == link))
 		length = ((struct rt6_info *)dst)->rt6i_dst.plen;
 	dst_release(dst);
 	return length;
 }
 
-/* Whether the best route to the packet's source has a next hop on the link that it came from. */
 bool qlb_route_leads_back(const struct qlb_packet *pkt)
 {
+	const struct qlb_query query = {
+		pkt->state->net, .to.addr = pkt->tuple.src.addr, .vrf = qlb_packet_vrf(pkt)
+	};
 	const struct net_device *in = pkt->state->in;
+	struct fib_result entry;
 	int length;
 
 	if (!qlb_packet_is_v6(pkt))
-		return leads_back_ipv4(pkt->state->net, in, pkt->tuple.src.addr.ip);
+		return qlb_route_entry(&query, &entry) && entry.type == RTN_UNICAST &&
+		       fib_info_nh_uses_dev(entry.fi, in);
 
 	/* A lookup that is tied to a link settles for a shorter prefix, such as the default route. */
-	length = ipv6_prefix_length(pkt, in->ifindex);
-	return length >= 0 && length == ipv6_prefix_length(pkt, 0);
+	length = ipv6_prefix_length(&query, in->ifindex);
+	return length >= 0 && length == ipv6_prefix_length(&query, 0);
 }
 
 /* In the VRF through which the packet came, if any. */
@@ -237,34 +193,36 @@ bool qlb_is_host_address(const struct nf_hook_state *state, const struct qlb_end
 	return inet_addr_type_dev_table(state->net, state->in, endpoint->addr.ip) == RTN_LOCAL;
 }
 
-/* For an answer that is kept: nothing announces that an IPv6 address has passed its duplicate check. */
-bool qlb_is_or_will_be_host_address(struct net *net, const struct net_device *link, const struct qlb_endpoint *endpoint)
+/* Nothing announces that an IPv6 address has passed its duplicate check, so a tentative one counts. */
+bool __qlb_backend_is_local(const struct qlb_packet *pkt, const struct qlb_backend *backend, bool v6)
 {
-	if (qlb_is_v6(endpoint))
-		return ipv6_chk_addr_and_flags(net, &endpoint->addr.in6, link, true, 0, 0);
-	return inet_addr_type_dev_table(net, link, endpoint->addr.ip) == RTN_LOCAL;
+	const struct qlb_endpoint *host = qlb_backend_address(backend, v6);
+	const struct net_device *link = pkt->state->in ?: pkt->state->out;
+	u32 *known = &backend->record->is_local[v6];
+	u32 answer = READ_ONCE(*known), epoch = qlb_address_epoch(pkt) << 1;
+
+	if ((answer & ~1) != epoch) {
+		answer = epoch | (qlb_is_v6(host) ? !!ipv6_chk_addr_and_flags(pkt->state->net, &host->addr.in6, link, true, 0, 0) :
+				  inet_addr_type_dev_table(pkt->state->net, link, host->addr.ip) == RTN_LOCAL);
+		WRITE_ONCE(*known, answer);
+	}
+	return answer & 1;
 }
 
 /* As the kernel checks a packet to the listener's address. It does not export that. */
 bool qlb_check_reverse_path(const struct qlb_packet *pkt, struct in_device *link)
 {
-	struct flowi4 flow = {
-		.daddr = ((const struct iphdr *)qlb_ip_header(pkt))->saddr,
-		.saddr = pkt->tuple.dst.addr.ip,
-		.flowi4_iif = LOOPBACK_IFINDEX,
-		.flowi4_l3mdev = qlb_packet_vrf(pkt),
-		.flowi4_proto = pkt->tuple.dst.protocol,
-		.fl4_sport = pkt->tuple.dst.port,
-		.fl4_dport = pkt->tuple.src.port,
+	struct qlb_query query = {
+		pkt->state->net, pkt->tuple.dst, pkt->tuple.src, .ip = qlb_ip_header(pkt), .vrf = qlb_packet_vrf(pkt)
 	};
-	struct fib_result result;
+	struct fib_result result __uninitialized;
 
 	if (!link || (pkt->skb && secpath_exists(pkt->skb)))
 		return link;
 
-	qlb_flow_set_dscp(&flow, qlb_ip_header(pkt));
-	flow.flowi4_mark = IN_DEV_SRC_VMARK(link) ? qlb_packet_mark(pkt) : 0;
-	if (fib_lookup(pkt->state->net, &flow, &result, 0) ||
+	query.to.addr.ip = ((const struct iphdr *)query.ip)->saddr;
+	query.mark = IN_DEV_SRC_VMARK(link) ? qlb_packet_mark(pkt) : 0;
+	if (!qlb_route_entry(&query, &result) ||
 	    (result.type != RTN_UNICAST && !(result.type == RTN_LOCAL && IN_DEV_ACCEPT_LOCAL(link))))
 		return false;
 	return fib_info_nh_uses_dev(result.fi, link->dev) ||

@@ -9,10 +9,13 @@
 #include <net/ip6_fib.h>
 #include <net/ip_fib.h>
 
-#include "forward/packet.h"
+#include "route.h"
 
 /* The index of the VRF through which the packet came, or in which it was sent; or zero. */
-int qlb_packet_vrf(const struct qlb_packet *pkt);
+static inline int qlb_packet_vrf(const struct qlb_packet *pkt)
+{
+	return l3mdev_master_ifindex_rcu(pkt->state->in ?: pkt->state->out);
+}
 
 static inline bool qlb_is_in_vrf(const struct qlb_packet *pkt)
 {
@@ -48,17 +51,40 @@ static inline bool qlb_has_dscp(const struct qlb_packet *pkt)
 }
 
 /* Whether the host has a route to @to that is for this IPv4 packet's DSCP alone. */
-bool qlb_dscp_changes_route(const struct qlb_packet *pkt, __be32 to);
+bool qlb_dscp_changes_route(const struct qlb_packet *pkt, const struct qlb_endpoint *to);
 
-/* Gives an IPv4 packet the route on which this host would send to @addr. */
-bool qlb_route_to_host(const struct qlb_packet *pkt, __be32 addr);
+/* Gives the packet the route on which this host would send to @addr, which is of the packet's family. */
+bool qlb_route_to_host(const struct qlb_packet *pkt, const void *addr);
+/* The same for its @sender, or else any route at all, for code that needs one of the packet's family. */
+bool qlb_route_back(const struct qlb_packet *pkt, const void *sender);
+/* Routes the packet now, as the stack would next. It then keeps this route. */
+bool qlb_route_onward(const struct qlb_packet *pkt);
+/* Whether the best route to the packet's source has a next hop on the link that it came from. */
+bool qlb_route_leads_back(const struct qlb_packet *pkt);
 /* Fails if the packet's sender is on a link of this host's, or has no route. */
 bool qlb_gateway_to_sender(const struct qlb_packet *pkt, struct qlb_endpoint *gateway);
-bool qlb_route_back(const struct qlb_packet *pkt);
-struct dst_entry *qlb_route_onward(const struct qlb_packet *pkt);
-bool qlb_route_leads_back(const struct qlb_packet *pkt);
+
 bool qlb_is_host_address(const struct nf_hook_state *state, const struct qlb_endpoint *endpoint);
-bool qlb_is_or_will_be_host_address(struct net *net, const struct net_device *link, const struct qlb_endpoint *endpoint);
+bool __qlb_backend_is_local(const struct qlb_packet *pkt, const struct qlb_backend *backend, bool v6);
+
+/* The same for a backend's address. The answer is kept until the host's or qlb's addresses change. */
+static __always_inline bool qlb_backend_is_local(const struct qlb_packet *pkt, const struct qlb_backend *backend,
+						 bool v6)
+{
+	return unlikely(READ_ONCE(backend->record->is_local[v6]) != qlb_address_epoch(pkt) << 1) &&
+	       __qlb_backend_is_local(pkt, backend, v6);
+}
+
+static inline bool qlb_is_forwarding(const struct qlb_packet *pkt, bool v6)
+{
+	struct in_device *in;
+
+	if (v6)
+		return READ_ONCE(pkt->state->net->ipv6.devconf_all->forwarding);
+
+	in = __in_dev_get_rcu(pkt->state->in);
+	return in && IN_DEV_FORWARD(in);
+}
 
 bool qlb_check_reverse_path(const struct qlb_packet *pkt, struct in_device *link);
 

@@ -1,25 +1,35 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
-/* Asking the host for its route to a backend. */
+/* The routes of a service's packets: to a backend, and back to a client. */
 #ifndef QLB_ROUTE_LOOKUP_H
 #define QLB_ROUTE_LOOKUP_H
 
 #include "route.h"
 
-/*
- * The first looks up the route that any packet would take on a host without rules, and the
- * second the one that this packet takes. On success, the caller releases @route.
- */
-bool qlb_route_look_up_common(const struct qlb_packet *pkt, const struct qlb_backend *backend,
-			      struct qlb_route *route);
-bool qlb_route_look_up(const struct qlb_packet *pkt, const struct qlb_backend *backend,
+enum qlb_route_use {
+	QLB_ROUTE_FOR_ALL,	/* the route that any packet would take on a host without rules */
+	QLB_ROUTE_FOR_PACKET,	/* this packet's; nothing is allocated for it */
+	QLB_ROUTE_FOR_STACK,	/* the same, with a dst by which the stack can send the packet */
+};
+
+/* On success, the caller releases @route. */
+bool qlb_route_look_up(const struct qlb_packet *pkt, const struct qlb_backend *backend, enum qlb_route_use use,
 		       struct qlb_route *route);
+
+/* Whether a route that was looked up for the packet will not do for the stack. */
+static inline bool qlb_route_lacks_dst(const struct qlb_packet *pkt, const struct qlb_route *route)
+{
+	return !route->dst || (pkt->service->set.mode == QLB_MODE_DIRECT && !route->local);
+}
+
+/* For a reply to @request. The route needs no release. @rules is qlb_has_routing_rules()'s answer. */
+bool qlb_route_to_client(const struct qlb_packet *pkt, const struct qlb_tuple *request, bool rules,
+			 struct qlb_route *route);
 
 /*
  * A reply is routed while it still has the backend's address. If the host has a rule for
- * @listener's address that leads elsewhere, this gives that route, with a reference.
+ * the listener's address that leads elsewhere, this gives that route, with a reference.
  */
-struct dst_entry *qlb_route_from_listener(const struct qlb_packet *pkt,
-					  const struct qlb_endpoint *listener,
-					  const struct qlb_endpoint *client, int vrf);
+bool qlb_route_from_listener(const struct qlb_packet *pkt, const struct qlb_tuple *request, int vrf,
+			     struct qlb_route *route);
 
 #endif

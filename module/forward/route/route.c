@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only
-/* Reading a route of either family, and handing it to a packet. */
+/* Asking for a route, and reading the answer. */
 
+#include <linux/if_arp.h>
 #include <net/ip6_route.h>
 #include <net/nexthop.h>
 #include <net/route.h>
@@ -37,14 +38,31 @@ void qlb_route_describe(struct qlb_route *route, struct dst_entry *dst,
 		route->mtu = min(route->mtu, ip6_dst_mtu_maybe_forward(dst, true));
 }
 
-bool qlb_entry_has_hop(struct fib_info *info, const struct dst_entry *dst)
+/* A packet can leave an Ethernet device without a dst. A tunnel's device, for one, may need it. */
+void qlb_route_describe_entry(struct qlb_route *route, const struct fib_result *entry, __be32 to)
+{
+	const struct fib_nh_common *next = entry->nhc;
+
+	route->dst = NULL;
+	route->dev = next->nhc_dev;
+	route->local = false;
+	route->plain = route->dev->type == ARPHRD_ETHER && !next->nhc_lwtstate && !netif_is_l3_master(route->dev);
+	route->mtu = min_not_zero(entry->fi->fib_mtu, READ_ONCE(route->dev->mtu));
+	route->hop_v6 = next->nhc_gw_family == AF_INET6;
+	if (route->hop_v6)
+		route->hop.in6 = next->nhc_gw.ipv6;
+	else
+		route->hop.ip = next->nhc_gw_family ? next->nhc_gw.ipv4 : to;
+}
+
+bool qlb_entry_has_hop(const struct fib_result *entry, const struct dst_entry *dst)
 {
 	const struct rtable *rt = (const struct rtable *)dst;
 	const struct fib_nh_common *hop;
 	unsigned int i;
 
-	for (i = 0; i < fib_info_num_path(info); i++) {
-		hop = fib_info_nhc(info, i);
+	for (i = 0; i < fib_info_num_path(entry->fi); i++) {
+		hop = fib_info_nhc(entry->fi, i);
 		if (hop && hop->nhc_dev == dst->dev &&
 		    (hop->nhc_gw_family != AF_INET || hop->nhc_gw.ipv4 == rt->rt_gw4))
 			return true;
@@ -52,30 +70,65 @@ bool qlb_entry_has_hop(struct fib_info *info, const struct dst_entry *dst)
 	return false;
 }
 
-bool qlb_entry_is_bare(const struct fib_result *entry)
+/* The kernel's own step of forwarding. It leaves the route on the packet, from where it is taken. */
+static bool forward_ipv4(const struct qlb_query *query, struct qlb_route *route)
 {
-	return fib_info_num_path(entry->fi) == 1 && !entry->nhc->nhc_lwtstate && !entry->fi->fib_mtu;
+	struct sk_buff *skb = query->skb;
+	u16 flags = IPCB(skb)->flags;
+	int err;
+
+	skb_dst_drop(skb);
+	err = qlb_route_input(skb, ip_hdr(skb), query->to.addr.ip);
+	IPCB(skb)->flags = flags;
+	if (err || (skb_rtable(skb)->rt_type != RTN_UNICAST && skb_rtable(skb)->rt_type != RTN_LOCAL)) {
+		skb_dst_drop(skb);
+		return false;
+	}
+	qlb_route_describe(route, skb_dst(skb), &query->to);
+	route->held = !skb_dst_is_noref(skb);
+	skb->_skb_refdst = 0;
+	return true;
 }
 
-/* A route may name any of the entries that share its nexthop object, so those count as several. */
-bool qlb_has_one_hop_ipv6(const struct dst_entry *dst)
+static bool send_ipv4(const struct qlb_query *query, struct qlb_route *route)
 {
-	const struct fib6_info *entry = rcu_dereference(((const struct rt6_info *)dst)->from);
+	struct flowi4 flow = qlb_flowi4(query);
+	struct rtable *rt = __ip_route_output_key(query->net, &flow);
 
-	return entry && !entry->nh && !READ_ONCE(entry->fib6_nsiblings);
+	if (IS_ERR(rt))
+		return false;
+
+	qlb_route_describe(route, &rt->dst, &query->to);
+	route->held = true;
+	return true;
 }
 
-u32 qlb_route_cookie(const struct dst_entry *dst)
+/* A route that names its next hop is made afresh, and so comes with a reference. */
+static bool ask_ipv6(const struct qlb_query *query, struct qlb_route *route)
 {
-	return dst->ops->family == AF_INET6 ? rt6_get_cookie((const struct rt6_info *)dst) : 0;
+	int flags = ipv6_addr_any(&query->from.addr.in6) ? 0 : RT6_LOOKUP_F_HAS_SADDR;
+	struct flowi6 flow = qlb_flowi6(query);
+	const struct fib6_info *entry;
+	struct dst_entry *dst;
+
+	route->held = !query->in || query->flags & FLOWI_FLAG_KNOWN_NH;
+	dst = query->in ? ip6_route_input_lookup(query->net, query->in, &flow, query->skb,
+						 flags | (route->held ? 0 : RT6_LOOKUP_F_DST_NOREF)) :
+			  ip6_route_output(query->net, NULL, &flow);
+	qlb_route_describe(route, dst, &query->to);
+
+	/* A route may name any of the entries that share its nexthop object, so those count as several. */
+	entry = qlb_route_entry6(route);
+	route->uniform = entry && !entry->nh && !READ_ONCE(entry->fib6_nsiblings);
+	return !dst->error;
 }
 
-void qlb_route_release(struct qlb_route *route)
+bool qlb_route_ask(const struct qlb_query *query, struct qlb_route *route)
 {
-	if (route->held)
-		dst_release(route->dst);
-	route->dst = NULL;
 	route->held = false;
+	if (qlb_is_v6(&query->to))
+		return ask_ipv6(query, route);
+	return query->skb ? forward_ipv4(query, route) : send_ipv4(query, route);
 }
 
 /* A local packet leaves the RCU section with its hooks, and so needs a reference. */

@@ -1,17 +1,32 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
-/* A route of the kernel's, with what the packet path needs to know of it. */
+/* The one way to ask the host for a route, in either family, and what qlb needs of the answer. */
 #ifndef QLB_ROUTE_ROUTE_H
 #define QLB_ROUTE_ROUTE_H
 
 #include <net/dst.h>
 #include <net/ip_fib.h>
 
+#include "compat/route.h"
 #include "forward/packet.h"
 
+/* What a lookup goes by. All but the namespace and the destination may be left out. */
+struct qlb_query {
+	struct net *net;
+	struct qlb_endpoint from, to;	/* @to gives the family and the protocol */
+	struct net_device *in;		/* NULL for a packet that this host sends */
+	const void *ip;			/* a header with the DSCP or the flow label */
+	struct sk_buff *skb;		/* if the kernel may treat this packet as one that it forwards */
+	int vrf;
+	u32 mark;
+	u32 hash;			/* of the flow, to choose among equal next hops */
+	u8 flags;			/* FLOWI_FLAG_* */
+};
+
 struct qlb_route {
-	struct dst_entry *dst;
-	bool held;		/* by a reference, and not only by RCU */
-	bool uniform;		/* it has a single next hop, so all flows take it */
+	struct dst_entry *dst;	/* NULL if the routing table's entry has told all that is needed */
+	struct net_device *dev;	/* only without a dst; see qlb_route_dev() */
+	bool held;		/* the dst, by a reference and not only by RCU */
+	bool uniform;		/* it is certainly the next hop that the host would choose for this flow */
 	bool local;		/* to this host */
 	bool plain;		/* nothing but a neighbour and a device, so fit for the fast path */
 	bool hop_v6;
@@ -19,6 +34,85 @@ struct qlb_route {
 	union nf_inet_addr hop;
 	union nf_inet_addr src;	/* for a tunnel's outer header */
 };
+
+/* The kernel gives a dst another device when its own is removed, so that is read afresh. */
+static __always_inline struct net_device *qlb_route_dev(const struct qlb_route *route)
+{
+	return likely(route->dst) ? route->dst->dev : route->dev;
+}
+
+static __always_inline struct flowi4 qlb_flowi4(const struct qlb_query *query)
+{
+	struct flowi4 flow = {
+		.daddr = query->to.addr.ip,
+		.saddr = query->from.addr.ip,
+		.flowi4_iif = query->in ? query->in->ifindex : LOOPBACK_IFINDEX,
+		.flowi4_l3mdev = query->vrf,
+		.flowi4_mark = query->mark,
+		.flowi4_flags = query->flags | FLOWI_FLAG_ANYSRC,
+		.flowi4_proto = query->to.protocol,
+		.fl4_sport = query->from.port,
+		.fl4_dport = query->to.port,
+		.flowi4_multipath_hash = query->hash,
+	};
+
+	if (query->ip)
+		qlb_flow_set_dscp(&flow, query->ip);
+	return flow;
+}
+
+static __always_inline struct flowi6 qlb_flowi6(const struct qlb_query *query)
+{
+	return (struct flowi6){
+		.daddr = query->to.addr.in6,
+		.saddr = query->from.addr.in6,
+		.flowlabel = query->ip ? ip6_flowinfo(query->ip) : 0,
+		.flowi6_iif = query->in ? query->vrf ?: query->in->ifindex : LOOPBACK_IFINDEX,
+		.flowi6_l3mdev = query->vrf,
+		.flowi6_mark = query->mark,
+		.flowi6_flags = query->flags,
+		.flowi6_proto = query->to.protocol,
+		.fl6_sport = query->from.port,
+		.fl6_dport = query->to.port,
+		.mp_hash = query->hash,
+	};
+}
+
+/* Finds the entry in IPv4's routing tables, and makes no route of it. */
+static __always_inline bool qlb_route_entry(const struct qlb_query *query, struct fib_result *entry)
+{
+	struct flowi4 flow = qlb_flowi4(query);
+
+	return !fib_lookup(query->net, &flow, entry, 0);
+}
+
+/*
+ * Gets a whole route, which the caller releases even if this fails. In IPv4 the kernel minds the
+ * link of arrival only if it is shown the packet, and then it checks the packet's source too.
+ */
+bool qlb_route_ask(const struct qlb_query *query, struct qlb_route *route);
+
+static inline void qlb_route_release(struct qlb_route *route)
+{
+	if (unlikely(route->held))
+		dst_release(route->dst);
+	route->held = false;
+}
+
+/* These fill in what follows from a dst, or from the first next hop of an entry. */
+void qlb_route_describe(struct qlb_route *route, struct dst_entry *dst, const struct qlb_endpoint *to);
+void qlb_route_describe_entry(struct qlb_route *route, const struct fib_result *entry, __be32 to);
+/* Whether an IPv4 route goes by one of the next hops of this entry. */
+bool qlb_entry_has_hop(const struct fib_result *entry, const struct dst_entry *dst);
+
+/* The entry from which an IPv6 route was made, or NULL. */
+static inline const struct fib6_info *qlb_route_entry6(const struct qlb_route *route)
+{
+	return rcu_dereference(((const struct rt6_info *)route->dst)->from);
+}
+
+/* Gives the packet this route. If that has just been freed, it fails and leaves it none. */
+bool qlb_route_apply(const struct qlb_packet *pkt, const struct qlb_route *route);
 
 static inline bool qlb_has_ipsec(const struct net *net)
 {
@@ -30,19 +124,5 @@ static inline bool qlb_has_ipsec(const struct net *net)
 	return false;
 #endif
 }
-
-/* Fills in what follows from @dst, the route to @to. */
-void qlb_route_describe(struct qlb_route *route, struct dst_entry *dst,
-			const struct qlb_endpoint *to);
-/* Whether an IPv4 route goes by one of the next hops of this entry in the routing table. */
-bool qlb_entry_has_hop(struct fib_info *info, const struct dst_entry *dst);
-/* Whether a unicast entry has one next hop, and neither an MTU nor an encapsulation. */
-bool qlb_entry_is_bare(const struct fib_result *entry);
-bool qlb_has_one_hop_ipv6(const struct dst_entry *dst);
-/* What dst_check() wants to be shown. */
-u32 qlb_route_cookie(const struct dst_entry *dst);
-void qlb_route_release(struct qlb_route *route);
-/* Gives the packet this route. If that has just been freed, it fails and leaves it none. */
-bool qlb_route_apply(const struct qlb_packet *pkt, const struct qlb_route *route);
 
 #endif

@@ -17,20 +17,13 @@ struct choice {
 	union nf_inet_addr *source;
 };
 
-static bool is_listener(const struct choice *choice, const union nf_inet_addr *addr)
-{
-	struct qlb_endpoint key = qlb_endpoint(choice->v6, addr, 0, 0);
-
-	return qlb_matcher_find(&choice->config->matcher, &key, QLB_ROLE_VIP);
-}
-
 static bool take_if_fit(const struct net_device *dev, const union nf_inet_addr *addr, bool is_source,
 			void *data)
 {
 	struct choice *choice = data;
 
 	if (!is_source || !(dev->flags & IFF_UP) || l3mdev_master_ifindex_rcu(dev) != choice->vrf ||
-	    is_listener(choice, addr))
+	    qlb_match_address(choice->config, choice->v6, addr, QLB_ROLE_VIP))
 		return false;
 
 	*choice->source = *addr;
@@ -49,12 +42,12 @@ static void ask_host(const struct net_device *dev, const struct qlb_route *route
 bool qlb_route_choose_source(const struct qlb_packet *pkt, const struct qlb_endpoint *to,
 			     struct qlb_route *route)
 {
-	struct net_device *dev = route->dst->dev;
+	struct net_device *dev = qlb_route_dev(route);
 	struct choice choice = { pkt->config, qlb_is_v6(to), l3mdev_master_ifindex_rcu(dev), &route->src };
 
 	if (ipv6_addr_any(&route->src.in6))
 		ask_host(dev, route, to, &route->src);
-	if (is_listener(&choice, &route->src) &&
+	if (qlb_match_address(pkt->config, choice.v6, &route->src, QLB_ROLE_VIP) &&
 	    !qlb_walk_link_addresses(dev, choice.v6, take_if_fit, &choice))
 		qlb_walk_host_addresses(pkt->state->net, choice.v6, take_if_fit, &choice);
 	return !ipv6_addr_any(&route->src.in6);
@@ -75,7 +68,7 @@ bool qlb_route_link_source(const struct qlb_packet *pkt, const struct qlb_endpoi
 
 	*source = (union nf_inet_addr){};
 	ask_host(dev, &route, to, source);
-	if (is_listener(&choice, source))
+	if (qlb_match_address(pkt->config, choice.v6, source, QLB_ROLE_VIP))
 		qlb_walk_link_addresses(dev, choice.v6, take_if_fit, &choice);
 	return !ipv6_addr_any(&source->in6);
 }

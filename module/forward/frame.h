@@ -3,14 +3,16 @@
  * An Ethernet frame in a driver's XDP buffer: by which link it came, by which it can leave,
  * and writing its new link header.
  */
-#ifndef QLB_FAST_FRAME_H
-#define QLB_FAST_FRAME_H
+#ifndef QLB_FORWARD_FRAME_H
+#define QLB_FORWARD_FRAME_H
 
 #include <linux/etherdevice.h>
+#include <linux/if_arp.h>
 #include <linux/if_vlan.h>
+#include <net/neighbour.h>
 
 #include "compat/xdp.h"
-#include "hop.h"
+#include "packet.h"
 
 /* What the XDP program has yet to do with a frame that is to be sent. Programs depend on this. */
 struct qlb_xdp_exit {
@@ -26,9 +28,6 @@ struct qlb_frame {
 	unsigned int len;		/* from the IP header on */
 
 	/* Its way out, once qlb_frame_aim() has agreed to it. */
-	struct qlb_hop hop;
-	bool only_hop;			/* of the route to a backend */
-	union nf_inet_addr tunnel_source;
 	__be16 vlan_protocol;		/* zero for no tag */
 	u16 vlan_tag;
 	struct qlb_xdp_exit exit;
@@ -38,8 +37,8 @@ struct qlb_frame {
 DECLARE_PER_CPU(bool, qlb_handshake_waits);
 
 /* The parts of the next functions that a lone untagged link has no need of. */
-enum qlb_xdp qlb_frame_find_link(struct qlb_frame *frame, const struct vlan_ethhdr *tagged);
-enum qlb_xdp qlb_frame_find_exit(struct qlb_frame *frame);
+enum qlb_detour qlb_frame_find_link(struct qlb_frame *frame, const struct vlan_ethhdr *tagged);
+enum qlb_detour qlb_frame_find_exit(struct qlb_frame *frame, struct net_device *port);
 void qlb_frame_finish_checksum(const struct qlb_frame *frame);
 bool qlb_frame_find_handshake(const struct qlb_frame *frame);
 
@@ -62,12 +61,12 @@ bool qlb_frame_view_fragment(struct xdp_buff *xdp, struct xdp_buff *view);
  * Sets the link on which the stack would receive the frame, or says why it is not known.
  * Then the driver's device stands in for it. @tagged is the frame if it has a VLAN tag.
  */
-static __always_inline enum qlb_xdp qlb_frame_arrive(struct qlb_frame *frame,
+static __always_inline enum qlb_detour qlb_frame_arrive(struct qlb_frame *frame,
 						     const struct vlan_ethhdr *tagged)
 {
 	struct net_device *dev = frame->xdp->rxq->dev;
 	const struct ethhdr *eth = frame->xdp->data;
-	enum qlb_xdp outcome = QLB_XDP_SERVED;
+	enum qlb_detour outcome = QLB_NO_DETOUR;
 
 	frame->port = dev;
 	frame->state.in = dev;
@@ -75,7 +74,7 @@ static __always_inline enum qlb_xdp qlb_frame_arrive(struct qlb_frame *frame,
 		outcome = qlb_frame_find_link(frame, tagged);
 	if (!outcome && (dev->type != ARPHRD_ETHER ||
 			 !ether_addr_equal_unaligned(eth->h_dest, frame->state.in->dev_addr)))
-		return QLB_XDP_INGRESS_LINK;
+		return QLB_DETOUR_INGRESS_LINK;
 	return outcome;
 }
 
@@ -94,21 +93,16 @@ static inline bool qlb_frame_has_room(const struct qlb_frame *frame, unsigned in
 	       xdp->data_hard_start + sizeof(struct xdp_frame);
 }
 
-/* Whether the frame, with @overhead more bytes, can go to its hop from the driver. */
-static __always_inline enum qlb_xdp qlb_frame_aim(struct qlb_frame *frame, unsigned int overhead)
+/* Whether the frame, with @overhead more bytes, can leave by @dev from the driver. */
+static __always_inline enum qlb_detour qlb_frame_aim(struct qlb_frame *frame, struct net_device *dev,
+						     unsigned int overhead)
 {
-	const struct qlb_hop *hop = &frame->hop;
 	const struct xdp_buff *xdp = frame->xdp;
-
-	if (unlikely(frame->len + overhead > hop->mtu))
-		return QLB_XDP_ROUTE;
-	if (unlikely(!hop->neigh))
-		return QLB_XDP_NEIGHBOUR;
 
 	frame->vlan_protocol = 0;
 	frame->exit.ifindex = 0;
-	if (hop->dev != xdp->rxq->dev || qlb_frame_is_virtual(frame)) {
-		enum qlb_xdp outcome = qlb_frame_find_exit(frame);
+	if (dev != xdp->rxq->dev || qlb_frame_is_virtual(frame)) {
+		enum qlb_detour outcome = qlb_frame_find_exit(frame, dev);
 
 		if (unlikely(outcome))
 			return outcome;
@@ -116,25 +110,16 @@ static __always_inline enum qlb_xdp qlb_frame_aim(struct qlb_frame *frame, unsig
 	/* With legacy-rx, Intel's drivers leave no headroom at all, and drop what they are to send. */
 	if (unlikely(overhead || frame->vlan_protocol ? !qlb_frame_has_room(frame, overhead) :
 							xdp->data == xdp->data_hard_start))
-		return QLB_XDP_NO_HEADROOM;
-	return QLB_XDP_SERVED;
-}
-
-/* Once nothing can fail any more, and before any other change to the frame. */
-static __always_inline void qlb_frame_take_hop(const struct qlb_frame *frame, bool v6)
-{
-	if (qlb_frame_is_virtual(frame))
-		qlb_frame_finish_checksum(frame);
-	qlb_decrease_ttl(frame->pkt.frame_ip, v6);
+		return QLB_DETOUR_NO_HEADROOM;
+	return QLB_NO_DETOUR;
 }
 
 /*
- * Writes a link header for the frame's hop, in front of the IP header at @ip. The program
+ * Writes a link header for the next hop, in front of the IP header at @ip. The program
  * moves the frame's start there: the verifier would not know that a kfunc had done so.
  */
-static __always_inline void qlb_frame_send(struct qlb_frame *frame, void *ip, bool v6)
+static __always_inline void qlb_frame_send(struct qlb_frame *frame, struct neighbour *neigh, void *ip, bool v6)
 {
-	struct neighbour *neigh = frame->hop.neigh;
 	struct ethhdr *eth = ip - ETH_HLEN;
 	struct vlan_ethhdr *tagged;
 	unsigned int sequence;
@@ -146,7 +131,7 @@ static __always_inline void qlb_frame_send(struct qlb_frame *frame, void *ip, bo
 		tagged->h_vlan_TCI = htons(frame->vlan_tag);
 		eth = (void *)tagged;
 	}
-	memcpy(eth->h_source, frame->hop.dev->dev_addr, ETH_ALEN);
+	memcpy(eth->h_source, neigh->dev->dev_addr, ETH_ALEN);
 	do {
 		sequence = read_seqbegin(&neigh->ha_lock);
 		memcpy(eth->h_dest, neigh->ha, ETH_ALEN);

@@ -11,8 +11,7 @@
 #include <net/netfilter/nf_tables.h>
 
 #include "auto.h"
-#include "forward/route/host.h"
-#include "forward/route/route.h"
+#include "route/host.h"
 
 #define HARMLESS_MAX	5
 #define SEEN_MAX	32

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
-/* A backend's traits, which both a health report and a backend's own messages carry. */
-#ifndef QLB_NETLINK_TRAITS_H
-#define QLB_NETLINK_TRAITS_H
+/* The parts of qlbd's reports that a service's and a backend's own messages carry too. */
+#ifndef QLB_NETLINK_HEALTH_H
+#define QLB_NETLINK_HEALTH_H
 
 #include "message.h"
 
@@ -9,5 +9,8 @@
 struct qlb_traits qlb_nl_traits(const struct nlattr *nest);
 int qlb_nl_put_traits(struct sk_buff *skb, const struct qlb_service *service,
 		      const struct qlb_backend *backend);
+
+/* Puts nothing for a service that has no source. */
+int qlb_nl_put_discovery(struct sk_buff *skb, const struct qlb_service *service);
 
 #endif

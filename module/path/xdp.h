@@ -1,7 +1,13 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
-/* The function that XDP programs call. */
-#ifndef QLB_XDP_KFUNC_H
-#define QLB_XDP_KFUNC_H
+/* Serving a frame in the driver, and offering that to BPF programs; kfunc.c does the latter. */
+#ifndef QLB_PATH_XDP_H
+#define QLB_PATH_XDP_H
+
+struct qlb_xdp_exit;
+struct xdp_buff;
+
+/* See bpf_qlb_xdp(). */
+int qlb_xdp_serve(struct xdp_buff *xdp, struct qlb_xdp_exit *exit);
 
 struct qlb_xdp_exit;
 struct xdp_md;

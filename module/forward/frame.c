@@ -19,7 +19,7 @@
 struct known_exit {
 	const struct net_device *in, *out;	/* only compared, so they need no reference */
 	u32 when;
-	enum qlb_xdp outcome;
+	enum qlb_detour outcome;
 };
 
 struct passed_handshake {
@@ -90,7 +90,7 @@ static bool has_vlans(struct net_device *port)
 	return false;
 }
 
-enum qlb_xdp qlb_frame_find_link(struct qlb_frame *frame, const struct vlan_ethhdr *tagged)
+enum qlb_detour qlb_frame_find_link(struct qlb_frame *frame, const struct vlan_ethhdr *tagged)
 {
 	const netdev_features_t stripping = NETIF_F_HW_VLAN_CTAG_RX | NETIF_F_HW_VLAN_STAG_RX;
 	struct net_device *dev = frame->xdp->rxq->dev, *port = port_of(dev), *link = port;
@@ -101,19 +101,19 @@ enum qlb_xdp qlb_frame_find_link(struct qlb_frame *frame, const struct vlan_ethh
 	if (link && netif_is_macvlan_port(link))
 		link = find_macvlan(link, frame->xdp->data);
 	if (!link || !(link->flags & IFF_UP) || is_taken(link))
-		return QLB_XDP_INGRESS_LINK;
+		return QLB_DETOUR_INGRESS_LINK;
 
 	/* XDP is not shown a tag that the hardware has taken off, so this may be any VLAN's frame. */
 	if (!tagged && dev->features & stripping &&
 	    (has_vlans(port) || (link != port && has_vlans(link))))
-		return QLB_XDP_VLAN_OFFLOAD;
+		return QLB_DETOUR_VLAN_OFFLOAD;
 	/* Without headroom, bpf_xdp_adjust_head() refuses even to take a tag off. */
 	if (tagged && !qlb_frame_has_room(frame, 0))
-		return QLB_XDP_NO_HEADROOM;
+		return QLB_DETOUR_NO_HEADROOM;
 
 	frame->port = port;
 	frame->state.in = link;
-	return QLB_XDP_SERVED;
+	return QLB_NO_DETOUR;
 }
 
 /* Gives the device under the VLAN, or NULL if that is a VLAN too. */
@@ -139,31 +139,31 @@ static bool may_be_asked(const struct net_device *dev)
 	return !driver || strstarts(driver, "mlx5_core") || !strcmp(driver, "i40e");
 }
 
-static enum qlb_xdp ask_driver(const struct net_device *in, struct net_device *out)
+static enum qlb_detour ask_driver(const struct net_device *in, struct net_device *out)
 {
 	struct xdp_frame *none = NULL;
 	int ret;
 
 	if (!qlb_driver_redirects(in) || !qlb_driver_takes_frames(out))
-		return QLB_XDP_EGRESS_LINK;
+		return QLB_DETOUR_EGRESS_LINK;
 
 	ret = may_be_asked(out) ? out->netdev_ops->ndo_xdp_xmit(out, 0, &none, 0) : 0;
 	if (ret >= 0)
-		return QLB_XDP_SERVED;
-	return ret == -ENXIO ? QLB_XDP_NO_QUEUE : QLB_XDP_EGRESS_LINK;
+		return QLB_NO_DETOUR;
+	return ret == -ENXIO ? QLB_DETOUR_NO_QUEUE : QLB_DETOUR_EGRESS_LINK;
 }
 
 /* A bond chooses its port later, so each one that it may choose has to take the frame. */
-static noinline enum qlb_xdp ask_drivers(const struct qlb_frame *frame, struct net_device *out)
+static noinline enum qlb_detour ask_drivers(const struct qlb_frame *frame, struct net_device *out)
 {
 	const struct net_device *in = frame->xdp->rxq->dev;
 	struct bonding *bond = netdev_priv(out);
 	struct list_head *iter;
-	enum qlb_xdp outcome;
+	enum qlb_detour outcome;
 	struct slave *slave;
 
 	if (!net_eq(dev_net(out), dev_net(in)))
-		return QLB_XDP_EGRESS_LINK;
+		return QLB_DETOUR_EGRESS_LINK;
 	if (!netif_is_bond_master(out))
 		return ask_driver(in, out);
 
@@ -175,27 +175,26 @@ static noinline enum qlb_xdp ask_drivers(const struct qlb_frame *frame, struct n
 		if (outcome)
 			return outcome;
 	}
-	return QLB_XDP_SERVED;
+	return QLB_NO_DETOUR;
 }
 
-enum qlb_xdp qlb_frame_find_exit(struct qlb_frame *frame)
+enum qlb_detour qlb_frame_find_exit(struct qlb_frame *frame, struct net_device *port)
 {
 	const struct net_device *dev = frame->xdp->rxq->dev;
-	struct net_device *port = frame->hop.dev;
 	struct known_exit *known;
 
 	if (is_vlan_dev(port))
 		port = add_tag(frame, port);
 	if (!port)
-		return QLB_XDP_EGRESS_LINK;
+		return QLB_DETOUR_EGRESS_LINK;
 
 	/* On some kernels a veth's XDP_TX does not wake a peer without a program. A redirect does. */
 	if (port != frame->port || qlb_frame_is_virtual(frame)) {
 		if (!qlb_driver_takes_frames(port))
-			return QLB_XDP_EGRESS_LINK;
+			return QLB_DETOUR_EGRESS_LINK;
 		frame->exit.ifindex = port->ifindex;
 	} else if (port == dev) {
-		return QLB_XDP_SERVED;
+		return QLB_NO_DETOUR;
 	}
 
 	/* The factor gives the two directions between a pair of links different places. */
@@ -273,12 +272,12 @@ bool qlb_frame_view_fragment(struct xdp_buff *xdp, struct xdp_buff *view)
 	return view->data;
 }
 
-static __sum16 udp_checksum(const struct qlb_packet *pkt, unsigned int len, __wsum sum)
+static __sum16 udp_checksum(const struct qlb_packet *pkt, unsigned int len)
 {
 	const union nf_inet_addr *src = &pkt->tuple.src.addr, *dst = &pkt->tuple.dst.addr;
 
-	return qlb_packet_is_v6(pkt) ? csum_ipv6_magic(&src->in6, &dst->in6, len, IPPROTO_UDP, sum) :
-				       csum_tcpudp_magic(src->ip, dst->ip, len, IPPROTO_UDP, sum);
+	return qlb_packet_is_v6(pkt) ? csum_ipv6_magic(&src->in6, &dst->in6, len, IPPROTO_UDP, 0) :
+				       csum_tcpudp_magic(src->ip, dst->ip, len, IPPROTO_UDP, 0);
 }
 
 /*
@@ -291,7 +290,7 @@ void qlb_frame_finish_checksum(const struct qlb_frame *frame)
 	struct udphdr *udp = pkt->frame_ip + pkt->l4off;
 	unsigned int len = frame->len - pkt->l4off;
 
-	if (!udp->check || udp->check != (__force __sum16)~udp_checksum(pkt, len, 0))
+	if (!udp->check || udp->check != (__force __sum16)~udp_checksum(pkt, len))
 		return;
 
 	udp->check = csum_fold(csum_partial(udp, len, 0)) ?: CSUM_MANGLED_0;

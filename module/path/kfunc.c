@@ -5,9 +5,8 @@
 #include <linux/btf.h>
 #include <linux/btf_ids.h>
 
-#include "forward/fast/frame.h"
-#include "kfunc.h"
-#include "serve.h"
+#include "forward/frame.h"
+#include "xdp.h"
 
 #if defined(HAVE_XDP_KFUNCS) && defined(CONFIG_DEBUG_INFO_BTF_MODULES)
 

@@ -1,0 +1,9 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/* The one copy of forward.h for callers whose packets are few: handshakes, TCP, ICMP and a search's copies. */
+
+#include "forward.h"
+
+unsigned int qlb_forward(struct qlb_packet *pkt, const struct qlb_backend *backend)
+{
+	return __qlb_forward(pkt, backend, qlb_packet_is_v6(pkt), pkt->tuple.dst.protocol);
+}
