@@ -76,10 +76,9 @@ static __always_inline enum qlb_detour qlb_resolve_packet(const struct qlb_packe
 	const struct qlb_service_settings *set = &pkt->service->set;
 	struct sk_buff *skb = pkt->skb;
 
-	if (!set->fast_path && (action->xdp || set->no_fast_path || !qlb_skips_nothing(pkt)))
-		return QLB_DETOUR_NO_FAST_PATH;
-
 	action->by_auto = !action->xdp && !set->fast_path;
+	if (action->by_auto && (set->no_fast_path || !qlb_skips_nothing(pkt)))
+		return QLB_DETOUR_NO_FAST_PATH;
 	if (!action->xdp &&
 	    unlikely(qlb_packet_is_local(pkt) || qlb_packet_is_icmp(pkt) || pkt->l4off != qlb_ip_header_len(action->v6) ||
 		     qlb_ttl(skb, action->v6) <= 1 || skb->ignore_df || qlb_has_binding_extensions(skb)))

@@ -147,7 +147,9 @@ static enum qlb_detour reply(struct qlb_frame *frame, const struct qlb_match *fr
 	if (unlikely(!action.ct))
 		return QLB_DETOUR_NEW_FLOW;
 
-	detour = send_reply(backend, &action.flow->request.key.tuple, action, QLB_TRANSLATE);
+	detour = likely(pkt->service->set.fast_path) ?
+		 send_reply(backend, &action.flow->request.key.tuple, action, QLB_TRANSLATE) :
+		 QLB_DETOUR_NO_FAST_PATH;
 	if (unlikely(detour))
 		nf_ct_put(action.ct);
 	return detour;

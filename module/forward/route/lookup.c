@@ -247,7 +247,8 @@ static __always_inline struct qlb_query query_for_reply(const struct qlb_packet 
 {
 	return (struct qlb_query){
 		pkt->state->net, pkt->tuple.src, *client, pkt->state->in, qlb_ip_header(pkt),
-		.vrf = unlikely(qlb_is_in_vrf(pkt)) ? qlb_packet_vrf(pkt) : 0, .mark = qlb_packet_mark(pkt),
+		.vrf = unlikely(qlb_is_in_vrf(pkt)) ? qlb_packet_vrf(pkt) : 0,
+		.mark = qlb_packet_mark(pkt),
 	};
 }
 
@@ -262,11 +263,35 @@ static noinline bool ask_for_reply(const struct qlb_packet *pkt, const struct ql
 	if (qlb_endpoint_equal(client, &pkt->tuple.dst))
 		query.skb = pkt->skb;
 
-	route->uniform = false;
 	found = qlb_route_ask(&query, route) && (!entry || query.skb || qlb_entry_has_hop(entry, route->dst));
 	route->uniform |= !!query.skb;
 	qlb_route_release(route);
 	return found;
+}
+
+static noinline bool to_client_ipv6(const struct qlb_packet *pkt, const struct qlb_endpoint *client,
+				    struct qlb_route *route)
+{
+	struct qlb_query query = query_for_reply(pkt, client);
+
+	if (!query.in || !query.ip || !qlb_route_ask_ipv6(&query, client, route))
+		return false;
+	return likely(route->uniform) || !pkt->skb || ask_for_reply(pkt, client, NULL, route);
+}
+
+static __always_inline bool to_client_ipv4(const struct qlb_packet *pkt, const struct qlb_endpoint *client,
+					   struct qlb_route *route)
+{
+	struct qlb_query query = query_for_reply(pkt, client);
+	struct fib_result entry __uninitialized;
+
+	if (!qlb_route_entry(&query, &entry) || entry.type != RTN_UNICAST)
+		return false;
+
+	qlb_route_describe_entry(route, &entry, client->addr.ip);
+	route->uniform = fib_info_num_path(entry.fi) == 1 &&
+			 !READ_ONCE(query.net->ipv4.sysctl_ip_fwd_use_pmtu);
+	return likely(route->uniform && route->plain) || ask_for_reply(pkt, client, &entry, route);
 }
 
 static noinline void follow_listeners_rule(const struct qlb_packet *pkt, const struct qlb_tuple *request,
@@ -281,24 +306,13 @@ static noinline void follow_listeners_rule(const struct qlb_packet *pkt, const s
 }
 
 /* Clients are too many for a cache, so each reply asks the routing table, as forwarding would. */
-__flatten bool qlb_route_to_client(const struct qlb_packet *pkt, const struct qlb_tuple *request, bool rules,
-				   struct qlb_route *route)
+bool qlb_route_to_client(const struct qlb_packet *pkt, const struct qlb_tuple *request, bool rules,
+			 struct qlb_route *route)
 {
 	const struct qlb_endpoint *client = &request->src;
-	struct qlb_query query = query_for_reply(pkt, client);
-	struct fib_result entry __uninitialized;
 
-	if (qlb_is_v6(client)) {
-		if (!ask_for_reply(pkt, client, NULL, route))
-			return false;
-	} else if (qlb_route_entry(&query, &entry) && entry.type == RTN_UNICAST) {
-		qlb_route_describe_entry(route, &entry, client->addr.ip);
-		route->uniform = fib_info_num_path(entry.fi) == 1 && !READ_ONCE(query.net->ipv4.sysctl_ip_fwd_use_pmtu);
-		if (unlikely(!route->uniform || !route->plain) && !ask_for_reply(pkt, client, &entry, route))
-			return false;
-	} else {
+	if (!(qlb_is_v6(client) ? to_client_ipv6(pkt, client, route) : to_client_ipv4(pkt, client, route)))
 		return false;
-	}
 	if (unlikely(rules) && route->plain)
 		follow_listeners_rule(pkt, request, route);
 	return true;

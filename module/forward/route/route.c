@@ -1,7 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /* Asking for a route, and reading the answer. */
 
-#include <linux/if_arp.h>
 #include <net/ip6_route.h>
 #include <net/nexthop.h>
 #include <net/route.h>
@@ -36,23 +35,6 @@ void qlb_route_describe(struct qlb_route *route, struct dst_entry *dst,
 	/* IPv6 forwards by the link's MTU, even if the route's is larger. */
 	if (route->plain && qlb_is_v6(to))
 		route->mtu = min(route->mtu, ip6_dst_mtu_maybe_forward(dst, true));
-}
-
-/* A packet can leave an Ethernet device without a dst. A tunnel's device, for one, may need it. */
-void qlb_route_describe_entry(struct qlb_route *route, const struct fib_result *entry, __be32 to)
-{
-	const struct fib_nh_common *next = entry->nhc;
-
-	route->dst = NULL;
-	route->dev = next->nhc_dev;
-	route->local = false;
-	route->plain = route->dev->type == ARPHRD_ETHER && !next->nhc_lwtstate && !netif_is_l3_master(route->dev);
-	route->mtu = min_not_zero(entry->fi->fib_mtu, READ_ONCE(route->dev->mtu));
-	route->hop_v6 = next->nhc_gw_family == AF_INET6;
-	if (route->hop_v6)
-		route->hop.in6 = next->nhc_gw.ipv6;
-	else
-		route->hop.ip = next->nhc_gw_family ? next->nhc_gw.ipv4 : to;
 }
 
 bool qlb_entry_has_hop(const struct fib_result *entry, const struct dst_entry *dst)
@@ -103,31 +85,11 @@ static bool send_ipv4(const struct qlb_query *query, struct qlb_route *route)
 	return true;
 }
 
-/* A route that names its next hop is made afresh, and so comes with a reference. */
-static bool ask_ipv6(const struct qlb_query *query, struct qlb_route *route)
-{
-	int flags = ipv6_addr_any(&query->from.addr.in6) ? 0 : RT6_LOOKUP_F_HAS_SADDR;
-	struct flowi6 flow = qlb_flowi6(query);
-	const struct fib6_info *entry;
-	struct dst_entry *dst;
-
-	route->held = !query->in || query->flags & FLOWI_FLAG_KNOWN_NH;
-	dst = query->in ? ip6_route_input_lookup(query->net, query->in, &flow, query->skb,
-						 flags | (route->held ? 0 : RT6_LOOKUP_F_DST_NOREF)) :
-			  ip6_route_output(query->net, NULL, &flow);
-	qlb_route_describe(route, dst, &query->to);
-
-	/* A route may name any of the entries that share its nexthop object, so those count as several. */
-	entry = qlb_route_entry6(route);
-	route->uniform = entry && !entry->nh && !READ_ONCE(entry->fib6_nsiblings);
-	return !dst->error;
-}
-
 bool qlb_route_ask(const struct qlb_query *query, struct qlb_route *route)
 {
 	route->held = false;
 	if (qlb_is_v6(&query->to))
-		return ask_ipv6(query, route);
+		return qlb_route_ask_ipv6(query, &query->to, route);
 	return query->skb ? forward_ipv4(query, route) : send_ipv4(query, route);
 }
 

@@ -3,7 +3,9 @@
 #ifndef QLB_ROUTE_ROUTE_H
 #define QLB_ROUTE_ROUTE_H
 
+#include <linux/if_arp.h>
 #include <net/dst.h>
+#include <net/ip6_route.h>
 #include <net/ip_fib.h>
 
 #include "compat/route.h"
@@ -99,9 +101,30 @@ static inline void qlb_route_release(struct qlb_route *route)
 	route->held = false;
 }
 
-/* These fill in what follows from a dst, or from the first next hop of an entry. */
+/* Fills in what follows from @dst, the route to @to. */
 void qlb_route_describe(struct qlb_route *route, struct dst_entry *dst, const struct qlb_endpoint *to);
-void qlb_route_describe_entry(struct qlb_route *route, const struct fib_result *entry, __be32 to);
+
+/*
+ * The same from an entry's first next hop. A packet can leave an Ethernet device without a dst,
+ * but a tunnel's device, for one, may need it.
+ */
+static inline void qlb_route_describe_entry(struct qlb_route *route,
+					    const struct fib_result *entry, __be32 to)
+{
+	const struct fib_nh_common *next = entry->nhc;
+
+	route->dst = NULL;
+	route->dev = next->nhc_dev;
+	route->local = false;
+	route->plain = route->dev->type == ARPHRD_ETHER && !next->nhc_lwtstate && !netif_is_l3_master(route->dev);
+	route->mtu = min_not_zero(entry->fi->fib_mtu, READ_ONCE(route->dev->mtu));
+	route->hop_v6 = next->nhc_gw_family == AF_INET6;
+	if (route->hop_v6)
+		route->hop.in6 = next->nhc_gw.ipv6;
+	else
+		route->hop.ip = next->nhc_gw_family ? next->nhc_gw.ipv4 : to;
+}
+
 /* Whether an IPv4 route goes by one of the next hops of this entry. */
 bool qlb_entry_has_hop(const struct fib_result *entry, const struct dst_entry *dst);
 
@@ -109,6 +132,32 @@ bool qlb_entry_has_hop(const struct fib_result *entry, const struct dst_entry *d
 static inline const struct fib6_info *qlb_route_entry6(const struct qlb_route *route)
 {
 	return rcu_dereference(((const struct rt6_info *)route->dst)->from);
+}
+
+/*
+ * The IPv6 half of qlb_route_ask(). @to is the query's, given apart so that the query need not be
+ * in memory. A route that names its next hop is made afresh, and so comes with a reference.
+ */
+static __always_inline bool qlb_route_ask_ipv6(const struct qlb_query *query,
+					       const struct qlb_endpoint *to,
+					       struct qlb_route *route)
+{
+	int flags = query->ip ? RT6_LOOKUP_F_HAS_SADDR : 0;
+	struct flowi6 flow = qlb_flowi6(query);
+	bool held = !query->in || query->flags & FLOWI_FLAG_KNOWN_NH;
+	const struct fib6_info *entry;
+	struct dst_entry *dst;
+
+	dst = query->in ? ip6_route_input_lookup(query->net, query->in, &flow, query->skb,
+						 flags | (held ? 0 : RT6_LOOKUP_F_DST_NOREF)) :
+			  ip6_route_output(query->net, NULL, &flow);
+	qlb_route_describe(route, dst, to);
+	route->held = held;
+
+	/* A route may name any of the entries that share its nexthop object, so those count as several. */
+	entry = qlb_route_entry6(route);
+	route->uniform = entry && !entry->nh && !READ_ONCE(entry->fib6_nsiblings);
+	return !dst->error;
 }
 
 /* Gives the packet this route. If that has just been freed, it fails and leaves it none. */
