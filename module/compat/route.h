@@ -23,8 +23,10 @@ static inline void qlb_flow_set_dscp(struct flowi4 *flow, const struct iphdr *ip
 {
 #ifdef HAVE_FLOWI4_DSCP
 	flow->flowi4_dscp = ip4h_dscp(ip);
-#else
+#elif defined(HAVE_FIB_MASKS_DSCP)
 	flow->flowi4_tos = ip->tos & ~INET_ECN_MASK;
+#else
+	flow->flowi4_tos = ip->tos & IPTOS_RT_MASK;
 #endif
 }
 

@@ -200,7 +200,9 @@ static __always_inline enum qlb_detour qlb_resolve_request(struct qlb_packet *pk
 			return QLB_DETOUR_MARK_RULE;
 		if (unlikely(!route) && qlb_route_look_up(pkt, backend, QLB_ROUTE_FOR_PACKET, own)) {
 			qlb_route_release(own);
-			route = own;
+			/* In direct mode its dst does not name the backend, and so must not be read. */
+			if (action->method != QLB_AS_IS || qlb_needs_no_dst(qlb_route_dev(own)))
+				route = own;
 		}
 	}
 	if (unlikely(!route || !route->plain))
@@ -223,8 +225,11 @@ static __always_inline bool qlb_may_enter(const struct qlb_packet *pkt, const st
 		return true;
 	if (action->method == QLB_TRANSLATE && action->by_auto)
 		return qlb_host_accepts_flow_source(pkt, &action->flow->reply.source_stamp);
-	return qlb_passes_rp_filter(pkt, false) &&
-	       (action->method == QLB_TRANSLATE || !qlb_backend_is_local(pkt, backend, false));
+	if (action->method == QLB_REWRITE &&
+	    (unlikely(qlb_is_in_vrf(pkt)) ? qlb_is_host_address(pkt->state, &pkt->tuple.src) :
+					    qlb_backend_is_local(pkt, backend, false)))
+		return false;
+	return qlb_passes_rp_filter(pkt, false);
 }
 
 static __always_inline enum qlb_detour qlb_resolve_reply(const struct qlb_packet *pkt,

@@ -338,6 +338,8 @@ static noinline unsigned int forward_wrapped(struct qlb_packet *pkt, const struc
 	const struct nf_hook_state *state = pkt->state;
 	struct sk_buff *skb = pkt->skb;
 
+	skb_set_transport_header(skb, pkt->l4off);
+
 	/* QUIC and IPv6 cannot go below 1280 bytes, so up to there the tunnel has to cope. */
 	mtu = max_t(unsigned int, inner_mtu(route, overhead), IPV6_MIN_MTU);
 	if (enforce_mtu(pkt, mtu) == NF_DROP)

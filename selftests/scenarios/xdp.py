@@ -28,8 +28,9 @@ OWN_MAC, WIRE_MAC = bytes.fromhex("020000000001"), bytes.fromhex("020000000002")
 SERVER_IDS = {11: "0x5c1e0001", 12: "0x5c1e0002"}
 CLIENTS = {"ipv4": "172.16.0.{}", "ipv6": "3fff::{:x}"}
 MTU = 1400
-# XDP's own counters, and those that depend on time: the host limits its ICMP, and sweeps entries later.
-UNEQUAL = r"^xdp\.|icmp|redirect|^tables\.flows"
+# The only counters that may differ. The hook's balancer has no XDP counters. The host limits its ICMP
+# errors and redirects by time, and a sweeper removes conntrack entries when it comes to them.
+UNEQUAL = r"^xdp\.|^dropped\.icmp-rate-limit$|^events\.redirect-withheld$|^tables\.flows$"
 BPF_PROG_TYPE_XDP, BPF_F_XDP_HAS_FRAGS = 6, 1 << 5
 # *(u64 *)(r10 - 8) = 0; r2 = r10; r2 += -8
 EXIT_ON_STACK = (0x7a, 0x0a, -8, 0), (0xbf, 0xa2, 0, 0), (0x07, 0x02, 0, -8)

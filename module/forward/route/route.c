@@ -52,24 +52,30 @@ bool qlb_entry_has_hop(const struct fib_result *entry, const struct dst_entry *d
 	return false;
 }
 
-/* The kernel's own step of forwarding. It leaves the route on the packet, from where it is taken. */
+/*
+ * The kernel's own step of forwarding. It leaves the route on the packet, from where it is taken.
+ * The packet gets back the dst that it had, since rules may need a tunnel's metadata again.
+ */
 static bool forward_ipv4(const struct qlb_query *query, struct qlb_route *route)
 {
 	struct sk_buff *skb = query->skb;
+	unsigned long before = skb->_skb_refdst;
 	u16 flags = IPCB(skb)->flags;
-	int err;
+	bool found;
 
-	skb_dst_drop(skb);
-	err = qlb_route_input(skb, ip_hdr(skb), query->to.addr.ip);
-	IPCB(skb)->flags = flags;
-	if (err || (skb_rtable(skb)->rt_type != RTN_UNICAST && skb_rtable(skb)->rt_type != RTN_LOCAL)) {
+	if (before)
+		skb->_skb_refdst |= SKB_DST_NOREF;
+	found = !qlb_route_input(skb, ip_hdr(skb), query->to.addr.ip) &&
+		(skb_rtable(skb)->rt_type == RTN_UNICAST || skb_rtable(skb)->rt_type == RTN_LOCAL);
+	if (found) {
+		qlb_route_describe(route, skb_dst(skb), &query->to);
+		route->held = !skb_dst_is_noref(skb);
+	} else {
 		skb_dst_drop(skb);
-		return false;
 	}
-	qlb_route_describe(route, skb_dst(skb), &query->to);
-	route->held = !skb_dst_is_noref(skb);
-	skb->_skb_refdst = 0;
-	return true;
+	skb->_skb_refdst = before;
+	IPCB(skb)->flags = flags;
+	return found;
 }
 
 static bool send_ipv4(const struct qlb_query *query, struct qlb_route *route)

@@ -3,7 +3,6 @@
 #ifndef QLB_ROUTE_ROUTE_H
 #define QLB_ROUTE_ROUTE_H
 
-#include <linux/if_arp.h>
 #include <net/dst.h>
 #include <net/ip6_route.h>
 #include <net/ip_fib.h>
@@ -101,13 +100,16 @@ static inline void qlb_route_release(struct qlb_route *route)
 	route->held = false;
 }
 
+/* Whether a packet can leave by the device without a dst. A tunnel reads it, and so may a classifier. */
+static inline bool qlb_needs_no_dst(const struct net_device *dev)
+{
+	return dev->priv_flags & IFF_XMIT_DST_RELEASE;
+}
+
 /* Fills in what follows from @dst, the route to @to. */
 void qlb_route_describe(struct qlb_route *route, struct dst_entry *dst, const struct qlb_endpoint *to);
 
-/*
- * The same from an entry's first next hop. A packet can leave an Ethernet device without a dst,
- * but a tunnel's device, for one, may need it.
- */
+/* The same from an entry's first next hop. */
 static inline void qlb_route_describe_entry(struct qlb_route *route,
 					    const struct fib_result *entry, __be32 to)
 {
@@ -116,7 +118,7 @@ static inline void qlb_route_describe_entry(struct qlb_route *route,
 	route->dst = NULL;
 	route->dev = next->nhc_dev;
 	route->local = false;
-	route->plain = route->dev->type == ARPHRD_ETHER && !next->nhc_lwtstate && !netif_is_l3_master(route->dev);
+	route->plain = qlb_needs_no_dst(route->dev) && !next->nhc_lwtstate && !netif_is_l3_master(route->dev);
 	route->mtu = min_not_zero(entry->fi->fib_mtu, READ_ONCE(route->dev->mtu));
 	route->hop_v6 = next->nhc_gw_family == AF_INET6;
 	if (route->hop_v6)
