@@ -363,6 +363,8 @@ class Site:
                 with self.open(sender, family) as flow:
                     hops = {self.exchange(flow, family, datagram)
                             for datagram in (wire.initial(), wire.short(cid))}
+                    # The kernel hashes only a socket buffer onto one of several next hops. XDP has
+                    # none and hashes by itself, so it may take another of them than the handshake.
                     assert len(hops) == 1 or self._xdp_devices, f"one flow took {hops}"
                     if self._xdp_devices and sender.host is self.client:
                         served = {self.check_xdp(flow, family, sender, wire.short(cid))
