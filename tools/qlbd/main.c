@@ -81,10 +81,10 @@ static int read_again(struct error *err)
 		return error_set(err, -ESPIPE, "standard input cannot be read again");
 	ret = settings_read(&next, path, err);
 	if (ret) {
-		free(next.services);
+		settings_discard(&next);
 		return ret;
 	}
-	free(settings.services);
+	settings_discard(&settings);
 	settings = next;
 	*file_fault.text = 0;
 	serve_metrics();
@@ -136,7 +136,8 @@ static int serve(struct error *err)
 		return error_set(err, -ENOMEM, "cannot set up the libraries");
 	reloader = loop_watch(SIGHUP, EV_SIGNAL, reload, NULL);
 	mask_hangup(SIG_UNBLOCK);
-	targets_init(QLB_SERVICES_MAX * DISCOVERY_FILES);
+	command_probes_init();
+	targets_init(QLB_SERVICES_MAX * DISCOVERY_FILES + COMMANDS_MAX);
 
 	retrier = loop_timer(LOOP_DEADLINE, retry, NULL);
 	if (ret)
@@ -195,6 +196,6 @@ int main(int argc, char **argv)
 	ret = only_check ? settings_read(&settings, path, &err) : serve(&err);
 	if (ret)
 		error_print(&err);
-	free(settings.services);
+	settings_discard(&settings);
 	return ret ? 1 : 0;
 }

@@ -25,8 +25,11 @@
 /* A backend that has begun to fail is not reported until it falls. */
 static uint32_t report_ttl_ms(const struct check_settings *settings)
 {
-	return (settings->fall + 1) * settings->interval_ms + settings->timeout_ms +
-	       REPORT_DELAY_MS;
+	uint32_t timeout_ms = 0;
+
+	for_each_check(check, settings)
+		timeout_ms = MAX(timeout_ms, check->timeout_ms);
+	return (settings->fall + 1) * settings->interval_ms + timeout_ms + REPORT_DELAY_MS;
 }
 
 static size_t target_count(const struct pool *pool)
@@ -132,7 +135,7 @@ struct pool *pool_new(const struct choices *choices, struct nl *nl)
 {
 	struct pool *pool = xcalloc(1, sizeof(*pool));
 
-	pool->settings = choices->check;
+	settings_copy_check(&pool->settings, &choices->check);
 	pool->discover = choices->discover;
 	pool->group.settings = &pool->settings;
 	pool->group.nl = nl;
@@ -228,7 +231,7 @@ void pool_configure(struct pool *pool, const struct choices *choices, struct sta
 
 	for_each(target, pool->targets, target_count(pool))
 		target_stop(*target, !same_question);
-	pool->settings = *settings;
+	settings_copy_check(&pool->settings, settings);
 	choose_kind(pool, pool->group.service);
 	for_each(target, pool->targets, target_count(pool))
 		start_in_turn(pool, *target, stagger);
@@ -243,5 +246,6 @@ void pool_free(struct pool *pool)
 	free_targets(pool);
 	loop_forget(pool->reporter);
 	loop_forget(pool->renewer);
+	free(pool->settings.list);
 	free(pool);
 }

@@ -28,7 +28,11 @@ struct settings {
  * at all, @settings has the defaults.
  */
 int settings_read(struct settings *settings, const char *path, struct error *err);
+void settings_discard(struct settings *settings);
 const struct choices *settings_for(const struct settings *settings, const char *service);
+
+/* Frees the list that @to had, and gives it a copy of its own. */
+void settings_copy_check(struct check_settings *to, const struct check_settings *from);
 
 /* The first compares only what a backend is asked; neither compares the services' names. */
 bool settings_ask_the_same(const struct check_settings *a, const struct check_settings *b);

@@ -34,6 +34,7 @@
 /* One probe of a check. */
 struct check_step {
 	struct target *target;
+	const struct check_settings *check;	/* the service's only one, or one of its list */
 	const struct probe_kind *kind;
 	struct path path;
 	bool any_answer;
@@ -49,6 +50,7 @@ static const struct probe_kind *const probe_kinds[] = {
 	[CHECK_VERSION] = &version_probe,
 	[CHECK_TCP] = &tcp_probe,
 	[CHECK_HTTP] = &http_probe,
+	[CHECK_HTTPS] = &http_probe,
 };
 
 /* Targets that are due wait here until there are sockets and time for them. */
@@ -89,11 +91,31 @@ static bool wants_cids(const struct target *target)
 	       cid_check_applies(group->service, target->backend);
 }
 
+static enum check_kind kind_of(const struct target_group *group, const struct check_settings *check)
+{
+	return group->kind == CHECK_LIST ? check->kind : group->kind;
+}
+
 /* Whether the check itself makes a handshake on the port that clients use. */
+static bool yields_cids(const struct target_group *group, const struct check_settings *check)
+{
+	enum check_kind kind = kind_of(group, check);
+
+	return (kind == CHECK_QUIC || kind == CHECK_HTTP3 || kind == CHECK_DNS) && !check->port;
+}
+
+/* The check whose sni and alpn are the likeliest to suit the port that clients use. */
+static const struct check_settings *handshake_settings(const struct target_group *group)
+{
+	for_each_check(check, group->settings)
+		if (yields_cids(group, check))
+			return check;
+	return group->settings->list ?: group->settings;
+}
+
 static bool check_yields_cids(const struct target_group *group)
 {
-	return (group->kind == CHECK_QUIC || group->kind == CHECK_HTTP3 || group->kind == CHECK_DNS) &&
-	       !group->settings->port;
+	return yields_cids(group, handshake_settings(group));
 }
 
 static void judge_cids(struct target *target)
@@ -109,7 +131,7 @@ static void judge_cids(struct target *target)
 	for_each(step, target->steps, target->n_steps) {
 		const struct probe_result *result = &step->result;
 
-		if (!result->n_cids || !(step->only_cids || check_yields_cids(group)))
+		if (!result->n_cids || !(step->only_cids || yields_cids(group, step->check)))
 			continue;
 		/* Each listener may have its own server, and a drain waits for the most patient. */
 		if (!sample.n_cids || result->idle_timeout_ms > target->idle_timeout_ms)
@@ -166,13 +188,29 @@ static void recall_handshakes(struct target *target)
 	    !address_parse(text_format("%.*s", (int)(end - detail), detail).s, &address))
 		*append(target->shook_hands, target->n_shook_hands) = address;
 	target->shook_hands_before = target->backend->idle_timeout_ms &&
-				     !target->group->settings->port &&
+				     !handshake_settings(target->group)->port &&
 				     !strstr(detail, PASSED_BY_ALERT);
 }
 
 static bool kind_is_tcp(enum check_kind kind)
 {
-	return kind == CHECK_TCP || kind == CHECK_HTTP;
+	return kind == CHECK_TCP || kind == CHECK_HTTP || kind == CHECK_HTTPS;
+}
+
+/* Says which probe has failed, where the address alone does not. */
+static struct text step_label(const struct check_step *step)
+{
+	const struct target_group *group = step->target->group;
+	enum check_kind kind = kind_of(group, step->check);
+	bool gets = step->kind == &http_probe || step->kind == &http3_probe;
+
+	if (step->kind == &tcp_probe && !kind_is_tcp(kind))
+		return text_format(" (TCP)");
+	if (kind == CHECK_COMMAND)
+		return text_format(" (%.30s)", text_escape(basename(step->check->command)).s);
+	if (gets && group->kind == CHECK_LIST)
+		return text_format(" (%s %.24s)", check_kind_names[kind], step->check->path);
+	return text_format("%s", "");
 }
 
 /* One listener that fails is enough: its clients would fail too. */
@@ -184,7 +222,6 @@ static enum probe_outcome combine_outcomes(struct target *target)
 	target->alert[0] = 0;
 	for_each(step, target->steps, target->n_steps) {
 		enum probe_outcome own = step->result.outcome;
-		bool beside_quic = step->kind == &tcp_probe && !kind_is_tcp(target->group->kind);
 		/* A server that used to accept this very handshake has lost something. */
 		bool relapsed = own == PROBE_ALERTED && (target->shook_hands_before ||
 							 shook_hands_at(target, &step->path.to));
@@ -192,8 +229,8 @@ static enum probe_outcome combine_outcomes(struct target *target)
 		if (step->only_cids || own == PROBE_RUNNING)
 			continue;
 		if (own == PROBE_FAILED || relapsed) {
-			snprintf(target->failure, sizeof(target->failure), "%.60s%s: %s%s",
-				 address_text(&step->path.to).s, beside_quic ? " (TCP)" : "",
+			snprintf(target->failure, sizeof(target->failure), "%.47s%.33s: %.144s%s",
+				 address_text(&step->path.to).s, step_label(step).s,
 				 step->result.detail, relapsed ? RELAPSED : "");
 			return PROBE_FAILED;
 		}
@@ -238,9 +275,8 @@ static void advance_survey(struct target *target, bool passed)
 		return;
 
 	for_each(step, target->steps, target->n_steps) {
-		if (step->result.traits.known) {
-			survey_note_handshake(&target->survey, target->group->settings, &step->path,
-					      &step->result);
+		if (step->result.traits.known && yields_cids(target->group, step->check)) {
+			survey_note_handshake(&target->survey, step->check, &step->path, &step->result);
 			return;
 		}
 	}
@@ -299,6 +335,14 @@ static void release_probes(struct target *target)
 	dispatch_soon();
 }
 
+static uint32_t next_interval_ms(const struct target *target, enum probe_outcome outcome)
+{
+	const struct check_settings *settings = target->group->settings;
+	bool in_doubt = outcome == PROBE_FAILED && target->health != QLB_HEALTH_UNHEALTHY;
+
+	return (in_doubt ? settings->retry_interval_ms : 0) ?: settings->interval_ms;
+}
+
 static void end_check(struct target *target)
 {
 	enum probe_outcome outcome = combine_outcomes(target);
@@ -318,7 +362,7 @@ static void end_check(struct target *target)
 	release_probes(target);
 
 	/* Counting from when it was due keeps the checks spread out. */
-	target->due_ms = MAX(target->due_ms + target->group->settings->interval_ms, now);
+	target->due_ms = MAX(target->due_ms + next_interval_ms(target, outcome), now);
 	loop_arm(target->timer, target->due_ms - now);
 }
 
@@ -330,8 +374,10 @@ static void advance_check(struct target *target)
 		struct check_step *step = &target->steps[target->next_step++];
 		struct probe_question question = { .any_answer = step->any_answer };
 
-		step->probe = probe_start(step->kind, question, target->group->settings, &step->path,
-					  step_done, step);
+		memcpy(question.service, target->group->service->name, sizeof(question.service));
+		memcpy(question.backend, target->backend->name, sizeof(question.backend));
+		step->probe = probe_start(step->kind, question, step->check, &step->path, step_done,
+					  step);
 		target->running++;
 	}
 	if (!target->running)
@@ -363,12 +409,12 @@ static struct paths find_paths(struct target *target, struct path_wish wish)
 	return paths;
 }
 
-static struct check_step *add_step(struct target *target, const struct probe_kind *kind,
-				   const struct path *path)
+static struct check_step *add_step(struct target *target, const struct check_settings *check,
+				   const struct probe_kind *kind, const struct path *path)
 {
 	struct check_step *step = append(target->steps, target->n_steps);
 
-	*step = (struct check_step){ .target = target, .kind = kind, .path = *path };
+	*step = (struct check_step){ .target = target, .check = check, .kind = kind, .path = *path };
 	return step;
 }
 
@@ -385,49 +431,101 @@ static void add_cid_step(struct target *target)
 	target->cids_fetched_ms = target->due_ms;
 	paths = find_paths(target, (struct path_wish){});
 	if (paths.count)
-		add_step(target, &quic_probe, paths.items)->only_cids = true;
+		add_step(target, handshake_settings(target->group), &quic_probe,
+			 paths.items)->only_cids = true;
 	free(paths.items);
+}
+
+/* Several checks of a list may each want the same listener to answer. Once is enough. */
+static void add_any_answer_step(struct target *target, const struct check_settings *check,
+				const struct probe_kind *kind, const struct path *path)
+{
+	for_each(step, target->steps, target->n_steps)
+		if (step->any_answer && step->kind == kind && step->path.vrf == path->vrf &&
+		    !address_compare(&step->path.to, &path->to))
+			return;
+	add_step(target, check, kind, path)->any_answer = true;
 }
 
 /*
  * The settings describe the first listener's port. Any other may speak something else, as DNS
  * does beside HTTP/3, so it only has to accept a TCP connection or to answer a QUIC handshake.
  */
-static void add_steps(struct target *target, bool tcp)
+static void add_steps(struct target *target, const struct check_settings *check, bool tcp)
 {
-	const struct target_group *group = target->group;
-	struct paths paths = find_paths(target, (struct path_wish){ tcp, group->settings->port });
+	struct paths paths = find_paths(target, (struct path_wish){ tcp, check->port });
+	enum check_kind kind = kind_of(target->group, check);
 
 	for_each(path, paths.items, paths.count) {
-		bool described = tcp == kind_is_tcp(group->kind) && !path->other_port;
+		bool described = tcp == kind_is_tcp(kind) && !path->other_port;
 
-		if (described || (!tcp && group->kind == CHECK_VERSION))
-			add_step(target, probe_kinds[group->kind], path);
+		if (described || (!tcp && kind == CHECK_VERSION))
+			add_step(target, check, probe_kinds[kind], path);
 		else
-			add_step(target, tcp ? &tcp_probe : &quic_probe, path)->any_answer = true;
+			add_any_answer_step(target, check, tcp ? &tcp_probe : &quic_probe, path);
 	}
 	free(paths.items);
 }
 
-/* An operator who names a port, or one of the two protocols, wants nothing else asked. */
-static bool checks_both_protocols(const struct target_group *group)
+static void add_command_steps(struct target *target, const struct check_settings *check)
 {
-	const struct check_settings *settings = group->settings;
+	struct paths paths = paths_to_backend(target->group->service, target->backend, check->port);
 
-	return settings->kind != CHECK_QUIC && settings->kind != CHECK_TCP && !settings->port &&
+	for_each(path, paths.items, paths.count)
+		add_step(target, check, &command_probe, path);
+	free(paths.items);
+}
+
+/*
+ * An operator who names a port, or one of the two protocols, wants nothing else asked. Nor is
+ * the other protocol added where the list has a check of its own for those listeners.
+ */
+static bool checks_both_protocols(const struct target_group *group, const struct check_settings *check)
+{
+	for_each(other, group->settings->list, group->settings->n_list)
+		if (other->kind != CHECK_COMMAND && !other->port &&
+		    kind_is_tcp(other->kind) != kind_is_tcp(check->kind))
+			return false;
+	return check->kind != CHECK_QUIC && check->kind != CHECK_TCP && !check->port &&
 	       group->service->n_listen && group->service->n_listen_tcp;
+}
+
+static void plan_check(struct target *target)
+{
+	const struct target_group *group = target->group;
+
+	if (wants_cids(target) && !check_yields_cids(group))
+		add_cid_step(target);
+	for_each_check(check, group->settings) {
+		bool tcp = kind_is_tcp(kind_of(group, check));
+
+		if (check->kind == CHECK_COMMAND) {
+			add_command_steps(target, check);
+			continue;
+		}
+		add_steps(target, check, tcp);
+		if (checks_both_protocols(group, check))
+			add_steps(target, check, !tcp);
+	}
+}
+
+/* The kernel does not make a backend wait for its first pass if it is said to be uncheckable. */
+static void exempt(struct target *target)
+{
+	survey_stop(&target->survey);
+	target->health = QLB_HEALTH_UNCHECKED;
+	target->streak = 0;
+	target->missed = target->group->settings->fall;
+	target->cid_check = (struct cid_check){};
 }
 
 static void begin_check(struct target *target)
 {
-	const struct target_group *group = target->group;
-
 	free_slots--;
-	if (wants_cids(target) && !check_yields_cids(group))
-		add_cid_step(target);
-	add_steps(target, kind_is_tcp(group->kind));
-	if (checks_both_protocols(group))
-		add_steps(target, !kind_is_tcp(group->kind));
+	if (target->backend->backup && !target->group->settings->check_backups)
+		exempt(target);
+	else
+		plan_check(target);
 	advance_check(target);
 }
 

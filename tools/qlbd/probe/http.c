@@ -1,34 +1,43 @@
 // SPDX-License-Identifier: GPL-2.0-only
-/* Passes when a plain HTTP GET draws a good status. */
+/* Passes when a GET over TCP, with or without TLS, draws the expected response. */
 #include <stdio.h>
 
 #include <curl/curl.h>
 
-#include "probe.h"
+#include "response.h"
 
 struct http_probe {
 	struct probe probe;
 	CURL *transfer;
-	struct curl_slist *headers;
+	struct curl_slist *headers, *destination;
+	struct response response;
 };
 
 static CURLM *transfers;
 static struct event *curl_timer;
 
+static void take_status(struct http_probe *http)
+{
+	long status = 0;
+
+	curl_easy_getinfo(http->transfer, CURLINFO_RESPONSE_CODE, &status);
+	response_take_status(&http->response, &http->probe, status);
+}
+
 static void judge(CURL *transfer, CURLcode code)
 {
-	long status = 0, error = 0;
-	struct probe *probe;
+	struct http_probe *http;
+	long error = 0;
 
-	curl_easy_getinfo(transfer, CURLINFO_PRIVATE, &probe);
-	curl_easy_getinfo(transfer, CURLINFO_RESPONSE_CODE, &status);
+	curl_easy_getinfo(transfer, CURLINFO_PRIVATE, &http);
 	curl_easy_getinfo(transfer, CURLINFO_OS_ERRNO, &error);
-	if (status >= 200)
-		probe_judge_status(probe, status);
+	take_status(http);
+	if (!code)
+		response_end(&http->response, &http->probe);
 	else if (error)
-		probe_end_errno(probe, error);
+		probe_end_errno(&http->probe, error);
 	else
-		probe_end(probe, PROBE_FAILED, "%s", curl_easy_strerror(code));
+		probe_end(&http->probe, PROBE_FAILED, "%s", curl_easy_strerror(code));
 }
 
 static void advance(int fd, short what, void *arg)
@@ -81,17 +90,38 @@ static curl_socket_t open_socket(void *probe, curlsocktype purpose, struct curl_
 	return probe_socket(probe, SOCK_STREAM);
 }
 
-/* The status is all that counts, so the body's first bytes end the transfer. */
-static size_t refuse_body(char *data, size_t size, size_t count, void *arg)
+/* Once the outcome is known, refusing the bytes ends the transfer. */
+static size_t take_body(char *data, size_t size, size_t count, void *arg)
 {
-	return 0;
+	struct http_probe *http = arg;
+
+	take_status(http);
+	response_take_body(&http->response, &http->probe, data, count);
+	return probe_running(&http->probe) ? count : 0;
+}
+
+static void use_tls(struct http_probe *http)
+{
+	CURL *transfer = http->transfer;
+
+	/* libcurl takes the server name from the URL. This keeps it from looking that name up. */
+	http->destination = checked(curl_slist_append(NULL,
+						      text_format("::%s", address_text(&http->probe.path.to).s).s));
+	curl_easy_setopt(transfer, CURLOPT_CONNECT_TO, http->destination);
+	/* As with QUIC, the question is whether the server works, and not who it is. */
+	curl_easy_setopt(transfer, CURLOPT_SSL_VERIFYPEER, 0L);
+	curl_easy_setopt(transfer, CURLOPT_SSL_VERIFYHOST, 0L);
+	/* A resumed session would hide that the server can no longer make a new one. */
+	curl_easy_setopt(transfer, CURLOPT_SSL_SESSIONID_CACHE, 0L);
+	curl_easy_setopt(transfer, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1);
 }
 
 static void http_start(struct probe *probe)
 {
 	const struct check_settings *settings = probe->settings;
 	struct http_probe *http = (struct http_probe *)probe;
-	char text[SETTINGS_PATH_MAX + 100];
+	char text[CHECK_SNI_MAX + CHECK_PATH_MAX + 100];
+	bool tls = settings->kind == CHECK_HTTPS;
 	CURL *transfer = curl_easy_init();
 
 	if (!transfer) {
@@ -103,7 +133,11 @@ static void http_start(struct probe *probe)
 		snprintf(text, sizeof(text), "Host: %s", settings->sni);
 		http->headers = curl_slist_append(NULL, text);
 	}
-	snprintf(text, sizeof(text), "http://%s%s", address_text(&probe->path.to).s, settings->path);
+	if (tls)
+		use_tls(http);
+	snprintf(text, sizeof(text), "%s://%s%s", tls ? "https" : "http",
+		 tls && settings->sni[0] ? settings->sni : address_text(&probe->path.to).s,
+		 settings->path);
 	curl_easy_setopt(transfer, CURLOPT_URL, text);
 	curl_easy_setopt(transfer, CURLOPT_HTTPHEADER, http->headers);
 	curl_easy_setopt(transfer, CURLOPT_USERAGENT, "qlbd");
@@ -114,7 +148,8 @@ static void http_start(struct probe *probe)
 	curl_easy_setopt(transfer, CURLOPT_FRESH_CONNECT, 1L);
 	curl_easy_setopt(transfer, CURLOPT_OPENSOCKETFUNCTION, open_socket);
 	curl_easy_setopt(transfer, CURLOPT_OPENSOCKETDATA, probe);
-	curl_easy_setopt(transfer, CURLOPT_WRITEFUNCTION, refuse_body);
+	curl_easy_setopt(transfer, CURLOPT_WRITEFUNCTION, take_body);
+	curl_easy_setopt(transfer, CURLOPT_WRITEDATA, http);
 	curl_easy_setopt(transfer, CURLOPT_PRIVATE, probe);
 	if (curl_multi_add_handle(transfers, transfer))
 		probe_end(probe, PROBE_NOT_MADE, "out of memory");
@@ -127,6 +162,7 @@ static void http_release(struct probe *probe)
 	curl_multi_remove_handle(transfers, http->transfer);
 	curl_easy_cleanup(http->transfer);
 	curl_slist_free_all(http->headers);
+	curl_slist_free_all(http->destination);
 }
 
 const struct probe_kind http_probe = {

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only
-/* Passes when an HTTP/3 GET draws a good status. */
+/* Passes when an HTTP/3 GET draws the expected response. */
 #include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
@@ -8,6 +8,7 @@
 #include <nghttp3/nghttp3.h>
 
 #include "quic.h"
+#include "response.h"
 
 #define H3_NO_ERROR 0x100
 
@@ -15,6 +16,7 @@ struct http3_probe {
 	struct quic_probe quic;
 	nghttp3_conn *conn;
 	int64_t request;
+	struct response response;
 };
 
 static void fail(struct quic_probe *quic, int error)
@@ -25,13 +27,24 @@ static void fail(struct quic_probe *quic, int error)
 static int on_header(nghttp3_conn *conn, int64_t stream, int32_t token, nghttp3_rcbuf *name,
 		     nghttp3_rcbuf *value, uint8_t flags, void *probe, void *stream_arg)
 {
-	long status;
+	struct http3_probe *http3 = probe;
 
-	if (token != NGHTTP3_QPACK_TOKEN__STATUS)
-		return 0;
-	status = strtol((const char *)nghttp3_rcbuf_get_buf(value).base, NULL, 10);
-	if (status >= 200)
-		probe_judge_status(probe, status);
+	if (token == NGHTTP3_QPACK_TOKEN__STATUS)
+		response_take_status(&http3->response, probe,
+				     strtol((const char *)nghttp3_rcbuf_get_buf(value).base, NULL, 10));
+	return 0;
+}
+
+static int on_body(nghttp3_conn *conn, int64_t stream, const uint8_t *data, size_t len, void *probe,
+		   void *stream_arg)
+{
+	response_take_body(&((struct http3_probe *)probe)->response, probe, data, len);
+	return 0;
+}
+
+static int on_end(nghttp3_conn *conn, int64_t stream, void *probe, void *stream_arg)
+{
+	response_end(&((struct http3_probe *)probe)->response, probe);
 	return 0;
 }
 
@@ -92,6 +105,11 @@ static int receive(ngtcp2_conn *conn, uint32_t flags, int64_t stream, uint64_t o
 				       flags & NGTCP2_STREAM_DATA_FLAG_FIN);
 	if (ret < 0)
 		fail(&http3->quic, ret);
+	/* Nothing is kept, so the server may send as much again. */
+	if (stream == http3->request) {
+		ngtcp2_conn_extend_max_stream_offset(conn, stream, len);
+		ngtcp2_conn_extend_max_offset(conn, len);
+	}
 	return 0;
 }
 
@@ -139,7 +157,11 @@ static const struct quic_application get = {
 static void http3_start(struct probe *probe)
 {
 	struct http3_probe *http3 = (struct http3_probe *)probe;
-	nghttp3_callbacks callbacks = { .recv_header = on_header };
+	nghttp3_callbacks callbacks = {
+		.recv_header = on_header,
+		.recv_data = on_body,
+		.end_stream = on_end,
+	};
 	nghttp3_settings settings;
 
 	nghttp3_settings_default(&settings);

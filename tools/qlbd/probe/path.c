@@ -266,3 +266,20 @@ int paths_find(const struct service *service, const struct backend *backend, str
 	ret = plan_family(plan, AF_INET, err);
 	return plan_family(plan, AF_INET6, err) ?: ret;
 }
+
+struct paths paths_to_backend(const struct service *service, const struct backend *backend,
+			      uint16_t port)
+{
+	struct paths paths = {};
+
+	for_each(own, backend->addresses, backend->n_addresses) {
+		struct address to = service->n_listen ? *own : backend_tcp_address(backend, own);
+
+		/* In the other modes a backend's port is at most that of its tunnel. */
+		if (!mode_rewrites(service->mode))
+			to.port = service_listener(service, 0).address.port;
+		to.port = port ?: to.port;
+		append(paths.items, paths.count)->to = to;
+	}
+	return paths;
+}

@@ -36,4 +36,8 @@ void paths_avoid(struct address *listeners, size_t count);
 int paths_find(const struct service *service, const struct backend *backend, struct path_wish wish,
 	       struct paths *paths, struct error *err);
 
+/* Finds each of the backend's own addresses, with @port or else the one on which it serves. */
+struct paths paths_to_backend(const struct service *service, const struct backend *backend,
+			      uint16_t port);
+
 #endif

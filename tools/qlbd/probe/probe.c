@@ -89,14 +89,6 @@ void probe_end_errno(struct probe *probe, int error)
 	probe_end(probe, ours ? PROBE_NOT_MADE : PROBE_FAILED, "%s", strerror(error));
 }
 
-void probe_judge_status(struct probe *probe, long status)
-{
-	if (status >= 200 && status < 400)
-		probe_pass(probe);
-	else
-		probe_end(probe, PROBE_FAILED, "HTTP status %ld", status);
-}
-
 /*
  * A check must not use up the host's ports. Closing with a reset leaves none in TIME_WAIT,
  * and a port that is chosen only on connecting can serve other destinations too.

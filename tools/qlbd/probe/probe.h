@@ -8,6 +8,8 @@
 #include "path.h"
 
 #define PROBE_DETAIL_SIZE 160
+/* So many programs of command checks run at once. Each takes a file beside that of its probe. */
+#define COMMANDS_MAX 32
 
 enum probe_outcome {
 	PROBE_RUNNING,
@@ -22,6 +24,7 @@ struct probe_question {
 	uint8_t cid_length;	/* of the strays */
 	enum qlb_move move;
 	bool any_answer;	/* the settings' sni and alpn may not be meant for this port */
+	char service[QLB_NAME_MAX + 1], backend[QLB_NAME_MAX + 1];	/* for a command's words */
 };
 
 struct probe_result {
@@ -65,10 +68,11 @@ struct probe_kind {
 };
 
 extern const struct probe_kind quic_probe, http3_probe, version_probe, tcp_probe, http_probe;
-extern const struct probe_kind dns_probe, stray_probe, move_probe;
+extern const struct probe_kind dns_probe, command_probe, stray_probe, move_probe;
 
 int quic_probes_init(void);
 int http_probes_init(void);
+void command_probes_init(void);
 
 /* Calls @done once, from the loop. The caller frees the probe, then or before. */
 struct probe *probe_start(const struct probe_kind *kind, struct probe_question question,
@@ -81,7 +85,6 @@ void probe_pass(struct probe *probe);
 __printf(3, 4) void probe_end(struct probe *probe, enum probe_outcome outcome, const char *format,
 			      ...);
 void probe_end_errno(struct probe *probe, int error);
-void probe_judge_status(struct probe *probe, long status);
 int probe_socket(struct probe *probe, int type);
 bool probe_connect(struct probe *probe, int type);
 void probe_close(const struct probe *probe, int fd);
