@@ -100,6 +100,23 @@ def import_rules():
     expect(len(warnings), len(named), "the number of warnings")
 
 
+@scenario(extended=True)
+def placements():
+    """Schedulers that count connections go on doing so, unless persistence decides."""
+    host = Host("lb")
+    for options, placement, weight, warnings in (
+            ("wlc", "least-connections", 3, 0), ("lc", "least-connections", None, 0),
+            *((name, "least-connections", 3, 1) for name in ("sed", "nq", "twos")),
+            ("wrr", None, 3, 0), ("wlc -p", None, 3, 2)):
+        services, said = imported(host, rules_of(f"-t 198.51.100.1:80 -s {options}", "10.0.0.11 -w 3"))
+        service, = services.values()
+        expect((service.get("placement"), service["backends"]["be-10.0.0.11"].get("weight"), len(said)),
+               (placement, weight, warnings), options)
+
+    services, said = imported(host, PAIR.replace("mh -b mh-port", "wlc"))
+    assert len(services) == 2 and "schedulers differ" in said[0], said
+
+
 @scenario(scheduler=("fo", "rr", "lc", "wrr"), needs=["ipvsadm"], extended={"scheduler": ("lc", "wrr")})
 def shares(scheduler):
     """Each server gets new connections from qlb if, and about as often as, it did from IPVS."""

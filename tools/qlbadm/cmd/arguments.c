@@ -12,6 +12,7 @@ const struct command *const commands[] = {
 	&apply_command,
 	&save_command,
 	&import_ipvs_command,
+	&import_keepalived_command,
 	&ipvs_replaced_command,
 	&start_command,
 	&stop_command,

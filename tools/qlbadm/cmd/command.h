@@ -50,7 +50,7 @@ struct command {
 
 extern const struct command show_command, apply_command, save_command, service_del_command;
 extern const struct command start_command, stop_command, xdp_attach_command;
-extern const struct command import_ipvs_command, ipvs_replaced_command;
+extern const struct command import_ipvs_command, import_keepalived_command, ipvs_replaced_command;
 extern const struct command backend_add_command, backend_set_command, backend_del_command;
 extern const struct command backend_drain_command, backend_disable_command, backend_enable_command;
 extern const struct command layout_add_command, layout_del_command;

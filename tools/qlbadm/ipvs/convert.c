@@ -6,6 +6,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "common/model/check-limits.h"
 #include "convert.h"
 #include "qlbadm/file/rules.h"
 
@@ -13,15 +14,11 @@
 /* A server with shorter CIDs is learned at its own length. A prefix could fit several servers. */
 #define LEARNED_CID_LEN	20
 
-static const struct {
-	const char *option;
-	uint32_t mode;
-} methods[IPVS_METHODS] = {
-	[IPVS_DIRECT] = { "-g", QLB_MODE_DIRECT },
-	[IPVS_NAT] = { "-m", QLB_MODE_NAT },
-	[IPVS_IPIP] = { "-i", QLB_MODE_IPIP },
-	[IPVS_GUE] = { "--tun-type gue", QLB_MODE_GUE },
-	[IPVS_GRE] = { "--tun-type gre" },
+static const uint32_t modes[IPVS_METHODS] = {
+	[IPVS_DIRECT] = QLB_MODE_DIRECT,
+	[IPVS_NAT] = QLB_MODE_NAT,
+	[IPVS_IPIP] = QLB_MODE_IPIP,
+	[IPVS_GUE] = QLB_MODE_GUE,
 };
 
 enum scheduler_trait {
@@ -29,6 +26,7 @@ enum scheduler_trait {
 	COUNTS_CONNECTIONS = 1 << 1,
 	HASHES_SOURCE = 1 << 2,
 	FAILS_OVER = 1 << 3,		/* the server with the highest weight gets everything */
+	COUNTS_DIFFERENTLY = 1 << 4,	/* it does not simply take the fewest connections for the weight */
 };
 
 /*
@@ -43,22 +41,22 @@ static const struct scheduler {
 	{ "wrr", 0 },
 	{ "lc", IGNORES_WEIGHTS | COUNTS_CONNECTIONS },
 	{ "wlc", COUNTS_CONNECTIONS },
-	{ "sed", COUNTS_CONNECTIONS },
-	{ "nq", COUNTS_CONNECTIONS },
-	{ "twos", COUNTS_CONNECTIONS },
+	{ "sed", COUNTS_CONNECTIONS | COUNTS_DIFFERENTLY },
+	{ "nq", COUNTS_CONNECTIONS | COUNTS_DIFFERENTLY },
+	{ "twos", COUNTS_CONNECTIONS | COUNTS_DIFFERENTLY },
 	{ "sh", HASHES_SOURCE },
 	{ "mh", HASHES_SOURCE },
 	{ "fo", FAILS_OVER },
 };
 
 /* @about is a service or a server. */
-#define note(saved, about, format, ...) \
-	warning("%s:%u: %s: " format, (saved)->name, (about)->line, ipvs_key_text(&(about)->key).s, \
+#define note(about, format, ...) \
+	warning("%s:%u: %s: " format, (about)->file, (about)->line, ipvs_key_text(&(about)->key).s, \
 		##__VA_ARGS__)
 
-#define leave_out(saved, service, about, format, ...) ({			\
-	note(saved, about, "left out: " format, ##__VA_ARGS__);			\
-	(service)->left_out = true;						\
+#define leave_out(service, about, format, ...) ({		\
+	note(about, "left out: " format, ##__VA_ARGS__);	\
+	(service)->left_out = true;				\
 })
 
 static const struct scheduler *scheduler_of(const struct ipvs_service *from)
@@ -78,6 +76,13 @@ static uint32_t affinity_of(const struct ipvs_service *from)
 {
 	return from->persistence_s || (scheduler_has(from, HASHES_SOURCE) && !from->hashes_port) ?
 	       QLB_AFFINITY_ADDRESS : QLB_AFFINITY_TUPLE;
+}
+
+/* A hash of the client's address leaves nothing to choose, so persistence wins over counting. */
+static uint32_t placement_of(const struct ipvs_service *from)
+{
+	return scheduler_has(from, COUNTS_CONNECTIONS) && affinity_of(from) == QLB_AFFINITY_TUPLE ?
+	       QLB_PLACEMENT_LEAST_CONNECTIONS : QLB_PLACEMENT_HASH;
 }
 
 /*
@@ -125,9 +130,11 @@ static struct service *add_service(struct config *config, const struct ipvs_serv
 	snprintf(service->name, sizeof(service->name), "%s-%.46s-%u",
 		 from->key.protocol == IPPROTO_UDP ? "quic" : "tcp",
 		 address_host_text(&from->key.address).s, from->key.address.port);
+	service->file = checked(strdup(from->file));
 	service->line = from->line;
-	service->mode = methods[method_of(from)].mode;
+	service->mode = modes[method_of(from)];
 	service->affinity = affinity_of(from);
+	service->placement = placement_of(from);
 	add_listener(service, &from->key);
 
 	/*
@@ -167,7 +174,7 @@ static void convert_service(struct config *config, const struct ipvs_service *fr
 		snprintf(backend->name, sizeof(backend->name), "be-%.46s%.6s",
 			 address_host_text(&server->address).s,
 			 shares_host(from, i) ? text_format("-%u", server->address.port).s : "");
-		backend->line = server->line;
+		backend->line = server->file == from->file ? server->line : from->line;
 		backend->addresses[backend->n_addresses++] = backend_address_of(server);
 		backend->weight = server->weight;
 		backend->backup = server->standby;
@@ -176,20 +183,21 @@ static void convert_service(struct config *config, const struct ipvs_service *fr
 	}
 }
 
+/* A refusal names the file of the service at fault, which may be one that was included. */
 static int check_rules(const struct ipvs_saved *saved, struct config *config, struct error *err)
 {
 	struct document doc = { .name = saved->name, .err = err };
+	struct document *parts = xcalloc(config->n_services, sizeof(*parts));
 
+	for (size_t i = 0; i < config->n_services; i++) {
+		parts[i] = (struct document){ .name = config->services[i].file, .err = err, .parent = &doc };
+		*append(doc.included, doc.n_included) = &parts[i];
+	}
 	rules_check(&doc, config);
+	doc.n_included = 0;
 	document_free(&doc);
+	free(parts);
 	return doc.failed ? -EINVAL : 0;
-}
-
-static struct ipvs_service *service_at(const struct ipvs_saved *saved, struct address address,
-				       uint8_t protocol)
-{
-	return search(&(struct ipvs_key){ .address = address, .protocol = protocol }, saved->services,
-		      saved->n_services, sizeof(*saved->services), ipvs_key_compare);
 }
 
 /* HTTP/3 and DNS over QUIC have ports of their own. Any other port is more often something else. */
@@ -210,7 +218,7 @@ static bool is_one_active_and_one_standby(const struct ipvs_service *from)
 	for_each(server, from->servers, from->n_servers) {
 		if (!server->weight)
 			continue;
-		if (++count > 2 || server->weight == first)
+		if (++count > 2 || server->weight == first || server->sorry)
 			return false;
 		first = server->weight;
 	}
@@ -221,36 +229,45 @@ static bool is_one_active_and_one_standby(const struct ipvs_service *from)
 static bool sift_by_options(const struct ipvs_saved *saved, struct ipvs_service *from,
 			    const struct ipvs_import *import)
 {
+	const struct ipvs_terms *terms = saved->terms;
 	uint16_t port = from->key.address.port;
 	const struct {
 		bool applies;
-		const char *why;
+		const char *why, *term;
 	} obstacles[] = {
 		{ from->key.mark,
-		  "qlb matches no marks; write a service that listens on the marked addresses and ports" },
-		{ from->key.protocol == IPPROTO_SCTP, "qlb does not balance SCTP" },
-		{ !port, "qlb has no listener for every port; write a service with a range of ports" },
+		  "qlb matches no marks; write a service that listens on the marked addresses and ports", NULL },
+		{ from->key.protocol == IPPROTO_SCTP, "qlb does not balance SCTP", NULL },
+		{ !port, "qlb has no listener for every port; write a service with a range of ports", NULL },
 		{ from->key.protocol == IPPROTO_TCP && port == FTP_PORT,
-		  "IPVS also steers FTP's data connections, and qlb has no FTP helper" },
-		{ from->one_packet, "qlb has no one-packet scheduling (-o)" },
+		  "IPVS also steers FTP's data connections, and qlb has no FTP helper", NULL },
+		{ from->one_packet, "qlb has no one-packet scheduling", terms->one_packet },
 		{ from->persistence_s && from->masked,
-		  "qlb hashes a client's whole address, and has no persistence netmask (-M)" },
-		{ from->has_engine, "qlb has no persistence engine (--pe)" },
-		{ !from->n_servers, "it has no real server, so its forwarding method is unknown" },
+		  "qlb hashes a client's whole address, and has no persistence netmask", terms->netmask },
+		{ from->has_engine, "qlb has no persistence engine", terms->engine },
+		{ !from->n_servers, "it has no real server, so its forwarding method is unknown", NULL },
 	};
 
 	for_each(obstacle, obstacles, ARRAY_SIZE(obstacles))
 		if (obstacle->applies)
-			return leave_out(saved, from, from, "%s", obstacle->why);
+			return leave_out(from, from, "%s%s", obstacle->why,
+					 obstacle->term ? text_format(" (%s)", obstacle->term).s : "");
 	if (from->key.protocol == IPPROTO_UDP && !is_quic(port, import))
-		return leave_out(saved, from, from,
+		return leave_out(from, from,
 				 "qlb balances no UDP but QUIC; if this is QUIC, add --quic-port %u", port);
 	if (!scheduler_of(from))
-		return leave_out(saved, from, from, "qlb has nothing like the scheduler \"%s\"",
+		return leave_out(from, from, "qlb has nothing like the scheduler \"%s\"",
 				 from->scheduler);
 	if (scheduler_has(from, FAILS_OVER) && !is_one_active_and_one_standby(from))
-		return leave_out(saved, from, from,
+		return leave_out(from, from,
 				 "scheduler fo uses one server at a time, which qlb can do only for two servers of different weights");
+	if (from->obstacle.why) {
+		struct ipvs_service at = {
+			.key = from->key, .file = from->obstacle.file, .line = from->obstacle.line
+		};
+
+		return leave_out(from, &at, "%s", from->obstacle.why);
+	}
 	return false;
 }
 
@@ -259,26 +276,28 @@ static bool sift_by_servers(const struct ipvs_saved *saved, struct ipvs_service 
 	enum ipvs_method method = method_of(from);
 
 	if (method == IPVS_GRE)
-		return leave_out(saved, from, from, "qlb has no GRE tunnels, only ipip and gue");
+		return leave_out(from, from, "qlb has no GRE tunnels, only ipip and gue");
 	for_each(server, from->servers, from->n_servers) {
 		struct text name = address_text(&server->address);
 		bool own = is_directors_own(server);
 
 		if (server->thresholds)
-			return leave_out(saved, from, server,
-					 "server %s has connection thresholds (-x, -y), which qlb lacks", name.s);
+			return leave_out(from, server,
+					 "server %s has connection thresholds (%s), which qlb lacks", name.s,
+					 saved->terms->thresholds);
 		if (own && method == IPVS_NAT)
-			return leave_out(saved, from, server,
+			return leave_out(from, server,
 					 "server %s listens on the VIP itself, which qlb's nat mode does not allow",
 					 name.s);
 		if (!own && server->method != method)
-			return leave_out(saved, from, server,
+			return leave_out(from, server,
 					 "a service has one mode, and server %s has %s while another has %s",
-					 name.s, methods[server->method].option, methods[method].option);
+					 name.s, saved->terms->methods[server->method],
+					 saved->terms->methods[method]);
 		if (backend_address_of(server).port &&
-		    service_at(saved, backend_address_of(server),
-			       method == IPVS_GUE ? IPPROTO_UDP : from->key.protocol))
-			return leave_out(saved, from, server,
+		    ipvs_saved_find(saved, backend_address_of(server),
+				    method == IPVS_GUE ? IPPROTO_UDP : from->key.protocol))
+			return leave_out(from, server,
 					 "server %s is another service's address, and a backend cannot be a listener",
 					 name.s);
 	}
@@ -293,7 +312,7 @@ static void sift_by_modules_rules(const struct ipvs_saved *saved, struct ipvs_se
 	settings_init(config_settings, &trial);
 	convert_service(&trial, from, NULL);
 	if (check_rules(saved, &trial, &err))
-		leave_out(saved, from, from, "%s", err.text);
+		leave_out(from, from, "%s", err.text);
 	config_free(&trial);
 }
 
@@ -342,15 +361,15 @@ static bool sift_by_shared_servers(const struct ipvs_saved *saved)
 	for_each(from, saved->services, saved->n_services)
 		for_each(server, from->servers, from->n_servers)
 			if (!from->left_out && server->method == IPVS_NAT && is_listed(server, left, count))
-				changed = leave_out(saved, from, server,
+				changed = leave_out(from, server,
 						    "server %s also answers a service that stays with IPVS, and qlb would take those replies",
 						    address_text(&server->address).s);
 	free(left);
 	return changed;
 }
 
-/* Gives the servers the weights with which qlb's hash shares connections as the scheduler did. */
-static void fit_weights(const struct ipvs_saved *saved, struct ipvs_service *from)
+/* Gives the servers the weights with which qlb shares connections as the scheduler did. */
+static void fit_weights(struct ipvs_service *from)
 {
 	uint32_t most = 0;
 
@@ -361,30 +380,33 @@ static void fit_weights(const struct ipvs_saved *saved, struct ipvs_service *fro
 			most = server->weight;
 	}
 	for_each(server, from->servers, from->n_servers)
-		server->standby = scheduler_has(from, FAILS_OVER) && server->weight < most;
+		server->standby = server->sorry || (scheduler_has(from, FAILS_OVER) && server->weight < most);
 	if (most <= UINT16_MAX)
 		return;
 
-	note(saved, from, "weights are scaled down to at most %u", UINT16_MAX);
+	note(from, "weights are scaled down to at most %u", UINT16_MAX);
 	for_each(server, from->servers, from->n_servers)
 		if (server->weight)
 			server->weight = (uint64_t)server->weight * UINT16_MAX / most ?: 1;
 }
 
 /* Tells of what qlb achieves by other means. */
-static void note_differences(const struct ipvs_saved *saved, const struct ipvs_service *from)
+static void note_differences(const struct ipvs_service *from)
 {
-	if (scheduler_has(from, COUNTS_CONNECTIONS))
-		note(saved, from,
-		     "scheduler %s counts connections; a hash now places new ones, in the same shares",
+	if (scheduler_has(from, COUNTS_CONNECTIONS) && placement_of(from) == QLB_PLACEMENT_HASH)
+		note(from,
+		     "scheduler %s counts connections; with persistence a hash places clients, in the same shares",
+		     from->scheduler);
+	else if (scheduler_has(from, COUNTS_DIFFERENTLY))
+		note(from, "scheduler %s becomes \"placement: least-connections\", which chooses as wlc does",
 		     from->scheduler);
 	if (from->persistence_s)
-		note(saved, from,
+		note(from,
 		     "persistence becomes \"affinity: address\", which is a hash and does not end after %u s",
 		     from->persistence_s);
 	for_each(server, from->servers, from->n_servers)
 		if (server->tunnel_checksum)
-			note(saved, server, "server %s: qlb gives GUE a UDP checksum over IPv6, and none over IPv4",
+			note(server, "server %s: qlb gives GUE a UDP checksum over IPv6, and none over IPv4",
 			     address_text(&server->address).s);
 }
 
@@ -402,8 +424,8 @@ static void sift(struct ipvs_saved *saved, struct ipvs_import *import)
 	for_each(from, saved->services, saved->n_services) {
 		if (from->left_out)
 			continue;
-		note_differences(saved, from);
-		fit_weights(saved, from);
+		note_differences(from);
+		fit_weights(from);
 		saved->services[kept++] = *from;
 	}
 	import->n_left_out = saved->n_services - kept;
@@ -422,10 +444,15 @@ static const char *difference(const struct ipvs_service *udp, const struct ipvs_
 			return "servers";
 		if (a->method != b->method || a->tunnel_port != b->tunnel_port)
 			return "forwarding methods";
-		if (a->weight != b->weight || a->standby != b->standby)
+		if (a->weight != b->weight || a->standby != b->standby || a->sorry != b->sorry)
 			return "weights";
 	}
-	return affinity_of(udp) != affinity_of(tcp) ? "affinities" : NULL;
+	/* One service could not have all of their checks. */
+	if (udp->n_checks + tcp->n_checks > CHECK_LIST_MAX)
+		return "checks";
+	if (affinity_of(udp) != affinity_of(tcp))
+		return "affinities";
+	return placement_of(udp) != placement_of(tcp) ? "schedulers" : NULL;
 }
 
 int ipvs_convert(struct ipvs_saved *saved, struct ipvs_import *import, struct error *err)
@@ -440,13 +467,14 @@ int ipvs_convert(struct ipvs_saved *saved, struct ipvs_import *import, struct er
 
 	for_each(from, saved->services, saved->n_services) {
 		bool is_udp = from->key.protocol == IPPROTO_UDP;
-		const struct ipvs_service *twin = service_at(saved, from->key.address,
-							     is_udp ? IPPROTO_TCP : IPPROTO_UDP);
+		const struct ipvs_service *twin = ipvs_saved_find(saved, from->key.address,
+								  is_udp ? IPPROTO_TCP : IPPROTO_UDP);
 		const char *differs = twin ? difference(from, twin) : NULL;
 
 		if (differs && !is_udp)
-			note(saved, from, "it stays apart from the UDP service on line %u, as their %s differ",
-			     twin->line, differs);
+			note(from, "it stays apart from the UDP service on line %u%s%s, as their %s differ",
+			     twin->line, twin->file == from->file ? "" : " of ",
+			     twin->file == from->file ? "" : twin->file, differs);
 		if (is_udp || !twin || differs) {
 			convert_service(config, from, differs ? NULL : twin);
 			n_backends += from->n_servers;

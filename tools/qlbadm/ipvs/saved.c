@@ -7,9 +7,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "common/yaml/document.h"
-#include "libqlb/bom.h"
 #include "saved.h"
+#include "text-file.h"
 
 #define BLANKS			" \t\r"
 #define WORDS_MAX		32
@@ -17,6 +16,14 @@
 
 enum long_option {
 	SCTP_SERVICE = 256, ENGINE, TUNNEL_TYPE, TUNNEL_PORT, TUNNEL_CHECKSUM, TUNNEL_NO_CHECKSUM,
+};
+
+static const struct ipvs_terms ipvsadm_terms = {
+	.one_packet = "-o",
+	.netmask = "-M",
+	.engine = "--pe",
+	.thresholds = "-x, -y",
+	.methods = { "-g", "-m", "-i", "--tun-type gue", "--tun-type gre" },
 };
 
 static const char short_options[] = "-:AaCt:u:f:6s:p::M:ob:r:gmiw:x:y:";
@@ -83,6 +90,43 @@ struct text ipvs_key_text(const struct ipvs_key *key)
 	return text_format("%s %s%s", key->protocol == IPPROTO_UDP ? "UDP" :
 			   key->protocol == IPPROTO_TCP ? "TCP" : "SCTP",
 			   address_text(&key->address).s, key->address.port ? "" : " port 0");
+}
+
+bool ipvs_is_scheduler_name(const char *name)
+{
+	return strlen(name) < IPVS_SCHEDULER_SIZE &&
+	       !name[strspn(name, "abcdefghijklmnopqrstuvwxyz0123456789_")];
+}
+
+bool ipvs_mask_joins_clients(const char *mask)
+{
+	return strcmp(mask, "255.255.255.255") && strcmp(mask, "128");
+}
+
+int ipvs_saved_add_service(struct ipvs_saved *saved, struct ipvs_service service, struct error *err)
+{
+	if (saved->n_services == IPVS_SERVICES_MAX)
+		return error_set(err, -EINVAL, "more services than the limit of %d", IPVS_SERVICES_MAX);
+	*append(saved->services, saved->n_services) = service;
+	return 0;
+}
+
+int ipvs_saved_add_server(struct ipvs_saved *saved, struct ipvs_server server, struct error *err)
+{
+	if (saved->n_servers == IPVS_SERVERS_MAX)
+		return error_set(err, -EINVAL, "more real servers than the limit of %d", IPVS_SERVERS_MAX);
+	/* Only masquerading changes the port. */
+	if (server.method != IPVS_NAT || !server.address.port)
+		server.address.port = server.key.address.port;
+	*append(saved->servers, saved->n_servers) = server;
+	return 0;
+}
+
+struct ipvs_service *ipvs_saved_find(const struct ipvs_saved *saved, struct address address,
+				     uint8_t protocol)
+{
+	return search(&(struct ipvs_key){ .address = address, .protocol = protocol }, saved->services,
+		      saved->n_services, sizeof(*saved->services), ipvs_key_compare);
 }
 
 static const char *option_name(int option)
@@ -171,8 +215,7 @@ static int read_service_option(struct rule *rule, int option, char *value)
 	rule->of_service = option;
 	switch (option) {
 	case 's':
-		if (strlen(value) >= sizeof(service->scheduler) ||
-		    value[strspn(value, "abcdefghijklmnopqrstuvwxyz0123456789_")])
+		if (!ipvs_is_scheduler_name(value))
 			return refuse(rule, "\"%.64s\" is not a scheduler's name", value);
 		snprintf(service->scheduler, sizeof(service->scheduler), "%s", value);
 		break;
@@ -180,7 +223,7 @@ static int read_service_option(struct rule *rule, int option, char *value)
 		service->persistence_s = DEFAULT_PERSISTENCE_S;
 		return value ? read_number(rule, option, value, 1, INT32_MAX, &service->persistence_s) : 0;
 	case 'M':
-		service->masked = strcmp(value, "255.255.255.255") && strcmp(value, "128");
+		service->masked = ipvs_mask_joins_clients(value);
 		break;
 	case 'b':
 		return read_scheduler_flags(rule, value);
@@ -289,18 +332,12 @@ static int add_server(struct ipvs_saved *saved, struct rule *rule)
 
 	if (!rule->target)
 		return refuse(rule, "-a needs a real server, as in -r 10.0.0.11:443");
-	if (saved->n_servers == 2 * QLB_BACKENDS_MAX)
-		return refuse(rule, "more real servers than the limit of %d", 2 * QLB_BACKENDS_MAX);
 
 	server->key = rule->key;
 	server->method = rule->method == 'm' ? IPVS_NAT : rule->method == 'i' ? rule->tunnel : IPVS_DIRECT;
 	if (server->method == IPVS_GUE && !server->tunnel_port)
 		return refuse(rule, "--tun-type gue needs --tun-port");
-	/* Only masquerading changes the port. */
-	if (server->method != IPVS_NAT || !server->address.port)
-		server->address.port = rule->key.address.port;
-	*append(saved->servers, saved->n_servers) = *server;
-	return 0;
+	return ipvs_saved_add_server(saved, *server, rule->err);
 }
 
 static int add_rule(struct ipvs_saved *saved, struct rule *rule)
@@ -321,19 +358,15 @@ static int add_rule(struct ipvs_saved *saved, struct rule *rule)
 	if (rule->command == 'a')
 		return add_server(saved, rule);
 
-	/* Two may become one. */
-	if (saved->n_services == 2 * QLB_SERVICES_MAX)
-		return refuse(rule, "more services than the limit of %d", 2 * QLB_SERVICES_MAX);
 	rule->service.key = rule->key;
-	*append(saved->services, saved->n_services) = rule->service;
-	return 0;
+	return ipvs_saved_add_service(saved, rule->service, rule->err);
 }
 
 static int read_line(struct ipvs_saved *saved, char *text, unsigned int line, struct error *err)
 {
 	struct rule rule = {
-		.service = { .line = line, .scheduler = "wlc" },
-		.server = { .line = line, .weight = 1 },
+		.service = { .file = saved->name, .line = line, .scheduler = "wlc" },
+		.server = { .file = saved->name, .line = line, .weight = 1 },
 		.tunnel = IPVS_IPIP,
 		.err = err,
 	};
@@ -351,17 +384,9 @@ static int read_line(struct ipvs_saved *saved, char *text, unsigned int line, st
 	return count == 1 ? 0 : read_options(&rule, count, words) ?: add_rule(saved, &rule);
 }
 
-static int read_lines(struct ipvs_saved *saved, char *text, size_t len, struct error *err)
+static int read_lines(struct ipvs_saved *saved, char *text, struct error *err)
 {
 	unsigned int line = 0;
-
-	if (len > DOCUMENT_BYTES_MAX)
-		return error_set(err, -EFBIG, "%s: larger than the limit of %d MiB", saved->name,
-				 DOCUMENT_BYTES_MAX >> 20);
-	if (strlen(text) != len)
-		return error_set(err, -EINVAL, "%s: has zero bytes, as UTF-16 does; save it as UTF-8",
-				 saved->name);
-	text += qlb_bom_length(text, len);
 
 	for (const char *end = strchr(text, '\n') ? "\n" : "\r"; text;)
 		if (read_line(saved, strsep(&text, end), ++line, err))
@@ -376,21 +401,24 @@ static int compare_servers(const void *left, const void *right)
 	return ipvs_key_compare(a, b) ?: address_compare(&a->address, &b->address);
 }
 
-static int refuse_repeat(const struct ipvs_saved *saved, const char *what, unsigned int a,
+static int refuse_repeat(const char *what, const char *file_a, unsigned int a, const char *file_b,
 			 unsigned int b, struct error *err)
 {
-	return error_set(err, -EEXIST, "%s:%u: %s is on line %u already", saved->name, a > b ? a : b,
-			 what, a > b ? b : a);
+	if (strcmp(file_a, file_b))
+		return error_set(err, -EEXIST, "%s:%u: %s is also at %s:%u", file_b, b, what, file_a, a);
+	return error_set(err, -EEXIST, "%s:%u: %s is on line %u already", file_a, a > b ? a : b, what,
+			 a > b ? b : a);
 }
 
-static int give_out_servers(struct ipvs_saved *saved, struct error *err)
+int ipvs_saved_finish(struct ipvs_saved *saved, struct error *err)
 {
 	sort(saved->services, saved->n_services, sizeof(*saved->services), ipvs_key_compare);
 	sort(saved->servers, saved->n_servers, sizeof(*saved->servers), compare_servers);
 
 	for_each(s, saved->services, saved->n_services)
 		if (s > saved->services && !ipvs_key_compare(s - 1, s))
-			return refuse_repeat(saved, ipvs_key_text(&s->key).s, s[-1].line, s->line, err);
+			return refuse_repeat(ipvs_key_text(&s->key).s, s[-1].file, s[-1].line, s->file,
+					     s->line, err);
 	for_each(s, saved->servers, saved->n_servers) {
 		struct ipvs_service *service = search(s, saved->services, saved->n_services,
 						      sizeof(*service), ipvs_key_compare);
@@ -401,26 +429,19 @@ static int give_out_servers(struct ipvs_saved *saved, struct error *err)
 		if (!service->n_servers++)
 			service->servers = s;
 		else if (!compare_servers(s - 1, s))
-			return refuse_repeat(saved, address_text(&s->address).s, s[-1].line, s->line, err);
+			return refuse_repeat(address_text(&s->address).s, s[-1].file, s[-1].line, s->file,
+					     s->line, err);
 	}
 	return 0;
 }
 
 int ipvs_saved_read(const char *path, struct ipvs_saved *saved, struct error *err)
 {
-	bool is_stdin = !strcmp(path, "-");
-	char *text = xcalloc(DOCUMENT_BYTES_MAX + 2, 1);
-	FILE *file = is_stdin ? stdin : fopen(path, "re");
-	size_t len = file ? fread(text, 1, DOCUMENT_BYTES_MAX + 1, file) : 0;
-	int ret = !file || ferror(file) ? -errno : 0;
+	char *text;
+	int ret = text_file_read(path, &text, err);
 
-	*saved = (struct ipvs_saved){ .name = is_stdin ? "stdin" : path };
-	if (ret)
-		error_set(err, ret, "%s: %s", saved->name, strerror(-ret));
-	else
-		ret = read_lines(saved, text, len, err) ?: give_out_servers(saved, err);
-	if (file && !is_stdin)
-		fclose(file);
+	*saved = (struct ipvs_saved){ .name = text_file_name(path), .terms = &ipvsadm_terms };
+	ret = ret ?: read_lines(saved, text, err) ?: ipvs_saved_finish(saved, err);
 	free(text);
 	return ret;
 }

@@ -77,7 +77,7 @@ static int add_value(yaml_document_t *doc, struct json_object *value, int depth)
 	return add_scalar(doc, text, !json_object_is_type(value, json_type_string) || is_plain(text));
 }
 
-static int yaml_print(struct json_object *root, struct error *err)
+int yaml_print(struct json_object *root, struct error *err)
 {
 	yaml_emitter_t emitter;
 	yaml_document_t doc;

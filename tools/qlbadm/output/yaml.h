@@ -9,4 +9,7 @@
 /* Prints what apply reads, without the defaults. YAML has each layout and backend on one line. */
 int config_print(const struct config *config, bool as_json, struct error *err);
 
+/* Prints a tree that has the shape of qlb.yaml or qlbd.yaml. */
+int yaml_print(struct json_object *root, struct error *err);
+
 #endif
