@@ -2,7 +2,7 @@
 # make fuzz [TARGETS=...] [SECONDS=600]: run each fuzzer in turn; its corpus is kept.
 # make check: a fixed number of seeded runs, as TAP.
 
-TARGETS ?= packet codec config search dns slices flows
+TARGETS ?= packet codec config search dns slices flows keepalived
 SECONDS ?= 600
 
 TOP := ../..
@@ -22,6 +22,8 @@ READER := $(addprefix tools/qlbadm/file/,reader rules layout-codec) tools/libqlb
 	$(addprefix tools/common/model/,config names setting settings-table) \
 	$(addprefix tools/common/util/,address duration text error util)
 PLANNER := selftests/fuzz/planned $(addprefix tools/qlbd/discover/,members plan question)
+IMPORTER := $(addprefix tools/qlbadm/,output/json $(addprefix ipvs/,convert saved text-file) \
+	$(addprefix keepalived/,checks lines servers syntax))
 objects = $(patsubst %,$(OUT)/obj/%.o,$1)
 
 all: $(addprefix $(OUT)/,$(TARGETS))
@@ -31,6 +33,7 @@ $(OUT)/search: $(call objects,module/search/evidence kunit/search-model)
 $(OUT)/config: $(call objects,$(CODEC) $(READER))
 $(OUT)/dns $(OUT)/slices: $(call objects,$(CODEC) $(READER) $(PLANNER))
 $(OUT)/flows: $(call objects,$(CODEC) $(READER) tools/qlbadm/restart/store)
+$(OUT)/keepalived: $(call objects,$(CODEC) $(READER) $(IMPORTER) tools/qlbd/settings)
 $(OUT)/dns: $(call objects,tools/qlbd/discover/dns-records)
 $(OUT)/slices: $(call objects,$(addprefix tools/qlbd/discover/,json-stream slices))
 
