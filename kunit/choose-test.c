@@ -205,7 +205,7 @@ static void a_pin_stays_if_its_cids_find_no_room(struct kunit *test)
 	t->backends[1].verdict.health = QLB_HEALTH_UNHEALTHY;
 	t->backends[1].verdict.unhealthy_since = jiffies;
 	rcu_read_lock();
-	qlb_flow_of_tuple(t->flows, &tuple)->notes.handshaking = false;
+	qlb_flow_of_tuple(t->flows, &tuple)->notes.handshake_end = 0;
 	rcu_read_unlock();
 	expect_choice(test, (struct packet){ 1, QLB_QUIC_INITIAL, 7 }, 0, QLB_RULE_HASHED);
 }

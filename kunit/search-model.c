@@ -23,7 +23,7 @@ struct model {
 	u8 owner;
 	u32 serial;
 	u8 cid[QLB_CID_MAX];
-	unsigned int resets_passed, reply_count;
+	unsigned int reply_count;
 	struct reply replies[IN_FLIGHT];
 };
 
@@ -63,7 +63,7 @@ static void send_packet(struct model *model, bool copied)
 
 	next_packet(model);
 	if (evidence->state == QLB_SEARCH_ASKING) {
-		qlb_evidence_forward(evidence, model->cid, QLB_PATH_PROBE_LEN);
+		qlb_evidence_forward(evidence, model->cid);
 		if (evidence->first != QLB_NO_INDEX)
 			receive(model, evidence->first, model->cid, false);
 	}
@@ -73,6 +73,7 @@ static void send_packet(struct model *model, bool copied)
 			receive(model, i, model->cid, false);
 		}
 	}
+	evidence->all_asked |= copied;
 }
 
 static const char *deliver(struct model *model, u8 choice, bool lost)
@@ -93,13 +94,13 @@ static const char *deliver(struct model *model, u8 choice, bool lost)
 	fate = qlb_evidence_weigh(evidence, reply.sender, reply.tail,
 				  choice & 1 ? QLB_PATH_PROBE_LEN : QLB_TAIL_LEN * 3,
 				  model->silent[reply.sender]);
-	if (fate == QLB_FATE_FOUND)
-		evidence->released = 1;
+	if (evidence->chosen != QLB_NO_INDEX && evidence->chosen != model->owner && model->owner != NO_OWNER)
+		return "another was chosen";
 	if (reply.sender == model->owner)
 		return fate == QLB_FATE_VOID ? "the owner made the search void" : NULL;
 	if (fate == QLB_FATE_FOUND || fate == QLB_FATE_VOID)
 		return "another passed for the owner";
-	if (fate == QLB_FATE_PASS && (model->owner != NO_OWNER || model->resets_passed++))
+	if (fate == QLB_FATE_PASS && (model->owner != NO_OWNER || reply.sender != evidence->first))
 		return "a reset passed";
 	return NULL;
 }
@@ -136,7 +137,7 @@ const char *check_search(const u8 *script, size_t len)
 		} else if (event > 2) {
 			fault = deliver(&model, script[at] >> 3, event == 3);
 		} else if (qlb_evidence_wants_replay(&model.evidence)) {
-			qlb_evidence_replay(&model.evidence);
+			qlb_evidence_replay(&model.evidence, script[at] & 8);
 			receive(&model, model.evidence.first, model.cid, true);
 		}
 	}

@@ -22,8 +22,8 @@ static unsigned int send(struct search *s, u8 varying)
 	unsigned int i, copies = 0;
 
 	s->cid[4] = varying;
-	if (s->evidence.state == QLB_SEARCH_ASKING)
-		qlb_evidence_forward(&s->evidence, s->cid, 100);
+	if (qlb_evidence_is_open(&s->evidence))
+		qlb_evidence_forward(&s->evidence, s->cid);
 	for (i = 0; i < BACKENDS; i++) {
 		if (qlb_evidence_wants_copy(&s->evidence, i, s->cid)) {
 			qlb_evidence_copy(&s->evidence, i);
@@ -43,7 +43,7 @@ static enum qlb_fate reply_of(struct search *s, u8 backend, u8 tail, size_t len,
 #define EXPECT_FATE(backend, tail, fate) \
 	KUNIT_EXPECT_EQ(test, reply_of(s, backend, tail, SMALL, false), QLB_FATE_##fate)
 
-static struct search *started(struct kunit *test)
+static struct search *prepared(struct kunit *test)
 {
 	struct search *s = kunit_kzalloc(test, sizeof(*s), GFP_KERNEL);
 
@@ -54,9 +54,30 @@ static struct search *started(struct kunit *test)
 	s->respondents[SHORT].cid_len = 4;
 	s->respondents[OTHER].cid_len = 20;
 	qlb_evidence_start(&s->evidence, LONG, s->cid);
+	return s;
+}
+
+static struct search *started(struct kunit *test)
+{
+	struct search *s = prepared(test);
+
 	KUNIT_ASSERT_EQ(test, send(s, 0), BIT(SHORT) | BIT(OTHER));
 	return s;
 }
+
+/* The tuple is pinned to LONG, and has just carried another CID. */
+static struct search *watching(struct kunit *test)
+{
+	struct search *s = prepared(test);
+
+	qlb_evidence_watch(&s->evidence, true);
+	KUNIT_ASSERT_EQ(test, send(s, 0), 0);
+	return s;
+}
+
+#define EXPECT_HELD_REPLY(backend, tail, fate) \
+	KUNIT_EXPECT_EQ(test, qlb_evidence_fate(&s->evidence, backend, qlb_hash_tail((u8[QLB_TAIL_LEN]){ tail })), \
+			QLB_FATE_##fate)
 
 static void a_second_tail_wins(struct kunit *test)
 {
@@ -148,67 +169,123 @@ static void the_only_reply_is_released(struct kunit *test)
 
 	EXPECT_FATE(LONG, 1, HOLD);
 	KUNIT_EXPECT_TRUE(test, qlb_evidence_wants_replay(&s->evidence));
-	qlb_evidence_replay(&s->evidence);
-	KUNIT_EXPECT_TRUE(test, qlb_evidence_give_up(&s->evidence));
-	s->evidence.released = 1;
-	EXPECT_FATE(LONG, 1, PASS);
-	EXPECT_FATE(LONG, 1, RESET);
+	qlb_evidence_replay(&s->evidence, true);
+	qlb_evidence_give_up(&s->evidence, false);
+	EXPECT_HELD_REPLY(LONG, 1, PASS);
 }
 
-static void a_reset_is_not_released(struct kunit *test)
+static void a_reply_that_is_no_reset_is_not_held(struct kunit *test)
 {
 	struct search *s = started(test);
 
+	KUNIT_EXPECT_EQ(test, reply_of(s, LONG, 1, SMALL, true), QLB_FATE_PASS);
+}
+
+static void disown(struct kunit *test, struct search *s, u8 backend)
+{
+	EXPECT_FATE(backend, 9, HOLD);
+	reply_of(s, backend, 9, SMALL, false);
+}
+
+static void the_last_one_left_is_the_owner(struct kunit *test)
+{
+	struct search *s = started(test);
+
+	s->evidence.all_asked = true;
 	EXPECT_FATE(LONG, 1, HOLD);
-	qlb_evidence_replay(&s->evidence);
-	EXPECT_FATE(LONG, 1, RESET);
-	KUNIT_EXPECT_FALSE(test, qlb_evidence_give_up(&s->evidence));
+	disown(test, s, SHORT);
+	EXPECT_HELD_REPLY(LONG, 1, HOLD);
+	disown(test, s, OTHER);
+	KUNIT_EXPECT_EQ(test, s->evidence.chosen, LONG);
+	EXPECT_HELD_REPLY(LONG, 1, PASS);
+	EXPECT_HELD_REPLY(OTHER, 9, DROP);
 }
 
-static void one_smaller_reset_when_all_disown(struct kunit *test)
-{
-	struct search *s = started(test);
-	unsigned int backend;
-
-	send(s, 0);
-	for (backend = 0; backend < BACKENDS; backend++) {
-		EXPECT_FATE(backend, 1, HOLD);
-		EXPECT_FATE(backend, 1, RESET);
-	}
-	KUNIT_EXPECT_EQ(test, reply_of(s, LONG, 1, 100, false), QLB_FATE_RESET);
-	EXPECT_FATE(LONG, 1, PASS);
-	EXPECT_FATE(LONG, 1, RESET);
-}
-
-static void a_reset_revokes_a_pins_win(struct kunit *test)
+static void a_reset_waits_for_the_others(struct kunit *test)
 {
 	struct search *s = started(test);
 
-	s->evidence.pinned = true;
-	EXPECT_FATE(LONG, 1, HOLD);
-	EXPECT_FATE(LONG, 2, FOUND);
-	EXPECT_FATE(LONG, 3, PASS);
-	EXPECT_FATE(LONG, 1, REVOKE);
+	s->evidence.all_asked = true;
+	disown(test, s, LONG);
+	disown(test, s, SHORT);
+	EXPECT_HELD_REPLY(LONG, 9, HOLD);
+	disown(test, s, OTHER);
+	EXPECT_HELD_REPLY(LONG, 9, PASS);
+	EXPECT_HELD_REPLY(OTHER, 9, DROP);
 
-	/* Its other connection goes on, and proves nothing. */
+	/* The client goes on, and need not wait again. */
 	qlb_evidence_start(&s->evidence, LONG, s->cid);
 	send(s, 0);
-	EXPECT_FATE(LONG, 1, RESET);
-	EXPECT_FATE(LONG, 4, PASS);
-	EXPECT_FATE(LONG, 5, PASS);
+	EXPECT_FATE(LONG, 9, PASS);
+}
+
+static void a_reset_passes_only_if_an_owner_has_had_time(struct kunit *test)
+{
+	struct search *s = started(test), *patient = started(test);
+
+	disown(test, s, LONG);
+	qlb_evidence_give_up(&s->evidence, false);
+	EXPECT_HELD_REPLY(LONG, 9, DROP);
+
+	s = patient;
+	disown(test, s, LONG);
+	qlb_evidence_give_up(&s->evidence, true);
+	EXPECT_HELD_REPLY(LONG, 9, PASS);
+}
+
+static void a_watch_holds_nothing_and_asks_nobody(struct kunit *test)
+{
+	struct search *s = watching(test);
+	u8 i;
+
+	for (i = 1; i < 100; i++) {
+		EXPECT_FATE(LONG, i, PASS);
+		KUNIT_EXPECT_EQ(test, send(s, 0), 0);
+	}
+	qlb_evidence_end_watch(&s->evidence);
+	KUNIT_EXPECT_EQ(test, s->evidence.chosen, LONG);
+}
+
+static void a_repeat_ends_a_watch_but_a_close_still_passes(struct kunit *test)
+{
+	struct search *s = watching(test);
+
+	EXPECT_FATE(LONG, 1, PASS);
+	EXPECT_FATE(LONG, 1, PASS);
+	KUNIT_EXPECT_EQ(test, send(s, 0), BIT(SHORT) | BIT(OTHER));
+}
+
+static void a_pause_picks_a_reset_out(struct kunit *test)
+{
+	struct search *s = watching(test);
+	u8 i;
+
+	qlb_evidence_pause(&s->evidence);
+	for (i = 1; i < 6; i++)
+		EXPECT_FATE(LONG, i, HOLD);
+	EXPECT_FATE(LONG, 3, RESET);
+	qlb_evidence_resume(&s->evidence);
+	EXPECT_HELD_REPLY(LONG, 2, PASS);
+	EXPECT_HELD_REPLY(LONG, 3, HOLD);
+	EXPECT_FATE(LONG, 3, RESET);
 	EXPECT_FATE(LONG, 6, PASS);
 }
 
-static void junk_does_not_silence_a_pinned_tuple(struct kunit *test)
+static void another_connections_replies_prove_nothing(struct kunit *test)
 {
-	struct search *s = started(test);
+	struct search *s = watching(test);
 	u8 i;
 
-	s->evidence.pinned = true;
-	for (i = 1; i < 100; i++)
-		send(s, i);
-	for (i = 1; i < 200; i++)
+	qlb_evidence_see_talker(&s->evidence, LONG);
+	qlb_evidence_see_talker(&s->evidence, OTHER);
+	KUNIT_EXPECT_EQ(test, send(s, 0), BIT(SHORT));
+	for (i = 1; i < 10; i++) {
 		EXPECT_FATE(LONG, i, PASS);
+		EXPECT_FATE(OTHER, i, PASS);
+	}
+	EXPECT_FATE(SHORT, 1, HOLD);
+	EXPECT_FATE(SHORT, 2, FOUND);
+	EXPECT_FATE(LONG, 10, PASS);
 }
 
 static void any_order_and_loss(struct kunit *test)
@@ -233,10 +310,14 @@ static struct kunit_case cases[] = {
 	KUNIT_CASE(losers_stay_silenced),
 	KUNIT_CASE(two_owners_make_it_void),
 	KUNIT_CASE(the_only_reply_is_released),
-	KUNIT_CASE(a_reset_is_not_released),
-	KUNIT_CASE(one_smaller_reset_when_all_disown),
-	KUNIT_CASE(a_reset_revokes_a_pins_win),
-	KUNIT_CASE(junk_does_not_silence_a_pinned_tuple),
+	KUNIT_CASE(a_reply_that_is_no_reset_is_not_held),
+	KUNIT_CASE(the_last_one_left_is_the_owner),
+	KUNIT_CASE(a_reset_waits_for_the_others),
+	KUNIT_CASE(a_reset_passes_only_if_an_owner_has_had_time),
+	KUNIT_CASE(a_watch_holds_nothing_and_asks_nobody),
+	KUNIT_CASE(a_repeat_ends_a_watch_but_a_close_still_passes),
+	KUNIT_CASE(a_pause_picks_a_reset_out),
+	KUNIT_CASE(another_connections_replies_prove_nothing),
 	KUNIT_CASE(any_order_and_loss),
 	{}
 };

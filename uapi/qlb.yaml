@@ -29,7 +29,10 @@ definitions:
   - {type: const, name: table-max, value: 16777216}
   - {type: const, name: timeout-max, value: 86400000}
   - {type: const, name: gue-port, value: 6080}
-  - {type: const, name: search-pool-max, value: 128}
+  - type: const
+    name: search-pool-max
+    value: 128
+    doc: No longer a limit; a pool of any size is searched.
   - {type: const, name: xdp-devices-max, value: 64}
   - {type: const, name: device-name-max, value: 15}
   - {type: const, name: source-nat-max, value: 32}
@@ -124,7 +127,7 @@ definitions:
     name: flow-note
     doc: What has been seen of a pin or a translation.
     entries: [seeded, answered, settled, searched, several, former-in-use, closing, contested,
-              closed, guessed]
+              closed, guessed, rebound]
 
 attribute-sets:
   - name: address
@@ -515,6 +518,9 @@ attribute-sets:
         doc: |
           The backend has replied on the tuple. In stateless-nat only the replies of a
           handshake count. Where replies go another way, the client's packets tell.
+      - name: rebound
+        type: flag
+        doc: The client has changed its port, and its backend still sees the old one.
 
   - name: claim
     doc: A flow's pin or its translation. A number that is absent is zero.
@@ -832,7 +838,7 @@ operations:
           attributes: [service]
         reply:
           attributes: [service, table, backend, client, listener, cid, expires-ms,
-                       searched, answered]
+                       searched, answered, rebound]
 
     - name: explain
       doc: Decide as for a packet, changing no state and no counter.

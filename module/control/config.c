@@ -95,7 +95,6 @@ void qlb_service_put(struct qlb_service *service)
 	qlb_pool_free(rcu_dereference_protected(service->pool, true));
 	qlb_matcher_destroy(&service->servers);
 	qlb_untrack_ids(service);
-	kfree(service->askable);
 	kvfree(service->ids);
 	kvfree(service->backend_by_number);
 	kvfree(service->view.backends);

@@ -166,7 +166,7 @@ static u8 record(struct qlb_verdict *verdict, const struct qlb_report *report, u
 		what |= QLB_CHANGED_HEALTH;
 	}
 	if (report->cid_check != QLB_UNREPORTED && report->cid_check != verdict->cid_check) {
-		verdict->cid_check = report->cid_check;
+		WRITE_ONCE(verdict->cid_check, report->cid_check);
 		what |= QLB_CHANGED_CID_CHECK;
 	}
 	if (report->moves_tried != QLB_UNREPORTED) {
@@ -202,6 +202,8 @@ void qlb_health_set(struct qlb_net *qn, struct qlb_service *service,
 		spin_lock(&checker->lock);
 		what = record(&backend->verdict, &checks->reports[i], ttl);
 		spin_unlock(&checker->lock);
+		if (backend->verdict.cid_check > QLB_CID_CHECK_OK)
+			WRITE_ONCE(service->record->has_undecoded_backend, true);
 		if (checks->reports[i].traits.certainty != QLB_UNSEEN)
 			qlb_traits_report(service, backend, &checks->reports[i].traits);
 		if (what)

@@ -151,33 +151,13 @@ static int index_servers(struct qlb_service *service)
 	return 0;
 }
 
-/* A pool that is too large for a search has none. */
-static int list_askable(struct qlb_service *service)
-{
-	const struct qlb_backend *backend;
-	unsigned int count = 0;
-
-	if (!qlb_mode_searches(service->set.mode, service->set.owner_search))
-		return 0;
-
-	qlb_for_each_backend(backend, service)
-		count += qlb_backend_is_askable(service, backend);
-	if (!count || count > QLB_SEARCH_POOL_MAX)
-		return 0;
-
-	service->askable = kcalloc(count, sizeof(backend), GFP_KERNEL);
-	if (!service->askable)
-		return -ENOMEM;
-
-	qlb_for_each_backend(backend, service)
-		if (qlb_backend_is_askable(service, backend))
-			service->askable[service->askable_count++] = backend;
-	return 0;
-}
-
 int qlb_build_lookups(struct qlb_service *service, const struct qlb_service *running,
 		      unsigned int zone_count)
 {
+	const struct qlb_backend *backend;
+
+	qlb_for_each_backend(backend, service)
+		service->has_stock_backend |= qlb_backend_is_askable(service, backend);
 	return number_backends(service, running) ?: assign_zones(service, zone_count) ?:
-	       index_server_ids(service) ?: index_servers(service) ?: list_askable(service);
+	       index_server_ids(service) ?: index_servers(service);
 }

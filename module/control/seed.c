@@ -212,9 +212,13 @@ static int try_pin(const struct qlb_service *service, const struct qlb_saved_flo
 		return -EALREADY;
 
 	err = qlb_pin_add(service, &at, &saved->pin);
-	if (!err)
-		backdate(&at.flow->pin, &saved->pin_ages);
-	return err;
+	if (err)
+		return err;
+
+	backdate(&at.flow->pin, &saved->pin_ages);
+	if (qlb_is_internal_pin(at.flow) && saved->pin.notes.cid_len)
+		set_bit(saved->pin.notes.cid_len, &service->record->indexed_lengths);
+	return 0;
 }
 
 static int restore_half(struct qlb_net *qn, const struct qlb_service *service, struct qlb_saved_flow *saved,

@@ -44,7 +44,9 @@ struct qlb_traits {
 	u8 certainty;		/* of the next */
 	u8 cid_len;
 	bool greases;		/* its clients may clear the fixed bit */
+	bool undecoded;		/* no layout has found its server ID in two CIDs that it chose */
 	u8 stray_answer;	/* to a CID that is not its own; enum qlb_stray_answer */
+	u16 first_undecoded;	/* the hash of the first of those, or zero */
 	u8 silences;		/* such packets that it has ignored, while that is unknown */
 };
 

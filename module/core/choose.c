@@ -27,17 +27,28 @@ static bool is_answered(const struct qlb_plan *plan)
 	return plan->header.type == QLB_QUIC_HANDSHAKE || plan->continuation;
 }
 
+static u32 bucket_of(const struct qlb_service *service, const struct qlb_tuple *tuple)
+{
+	if (service->set.affinity == QLB_AFFINITY_ADDRESS)
+		return qlb_pool_bucket(&tuple->src.addr, sizeof(tuple->src.addr));
+	return qlb_pool_bucket(tuple, sizeof(*tuple));
+}
+
 const struct qlb_backend *qlb_choose_hashed(const struct qlb_service *service,
 					    const struct qlb_tuple *tuple)
 {
 	const struct qlb_pool *pool = rcu_dereference(service->pool);
 
-	if (!pool)
-		return NULL;
-	if (service->set.affinity == QLB_AFFINITY_ADDRESS)
-		return qlb_pool_pick(pool, qlb_pool_bucket(&tuple->src.addr,
-							   sizeof(tuple->src.addr)));
-	return qlb_pool_pick(pool, qlb_pool_bucket(tuple, sizeof(*tuple)));
+	return pool ? qlb_pool_pick(pool, bucket_of(service, tuple)) : NULL;
+}
+
+const struct qlb_backend *qlb_choose_hashed_besides(const struct qlb_service *service,
+						    const struct qlb_tuple *tuple,
+						    const struct qlb_backend *left_out)
+{
+	const struct qlb_pool *pool = rcu_dereference(service->pool);
+
+	return pool ? qlb_pool_compute_besides(pool, bucket_of(service, tuple), left_out) : NULL;
 }
 
 const struct qlb_backend *qlb_choose_pinned(const struct qlb_service *service,
@@ -179,20 +190,22 @@ static const struct qlb_backend *by_pin(struct qlb_plan *plan)
 	const struct qlb_flow *flow = plan->pin.flow;
 	const struct qlb_backend *former;
 
+	plan->watched = is_short(plan) && READ_ONCE(flow->notes.watched);
 	/* On a tuple that several backends share, the CID may belong to an earlier one. */
 	if (unlikely(READ_ONCE(flow->notes.former_cid_len))) {
 		plan->cid_pin = qlb_former_pin(plan->service, flow, &plan->header);
 		former = qlb_pin_backend(plan->service, plan->cid_pin);
 		if (former) {
 			plan->step = QLB_FOLLOW_CID_PIN;
+			plan->watched = is_short(plan) && plan->service->searches;
 			return former;
 		}
 	}
 	if (plan->header.type == QLB_QUIC_INITIAL && has_been_closed(plan->pin.backend, 0) && leaves_pin(plan))
 		return NULL;
 
-	if (READ_ONCE(flow->notes.searched))
-		plan->rule = QLB_RULE_SEARCHED;
+	plan->rule = qlb_rule_of_pin(flow);
+	plan->pin_idle = qlb_claim_idle(&flow->pin);
 	plan->step = QLB_FOLLOW_PIN;
 	plan->in_doubt = is_short(plan) && !qlb_cid_is_known(plan->service, flow, &plan->header);
 	return plan->pin.backend;
@@ -227,6 +240,7 @@ __flatten void qlb_decide(struct qlb_plan *plan)
 
 	plan->step = QLB_LEAVE_PIN;
 	plan->in_doubt = false;
+	plan->watched = false;
 	plan->rule = QLB_RULE_DECODED;
 	plan->backend = by_server_id(plan);
 	plan->asked_cid_table = !plan->backend && find_cid(plan, &plan->cid);
@@ -388,12 +402,16 @@ static void follow_pin(struct qlb_plan *plan)
 	qlb_note_cid(service, flow, &plan->header, is_answered(plan));
 	if (service->set.learn && !(plan->in_doubt && qlb_service_searches(service)))
 		learn(plan, pin, &plan->cid, opens);
+	if (service->set.hide_rebinding && is_short(plan))
+		qlb_index_cid(service, flow, plan->header.dcid);
 	if (is_short(plan))
 		hold_pin(service, pin, standing_of(pin), qlb_flow_timeout(service, pin->backend));
 	else if (is_answered(plan) && standing_of(pin) != QLB_PROVEN)
 		set_pin(service, pin, pin->backend,
 			qlb_pin_quota(flow) == QLB_HELD_PINS ? QLB_HELD_PINS : QLB_HANDSHAKE_PINS, QLB_PROVEN,
 			READ_ONCE(flow->pin.lifetime) - qlb_claim_idle(&flow->pin));
+	else if (is_answered(plan) && qlb_pin_quota(flow) == QLB_HELD_PINS)
+		qlb_claim_renew(&flow->pin, READ_ONCE(flow->pin.lifetime));
 }
 
 static noinline void follow_cid_pin(const struct qlb_plan *plan)

@@ -54,6 +54,8 @@ struct qlb_plan {
 	enum qlb_drop drop;	/* or why there is none */
 	enum qlb_step step;
 	bool in_doubt;		/* a short header, whose backend has not shown that it owns the CID */
+	bool watched;		/* a short header on a tuple where a search wants to see every packet */
+	u32 pin_idle;		/* how long the pin that it follows had been unused, in jiffies */
 
 	/* What was looked up on the way. */
 	bool asked_cid_table;
@@ -73,6 +75,11 @@ static __always_inline void qlb_plan_init(struct qlb_plan *plan, const struct ql
 	plan->continuation = false;
 	plan->decoded = decoded;
 	plan->pin.flow = NULL;
+}
+
+static inline enum qlb_rule qlb_rule_of_pin(const struct qlb_flow *pin)
+{
+	return READ_ONCE(pin->notes.made_by) == QLB_MADE_BY_SEARCH ? QLB_RULE_SEARCHED : QLB_RULE_PINNED;
 }
 
 void qlb_decide(struct qlb_plan *plan);
@@ -97,11 +104,11 @@ static __always_inline bool qlb_decide_steady(struct qlb_plan *plan)
 
 	pin = service->set.cid_length ? NULL : qlb_flow_of_tuple(service->flows, plan->tuple);
 	if (unlikely(!pin || qlb_pin_quota(pin) != QLB_HELD_PINS || qlb_claim_has_expired(&pin->pin) ||
-		     READ_ONCE(pin->notes.former_cid_len) || !qlb_cid_is_proven(pin, plan->header.dcid)))
+		     READ_ONCE(pin->notes.unsteady) || !qlb_cid_is_steady(service, pin, plan->header.dcid)))
 		return false;
 
 	plan->pin.flow = pin;
-	plan->rule = READ_ONCE(pin->notes.searched) ? QLB_RULE_SEARCHED : QLB_RULE_PINNED;
+	plan->rule = qlb_rule_of_pin(pin);
 	plan->backend = qlb_backend_by_ref(service, READ_ONCE(pin->ref));
 	/* A search has yet to learn that this backend's clients may clear the fixed bit. */
 	return likely(plan->backend) && !(unlikely(qlb_quic_is_greased(plan->header.dcid - 1)) &&
@@ -132,6 +139,10 @@ const struct qlb_backend *qlb_choose_pinned(const struct qlb_service *service,
 					    const struct qlb_tuple *tuple);
 const struct qlb_backend *qlb_choose_hashed(const struct qlb_service *service,
 					    const struct qlb_tuple *tuple);
+/* What the hash would give without one backend, which may be NULL. It looks at all the others. */
+const struct qlb_backend *qlb_choose_hashed_besides(const struct qlb_service *service,
+						    const struct qlb_tuple *tuple,
+						    const struct qlb_backend *left_out);
 
 /* @backend has replied to @request. Only a packet of a @handshake answers one; a reset does not. */
 void qlb_note_answer(const struct qlb_service *service, const struct qlb_tuple *request,

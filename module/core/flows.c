@@ -488,6 +488,7 @@ static int add_translation(struct qlb_flows *flows, struct qlb_flow *flow,
 	flow->request.source_stamp = 0;
 	flow->reply.source_stamp = 0;
 	flow->closed = false;
+	flow->rebinding = false;
 	flow->guessed = new->guessed;
 	err = insert(flows, &flow->reply);
 	if (err)

@@ -89,19 +89,31 @@ enum qlb_answer {
 	QLB_ANSWERED,
 };
 
+enum qlb_pin_maker {
+	QLB_MADE_BY_PACKET,
+	QLB_MADE_BY_SEARCH,
+	QLB_MADE_BY_REBINDING,	/* the client had another port, which its backend still sees */
+};
+
 /* What has been seen on a pinned tuple. CPUs update it without a lock, and may lose a note. */
 struct qlb_pin_notes {
 	u32 cid_hashes[4];	/* of the server's CIDs in use; see shared-tuple.c for these */
-	u32 handshake_end;	/* in jiffies, while handshaking */
+	u32 handshake_end;	/* in jiffies, while a handshake may be under way; otherwise zero */
 	u8 next_hash;
 	u8 cid_len;		/* zero until a Handshake packet has shown it */
-	u8 former_cid_len;	/* zero unless the tuple has CIDs of an earlier backend */
+	union {
+		struct {
+			u8 former_cid_len;	/* zero unless some CIDs have pins of their own */
+			bool watched;		/* by a search, which needs to see all of the packets */
+		};
+		u16 unsteady;	/* both at once */
+	};
 	u8 spilled;
-	bool handshaking;
 	bool several;		/* connections have been seen */
 	bool settled;		/* a handshake or a search has shown that the backend is right */
 	u8 unproven;		/* a bit for each of cid_hashes that came without either */
-	bool searched;		/* a search made the pin */
+	u8 indexed;		/* see qlb_index_stamp() */
+	u8 made_by;		/* enum qlb_pin_maker */
 
 	union {
 		bool former_in_use;	/* QUIC: an earlier backend's CID came after the pin moved */
@@ -111,7 +123,6 @@ struct qlb_pin_notes {
 
 	/* The CID in the backend's handshake, while its traits are open; see search/traits.c. */
 	u8 offer_len;
-	u8 offer_certainty;
 	u16 offer;
 
 	u8 answer;		/* enum qlb_answer */
@@ -150,6 +161,7 @@ struct qlb_flow {
 	bool closed;		/* TCP that has ended */
 	bool guessed;		/* a seed's, whose source the other balancer may have translated */
 	u8 origin;
+	bool rebinding;		/* its client may have moved to another port; see path/rebinding.c */
 	struct qlb_flow_node reply;	/* from the backend to the client's source; it never changes */
 	struct qlb_claim translation;
 	struct nf_conn *ct;		/* counted; it may have died */
@@ -281,6 +293,12 @@ static inline u8 qlb_pin_quota(const struct qlb_flow *flow)
 static inline bool qlb_quota_has_cids(enum qlb_quota quota)
 {
 	return quota == QLB_PUBLISHED_CIDS || quota == QLB_LEARNED_CIDS;
+}
+
+/* hide-rebinding keeps what it knows of a client's address in pins that have no port. */
+static inline bool qlb_is_internal_pin(const struct qlb_flow *flow)
+{
+	return qlb_pin_quota(flow) == QLB_HELD_PINS && !flow->request.key.tuple.src.port;
 }
 
 /* NULL if @flow is NULL, or has no pin that holds. */

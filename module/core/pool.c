@@ -261,6 +261,17 @@ const void *qlb_pool_compute(const struct qlb_pool *pool, u32 bucket)
 	return best_of(&pool->own->ranking, bucket)->value;
 }
 
+const void *qlb_pool_compute_besides(const struct qlb_pool *pool, u32 bucket, const void *left_out)
+{
+	const struct qlb_ranking *ranking = &pool->own->ranking;
+	const struct qlb_candidate *candidate, *best = NULL;
+
+	for (candidate = ranking->candidates; candidate < ranking->candidates + ranking->count; candidate++)
+		if (candidate->value != left_out && (!best || qlb_candidate_beats(candidate, best, bucket)))
+			best = candidate;
+	return best ? best->value : NULL;
+}
+
 const void *qlb_pool_pick(const struct qlb_pool *pool, u32 bucket)
 {
 	const struct table *own = pool->own;

@@ -51,8 +51,15 @@ unsigned long qlb_backend_last_sent(const struct qlb_backend *backend)
 
 bool qlb_backend_is_askable(const struct qlb_service *service, const struct qlb_backend *backend)
 {
-	return backend->set.state != QLB_STATE_DISABLED &&
-	       !(backend->set.id_count && service->view.layout_count);
+	u8 check = READ_ONCE(backend->verdict.cid_check);
+
+	if (backend->set.state == QLB_STATE_DISABLED)
+		return false;
+	if (!backend->set.id_count || !service->view.layout_count)
+		return true;
+	/* qlbd's word outranks what the traffic has shown, since the server may have been mended since. */
+	return check == QLB_CID_CHECK_UNCHECKED ? READ_ONCE(backend->record->traits.undecoded) :
+						  check != QLB_CID_CHECK_OK;
 }
 
 bool qlb_is_in_range(const struct qlb_service *service, const struct qlb_endpoint *dst)

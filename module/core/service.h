@@ -52,6 +52,8 @@ struct qlb_service_record {
 	struct qlb_limiter *limiter;	/* from the first version that needs one */
 	struct qlb_searches *searches;	/* likewise */
 	bool speaks_quic;		/* some backend has been seen to */
+	bool has_undecoded_backend;	/* one that has a server ID has been seen not to use it */
+	unsigned long indexed_lengths;	/* a bit for each CID length in the index of shared-tuple.c */
 	u32 has_local_server[QLB_FAMILIES];	/* the answer in the lowest bit, and its epoch above that */
 	unsigned long shared_until;	/* zero unless this host has sent from a listener's port */
 	struct qlb_peers peers;
@@ -78,16 +80,15 @@ struct qlb_service {
 	u32 id_mask;
 	u8 id_shift;
 	bool has_ranges;		/* among its listeners */
+	bool has_stock_backend;		/* one whose CIDs no layout decodes, as was known at the commit */
 	u64 version;			/* unique; it tags cached routes */
 	unsigned long handshake_timeout;
 	unsigned long flow_timeout;
 	unsigned long cid_ttl;
 	struct qlb_flows *flows;	/* the namespace's */
 	struct qlb_account *account;	/* the record's */
-	struct qlb_searches *searches;	/* NULL if it has no askable backend */
+	struct qlb_searches *searches;	/* NULL if the module does not search for it */
 	struct qlb_service_record *record;
-	const struct qlb_backend **askable;	/* by an owner search, if their traits allow */
-	unsigned int askable_count;
 	const struct qlb_backend **backend_by_number;
 	unsigned int number_count;
 	unsigned int backend_count;
@@ -117,8 +118,10 @@ static inline void qlb_count_event(const struct qlb_service *service, enum qlb_e
 
 static inline bool qlb_service_searches(const struct qlb_service *service)
 {
-	return service->searches && (service->set.owner_search == QLB_OWNER_SEARCH_ALWAYS ||
-				     READ_ONCE(service->record->speaks_quic));
+	const struct qlb_service_record *record = service->record;
+
+	return service->searches && (service->has_stock_backend || READ_ONCE(record->has_undecoded_backend)) &&
+	       (service->set.owner_search == QLB_OWNER_SEARCH_ALWAYS || READ_ONCE(record->speaks_quic));
 }
 
 /* How long a QUIC flow lasts without a packet: at least as long as its server would wait. */

@@ -11,6 +11,8 @@
  * CIDs, or it may be another that has been given this port. An owner search tells which.
  */
 
+#include <linux/siphash.h>
+
 #include "quotas.h"
 #include "shared-tuple.h"
 
@@ -18,6 +20,12 @@
 #define SPILLS_MAX	64
 
 #define PIN_ATTEMPTS	3
+
+/* An entry of the index outlives its pin by this much, since it is renewed less often. */
+#define INDEX_SLACK	(40 * HZ)
+
+/* Public, so that the index outlives a restart. It is the CID that a stranger does not know. */
+static const siphash_key_t index_key = { { 0x716c622d696e6465ULL, 0x782d6f662d636964ULL } };
 
 static void set_unproven(struct qlb_pin_notes *notes, u8 bits, bool unproven)
 {
@@ -27,10 +35,10 @@ static void set_unproven(struct qlb_pin_notes *notes, u8 bits, bool unproven)
 		WRITE_ONCE(notes->unproven, after);
 }
 
+/* Gives a CID on @pin's tuple a pin of its own. @backend may be NULL. */
 static bool pin_cid(const struct qlb_service *service, const struct qlb_flow *pin, u32 hash,
-		    enum qlb_standing standing)
+		    const struct qlb_backend *backend, enum qlb_standing standing)
 {
-	const struct qlb_backend *backend = qlb_pin_backend(service, pin);
 	struct qlb_lookup own = { .key = { .tuple = pin->request.key.tuple, .variant = hash } };
 
 	qlb_look_up(service, &own);
@@ -64,8 +72,10 @@ static void add_hash(const struct qlb_service *service, struct qlb_flow *pin, u3
 	if (oldest && READ_ONCE(notes->several) && spilled < SPILLS_MAX &&
 	    !(qlb_service_searches(service) && READ_ONCE(notes->unproven) & BIT(at)))
 		WRITE_ONCE(notes->spilled,
-			   pin_cid(service, pin, oldest, QLB_STRAY) ? spilled + 1 : SPILLS_MAX);
+			   pin_cid(service, pin, oldest, qlb_pin_backend(service, pin), QLB_STRAY) ?
+			   spilled + 1 : SPILLS_MAX);
 	set_unproven(notes, BIT(at), !proven);
+	WRITE_ONCE(notes->indexed, READ_ONCE(notes->indexed) & ~BIT(at));
 	WRITE_ONCE(notes->cid_hashes[at], hash);
 	WRITE_ONCE(notes->next_hash, at + 1);
 }
@@ -93,13 +103,12 @@ void qlb_note_cid(const struct qlb_service *service, struct qlb_flow *pin,
 	u32 hash;
 
 	if (!answered && header->type != QLB_QUIC_SHORT) {
-		WRITE_ONCE(notes->handshake_end, jiffies + service->handshake_timeout);
-		WRITE_ONCE(notes->handshaking, true);
+		WRITE_ONCE(notes->handshake_end, (jiffies + service->handshake_timeout) | 1);
 		return;
 	}
 	if (answered) {
 		WRITE_ONCE(notes->settled, true);
-		WRITE_ONCE(notes->handshaking, false);
+		WRITE_ONCE(notes->handshake_end, 0);
 		if (!len && header->dcid_len <= QLB_CID_MAX) {
 			len = header->dcid_len;
 			WRITE_ONCE(notes->cid_len, len);
@@ -129,6 +138,13 @@ bool qlb_cid_is_foreign(const struct qlb_flow *pin, const struct qlb_quic_header
 		 ~READ_ONCE(pin->notes.unproven));
 }
 
+static bool is_handshaking(const struct qlb_flow *pin)
+{
+	u32 end = READ_ONCE(pin->notes.handshake_end);
+
+	return end && time_before32((u32)jiffies, end);
+}
+
 bool qlb_may_share_tuple(const struct qlb_flow *pin, const struct qlb_quic_header *initial)
 {
 	const struct qlb_pin_notes *notes = &pin->notes;
@@ -137,8 +153,7 @@ bool qlb_may_share_tuple(const struct qlb_flow *pin, const struct qlb_quic_heade
 	if (!len || READ_ONCE(notes->spilled) == SPILLS_MAX || (former_len && former_len != len))
 		return false;
 	/* It may be the second Initial of a handshake that is under way, or a late one. */
-	if (READ_ONCE(notes->handshaking) &&
-	    time_before32((u32)jiffies, READ_ONCE(notes->handshake_end)))
+	if (is_handshaking(pin))
 		return false;
 	return initial->dcid_len != len || !qlb_cid_bit(notes, qlb_hash_cid(initial->dcid, len));
 }
@@ -151,7 +166,8 @@ static bool pin_noted_cids(const struct qlb_service *service, const struct qlb_f
 	for (i = 0; i < ARRAY_SIZE(pin->notes.cid_hashes); i++) {
 		u32 hash = READ_ONCE(pin->notes.cid_hashes[i]);
 
-		if (hash && !(left_out & BIT(i)) && !pin_cid(service, pin, hash, QLB_PROVEN))
+		if (hash && !(left_out & BIT(i)) &&
+		    !pin_cid(service, pin, hash, qlb_pin_backend(service, pin), QLB_PROVEN))
 			return false;
 	}
 	return true;
@@ -167,8 +183,7 @@ bool qlb_share_tuple(const struct qlb_service *service, struct qlb_lookup *pin,
 		.quota = QLB_HELD_PINS,
 		.standing = QLB_PROVEN,
 		.notes.former_cid_len = READ_ONCE(pin->flow->notes.cid_len),
-		.notes.handshake_end = jiffies + service->handshake_timeout,
-		.notes.handshaking = true,
+		.notes.handshake_end = (jiffies + service->handshake_timeout) | 1,
 	};
 
 	return pin_noted_cids(service, pin->flow, 0) && !qlb_pin_add(service, pin, &new);
@@ -204,13 +219,109 @@ static u8 bit_of_cid(const struct qlb_flow *pin, const u8 *cid)
 	return qlb_cid_bit(&pin->notes, qlb_hash_cid(cid, READ_ONCE(pin->notes.cid_len)));
 }
 
+/*
+ * An entry of the index is a pin for the client's address without a port. Its key has a part of the
+ * CID's digest, and its notes have the whole, beside the port at which the CID is in use.
+ */
+enum { INDEX_DIGEST_LOW, INDEX_DIGEST_HIGH, INDEX_PORT };
+
+static u64 look_up_index(const struct qlb_service *service, const struct qlb_tuple *tuple, const u8 *cid, u8 len,
+			 struct qlb_lookup *entry)
+{
+	u64 digest = siphash(cid, len, &index_key);
+
+	entry->key = (struct qlb_flow_key){ .tuple = *tuple, .variant = digest | 1 };
+	entry->key.tuple.src.port = 0;
+	qlb_look_up(service, entry);
+	return digest;
+}
+
+noinline void qlb_index_cid(const struct qlb_service *service, struct qlb_flow *pin, const u8 *cid)
+{
+	const struct qlb_backend *backend = qlb_pin_backend(service, pin);
+	u8 len = READ_ONCE(pin->notes.cid_len), bit = bit_of_cid(pin, cid), done = READ_ONCE(pin->notes.indexed);
+	const struct qlb_tuple *tuple = &pin->request.key.tuple;
+	struct qlb_pin new = { .quota = QLB_HELD_PINS };
+	struct qlb_lookup entry;
+	u64 digest;
+
+	if (!backend || !bit || qlb_is_indexed(&pin->notes, bit))
+		return;
+
+	WRITE_ONCE(pin->notes.indexed, ((done & 0xf0) == qlb_index_stamp() ? done : qlb_index_stamp()) | bit);
+	if (len < QLB_CID_TABLE_LENGTH_MIN)
+		return;
+
+	digest = look_up_index(service, tuple, cid, len, &entry);
+	new.ref = backend->ref;
+	new.standing = READ_ONCE(pin->notes.unproven) & bit ? QLB_STRAY : QLB_OPENING;
+	new.lifetime = qlb_flow_timeout(service, backend) + INDEX_SLACK;
+	new.notes.cid_len = len;
+	new.notes.cid_hashes[INDEX_DIGEST_LOW] = lower_32_bits(digest);
+	new.notes.cid_hashes[INDEX_DIGEST_HIGH] = upper_32_bits(digest);
+	new.notes.cid_hashes[INDEX_PORT] = ntohs(tuple->src.port);
+	if (!test_bit(len, &service->record->indexed_lengths))
+		set_bit(len, &service->record->indexed_lengths);
+
+	if (entry.backend == backend && qlb_claim_standing(&entry.flow->pin) == new.standing &&
+	    READ_ONCE(entry.flow->notes.cid_hashes[INDEX_PORT]) == ntohs(tuple->src.port))
+		qlb_claim_renew(&entry.flow->pin, new.lifetime);
+	else if (qlb_pin_add(service, &entry, &new) == -ENOSPC)
+		qlb_count_event(service, QLB_EVENT_PIN_TABLE_FULL);
+}
+
+struct qlb_flow *qlb_pin_by_cid(const struct qlb_service *service, const struct qlb_tuple *tuple, const u8 *cid)
+{
+	unsigned long lengths = READ_ONCE(service->record->indexed_lengths);
+	struct qlb_tuple former = *tuple;
+	struct qlb_lookup entry;
+	struct qlb_flow *pin;
+	const u32 *words;
+	unsigned int len;
+	u64 digest;
+
+	for_each_set_bit(len, &lengths, QLB_CID_MAX + 1) {
+		digest = look_up_index(service, tuple, cid, len, &entry);
+		words = entry.backend ? entry.flow->notes.cid_hashes : NULL;
+		if (!words || READ_ONCE(words[INDEX_DIGEST_LOW]) != lower_32_bits(digest) ||
+		    READ_ONCE(words[INDEX_DIGEST_HIGH]) != upper_32_bits(digest))
+			continue;
+
+		former.src.port = htons(READ_ONCE(words[INDEX_PORT]));
+		pin = qlb_flow_of_tuple(service->flows, &former);
+		if (qlb_pin_backend(service, pin) == entry.backend && bit_of_cid(pin, cid))
+			return pin;
+	}
+	return NULL;
+}
+
 void qlb_mark_cid(const struct qlb_service *service, const struct qlb_tuple *tuple,
 		  const struct qlb_pin_owner *owner)
 {
 	struct qlb_flow *pin = qlb_flow_of_tuple(service->flows, tuple);
 
-	if (qlb_pin_backend(service, pin) == owner->backend)
-		set_unproven(&pin->notes, bit_of_cid(pin, owner->cid), owner->unproven);
+	if (qlb_pin_backend(service, pin) != owner->backend)
+		return;
+
+	set_unproven(&pin->notes, bit_of_cid(pin, owner->cid), owner->unproven);
+	if (service->set.hide_rebinding) {
+		WRITE_ONCE(pin->notes.indexed, 0);
+		qlb_index_cid(service, pin, owner->cid);
+	}
+}
+
+/*
+ * Whether another backend's pin has to keep the tuple, so that the owner's CID gets a pin of its own.
+ * Its connections may change their CIDs, and a handshake has no CID of the server's at all.
+ */
+static bool must_stay(const struct qlb_flow *pin, const struct qlb_pin_owner *owner)
+{
+	u8 former_len = READ_ONCE(pin->notes.former_cid_len);
+
+	if (!owner->cid_len || (former_len && former_len != owner->cid_len))
+		return false;
+	return owner->beside_others || former_len || is_handshaking(pin) ||
+	       (qlb_claim_standing(&pin->pin) == QLB_OPENING && !READ_ONCE(pin->notes.settled));
 }
 
 static int try_to_pin_owner(const struct qlb_service *service, const struct qlb_tuple *tuple,
@@ -229,19 +340,24 @@ static int try_to_pin_owner(const struct qlb_service *service, const struct qlb_
 			.several = true,	/* for all that is known */
 			.settled = true,
 			.unproven = owner->unproven,
-			.searched = owner->searched,
+			.made_by = owner->searched ? QLB_MADE_BY_SEARCH : QLB_MADE_BY_PACKET,
 		},
 	};
 	struct qlb_flow *old;
 
 	qlb_look_up(service, &at);
 	old = at.flow;
-	if (at.backend == owner->backend && READ_ONCE(old->notes.settled)) {
-		WRITE_ONCE(old->notes.unproven, 0);
+	if (at.backend == owner->backend && READ_ONCE(old->notes.settled))
 		return 0;
-	}
 	if (at.backend)
 		new.notes.former_cid_len = READ_ONCE(old->notes.former_cid_len);
+
+	if (at.backend && at.backend != owner->backend && must_stay(old, owner)) {
+		if (!pin_cid(service, old, new.notes.cid_hashes[0], owner->backend, QLB_PROVEN))
+			return -ENOSPC;
+		WRITE_ONCE(old->notes.former_cid_len, owner->cid_len);
+		return 0;
+	}
 	if (at.backend && at.backend != owner->backend && READ_ONCE(old->notes.cid_len) &&
 	    pin_noted_cids(service, old, READ_ONCE(old->notes.unproven) | bit_of_cid(old, owner->cid)))
 		new.notes.former_cid_len = READ_ONCE(old->notes.cid_len);
@@ -258,4 +374,6 @@ void qlb_pin_owner(const struct qlb_service *service, const struct qlb_tuple *tu
 		err = try_to_pin_owner(service, tuple, owner);
 	if (err)
 		qlb_count_event(service, QLB_EVENT_PIN_TABLE_FULL);
+	else
+		qlb_mark_cid(service, tuple, owner);
 }

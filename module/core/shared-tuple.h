@@ -29,17 +29,40 @@ static __always_inline u8 qlb_cid_bit(const struct qlb_pin_notes *notes, u32 has
 	return 0;
 }
 
-/* Whether a handshake or a search has shown that a short header's CID is of the pin's backend. */
-static __always_inline bool qlb_cid_is_proven(const struct qlb_flow *pin, const u8 *cid)
+/*
+ * With hide-rebinding, the CIDs in use are put in an index, and renewed there about every 16 s. A pin
+ * notes the present period in four bits, and below those a bit for each CID that has had its turn.
+ */
+static __always_inline u8 qlb_index_stamp(void)
 {
-	u8 len = READ_ONCE(pin->notes.cid_len);
+	return jiffies >> order_base_2(16 * HZ) << 4;
+}
+
+static __always_inline bool qlb_is_indexed(const struct qlb_pin_notes *notes, u8 bit)
+{
+	return (READ_ONCE(notes->indexed) & (0xf0 | bit)) == (qlb_index_stamp() | bit);
+}
+
+/* Whether a short header's CID is proven to be of the pin's backend, with nothing left to note about it. */
+static __always_inline bool qlb_cid_is_steady(const struct qlb_service *service, const struct qlb_flow *pin,
+					      const u8 *cid)
+{
+	u8 len = READ_ONCE(pin->notes.cid_len), bit;
 
 	if (unlikely(!len))
 		return READ_ONCE(pin->notes.settled);
-	return qlb_cid_bit(&pin->notes, qlb_hash_cid(cid, len)) & ~READ_ONCE(pin->notes.unproven);
+
+	bit = qlb_cid_bit(&pin->notes, qlb_hash_cid(cid, len)) & ~READ_ONCE(pin->notes.unproven);
+	return bit && (likely(!service->set.hide_rebinding) || qlb_is_indexed(&pin->notes, bit));
 }
 
-/* The same, and also for a CID that the pin's notes had no more room for. */
+static inline void qlb_set_watched(struct qlb_flow *pin, bool watched)
+{
+	if (READ_ONCE(pin->notes.watched) != watched)
+		WRITE_ONCE(pin->notes.watched, watched);
+}
+
+/* Whether a handshake or a search has shown that a short header's CID is of the pin's backend. */
 bool qlb_cid_is_known(const struct qlb_service *service, const struct qlb_flow *pin,
 		      const struct qlb_quic_header *header);
 
@@ -50,6 +73,11 @@ void qlb_note_cid(const struct qlb_service *service, struct qlb_flow *pin,
 /* Whether the pin's connections are known, and a short header's CID is of none of them. */
 bool qlb_cid_is_foreign(const struct qlb_flow *pin, const struct qlb_quic_header *header);
 
+/* For a short header's CID that has been noted on @pin. */
+void qlb_index_cid(const struct qlb_service *service, struct qlb_flow *pin, const u8 *cid);
+/* The pin of the same client's address, at whichever port, on which the CID is in use. Or NULL. */
+struct qlb_flow *qlb_pin_by_cid(const struct qlb_service *service, const struct qlb_tuple *tuple, const u8 *cid);
+
 /* A backend that is known to own a CID. */
 struct qlb_pin_owner {
 	const struct qlb_backend *backend;
@@ -57,13 +85,14 @@ struct qlb_pin_owner {
 	u8 cid_len;		/* zero if it is not known */
 	bool unproven;
 	bool searched;
+	bool beside_others;	/* the tuple's pin is serving another connection */
 };
 
 /* Whether a connection of an earlier backend is still using the tuple. */
 bool qlb_tuple_is_shared(const struct qlb_service *service, const struct qlb_tuple *tuple);
 
 bool qlb_may_pin_owner(const struct qlb_service *service, const struct qlb_tuple *tuple);
-/* Pins the tuple to the owner. Another backend's connections on it stay where they are. */
+/* Pins the tuple to the owner, or else only the CID. Another backend's connections on it stay where they are. */
 void qlb_pin_owner(const struct qlb_service *service, const struct qlb_tuple *tuple,
 		   const struct qlb_pin_owner *owner);
 /* Changes only whether the CID is proven, and only if the tuple is pinned to the owner. */

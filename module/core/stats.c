@@ -66,6 +66,7 @@ const char *const qlb_event_names[] = {
 	[QLB_EVENT_SEARCH_COPY]		= "search-copy",
 	[QLB_EVENT_SEARCH_NOT_HELD]	= "search-not-held",
 	[QLB_EVENT_NO_OWNER]		= "no-owner",
+	[QLB_EVENT_REBINDING_HIDDEN]	= "rebinding-hidden",
 };
 
 const char *const qlb_detour_names[] = {

@@ -280,7 +280,7 @@ static bool is_answered(const struct qlb_service *service, const struct qlb_flow
 {
 	if (!qlb_mode_sees_replies(service->set.mode, flow->request.key.tuple.dst.protocol))
 		return flow->pin.standing == QLB_PROVEN;
-	return READ_ONCE(flow->notes.answer) == QLB_ANSWERED || flow->notes.searched;
+	return READ_ONCE(flow->notes.answer) == QLB_ANSWERED || flow->notes.made_by != QLB_MADE_BY_PACKET;
 }
 
 static int put_entry(struct sk_buff *skb, const void *data)
@@ -297,7 +297,8 @@ static int put_entry(struct sk_buff *skb, const void *data)
 		return -EMSGSIZE;
 	if (qlb_quota_has_cids(entry->pin.quota))
 		return nla_put(skb, QLB_A_ENTRY_CID, key->cid_len, key->cid);
-	if ((entry->notes.searched && nla_put_flag(skb, QLB_A_ENTRY_SEARCHED)) ||
+	if ((entry->notes.made_by == QLB_MADE_BY_SEARCH && nla_put_flag(skb, QLB_A_ENTRY_SEARCHED)) ||
+	    (entry->notes.made_by == QLB_MADE_BY_REBINDING && nla_put_flag(skb, QLB_A_ENTRY_REBOUND)) ||
 	    (is_answered(listing->service, entry) && nla_put_flag(skb, QLB_A_ENTRY_ANSWERED)))
 		return -EMSGSIZE;
 	return qlb_nl_put_endpoint(skb, QLB_A_ENTRY_CLIENT, &key->tuple.src) ?:
@@ -311,7 +312,9 @@ static int put_if_live(struct qlb_flow *flow, void *data)
 	listing->entry = flow;
 	listing->service = rcu_dereference(listing->held->account->service);
 	listing->backend = listing->service ? qlb_pin_backend(listing->service, flow) : NULL;
-	return listing->backend ? qlb_nl_dump_message(listing->skb, listing->cb, put_entry, listing) : 0;
+	if (!listing->backend || qlb_is_internal_pin(flow))
+		return 0;
+	return qlb_nl_dump_message(listing->skb, listing->cb, put_entry, listing);
 }
 
 int qlb_nl_entry_get_dumpit(struct sk_buff *skb, struct netlink_callback *cb)

@@ -100,7 +100,9 @@ static int put_pin(struct sk_buff *skb, const struct qlb_flow *flow)
 	const struct qlb_pin_notes notes = data_race(flow->notes); /* a packet's note may be missed */
 	struct nlattr *nest = nla_nest_start(skb, QLB_A_FLOW_PIN);
 	u32 bits = (notes.answer == QLB_ANSWERED) * QLB_FLOW_NOTE_ANSWERED |
-		   notes.settled * QLB_FLOW_NOTE_SETTLED | notes.searched * QLB_FLOW_NOTE_SEARCHED |
+		   notes.settled * QLB_FLOW_NOTE_SETTLED |
+		   (notes.made_by == QLB_MADE_BY_SEARCH) * QLB_FLOW_NOTE_SEARCHED |
+		   (notes.made_by == QLB_MADE_BY_REBINDING) * QLB_FLOW_NOTE_REBOUND |
 		   notes.several * QLB_FLOW_NOTE_SEVERAL |
 		   notes.closing * shared_note(&flow->request.key, flow->pin.quota);
 
@@ -113,7 +115,7 @@ static int put_pin(struct sk_buff *skb, const struct qlb_flow *flow)
 	    put_u8(skb, QLB_A_CLAIM_SPILLED, notes.spilled) ||
 	    put_u8(skb, QLB_A_CLAIM_CID_LENGTH, notes.cid_len) ||
 	    put_u8(skb, QLB_A_CLAIM_FORMER_CID_LENGTH, notes.former_cid_len) ||
-	    put_time(skb, QLB_A_CLAIM_HANDSHAKE_MS, notes.handshaking ? notes.handshake_end - (u32)jiffies : 0))
+	    put_time(skb, QLB_A_CLAIM_HANDSHAKE_MS, notes.handshake_end ? notes.handshake_end - (u32)jiffies : 0))
 		return -EMSGSIZE;
 
 	nla_nest_end(skb, nest);
@@ -276,8 +278,7 @@ static void read_notes(const struct reader *r, u32 bits, struct qlb_pin *pin)
 	u32 handshake_left = read_time(r->claim[QLB_A_CLAIM_HANDSHAKE_MS]);
 
 	pin->notes = (struct qlb_pin_notes){
-		.handshake_end = jiffies + handshake_left - r->age,
-		.handshaking = handshake_left > r->age,
+		.handshake_end = handshake_left > r->age ? (jiffies + handshake_left - r->age) | 1 : 0,
 		.next_hash = qlb_nl_u8(r->claim[QLB_A_CLAIM_NEXT_HASH]),
 		.cid_len = qlb_nl_u8(r->claim[QLB_A_CLAIM_CID_LENGTH]),
 		.former_cid_len = qlb_nl_u8(r->claim[QLB_A_CLAIM_FORMER_CID_LENGTH]),
@@ -285,7 +286,8 @@ static void read_notes(const struct reader *r, u32 bits, struct qlb_pin *pin)
 		.unproven = qlb_nl_u8(r->claim[QLB_A_CLAIM_UNPROVEN]),
 		.several = bits & QLB_FLOW_NOTE_SEVERAL,
 		.settled = bits & QLB_FLOW_NOTE_SETTLED,
-		.searched = bits & QLB_FLOW_NOTE_SEARCHED,
+		.made_by = bits & QLB_FLOW_NOTE_REBOUND ? QLB_MADE_BY_REBINDING :
+			   bits & QLB_FLOW_NOTE_SEARCHED ? QLB_MADE_BY_SEARCH : QLB_MADE_BY_PACKET,
 		.closing = bits & shared_note(&r->saved.key, pin->quota),
 		.answer = bits & QLB_FLOW_NOTE_ANSWERED ? QLB_ANSWERED : QLB_NO_ANSWER,
 	};

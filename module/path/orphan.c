@@ -257,7 +257,7 @@ static unsigned int go_untracked(struct qlb_packet *pkt, const struct qlb_match 
 	if (!qlb_orphan_listener(pkt, from, &request.dst) || is_forged(pkt) || is_to_balancer(pkt))
 		return qlb_drop(pkt, QLB_DROP_ORPHAN_REPLY);
 
-	if (from->backend && pkt->service->searches) {
+	if (from->backend) {
 		verdict = qlb_search_reply(pkt, from->backend, &request);
 		if (verdict != NF_ACCEPT)
 			return verdict;

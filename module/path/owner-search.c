@@ -10,6 +10,18 @@
 #include "search/search.h"
 #include "search/traits.h"
 
+/* A NAT gives a port to another connection only after it has been idle for longer than this. */
+#define REUSE_TIME	(3 * HZ)
+/* A tuple that was used this lately may still draw replies. */
+#define BUSY_TIME	HZ
+
+/* A client that sends so often, at such intervals and without an answer, is retransmitting. */
+#define RETRANSMISSION_GAP	(3 * HZ / 20)
+#define RETRANSMISSIONS		3
+
+/* A large pool is not gone through for each packet. */
+#define BACKENDS_CONSIDERED	128
+
 static bool is_greased(const struct qlb_packet *pkt)
 {
 	return qlb_quic_is_greased(pkt->skb->data + qlb_payload_offset(pkt));
@@ -19,17 +31,34 @@ static bool is_greased(const struct qlb_packet *pkt)
 static bool has_anyone_to_ask(const struct qlb_packet *pkt, const struct qlb_backend *first)
 {
 	const struct qlb_service *service = pkt->service;
-	unsigned int i;
+	const struct qlb_backend *backend;
 
-	if (!qlb_service_searches(service) ||
-	    (qlb_ttl(pkt->skb, qlb_packet_is_v6(pkt)) <= 1 && !qlb_packet_is_local(pkt)))
+	if (qlb_ttl(pkt->skb, qlb_packet_is_v6(pkt)) <= 1 && !qlb_packet_is_local(pkt))
 		return false;
 
-	for (i = 0; i < service->askable_count; i++)
-		if (service->askable[i] != first &&
-		    qlb_traits_allow_copy(service, service->askable[i], is_greased(pkt)))
+	qlb_for_each_backend(backend, service)
+		if (backend == service->backends + BACKENDS_CONSIDERED ||
+		    (backend != first && qlb_backend_is_askable(service, backend) &&
+		     qlb_traits_allow_copy(service, backend, is_greased(pkt))))
 			return true;
 	return false;
+}
+
+static bool is_on_settled_pin(const struct qlb_plan *plan)
+{
+	return plan->step == QLB_FOLLOW_PIN && READ_ONCE(plan->pin.flow->notes.settled);
+}
+
+/*
+ * For a new CID on such a pin: whether it may well be another backend's. The port may have been given
+ * to another connection; several backends may share the tuple; or a whole socket has just moved.
+ */
+static bool needs_care(const struct qlb_plan *plan)
+{
+	const struct qlb_flow *pin = plan->pin.flow;
+
+	return plan->pin_idle >= REUSE_TIME || READ_ONCE(pin->notes.former_cid_len) ||
+	       (plan->rule == QLB_RULE_SEARCHED && (u32)jiffies - READ_ONCE(pin->pin.since) < REUSE_TIME);
 }
 
 /* Whether the packet belongs to the search as that stands, and needs no new one. */
@@ -37,43 +66,75 @@ static bool continues(const struct qlb_search *search, const struct qlb_backend 
 {
 	const struct qlb_evidence *evidence = &search->evidence;
 
-	if (evidence->state == QLB_SEARCH_ASKING)
+	if (qlb_evidence_is_open(evidence))
 		return evidence->first == qlb_search_index(search, first) &&
 		       (!first || evidence->first != QLB_NO_INDEX);
 	return evidence->chosen != QLB_NO_INDEX && !qlb_evidence_is_ambiguous(evidence) &&
 	       qlb_evidence_matches(evidence, evidence->chosen, cid);
 }
 
-/* Ends its probation, so that its CID can keep its backend if the next search moves the pin. */
-static void wind_up(struct qlb_search *search, const struct qlb_service *service)
+static void start(struct qlb_search *search, const struct qlb_plan *plan)
 {
-	if (qlb_evidence_on_probation(&search->evidence))
-		qlb_search_mark_cid(search, service, search->evidence.chosen, true);
-}
-
-static void start(struct qlb_search *search, const struct qlb_plan *plan,
-		  const struct qlb_backend *first)
-{
+	const struct qlb_backend *first = plan->backend;
 	const struct qlb_service *service = plan->service;
+	struct qlb_evidence *evidence = &search->evidence;
 
-	wind_up(search, service);
-	qlb_search_start(search, service, qlb_search_index(search, first), plan->header.dcid);
-	search->evidence.pinned = first && plan->step == QLB_FOLLOW_PIN && READ_ONCE(plan->pin.flow->notes.settled);
-	search->evidence.shared = first && (!qlb_backend_is_askable(service, first) ||
-					    qlb_backend_cid_len(first) < 0);
+	/* The last result's probation ends, so that its CID can keep its backend if this search moves the pin. */
+	if (qlb_evidence_on_probation(evidence))
+		qlb_search_mark_cid(search, service, evidence->chosen, true);
+
+	qlb_search_start(search, service, first, plan->header.dcid);
+	evidence->shared = first && (!qlb_backend_is_askable(service, first) || qlb_backend_cid_len(first) < 0);
+	if (evidence->first != QLB_NO_INDEX && is_on_settled_pin(plan)) {
+		qlb_evidence_watch(evidence, plan->pin_idle < BUSY_TIME);
+		search->careful = needs_care(plan);
+	}
 }
 
-static void take_part(struct qlb_search *search, const struct qlb_packet *pkt,
-		      struct qlb_plan *plan)
+/* The first backend may be far away, or the packet a mere acknowledgement. So only retransmissions tell. */
+static void watch_for_silence(struct qlb_search *search, bool was_awaited)
+{
+	struct qlb_evidence *evidence = &search->evidence;
+
+	if (!evidence->awaited)
+		return;
+	if (!was_awaited)
+		search->retransmissions = 0;
+	else if (time_before(jiffies, search->last_retransmission + RETRANSMISSION_GAP))
+		return;
+	else if (++search->retransmissions >= RETRANSMISSIONS - !evidence->exchanges)
+		evidence->state = QLB_SEARCH_ASKING;
+	search->last_retransmission = jiffies;
+	search->until = jiffies + QLB_WATCH_TIME;
+}
+
+/* A watch that holds nothing can leave a batch whole. */
+static bool holds_packets(const struct qlb_search *search)
+{
+	return search->evidence.state != QLB_SEARCH_WATCHING || search->careful;
+}
+
+static void take_part(struct qlb_search *search, const struct qlb_packet *pkt, struct qlb_plan *plan)
 {
 	struct qlb_evidence *evidence = &search->evidence;
 	const struct qlb_backend *owner = qlb_search_backend(search, pkt->service, evidence->chosen);
+	bool was_awaited = evidence->awaited, new_cid, replay;
 
 	search->longest = max_t(u16, search->longest, qlb_payload_len(pkt));
-	if (evidence->state == QLB_SEARCH_ASKING)
-		qlb_evidence_forward(evidence, plan->header.dcid, qlb_payload_len(pkt));
-	if (evidence->state == QLB_SEARCH_ASKING || qlb_evidence_on_probation(evidence))
-		qlb_search_hold_trigger(search, pkt);
+	new_cid = qlb_evidence_is_open(evidence) && qlb_evidence_forward(evidence, plan->header.dcid);
+	replay = new_cid && !qlb_traits_is_silent(plan->backend) && !evidence->abandoned &&
+		 (evidence->pinned ? search->careful : !search->taken);
+	if (evidence->state == QLB_SEARCH_WATCHING)
+		watch_for_silence(search, was_awaited);
+	if (evidence->pinned && qlb_evidence_is_open(evidence) && plan->step == QLB_FOLLOW_PIN)
+		qlb_set_watched(plan->pin.flow, true);
+
+	if (holds_packets(search) && !qlb_is_batch(pkt) &&
+	    (qlb_evidence_is_open(evidence) || qlb_evidence_on_probation(evidence)) &&
+	    qlb_search_hold_trigger(search, pkt, new_cid, replay) && replay && search->careful) {
+		qlb_evidence_pause(evidence);
+		search->paused_reply = 0;
+	}
 
 	/* The pin came too late for this packet, or found no room. */
 	if (owner && owner != plan->backend) {
@@ -82,91 +143,117 @@ static void take_part(struct qlb_search *search, const struct qlb_packet *pkt,
 	}
 }
 
-static unsigned int go_unsearched(const struct qlb_plan *plan)
-{
-	if (plan->rule == QLB_RULE_HASHED)
-		qlb_count_event(plan->service, QLB_EVENT_NO_OWNER);
-	return NF_ACCEPT;
-}
-
 enum admission { NOT_NEEDED, OVER_BUDGET, SPLIT_FIRST, ADMITTED, NEEDS_ANOTHER };
 
-static enum admission admit_new(const struct qlb_packet *pkt, const struct qlb_backend *first)
+static enum admission admit_new(const struct qlb_packet *pkt, const struct qlb_plan *plan)
 {
-	if (!has_anyone_to_ask(pkt, first))
+	if (!has_anyone_to_ask(pkt, plan->backend))
 		return NOT_NEEDED;
+	if (is_on_settled_pin(plan) && !needs_care(plan))
+		return qlb_watch_is_affordable(pkt->service) ? ADMITTED : NOT_NEEDED;
 	if (!qlb_search_is_affordable(pkt))
 		return OVER_BUDGET;
 	return qlb_is_batch(pkt) ? SPLIT_FIRST : ADMITTED;
 }
 
+static void release(const struct qlb_packet *pkt, struct sk_buff_head *released)
+{
+	while (!skb_queue_empty(released))
+		qlb_held_release(pkt->qn, pkt->service, __skb_dequeue(released));
+}
+
 /* Has the packet take part in the search, which is started again for it if need be. */
-static enum admission join(struct qlb_search *search, const struct qlb_packet *pkt,
-			   struct qlb_plan *plan)
+static enum admission join(struct qlb_search *search, const struct qlb_packet *pkt, struct qlb_plan *plan)
 {
-	enum admission admission = qlb_is_batch(pkt) ? SPLIT_FIRST : ADMITTED;
+	enum admission admission = NEEDS_ANOTHER;
+	struct sk_buff_head released;
 
-	if (search->gone)
-		return NEEDS_ANOTHER;
-	if (!continues(search, plan->backend, plan->header.dcid)) {
-		admission = admit_new(pkt, plan->backend);
-		if (admission != ADMITTED)
-			return admission;
-		if (search->version != pkt->service->version ||
-		    (plan->backend && qlb_search_index(search, plan->backend) == QLB_NO_INDEX)) {
-			wind_up(search, pkt->service);
-			qlb_search_remove(search);
-			return NEEDS_ANOTHER;
-		}
-		start(search, plan, plan->backend);
-	}
-	if (admission == ADMITTED)
-		take_part(search, pkt, plan);
-	return admission;
-}
-
-static enum admission lock_and_join(struct qlb_search *search, const struct qlb_packet *pkt,
-				    struct qlb_plan *plan)
-{
-	enum admission admission;
-
+	__skb_queue_head_init(&released);
 	spin_lock(&search->lock);
-	admission = join(search, pkt, plan);
+	if (!search->gone && continues(search, plan->backend, plan->header.dcid)) {
+		admission = qlb_is_batch(pkt) && holds_packets(search) ? SPLIT_FIRST : ADMITTED;
+	} else if (!search->gone) {
+		admission = admit_new(pkt, plan);
+		if (admission == ADMITTED)
+			start(search, plan);
+	}
+	if (admission == ADMITTED) {
+		take_part(search, pkt, plan);
+		qlb_search_follow(search, pkt->service, search->evidence.state, &released);
+	}
 	spin_unlock(&search->lock);
+	release(pkt, &released);
 	return admission;
 }
 
-static noinline unsigned int search_for_owner(struct qlb_packet *pkt, struct qlb_plan *plan)
+static noinline enum admission search_for_owner(struct qlb_packet *pkt, struct qlb_plan *plan)
 {
 	struct qlb_search *search = qlb_search_find(pkt->service->searches, &pkt->tuple);
-	enum admission admission = search ? lock_and_join(search, pkt, plan) : NEEDS_ANOTHER;
+	enum admission admission = search ? join(search, pkt, plan) : NEEDS_ANOTHER;
 
-	if (admission == NEEDS_ANOTHER) {
-		admission = admit_new(pkt, plan->backend);
-		if (admission == ADMITTED) {
-			/* Another CPU may have made it meanwhile. */
-			search = qlb_search_new(pkt->service, &pkt->tuple, plan->backend, search) ?:
-				 qlb_search_find(pkt->service->searches, &pkt->tuple);
-			admission = search ? lock_and_join(search, pkt, plan) : OVER_BUDGET;
-		}
+	if (admission != NEEDS_ANOTHER)
+		return admission;
+
+	admission = admit_new(pkt, plan);
+	if (admission != ADMITTED)
+		return admission;
+
+	/* Another CPU may have made it meanwhile. */
+	search = qlb_search_new(pkt->service, &pkt->tuple) ?: qlb_search_find(pkt->service->searches, &pkt->tuple);
+	return search ? join(search, pkt, plan) : OVER_BUDGET;
+}
+
+/*
+ * A known CID is in use beside the one that is sought, or else the backend is @opening a connection
+ * on the tuple. Tells whether the search is still open.
+ */
+static bool see_other_connection(const struct qlb_packet *pkt, const struct qlb_backend *backend,
+				 const struct qlb_tuple *request, bool opening)
+{
+	struct qlb_searches *searches = pkt->service->searches;
+	struct qlb_search *search = searches ? qlb_search_find(searches, request) : NULL;
+	struct sk_buff_head released;
+	bool open;
+	u8 index;
+
+	if (!search)
+		return false;
+
+	__skb_queue_head_init(&released);
+	spin_lock(&search->lock);
+	index = qlb_search_admit(search, pkt->service, backend);
+	open = !search->gone && qlb_evidence_is_open(&search->evidence);
+	if (index != QLB_NO_INDEX) {
+		if (opening)
+			qlb_evidence_dismiss(&search->evidence, index);
+		else if (index != search->evidence.first || (!search->evidence.busy && search->evidence.pinned) ||
+			 time_after(jiffies, search->started + QLB_REORDERING_TIME))
+			qlb_evidence_see_talker(&search->evidence, index);
+		qlb_search_follow(search, pkt->service, search->evidence.state, &released);
 	}
-	if (admission == ADMITTED)
-		return NF_ACCEPT;
-	if (admission == SPLIT_FIRST)
-		return qlb_batch_split(pkt);
-	if (admission != NOT_NEEDED)
-		qlb_count_event(pkt->service, QLB_EVENT_SEARCH_OVER_BUDGET);
-	return go_unsearched(plan);
+	spin_unlock(&search->lock);
+	release(pkt, &released);
+	return open;
 }
 
 unsigned int qlb_search_request(struct qlb_packet *pkt, struct qlb_plan *plan)
 {
+	enum admission admission = NOT_NEEDED;
+
 	if (pkt->service->searches && plan->step == QLB_FOLLOW_PIN)
 		qlb_traits_see_request(plan, is_greased(pkt));
-	if (!plan->in_doubt)
-		return NF_ACCEPT;
-	return qlb_service_searches(pkt->service) ? search_for_owner(pkt, plan) :
-						    go_unsearched(plan);
+	if (plan->in_doubt && qlb_service_searches(pkt->service))
+		admission = search_for_owner(pkt, plan);
+	else if (plan->watched && !see_other_connection(pkt, plan->backend, &pkt->tuple, false))
+		qlb_set_watched(plan->pin.flow, false);
+
+	if (admission == SPLIT_FIRST)
+		return qlb_batch_split(pkt);
+	if (admission == OVER_BUDGET || admission == NEEDS_ANOTHER)
+		qlb_count_event(pkt->service, QLB_EVENT_SEARCH_OVER_BUDGET);
+	if (admission != ADMITTED && plan->in_doubt && plan->rule == QLB_RULE_HASHED)
+		qlb_count_event(pkt->service, QLB_EVENT_NO_OWNER);
+	return NF_ACCEPT;
 }
 
 static void see_long_header(struct qlb_packet *pkt, const struct qlb_backend *backend,
@@ -183,22 +270,6 @@ static void see_long_header(struct qlb_packet *pkt, const struct qlb_backend *ba
 		qlb_traits_see_offer(pkt->service, backend, request, pkt->skb->data + offset, len);
 }
 
-static void dismiss(const struct qlb_packet *pkt, const struct qlb_backend *backend,
-		    const struct qlb_tuple *request)
-{
-	struct qlb_search *search = qlb_search_find(pkt->service->searches, request);
-	u8 index;
-
-	if (!search)
-		return;
-
-	spin_lock(&search->lock);
-	index = qlb_search_index(search, backend);
-	if (index != QLB_NO_INDEX)
-		qlb_evidence_dismiss(&search->evidence, index);
-	spin_unlock(&search->lock);
-}
-
 /* Not NF_DROP, which a server on this host would see as an error. */
 static unsigned int swallow(const struct qlb_packet *pkt)
 {
@@ -212,6 +283,7 @@ static unsigned int screen_error(const struct qlb_packet *pkt, const struct qlb_
 				 const struct qlb_tuple *request)
 {
 	struct qlb_search *search = qlb_search_find(pkt->service->searches, request);
+	const struct qlb_evidence *evidence;
 	bool passes;
 	u8 index;
 	u32 mtu;
@@ -219,14 +291,34 @@ static unsigned int screen_error(const struct qlb_packet *pkt, const struct qlb_
 	if (!search)
 		return NF_ACCEPT;
 
+	evidence = &search->evidence;
 	spin_lock(&search->lock);
 	index = qlb_search_index(search, backend);
-	passes = index == QLB_NO_INDEX || index == search->evidence.chosen ||
-		 !search->respondents[index].sent ||
-		 (index == search->evidence.first &&
-		  qlb_icmp_is_too_big(pkt->skb, qlb_packet_is_v6(pkt), pkt->l4off, &mtu));
+	if (index == QLB_NO_INDEX)
+		passes = !search->overflowed;
+	else if (index == evidence->first && evidence->chosen == QLB_NO_INDEX)
+		passes = evidence->pinned || evidence->abandoned || evidence->state == QLB_SEARCH_FAILED ||
+			 qlb_icmp_is_too_big(pkt->skb, qlb_packet_is_v6(pkt), pkt->l4off, &mtu);
+	else
+		passes = index == evidence->chosen || !search->respondents[index].sent;
 	spin_unlock(&search->lock);
 	return passes ? NF_ACCEPT : swallow(pkt);
+}
+
+/* In a pool that is too large for all to be respondents, any backend may be answering a copy. */
+static u8 index_of_replier(struct qlb_search *search, const struct qlb_service *service,
+			   const struct qlb_backend *backend)
+{
+	u8 index = qlb_search_index(search, backend);
+	unsigned int copies;
+
+	if (index != QLB_NO_INDEX || !search->overflowed)
+		return index;
+
+	index = qlb_search_admit(search, service, backend);
+	for (copies = 0; index != QLB_NO_INDEX && copies < 2U * (search->rounds + search->earlier); copies++)
+		qlb_evidence_copy(&search->evidence, index);
+	return index;
 }
 
 /* Gives QLB_FATE_PASS, QLB_FATE_HOLD or QLB_FATE_DROP. */
@@ -235,42 +327,36 @@ static enum qlb_fate weigh(struct qlb_search *search, const struct qlb_packet *p
 			   struct sk_buff_head *released)
 {
 	struct qlb_evidence *evidence = &search->evidence;
-	u8 tail[QLB_TAIL_LEN];
+	u8 tail[QLB_TAIL_LEN], before = evidence->state;
 	enum qlb_fate fate;
-	bool passes;
 
 	if (skb_copy_bits(pkt->skb, qlb_payload_offset(pkt) + len - sizeof(tail), tail, sizeof(tail)))
 		return QLB_FATE_PASS;
 
-	if (evidence->state == QLB_SEARCH_FOUND && index != evidence->chosen && !evidence->final &&
+	if (before == QLB_SEARCH_FOUND && index != evidence->chosen && !evidence->final &&
 	    qlb_tuple_is_shared(pkt->service, &search->tuple)) {
-		qlb_search_mark_cid(search, pkt->service, evidence->chosen, true);
+		qlb_search_mark_cid(search, pkt->service, evidence->chosen, !qlb_evidence_is_ambiguous(evidence));
 		evidence->final = true;
 	}
+	if (index == evidence->first && !search->round_trip)
+		search->round_trip = jiffies - search->started + 1;
+	if (index == evidence->first && !search->paused_reply)
+		search->paused_reply = jiffies | 1;
+
 	fate = qlb_evidence_weigh(evidence, index, tail, len,
 				  qlb_traits_rule_out_reset(backend, len, search->longest));
-	switch (fate) {
-	case QLB_FATE_HOLD:
-		return qlb_search_hold_reply(search, pkt, index) ? QLB_FATE_HOLD : QLB_FATE_DROP;
-	case QLB_FATE_RESET:
-		qlb_search_drop_replies(search, pkt->service, index);
+	if (fate == QLB_FATE_RESET && READ_ONCE(search->home->last_repeat) != jiffies)
+		WRITE_ONCE(search->home->last_repeat, jiffies);
+	if (fate == QLB_FATE_RESET || fate == QLB_FATE_DROP)
 		qlb_traits_doubt_silence(backend);
-		return QLB_FATE_DROP;
-	case QLB_FATE_DROP:
-		qlb_traits_doubt_silence(backend);
-		return QLB_FATE_DROP;
-	case QLB_FATE_FOUND:
-	case QLB_FATE_VOID:
-		passes = index == evidence->chosen && !qlb_evidence_is_ambiguous(evidence);
-		qlb_search_end(search, pkt->service, index, passes ? UINT_MAX : 0, released);
-		return passes ? QLB_FATE_PASS : QLB_FATE_DROP;
-	case QLB_FATE_REVOKE:
-		qlb_search_mark_cid(search, pkt->service, index, false);
-		search->until = jiffies + QLB_SEARCH_LINGER;
-		return QLB_FATE_DROP;
-	default:
-		return fate;
-	}
+
+	/* The packet that wins joins the earlier ones, and shares their fate. */
+	if (fate == QLB_FATE_HOLD || (fate == QLB_FATE_FOUND && qlb_evidence_is_ambiguous(evidence)))
+		fate = qlb_search_hold_reply(search, pkt, index, qlb_hash_tail(tail)) ? QLB_FATE_HOLD : QLB_FATE_DROP;
+	else if (fate != QLB_FATE_PASS)
+		fate = fate >= QLB_FATE_FOUND && index == evidence->chosen ? QLB_FATE_PASS : QLB_FATE_DROP;
+	qlb_search_follow(search, pkt->service, before, released);
+	return fate;
 }
 
 static unsigned int screen(struct qlb_packet *pkt, const struct qlb_backend *backend,
@@ -279,23 +365,22 @@ static unsigned int screen(struct qlb_packet *pkt, const struct qlb_backend *bac
 	struct qlb_search *search = qlb_search_find(pkt->service->searches, request);
 	enum qlb_fate fate = QLB_FATE_PASS;
 	struct sk_buff_head released;
-	bool split = false;
+	bool split;
 	u8 index;
 
-	if (!search)
+	if (!search || qlb_was_held(pkt))
 		return NF_ACCEPT;
 
 	__skb_queue_head_init(&released);
 	spin_lock(&search->lock);
-	index = qlb_search_index(search, backend);
-	if (index != QLB_NO_INDEX && qlb_is_batch(pkt))
-		split = index != search->evidence.chosen;
-	else if (index != QLB_NO_INDEX)
+	index = index_of_replier(search, pkt->service, backend);
+	split = index != QLB_NO_INDEX && index != search->evidence.chosen && qlb_is_batch(pkt) &&
+		holds_packets(search);
+	if (index != QLB_NO_INDEX && !split)
 		fate = weigh(search, pkt, backend, index, len, &released);
 	spin_unlock(&search->lock);
 
-	while (!skb_queue_empty(&released))
-		qlb_held_release(pkt->qn, pkt->service, __skb_dequeue(&released));
+	release(pkt, &released);
 	if (split)
 		return qlb_batch_split(pkt);
 	if (fate != QLB_FATE_HOLD)
@@ -305,12 +390,14 @@ static unsigned int screen(struct qlb_packet *pkt, const struct qlb_backend *bac
 	return NF_STOLEN;
 }
 
-static noinline unsigned int inspect(struct qlb_packet *pkt, const struct qlb_backend *backend,
-				     const struct qlb_tuple *request)
+unsigned int __qlb_search_reply(struct qlb_packet *pkt, const struct qlb_backend *backend,
+				const struct qlb_tuple *request)
 {
 	unsigned int offset = qlb_payload_offset(pkt);
 	int len;
 
+	if (qlb_packet_is_tcp(pkt))
+		return NF_ACCEPT;
 	if (qlb_packet_is_icmp(pkt))
 		return screen_error(pkt, backend, request);
 	if (!pskb_may_pull(pkt->skb, offset + 1))
@@ -323,21 +410,8 @@ static noinline unsigned int inspect(struct qlb_packet *pkt, const struct qlb_ba
 		return screen(pkt, backend, request, len);
 
 	see_long_header(pkt, backend, request, len);
-	dismiss(pkt, backend, request);
+	see_other_connection(pkt, backend, request, true);
 	return NF_ACCEPT;
-}
-
-unsigned int qlb_search_reply(struct qlb_packet *pkt, const struct qlb_backend *backend,
-			      const struct qlb_tuple *request)
-{
-	unsigned int offset = qlb_payload_offset(pkt);
-	const struct sk_buff *skb = pkt->skb;
-
-	if (qlb_packet_is_tcp(pkt) ||
-	    (!atomic_read(&pkt->service->searches->table.nelems) && skb_headlen(skb) > offset &&
-	     !(skb->data[offset] & QLB_QUIC_LONG_FORM)))
-		return NF_ACCEPT;
-	return inspect(pkt, backend, request);
 }
 
 unsigned int qlb_search_own_error(struct qlb_packet *pkt)
@@ -353,7 +427,7 @@ unsigned int qlb_search_own_error(struct qlb_packet *pkt)
 	request = qlb_ct_tuple(ct, IP_CT_DIR_ORIGINAL);
 	reply = qlb_ct_tuple(ct, IP_CT_DIR_REPLY);
 	backend = qlb_backend_at(pkt->config, &request.dst, &reply.src, &pkt->service);
-	if (!backend || !pkt->service->searches)
+	if (!backend)
 		return NF_ACCEPT;
 
 	local_bh_disable();

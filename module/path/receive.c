@@ -15,6 +15,7 @@
 #include "orphan.h"
 #include "owner-search.h"
 #include "peers.h"
+#include "rebinding.h"
 #include "receive.h"
 #include "reply.h"
 
@@ -81,11 +82,15 @@ static noinline unsigned int balance_by_rules(struct qlb_packet *pkt, struct qlb
 	/* The hash is only a guess at where a connection began, and conntrack may know. */
 	if (unlikely(plan.rule == QLB_RULE_HASHED) && is_under_way(&plan) && qlb_adopt_request(pkt))
 		qlb_decide(&plan);
+	/* So may the flow of which the packet's client has only changed the port. */
+	if (unlikely(plan.in_doubt) && pkt->service->set.hide_rebinding && qlb_hide_rebinding(pkt, &plan, &verdict))
+		return verdict;
+
 	qlb_commit_plan(&plan);
 	pkt->flow = plan.pin.flow;
 
 	/* A search needs to see handshakes, and short headers whose backend is a guess. */
-	if (unlikely(plan.in_doubt || !is_short || qlb_quic_is_greased(payload(pkt)))) {
+	if (unlikely(plan.in_doubt || plan.watched || !is_short || qlb_quic_is_greased(payload(pkt)))) {
 		verdict = qlb_search_request(pkt, &plan);
 		if (verdict != NF_ACCEPT)
 			return verdict;
@@ -219,7 +224,7 @@ static __always_inline unsigned int reply_stateless(struct qlb_packet *pkt, cons
 	const struct qlb_tuple request = { pkt->tuple.dst, *from->listener };
 	unsigned int verdict;
 
-	verdict = unlikely(pkt->service->searches) ? qlb_search_reply(pkt, from->backend, &request) : NF_ACCEPT;
+	verdict = qlb_search_reply(pkt, from->backend, &request);
 	if (unlikely(verdict != NF_ACCEPT))
 		return verdict;
 	if (unlikely(qlb_answers_handshake(pkt, qlb_packet_is_tcp(pkt))))
@@ -246,12 +251,15 @@ static __always_inline unsigned int reply_tracked(struct qlb_packet *pkt, const 
 	if (unlikely(!backend))
 		return qlb_reply_orphan(pkt, from, flow);
 
+	if (unlikely(READ_ONCE(flow->rebinding)))
+		return qlb_reply_while_rebinding(pkt, backend, flow);
+
 	action.flow = flow;
 	action.ct = qlb_flow_entry(flow);
 	if (unlikely(!action.ct) && qlb_is_reply_in_users_zone(pkt))
 		return NF_ACCEPT;
 
-	verdict = pkt->service->searches ? qlb_search_reply(pkt, backend, &flow->request.key.tuple) : NF_ACCEPT;
+	verdict = qlb_search_reply(pkt, backend, &flow->request.key.tuple);
 	if (unlikely(verdict != NF_ACCEPT)) {
 		nf_ct_put(action.ct);
 		return verdict;
@@ -489,7 +497,10 @@ static noinline unsigned int postrouting_tracked_reply(struct qlb_net *qn, struc
 {
 	struct qlb_packet pkt = { .skb = skb, .state = state, .qn = qn };
 
-	qlb_reply_reroute(&pkt, (const struct nf_conn *)skb_nfct(skb));
+	if (qlb_has_routing_rules(state->net, state->pf == NFPROTO_IPV6))
+		qlb_reply_reroute(&pkt, (const struct nf_conn *)skb_nfct(skb));
+	if (qlb_is_any_rebinding(qn))
+		qlb_reply_to_new_port(&pkt);
 	return NF_ACCEPT;
 }
 
@@ -507,7 +518,7 @@ unsigned int qlb_hook_postrouting(void *priv, struct sk_buff *skb,
 	if (likely(skb_get_nfct(skb) != IP_CT_UNTRACKED)) {
 		if (!is_tracked_reply(skb))
 			return accept_if_pending(qn, skb, state);
-		if (unlikely(qlb_has_routing_rules(state->net, state->pf == NFPROTO_IPV6)))
+		if (unlikely(qlb_has_routing_rules(state->net, state->pf == NFPROTO_IPV6) || qlb_is_any_rebinding(qn)))
 			return postrouting_tracked_reply(qn, skb, state);
 		return NF_ACCEPT;
 	}

@@ -71,7 +71,8 @@ static noinline __flatten enum qlb_detour balance_by_rules(struct qlb_frame *fra
 
 	qlb_plan_init(&plan, pkt->service, &pkt->tuple, qlb_short_header(payload(frame, v6)), decoded);
 	qlb_decide(&plan);
-	if (!plan.backend || plan.step == QLB_MAKE_PIN || (plan.in_doubt && qlb_service_searches(pkt->service)))
+	if (!plan.backend || plan.step == QLB_MAKE_PIN || plan.watched ||
+	    (plan.in_doubt && (qlb_service_searches(pkt->service) || pkt->service->set.hide_rebinding)))
 		return QLB_DETOUR_UNDECIDED;
 
 	pkt->flow = plan.pin.flow;
@@ -143,6 +144,9 @@ static enum qlb_detour reply(struct qlb_frame *frame, const struct qlb_match *fr
 	/* The record says which service it is of, as several may have the backend. */
 	action.flow = qlb_nat_flow_of_reply(pkt);
 	backend = likely(action.flow) ? qlb_nat_replier(pkt, action.flow, from) : NULL;
+	if (backend && unlikely(READ_ONCE(action.flow->rebinding)))
+		return QLB_DETOUR_UNDECIDED;
+
 	action.ct = likely(backend) ? qlb_flow_entry(action.flow) : NULL;
 	if (unlikely(!action.ct))
 		return QLB_DETOUR_NEW_FLOW;

@@ -8,7 +8,6 @@
 
 #include "asker.h"
 #include "core/limiter.h"
-#include "core/shared-tuple.h"
 #include "held.h"
 #include "traits.h"
 
@@ -20,20 +19,28 @@
 #define REPLAY_PERIOD	(3 * HZ / 10)
 #define REPLAYS		4
 
-/* How long the losers have to answer, before their silence is believed. */
+/* How long backends have to answer, before their silence is believed. */
 #define SILENCE_TIME	(HZ / 4)
+/* How much later than the first packet's answer that of its replay may come. */
+#define REPLAY_MARGIN	DIV_ROUND_UP(HZ, 16)
+/* A backend that has answered a CID so often, with no other in use, owns it. */
+#define EXCHANGES	3
 
-/* One of the client's packets, and the respondents that are to get it. */
-struct round {
-	struct sk_buff *skb;
-	DECLARE_BITMAP(targets, QLB_SEARCH_POOL_MAX + 1);
-};
+/* Copies that find an owner cost the budget this many times less. */
+#define FOUND_DISCOUNT	16
+
+/* A round of copies goes out in waves, a tick apart, since the likeliest backends may settle it. */
+#define FIRST_WAVE	8
+#define WAVE		32
 
 struct visit {
 	struct qlb_search *search;
 	const struct qlb_config *config;
 	const struct qlb_service *service;
-	struct round round;
+	struct sk_buff *skb;		/* one of the client's packets, with a reference */
+	unsigned int times;		/* that each target is to get it */
+	unsigned int target_count;
+	const struct qlb_backend *targets[WAVE];
 	struct sk_buff_head released;
 };
 
@@ -45,94 +52,307 @@ static u64 round_cost(const struct visit *visit)
 /*
  * The budget counts rounds, since each gives a backend one copy at most. A second's worth
  * may be spent at once, and the last quarter only by searches that have had a round.
+ * A search that finds its owner gives its rounds back, but for a small part, since anyone can
+ * open a connection and keep moving it.
  */
-static bool can_pay(const struct visit *visit)
+static bool can_pay(const struct visit *visit, unsigned int rounds)
 {
 	struct qlb_search *search = visit->search;
 	u64 now = ktime_get_ns(), debt = max(search->home->paid_until, now) - now;
+	u64 refund = atomic_xchg(&search->home->refunds, 0) * round_cost(visit);
 
-	if (debt + round_cost(visit) <= NSEC_PER_SEC &&
-	    (search->widened || debt <= NSEC_PER_SEC / 4 * 3) &&
-	    qlb_search_may_charge(search, visit->service))
-		return true;
+	debt -= min(debt, refund - refund / FOUND_DISCOUNT);
+	search->home->paid_until = now + debt;
+	return debt + rounds * round_cost(visit) <= NSEC_PER_SEC &&
+	       (search->paid || debt <= NSEC_PER_SEC / 4 * 3) && qlb_search_may_charge(search, visit->service);
+}
 
-	search->starved = true;
+/* Pays for as many of @rounds as the budget allows, and gives their number. */
+static unsigned int pay(const struct visit *visit, unsigned int rounds)
+{
+	struct qlb_search *search = visit->search;
+	unsigned int i;
+
+	while (rounds && !can_pay(visit, rounds))
+		rounds--;
+	for (i = 0; i < rounds; i++)
+		qlb_search_charge(search, visit->service);
+	search->home->paid_until += rounds * round_cost(visit);
+	search->paid += rounds;
+	search->starved |= !rounds;
+	return rounds;
+}
+
+static const struct qlb_backend *first_backend(const struct visit *visit)
+{
+	return qlb_search_backend(visit->search, visit->service, visit->search->evidence.first);
+}
+
+static bool first_is_refuted(const struct qlb_search *search)
+{
+	return search->evidence.first != QLB_NO_INDEX && search->respondents[search->evidence.first].refuted;
+}
+
+static const u8 *header_of(const struct sk_buff *skb)
+{
+	return skb->data + qlb_held(skb)->payload_offset;
+}
+
+static void aim_at(struct visit *visit, const struct qlb_backend *backend)
+{
+	struct qlb_search *search = visit->search;
+	const u8 *header = header_of(visit->skb);
+	unsigned int i;
+	u8 index;
+
+	if (backend != first_backend(visit) &&
+	    (!qlb_backend_is_askable(visit->service, backend) ||
+	     !qlb_traits_allow_copy(visit->service, backend, qlb_quic_is_greased(header))))
+		return;
+
+	index = qlb_search_admit(search, visit->service, backend);
+	if (index == QLB_NO_INDEX)
+		return;
+	if (!search->respondents[index].sent)
+		search->respondents[index].cid_len = qlb_traits_cid_len(backend);
+	if (!qlb_evidence_wants_copy(&search->evidence, index, header + 1))
+		return;
+
+	search->respondents[index].excused = qlb_backend_is_unhealthy(backend);
+	for (i = 0; i < visit->times; i++)
+		qlb_evidence_copy(&search->evidence, index);
+	visit->targets[visit->target_count++] = backend;
+}
+
+/* The order in which a round asks. A backend that has just left the pool has connections that the hash cannot find. */
+enum likelihood { LEFT_THE_POOL, IN_THE_POOL, DOWN, LIKELIHOODS };
+
+static enum likelihood likelihood_of(const struct qlb_backend *backend)
+{
+	if (qlb_backend_is_unhealthy(backend))
+		return DOWN;
+	return READ_ONCE(backend->in_pool) ? IN_THE_POOL : LEFT_THE_POOL;
+}
+
+/*
+ * Before all those comes the hash's second choice, which had the connection if the first has joined
+ * the pool since. The cursor then passes over the backends once for each likelihood.
+ */
+static const struct qlb_backend *next_backend(const struct visit *visit)
+{
+	const struct qlb_service *service = visit->service;
+	struct qlb_search *search = visit->search;
+	unsigned int count = service->backend_count;
+	const struct qlb_backend *backend;
+
+	if (!search->cursor++) {
+		backend = qlb_backend_by_ref(service, search->likeliest);
+		if (backend)
+			return backend;
+		search->cursor++;
+	}
+	for (; search->cursor - 2 < LIKELIHOODS * count; search->cursor++) {
+		backend = &service->backends[(search->cursor - 2) % count];
+		if (likelihood_of(backend) == (search->cursor - 2) / count && backend->ref != search->likeliest)
+			return backend;
+	}
+	return NULL;
+}
+
+static void continue_round(struct visit *visit)
+{
+	struct qlb_search *search = visit->search;
+	unsigned int wave = search->cursor ? WAVE : FIRST_WAVE;
+	const struct qlb_backend *backend;
+
+	visit->skb = skb_get(search->round);
+	visit->times = 1 + search->twice;
+	search->last_copy = jiffies;
+	while (visit->target_count < wave) {
+		backend = next_backend(visit);
+		if (!backend) {
+			consume_skb(qlb_search_let_go(search, search->round));
+			search->round = NULL;
+			search->evidence.all_asked = !search->overflowed;
+			return;
+		}
+		aim_at(visit, backend);
+	}
+	/* However large the pool, the last backend gets its copy, and time to answer. */
+	if (search->rounds == 1 && time_before(search->until, jiffies + HZ))
+		search->until = jiffies + HZ;
+}
+
+static bool has_candidate(const struct qlb_search *search)
+{
+	unsigned int i;
+
+	for (i = 0; i < search->evidence.count; i++)
+		if (i != search->evidence.first && search->respondents[i].tails[0] && !search->respondents[i].refuted)
+			return true;
 	return false;
 }
 
-static void pay(const struct visit *visit)
+/*
+ * A backend shows that its answer is a reset by giving it twice. That is asked for at once while the
+ * first backend may be the owner and waiting, on a tuple that may have other connections, and if
+ * respondents are short. Otherwise it is asked for only when no owner has come forward.
+ */
+static bool begin_round(struct visit *visit)
 {
-	struct qlb_searches *home = visit->search->home;
+	const struct qlb_backend *first = first_backend(visit), *likeliest;
+	struct qlb_search *search = visit->search;
+	bool again = skb_queue_empty(&search->triggers), twice;
+	unsigned int paid;
 
-	home->paid_until = max(home->paid_until, ktime_get_ns()) + round_cost(visit);
-	qlb_search_charge(visit->search, visit->service);
+	if (again ? search->rounds != 1 || search->twice || !search->largest || !first_is_refuted(search) ||
+		    time_before(jiffies, search->last_copy + 3 * QLB_SEARCH_TICK) || !has_candidate(search) :
+		    time_before(jiffies, search->copy_after) && (search->failures || !first_is_refuted(search)))
+		return false;
+
+	twice = search->evidence.pinned || visit->service->backend_count >= QLB_RESPONDENTS_MAX ||
+		(!search->rounds && first && !first_is_refuted(search) && !qlb_traits_is_silent(first));
+	paid = pay(visit, 1 + twice);
+	if (!paid)
+		return false;
+
+	if (!search->rounds && visit->service->backend_count > FIRST_WAVE) {
+		likeliest = qlb_choose_hashed_besides(visit->service, &search->tuple, first);
+		search->likeliest = likeliest ? likeliest->ref : 0;
+	}
+	search->twice = paid > 1;
+	search->rounds++;
+	search->cursor = 0;
+	search->round = again ? search->largest : __skb_dequeue(&search->triggers);
+	if (again)
+		search->largest = NULL;
+	return true;
 }
 
-static void choose_targets(struct visit *visit)
+static bool replay(struct visit *visit, struct sk_buff *skb, unsigned int times, bool late)
 {
-	const u8 *header = visit->round.skb->data + qlb_held(visit->round.skb)->payload_offset;
-	struct qlb_evidence *evidence = &visit->search->evidence;
+	visit->targets[0] = first_backend(visit);
+	visit->times = visit->targets[0] ? pay(visit, times) : 0;
+	if (!visit->times)
+		return false;
+
+	for (times = 0; times < visit->times; times++)
+		qlb_evidence_replay(&visit->search->evidence, late);
+	visit->search->last_copy = jiffies;
+	visit->skb = skb_get(skb);
+	visit->target_count = 1;
+	return true;
+}
+
+/* A hashed backend's packet is replayed once it has drawn a reply, or else along with the first copies. */
+static bool plan_replay(struct visit *visit)
+{
+	struct qlb_search *search = visit->search;
+	struct qlb_evidence *evidence = &search->evidence;
+	struct sk_buff *skb;
+
+	skb_queue_walk(&search->triggers, skb) {
+		if (!qlb_held(skb)->replay || (!search->careful && !qlb_evidence_wants_replay(evidence) &&
+					       time_before(jiffies, search->copy_after)))
+			continue;
+
+		/* Without the budget for it, a watch lets the replies through as if there were no search. */
+		qlb_held(skb)->replay = false;
+		if (search->careful ? replay(visit, skb, 2, false) :
+				      !first_is_refuted(search) && replay(visit, skb, 1, false))
+			return true;
+	}
+	if (search->late_replays == REPLAYS || !search->largest || !qlb_evidence_wants_replay(evidence) ||
+	    time_before(jiffies, search->started + REPLAYS_FROM + search->late_replays * REPLAY_PERIOD) ||
+	    !replay(visit, search->largest, 1, true))
+		return false;
+
+	search->late_replays++;
+	return true;
+}
+
+/*
+ * A replay follows its packet within a tick, and so a reset's repeat follows the reset. While resets
+ * are repeating in other searches too, the backends are catching up, and get a little longer.
+ */
+static bool replays_have_had_time(const struct qlb_search *search)
+{
+	unsigned long due = search->paused_reply + REPLAY_MARGIN;
+
+	return search->paused_reply && time_after(jiffies, due) &&
+	       (time_after(jiffies, due + REPLAY_MARGIN) ||
+		time_after(jiffies, READ_ONCE(search->home->last_repeat) + REPLAY_MARGIN));
+}
+
+static bool has_unsent_replay(const struct qlb_search *search)
+{
+	const struct sk_buff *skb;
+
+	skb_queue_walk(&search->triggers, skb)
+		if (qlb_held(skb)->replay)
+			return true;
+	return false;
+}
+
+static void plan_watch(struct qlb_search *search)
+{
+	struct qlb_evidence *evidence = &search->evidence;
+
+	if (search->careful && !search->round_trip && time_after(jiffies, search->started + SILENCE_TIME))
+		evidence->state = QLB_SEARCH_ASKING;
+	else if (time_after_eq(jiffies, search->until) ||
+		 (evidence->passing && evidence->exchanges >= EXCHANGES &&
+		  time_after(jiffies, search->started + 2 * QLB_REORDERING_TIME)))
+		qlb_evidence_end_watch(evidence);
+}
+
+/* An owner ignores a lone acknowledgement. So does no other backend that is known to reset. */
+static bool owner_has_had_time(const struct visit *visit)
+{
+	const struct qlb_search *search = visit->search;
 	const struct qlb_backend *backend;
 	unsigned int i;
 
-	for (i = 0; i < evidence->count; i++) {
-		backend = qlb_search_backend(visit->search, visit->service, i);
-		if (!backend)
-			continue;
-		if (i != evidence->first) {
-			if (!qlb_backend_is_askable(visit->service, backend) ||
-			    !qlb_traits_allow_copy(visit->service, backend, qlb_quic_is_greased(header)))
-				continue;
-			if (!evidence->respondents[i].sent)
-				evidence->respondents[i].cid_len = qlb_traits_cid_len(backend);
-		}
-		if (qlb_evidence_wants_copy(evidence, i, header + 1)) {
-			qlb_evidence_copy(evidence, i);
-			__set_bit(i, visit->round.targets);
-		}
-	}
-}
-
-static bool first_has_lost(const struct qlb_search *search)
-{
-	return search->evidence.first != QLB_NO_INDEX && !search->failures &&
-	       search->respondents[search->evidence.first].refuted;
-}
-
-/* Copies to the first backend are free: without a search it would get those packets too. */
-static bool plan_copies(struct visit *visit)
-{
-	struct qlb_search *search = visit->search;
-	bool asking = search->evidence.state == QLB_SEARCH_ASKING;
-
-	if (skb_queue_empty(&search->triggers) ||
-	    (asking && time_before(jiffies, search->copy_after) && !first_has_lost(search)) ||
-	    (asking && !can_pay(visit)))
+	if (!search->rounds)
 		return false;
 
-	visit->round.skb = qlb_search_let_go(search, __skb_dequeue(&search->triggers));
-	choose_targets(visit);
-	if (asking && !bitmap_empty(visit->round.targets, QLB_SEARCH_POOL_MAX + 1)) {
-		pay(visit);
-		search->widened = true;
+	for (i = 0; search->taken < EXCHANGES && i < search->evidence.count; i++) {
+		backend = qlb_search_backend(search, visit->service, i);
+		if (backend && search->respondents[i].sent && !search->respondents[i].heard &&
+		    !search->respondents[i].excused && !qlb_traits_is_silent(backend))
+			return false;
 	}
 	return true;
 }
 
-static void plan_replay(struct visit *visit)
+static void plan_asking(struct visit *visit)
+{
+	struct qlb_search *search = visit->search;
+	struct qlb_evidence *evidence = &search->evidence;
+
+	if (time_after_eq(jiffies, search->until)) {
+		qlb_evidence_give_up(evidence, owner_has_had_time(visit));
+		return;
+	}
+	if (!search->round && search->rounds && first_is_refuted(search) &&
+	    time_after(jiffies, search->last_copy + search->round_trip + REPLAY_MARGIN)) {
+		if (evidence->asks_talkers)
+			qlb_evidence_pick_talker(evidence);
+		evidence->asks_talkers = true;
+	}
+	if (evidence->state == QLB_SEARCH_ASKING && (search->round || begin_round(visit)))
+		continue_round(visit);
+}
+
+/* Copies to the first backend are free: without a search it would get those packets too. */
+static void plan_probation(struct visit *visit)
 {
 	struct qlb_search *search = visit->search;
 
-	if (search->replays == REPLAYS || !search->largest ||
-	    time_before(jiffies, search->started + REPLAYS_FROM + search->replays * REPLAY_PERIOD) ||
-	    !qlb_evidence_wants_replay(&search->evidence) || !can_pay(visit))
-		return;
-
-	pay(visit);
-	search->replays++;
-	qlb_evidence_replay(&search->evidence);
-	visit->round.skb = skb_get(search->largest);
-	__set_bit(search->evidence.first, visit->round.targets);
+	visit->skb = qlb_search_let_go(search, __skb_dequeue(&search->triggers));
+	visit->times = 1;
+	if (visit->skb && first_backend(visit))
+		aim_at(visit, first_backend(visit));
 }
 
 /* The owner is known, so whatever the others said was about a CID that is not theirs. */
@@ -153,17 +373,9 @@ static void learn_from_losers(const struct visit *visit)
 		if (!respondent->heard)
 			qlb_traits_see_silence(backend, min_t(u16, respondent->sent,
 							      visit->search->taken_large));
-		else if (i != evidence->first || respondent->refuted)
+		else if (respondent->refuted || (i != evidence->first && !respondent->talking))
 			qlb_traits_see_reset(backend);
 	}
-}
-
-static void give_up(struct visit *visit)
-{
-	struct qlb_search *search = visit->search;
-	bool release = qlb_evidence_give_up(&search->evidence);
-
-	qlb_search_end(search, visit->service, search->evidence.first, release, &visit->released);
 }
 
 /* Under the search's lock, so it only plans what to send. */
@@ -171,38 +383,42 @@ static void plan(struct visit *visit)
 {
 	struct qlb_search *search = visit->search;
 	struct qlb_evidence *evidence = &search->evidence;
-	bool over = time_after_eq(jiffies, search->until);
+	u8 before = evidence->state;
 
-	if (evidence->state == QLB_SEARCH_ASKING && over) {
-		give_up(visit);
-	} else if (over) {
+	if (evidence->pinned && !evidence->passing && !has_unsent_replay(search) && replays_have_had_time(search))
+		qlb_evidence_resume(evidence);
+
+	if (!qlb_evidence_is_open(evidence) && time_after_eq(jiffies, search->until)) {
 		if (qlb_evidence_on_probation(evidence))
 			qlb_search_mark_cid(search, visit->service, evidence->chosen, true);
 		qlb_search_remove(search);
-	} else if (!plan_copies(visit)) {
-		plan_replay(visit);
+	} else if (!qlb_evidence_is_open(evidence)) {
+		plan_probation(visit);
+	} else if (!plan_replay(visit)) {
+		if (before == QLB_SEARCH_WATCHING)
+			plan_watch(search);
+		else
+			plan_asking(visit);
 	}
-	if (evidence->state == QLB_SEARCH_FOUND && !search->concluded &&
+	if (evidence->state == QLB_SEARCH_FOUND && !search->concluded && !search->gone &&
 	    time_after(jiffies, search->ended + SILENCE_TIME)) {
 		learn_from_losers(visit);
 		search->concluded = true;
 	}
+	if (!search->gone)
+		qlb_search_follow(search, visit->service, before, &visit->released);
 }
 
 static void send_planned(struct visit *visit)
 {
 	struct qlb_net *qn = visit->search->home->qn;
-	const struct qlb_backend *backend;
 	unsigned int i;
 
-	for_each_set_bit(i, visit->round.targets, QLB_SEARCH_POOL_MAX + 1) {
-		backend = qlb_search_backend(visit->search, visit->service, i);
-		if (!backend)
-			continue;
-		qlb_held_copy(qn, visit->config, visit->service, visit->round.skb, backend);
+	for (i = 0; i < visit->target_count * visit->times; i++) {
+		qlb_held_copy(qn, visit->config, visit->service, visit->skb, visit->targets[i / visit->times]);
 		qlb_count_event(visit->service, QLB_EVENT_SEARCH_COPY);
 	}
-	consume_skb(visit->round.skb);
+	consume_skb(visit->skb);
 	while (!skb_queue_empty(&visit->released))
 		qlb_held_release(qn, visit->service, __skb_dequeue(&visit->released));
 }
@@ -235,7 +451,7 @@ static enum next visit_once(struct qlb_search *search)
 		plan(&visit);
 	else
 		qlb_search_remove(search);
-	next = search->gone ? GONE : visit.round.skb ? AGAIN : NEXT_TICK;
+	next = search->gone ? GONE : visit.skb && !search->round ? AGAIN : NEXT_TICK;
 	spin_unlock(&search->lock);
 
 	send_planned(&visit);
@@ -248,10 +464,13 @@ static enum next visit_once(struct qlb_search *search)
 static bool is_idle(const struct qlb_search *search)
 {
 	if (READ_ONCE(search->gone) || !skb_queue_empty_lockless(&search->triggers) ||
+	    READ_ONCE(search->round) || !skb_queue_empty_lockless(&search->replies) ||
 	    time_after_eq(jiffies, READ_ONCE(search->until)))
 		return false;
+	if (READ_ONCE(search->evidence.state) == QLB_SEARCH_WATCHING)
+		return READ_ONCE(search->evidence.exchanges) < EXCHANGES;
 	if (READ_ONCE(search->evidence.state) == QLB_SEARCH_ASKING)
-		return skb_queue_empty_lockless(&search->replies);
+		return !READ_ONCE(search->evidence.pinned);
 	return READ_ONCE(search->concluded);
 }
 
@@ -296,6 +515,7 @@ static struct qlb_searches *searches_new(struct qlb_net *qn)
 		return NULL;
 	}
 	searches->qn = qn;
+	searches->last_repeat = jiffies - HZ;
 	init_llist_head(&searches->newcomers);
 	INIT_LIST_HEAD(&searches->all);
 	INIT_DELAYED_WORK(&searches->asker, ask);
@@ -309,7 +529,7 @@ int qlb_searches_prepare(struct qlb_net *qn, const struct qlb_config *config)
 
 	for (i = 0; i < config->service_count; i++) {
 		service = config->services[i];
-		if (!service->askable_count || service->searches)
+		if (!qlb_mode_searches(service->set.mode, service->set.owner_search) || service->searches)
 			continue;
 
 		if (!qn->searchers)

@@ -3,11 +3,16 @@
  * A backend that does not know a CID is silent, or sends a stateless reset. Its resets
  * for one CID all have the same tail, while an owner's packets never repeat theirs. So
  * a backend is the owner once it has shown more tails than it was sent CIDs.
+ *
+ * The first backend's replies would reach the client if there were no search. So they are held
+ * back only while they may be a reset of a connection that another backend has.
  */
 
 #include "evidence.h"
 
 #define CIDS_HELD_FOR	2
+#define PAUSED_REPLIES	12
+#define COUNT_OF(array)	(sizeof(array) / sizeof(*(array)))
 #define COUNT_MAX	0xffff
 #define MIXER		0x61c8864680b583ebULL
 
@@ -26,6 +31,24 @@ static u32 hash_bytes(const u8 *bytes, size_t len)
 	return (hash ^ hash >> 29) * MIXER >> 32 | 1;
 }
 
+u32 qlb_hash_tail(const u8 tail[QLB_TAIL_LEN])
+{
+	return hash_bytes(tail, QLB_TAIL_LEN);
+}
+
+static bool contains(const u32 *hashes, size_t count, u32 hash)
+{
+	while (count--)
+		if (hashes[count] == hash)
+			return true;
+	return false;
+}
+
+static struct qlb_respondent *first_of(const struct qlb_evidence *evidence)
+{
+	return evidence->first == QLB_NO_INDEX ? NULL : &evidence->respondents[evidence->first];
+}
+
 static unsigned int tail_count(const struct qlb_respondent *respondent)
 {
 	unsigned int count = 0;
@@ -34,19 +57,6 @@ static unsigned int tail_count(const struct qlb_respondent *respondent)
 	for (bits = respondent->tail_bits; bits; bits &= bits - 1)
 		count++;
 	return count < 2 && respondent->tails[1] ? 2 : count;
-}
-
-void qlb_evidence_inherit(struct qlb_evidence *evidence, const struct qlb_evidence *old)
-{
-	unsigned int i, j;
-
-	for (j = 0; j < old->count; j++) {
-		if (j == old->chosen || !(old->respondents[j].sent || old->respondents[j].owed))
-			continue;
-		for (i = 0; i < evidence->count; i++)
-			if (evidence->respondents[i].ref == old->respondents[j].ref)
-				evidence->respondents[i] = old->respondents[j];
-	}
 }
 
 /* A loser may yet answer each packet that it was sent, with one tail for each CID. */
@@ -63,8 +73,12 @@ static void carry_over(struct qlb_respondent *next, const struct qlb_respondent 
 	next->owed = last->sent > last->heard ? last->sent - last->heard : 0;
 }
 
+/* What is known of the first backend stays true if the same CID is sought again, without a result before. */
 void qlb_evidence_start(struct qlb_evidence *evidence, u8 first, const u8 cid[QLB_CID_MAX])
 {
+	bool same_first = first != QLB_NO_INDEX && first == evidence->first;
+	bool again = same_first && evidence->state == QLB_SEARCH_FAILED &&
+		     qlb_evidence_matches(evidence, first, cid);
 	unsigned int i;
 
 	for (i = 0; i < evidence->count; i++) {
@@ -73,18 +87,55 @@ void qlb_evidence_start(struct qlb_evidence *evidence, u8 first, const u8 cid[QL
 
 		if (i != evidence->chosen)
 			carry_over(&next, last);
-		if (i != evidence->chosen && i == first && i == evidence->first)
-			next.refuted = last->refuted && qlb_evidence_matches(evidence, i, cid);
-		*last = next;
+		if (!again || i != first)
+			*last = next;
+		last->talking = false;
+	}
+	if (!same_first)
+		memset(evidence->first_resets, 0, sizeof(evidence->first_resets));
+	if (!again) {
+		memset(evidence->first_cids, 0, sizeof(evidence->first_cids));
+		memset(evidence->first_tails, 0, sizeof(evidence->first_tails));
+		evidence->passing = false;
+		evidence->abandoned = false;
 	}
 	evidence->state = QLB_SEARCH_ASKING;
 	evidence->first = first;
 	evidence->chosen = QLB_NO_INDEX;
+	evidence->pinned = false;
+	evidence->busy = false;
 	evidence->final = false;
-	evidence->released = 0;
-	evidence->shortest = COUNT_MAX;
+	evidence->all_asked = false;
+	evidence->asks_talkers = false;
+	evidence->awaited = false;
+	evidence->exchanges = 0;
 	memcpy(evidence->cid, cid, QLB_CID_MAX);
-	memset(evidence->first_cids, 0, sizeof(evidence->first_cids));
+}
+
+void qlb_evidence_watch(struct qlb_evidence *evidence, bool busy)
+{
+	evidence->state = first_of(evidence)->refuted ? QLB_SEARCH_ASKING : QLB_SEARCH_WATCHING;
+	evidence->chosen = QLB_NO_INDEX;
+	evidence->pinned = true;
+	evidence->busy = busy;
+	evidence->passing = true;
+}
+
+void qlb_evidence_pause(struct qlb_evidence *evidence)
+{
+	if (evidence->passing && !evidence->abandoned) {
+		evidence->passing = false;
+		evidence->since_pause = 0;
+	}
+}
+
+/* Where no other connection is left on the tuple, all that a refuted backend sends are resets. */
+void qlb_evidence_resume(struct qlb_evidence *evidence)
+{
+	const struct qlb_respondent *first = first_of(evidence);
+
+	if (!first->refuted || first->talking || evidence->busy || (evidence->pinned && first->cids > 1))
+		evidence->passing = true;
 }
 
 bool qlb_evidence_matches(const struct qlb_evidence *evidence, u8 index, const u8 cid[QLB_CID_MAX])
@@ -96,36 +147,63 @@ bool qlb_evidence_matches(const struct qlb_evidence *evidence, u8 index, const u
  * The first backend gets every packet, as it would without a search. If its CIDs are longer
  * than the client's, it takes ciphertext for part of the CID, and each packet for another.
  */
-void qlb_evidence_forward(struct qlb_evidence *evidence, const u8 cid[QLB_CID_MAX], u16 len)
+bool qlb_evidence_forward(struct qlb_evidence *evidence, const u8 cid[QLB_CID_MAX])
 {
-	struct qlb_respondent *first;
+	struct qlb_respondent *first = first_of(evidence);
 	u32 hash, *recent;
 
-	if (len < evidence->shortest)
-		evidence->shortest = len;
-	if (evidence->first == QLB_NO_INDEX)
-		return;
+	if (!first)
+		return false;
 
-	first = &evidence->respondents[evidence->first];
+	bump(&first->sent);
+	evidence->awaited |= qlb_evidence_matches(evidence, evidence->first, cid);
 	hash = hash_bytes(cid, first->cid_len);
 	recent = &evidence->first_cids[hash >> 28];
-	if (*recent != hash)
-		bump(&first->cids);
+	if (*recent == hash)
+		return false;
+
+	bump(&first->cids);
 	*recent = hash;
-	bump(&first->sent);
+	return true;
+}
+
+void qlb_evidence_see_talker(struct qlb_evidence *evidence, u8 index)
+{
+	if (index == evidence->chosen)
+		return;
+
+	evidence->respondents[index].talking = true;
+	if (index == evidence->first && evidence->state == QLB_SEARCH_WATCHING)
+		evidence->state = QLB_SEARCH_ASKING;
+}
+
+void qlb_evidence_dismiss(struct qlb_evidence *evidence, u8 index)
+{
+	if (evidence->state == QLB_SEARCH_WATCHING || index == evidence->chosen)
+		return;
+
+	evidence->respondents[index].talking = true;
+	if (index == evidence->first)
+		evidence->passing = true;
 }
 
 bool qlb_evidence_on_probation(const struct qlb_evidence *evidence)
 {
 	return evidence->state == QLB_SEARCH_FOUND && !evidence->final &&
 	       evidence->first != QLB_NO_INDEX && evidence->first != evidence->chosen &&
-	       !evidence->respondents[evidence->first].refuted;
+	       !first_of(evidence)->refuted && !first_of(evidence)->talking;
 }
 
 bool qlb_evidence_is_ambiguous(const struct qlb_evidence *evidence)
 {
-	return !evidence->pinned && evidence->chosen != QLB_NO_INDEX &&
-	       evidence->respondents[evidence->chosen].cids > 1;
+	const struct qlb_respondent *chosen;
+
+	if (evidence->chosen == QLB_NO_INDEX)
+		return false;
+
+	chosen = &evidence->respondents[evidence->chosen];
+	return evidence->chosen == evidence->first ? !evidence->pinned && !chosen->talking && chosen->cids > 1 :
+						     chosen->talking;
 }
 
 bool qlb_evidence_wants_copy(const struct qlb_evidence *evidence, u8 index,
@@ -135,7 +213,7 @@ bool qlb_evidence_wants_copy(const struct qlb_evidence *evidence, u8 index,
 	bool wanted = index == evidence->first ? qlb_evidence_on_probation(evidence) :
 						 evidence->state == QLB_SEARCH_ASKING;
 
-	return wanted && !respondent->refuted && !respondent->talking &&
+	return wanted && !respondent->refuted && (!respondent->talking || evidence->asks_talkers) &&
 	       qlb_evidence_matches(evidence, index, cid);
 }
 
@@ -150,108 +228,118 @@ void qlb_evidence_copy(struct qlb_evidence *evidence, u8 index)
 
 bool qlb_evidence_wants_replay(const struct qlb_evidence *evidence)
 {
-	return evidence->state == QLB_SEARCH_ASKING && evidence->first != QLB_NO_INDEX &&
-	       evidence->respondents[evidence->first].tails[0] &&
-	       !evidence->respondents[evidence->first].refuted;
+	const struct qlb_respondent *first = first_of(evidence);
+
+	return qlb_evidence_is_open(evidence) && first && first->tails[0] && !first->refuted &&
+	       !evidence->passing;
 }
 
-/* An owner ignores a packet that it has had, so a new tail in answer proves nothing. */
-void qlb_evidence_replay(struct qlb_evidence *evidence)
+void qlb_evidence_replay(struct qlb_evidence *evidence, bool late)
 {
-	bump(&evidence->respondents[evidence->first].sent);
-	bump(&evidence->respondents[evidence->first].slack);
+	bump(&first_of(evidence)->sent);
+	if (late)
+		bump(&first_of(evidence)->slack);
 }
 
 /* It has not been asked this time, but may still be answering the search before. */
-static enum qlb_fate weigh_unasked(const struct qlb_evidence *evidence,
-				   struct qlb_respondent *respondent, u32 tail)
+static enum qlb_fate weigh_unasked(struct qlb_respondent *respondent, u32 tail)
 {
-	if (respondent->owed) {
+	if (respondent->owed && !respondent->talking) {
 		respondent->owed--;
 		respondent->reset_tail = respondent->reset_tail ?: tail;
 		return QLB_FATE_DROP;
 	}
-	if (tail == respondent->reset_tail)
-		return QLB_FATE_DROP;
-
 	/* On a tuple that has lost its pin, this may be the owner in the midst of a download. */
-	respondent->talking = evidence->pinned;
-	return QLB_FATE_PASS;
+	return tail == respondent->reset_tail ? QLB_FATE_DROP : QLB_FATE_PASS;
 }
 
 /* Tells whether the tail is new. */
-static bool note_tail(struct qlb_respondent *respondent, u32 tail)
+static bool note_tail(struct qlb_evidence *evidence, u8 index, u32 tail)
 {
+	struct qlb_respondent *respondent = &evidence->respondents[index];
 	u32 *tails = respondent->tails;
 
-	if (tail == tails[0] || tail == tails[1] || tail == tails[2])
+	if (tail == respondent->reset_tail || contains(tails, COUNT_OF(respondent->tails), tail))
 		return false;
 
+	if (index == evidence->first) {
+		if (contains(evidence->first_tails, COUNT_OF(evidence->first_tails), tail))
+			return false;
+		evidence->first_tails[evidence->next_tail++ % COUNT_OF(evidence->first_tails)] = tail;
+	}
 	tails[!tails[0] ? 0 : !tails[1] ? 1 : 2] = tail;
 	respondent->tail_bits |= 1ULL << (tail >> 26);
 	return true;
 }
 
-static void refute(struct qlb_respondent *respondent, u32 tail)
+static bool is_known_reset(const struct qlb_evidence *evidence, u32 tail)
 {
-	/* The network may have doubled an owner's packet, so it can still win, with one more. */
-	respondent->refuted = true;
-	respondent->reset_tail = tail;
-	bump(&respondent->slack);
-}
-
-static enum qlb_fate weigh_chosen(struct qlb_evidence *evidence, u32 tail)
-{
-	struct qlb_respondent *chosen = &evidence->respondents[evidence->chosen];
-
-	if (tail == chosen->reset_tail)
-		return QLB_FATE_DROP;
-	if (!evidence->pinned || evidence->chosen != evidence->first || note_tail(chosen, tail))
-		return QLB_FATE_PASS;
-	if (evidence->released) {
-		evidence->released--;
-		return QLB_FATE_PASS;
-	}
-	refute(chosen, tail);
-	evidence->state = QLB_SEARCH_FAILED;
-	evidence->chosen = QLB_NO_INDEX;
-	return QLB_FATE_REVOKE;
+	return contains(evidence->first_resets, COUNT_OF(evidence->first_resets), tail);
 }
 
 /*
- * Whether the first backend has so many CIDs, or a reset, to its name that its other packets
- * cannot be told from resets. Holding them all back would cut the tuple's other connections.
+ * The network may have doubled an owner's packet, so the backend can still win, with one tail more.
+ * An owner also repeats its close. If the client has had the packet once, it may have it again.
  */
-static bool must_be_heard(const struct qlb_evidence *evidence, u8 index)
+static void refute(struct qlb_evidence *evidence, u8 index, u32 tail)
 {
-	const struct qlb_respondent *first = &evidence->respondents[index];
+	struct qlb_respondent *respondent = &evidence->respondents[index];
 
-	return index == evidence->first &&
-	       ((evidence->pinned && first->refuted) ||
-		((evidence->pinned || evidence->shared) && first->cids + first->slack > CIDS_HELD_FOR));
+	respondent->refuted = true;
+	respondent->reset_tail = tail;
+	bump(&respondent->slack);
+	if (index != evidence->first)
+		return;
+
+	if (!evidence->passing && !is_known_reset(evidence, tail))
+		evidence->first_resets[evidence->next_reset++ % COUNT_OF(evidence->first_resets)] = tail;
+	if (evidence->state == QLB_SEARCH_WATCHING)
+		evidence->state = QLB_SEARCH_ASKING;
 }
 
-/* A client whose connection nobody has may be told so: once, and in fewer bytes than it sent. */
-static bool may_pass_reset(const struct qlb_evidence *evidence, u8 index, size_t len)
+/* Whether the first backend has so many CIDs to its name that its other packets cannot be told from resets. */
+static bool must_be_heard(const struct qlb_evidence *evidence)
 {
-	unsigned int i;
+	const struct qlb_respondent *first = first_of(evidence);
 
-	if (evidence->reset_passed || index != evidence->first || len >= evidence->shortest)
-		return false;
-	for (i = 0; i < evidence->count; i++)
-		if (!evidence->respondents[i].refuted)
-			return false;
-	return true;
+	return evidence->shared && first->cids + first->slack > CIDS_HELD_FOR;
 }
 
-static enum qlb_fate weigh_repeat(struct qlb_evidence *evidence, u8 index, u32 tail, size_t len)
+/* The first backend has other CIDs than the sought one, and may be about to repeat a reset for those. */
+static bool is_paused_for_others(const struct qlb_evidence *evidence)
 {
-	refute(&evidence->respondents[index], tail);
-	if (!may_pass_reset(evidence, index, len))
-		return QLB_FATE_RESET;
+	return evidence->pinned && evidence->busy && !evidence->passing && first_of(evidence)->cids > 1;
+}
 
-	evidence->reset_passed = true;
-	return QLB_FATE_PASS;
+/* A talker that is asked gets each copy twice, so a reset among its replies soon repeats. */
+static bool may_be_resetting(const struct qlb_evidence *evidence, const struct qlb_respondent *talker)
+{
+	return evidence->asks_talkers && talker->sent && !talker->refuted && talker->heard < PAUSED_REPLIES;
+}
+
+enum qlb_fate qlb_evidence_fate(const struct qlb_evidence *evidence, u8 index, u32 tail)
+{
+	const struct qlb_respondent *respondent = &evidence->respondents[index];
+	bool is_first = index == evidence->first, open = qlb_evidence_is_open(evidence);
+
+	if (index == evidence->chosen) {
+		if (is_first ? is_known_reset(evidence, tail) : tail == respondent->reset_tail)
+			return QLB_FATE_DROP;
+		return is_first && is_paused_for_others(evidence) ? QLB_FATE_HOLD : QLB_FATE_PASS;
+	}
+	if (is_first && evidence->chosen == QLB_NO_INDEX) {
+		if (evidence->abandoned ||
+		    (!is_known_reset(evidence, tail) && (evidence->passing || must_be_heard(evidence))))
+			return QLB_FATE_PASS;
+		return open ? QLB_FATE_HOLD : QLB_FATE_DROP;
+	}
+	if (tail == respondent->reset_tail || (is_first && is_known_reset(evidence, tail)))
+		return QLB_FATE_DROP;
+	if (is_first && (respondent->talking || evidence->busy))
+		return evidence->passing ? QLB_FATE_PASS : QLB_FATE_HOLD;
+	if (respondent->talking)
+		return open && may_be_resetting(evidence, respondent) ? QLB_FATE_HOLD : QLB_FATE_PASS;
+	return open ? QLB_FATE_HOLD : QLB_FATE_DROP;
 }
 
 static enum qlb_fate weigh_claim(struct qlb_evidence *evidence, u8 index)
@@ -266,11 +354,15 @@ static enum qlb_fate weigh_claim(struct qlb_evidence *evidence, u8 index)
 	return QLB_FATE_FOUND;
 }
 
-static bool claims(const struct qlb_evidence *evidence, const struct qlb_respondent *respondent,
-		   size_t len, bool silent)
+static bool claims(const struct qlb_evidence *evidence, u8 index, size_t len, bool silent)
 {
-	if (evidence->state == QLB_SEARCH_VOID || evidence->final ||
-	    (evidence->pinned && respondent->refuted))
+	const struct qlb_respondent *respondent = &evidence->respondents[index];
+
+	if (evidence->state == QLB_SEARCH_VOID || evidence->final || index == evidence->chosen ||
+	    (evidence->pinned && respondent->refuted) || respondent->talking)
+		return false;
+	/* The replies may be to the packets that the tuple's connection has just sent. */
+	if (index == evidence->first && evidence->busy && evidence->state != QLB_SEARCH_ASKING)
 		return false;
 
 	/* Some owners send a single probe, and then wait a second for the client to answer it. */
@@ -278,69 +370,113 @@ static bool claims(const struct qlb_evidence *evidence, const struct qlb_respond
 	       (silent && !respondent->refuted && len >= QLB_PATH_PROBE_LEN);
 }
 
+static void note_answer_of_first(struct qlb_evidence *evidence)
+{
+	if (evidence->awaited && evidence->exchanges < QLB_NO_INDEX)
+		evidence->exchanges++;
+	evidence->awaited = false;
+	if (evidence->pinned && !evidence->passing && ++evidence->since_pause >= PAUSED_REPLIES)
+		qlb_evidence_resume(evidence);
+}
+
 enum qlb_fate qlb_evidence_weigh(struct qlb_evidence *evidence, u8 index,
 				 const u8 bytes[QLB_TAIL_LEN], size_t len, bool silent)
 {
 	struct qlb_respondent *respondent = &evidence->respondents[index];
-	u32 tail = hash_bytes(bytes, QLB_TAIL_LEN);
+	bool is_first = index == evidence->first;
+	u32 tail = qlb_hash_tail(bytes);
+	enum qlb_fate fate;
 
-	if (index == evidence->chosen)
-		return weigh_chosen(evidence, tail);
+	if (index == evidence->chosen && !(is_first && is_paused_for_others(evidence)))
+		return qlb_evidence_fate(evidence, index, tail);
 	if (!respondent->sent)
-		return weigh_unasked(evidence, respondent, tail);
-	if (evidence->state == QLB_SEARCH_FAILED && evidence->released && index == evidence->first &&
-	    tail == respondent->tails[0]) {
-		evidence->released--;
-		return QLB_FATE_PASS;
-	}
+		return weigh_unasked(respondent, tail);
 
 	bump(&respondent->heard);
-	/* Unless it is refuted, this answers the search before, whose CID was perhaps another. */
-	if (tail == respondent->reset_tail)
-		return respondent->refuted ? weigh_repeat(evidence, index, tail, len) : QLB_FATE_DROP;
-	if (!note_tail(respondent, tail))
-		return weigh_repeat(evidence, index, tail, len);
+	/* This answers the search before, whose CID was perhaps another. */
+	if (tail == respondent->reset_tail && !respondent->refuted && !(is_first && evidence->pinned))
+		return QLB_FATE_DROP;
+	if (!note_tail(evidence, index, tail)) {
+		refute(evidence, index, tail);
+		fate = qlb_evidence_fate(evidence, index, tail);
+		qlb_evidence_eliminate(evidence);
+		return fate == QLB_FATE_PASS ? QLB_FATE_PASS : QLB_FATE_RESET;
+	}
 
-	if (claims(evidence, respondent, len, silent))
+	if (is_first)
+		note_answer_of_first(evidence);
+	if (claims(evidence, index, len, silent))
 		return weigh_claim(evidence, index);
-	if (must_be_heard(evidence, index))
-		return QLB_FATE_PASS;
-	if (evidence->state == QLB_SEARCH_ASKING)
-		return QLB_FATE_HOLD;
 
+	qlb_evidence_eliminate(evidence);
+	fate = qlb_evidence_fate(evidence, index, tail);
+	if (fate == QLB_FATE_HOLD && is_first && silent && !respondent->refuted)
+		return QLB_FATE_PASS;
 	/* Each packet draws one reset at most. What comes beyond that is another connection's. */
-	return respondent->heard <= respondent->sent + respondent->owed ? QLB_FATE_DROP : QLB_FATE_PASS;
+	if (fate == QLB_FATE_DROP && respondent->heard > respondent->sent + respondent->owed)
+		return QLB_FATE_PASS;
+	return fate;
 }
 
-void qlb_evidence_dismiss(struct qlb_evidence *evidence, u8 index)
+void qlb_evidence_eliminate(struct qlb_evidence *evidence)
 {
-	struct qlb_respondent *respondent = &evidence->respondents[index];
+	const struct qlb_respondent *first = first_of(evidence), *other;
+	bool refuted = false;
 
-	/* If it was sent a single CID, the connection's first two replies will end the search. */
-	if (index == evidence->chosen ||
-	    (evidence->state == QLB_SEARCH_ASKING && respondent->cids + respondent->slack <= 1))
+	if (evidence->state != QLB_SEARCH_ASKING || !evidence->all_asked || !first ||
+	    !(first->tails[0] || first->refuted))
 		return;
 
-	*respondent = (struct qlb_respondent){
-		.ref = respondent->ref,
-		.cid_len = respondent->cid_len,
-		.reset_tail = respondent->reset_tail,
-	};
-	if (index == evidence->first)
-		memset(evidence->first_cids, 0, sizeof(evidence->first_cids));
+	for (other = evidence->respondents; other < evidence->respondents + evidence->count; other++) {
+		if (other != first && !other->refuted && !other->excused && (other->sent || other->talking))
+			return;
+		refuted |= other != first && other->refuted;
+	}
+	/* With several CIDs, it may be answering one and resetting another. */
+	if (!refuted || (first->cids > 1 && !evidence->pinned && !first->talking))
+		return;
+
+	evidence->abandoned = first->refuted && first->cids == 1;
+	evidence->state = evidence->abandoned ? QLB_SEARCH_FAILED : QLB_SEARCH_FOUND;
+	evidence->chosen = evidence->abandoned ? QLB_NO_INDEX : evidence->first;
 }
 
-bool qlb_evidence_give_up(struct qlb_evidence *evidence)
+void qlb_evidence_pick_talker(struct qlb_evidence *evidence)
 {
-	bool in_doubt = qlb_evidence_wants_replay(evidence);
-	struct qlb_respondent *first = in_doubt ? &evidence->respondents[evidence->first] : NULL;
+	const struct qlb_respondent *talker;
+	u8 i;
 
+	for (i = 0; evidence->state == QLB_SEARCH_ASKING && i < evidence->count; i++) {
+		talker = &evidence->respondents[i];
+		if (i != evidence->first && talker->talking && talker->sent && talker->heard && !talker->refuted)
+			weigh_claim(evidence, i);
+	}
+}
+
+void qlb_evidence_end_watch(struct qlb_evidence *evidence)
+{
+	evidence->passing = true;
+	evidence->state = evidence->exchanges ? QLB_SEARCH_FOUND : QLB_SEARCH_FAILED;
+	evidence->chosen = evidence->exchanges ? evidence->first : QLB_NO_INDEX;
+}
+
+void qlb_evidence_give_up(struct qlb_evidence *evidence, bool had_time)
+{
+	const struct qlb_respondent *first = first_of(evidence);
+
+	evidence->state = QLB_SEARCH_FAILED;
+	if (!first)
+		return;
+	if (first->refuted) {
+		qlb_evidence_resume(evidence);
+		evidence->abandoned |= had_time && (first->cids == 1 || !evidence->pinned);
+		return;
+	}
+
+	evidence->passing |= !!first->tails[0];
 	/* It talks, and no replay drew a reset. It may be serving more CIDs than can be counted. */
-	if (first && first->tails[1]) {
+	if (first->tails[1]) {
 		evidence->state = QLB_SEARCH_VOID;
 		evidence->chosen = evidence->first;
-	} else {
-		evidence->state = QLB_SEARCH_FAILED;
 	}
-	return in_doubt;
 }

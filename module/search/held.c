@@ -68,6 +68,16 @@ static int route_and_deliver(struct net *net, struct sock *sk, struct sk_buff *s
 	return NET_RX_DROP;
 }
 
+static int send_on(struct net *net, struct sock *sk, struct sk_buff *skb)
+{
+	return dst_output(net, sk, skb);
+}
+
+bool qlb_was_held(const struct qlb_packet *pkt)
+{
+	return pkt->state->okfn == route_and_deliver || pkt->state->okfn == send_on;
+}
+
 /* Fails if the packet's link has gone. */
 static bool resume(struct net *net, struct sk_buff *skb, struct nf_hook_state *state)
 {
@@ -78,7 +88,7 @@ static bool resume(struct net *net, struct sk_buff *skb, struct nf_hook_state *s
 	if (!ifindex) {
 		state->hook = NF_INET_LOCAL_OUT;
 		state->out = skb_dst(skb)->dev;
-		state->okfn = dst_output;
+		state->okfn = send_on;
 		return net_eq(dev_net(state->out), net);
 	}
 	state->hook = NF_INET_PRE_ROUTING;

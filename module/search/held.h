@@ -9,7 +9,11 @@
 struct qlb_held {
 	int ifindex;	/* of the link on which it came; zero if this host sent it */
 	u16 payload_offset;
-	u8 sender;	/* for the search's own use */
+
+	/* For the search's own use. */
+	u8 sender;
+	bool replay;
+	u32 tail;
 };
 
 static inline struct qlb_held *qlb_held(const struct sk_buff *skb)
@@ -24,6 +28,9 @@ struct sk_buff *qlb_hold(const struct qlb_packet *pkt);
 
 /* Gives a reply to qlb's hook again, and consumes it. */
 void qlb_held_release(struct qlb_net *qn, const struct qlb_service *service, struct sk_buff *skb);
+
+/* Whether the packet is such a reply. */
+bool qlb_was_held(const struct qlb_packet *pkt);
 
 /* Sends a client's packet to a backend, without counting it as that backend's traffic. */
 void qlb_held_copy(struct qlb_net *qn, const struct qlb_config *config,

@@ -14,15 +14,16 @@
 /* The first backend has this long to prove itself, before any copy is made. */
 #define HEAD_START		DIV_ROUND_UP(HZ, 50)
 
-/* A search copies a few packets at once, and keeps the rest of its share for retransmissions. */
+/*
+ * A search copies a few packets at once, or twice as many of different CIDs. It keeps the rest of
+ * its share for retransmissions.
+ */
 #define TRIGGERS_AT_ONCE	4
 #define TRIGGER_PERIOD		(HZ / 4)
 #define TRIGGER_LEN_MAX		2048
 #define REPLIES_MAX		16
 /* A reset should be smaller than what it answers, so servers send none below about this. */
 #define RESETTABLE_LEN		48
-/* How long a pin's backend that has won is watched for a reset. */
-#define WATCH_TIME		HZ
 
 /* A prefix may use one second's budget in this long. Searches that succeed cost it nothing. */
 #define PREFIX_PERIOD		(4 * HZ)
@@ -30,7 +31,7 @@
 
 #define BACKOFF_DOUBLINGS	5
 
-static_assert(QLB_SEARCH_POOL_MAX + 1 < QLB_NO_INDEX);
+static_assert(QLB_RESPONDENTS_MAX < QLB_NO_INDEX);
 
 const struct rhashtable_params qlb_search_params = {
 	.head_offset		= offsetof(struct qlb_search, node),
@@ -59,41 +60,10 @@ static size_t size_for(unsigned int respondents)
 	return sizeof(struct qlb_search) + respondents * sizeof(struct qlb_respondent);
 }
 
-static bool is_askable(const struct qlb_service *service, const struct qlb_backend *backend)
+struct qlb_search *qlb_search_new(const struct qlb_service *service, const struct qlb_tuple *tuple)
 {
-	unsigned int i;
-
-	for (i = 0; i < service->askable_count; i++)
-		if (service->askable[i] == backend)
-			return true;
-	return false;
-}
-
-static void init(struct qlb_search *search, const struct qlb_service *service,
-		 const struct qlb_backend *first, unsigned int count)
-{
-	unsigned int i;
-
-	search->home = service->searches;
-	search->version = service->version;
-	search->copy_after = jiffies;
-	search->until = jiffies + HZ;
-	spin_lock_init(&search->lock);
-	__skb_queue_head_init(&search->triggers);
-	__skb_queue_head_init(&search->replies);
-	search->evidence.respondents = search->respondents;
-	search->evidence.count = count;
-	search->evidence.state = QLB_SEARCH_FAILED;
-	search->evidence.first = QLB_NO_INDEX;
-	search->evidence.chosen = QLB_NO_INDEX;
-	for (i = 0; i < count; i++)
-		search->respondents[i].ref = (i < service->askable_count ? service->askable[i] : first)->ref;
-}
-
-struct qlb_search *qlb_search_new(const struct qlb_service *service, const struct qlb_tuple *tuple,
-				  const struct qlb_backend *first, const struct qlb_search *old)
-{
-	unsigned int count = service->askable_count + (first && !is_askable(service, first));
+	/* There is room for a backend that is added meanwhile. */
+	unsigned int count = min(service->backend_count + 1, QLB_RESPONDENTS_MAX);
 	struct qlb_searches *searches = service->searches;
 	struct qlb_search *search;
 
@@ -105,9 +75,17 @@ struct qlb_search *qlb_search_new(const struct qlb_service *service, const struc
 		goto fail;
 
 	search->tuple = *tuple;
-	init(search, service, first, count);
-	if (old)
-		qlb_evidence_inherit(&search->evidence, &old->evidence);
+	search->home = searches;
+	search->capacity = count;
+	search->copy_after = jiffies;
+	search->until = jiffies + HZ;
+	spin_lock_init(&search->lock);
+	__skb_queue_head_init(&search->triggers);
+	__skb_queue_head_init(&search->replies);
+	search->evidence.respondents = search->respondents;
+	search->evidence.state = QLB_SEARCH_FAILED;
+	search->evidence.first = QLB_NO_INDEX;
+	search->evidence.chosen = QLB_NO_INDEX;
 	if (rhashtable_lookup_insert_fast(&searches->table, &search->node, qlb_search_params))
 		goto fail;
 
@@ -148,6 +126,11 @@ bool qlb_search_is_affordable(const struct qlb_packet *pkt)
 
 	return atomic_read(&service->searches->bytes) < QLB_SEARCH_BYTES_MAX / 4 * 3 &&
 	       qlb_may_pin_owner(service, &pkt->tuple) && charge_prefix(service, &pkt->tuple, 0, 2);
+}
+
+bool qlb_watch_is_affordable(const struct qlb_service *service)
+{
+	return atomic_read(&service->searches->bytes) < QLB_SEARCH_BYTES_MAX / 4;
 }
 
 bool qlb_search_may_charge(const struct qlb_search *search, const struct qlb_service *service)
@@ -196,18 +179,19 @@ struct sk_buff *qlb_search_let_go(struct qlb_search *search, struct sk_buff *skb
 	return skb;
 }
 
-void qlb_search_hold_trigger(struct qlb_search *search, const struct qlb_packet *pkt)
+bool qlb_search_hold_trigger(struct qlb_search *search, const struct qlb_packet *pkt, bool new_cid, bool replay)
 {
 	unsigned long age = min_t(unsigned long, jiffies - search->started, QLB_SEARCH_TIME);
 	struct sk_buff *skb;
 
-	if (search->taken >= TRIGGERS_AT_ONCE + age / TRIGGER_PERIOD || pkt->skb->len > TRIGGER_LEN_MAX)
-		return;
+	if (search->taken >= (TRIGGERS_AT_ONCE << new_cid) + age / TRIGGER_PERIOD || pkt->skb->len > TRIGGER_LEN_MAX)
+		return false;
 
 	skb = hold(search, pkt);
 	if (!skb)
-		return;
+		return false;
 
+	qlb_held(skb)->replay = replay;
 	__skb_queue_tail(&search->triggers, skb);
 	search->taken++;
 	search->taken_large += qlb_payload_len(pkt) >= RESETTABLE_LEN;
@@ -215,44 +199,43 @@ void qlb_search_hold_trigger(struct qlb_search *search, const struct qlb_packet 
 		consume_skb(qlb_search_let_go(search, search->largest));
 		search->largest = skb_get(skb);
 	}
+	return true;
 }
 
-bool qlb_search_hold_reply(struct qlb_search *search, const struct qlb_packet *pkt, u8 sender)
+bool qlb_search_hold_reply(struct qlb_search *search, const struct qlb_packet *pkt, u8 sender, u32 tail)
 {
-	struct sk_buff *skb = search->respondents[sender].heard <= REPLIES_MAX ? hold(search, pkt) : NULL;
+	unsigned int held = 0;
+	struct sk_buff *skb;
 
+	skb_queue_walk(&search->replies, skb)
+		held += qlb_held(skb)->sender == sender;
+	skb = held < REPLIES_MAX ? hold(search, pkt) : NULL;
 	if (!skb)
 		return false;
 
 	qlb_held(skb)->sender = sender;
+	qlb_held(skb)->tail = tail;
 	__skb_queue_tail(&search->replies, skb);
 	return true;
 }
 
-static void take_replies(struct qlb_search *search, u8 sender, unsigned int count,
-			 struct sk_buff_head *taken)
+/* @service is NULL if it has gone. */
+static void drop_reply(struct qlb_search *search, const struct qlb_service *service, struct sk_buff *skb)
+{
+	__skb_unlink(skb, &search->replies);
+	kfree_skb(qlb_search_let_go(search, skb));
+	if (service)
+		this_cpu_inc(service->stats->dropped[QLB_DROP_NOT_OWNER]);
+}
+
+/* Everyone's, for QLB_NO_INDEX. */
+static void drop_replies(struct qlb_search *search, const struct qlb_service *service, u8 sender)
 {
 	struct sk_buff *skb, *next;
 
-	skb_queue_walk_safe(&search->replies, skb, next) {
-		if (skb_queue_len(taken) < count &&
-		    (sender == QLB_NO_INDEX || qlb_held(skb)->sender == sender)) {
-			__skb_unlink(skb, &search->replies);
-			__skb_queue_tail(taken, qlb_search_let_go(search, skb));
-		}
-	}
-}
-
-/* Everyone's, for QLB_NO_INDEX. @service is NULL if it has gone. */
-void qlb_search_drop_replies(struct qlb_search *search, const struct qlb_service *service, u8 sender)
-{
-	struct sk_buff_head dropped;
-
-	__skb_queue_head_init(&dropped);
-	take_replies(search, sender, UINT_MAX, &dropped);
-	if (service)
-		this_cpu_add(service->stats->dropped[QLB_DROP_NOT_OWNER], skb_queue_len(&dropped));
-	__skb_queue_purge(&dropped);
+	skb_queue_walk_safe(&search->replies, skb, next)
+		if (sender == QLB_NO_INDEX || qlb_held(skb)->sender == sender)
+			drop_reply(search, service, skb);
 }
 
 static void drop_triggers(struct qlb_search *search)
@@ -260,34 +243,90 @@ static void drop_triggers(struct qlb_search *search)
 	while (!skb_queue_empty(&search->triggers))
 		consume_skb(qlb_search_let_go(search, __skb_dequeue(&search->triggers)));
 	consume_skb(qlb_search_let_go(search, search->largest));
+	consume_skb(qlb_search_let_go(search, search->round));
 	search->largest = NULL;
+	search->round = NULL;
 }
 
-void qlb_search_start(struct qlb_search *search, const struct qlb_service *service, u8 first,
-		      const u8 *cid)
+/*
+ * The respondent that says least makes room: a silent one or a refuted one, or else the next in turn.
+ * Forgetting a backend's tails can delay its claim, but never makes a false one.
+ */
+static u8 evict(struct qlb_search *search, const struct qlb_service *service)
 {
-	const struct qlb_backend *backend = qlb_search_backend(search, service, first);
-	unsigned long copy_after = jiffies + (backend ? HEAD_START : 0);
+	const struct qlb_evidence *evidence = &search->evidence;
+	u8 index, found = QLB_NO_INDEX;
+	unsigned int i;
+
+	for (i = 0; i < search->capacity; i++) {
+		index = (search->next_evicted + i) % search->capacity;
+		if (index == evidence->first || index == evidence->chosen || search->respondents[index].talking)
+			continue;
+		if (found == QLB_NO_INDEX)
+			found = index;
+		if (!search->respondents[index].tails[0] || search->respondents[index].refuted) {
+			found = index;
+			break;
+		}
+	}
+	if (found != QLB_NO_INDEX) {
+		drop_replies(search, service, found);
+		search->next_evicted = found + 1;
+		search->overflowed = true;
+	}
+	return found;
+}
+
+u8 qlb_search_admit(struct qlb_search *search, const struct qlb_service *service,
+		    const struct qlb_backend *backend)
+{
+	u8 index = qlb_search_index(search, backend);
+
+	if (index != QLB_NO_INDEX || !backend || search->gone)
+		return index;
+
+	index = search->evidence.count < search->capacity ? search->evidence.count++ : evict(search, service);
+	if (index != QLB_NO_INDEX)
+		search->respondents[index] = (struct qlb_respondent){
+			.ref = backend->ref,
+			.cid_len = qlb_traits_cid_len(backend),
+			.slack = search->earlier,
+		};
+	return index;
+}
+
+void qlb_search_start(struct qlb_search *search, const struct qlb_service *service,
+		      const struct qlb_backend *first, const u8 *cid)
+{
+	unsigned long copy_after = jiffies + (first ? HEAD_START : 0);
+	u8 index;
 
 	drop_triggers(search);
-	qlb_search_drop_replies(search, service, QLB_NO_INDEX);
-	qlb_evidence_start(&search->evidence, first, cid);
-	if (backend)
-		search->respondents[first].cid_len = qlb_traits_cid_len(backend);
+	drop_replies(search, service, QLB_NO_INDEX);
+	index = qlb_search_admit(search, service, first);
+	qlb_evidence_start(&search->evidence, index, cid);
+	if (index != QLB_NO_INDEX)
+		search->respondents[index].cid_len = qlb_traits_cid_len(first);
 
-	search->widened = false;
+	search->earlier += search->overflowed && search->earlier < U8_MAX;
+	search->counted = false;
+	search->careful = false;
 	search->starved = false;
 	search->concluded = false;
 	search->taken = 0;
 	search->taken_large = 0;
-	search->replays = 0;
+	search->rounds = 0;
+	search->late_replays = 0;
+	search->retransmissions = 0;
+	search->paid = 0;
 	search->charged = 0;
+	search->round_trip = 0;
+	search->paused_reply = 0;
 	search->started = jiffies;
-	search->until = jiffies + QLB_SEARCH_TIME;
+	search->last_copy = jiffies;
+	search->until = jiffies + QLB_WATCH_TIME;
 	if (time_before(search->copy_after, copy_after))
 		search->copy_after = copy_after;
-	qlb_search_charge(search, service);
-	qlb_count_event(service, QLB_EVENT_SEARCH_STARTED);
 }
 
 static void pin_result(const struct qlb_search *search, const struct qlb_service *service,
@@ -300,6 +339,7 @@ static void pin_result(const struct qlb_search *search, const struct qlb_service
 		.cid_len = max(qlb_backend_cid_len(owner), 0),
 		.unproven = qlb_evidence_on_probation(evidence) || qlb_evidence_is_ambiguous(evidence),
 		.searched = evidence->state == QLB_SEARCH_FOUND,
+		.beside_others = evidence->pinned && (evidence->busy || search->respondents[evidence->first].talking),
 	};
 
 	qlb_pin_owner(service, &search->tuple, &result);
@@ -312,6 +352,10 @@ static enum qlb_event book_success(struct qlb_search *search)
 	struct qlb_endpoint prefix = prefix_of(&search->tuple.src);
 
 	qlb_limiter_refund(search->home->qn->searchers, &prefix, search->charged, PREFIX_PERIOD);
+	/* Copies that a slow first backend has drawn were of no use, and so stay paid for. */
+	if (search->evidence.chosen != search->evidence.first || search->evidence.all_asked || search->careful)
+		atomic_add(search->paid, &search->home->refunds);
+	search->paid = 0;
 	search->charged = 0;
 	search->failures = 0;
 	search->copy_after = jiffies;
@@ -323,13 +367,10 @@ static enum qlb_event book_failure(struct qlb_search *search, const struct qlb_s
 {
 	if (search->starved)
 		qlb_count_event(service, QLB_EVENT_SEARCH_OVER_BUDGET);
-	if (search->widened) {
+	if (search->rounds) {
 		search->copy_after = jiffies + (HZ << search->failures);
 		search->failures += search->failures < BACKOFF_DOUBLINGS;
 	}
-	/* A client that has changed its CID may have sent nothing that needs an answer. */
-	if (search->evidence.pinned && !search->respondents[search->evidence.first].refuted)
-		return QLB_EVENT_SEARCH_VOID;
 	return QLB_EVENT_NO_OWNER;
 }
 
@@ -348,8 +389,7 @@ static bool has_losers(const struct qlb_evidence *evidence)
 	return false;
 }
 
-void qlb_search_end(struct qlb_search *search, const struct qlb_service *service, u8 sender,
-		    unsigned int count, struct sk_buff_head *released)
+static void end(struct qlb_search *search, const struct qlb_service *service)
 {
 	const struct qlb_evidence *evidence = &search->evidence;
 	const struct qlb_backend *owner = qlb_search_backend(search, service, evidence->chosen);
@@ -359,23 +399,75 @@ void qlb_search_end(struct qlb_search *search, const struct qlb_service *service
 		event = book_success(search);
 	else if (evidence->state == QLB_SEARCH_FAILED)
 		event = book_failure(search, service);
-	qlb_count_event(service, event);
-	trace_qlb_search(service, &search->tuple, event, owner, jiffies - search->started);
-
+	if (search->counted) {
+		qlb_count_event(service, event);
+		trace_qlb_search(service, &search->tuple, event, owner, jiffies - search->started);
+	}
 	if (owner)
 		pin_result(search, service, owner);
-	take_replies(search, sender, count, released);
-	search->evidence.released = skb_queue_len(released);
-	qlb_search_drop_replies(search, service, QLB_NO_INDEX);
-	drop_triggers(search);
 
 	search->concluded = evidence->state != QLB_SEARCH_FOUND;
 	search->ended = jiffies;
 	search->until = jiffies;
-	if (has_losers(evidence))
+	if (search->counted && (search->overflowed || has_losers(evidence)))
 		search->until += QLB_SEARCH_LINGER;
-	else if (evidence->pinned && owner && !qlb_traits_is_silent(owner))
-		search->until += WATCH_TIME;
+	else if (!skb_queue_empty(&search->replies))
+		search->until += HZ / 2;
+}
+
+/*
+ * The first backend has won with several CIDs, and may be resetting some of them. If their packets
+ * are all still here, replaying those tells the resets from the rest. Otherwise none can be passed.
+ */
+static void doubt_winner(struct qlb_search *search, const struct qlb_service *service)
+{
+	struct qlb_evidence *evidence = &search->evidence;
+	const struct qlb_respondent *first = &search->respondents[evidence->first];
+	struct sk_buff *skb;
+
+	if (skb_queue_len(&search->triggers) < first->cids)
+		drop_replies(search, service, QLB_NO_INDEX);
+	skb_queue_walk(&search->triggers, skb)
+		qlb_held(skb)->replay = true;
+	qlb_evidence_watch(evidence, true);
+	qlb_evidence_pause(evidence);
+	search->counted = evidence->state == QLB_SEARCH_ASKING;
+	search->careful = true;
+	search->paused_reply = jiffies + QLB_SEARCH_TICK;
+	search->until = jiffies + QLB_WATCH_TIME;
+}
+
+void qlb_search_follow(struct qlb_search *search, const struct qlb_service *service, u8 before,
+		       struct sk_buff_head *released)
+{
+	struct qlb_evidence *evidence = &search->evidence;
+	struct sk_buff *skb, *next;
+	enum qlb_fate fate;
+
+	if (evidence->state == QLB_SEARCH_ASKING && !search->counted) {
+		search->counted = true;
+		search->until = jiffies + QLB_SEARCH_TIME;
+		qlb_search_charge(search, service);
+		qlb_count_event(service, QLB_EVENT_SEARCH_STARTED);
+	}
+	if (evidence->state != before && !qlb_evidence_is_open(evidence)) {
+		end(search, service);
+		if (evidence->state == QLB_SEARCH_FOUND && evidence->chosen == evidence->first &&
+		    qlb_evidence_is_ambiguous(evidence))
+			doubt_winner(search, service);
+		if (!qlb_evidence_is_open(evidence))
+			drop_triggers(search);
+	}
+
+	skb_queue_walk_safe(&search->replies, skb, next) {
+		fate = qlb_evidence_fate(evidence, qlb_held(skb)->sender, qlb_held(skb)->tail);
+		if (fate == QLB_FATE_DROP) {
+			drop_reply(search, service, skb);
+		} else if (fate == QLB_FATE_PASS) {
+			__skb_unlink(skb, &search->replies);
+			__skb_queue_tail(released, qlb_search_let_go(search, skb));
+		}
+	}
 }
 
 void qlb_search_mark_cid(const struct qlb_search *search, const struct qlb_service *service, u8 index,
@@ -397,12 +489,12 @@ void qlb_search_remove(struct qlb_search *search)
 		rhashtable_remove_fast(&search->home->table, &search->node, qlb_search_params);
 	search->gone = true;
 	drop_triggers(search);
-	qlb_search_drop_replies(search, NULL, QLB_NO_INDEX);
+	drop_replies(search, NULL, QLB_NO_INDEX);
 }
 
 /* After qlb_search_remove(), and unlocked. */
 void qlb_search_free(struct qlb_search *search)
 {
-	atomic_sub(size_for(search->evidence.count), &search->home->bytes);
+	atomic_sub(size_for(search->capacity), &search->home->bytes);
 	kfree_rcu(search, rcu);
 }

@@ -12,6 +12,9 @@
 /* Lost replies look like silence, so it takes a few packets. */
 #define SILENCES_NEEDED	4
 
+/* A flag beside the length of an offered CID: it came in a Handshake packet. */
+#define OFFER_IS_CERTAIN	0x80
+
 static struct qlb_traits *traits_of(const struct qlb_backend *backend)
 {
 	return &backend->record->traits;
@@ -23,6 +26,8 @@ void qlb_traits_forget(const struct qlb_backend *backend)
 
 	WRITE_ONCE(traits->certainty, QLB_UNSEEN);
 	WRITE_ONCE(traits->greases, false);
+	WRITE_ONCE(traits->undecoded, false);
+	WRITE_ONCE(traits->first_undecoded, 0);
 	WRITE_ONCE(traits->stray_answer, QLB_STRAY_ANSWER_UNKNOWN);
 	WRITE_ONCE(traits->silences, 0);
 }
@@ -64,7 +69,8 @@ bool qlb_traits_are_open(const struct qlb_backend *backend, u8 cid_len)
 {
 	const struct qlb_traits *traits = traits_of(backend);
 
-	return READ_ONCE(traits->certainty) != QLB_CERTAIN || READ_ONCE(traits->cid_len) != cid_len;
+	return READ_ONCE(traits->certainty) != QLB_CERTAIN || READ_ONCE(traits->cid_len) != cid_len ||
+	       (READ_ONCE(traits->first_undecoded) && !READ_ONCE(traits->undecoded));
 }
 
 /* A server that refuses a connection may echo the client's choice of CID in an Initial. */
@@ -98,8 +104,8 @@ void qlb_traits_see_offer(const struct qlb_service *service, const struct qlb_ba
 	enum qlb_certainty certainty = certainty_of(data, len);
 	struct qlb_pin_notes *notes;
 	struct qlb_flow *pin;
+	u8 cid_len, cid_len_and_flag;
 	const u8 *cid;
-	u8 cid_len;
 
 	if (certainty == QLB_UNSEEN || !qlb_quic_scid(data, len, &cid, &cid_len) ||
 	    cid_len > QLB_CID_MAX || is_echo(data, len, cid, cid_len))
@@ -110,11 +116,24 @@ void qlb_traits_see_offer(const struct qlb_service *service, const struct qlb_ba
 		return;
 
 	notes = &pin->notes;
+	cid_len_and_flag = cid_len | (certainty == QLB_CERTAIN ? OFFER_IS_CERTAIN : 0);
 	if (READ_ONCE(notes->offer) == (u16)qlb_hash_cid(cid, cid_len))
-		certainty = max_t(u8, certainty, READ_ONCE(notes->offer_certainty));
-	WRITE_ONCE(notes->offer_len, cid_len);
-	WRITE_ONCE(notes->offer_certainty, certainty);
+		cid_len_and_flag |= READ_ONCE(notes->offer_len) & OFFER_IS_CERTAIN;
+	WRITE_ONCE(notes->offer_len, cid_len_and_flag);
 	WRITE_ONCE(notes->offer, qlb_hash_cid(cid, cid_len));
+}
+
+/* A packet has the server's own CID, and yet needed its pin. Once may be an accident, as during a change of keys. */
+static void see_undecoded_cid(const struct qlb_service *service, const struct qlb_backend *backend, u16 hash)
+{
+	struct qlb_traits *traits = traits_of(backend);
+
+	if (!READ_ONCE(traits->first_undecoded)) {
+		WRITE_ONCE(traits->first_undecoded, hash);
+	} else if (hash != READ_ONCE(traits->first_undecoded) && !READ_ONCE(traits->undecoded)) {
+		WRITE_ONCE(traits->undecoded, true);
+		WRITE_ONCE(service->record->has_undecoded_backend, true);
+	}
 }
 
 void qlb_traits_see_request(const struct qlb_plan *plan, bool greased)
@@ -123,12 +142,15 @@ void qlb_traits_see_request(const struct qlb_plan *plan, bool greased)
 	const struct qlb_quic_header *header = &plan->header;
 	const struct qlb_pin_notes *notes = &plan->pin.flow->notes;
 	u16 offer = READ_ONCE(notes->offer);
-	u8 len = READ_ONCE(notes->offer_len);
+	u8 offer_len = READ_ONCE(notes->offer_len), len = offer_len & ~OFFER_IS_CERTAIN;
 	bool is_short = header->type == QLB_QUIC_SHORT;
 
 	if (offer && (is_short || header->dcid_len == len) &&
-	    offer == (u16)qlb_hash_cid(header->dcid, len))
-		set_cid_len(plan->service, backend, len, READ_ONCE(notes->offer_certainty));
+	    offer == (u16)qlb_hash_cid(header->dcid, len)) {
+		set_cid_len(plan->service, backend, len, offer_len & OFFER_IS_CERTAIN ? QLB_CERTAIN : QLB_LIKELY);
+		if (backend->set.id_count && plan->service->view.layout_count)
+			see_undecoded_cid(plan->service, backend, offer);
+	}
 
 	/* RFC 9287. Until then, a packet without the fixed bit is taken for another protocol's. */
 	if (greased && is_short && !plan->in_doubt && READ_ONCE(notes->cid_len) &&

@@ -55,6 +55,7 @@ static void read_pin(const struct nlmsghdr *msg, void *arg)
 	flow.cid.len = attr_bytes(a[QLB_A_ENTRY_CID], flow.cid.bytes, sizeof(flow.cid.bytes));
 	flow.expires_ms = attr_uint(a[QLB_A_ENTRY_EXPIRES_MS]);
 	flow.searched = a[QLB_A_ENTRY_SEARCHED];
+	flow.rebound = a[QLB_A_ENTRY_REBOUND];
 	flow.answered = a[QLB_A_ENTRY_ANSWERED];
 	flow.answer_known = flow.answered ||
 			    (flow.client.family && mode_sees_replies(walk->service->mode));

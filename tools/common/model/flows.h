@@ -16,6 +16,7 @@ struct flow {
 	struct id cid;
 	uint64_t expires_ms;
 	bool searched;			/* an owner search made the pin */
+	bool rebound;			/* its backend still sees the client's former port */
 	bool answer_known, answered;	/* whether the backend has replied on the tuple */
 	bool established;		/* a TCP connection, as conntrack sees it */
 };

@@ -64,6 +64,8 @@ static void print_json(const struct listing *l)
 			json_put_bool(o, "answered", flow->answered);
 		if (flow->searched)
 			json_put_bool(o, "searched", true);
+		if (flow->rebound)
+			json_put_bool(o, "rebinding-hidden", true);
 		fputs(flow == l->flows ? "\n" : ",\n", stdout);
 		json_print_compact(o);
 	}
@@ -93,7 +95,8 @@ static struct row table_row(const struct listing *l, size_t number)
 			    f->protocol == IPPROTO_TCP ? "/tcp" : ""),
 		text_format("%s", f->backend->name),
 		text_format("%s", !f->answer_known ? "-" : f->answered ? "yes" : "no"),
-		text_format("%s%s", duration_rough(f->expires_ms).s, f->searched ? " (searched)" : ""),
+		text_format("%s%s", duration_rough(f->expires_ms).s,
+			    f->searched ? " (searched)" : f->rebound ? " (rebinding hidden)" : ""),
 	} };
 }
 

@@ -56,11 +56,7 @@ static void examine_pool(struct doctor *doctor, const struct service *service)
 
 	if (service->owner_search != QLB_OWNER_SEARCH_AUTO || published || askable < 2)
 		return;
-	if (service->mode == QLB_MODE_NAT && askable > QLB_SEARCH_POOL_MAX)
-		doctor_note(doctor,
-			    "service %s has %zu backends without routable CIDs, and an owner search asks at most %d; a client that migrates may be lost",
-			    service->name, askable, QLB_SEARCH_POOL_MAX);
-	if (service->mode == QLB_MODE_STATELESS_NAT && askable <= QLB_SEARCH_POOL_MAX)
+	if (service->mode == QLB_MODE_STATELESS_NAT)
 		doctor_note(doctor,
 			    "service %s has %zu backends without routable CIDs, so a client that migrates may be lost; if it carries only QUIC, and all replies come through this host, set \"owner-search: true\"",
 			    service->name, askable);

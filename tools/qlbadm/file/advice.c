@@ -130,12 +130,6 @@ static void find_in_service(const struct service *s, idle_setting_fn *tell, void
 		if (check->is_idle)
 			tell(arg, s, NULL, check->problem);
 
-	if (told_to_search && s->n_listen && count_askable(s) > QLB_SEARCH_POOL_MAX) {
-		found(&problem, "owner-search has no effect: it would ask %zu backends, and the most is %d",
-		      count_askable(s), QLB_SEARCH_POOL_MAX);
-		tell(arg, s, NULL, problem.text);
-	}
-
 	/* A service without backends may be waiting for another owner's. */
 	for_each(layout, s->layouts, s->n_backends && s->n_listen ? s->n_layouts : 0) {
 		if (has_holder(s, layout) || s->discover.server_id)

@@ -12,7 +12,7 @@ typedef void idle_setting_fn(void *arg, const struct service *service,
 /* Tells of each setting that can have no effect; of the backends', one example is enough. */
 void find_idle_settings(const struct service *service, idle_setting_fn *tell, void *arg);
 
-/* The backends that count toward an owner search's largest pool. */
+/* The backends that an owner search may ask. */
 size_t count_askable(const struct service *service);
 
 /* These print warnings. */

@@ -1,0 +1,30 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
+/* hide-rebinding: when only a client's port changes, its backend goes on seeing the old one. */
+#ifndef QLB_PATH_REBINDING_H
+#define QLB_PATH_REBINDING_H
+
+#include "core/choose.h"
+#include "forward/packet.h"
+
+/*
+ * For a short header whose plan is in doubt. If its CID is in use at another port of the same
+ * address, this forwards it as that flow's, sets @verdict and gives true.
+ */
+bool qlb_hide_rebinding(struct qlb_packet *pkt, struct qlb_plan *plan, unsigned int *verdict);
+
+/* In prerouting, for a reply of a flow that is marked as rebinding. */
+unsigned int qlb_reply_while_rebinding(struct qlb_packet *pkt, const struct qlb_backend *backend,
+				       struct qlb_flow *flow);
+
+/* Whether a reply in postrouting may need the next function. */
+static inline bool qlb_is_any_rebinding(const struct qlb_net *qn)
+{
+	unsigned long until = READ_ONCE(qn->rebinding_until);
+
+	return unlikely(until) && time_before(jiffies, until);
+}
+
+/* For a translated reply that has passed the firewall. If its flow is rebinding, the new port gets a copy. */
+void qlb_reply_to_new_port(struct qlb_packet *pkt);
+
+#endif
