@@ -3,19 +3,22 @@
 
 import functools
 import itertools
+import json
 import os
 import re
 import signal
+from pathlib import Path
 
 from . import linux
 from .checks import PATIENCE, expect
 from .host import endpoint
 from .network import FAMILIES
 from .paths import TOP
-from .servers import certificate
+from .servers import DOWNLOAD, DOWNLOAD_SIZE, certificate, download_body
 
 QUIC_GO_CLIENT = TOP / "selftests/quic-go-client/quic-go-client"
 TRUST_STORE = "/etc/ssl/certs/ca-certificates.crt"
+TOP_BIT = 0x8000
 MOVES = {"migrate": [], "rebind": ["--nat-rebinding"]}
 
 
@@ -98,3 +101,41 @@ def curl(server, path, *options):
     """Return a command line that checks the certificate."""
     return ["curl", "--silent", "--show-error", "--fail", "--cacert", certificate()[0],
             "--connect-to", f"::{endpoint(server)}", *options, f"https://qlb.test{path}"]
+
+
+def forgetful_nat(after):
+    """For the router. After so many bytes, a client's port loses its top bit, and the old one goes dead."""
+    return f"""
+    table inet nat {{
+        set moved {{ type inet_service; flags dynamic; }}
+        chain to_client {{
+            type filter hook prerouting priority raw
+            iifname "front" udp sport 443 udp dport @moved drop
+            iifname "front" udp sport 443 udp dport set udp dport | {TOP_BIT}
+        }}
+        chain from_client {{
+            type filter hook postrouting priority srcnat
+            udp dport 443 ct reply bytes > {after} add @moved {{ udp sport }} \\
+                udp sport set udp sport & {TOP_BIT - 1}
+        }}
+    }}"""
+
+
+def old_ports(net):
+    listing = json.loads(net.router.run("nft", "--json", "list set inet nat moved").stdout)
+    return listing["nftables"][1]["set"].get("elem", [])
+
+
+def download_across_port_change(net, count, patience=PATIENCE // 2):
+    """Return how many of curl's downloads end whole, over both families, though a NAT changes their port."""
+    net.router.nft("table inet nat; delete table inet nat;" + forgetful_nat(DOWNLOAD_SIZE // 4))
+    whole, vips = 0, itertools.cycle(net.vips.values())
+    for first in range(0, count, 4):
+        files = [f"download-{n}" for n in range(first, min(first + 4, count))]
+        running = [net.client.spawn(*curl(next(vips), DOWNLOAD, "--http3-only", "--speed-limit", "1",
+                                          "--speed-time", str(patience), "--output", file))
+                   for file in files]
+        whole += sum(process.wait(4 * PATIENCE) == 0 and Path(file).read_bytes() == download_body()
+                     for process, file in zip(running, files))
+    expect(len(old_ports(net)), count, "the connections whose port changed")
+    return whole

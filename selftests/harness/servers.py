@@ -137,7 +137,7 @@ def serve_nginx(backend, workers=1, bpf=False, shared_key=False):
     key = f"quic_host_key {shared_reset_key()};" if shared_key else ""
     _serve_stock(backend, "nginx", "-p", ".", "-c", "nginx.conf", "-g", "daemon off;",
                  files=_edited("nginx.conf", ("worker_processes 1;", main),
-                               ("root www;", "root www; " + key)))
+                               ("root www;", "root www; add_header Access-Control-Allow-Origin *; " + key)))
 
 
 def serve_caddy(backend, program="caddy"):
@@ -158,11 +158,13 @@ def serve_haproxy(backend):
             global
                 limited-quic
                 maxconn 1000
+                tune.bufsize {2 * DOWNLOAD_SIZE}
             frontend web
                 mode http
                 timeout client 2m
                 bind quic4@:{BACKEND_PORT} ssl crt both.pem alpn h3
                 bind quic6@:{BACKEND_PORT} v6only ssl crt both.pem alpn h3
+                http-request return content-type text/plain file www{DOWNLOAD} if {{ path {DOWNLOAD} }}
                 http-request return content-type text/plain string hello hdr x-backend {backend}
 """})
 

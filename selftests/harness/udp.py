@@ -53,3 +53,7 @@ def read_error(sock):
     data, ancillary, _, destination = sock.recvmsg(2048, 512, socket.MSG_ERRQUEUE)
     errno, mtu = struct.unpack_from("I4xI", ancillary[-1][2])
     return IcmpError(errno, mtu, destination[:2], data)
+
+
+def is_readable(sock):
+    return bool(select.select([sock], [], [], 0)[0])

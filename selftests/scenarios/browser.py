@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0-only
-"""Headless Chromium downloads from Caddy while a NAT changes its port."""
+"""Headless Chromium downloads from stock servers while a NAT changes its port."""
 
 import base64
 import hashlib
@@ -10,28 +10,12 @@ import subprocess
 from pathlib import Path
 
 from harness import FAMILIES, Host, Network, expect, note, scenario
+from harness.clients import TOP_BIT, forgetful_nat, old_ports
 from harness.servers import CURRENT_CADDY, certificate, serve_stock
 
 # Each name gets a connection of its own.
-SITES = {f"site{n}.test": FAMILIES[n % 2] for n in range(10)}
+SITES = {f"site{n}.test": FAMILIES[n % 2] for n in range(20)}
 LINE, LINES = "0123456789abcde\n", 32768
-TOP_BIT = 0x8000
-
-# A quarter into a download, the client's port loses its top bit, and the old port goes dead.
-FORGETFUL_NAT = f"""
-    table inet nat {{
-        set moved {{ type inet_service; flags dynamic; }}
-        chain to_client {{
-            type filter hook prerouting priority raw
-            iifname "front" udp sport 443 udp dport @moved drop
-            iifname "front" udp sport 443 udp dport set udp dport | {TOP_BIT}
-        }}
-        chain from_client {{
-            type filter hook postrouting priority srcnat
-            udp dport 443 ct reply bytes > {len(LINE) * LINES // 4} add @moved {{ udp sport }} \\
-                udp sport set udp sport & {TOP_BIT - 1}
-        }}
-    }}"""
 # The requests block the page's load, for which Chromium waits before it prints the page.
 PAGE = f"""<body><script>
     for (const site of {json.dumps(list(SITES))}) {{
@@ -69,9 +53,17 @@ def chromium(net):
         "--dump-dom", "https://qlb.test/", env=os.environ | {"HOME": os.getcwd()}).stdout
 
 
-def old_ports(net):
-    listing = json.loads(net.router.run("nft", "--json", "list set inet nat moved").stdout)
-    return listing["nftables"][1]["set"].get("elem", [])
+def download_all(net):
+    for backend in net.backends:
+        Path(backend.name, "www/index.html").write_text(PAGE)
+        Path(backend.name, "www/download.txt").write_text(LINE * LINES)
+    net.router.nft(forgetful_nat(len(LINE) * LINES // 4))
+
+    results = re.findall(r"\[(site\d+\.test) (\w+) (\d+)\]", chromium(net))
+    note("the downloads took " + ", ".join(ms for *_, ms in results) + " ms")
+    print(net.lb.qlbadm("show").stdout)
+    expect({site: state for site, state, _ in results}, dict.fromkeys(SITES, "whole"), "downloads")
+    expect(len(old_ports(net)), len(SITES), "connections whose port changed")
 
 
 # Alone, since an emulated Chromium that shares its processors stalls for seconds at a time.
@@ -84,23 +76,23 @@ def port_change():
 
     net, idle = Network(), Host("idle")
     serve_stock(net, "caddy")
-    for backend in net.backends:
-        Path(backend.name, "www/index.html").write_text(PAGE)
-        Path(backend.name, "www/download.txt").write_text(LINE * LINES)
     net.apply()
     idle.apply(net.config)
-    net.router.nft(FORGETFUL_NAT)
-
-    results = re.findall(r"\[(site\d\.test) (\w+) (\d+)\]", chromium(net))
-    note("the downloads took " + ", ".join(ms for *_, ms in results) + " ms")
-    print(net.lb.qlbadm("show").stdout)
-    expect({site: state for site, state, _ in results}, dict.fromkeys(SITES, "whole"), "downloads")
+    download_all(net)
     ports = old_ports(net)
-    expect(len(ports), len(SITES), "connections whose port changed")
     pins = [flow["client"] for flow in net.lb.qlb.dump("entry-get", {"service": "web"})
             if flow.get("searched") and flow["client"][1] + TOP_BIT in ports]
     family_of = {host: family for family, host in net.client.addr.items()}
     elsewhere = sum(hashed(family_of[host], port) != hashed(family_of[host], port + TOP_BIT)
                     for host, port in pins)
     assert elsewhere, "the hash alone would have kept every connection"
-    note(f"Chromium: 10 of 10 downloads survive a change of port; {elsewhere} hashed elsewhere")
+    note(f"Chromium: all {len(SITES)} downloads survive a change of port; {elsewhere} hashed elsewhere")
+
+
+@scenario(needs=["chromium", "nginx", "nft"], peers=True, exclusive=True, timeout=600)
+def port_change_is_hidden():
+    net = Network()
+    serve_stock(net, "nginx-workers")
+    net.apply(hide_rebinding=True)
+    download_all(net)
+    expect(net.lb.qlb.counters()["events.rebinding-hidden"], len(SITES), "the hidden moves")

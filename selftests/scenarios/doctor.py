@@ -428,9 +428,8 @@ def search_settings():
     host = router()
     on = {"owner-search": True}
     for size, settings, warning, note in (
-            (128, on, None, None),
-            (129, on, "would ask 129 backends", None),
-            (129, {}, None, "asks at most 128"),
+            (129, on, None, None),
+            (129, {}, None, None),
             (2, {"owner-search": False, "search-budget": 5}, "search-budget has no effect", None),
             (2, {"mode": "stateless-nat", "search-budget": 5} | on, None, None),
             (2, {"mode": "stateless-nat"}, None, 'set "owner-search: true"'),

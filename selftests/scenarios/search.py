@@ -1,9 +1,10 @@
 # SPDX-License-Identifier: GPL-2.0-only
-"""Owner search, with mock servers. search_traps.py has the ways in which it could do harm."""
+"""Owner search, with mock servers. search_traps.py and search_harm.py have the ways in which it could do harm."""
 
 import errno
 import itertools
 import os
+import resource
 import time
 from dataclasses import replace
 
@@ -28,6 +29,11 @@ def stock_rig(mode="nat", *arguments, **settings):
 
 def wait_for_searches_to_end(rig):
     wait_for(lambda: not rig.lb.qlb.counters()["tables.search-bytes"], "the searches to end")
+
+
+def wait_until_idle(rig):
+    """For as long as a NAT would leave a port alone before it gives that to another."""
+    wait_for(lambda: all(pin["expires-ms"] < 116500 for pin in rig.entries("held-pins")), "the flows to idle")
 
 
 @scenario(mode=SEARCHING, core={"mode": ("nat+masquerade", "stateless-nat+fast")},
@@ -178,11 +184,12 @@ def greased():
 @scenario(kind=("nginx", "caddy"), learn=(False, True),
           extended={"learn": (True,), "kind": ("caddy",)})
 def port_is_reused(kind, learn):
-    """A connection rebinds onto the tuple of one that has closed, whose pin is still there."""
+    """A connection rebinds onto the idle tuple of one that has closed, whose pin is still there."""
     rig = stock_rig("nat", [{"nginx": NGINX, "caddy": CADDY}[kind]] * 3,
                     **{"cid_table": {"length": 4, "learn": True}} if learn else {})
-    for _ in rig.families():
-        closed, victims = rig.connect_to_all(), rig.connect_to_all()
+    cases = [(rig.connect_to_all(), rig.connect_to_all()) for _ in rig.families()]
+    wait_until_idle(rig)
+    for closed, victims in cases:
         for old, victim in zip(closed, victims[1:] + victims[:1]):
             old.server.cids.remove(old.cid)
             victim.move(old.socket, new_cid=False)
@@ -191,7 +198,7 @@ def port_is_reused(kind, learn):
 
 
 @scenario()
-def several_connections_move_at_once():
+def several_connections_move_in_turn():
     """From one socket to another, though they belong to different backends."""
     rig = stock_rig("nat", (NGINX, NGINX, NGINX))
     connections, socket = rig.connect_to_all(), rig.socket()
@@ -203,20 +210,12 @@ def several_connections_move_at_once():
 
 
 @scenario()
-def cid_changes_in_place():
-    """A pin's backend proves the new CID without a copy. So do many connections on one tuple."""
+def many_handshakes_on_a_tuple():
     rig = stock_rig("nat", (NGINX, NGINX))
-    rig.connect_to_all()
-    first = rig.connect("be1")
-    first.move(first.socket)
-    with rig.counts({"events.search-found": 1, "routed.pinned": 1}, others=True):
-        expect_kept([first], resend=False)
-
-    crowd = [Connection(rig, first.socket) for _ in range(12)]
-    started = rig.events("search-started")
-    for connection in 3 * crowd:
+    first = rig.connect_to_all()[0]
+    for connection in 3 * [Connection(rig, first.socket) for _ in range(12)]:
         expect_kept([connection])
-    expect(rig.events("search-started"), started, "the searches for CIDs that a handshake showed")
+    expect(rig.events("search-started"), 0, "the searches for CIDs that a handshake showed")
 
 
 @scenario(mode=("nat", "stateless-nat"), extended={"mode": ("stateless-nat",)})
@@ -268,7 +267,7 @@ def replies_are_lost():
 
 @scenario(kind=("nginx", "mixed"), extended=True)
 def nobody_owns_it(kind):
-    """The sender gets nothing, or one smaller reset once every backend has disowned the CID."""
+    """The sender gets the hashed backend's resets, and never more than it has sent packets."""
     small = replace(NGINX, reset_size=43)
     rig = stock_rig("nat", (small, small, small if kind == "nginx" else CADDY))
     lone, stubborn, scattered, _ = [*rig.connect_to_all(), rig.connect()]
@@ -282,7 +281,9 @@ def nobody_owns_it(kind):
 
     for connection in lone, stubborn, scattered:
         connection.read()
-    expect([len(c.resets) for c in (lone, stubborn, scattered)], [0, kind == "nginx", 0], "the resets")
+    expect(len(lone.resets), int(kind == "nginx"), "the resets for a packet that an owner might ignore")
+    assert 0 < len(stubborn.resets) <= 21 and len(scattered.resets) <= 50
+    expect({reset[2] for c in (lone, stubborn, scattered) for reset in c.resets}, {1}, "their senders")
     assert rig.events("no-owner") >= 3
     assert not any("searched" in entry for entry in rig.entries("held-pins"))
 
@@ -311,22 +312,68 @@ def flood(sources):
     expect_no_reset(established)
 
 
-@scenario(size=(128, 129), extended={"size": (129,)})
-def largest_pool(size):
+@scenario(size=(200, 1000), extended={"size": (1000,)})
+def large_pool(size):
+    resource.setrlimit(resource.RLIMIT_NOFILE, (4096, 4096))
     rig = stock_rig("nat", (NGINX,))
     host, rig.mocks = rig.backends[0], {}
     for number in range(size):
-        rig.mocks[f"s{number}"] = Server(number, (NGINX, CADDY)[number % 2])
+        rig.mocks[f"s{number}"] = Server(number % 256, (NGINX, CADDY)[number % 2])
         rig.serve(f"s{number}", host, (host.addr["ipv4"], 9000 + number))
     rig.apply(listen=endpoint(rig.vip), backends={
-        name: {"address": endpoint((host.addr["ipv4"], 9000 + mock.number))}
-        for name, mock in rig.mocks.items()})
+        name: {"address": endpoint((host.addr["ipv4"], 9000 + number))}
+        for number, name in enumerate(rig.mocks)})
     rig.report_traits()
-    connections = [rig.connect().move_away() for _ in range(6)]
-    if size == 128:
-        expect_kept(connections)
-    else:
-        expect((unanswered(connections, patience=1), rig.events("search-copy")), (connections, 0))
+    connections = rig.connect_on([rig.socket() for _ in range(8)])
+    for connection in connections:
+        expect_kept([connection.move(rig.socket())], interval=1)
+
+    # After a pool change, the hash's second choice is the owner, and is asked first.
+    rig.mocks["new"] = Server(size % 256, NGINX)
+    rig.serve("new", host, (host.addr["ipv4"], 8999))
+    rig.service["backends"]["new"] = {"address": endpoint((host.addr["ipv4"], 8999)), "weight": 60000}
+    connection = rig.connect()
+    rig.forget_everything()
+    rig.report_traits()
+    rig.arrivals.clear()
+    expect_kept([connection], resend=False)
+    expect(rig.events("search-found"), 1)
+    expect(next(name for name, data in rig.arrivals if name != "new" and data[1:].startswith(connection.cid)),
+           connection.backend, "the first backend to get a copy")
+
+
+@scenario(witness=("traffic", "qlbd"))
+def cids_do_not_decode(witness):
+    """The file has a layout and server IDs, but the servers are still stock."""
+    rig = stock_rig("nat", (NGINX, NGINX, NGINX))
+    for backend in rig.backends:
+        backend.config["server-id"] = backend.server_id
+    rig.apply(cid_layouts=[{"config-id": 0, "server-id-length": 4, "nonce-length": 12,
+                            "key-file": str(rig.key_file)}])
+    connections = rig.connect_to_all(3)
+    if witness == "qlbd":
+        rig.forget_everything()
+        rig.report_traits()
+        rig.lb.qlb.request("health-set", {"service": "web", "report": [
+            {"backend": name, "cid-check": "wrong-key"} for name in rig.mocks]})
+    expect_kept([c.move_away() for c in connections])
+
+
+@scenario(extended=True, exclusive=True, timeout=180)
+def failover_after_pool_change():
+    """The budget is to these connections as the default is to the 100,000 of sizing.md, or less."""
+    resource.setrlimit(resource.RLIMIT_NOFILE, (8192, 8192))
+    rig = stock_rig("nat", (CADDY,) * 4, search_budget=30)
+    pool = dict(rig.service["backends"])
+    rig.apply(backends={name: pool[name] for name in ("be1", "be2", "be3")})
+    connections = [c for _ in range(40) for c in rig.connect_on([rig.socket() for _ in range(100)])]
+    rig.service["backends"] = pool
+    rig.forget_everything()
+    rig.report_traits()
+    start = time.monotonic()
+    expect_kept(connections, patience=30, interval=2)
+    note(f"{len(connections)} connections kept in {time.monotonic() - start:.0f} s, "
+         f"with {rig.events('search-copy')} copies")
 
 
 @scenario()

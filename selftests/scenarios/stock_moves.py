@@ -30,6 +30,7 @@ def sample(mode):
     crowd.migrate().expect_alive("a migration").rebind().expect_alive("a rebinding")
     crowd.download()
     assert found(net), "no search found an owner"
+    expect(net.lb.qlb.counters()["events.search-void"], 0, "the searches that could not tell")
 
 
 def default_service(pool):

@@ -1,0 +1,184 @@
+# SPDX-License-Identifier: GPL-2.0-only
+"""hide-rebinding: when only a client's port changes, its backend goes on seeing the old one."""
+
+import itertools
+from dataclasses import replace
+
+from harness import Network, expect, note, scenario, udp, wait_for, wire
+from harness.admin import edited, expect_failure, sample_host, write_file
+from harness.clients import download_across_port_change
+from harness.mock_quic import CADDY, NGINX, Connection, expect_kept, unanswered
+from harness.network import XDP_MODES
+from harness.servers import serve_stock
+
+from .handover import start
+from .search import stock_rig
+
+# As nginx is to a client whose own CID is empty.
+ROOTED = replace(NGINX, follows=False)
+PATHS = "nat", "nat+auto", "nat+fast", XDP_MODES[0]
+_ports = itertools.count(41000)
+
+
+def hiding_rig(mode="nat", kinds=(ROOTED,) * 3, **settings):
+    return stock_rig(mode, kinds, hide_rebinding=True, **settings)
+
+
+def other_port(connection):
+    return connection.rig.client.udp((udp.name(connection.socket)[0], next(_ports)))
+
+
+def rebind(connections):
+    return [c.move(other_port(c), new_cid=False) for c in connections]
+
+
+def hidden_clients(rig):
+    return {tuple(pin["client"]) for pin in rig.entries("held-pins") if "rebound" in pin}
+
+
+def go_on_until_moved(rig, connections):
+    def moved():
+        expect_kept(connections, resend=False)
+        return hidden_clients(rig) >= {udp.name(c.socket) for c in connections}
+
+    wait_for(moved, "the old ports to be given up")
+
+
+@scenario(mode=PATHS, source_nat=(False, True), core={"mode": ("nat+auto",), "source_nat": (True,)},
+          extended={"mode": ("nat", "nat+fast", XDP_MODES[0])}, needs=["conntrack", "ethtool", "nft"])
+def follows(mode, source_nat):
+    """Through a second move, a flush and a reply that comes first."""
+    rig = hiding_rig(mode, source_nat=source_nat)
+    if mode == "nat+auto":
+        rig.lb.nft("flush ruleset")
+    connections = [c for _ in rig.families() for c in rig.connect_to_all()]
+    go_on_until_moved(rig, rebind(connections))
+    expect(rig.events("rebinding-hidden"), 6, "the hidden moves")
+    expect(sum(flow.get("rebinding-hidden", 0) for flow in rig.lb.qlbadm_json("flows")["flows"]), 6)
+
+    rig.lb.run("conntrack", "-F")
+    for connection in connections:
+        connection.read()
+        rig.speak_first(connection)
+    for _ in range(3):
+        expect_kept(connections, resend=False)
+    expect_kept(rebind(connections), resend=False)
+    expect((rig.events("rebinding-hidden"), rig.events("search-started")), (12, 0), "moves and searches")
+
+
+@scenario(extended=True, needs=["nft"])
+def old_port_is_reused():
+    """Another client is given the port by which the backend still knows the first."""
+    rig = hiding_rig()
+    first = rig.connect("be1")
+    old = first.socket
+    go_on_until_moved(rig, rebind([first]))
+    second = Connection(rig, old)
+    expect(second.backend, first.backend)
+    expect_kept([first, second])
+    assert first.server.sources[first.cid] != first.server.sources[second.cid]
+
+
+@scenario(extended=True, needs=["nft"])
+def after_a_change_of_cid():
+    """The client changes its CID, idles, and only then has another port."""
+    rig = hiding_rig()
+    connections = [c.move(c.socket) for c in rig.connect_to_all()]
+    expect_kept(connections, resend=False)
+    wait_for(lambda: not rig.lb.qlb.counters()["tables.search-bytes"], "the new CIDs to be proven")
+    expect_kept(rebind(connections), resend=False)
+
+
+@scenario(extended=True, source_nat=(False, True), needs=["nft"])
+def restart(source_nat):
+    """One client has moved before it, and the other moves while qlb is stopped."""
+    rig = hiding_rig(source_nat=source_nat)
+    before, during, _ = rig.connect_to_all()
+    go_on_until_moved(rig, rebind([before]))
+    rig.lb.qlbadm("stop")
+    rebind([during])
+    start(rig)
+    expect(hidden_clients(rig), {udp.name(before.socket)}, "the hidden moves after the start")
+    expect_kept([before, during], resend=False)
+    expect_kept(rebind([before]), resend=False)
+
+
+@scenario(needs=["nft"])
+def strangers_get_nothing():
+    """A new address, and CIDs that differ in one bit. The servers answer only where they were."""
+    rig = hiding_rig(kinds=(replace(CADDY, cid_length=20, follows=False),) * 2, owner_search=False)
+    for _ in rig.families():
+        connection = rig.connect()
+        strangers = [(rig.socket(), connection.cid)]
+        for byte in range(20):
+            guess = bytearray(connection.cid)
+            guess[byte] ^= 1
+            strangers.append((other_port(connection), bytes(guess)))
+        for socket, cid in strangers:
+            socket.sendto(wire.short(cid), rig.vip)
+        for _ in range(3):
+            expect_kept([connection], resend=False)
+        expect([cid for socket, cid in strangers if udp.is_readable(socket)], [], "the CIDs that drew a reply")
+    expect(rig.events("rebinding-hidden"), 0)
+
+
+@scenario(mode=("nat", XDP_MODES[0]), extended={"mode": XDP_MODES}, needs=["nft", "ethtool"])
+def replayed_from_another_port(mode):
+    """The real client misses no reply. The other port gets copies only while it keeps sending."""
+    rig = hiding_rig(mode)
+    connection = rig.connect()
+    observer, datagram = other_port(connection), wire.short(connection.cid)
+    connection.socket.sendto(datagram, rig.vip)
+
+    def exchange():
+        expect_kept([connection], resend=False)
+        copies = 0
+        while udp.is_readable(observer):
+            copies += bool(observer.recv(2048))
+        return copies
+
+    def idle_time():
+        pin, = (pin for pin in rig.entries("held-pins") if pin["client"] == udp.name(clock.socket))
+        return 120000 - pin["expires-ms"]
+
+    def replay():
+        observer.sendto(datagram, rig.vip)
+        exchange()
+        return idle_time() > 4000
+
+    clock = rig.connect()
+    wait_for(replay, "longer than a trial")
+    assert rig.events("rebinding-hidden"), "the replay was not taken for a move"
+    wait_for(lambda: not exchange() and not exchange(), "the copies to end")
+    expect(hidden_clients(rig), set(), "the flows that moved")
+
+
+@scenario(extended=True)
+def off_by_default():
+    rig = stock_rig("nat", (ROOTED,) * 3)
+    connections = rebind(rig.connect_to_all())
+    expect(unanswered(connections, patience=1), connections)
+
+    host = sample_host()
+    write_file(edited("    cid-layouts:", "    mode: direct\n    hide-rebinding: true\n    cid-layouts:"))
+    for command in "apply qlb.yaml", "apply --check qlb.yaml":
+        expect_failure(host, command, 1, "qlb.yaml:", "hide-rebinding needs mode nat")
+
+
+def curl_downloads(server, count, **settings):
+    net = Network()
+    serve_stock(net, server)
+    net.apply(hide_rebinding=True, **settings)
+    expect(download_across_port_change(net, count), count, f"the whole downloads from {server}")
+    note(f"curl: {count} of {count} downloads from {server} survive a change of port")
+
+
+@scenario(needs=["nginx", "curl", "nft"])
+def curl_sample():
+    curl_downloads("nginx-workers", 2, source_nat=True)
+
+
+@scenario(server=("nginx-workers", "haproxy"), extended=True, peers={"server": ("haproxy",)},
+          needs=["nginx", "curl", "nft"], timeout=240)
+def curl_20(server):
+    curl_downloads(server, 20)
