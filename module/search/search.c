@@ -295,6 +295,17 @@ u8 qlb_search_admit(struct qlb_search *search, const struct qlb_service *service
 	return index;
 }
 
+/* Whether every respondent that has answered would take the CID for the one that was sought before. */
+static bool seeks_same_cid(const struct qlb_search *search, const u8 *cid)
+{
+	unsigned int i;
+
+	for (i = 0; i < search->evidence.count; i++)
+		if (search->respondents[i].heard && !qlb_evidence_matches(&search->evidence, i, cid))
+			return false;
+	return true;
+}
+
 void qlb_search_start(struct qlb_search *search, const struct qlb_service *service,
 		      const struct qlb_backend *first, const u8 *cid)
 {
@@ -303,12 +314,13 @@ void qlb_search_start(struct qlb_search *search, const struct qlb_service *servi
 
 	drop_triggers(search);
 	drop_replies(search, service, QLB_NO_INDEX);
+	if (search->overflowed && search->earlier < U8_MAX && !seeks_same_cid(search, cid))
+		search->earlier++;
 	index = qlb_search_admit(search, service, first);
 	qlb_evidence_start(&search->evidence, index, cid);
 	if (index != QLB_NO_INDEX)
 		search->respondents[index].cid_len = qlb_traits_cid_len(first);
 
-	search->earlier += search->overflowed && search->earlier < U8_MAX;
 	search->counted = false;
 	search->careful = false;
 	search->starved = false;

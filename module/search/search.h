@@ -66,7 +66,7 @@ struct qlb_search {
 	bool twice;		/* each backend gets two copies in this round */
 	u8 capacity;		/* for respondents */
 	u8 next_evicted;
-	u8 earlier;		/* searches on the tuple since it overflowed */
+	u8 earlier;		/* other CIDs that were sought on the tuple since it overflowed */
 	u8 taken;		/* triggers: the client's packets that are held to be copied */
 	u8 taken_large;		/* of those, the ones that any server could reset */
 	u8 rounds;		/* of copies that have been begun */
