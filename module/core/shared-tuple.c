@@ -61,6 +61,32 @@ static bool was_spilled(const struct qlb_service *service, const struct qlb_flow
 	return own && READ_ONCE(own->ref) == READ_ONCE(pin->ref);
 }
 
+/*
+ * An entry of the index is a pin for the client's address without a port, and for a CID's hash. Its
+ * notes have a digest of the whole CID, and the port at which that is in use.
+ */
+enum { INDEX_DIGEST_LOW, INDEX_DIGEST_HIGH, INDEX_PORT };
+
+/* Gives the entry's port, or zero if there is none. */
+static __be16 look_up_index(const struct qlb_service *service, const struct qlb_tuple *tuple, u32 hash,
+			    struct qlb_lookup *entry)
+{
+	entry->key = (struct qlb_flow_key){ .tuple = *tuple, .variant = hash };
+	entry->key.tuple.src.port = 0;
+	qlb_look_up(service, entry);
+	return entry->backend && READ_ONCE(entry->flow->notes.cid_len) ?
+	       htons(READ_ONCE(entry->flow->notes.cid_hashes[INDEX_PORT])) : 0;
+}
+
+/* So a tuple never has more entries than its notes have CIDs. */
+static noinline void unindex(const struct qlb_service *service, const struct qlb_tuple *tuple, u32 hash)
+{
+	struct qlb_lookup entry;
+
+	if (look_up_index(service, tuple, hash, &entry) == tuple->src.port)
+		qlb_flow_unpin(service->flows, entry.flow);
+}
+
 static void add_hash(const struct qlb_service *service, struct qlb_flow *pin, u32 hash, bool proven)
 {
 	struct qlb_pin_notes *notes = &pin->notes;
@@ -74,6 +100,8 @@ static void add_hash(const struct qlb_service *service, struct qlb_flow *pin, u3
 		WRITE_ONCE(notes->spilled,
 			   pin_cid(service, pin, oldest, qlb_pin_backend(service, pin), QLB_STRAY) ?
 			   spilled + 1 : SPILLS_MAX);
+	if (oldest && service->set.hide_rebinding)
+		unindex(service, &pin->request.key.tuple, oldest);
 	set_unproven(notes, BIT(at), !proven);
 	WRITE_ONCE(notes->indexed, READ_ONCE(notes->indexed) & ~BIT(at));
 	WRITE_ONCE(notes->cid_hashes[at], hash);
@@ -219,23 +247,6 @@ static u8 bit_of_cid(const struct qlb_flow *pin, const u8 *cid)
 	return qlb_cid_bit(&pin->notes, qlb_hash_cid(cid, READ_ONCE(pin->notes.cid_len)));
 }
 
-/*
- * An entry of the index is a pin for the client's address without a port. Its key has a part of the
- * CID's digest, and its notes have the whole, beside the port at which the CID is in use.
- */
-enum { INDEX_DIGEST_LOW, INDEX_DIGEST_HIGH, INDEX_PORT };
-
-static u64 look_up_index(const struct qlb_service *service, const struct qlb_tuple *tuple, const u8 *cid, u8 len,
-			 struct qlb_lookup *entry)
-{
-	u64 digest = siphash(cid, len, &index_key);
-
-	entry->key = (struct qlb_flow_key){ .tuple = *tuple, .variant = digest | 1 };
-	entry->key.tuple.src.port = 0;
-	qlb_look_up(service, entry);
-	return digest;
-}
-
 noinline void qlb_index_cid(const struct qlb_service *service, struct qlb_flow *pin, const u8 *cid)
 {
 	const struct qlb_backend *backend = qlb_pin_backend(service, pin);
@@ -243,6 +254,7 @@ noinline void qlb_index_cid(const struct qlb_service *service, struct qlb_flow *
 	const struct qlb_tuple *tuple = &pin->request.key.tuple;
 	struct qlb_pin new = { .quota = QLB_HELD_PINS };
 	struct qlb_lookup entry;
+	__be16 port;
 	u64 digest;
 
 	if (!backend || !bit || qlb_is_indexed(&pin->notes, bit))
@@ -252,7 +264,7 @@ noinline void qlb_index_cid(const struct qlb_service *service, struct qlb_flow *
 	if (len < QLB_CID_TABLE_LENGTH_MIN)
 		return;
 
-	digest = look_up_index(service, tuple, cid, len, &entry);
+	digest = siphash(cid, len, &index_key);
 	new.ref = backend->ref;
 	new.standing = READ_ONCE(pin->notes.unproven) & bit ? QLB_STRAY : QLB_OPENING;
 	new.lifetime = qlb_flow_timeout(service, backend) + INDEX_SLACK;
@@ -263,8 +275,11 @@ noinline void qlb_index_cid(const struct qlb_service *service, struct qlb_flow *
 	if (!test_bit(len, &service->record->indexed_lengths))
 		set_bit(len, &service->record->indexed_lengths);
 
-	if (entry.backend == backend && qlb_claim_standing(&entry.flow->pin) == new.standing &&
-	    READ_ONCE(entry.flow->notes.cid_hashes[INDEX_PORT]) == ntohs(tuple->src.port))
+	port = look_up_index(service, tuple, qlb_hash_cid(cid, len), &entry);
+	/* Whoever merely repeats a CID from another port does not take its entry. */
+	if (port && port != tuple->src.port && new.standing == QLB_STRAY && qlb_pin_by_cid(service, tuple, cid))
+		return;
+	if (port == tuple->src.port && entry.backend == backend && qlb_claim_standing(&entry.flow->pin) == new.standing)
 		qlb_claim_renew(&entry.flow->pin, new.lifetime);
 	else if (qlb_pin_add(service, &entry, &new) == -ENOSPC)
 		qlb_count_event(service, QLB_EVENT_PIN_TABLE_FULL);
@@ -281,13 +296,15 @@ struct qlb_flow *qlb_pin_by_cid(const struct qlb_service *service, const struct 
 	u64 digest;
 
 	for_each_set_bit(len, &lengths, QLB_CID_MAX + 1) {
-		digest = look_up_index(service, tuple, cid, len, &entry);
-		words = entry.backend ? entry.flow->notes.cid_hashes : NULL;
-		if (!words || READ_ONCE(words[INDEX_DIGEST_LOW]) != lower_32_bits(digest) ||
-		    READ_ONCE(words[INDEX_DIGEST_HIGH]) != upper_32_bits(digest))
+		former.src.port = look_up_index(service, tuple, qlb_hash_cid(cid, len), &entry);
+		if (!former.src.port)
 			continue;
 
-		former.src.port = htons(READ_ONCE(words[INDEX_PORT]));
+		words = entry.flow->notes.cid_hashes;
+		digest = (u64)READ_ONCE(words[INDEX_DIGEST_HIGH]) << 32 | READ_ONCE(words[INDEX_DIGEST_LOW]);
+		if (digest != siphash(cid, len, &index_key))
+			continue;
+
 		pin = qlb_flow_of_tuple(service->flows, &former);
 		if (qlb_pin_backend(service, pin) == entry.backend && bit_of_cid(pin, cid))
 			return pin;
@@ -343,12 +360,17 @@ static int try_to_pin_owner(const struct qlb_service *service, const struct qlb_
 			.made_by = owner->searched ? QLB_MADE_BY_SEARCH : QLB_MADE_BY_PACKET,
 		},
 	};
-	struct qlb_flow *old;
+	struct qlb_flow *old, *own;
 
 	qlb_look_up(service, &at);
 	old = at.flow;
-	if (at.backend == owner->backend && READ_ONCE(old->notes.settled))
+	if (at.backend == owner->backend && READ_ONCE(old->notes.settled)) {
+		/* A search that has turned out void may have given the CID to another backend. */
+		own = qlb_former_pin(service, old, &(struct qlb_quic_header){ owner->cid, QLB_CID_MAX });
+		if (own && READ_ONCE(old->notes.former_cid_len) && READ_ONCE(own->ref) != owner->backend->ref)
+			qlb_flow_unpin(service->flows, own);
 		return 0;
+	}
 	if (at.backend)
 		new.notes.former_cid_len = READ_ONCE(old->notes.former_cid_len);
 

@@ -175,6 +175,9 @@ static int list_flow(struct listing *listing, const struct qlb_flow *flow, bool 
 
 	listing->flow = flow;
 	listing->backend = service ? qlb_pin_backend(service, flow) : NULL;
+	/* A rebinding that is on trial begins its trial again after a restart. */
+	if (qlb_is_internal_pin(flow) && !flow->notes.cid_len)
+		return 0;
 	if (at_pin != (flow->pin.quota != QLB_NO_QUOTA) || (!listing->backend && !flow->translates))
 		return 0;
 	return qlb_nl_dump_message(listing->skb, listing->cb, put_flow, listing);

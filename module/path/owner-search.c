@@ -87,6 +87,7 @@ static void start(struct qlb_search *search, const struct qlb_plan *plan)
 	evidence->shared = first && (!qlb_backend_is_askable(service, first) || qlb_backend_cid_len(first) < 0);
 	if (evidence->first != QLB_NO_INDEX && is_on_settled_pin(plan)) {
 		qlb_evidence_watch(evidence, plan->pin_idle < BUSY_TIME);
+		evidence->revocable = plan->rule == QLB_RULE_PINNED;
 		search->careful = needs_care(plan);
 	}
 }
@@ -203,18 +204,25 @@ static noinline enum admission search_for_owner(struct qlb_packet *pkt, struct q
 	return search ? join(search, pkt, plan) : OVER_BUDGET;
 }
 
+/* Another connection's packet soon after the first of the sought CID may be the same connection's, overtaken. */
+static bool may_be_overtaken(const struct qlb_search *search, u8 index)
+{
+	return index == search->evidence.first && (search->evidence.busy || !search->evidence.pinned) &&
+	       !time_after(jiffies, search->started + QLB_REORDERING_TIME);
+}
+
 /*
- * A known CID is in use beside the one that is sought, or else the backend is @opening a connection
- * on the tuple. Tells whether the search is still open.
+ * A known @cid is in use beside the one that is sought; or else, if that is NULL, the backend is
+ * opening a connection on the tuple. Tells whether the search is still open.
  */
 static bool see_other_connection(const struct qlb_packet *pkt, const struct qlb_backend *backend,
-				 const struct qlb_tuple *request, bool opening)
+				 const struct qlb_tuple *request, const u8 *cid)
 {
 	struct qlb_searches *searches = pkt->service->searches;
 	struct qlb_search *search = searches ? qlb_search_find(searches, request) : NULL;
 	struct sk_buff_head released;
+	u8 index, before;
 	bool open;
-	u8 index;
 
 	if (!search)
 		return false;
@@ -222,14 +230,14 @@ static bool see_other_connection(const struct qlb_packet *pkt, const struct qlb_
 	__skb_queue_head_init(&released);
 	spin_lock(&search->lock);
 	index = qlb_search_admit(search, pkt->service, backend);
+	before = search->evidence.state;
 	open = !search->gone && qlb_evidence_is_open(&search->evidence);
 	if (index != QLB_NO_INDEX) {
-		if (opening)
+		if (!cid)
 			qlb_evidence_dismiss(&search->evidence, index);
-		else if (index != search->evidence.first || (!search->evidence.busy && search->evidence.pinned) ||
-			 time_after(jiffies, search->started + QLB_REORDERING_TIME))
+		else if (!may_be_overtaken(search, index) && !qlb_evidence_matches(&search->evidence, index, cid))
 			qlb_evidence_see_talker(&search->evidence, index);
-		qlb_search_follow(search, pkt->service, search->evidence.state, &released);
+		qlb_search_follow(search, pkt->service, before, &released);
 	}
 	spin_unlock(&search->lock);
 	release(pkt, &released);
@@ -244,7 +252,7 @@ unsigned int qlb_search_request(struct qlb_packet *pkt, struct qlb_plan *plan)
 		qlb_traits_see_request(plan, is_greased(pkt));
 	if (plan->in_doubt && qlb_service_searches(pkt->service))
 		admission = search_for_owner(pkt, plan);
-	else if (plan->watched && !see_other_connection(pkt, plan->backend, &pkt->tuple, false))
+	else if (plan->watched && !see_other_connection(pkt, plan->backend, &pkt->tuple, plan->header.dcid))
 		qlb_set_watched(plan->pin.flow, false);
 
 	if (admission == SPLIT_FIRST)
@@ -374,8 +382,8 @@ static unsigned int screen(struct qlb_packet *pkt, const struct qlb_backend *bac
 	__skb_queue_head_init(&released);
 	spin_lock(&search->lock);
 	index = index_of_replier(search, pkt->service, backend);
-	split = index != QLB_NO_INDEX && index != search->evidence.chosen && qlb_is_batch(pkt) &&
-		holds_packets(search);
+	split = index != QLB_NO_INDEX && qlb_is_batch(pkt) && holds_packets(search) &&
+		(index != search->evidence.chosen || (search->evidence.pinned && !search->evidence.passing));
 	if (index != QLB_NO_INDEX && !split)
 		fate = weigh(search, pkt, backend, index, len, &released);
 	spin_unlock(&search->lock);
@@ -410,7 +418,7 @@ unsigned int __qlb_search_reply(struct qlb_packet *pkt, const struct qlb_backend
 		return screen(pkt, backend, request, len);
 
 	see_long_header(pkt, backend, request, len);
-	see_other_connection(pkt, backend, request, true);
+	see_other_connection(pkt, backend, request, NULL);
 	return NF_ACCEPT;
 }
 

@@ -18,19 +18,30 @@
 
 /* How long the old port may leave replies unanswered. */
 #define TRIAL_TIME	(3 * HZ)
-/* A port that has been quiet for this long, while another is in use, is not the client's. */
-#define QUIET_TIME	HZ
+/* Longer than a packet is under way, or overtaken. */
+#define SETTLING_TIME	HZ
+/* How long a port that has failed its trial is refused another. */
+#define REFUSAL_TIME	(10 * HZ)
 
-/* A trial is kept in a pin for the client's address without a port. These are in place of its CIDs' hashes. */
+#define MOVE_ATTEMPTS	3
+
+/*
+ * A trial is kept in a pin for the client's address without a port, which is renewed by the new
+ * port's packets. It has these words in place of CIDs' hashes. They are written without a lock.
+ */
 enum {
-	TRIAL_PORT,	/* the new one; zero once the trial is over */
-	TRIAL_HEARD,	/* when that port last sent a packet */
-	TRIAL_WAITING,	/* since when the old port has owed an answer; zero if it owes none */
+	TRIAL_PORT,	/* the new one, and perhaps the flag below; zero once the flow is moving */
+	TRIAL_BEGAN,
+	TRIAL_FIRST,	/* when the first reply went out that the old port has not answered; or zero */
+	TRIAL_SECOND,	/* likewise a later one. The first may have been an acknowledgement, which needs no answer */
 };
+
+#define TRIAL_FAILED	BIT(16)
 
 struct trial {
 	struct qlb_lookup at;
-	u32 *words;		/* NULL if there is none under way */
+	u32 *words;
+	u32 port;		/* the first of those; zero if there is no trial */
 	struct qlb_flow *pin;	/* of the old port */
 };
 
@@ -40,44 +51,64 @@ static void look_up_trial(const struct qlb_service *service, const struct qlb_tu
 	trial->at.key.tuple.src.port = 0;
 	qlb_look_up(service, &trial->at);
 	trial->pin = qlb_flow_of_tuple(service->flows, old);
-	trial->words = trial->at.backend && trial->at.backend == qlb_pin_backend(service, trial->pin) &&
-		       !READ_ONCE(trial->at.flow->notes.cid_len) &&
-		       READ_ONCE(trial->at.flow->notes.cid_hashes[TRIAL_PORT]) ?
-		       trial->at.flow->notes.cid_hashes : NULL;
+	trial->port = 0;
+	if (trial->at.backend && trial->at.backend == qlb_pin_backend(service, trial->pin) &&
+	    !READ_ONCE(trial->at.flow->notes.cid_len)) {
+		trial->words = trial->at.flow->notes.cid_hashes;
+		trial->port = READ_ONCE(trial->words[TRIAL_PORT]);
+	}
 }
 
-/* The trial's times are noted without a lock, so one may be a little ahead of this CPU's clock. */
-static s32 time_since(const u32 *time)
+static bool is_under_way(const struct trial *trial)
 {
-	return (u32)jiffies - READ_ONCE(*time);
+	return trial->port && !(trial->port & TRIAL_FAILED);
 }
 
-static bool old_port_has_spoken_since(const struct trial *trial, u32 time)
+static bool has_passed(const struct trial *trial, unsigned int word, u32 time)
 {
-	return !time_before32(READ_ONCE(trial->pin->pin.used), time);
+	u32 since = READ_ONCE(trial->words[word]);
+
+	return since && !time_before32((u32)jiffies, since + time);
 }
 
-/* A time that was saved before a restart means nothing now, and is taken to be long ago. */
-static bool is_quiet(const struct trial *trial)
+static bool old_port_has_spoken(const struct trial *trial, unsigned int word, u32 later)
 {
-	return abs(time_since(&trial->words[TRIAL_HEARD])) > QUIET_TIME;
+	return !time_before32(READ_ONCE(trial->pin->pin.used), READ_ONCE(trial->words[word]) + later);
 }
 
 static bool old_port_has_gone(const struct trial *trial)
 {
-	u32 waiting = READ_ONCE(trial->words[TRIAL_WAITING]);
-
-	return waiting && !old_port_has_spoken_since(trial, waiting) &&
-	       time_since(&trial->words[TRIAL_WAITING]) >= TRIAL_TIME;
+	return has_passed(trial, TRIAL_FIRST, TRIAL_TIME) && has_passed(trial, TRIAL_SECOND, SETTLING_TIME) &&
+	       !old_port_has_spoken(trial, TRIAL_FIRST, 0);
 }
 
-static bool begin_trial(const struct qlb_service *service, const struct qlb_backend *backend, struct trial *trial,
-			__be16 port)
+/* A packet of the old port in this very tick may have come before the reply. */
+static void note_reply(const struct trial *trial)
+{
+	u32 soon = (jiffies + 1) ?: 1;
+
+	if (!READ_ONCE(trial->words[TRIAL_FIRST]) || old_port_has_spoken(trial, TRIAL_FIRST, 0)) {
+		WRITE_ONCE(trial->words[TRIAL_FIRST], soon);
+		WRITE_ONCE(trial->words[TRIAL_SECOND], 0);
+	} else if (!READ_ONCE(trial->words[TRIAL_SECOND]) && has_passed(trial, TRIAL_FIRST, SETTLING_TIME)) {
+		WRITE_ONCE(trial->words[TRIAL_SECOND], soon);
+	}
+}
+
+/* One port is on trial at a time, which limits how often a flow moves. Tells whether @port now is. */
+static bool put_on_trial(const struct qlb_service *service, const struct qlb_backend *backend, struct trial *trial,
+			 u16 port)
 {
 	struct qlb_pin new = { backend->ref, qlb_flow_timeout(service, backend), QLB_HELD_PINS, QLB_OPENING };
+	u32 idle = trial->port ? qlb_claim_idle(&trial->at.flow->pin) : 0;
 
-	new.notes.cid_hashes[TRIAL_PORT] = ntohs(port);
-	new.notes.cid_hashes[TRIAL_HEARD] = jiffies;
+	if (trial->port == port)
+		return true;
+	if (is_under_way(trial) ? idle < SETTLING_TIME : trial->port == (port | TRIAL_FAILED) && idle < REFUSAL_TIME)
+		return false;
+
+	new.notes.cid_hashes[TRIAL_PORT] = port;
+	new.notes.cid_hashes[TRIAL_BEGAN] = jiffies;
 	if (qlb_pin_add(service, &trial->at, &new))
 		return false;
 
@@ -86,41 +117,75 @@ static bool begin_trial(const struct qlb_service *service, const struct qlb_back
 	return true;
 }
 
-/* Gives the new port the old one's pin and its source at the backend. Tells whether the old flow has ended. */
-static bool complete_move(const struct qlb_packet *pkt, const struct qlb_backend *backend, struct trial *trial,
-			  struct qlb_flow *flow)
+/* Ends whatever is in the way. A packet on another CPU may put something there again, which is why it repeats. */
+static bool take_translation(struct qlb_flows *flows, const struct qlb_translation *moved)
+{
+	struct qlb_flow *other;
+	int attempt;
+
+	for (attempt = 0; attempt < MOVE_ATTEMPTS; attempt++) {
+		other = qlb_flow_to(flows, NULL, &moved->request, &moved->reply.src);
+		if (other)
+			qlb_flow_end(flows, other);
+		other = qlb_flow_of_reply(flows, &moved->reply);
+		if (other)
+			qlb_flow_end(flows, other);
+		if (!IS_ERR(qlb_flow_translate(flows, moved)))
+			return true;
+	}
+	return false;
+}
+
+/* Gives the packet's tuple the old port's pin, and its source at the backend. */
+static bool complete_move(struct qlb_packet *pkt, const struct qlb_plan *plan, struct trial *trial,
+			  const struct qlb_flow *flow)
 {
 	const struct qlb_service *service = pkt->service;
-	u32 lifetime = qlb_flow_timeout(service, backend), port = xchg(&trial->words[TRIAL_PORT], 0);
-	struct qlb_translation moved = {
-		flow->request.key.tuple, flow->reply.key.tuple, service->account, .ref = backend->ref,
+	u32 lifetime = qlb_flow_timeout(service, plan->backend);
+	const struct qlb_translation moved = {
+		pkt->tuple, flow->reply.key.tuple, service->account, .ref = plan->backend->ref,
 		.link = flow->link, .lifetime = lifetime, .origin = flow->origin, .standing = QLB_PROVEN,
 	};
-	struct qlb_pin pin = { backend->ref, lifetime, QLB_HELD_PINS, QLB_PROVEN };
-	struct qlb_lookup at = {};
-	struct qlb_flow *stale;
+	struct qlb_pin pin = { plan->backend->ref, lifetime, QLB_HELD_PINS, QLB_PROVEN };
+	struct qlb_lookup at = { .key.tuple = pkt->tuple };
+	int attempt, err = -EEXIST;
 
 	/* Another CPU has come first. */
-	if (!port)
+	if (!xchg(&trial->words[TRIAL_PORT], 0))
 		return false;
 
-	moved.request.src.port = htons(port);
 	pin.notes = data_race(trial->pin->notes); /* a packet's note may be missed */
 	pin.notes.made_by = QLB_MADE_BY_REBINDING;
 	pin.notes.indexed = 0;
-	at.key.tuple = moved.request;
 	qlb_flow_unpin(service->flows, trial->at.flow);
-	qlb_look_up(service, &at);
-	if (qlb_pin_add(service, &at, &pin))
+	qlb_flow_unpin(service->flows, trial->pin);
+	if (!take_translation(service->flows, &moved))
 		return false;
 
-	stale = qlb_flow_to(service->flows, NULL, &moved.request, &moved.reply.src);
-	if (stale)
-		qlb_flow_end(service->flows, stale);
-	qlb_flow_end(service->flows, flow);
-	qlb_flow_unpin(service->flows, trial->pin);
-	if (IS_ERR(qlb_flow_translate(service->flows, &moved)))
-		qlb_count_event(service, QLB_EVENT_FLOW_EVICTED);
+	for (attempt = 0; attempt < MOVE_ATTEMPTS && err == -EEXIST; attempt++) {
+		qlb_look_up(service, &at);
+		err = qlb_pin_add(service, &at, &pin);
+	}
+	pkt->flow = err ? NULL : at.flow;
+	if (!err)
+		qlb_index_cid(service, at.flow, plan->header.dcid);
+	return true;
+}
+
+/* Makes the packet the old port's. The old pin has to last, but renewing it would pass for a packet of that port. */
+static bool disguise(struct qlb_packet *pkt, const struct qlb_backend *backend, const struct trial *trial,
+		     struct qlb_flow *flow)
+{
+	u32 lifetime = qlb_flow_timeout(pkt->service, backend);
+
+	if (!qlb_rewrite(pkt, qlb_packet_is_v6(pkt), IPPROTO_UDP, QLB_SRC, &flow->request.key.tuple.src))
+		return false;
+
+	WRITE_ONCE(flow->rebinding, true);
+	WRITE_ONCE(trial->pin->pin.lifetime, qlb_claim_idle(&trial->pin->pin) + lifetime);
+	qlb_claim_renew(&trial->at.flow->pin, lifetime);
+	pkt->tuple = flow->request.key.tuple;
+	pkt->flow = trial->pin;
 	return true;
 }
 
@@ -128,11 +193,11 @@ static bool complete_move(const struct qlb_packet *pkt, const struct qlb_backend
 static struct qlb_flow *flow_at_old_port(const struct qlb_packet *pkt, const struct qlb_plan *plan,
 					 const struct qlb_backend **backend)
 {
-	struct qlb_flow *pin = qlb_pin_by_cid(pkt->service, &pkt->tuple, plan->header.dcid), *flow;
+	struct qlb_flow *pin = qlb_pin_at_old_port(plan), *flow;
 	struct qlb_endpoint server;
 
 	*backend = qlb_pin_backend(pkt->service, pin);
-	if (!*backend || pin == plan->pin.flow || qlb_claim_standing(&pin->pin) != QLB_PROVEN)
+	if (!*backend || qlb_claim_standing(&pin->pin) != QLB_PROVEN)
 		return NULL;
 	/* Only one backend's source can be carried over. */
 	if (READ_ONCE(pin->notes.former_cid_len))
@@ -162,28 +227,14 @@ bool qlb_hide_rebinding(struct qlb_packet *pkt, struct qlb_plan *plan, unsigned 
 		return true;
 	}
 
-	/* One port is on trial at a time, which limits how often a flow moves. */
 	look_up_trial(service, &flow->request.key.tuple, &trial);
-	if (!trial.words || READ_ONCE(trial.words[TRIAL_PORT]) != ntohs(pkt->tuple.src.port))
-		if ((trial.words && !is_quiet(&trial)) || !begin_trial(service, backend, &trial, pkt->tuple.src.port))
-			return false;
+	if (!trial.pin || !put_on_trial(service, backend, &trial, ntohs(pkt->tuple.src.port)))
+		return false;
 
 	plan->backend = backend;
 	plan->rule = QLB_RULE_PINNED;
 	qlb_trace_plan(plan);
-	if (old_port_has_gone(&trial) && complete_move(pkt, backend, &trial, flow)) {
-		pkt->flow = qlb_flow_of_tuple(service->flows, &pkt->tuple);
-		if (pkt->flow)
-			qlb_index_cid(service, pkt->flow, plan->header.dcid);
-	} else if (qlb_rewrite(pkt, v6, IPPROTO_UDP, QLB_SRC, &flow->request.key.tuple.src)) {
-		WRITE_ONCE(trial.words[TRIAL_HEARD], jiffies);
-		WRITE_ONCE(flow->rebinding, true);
-		qlb_claim_renew(&trial.at.flow->pin, qlb_flow_timeout(service, backend));
-		/* The old pin has to last as long, but renewing it would pass for a packet of the old port. */
-		WRITE_ONCE(trial.pin->pin.lifetime, qlb_claim_idle(&trial.pin->pin) + qlb_flow_timeout(service, backend));
-		pkt->tuple = flow->request.key.tuple;
-		pkt->flow = trial.pin;
-	} else {
+	if (old_port_has_gone(&trial) ? !complete_move(pkt, plan, &trial, flow) : !disguise(pkt, backend, &trial, flow)) {
 		*verdict = qlb_drop(pkt, QLB_DROP_NO_MEMORY);
 		return true;
 	}
@@ -199,25 +250,18 @@ unsigned int qlb_reply_while_rebinding(struct qlb_packet *pkt, const struct qlb_
 {
 	unsigned int verdict;
 	struct trial trial;
-	u32 waiting;
 
 	look_up_trial(pkt->service, &flow->request.key.tuple, &trial);
-	if (!trial.words) {
+	if (!is_under_way(&trial)) {
 		WRITE_ONCE(flow->rebinding, false);
-	} else if (old_port_has_spoken_since(&trial, READ_ONCE(trial.words[TRIAL_HEARD]) + QUIET_TIME)) {
+	} else if (old_port_has_spoken(&trial, TRIAL_BEGAN, SETTLING_TIME)) {
 		/* The client is still where it was, so the other port's packet was a replay. */
-		WRITE_ONCE(trial.words[TRIAL_PORT], 0);
+		WRITE_ONCE(trial.words[TRIAL_PORT], trial.port | TRIAL_FAILED);
 		WRITE_ONCE(flow->rebinding, false);
-	} else if (old_port_has_gone(&trial) && complete_move(pkt, backend, &trial, flow)) {
-		flow = qlb_flow_of_reply(pkt->qn->flows, &pkt->tuple);
-		if (!flow)
-			return qlb_drop(pkt, QLB_DROP_NO_MEMORY);
 	} else if (qlb_is_batch(pkt)) {
 		return qlb_batch_split(pkt);
 	} else {
-		waiting = READ_ONCE(trial.words[TRIAL_WAITING]);
-		if (!waiting || old_port_has_spoken_since(&trial, waiting))
-			WRITE_ONCE(trial.words[TRIAL_WAITING], (jiffies + 1) | 1);
+		note_reply(&trial);
 		if (!qlb_is_any_rebinding(pkt->qn) || time_after(jiffies + HZ, READ_ONCE(pkt->qn->rebinding_until)))
 			WRITE_ONCE(pkt->qn->rebinding_until, (jiffies + 2 * HZ) | 1);
 	}
@@ -241,8 +285,8 @@ void qlb_reply_to_new_port(struct qlb_packet *pkt)
 
 	look_up_trial(pkt->service, &flow->request.key.tuple, &trial);
 	client = flow->request.key.tuple.src;
-	client.port = trial.words ? htons(READ_ONCE(trial.words[TRIAL_PORT])) : 0;
-	pkt->skb = client.port ? skb_clone(pkt->skb, GFP_ATOMIC | __GFP_NOWARN) : NULL;
+	client.port = htons(trial.port);
+	pkt->skb = is_under_way(&trial) ? skb_clone(pkt->skb, GFP_ATOMIC | __GFP_NOWARN) : NULL;
 	if (!pkt->skb)
 		return;
 

@@ -6,9 +6,18 @@
 #include "core/choose.h"
 #include "forward/packet.h"
 
+/* For a short header whose plan is in doubt: the pin of another port at which its CID is in use, or NULL. */
+static inline struct qlb_flow *qlb_pin_at_old_port(const struct qlb_plan *plan)
+{
+	struct qlb_flow *pin = plan->service->set.hide_rebinding ?
+			       qlb_pin_by_cid(plan->service, plan->tuple, plan->header.dcid) : NULL;
+
+	return pin == plan->pin.flow ? NULL : pin;
+}
+
 /*
- * For a short header whose plan is in doubt. If its CID is in use at another port of the same
- * address, this forwards it as that flow's, sets @verdict and gives true.
+ * For the same packet. If there is such a pin, this forwards it as that flow's,
+ * sets @verdict and gives true.
  */
 bool qlb_hide_rebinding(struct qlb_packet *pkt, struct qlb_plan *plan, unsigned int *verdict);
 

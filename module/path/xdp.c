@@ -9,6 +9,7 @@
 #include "forward/forward.h"
 #include "orphan.h"
 #include "peers.h"
+#include "rebinding.h"
 #include "receive.h"
 #include "search/search.h"
 #include "search/traits.h"
@@ -72,7 +73,7 @@ static noinline __flatten enum qlb_detour balance_by_rules(struct qlb_frame *fra
 	qlb_plan_init(&plan, pkt->service, &pkt->tuple, qlb_short_header(payload(frame, v6)), decoded);
 	qlb_decide(&plan);
 	if (!plan.backend || plan.step == QLB_MAKE_PIN || plan.watched ||
-	    (plan.in_doubt && (qlb_service_searches(pkt->service) || pkt->service->set.hide_rebinding)))
+	    (plan.in_doubt && (qlb_service_searches(pkt->service) || qlb_pin_at_old_port(&plan))))
 		return QLB_DETOUR_UNDECIDED;
 
 	pkt->flow = plan.pin.flow;

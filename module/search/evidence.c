@@ -104,6 +104,7 @@ void qlb_evidence_start(struct qlb_evidence *evidence, u8 first, const u8 cid[QL
 	evidence->chosen = QLB_NO_INDEX;
 	evidence->pinned = false;
 	evidence->busy = false;
+	evidence->revocable = false;
 	evidence->final = false;
 	evidence->all_asked = false;
 	evidence->asks_talkers = false;
@@ -167,11 +168,26 @@ bool qlb_evidence_forward(struct qlb_evidence *evidence, const u8 cid[QLB_CID_MA
 	return true;
 }
 
+static enum qlb_fate weigh_claim(struct qlb_evidence *evidence, u8 index)
+{
+	if (evidence->state == QLB_SEARCH_FOUND) {
+		evidence->state = QLB_SEARCH_VOID;
+		evidence->chosen = evidence->first;
+		return QLB_FATE_VOID;
+	}
+	evidence->state = QLB_SEARCH_FOUND;
+	evidence->chosen = index;
+	return QLB_FATE_FOUND;
+}
+
 void qlb_evidence_see_talker(struct qlb_evidence *evidence, u8 index)
 {
-	if (index == evidence->chosen)
-		return;
-
+	if (index == evidence->chosen) {
+		/* It may have won by that connection's packets, and nothing has spoken against the first. */
+		if (!evidence->revocable || index == evidence->first || first_of(evidence)->refuted)
+			return;
+		weigh_claim(evidence, index);
+	}
 	evidence->respondents[index].talking = true;
 	if (index == evidence->first && evidence->state == QLB_SEARCH_WATCHING)
 		evidence->state = QLB_SEARCH_ASKING;
@@ -340,18 +356,6 @@ enum qlb_fate qlb_evidence_fate(const struct qlb_evidence *evidence, u8 index, u
 	if (respondent->talking)
 		return open && may_be_resetting(evidence, respondent) ? QLB_FATE_HOLD : QLB_FATE_PASS;
 	return open ? QLB_FATE_HOLD : QLB_FATE_DROP;
-}
-
-static enum qlb_fate weigh_claim(struct qlb_evidence *evidence, u8 index)
-{
-	if (evidence->state == QLB_SEARCH_FOUND) {
-		evidence->state = QLB_SEARCH_VOID;
-		evidence->chosen = evidence->first;
-		return QLB_FATE_VOID;
-	}
-	evidence->state = QLB_SEARCH_FOUND;
-	evidence->chosen = index;
-	return QLB_FATE_FOUND;
 }
 
 static bool claims(const struct qlb_evidence *evidence, u8 index, size_t len, bool silent)

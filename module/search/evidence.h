@@ -50,6 +50,7 @@ struct qlb_evidence {
 	u8 chosen;		/* once found or void; likewise */
 	bool pinned;		/* the tuple has had a connection, on the first backend */
 	bool busy;		/* and that may still be there, since it has just sent a packet */
+	bool revocable;		/* it would have had the packets even without any earlier search */
 	bool shared;		/* the tuple may have a connection that the search cannot see */
 	bool final;		/* the losers have live connections there, and cannot void the result */
 	bool all_asked;		/* every backend that could be the owner is a respondent, and has a copy */

@@ -59,7 +59,7 @@ class Server:
 
     def close(self, cid):
         """From now on the CID draws the same close, byte for byte (RFC 9000, section 10.2.1)."""
-        self.closes[cid] = self._packet(CLOSE, 50, cid)
+        self.closes[cid] = self._packet(CLOSE, 80, cid)
 
     def _packet(self, what, size, cid, tail=None):
         return (bytes([wire.FIXED_BIT, what, self.number]) + STAMP.pack(0, zlib.crc32(cid)) +
@@ -262,13 +262,13 @@ class StockRig(Rig):
             self.lb.run("ping", "-c1", backend.addr[self.family])
         self.lb.run("tc", "qdisc", "add", "dev", "back", "root", "netem", "delay", f"{seconds}s")
 
-    def speak_first(self, connection):
+    def speak_first(self, connection, size=60):
         """Its server sends to where it last saw the client, which must get that."""
         mock, source = connection.server, connection.server.sources[connection.cid]
         family = "ipv6" if ":" in source[0] else "ipv4"
         backend, = (backend for backend in self.backends if backend.name == connection.backend)
         connection._answered = False
-        _send(backend.servers[family], mock._packet(ANSWER, 60, connection.cid), source)
+        _send(backend.servers[family], mock._packet(ANSWER, size, connection.cid), source)
         wait_for(lambda: connection.read() or connection._answered, "the server's packet")
 
     def events(self, name):

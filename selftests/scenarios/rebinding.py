@@ -12,7 +12,7 @@ from harness.network import XDP_MODES
 from harness.servers import serve_stock
 
 from .handover import start
-from .search import stock_rig
+from .search import stock_rig, wait_until_idle
 
 # As nginx is to a client whose own CID is empty.
 ROOTED = replace(NGINX, follows=False)
@@ -124,7 +124,7 @@ def strangers_get_nothing():
 
 @scenario(mode=("nat", XDP_MODES[0]), extended={"mode": XDP_MODES}, needs=["nft", "ethtool"])
 def replayed_from_another_port(mode):
-    """The real client misses no reply. The other port gets copies only while it keeps sending."""
+    """The real client misses no reply. The other port gets copies only for a moment."""
     rig = hiding_rig(mode)
     connection = rig.connect()
     observer, datagram = other_port(connection), wire.short(connection.cid)
@@ -151,6 +151,26 @@ def replayed_from_another_port(mode):
     assert rig.events("rebinding-hidden"), "the replay was not taken for a move"
     wait_for(lambda: not exchange() and not exchange(), "the copies to end")
     expect(hidden_clients(rig), set(), "the flows that moved")
+
+
+@scenario(extended=True, needs=["nft"])
+def replayed_during_a_long_poll():
+    """The server has only acknowledged the request, so the client has had no reason to speak since."""
+    rig = hiding_rig()
+    connection = rig.connect()
+    observer = other_port(connection)
+
+    def replay():
+        with rig.counts({"routed.pinned": 1}):
+            observer.sendto(wire.short(connection.cid), rig.vip)
+
+    connection.server.kind = replace(ROOTED, answers=())
+    replay()
+    rig.speak_first(connection)
+    wait_until_idle(rig)
+    for _ in range(2):
+        replay()
+        rig.speak_first(connection)
 
 
 @scenario(extended=True)

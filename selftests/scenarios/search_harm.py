@@ -43,6 +43,35 @@ def cid_changes_in_place(mode):
 
 
 @scenario(extended=True)
+def a_new_cid_needs_no_answer():
+    """Real clients often begin a new CID with a mere acknowledgement."""
+    rig = stock_rig("nat", (replace(NGINX),) * 3)
+    connection = rig.connect_to_all()[0]
+    connection.server.kind.answers = ()
+    with rig.counts({"routed.pinned": 1}):
+        connection.move(connection.socket).send()
+    wait_for_searches_to_end(rig)
+    expect([rig.events(name) for name in ("search-void", "search-copy")], [0, 0], "void searches and copies")
+
+
+@scenario(extended=True)
+def a_bystander_speaks():
+    """While another backend's new CID is being asked about, an idle connection on the socket wakes."""
+    rig = stock_rig("nat", (replace(CADDY), replace(CADDY)))
+    bystander = rig.connect_to_all()[0]
+    rig.set_state(rig.backends[0], "draining")
+    changing = Connection(rig, bystander.socket)
+    expect_kept([bystander, changing])
+    changing.server.kind.answers = ()
+    changing.move(changing.socket).send()
+    wait_for(lambda: rig.events("search-copy"), "the others to be asked")
+    rig.speak_first(bystander, 1200)
+    changing.server.kind.answers = CADDY.answers
+    expect_kept([bystander])
+    expect_kept([changing, bystander])
+
+
+@scenario(extended=True)
 def cid_changes_after_idling():
     """The port may have been given to another connection, but only the pin's backend is asked."""
     rig = stock_rig("nat", (TERSE["nginx"],) * 3)
