@@ -324,7 +324,7 @@ static u8 index_of_replier(struct qlb_search *search, const struct qlb_service *
 		return index;
 
 	index = qlb_search_admit(search, service, backend);
-	for (copies = 0; index != QLB_NO_INDEX && copies < 2U * (search->rounds + search->earlier); copies++)
+	for (copies = 0; index != QLB_NO_INDEX && copies < 2U * search->all_rounds; copies++)
 		qlb_evidence_copy(&search->evidence, index);
 	return index;
 }

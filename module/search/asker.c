@@ -222,6 +222,7 @@ static bool begin_round(struct visit *visit)
 	}
 	search->twice = paid > 1;
 	search->rounds++;
+	search->all_rounds += search->all_rounds < U8_MAX;
 	search->cursor = 0;
 	search->round = again ? search->largest : __skb_dequeue(&search->triggers);
 	if (again)

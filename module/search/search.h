@@ -70,6 +70,7 @@ struct qlb_search {
 	u8 taken;		/* triggers: the client's packets that are held to be copied */
 	u8 taken_large;		/* of those, the ones that any server could reset */
 	u8 rounds;		/* of copies that have been begun */
+	u8 all_rounds;		/* the same, with those of the searches before */
 	u8 late_replays;
 	u8 retransmissions;	/* the client's packets since the first backend last answered, if spaced so */
 	u8 failures;		/* in a row; each doubles the pause before the next copies */
