@@ -13,11 +13,11 @@ qlb-objects += $(addprefix forward/,adopt.o auto.o conntrack.o forward.o frame.o
 qlb-objects += $(addprefix forward/route/,cache.o host.o lookup.o route.o source.o)
 qlb-objects += $(addprefix search/,asker.o evidence.o held.o search.o traits.o)
 qlb-objects += $(addprefix path/,batch.o guard.o icmp.o kfunc.o orphan.o owner-search.o peers.o \
-	rebinding.o receive.o reply.o xdp.o)
+	rebinding.o receive.o reply.o sample.o xdp.o)
 qlb-objects += $(addprefix control/,changes.o commit.o config.o devices.o draft.o \
 	health.o in-use.o lookups.o namespaces.o netfilter.o roles.o seed.o service.o)
 qlb-objects += $(addprefix netlink/,backend.o config.o entries.o event.o explain.o \
-	flows.o gen.o health.o layout.o message.o service.o snapshot.o transaction.o)
+	flows.o gen.o health.o layout.o message.o search.o service.o snapshot.o transaction.o)
 qlb-y := $(addprefix module/,$(qlb-objects))
 
 ccflags-y := -I$(src)/uapi -I$(src)/module -DQLB_VERSION='"$(shell cat $(src)/VERSION)"'

@@ -8,9 +8,10 @@
 #include "core/pool.h"
 #include "netlink/snapshot.h"
 #include "netlink/transaction.h"
+#include "path/sample.h"
 #include "path/xdp.h"
 
-/* A draft, a snapshot and a takeover each belong to a socket, and end with it. */
+/* A draft, a snapshot, a takeover and the samples each belong to a socket, and end with it. */
 static int socket_released(struct notifier_block *block, unsigned long event, void *data)
 {
 	const struct netlink_notify *notify = data;
@@ -19,6 +20,7 @@ static int socket_released(struct notifier_block *block, unsigned long event, vo
 		qlb_nl_discard_abandoned_drafts(qlb_net(notify->net));
 		qlb_nl_drop_abandoned_snapshots();
 		qlb_nl_end_abandoned_takeover(qlb_net(notify->net));
+		qlb_sampler_detach(qlb_net(notify->net), notify->portid);
 	}
 	return NOTIFY_DONE;
 }

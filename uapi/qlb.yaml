@@ -36,6 +36,7 @@ definitions:
   - {type: const, name: xdp-devices-max, value: 64}
   - {type: const, name: device-name-max, value: 15}
   - {type: const, name: source-nat-max, value: 32}
+  - {type: const, name: sample-max, value: 2048, doc: No longer datagram becomes a sample.}
   - type: const
     name: probe-mark
     value: 0x716c0000
@@ -439,6 +440,7 @@ attribute-sets:
           Initial or a SYN counts if it pins its tuple, and so a repeated one does not.
       - {name: handshakes-answered, type: u64, doc: Those to which it replied.}
       - {name: idle-timeout-ms, type: u32, doc: As last reported.}
+      - {name: cid-limit, type: u8, doc: As last reported.}
 
   - name: report
     attributes:
@@ -454,6 +456,7 @@ attribute-sets:
         doc: With moves-followed, it replaces the last such report. Neither affects routing.
       - {name: moves-followed, type: u32, enum: move}
       - {name: idle-timeout-ms, type: u32, doc: The server's max_idle_timeout.}
+      - {name: cid-limit, type: u8, doc: "The server's active_connection_id_limit, up to 255."}
 
   - name: checks
     attributes:
@@ -636,6 +639,47 @@ attribute-sets:
       - {name: other-backend, type: string}
       - {name: owner, type: string, doc: "The backend's, if it is another than the request's."}
 
+  - name: sample
+    doc: A client's short-header datagram whose backend is only a guess.
+    attributes:
+      - {name: service, type: string}
+      - {name: client, type: nest, nested-attributes: address}
+      - {name: listener, type: nest, nested-attributes: address}
+      - {name: backend, type: string, doc: To which it went; absent if the pool is empty.}
+      - {name: datagram, type: binary, doc: The whole UDP payload.}
+
+  - name: search
+    attributes:
+      - {name: service, type: string, checks: {max-len: name-max}}
+      - name: cid-length
+        type: u8
+        checks: {max: 20}
+        doc: |
+          So many bytes of a CID tell a tuple's connections apart. Without it the
+          service gives no samples.
+      - {name: bytes, type: u32, doc: The memory that the caller's searches now take.}
+      - name: started
+        type: u32
+        doc: This and the next five are added to the service's counters of events.
+      - {name: found, type: u32}
+      - {name: copies, type: u32}
+      - {name: over-budget, type: u32}
+      - {name: voided, type: u32}
+      - {name: no-owner, type: u32}
+      - name: backend
+        type: string
+        checks: {max-len: name-max}
+        doc: With the next three, a result. The tuple is pinned to this backend.
+      - {name: client, type: nest, nested-attributes: address}
+      - {name: listener, type: nest, nested-attributes: address}
+      - name: cid
+        type: binary
+        checks: {exact-len: 20}
+        doc: The 20 bytes that follow the sample's first.
+      - name: owns
+        type: flag
+        doc: The backend has shown that it owns the CID. Otherwise it is only that no other has.
+
 operations:
   list:
     - name: config-get
@@ -792,7 +836,7 @@ operations:
                        cid-check, traffic, usage, waiting, address-generation,
                        owner, unnamed, used, id-use, traits, searchable,
                        moves-tried, moves-followed, backup, handshakes-sent,
-                       handshakes-answered, idle-timeout-ms]
+                       handshakes-answered, idle-timeout-ms, cid-limit]
 
     - name: health-set
       doc: |
@@ -939,6 +983,29 @@ operations:
           attributes: [service, flow, age-ms]
         reply:
           attributes: [added, no-room]
+
+    - name: sample-listen
+      doc: |
+        Send the namespace's samples to this socket, until it is closed. Make no more
+        requests on it. EBUSY means that another socket gets them.
+      attribute-set: config
+      flags: [admin-perm]
+      do: {}
+    - name: sample-ntf
+      doc: Sent to the socket that has called sample-listen.
+      attribute-set: sample
+      event:
+        attributes: [service, client, listener, backend, datagram]
+    - name: search-set
+      doc: |
+        Report on the owner searches that the caller makes for a service, and say whether
+        it wants samples. A result whose backend or listener has gone is ignored.
+      attribute-set: search
+      flags: [admin-perm]
+      do:
+        request:
+          attributes: [service, cid-length, bytes, started, found, copies, over-budget,
+                       voided, no-owner, backend, client, listener, cid, owns]
 
 mcast-groups:
   list:

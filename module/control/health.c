@@ -173,6 +173,8 @@ static u8 record(struct qlb_verdict *verdict, const struct qlb_report *report, u
 		verdict->moves_tried = report->moves_tried;
 		verdict->moves_followed = report->moves_followed & report->moves_tried;
 	}
+	if (report->cid_limit)
+		verdict->cid_limit = report->cid_limit;
 	if (report->has_idle_timeout) {
 		verdict->idle_timeout_ms = report->idle_timeout_ms;
 		WRITE_ONCE(verdict->idle_timeout,

@@ -17,6 +17,7 @@ struct qlb_report {
 	u8 moves_tried, moves_followed;	/* the first may be unreported */
 	u32 idle_timeout_ms;
 	bool has_idle_timeout;
+	u8 cid_limit;			/* zero if it is unreported */
 	struct qlb_traits traits;	/* unseen if they are */
 	const char *detail;
 };

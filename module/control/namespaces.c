@@ -11,6 +11,7 @@
 #include "health.h"
 #include "namespaces.h"
 #include "netfilter.h"
+#include "path/sample.h"
 #include "roles.h"
 #include "search/asker.h"
 
@@ -165,6 +166,7 @@ static void __net_exit net_exit(struct net *net)
 	cancel_delayed_work_sync(&qn->unhooker);
 	qlb_flows_free(qn->flows);
 	qlb_limiter_free(qn->searchers);
+	qlb_sampler_free(qn->sampler);
 	qlb_ct_templates_free(qn->templates);
 }
 

@@ -70,6 +70,7 @@ struct qlb_verdict {
 	u8 health;
 	u8 cid_check;
 	u8 moves_tried, moves_followed;
+	u8 cid_limit;		/* how many of a client's CIDs the server holds; zero if unknown */
 	bool uncheckable;	/* so it does not wait for a first pass */
 	u32 address_generation;	/* the commit that gave the backend its address */
 	u32 idle_timeout_ms;	/* the server's; zero if it is not known, or there is none */

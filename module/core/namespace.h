@@ -39,6 +39,7 @@ struct qlb_net {
 	struct qlb_flows *flows;			/* from the first service on */
 	struct qlb_ct_template __percpu *templates;	/* likewise */
 	struct qlb_limiter *searchers;			/* what each prefix's searches cost */
+	struct qlb_sampler *sampler;			/* once qlbd has asked for samples */
 	unsigned long rebinding_until;			/* zero, or when the last one may be over */
 	atomic_t address_changes;			/* on the host, so far */
 	struct qlb_route_keeper route_keeper ____cacheline_aligned_in_smp;

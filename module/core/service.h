@@ -44,6 +44,14 @@ struct qlb_peers {
 	u64 senders[QLB_SENDERS_REMEMBERED];
 };
 
+/* The service's part in qlbd's owner search; see path/sample.c. */
+struct qlb_sampling {
+	u8 cid_len;		/* that tells connections apart; zero if qlbd wants no samples */
+	u32 search_bytes;	/* as qlbd last reported */
+	unsigned long period;	/* the number of the one in which so many were taken: */
+	atomic_t taken;
+};
+
 /* Shared by the versions of a service, and so outlives a change. */
 struct qlb_service_record {
 	refcount_t refs;
@@ -59,6 +67,7 @@ struct qlb_service_record {
 	struct qlb_peers peers;
 	struct qlb_checker checker;
 	struct qlb_discovery discovery;
+	struct qlb_sampling sampling;
 };
 
 /* A place in the table of server IDs. */

@@ -246,6 +246,7 @@ static int put_health(struct sk_buff *skb, const struct qlb_service *service,
 	      nla_put_u32(skb, QLB_A_BACKEND_MOVES_FOLLOWED, verdict.moves_followed))) ||
 	    (verdict.idle_timeout_ms &&
 	     nla_put_u32(skb, QLB_A_BACKEND_IDLE_TIMEOUT_MS, verdict.idle_timeout_ms)) ||
+	    (verdict.cid_limit && nla_put_u8(skb, QLB_A_BACKEND_CID_LIMIT, verdict.cid_limit)) ||
 	    (qlb_health_is_waiting(service, &verdict) && nla_put_flag(skb, QLB_A_BACKEND_WAITING)) ||
 	    nla_put_u32(skb, QLB_A_BACKEND_ADDRESS_GENERATION, verdict.address_generation))
 		return -EMSGSIZE;

@@ -68,7 +68,7 @@ const struct nla_policy qlb_pin_nl_policy[QLB_A_PIN_LIFETIME_MS + 1] = {
 	[QLB_A_PIN_LIFETIME_MS] = { .type = NLA_U32, },
 };
 
-const struct nla_policy qlb_report_nl_policy[QLB_A_REPORT_IDLE_TIMEOUT_MS + 1] = {
+const struct nla_policy qlb_report_nl_policy[QLB_A_REPORT_CID_LIMIT + 1] = {
 	[QLB_A_REPORT_BACKEND] = { .type = NLA_NUL_STRING, .len = QLB_NAME_MAX, },
 	[QLB_A_REPORT_HEALTH] = NLA_POLICY_MAX(NLA_U32, 2),
 	[QLB_A_REPORT_CID_CHECK] = NLA_POLICY_MAX(NLA_U32, 5),
@@ -78,6 +78,7 @@ const struct nla_policy qlb_report_nl_policy[QLB_A_REPORT_IDLE_TIMEOUT_MS + 1] =
 	[QLB_A_REPORT_MOVES_TRIED] = NLA_POLICY_MASK(NLA_U32, 0xf),
 	[QLB_A_REPORT_MOVES_FOLLOWED] = NLA_POLICY_MASK(NLA_U32, 0xf),
 	[QLB_A_REPORT_IDLE_TIMEOUT_MS] = { .type = NLA_U32, },
+	[QLB_A_REPORT_CID_LIMIT] = { .type = NLA_U8, },
 };
 
 const struct nla_policy qlb_traits_nl_policy[QLB_A_TRAITS_GREASES + 1] = {
@@ -289,6 +290,24 @@ static const struct nla_policy qlb_flow_add_nl_policy[QLB_A_FLOWS_AGE_MS + 1] = 
 	[QLB_A_FLOWS_AGE_MS] = { .type = NLA_U32, },
 };
 
+/* QLB_CMD_SEARCH_SET - do */
+static const struct nla_policy qlb_search_set_nl_policy[QLB_A_SEARCH_OWNS + 1] = {
+	[QLB_A_SEARCH_SERVICE] = { .type = NLA_NUL_STRING, .len = QLB_NAME_MAX, },
+	[QLB_A_SEARCH_CID_LENGTH] = NLA_POLICY_MAX(NLA_U8, 20),
+	[QLB_A_SEARCH_BYTES] = { .type = NLA_U32, },
+	[QLB_A_SEARCH_STARTED] = { .type = NLA_U32, },
+	[QLB_A_SEARCH_FOUND] = { .type = NLA_U32, },
+	[QLB_A_SEARCH_COPIES] = { .type = NLA_U32, },
+	[QLB_A_SEARCH_OVER_BUDGET] = { .type = NLA_U32, },
+	[QLB_A_SEARCH_VOIDED] = { .type = NLA_U32, },
+	[QLB_A_SEARCH_NO_OWNER] = { .type = NLA_U32, },
+	[QLB_A_SEARCH_BACKEND] = { .type = NLA_NUL_STRING, .len = QLB_NAME_MAX, },
+	[QLB_A_SEARCH_CLIENT] = NLA_POLICY_NESTED(qlb_address_nl_policy),
+	[QLB_A_SEARCH_LISTENER] = NLA_POLICY_NESTED(qlb_address_nl_policy),
+	[QLB_A_SEARCH_CID] = NLA_POLICY_EXACT_LEN(20),
+	[QLB_A_SEARCH_OWNS] = { .type = NLA_FLAG, },
+};
+
 /* Ops table for qlb */
 static const struct genl_split_ops qlb_nl_ops[] = {
 	{
@@ -469,6 +488,18 @@ static const struct genl_split_ops qlb_nl_ops[] = {
 		.doit		= qlb_nl_flow_add_doit,
 		.policy		= qlb_flow_add_nl_policy,
 		.maxattr	= QLB_A_FLOWS_AGE_MS,
+		.flags		= GENL_ADMIN_PERM | GENL_CMD_CAP_DO,
+	},
+	{
+		.cmd	= QLB_CMD_SAMPLE_LISTEN,
+		.doit	= qlb_nl_sample_listen_doit,
+		.flags	= GENL_ADMIN_PERM | GENL_CMD_CAP_DO,
+	},
+	{
+		.cmd		= QLB_CMD_SEARCH_SET,
+		.doit		= qlb_nl_search_set_doit,
+		.policy		= qlb_search_set_nl_policy,
+		.maxattr	= QLB_A_SEARCH_OWNS,
 		.flags		= GENL_ADMIN_PERM | GENL_CMD_CAP_DO,
 	},
 };

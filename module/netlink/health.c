@@ -4,6 +4,7 @@
 #include "control/health.h"
 #include "event.h"
 #include "health.h"
+#include "path/sample.h"
 #include "search/traits.h"
 
 /* The policy has checked the nest. */
@@ -30,7 +31,8 @@ int qlb_nl_put_traits(struct sk_buff *skb, const struct qlb_service *service,
 	int len = qlb_backend_cid_len(backend);
 	struct nlattr *nest;
 
-	if (service->searches && qlb_backend_is_askable(service, backend) &&
+	if ((service->searches || qlb_service_is_sampled(qlb_net(sock_net(skb->sk)), service)) &&
+	    qlb_backend_is_askable(service, backend) &&
 	    qlb_traits_allow_copy(service, backend, false) &&
 	    nla_put_flag(skb, QLB_A_BACKEND_SEARCHABLE))
 		return -EMSGSIZE;
@@ -66,6 +68,7 @@ static bool read_report(const struct qlb_service *service, const struct nlattr *
 		.moves_followed = qlb_nl_u32(attrs[QLB_A_REPORT_MOVES_FOLLOWED], 0),
 		.idle_timeout_ms = qlb_nl_u32(attrs[QLB_A_REPORT_IDLE_TIMEOUT_MS], 0),
 		.has_idle_timeout = attrs[QLB_A_REPORT_IDLE_TIMEOUT_MS],
+		.cid_limit = qlb_nl_u8(attrs[QLB_A_REPORT_CID_LIMIT]),
 		.traits = qlb_nl_traits(attrs[QLB_A_REPORT_TRAITS]),
 		.detail = attrs[QLB_A_REPORT_DETAIL] ? nla_data(attrs[QLB_A_REPORT_DETAIL]) : "",
 	};

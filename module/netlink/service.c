@@ -6,6 +6,7 @@
 #include "core/quotas.h"
 #include "forward/auto.h"
 #include "health.h"
+#include "path/sample.h"
 #include "search/search.h"
 #include "transaction.h"
 
@@ -306,6 +307,9 @@ static int put_tables(struct sk_buff *skb, const struct qlb_service *service)
 	if (!err && service->searches)
 		err = put_table(skb, "search-bytes", atomic_read(&service->searches->bytes),
 				QLB_SEARCH_BYTES_MAX);
+	if (!err && qlb_service_is_sampled(qlb_net(sock_net(skb->sk)), service))
+		err = put_table(skb, "search-bytes",
+				READ_ONCE(service->record->sampling.search_bytes), QLB_SEARCH_BYTES_MAX);
 	return err;
 }
 

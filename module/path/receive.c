@@ -18,6 +18,7 @@
 #include "rebinding.h"
 #include "receive.h"
 #include "reply.h"
+#include "sample.h"
 
 /* The fast path skips routing, which would otherwise refuse most of these. */
 static __always_inline bool has_bad_source(const struct qlb_packet *pkt, bool v6)
@@ -90,7 +91,9 @@ static noinline unsigned int balance_by_rules(struct qlb_packet *pkt, struct qlb
 	pkt->flow = plan.pin.flow;
 
 	/* A search needs to see handshakes, and short headers whose backend is a guess. */
-	if (unlikely(plan.in_doubt || plan.watched || !is_short || qlb_quic_is_greased(payload(pkt)))) {
+	if (unlikely(plan.in_doubt || plan.watched || !is_short ||
+		     qlb_quic_is_greased(payload(pkt))) &&
+	    !(plan.in_doubt && qlb_take_sample(pkt, &plan))) {
 		verdict = qlb_search_request(pkt, &plan);
 		if (verdict != NF_ACCEPT)
 			return verdict;

@@ -11,6 +11,7 @@
 #include "peers.h"
 #include "rebinding.h"
 #include "receive.h"
+#include "sample.h"
 #include "search/search.h"
 #include "search/traits.h"
 #include "xdp.h"
@@ -74,6 +75,8 @@ static noinline __flatten enum qlb_detour balance_by_rules(struct qlb_frame *fra
 	qlb_decide(&plan);
 	if (!plan.backend || plan.step == QLB_MAKE_PIN || plan.watched ||
 	    (plan.in_doubt && (qlb_service_searches(pkt->service) || qlb_pin_at_old_port(&plan))))
+		return QLB_DETOUR_UNDECIDED;
+	if (plan.in_doubt && qlb_sample_is_due(pkt, &plan))
 		return QLB_DETOUR_UNDECIDED;
 
 	pkt->flow = plan.pin.flow;

@@ -136,6 +136,13 @@ static inline bool qlb_mode_searches(u8 mode, u8 owner_search)
 	       (owner_search == QLB_OWNER_SEARCH_AUTO && mode == QLB_MODE_NAT);
 }
 
+/* Where the module does not search, qlbd does, for as long as it runs. */
+static inline bool qlb_mode_leaves_search_to_qlbd(u8 mode, u8 owner_search)
+{
+	return owner_search == QLB_OWNER_SEARCH_AUTO &&
+	       (qlb_mode_is_dsr(mode) || mode == QLB_MODE_STATELESS_NAT);
+}
+
 static inline __be16 qlb_gue_port(const struct qlb_endpoint *address)
 {
 	return address->port ?: htons(QLB_GUE_PORT);
