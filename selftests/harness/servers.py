@@ -12,7 +12,7 @@ from pathlib import Path
 
 from .checks import wait_for
 from .host import endpoint, write_key
-from .network import BACKEND_PORT
+from .network import BACKEND_PORT, VIPS
 from .paths import TOP
 
 EXAMPLES = TOP / "examples"
@@ -131,19 +131,21 @@ def _edited(name, *replacements):
     return {name: text}
 
 
-def serve_nginx(backend, workers=1, bpf=False, shared_key=False):
+def serve_nginx(backend, workers=1, bpf=False, shared_key=False, cid_limit=8):
     """With a shared key, any nginx that lacks a connection can reset it."""
     main = f"worker_processes {workers};" + bpf * " quic_bpf on;"
     key = f"quic_host_key {shared_reset_key()};" if shared_key else ""
     _serve_stock(backend, "nginx", "-p", ".", "-c", "nginx.conf", "-g", "daemon off;",
                  files=_edited("nginx.conf", ("worker_processes 1;", main),
+                               ("connection_id_limit 8;", f"connection_id_limit {cid_limit};"),
                                ("root www;", "root www; add_header Access-Control-Allow-Origin *; " + key)))
 
 
 def serve_caddy(backend, program="caddy"):
     """A browser may read its files from a page of any origin."""
     _serve_stock(backend, program, "run", files=_edited(
-        "Caddyfile", ("file_server\n", "file_server\nheader Access-Control-Allow-Origin *\n")))
+        "Caddyfile", ("file_server\n", "file_server\nheader Access-Control-Allow-Origin *\n"),
+        ("# bind ", "bind " if backend.listens == VIPS else "# bind ")))
 
 
 def serve_traefik(backend):
@@ -188,6 +190,8 @@ database:
 STOCK = {
     "nginx": serve_nginx,
     "nginx-shared-key": functools.partial(serve_nginx, shared_key=True),
+    "nginx-2-cids": functools.partial(serve_nginx, cid_limit=2),
+    "nginx-4-cids": functools.partial(serve_nginx, cid_limit=4),
     "nginx-workers": functools.partial(serve_nginx, workers=4),
     "nginx-bpf": functools.partial(serve_nginx, workers=4, bpf=True),
     "debian-caddy": serve_caddy,

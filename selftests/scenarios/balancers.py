@@ -351,7 +351,7 @@ def conntrackd(way_back):
 
 @scenario(needs=["nginx"], extended=True, timeout=300)
 def stock_server_losses():
-    """The figures of docs/balancers.md, for balancers that do not search.
+    """The figures of docs/balancers.md, for balancers without qlbd, which do not search.
 
     A balancer that knows nothing of a connection hashes it, so just those are lost whose
     tuple now hashes to another backend.

@@ -415,12 +415,21 @@ def lost_moves():
     host.qlb.request("health-set", {"service": "web", "ttl-ms": 600000, "report": [
         {"backend": name, "health": "healthy", "moves-tried": everything, "moves-followed": moves}
         for name, moves in followed.items()]})
-    workers, forbidding, bare = notes(host)
+    workers, forbidding, bare, hiding = notes(host)
+    assert re.match('backend web/be2 and 2 more can lose.*"hide-rebinding: true"', hiding), hiding
     assert re.match("backend web/be2 and 1 more do not follow.*quic_bpf on", workers), workers
     assert re.match("backend web/be4 does not follow.*disable_active_migration", forbidding), forbidding
     assert re.match("backend web/be5 does not follow.*empty CID", bare), bare
     expect(re.findall("(?:follows|loses): .*", host.qlbadm("show").stdout)[-2:],
            ["follows: rebinding, migration", "loses: bare-rebinding, bare-migration"])
+    for flags in [], ["--no-zeros"]:
+        expect(re.findall(r'^qlb_backend_follows_move\{.*"be4",move="(.*)"\} (.)$',
+                          host.qlbadm("metrics", *flags).stdout, re.M),
+               [("rebinding", "1"), ("migration", "0"), ("bare-rebinding", "1"),
+                ("bare-migration", "0")])
+    for settings in {"hide-rebinding": True}, {"mode": "stateless-nat", "owner-search": False}:
+        apply_pool(host, 5, **settings)
+        expect(notes(host), [workers, forbidding, bare], f"the notes with {settings}")
 
 
 @scenario()
@@ -433,6 +442,7 @@ def search_settings():
             (2, {"owner-search": False, "search-budget": 5}, "search-budget has no effect", None),
             (2, {"mode": "stateless-nat", "search-budget": 5} | on, None, None),
             (2, {"mode": "stateless-nat"}, None, 'set "owner-search: true"'),
+            (2, {"mode": "stateless-nat", "search-budget": 5}, None, "run qlbd"),
             (2, {"mode": "stateless-nat", "owner-search": False}, None, None)):
         warned = apply_pool(host, size, **settings)
         if warning:

@@ -74,6 +74,9 @@ def valid_messages():
         ("backend-del", {**service, "name": "be2"}),
         ("health-set", {**service, "ttl-ms": 5, "report": {"backend": "be1", "detail": "x",
                                                            "health": "unhealthy"}}),
+        ("search-set", {**service, "cid-length": 4, "copies": 1, "backend": "be1", "owns": True,
+                        "client": ("192.0.2.10", 1), "listener": ("198.51.100.1", 443),
+                        "cid": bytes(20)}),
         ("cid-publish", mappings), ("cid-withdraw", mappings),
         ("explain", {**service, "client": ("192.0.2.10", 1), "cid": bytes(17), "packet": "short"}),
     ]

@@ -14,7 +14,7 @@ OWN_CFLAGS := -pthread -Wno-unused-parameter $(shell $(PKG_CONFIG) --cflags $(PA
 OBJS := $(patsubst %.c,%.o,$(wildcard *.c */*.c))
 COMPILE = $(CC) $(COMMON_CPPFLAGS) $(CPPFLAGS) $(CFLAGS) $(OWN_CFLAGS) -c -o $@ $<
 
-qlbd: $(OBJS) common/server-id.o $(COMMON_OBJS)
+qlbd: $(OBJS) common/server-id.o common/evidence.o $(COMMON_OBJS)
 	$(CC) $(CFLAGS) $(LDFLAGS) -pthread -o $@ $^ $(COMMON_LIBS) $(shell $(PKG_CONFIG) --libs $(PACKAGES))
 
 $(OBJS): %.o: %.c
@@ -22,6 +22,11 @@ $(OBJS): %.o: %.c
 
 # Servers derive their IDs with the same code.
 common/server-id.o: ../libqlb/server-id.c
+	@mkdir -p $(@D)
+	$(COMPILE)
+
+# The module tells a CID's owner with the same code.
+common/evidence.o: ../../module/search/evidence.c
 	@mkdir -p $(@D)
 	$(COMPILE)
 
@@ -33,6 +38,6 @@ install: qlbd
 clean:
 	rm -rf qlbd common $(OBJS) $(OBJS:.o=.d)
 
--include $(OBJS:.o=.d) common/server-id.d
+-include $(OBJS:.o=.d) common/server-id.d common/evidence.d
 
 .PHONY: all install clean

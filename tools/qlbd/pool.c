@@ -13,7 +13,7 @@
 /* How long a verdict waits for others to share its request, and so its change of the pool. */
 #define REPORT_DELAY_MS 100
 #define REQUEST_BYTES (NL_REQUEST_MAX - 1024)
-#define REPORT_OVERHEAD 96
+#define REPORT_OVERHEAD 104
 
 /* Long enough to outlast a restart of qlbd. */
 #define LEASE_MS 10000
@@ -43,6 +43,7 @@ static void put_survey(struct nl *nl, const struct survey *survey)
 	traits_put(nl, QLB_A_REPORT_TRAITS, &survey->traits);
 	nl_put_u32(nl, QLB_A_REPORT_MOVES_TRIED, survey->moves.tried);
 	nl_put_u32(nl, QLB_A_REPORT_MOVES_FOLLOWED, survey->moves.followed);
+	nl_put_u8(nl, QLB_A_REPORT_CID_LIMIT, survey->cid_limit);
 }
 
 /* Returns at least the bytes that it took. */
@@ -61,6 +62,8 @@ static size_t put_report(const struct pool *pool, const struct target *target)
 	if (target_is_uncheckable(target))
 		nl_put_flag(nl, QLB_A_REPORT_UNCHECKABLE);
 	put_survey(nl, &target->survey);
+	searcher_note(pool->searcher, target->backend, &target->survey.traits,
+		      target->cid_check.verdict.result);
 	if (target->idle_timeout_known)
 		nl_put_u32(nl, QLB_A_REPORT_IDLE_TIMEOUT_MS, target->idle_timeout_ms);
 	nl_nest_end(nl, nest);
@@ -209,6 +212,7 @@ void pool_follow(struct pool *pool, struct service *source, uint32_t generation,
 		targets[i] = target_new(&pool->group, &service->backends[i]);
 		start_in_turn(pool, targets[i], stagger);
 	}
+	pool->searcher = searcher_follow(pool->searcher, service);
 	free_targets(pool);
 	pool->targets = targets;
 	pool->state = (struct config){ .services = service, .n_services = 1, .generation = generation };
@@ -243,6 +247,7 @@ void pool_free(struct pool *pool)
 	if (!pool)
 		return;
 	discovery_forget(pool->discovery, pool->group.service);
+	searcher_free(pool->searcher);
 	free_targets(pool);
 	loop_forget(pool->reporter);
 	loop_forget(pool->renewer);

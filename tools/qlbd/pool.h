@@ -4,6 +4,7 @@
 #define QLBD_POOL_H
 
 #include "qlbd/discover/discovery.h"
+#include "qlbd/search/searcher.h"
 #include "settings.h"
 #include "target.h"
 
@@ -13,6 +14,7 @@ struct pool {
 	struct check_settings settings;
 	struct discover_settings discover;
 	struct discovery *discovery;	/* or NULL */
+	struct searcher *searcher;	/* or NULL */
 	struct target **targets;	/* in the order of the service's backends */
 
 	struct event *reporter, *renewer;

@@ -169,6 +169,7 @@ void survey_note_handshake(struct survey *survey, const struct check_settings *s
 		survey->moves_due_ms = now + MOVES_DELAY_MS;
 	}
 	survey->traits.greases = seen->greases;
+	survey->cid_limit = result->cid_limit;
 	survey->settings = settings;
 	survey->path = *path;
 

@@ -21,6 +21,7 @@ struct move_trial {
 struct survey {
 	struct traits traits;
 	struct moves moves;
+	uint8_t cid_limit;
 
 	const struct check_settings *settings;
 	struct path path;		/* of the last good handshake */

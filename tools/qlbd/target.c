@@ -10,6 +10,7 @@
 #include "common/model/names.h"
 #include "common/util/duration.h"
 #include "qlbd/probe/linger.h"
+#include "qlbd/search/searcher.h"
 #include "target.h"
 
 #define CHECKS_MAX 1024
@@ -557,14 +558,16 @@ static void join_queue(int fd, short what, void *arg)
 
 void targets_init(unsigned int other_files)
 {
+	unsigned int search_files;
 	struct rlimit files;
 
 	if (getrlimit(RLIMIT_NOFILE, &files) || files.rlim_max < FILES_FOR(1))
 		errx(1, "the limit on open files must be at least %d", FILES_FOR(1));
+	search_files = searchers_init(files.rlim_max);
 	free_slots = CHECKS_MAX;
-	while (FILES_FOR(free_slots) > files.rlim_max)
+	while (FILES_FOR(free_slots) + search_files > files.rlim_max)
 		free_slots--;
-	files.rlim_cur = MIN(FILES_FOR(free_slots) + other_files, files.rlim_max);
+	files.rlim_cur = MIN(FILES_FOR(free_slots) + search_files + other_files, files.rlim_max);
 	if (setrlimit(RLIMIT_NOFILE, &files))
 		err(1, "cannot set the limit on open files");
 	paths_init();

@@ -53,7 +53,7 @@ struct target {
 	unsigned int running;
 };
 
-/* Raises the limit on open files for the checks, and by @other_files more if it can. */
+/* Raises the limit on open files for checks and searches, and by @other_files more if it can. */
 void targets_init(unsigned int other_files);
 
 /* Takes over the kernel's verdict on its health, so that restarting qlbd changes nothing. */

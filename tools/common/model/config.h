@@ -99,6 +99,7 @@ struct backend {
 	struct traits traits;
 	bool searchable;		/* an owner search would ask it */
 	struct moves moves;
+	uint8_t cid_limit;		/* the server's active_connection_id_limit; 0 if unknown */
 	uint32_t idle_timeout_ms;	/* the server's own; 0 if unknown */
 	uint64_t handshakes_sent, handshakes_answered;
 	struct traffic_list traffic;

@@ -265,6 +265,19 @@ static void write_backends(struct cursor *at)
 		write_choice(at, "result", cid_check_names, at->backend->cid_check);
 }
 
+static void write_moves(struct cursor *at)
+{
+	start(at, PER_BACKEND, "qlb_backend_follows_move",
+	      "1 if a backend followed qlbd's client through a kind of move, and 0 if it did not.");
+	/* A move that has not been tried has no series, so a zero is never left out. */
+	at->skips_zeros = false;
+	while (next(at))
+		for (unsigned int i = 0; move_names[i]; i++)
+			if (at->backend->moves.tried & 1 << i)
+				sample(at, at->backend->moves.followed >> i & 1, "move",
+				       move_names[i], NULL);
+}
+
 static void write_handshakes(struct cursor *at)
 {
 	start(at, PER_BACKEND, "qlb_backend_handshakes_sent_total",
@@ -298,5 +311,6 @@ void metrics_write(FILE *out, const struct config *state, struct metrics_filter 
 	if (filter.no_backends)
 		return;
 	write_backends(&at);
+	write_moves(&at);
 	write_handshakes(&at);
 }

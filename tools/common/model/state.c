@@ -187,6 +187,7 @@ static void read_backend(const struct nlmsghdr *msg, void *config)
 	b->searchable = a[QLB_A_BACKEND_SEARCHABLE];
 	b->moves.tried = attr_uint(a[QLB_A_BACKEND_MOVES_TRIED]);
 	b->moves.followed = attr_uint(a[QLB_A_BACKEND_MOVES_FOLLOWED]);
+	b->cid_limit = attr_uint(a[QLB_A_BACKEND_CID_LIMIT]);
 	b->health_detail = text_or_null(a[QLB_A_BACKEND_HEALTH_DETAIL]);
 	b->idle_timeout_ms = attr_uint(a[QLB_A_BACKEND_IDLE_TIMEOUT_MS]);
 	b->handshakes_sent = attr_uint(a[QLB_A_BACKEND_HANDSHAKES_SENT]);

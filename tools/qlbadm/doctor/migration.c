@@ -7,6 +7,9 @@
 #include "doctor.h"
 #include "qlbadm/file/advice.h"
 
+/* For the client's path, the one before it, qlbd's, and the client's next. */
+#define CIDS_FOR_SEARCH 4
+
 /* A server is told of under the first of these that fits. */
 static const struct loss {
 	uint8_t moves;
@@ -48,18 +51,68 @@ static void examine_moves(struct doctor *doctor, const struct service *service)
 	}
 }
 
-static void examine_pool(struct doctor *doctor, const struct service *service)
+/* The subject of a sentence about the backends that @fits picks; empty if there are none. */
+static struct long_text backends_that(const struct service *service,
+				      bool (*fits)(const struct backend *backend))
 {
-	/* Servers that publish their CIDs need no search. */
+	const struct backend *first = NULL;
+	struct long_text who = {};
+	size_t count = 0;
+
+	for_each(backend, service->backends, service->n_backends)
+		if (backend->state != QLB_STATE_DISABLED && fits(backend) && !count++)
+			first = backend;
+	if (first)
+		text_add(&who, "", "backend %s/%s", service->name, first->name);
+	if (count > 1)
+		text_add(&who, " ", "and %zu more", count - 1);
+	return who;
+}
+
+static bool loses_rebindings(const struct backend *backend)
+{
+	return moves_lost(backend->moves) & (QLB_MOVE_REBINDING | QLB_MOVE_BARE_REBINDING);
+}
+
+static void examine_rebindings(struct doctor *doctor, const struct service *service)
+{
+	struct long_text who = backends_that(service, loses_rebindings);
+
+	if (*who.s && service->mode == QLB_MODE_NAT && !service->hide_rebinding)
+		doctor_note(doctor,
+			    "%s can lose a client whose NAT changes its port; with \"hide-rebinding: true\" the server goes on seeing the old port, but cannot validate the new one",
+			    who.s);
+}
+
+static bool is_searchable(const struct backend *backend)
+{
+	return backend->searchable;
+}
+
+/* The server takes one of the client's CIDs for each path, and qlbd's copy makes one more path. */
+static bool holds_too_few_cids(const struct backend *backend)
+{
+	return backend->searchable && backend->cid_limit && backend->cid_limit < CIDS_FOR_SEARCH;
+}
+
+static void examine_search_from_qlbd(struct doctor *doctor, const struct service *service)
+{
 	bool published = service->cid_table.length && !service->cid_table.learn;
+	struct long_text who = backends_that(service, holds_too_few_cids);
 	size_t askable = count_askable(service);
 
-	if (service->owner_search != QLB_OWNER_SEARCH_AUTO || published || askable < 2)
+	if (!qlb_mode_leaves_search_to_qlbd(service->mode, service->owner_search))
 		return;
-	if (service->mode == QLB_MODE_STATELESS_NAT)
+	if (*who.s)
 		doctor_note(doctor,
-			    "service %s has %zu backends without routable CIDs, so a client that migrates may be lost; if it carries only QUIC, and all replies come through this host, set \"owner-search: true\"",
-			    service->name, askable);
+			    "%s cannot follow every client that qlbd's owner search finds, which takes an active_connection_id_limit of %d; for nginx, set \"quic_active_connection_id_limit 8\"",
+			    who.s, CIDS_FOR_SEARCH);
+	if (!published && askable > 1 && !*backends_that(service, is_searchable).s)
+		doctor_note(doctor,
+			    "service %s has %zu backends without routable CIDs and no owner search, so a client that migrates may be lost; run qlbd with a QUIC check%s",
+			    service->name, askable,
+			    service->mode != QLB_MODE_STATELESS_NAT ? "" :
+			    ", or if it carries only QUIC, and all replies come through this host, set \"owner-search: true\"");
 }
 
 /* The traffic has been watched since the state was read, so a second reading shows what goes on. */
@@ -94,8 +147,9 @@ void examine_migration(struct doctor *doctor)
 	for_each(service, doctor->state.services, doctor->state.n_services) {
 		if (!service->n_listen)
 			continue;
-		examine_pool(doctor, service);
 		examine_budget(doctor, service);
 		examine_moves(doctor, service);
+		examine_rebindings(doctor, service);
+		examine_search_from_qlbd(doctor, service);
 	}
 }

@@ -18,7 +18,8 @@ static bool has_guard(const struct service *s)
 
 static bool searches(const struct service *s)
 {
-	return s->n_listen && qlb_mode_searches(s->mode, s->owner_search);
+	return s->n_listen && (qlb_mode_searches(s->mode, s->owner_search) ||
+			       qlb_mode_leaves_search_to_qlbd(s->mode, s->owner_search));
 }
 
 static bool is_askable(const struct service *s, const struct backend *b)

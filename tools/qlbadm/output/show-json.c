@@ -84,6 +84,8 @@ static struct json_object *backend_json(const struct view *view, const struct se
 	json_put_traits(o, &b->traits);
 	json_put_bool(o, "searchable", b->searchable);
 	put_moves(o, b->moves);
+	if (b->cid_limit)
+		json_put_uint(o, "cid-limit", b->cid_limit);
 	if (b->idle_timeout_ms)
 		json_put_uint(o, "idle-timeout-ms", b->idle_timeout_ms);
 	json_put_uint(o, "handshakes-sent", b->handshakes_sent);

@@ -19,13 +19,21 @@ static struct event *new_event(enum loop_rank rank, int fd, short what,
 	return event;
 }
 
-struct event *loop_watch(int fd, short what, event_callback_fn callback, void *arg)
+static struct event *start_event(struct event *event)
 {
-	struct event *event = new_event(LOOP_TRAFFIC, fd, what | EV_PERSIST, callback, arg);
-
 	if (event_add(event, NULL))
 		err(1, "cannot watch a socket");
 	return event;
+}
+
+struct event *loop_watch(int fd, short what, event_callback_fn callback, void *arg)
+{
+	return start_event(new_event(LOOP_TRAFFIC, fd, what | EV_PERSIST, callback, arg));
+}
+
+struct event *loop_watch_when_idle(int fd, event_callback_fn callback, void *arg)
+{
+	return start_event(new_event(LOOP_IDLE, fd, EV_READ | EV_PERSIST, callback, arg));
 }
 
 struct event *loop_timer(enum loop_rank rank, event_callback_fn callback, void *arg)

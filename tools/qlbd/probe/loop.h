@@ -15,12 +15,14 @@ enum loop_rank {
 	LOOP_TRAFFIC,
 	LOOP_DEADLINE,
 	LOOP_NEW_WORK,
+	LOOP_IDLE,		/* owner search, so that no flood can make a check late */
 	LOOP_RANKS
 };
 
 int loop_init(void);
 int loop_run(void);
 struct event *loop_watch(int fd, short what, event_callback_fn callback, void *arg);
+struct event *loop_watch_when_idle(int fd, event_callback_fn callback, void *arg);
 struct event *loop_timer(enum loop_rank rank, event_callback_fn callback, void *arg);
 void loop_arm(struct event *timer, uint64_t delay_ms);
 void loop_forget(struct event *event);

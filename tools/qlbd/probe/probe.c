@@ -102,7 +102,7 @@ static int spare_ports(int fd)
 	       setsockopt(fd, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, &on, sizeof(on));
 }
 
-static int prepare_socket(int fd, int type, const struct path *path)
+int prepare_socket(int fd, int type, const struct path *path)
 {
 	struct sockaddr_storage from;
 	socklen_t len = address_to_sockaddr(&path->from, &from);

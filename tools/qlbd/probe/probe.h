@@ -35,6 +35,7 @@ struct probe_result {
 	unsigned int n_cids;
 	bool migration_forbidden;
 	struct traits traits;	/* as far as a handshake shows them */
+	uint8_t cid_limit;	/* how many of the client's CIDs the server holds; 0 if unknown */
 	uint32_t idle_timeout_ms;	/* the server's; 0 if it has none */
 
 	unsigned int stray_answers;
@@ -88,6 +89,9 @@ void probe_end_errno(struct probe *probe, int error);
 int probe_socket(struct probe *probe, int type);
 bool probe_connect(struct probe *probe, int type);
 void probe_close(const struct probe *probe, int fd);
+
+/* Gives a socket the path's mark, VRF and source. It returns -1 and sets errno if that fails. */
+int prepare_socket(int fd, int type, const struct path *path);
 
 static inline bool probe_running(const struct probe *probe)
 {

@@ -64,9 +64,11 @@ static void record_traits(struct quic_probe *quic)
 		.greases = params && params->grease_quic_bit,
 		.cid_length = dcid->datalen,
 	};
-	if (params)
-		quic->probe.result.idle_timeout_ms =
-			MIN(params->max_idle_timeout / NGTCP2_MILLISECONDS, QLB_TIMEOUT_MAX);
+	if (!params)
+		return;
+	quic->probe.result.cid_limit = MIN(params->active_connection_id_limit, UINT8_MAX);
+	quic->probe.result.idle_timeout_ms =
+		MIN(params->max_idle_timeout / NGTCP2_MILLISECONDS, QLB_TIMEOUT_MAX);
 }
 
 bool quic_forbids_migration(struct quic_probe *quic)
