@@ -75,8 +75,15 @@ static struct search *watching(struct kunit *test)
 	return s;
 }
 
+static u32 hash_of(u8 tail)
+{
+	const u8 bytes[QLB_TAIL_LEN] = { tail };
+
+	return qlb_hash_tail(bytes);
+}
+
 #define EXPECT_HELD_REPLY(backend, tail, fate) \
-	KUNIT_EXPECT_EQ(test, qlb_evidence_fate(&s->evidence, backend, qlb_hash_tail((u8[QLB_TAIL_LEN]){ tail })), \
+	KUNIT_EXPECT_EQ(test, qlb_evidence_fate(&s->evidence, backend, hash_of(tail)), \
 			QLB_FATE_##fate)
 
 static void a_second_tail_wins(struct kunit *test)

@@ -35,7 +35,7 @@ static __always_inline u8 qlb_cid_bit(const struct qlb_pin_notes *notes, u32 has
  */
 static __always_inline u8 qlb_index_stamp(void)
 {
-	return jiffies >> order_base_2(16 * HZ) << 4;
+	return jiffies / roundup_pow_of_two(16 * HZ) << 4;
 }
 
 static __always_inline bool qlb_is_indexed(const struct qlb_pin_notes *notes, u8 bit)

@@ -15,7 +15,9 @@
 #include <net/ip.h>
 #include <net/netfilter/nf_conntrack.h>
 
+#include "core/choose.h"
 #include "core/namespace.h"
+#include "core/trace.h"
 
 #define QLB_PORTS_LEN		4
 #define QLB_TCP_FLAGS_OFFSET	13
@@ -235,6 +237,27 @@ static inline void qlb_count_use(struct qlb_use __percpu *use, u64 packets)
 {
 	qlb_cpu_add(use->packets, packets);
 	this_cpu_write(use->last, jiffies);
+}
+
+static __always_inline void qlb_trace_plan(const struct qlb_plan *plan)
+{
+	trace_qlb_route(plan->service, plan->tuple, plan->header.dcid, plan->header.dcid_len,
+			plan->rule, plan->backend);
+}
+
+/* For a client's datagram that has been forwarded. */
+static __always_inline void qlb_count_plan(const struct qlb_plan *plan, bool v6,
+					   struct qlb_volume volume)
+{
+	struct qlb_service_stats __percpu *stats = plan->service->stats;
+
+	__qlb_count_traffic(stats, plan->backend, v6, false, QLB_IN, volume);
+	qlb_cpu_add(stats->routed[plan->rule], volume.packets);
+	if (plan->rule == QLB_RULE_DECODED) {
+		qlb_count_use(&plan->decoded.layout->stats->use, volume.packets);
+		qlb_count_use(plan->backend->cpu.usage[plan->decoded.layout->index],
+			      volume.packets);
+	}
 }
 
 #endif

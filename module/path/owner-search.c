@@ -353,7 +353,7 @@ static enum qlb_fate weigh(struct qlb_search *search, const struct qlb_packet *p
 
 	fate = qlb_evidence_weigh(evidence, index, tail, len,
 				  qlb_traits_rule_out_reset(backend, len, search->longest));
-	if (fate == QLB_FATE_RESET && READ_ONCE(search->home->last_repeat) != jiffies)
+	if (fate == QLB_FATE_RESET && time_after(jiffies, READ_ONCE(search->home->last_repeat)))
 		WRITE_ONCE(search->home->last_repeat, jiffies);
 	if (fate == QLB_FATE_RESET || fate == QLB_FATE_DROP)
 		qlb_traits_doubt_silence(backend);

@@ -14,7 +14,6 @@
 #include "forward/forward.h"
 #include "owner-search.h"
 #include "rebinding.h"
-#include "receive.h"
 
 /* How long the old port may leave replies unanswered. */
 #define TRIAL_TIME	(3 * HZ)
@@ -258,9 +257,10 @@ unsigned int qlb_reply_while_rebinding(struct qlb_packet *pkt, const struct qlb_
 		/* The client is still where it was, so the other port's packet was a replay. */
 		WRITE_ONCE(trial.words[TRIAL_PORT], trial.port | TRIAL_FAILED);
 		WRITE_ONCE(flow->rebinding, false);
-	} else if (qlb_is_batch(pkt)) {
-		return qlb_batch_split(pkt);
 	} else {
+		if (qlb_is_batch(pkt))
+			return qlb_batch_split(pkt);
+
 		note_reply(&trial);
 		if (!qlb_is_any_rebinding(pkt->qn) || time_after(jiffies + HZ, READ_ONCE(pkt->qn->rebinding_until)))
 			WRITE_ONCE(pkt->qn->rebinding_until, (jiffies + 2 * HZ) | 1);

@@ -225,6 +225,9 @@ static noinline unsigned int balance_tcp(struct qlb_packet *pkt)
 static __always_inline unsigned int reply_stateless(struct qlb_packet *pkt, const struct qlb_match *from, bool v6)
 {
 	const struct qlb_tuple request = { pkt->tuple.dst, *from->listener };
+	const struct qlb_fast_action action = {
+		.v6 = v6, .protocol = request.dst.protocol, .method = QLB_REWRITE,
+	};
 	unsigned int verdict;
 
 	verdict = qlb_search_reply(pkt, from->backend, &request);
@@ -233,8 +236,7 @@ static __always_inline unsigned int reply_stateless(struct qlb_packet *pkt, cons
 	if (unlikely(qlb_answers_handshake(pkt, qlb_packet_is_tcp(pkt))))
 		qlb_note_answer(pkt->service, &request, from->backend, true);
 
-	if (!qlb_send_reply(pkt, from->backend, &request,
-			    (struct qlb_fast_action){ .v6 = v6, .protocol = request.dst.protocol, .method = QLB_REWRITE }))
+	if (!qlb_send_reply(pkt, from->backend, &request, action))
 		return NF_STOLEN;
 	return qlb_reply_untracked(pkt, from);
 }

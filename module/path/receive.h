@@ -8,8 +8,6 @@
 #ifndef QLB_PATH_RECEIVE_H
 #define QLB_PATH_RECEIVE_H
 
-#include "core/choose.h"
-#include "core/trace.h"
 #include "forward/packet.h"
 
 #define QLB_BACKEND_ROLES	(QLB_ROLE_TRACKED | QLB_ROLE_STATELESS | QLB_ROLE_DEPARTED)
@@ -128,24 +126,6 @@ static __always_inline void qlb_begin_plan(struct qlb_plan *plan, const struct q
 static __always_inline struct qlb_quic_header qlb_short_header(const u8 *datagram)
 {
 	return (struct qlb_quic_header){ datagram + 1, QLB_CID_MAX, QLB_QUIC_SHORT };
-}
-
-static __always_inline void qlb_trace_plan(const struct qlb_plan *plan)
-{
-	trace_qlb_route(plan->service, plan->tuple, plan->header.dcid, plan->header.dcid_len, plan->rule, plan->backend);
-}
-
-/* For a client's datagram that has been forwarded. */
-static __always_inline void qlb_count_plan(const struct qlb_plan *plan, bool v6, struct qlb_volume volume)
-{
-	struct qlb_service_stats __percpu *stats = plan->service->stats;
-
-	__qlb_count_traffic(stats, plan->backend, v6, false, QLB_IN, volume);
-	qlb_cpu_add(stats->routed[plan->rule], volume.packets);
-	if (plan->rule == QLB_RULE_DECODED) {
-		qlb_count_use(&plan->decoded.layout->stats->use, volume.packets);
-		qlb_count_use(plan->backend->cpu.usage[plan->decoded.layout->index], volume.packets);
-	}
 }
 
 #endif

@@ -85,6 +85,9 @@ SECTIONS = {
         *readme_rows("reply", "reply", 0.55, packet="reply"),
         *readme_rows("request6", "request, IPv6", 0.60, family=6),
         *readme_rows("reply6", "reply, IPv6", 0.60, packet="reply", family=6),
+        *(readme(f"readme-hiding-{packet}", f"the same with hide-rebinding, {name}", source_nat=True, packet=packet,
+                 settings={"hide-rebinding": True}, target=Target(f"readme-{name}", 1.02))
+          for name, packet in (("request", "short"), ("reply", "reply"))),
         *readme_rows("first", "first packet", None, packet="initial", new_flows=True, rule="hashed"),
     ],
     "Through virtio-net, without qlb's XDP": [

@@ -3,5 +3,5 @@
 #include <net/ip_fib.h>
 
 #ifdef PROBE
-static_assert(sizeof(&fib_dscp_masked_match));
+static_assert(__same_type(fib_dscp_masked_match, fib_dscp_masked_match));
 #endif

@@ -114,7 +114,8 @@ const struct qlb_route *__qlb_route_for_stack(const struct qlb_packet *pkt, cons
 	qlb_route_release(own);
 	if (!qlb_route_look_up(pkt, backend, QLB_ROUTE_FOR_STACK, own))
 		return NULL;
-	if (own->held && (!old || old->made != jiffies) && replace(pkt, slot, old, own))
+	if (own->held && (!old || time_after(jiffies, old->made)) &&
+	    replace(pkt, slot, old, own))
 		own->held = false;
 	return own;
 }
