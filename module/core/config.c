@@ -28,7 +28,7 @@ const struct qlb_backend *qlb_backend_at(const struct qlb_config *config,
 	return match ? match->backend : NULL;
 }
 
-static int compare_name(const void *name, const void *element)
+static int compare_service_name(const void *name, const void *element)
 {
 	const struct qlb_service *const *service = element;
 
@@ -38,7 +38,7 @@ static int compare_name(const void *name, const void *element)
 struct qlb_service *qlb_service_by_name(const struct qlb_config *config, const char *name)
 {
 	struct qlb_service **found = bsearch(name, config->services, config->service_count,
-					     sizeof(*config->services), compare_name);
+					     sizeof(*config->services), compare_service_name);
 
 	return found ? *found : NULL;
 }
