@@ -45,7 +45,8 @@ static int send_sample(const struct qlb_packet *pkt, const struct qlb_backend *b
 
 int qlb_nl_sample_listen_doit(struct sk_buff *skb, struct genl_info *info)
 {
-	int err = qlb_sampler_attach(qlb_net(genl_info_net(info)), info->snd_portid, send_sample);
+	int err = qlb_sampler_attach(qlb_net(genl_info_net(info)), NETLINK_CB(skb).sk,
+				     info->snd_portid, send_sample);
 
 	if (err == -EBUSY)
 		GENL_SET_ERR_MSG(info, "another program gets the samples");

@@ -24,7 +24,9 @@
 #define PREFIX_SHARES		4
 
 struct qlb_sampler {
-	u32 portid;		/* of qlbd's socket; zero while there is none */
+	/* qlbd's, or NULL. Netlink frees a socket a grace period after it has been detached. */
+	struct sock __rcu *socket;
+	u32 portid;
 	u32 seed;
 	qlb_sample_sender *send;
 	struct qlb_limiter *prefixes;
@@ -59,10 +61,14 @@ static struct qlb_sampler *sampler_new(qlb_sample_sender *send)
 	return NULL;
 }
 
-/* The sampler lasts as long as its namespace. No mutex is taken, so qlbd waits for no commit. */
-int qlb_sampler_attach(struct qlb_net *qn, u32 portid, qlb_sample_sender *send)
+/* Guards every sampler's socket and port. It is not the mutex, so qlbd waits for no commit. */
+static DEFINE_SPINLOCK(socket_lock);
+
+/* The sampler lasts as long as its namespace. */
+int qlb_sampler_attach(struct qlb_net *qn, struct sock *socket, u32 portid, qlb_sample_sender *send)
 {
-	struct qlb_sampler *new;
+	struct qlb_sampler *sampler, *new;
+	int err = -EBUSY;
 
 	if (!READ_ONCE(qn->sampler)) {
 		new = sampler_new(send);
@@ -71,15 +77,42 @@ int qlb_sampler_attach(struct qlb_net *qn, u32 portid, qlb_sample_sender *send)
 		if (cmpxchg(&qn->sampler, NULL, new))
 			qlb_sampler_free(new);
 	}
-	return cmpxchg(&READ_ONCE(qn->sampler)->portid, 0, portid) ? -EBUSY : 0;
+
+	sampler = READ_ONCE(qn->sampler);
+	spin_lock(&socket_lock);
+	if (!sampler->portid) {
+		WRITE_ONCE(sampler->portid, portid);
+		rcu_assign_pointer(sampler->socket, socket);
+		err = 0;
+	}
+	spin_unlock(&socket_lock);
+	return err;
 }
 
 void qlb_sampler_detach(struct qlb_net *qn, u32 portid)
 {
 	struct qlb_sampler *sampler = READ_ONCE(qn->sampler);
 
-	if (sampler)
-		cmpxchg(&sampler->portid, portid, 0);
+	if (!sampler)
+		return;
+
+	spin_lock(&socket_lock);
+	if (sampler->portid == portid) {
+		RCU_INIT_POINTER(sampler->socket, NULL);
+		WRITE_ONCE(sampler->portid, 0);
+	}
+	spin_unlock(&socket_lock);
+}
+
+/*
+ * Gives zero if nobody listens. Any user may bind the port of a closed socket before
+ * netlink tells us of the close, and must not get the clients' packets.
+ */
+static u32 listening_port(const struct qlb_sampler *sampler)
+{
+	const struct sock *socket = rcu_dereference(sampler->socket);
+
+	return socket && !sock_flag(socket, SOCK_DEAD) ? READ_ONCE(sampler->portid) : 0;
 }
 
 static struct qlb_sampler *sampler_for(const struct qlb_net *qn, const struct qlb_service *service)
@@ -189,7 +222,7 @@ bool qlb_take_sample(const struct qlb_packet *pkt, const struct qlb_plan *plan)
 	if (service_has_room(pkt->service) && charge_prefix(sampler, pkt, 1)) {
 		charge_service(pkt->service);
 		WRITE_ONCE(*slot, (u32)jiffies + debt_of(slot) + SAMPLE_GAP);
-		portid = READ_ONCE(sampler->portid);
+		portid = listening_port(sampler);
 		if (portid && !sampler->send(pkt, plan->backend, portid))
 			return true;
 	}

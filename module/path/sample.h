@@ -10,8 +10,9 @@
 typedef int qlb_sample_sender(const struct qlb_packet *pkt, const struct qlb_backend *backend,
 			      u32 portid);
 
-/* From now on the namespace's samples go to @portid. -EBUSY means that they go to another. */
-int qlb_sampler_attach(struct qlb_net *qn, u32 portid, qlb_sample_sender *send);
+/* From now on the namespace's samples go to @socket. -EBUSY means that they go to another. */
+int qlb_sampler_attach(struct qlb_net *qn, struct sock *socket, u32 portid,
+		       qlb_sample_sender *send);
 /* For any generic netlink socket that has been closed. */
 void qlb_sampler_detach(struct qlb_net *qn, u32 portid);
 /* @sampler may be NULL. */

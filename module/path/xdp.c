@@ -76,7 +76,8 @@ static noinline __flatten enum qlb_detour balance_by_rules(struct qlb_frame *fra
 	if (!plan.backend || plan.step == QLB_MAKE_PIN || plan.watched ||
 	    (plan.in_doubt && (qlb_service_searches(pkt->service) || qlb_pin_at_old_port(&plan))))
 		return QLB_DETOUR_UNDECIDED;
-	if (plan.in_doubt && qlb_sample_is_due(pkt, &plan))
+	if (plan.in_doubt && frame->len - qlb_payload_offset(pkt) <= QLB_SAMPLE_MAX &&
+	    qlb_sample_is_due(pkt, &plan))
 		return QLB_DETOUR_UNDECIDED;
 
 	pkt->flow = plan.pin.flow;
