@@ -8,6 +8,7 @@ qlb-objects += $(addprefix rules/,addresses.o holders.o refusal.o service.o sett
 	spans.o succession.o)
 qlb-objects += $(addprefix core/,choose.o config.o flows.o layout.o limiter.o \
 	matcher.o pool.o quotas.o ranking.o service.o shared-tuple.o stats.o trace.o)
+qlb-objects += $(addprefix core/,place/place.o watch/census.o watch/journal.o)
 qlb-objects += $(addprefix forward/,adopt.o auto.o conntrack.o forward.o frame.o nat.o normal.o \
 	packet.o rewrite.o source-nat.o)
 qlb-objects += $(addprefix forward/route/,cache.o host.o lookup.o route.o source.o)
@@ -17,7 +18,8 @@ qlb-objects += $(addprefix path/,batch.o guard.o icmp.o kfunc.o orphan.o owner-s
 qlb-objects += $(addprefix control/,changes.o commit.o config.o devices.o draft.o \
 	health.o in-use.o lookups.o namespaces.o netfilter.o roles.o seed.o service.o)
 qlb-objects += $(addprefix netlink/,backend.o config.o entries.o event.o explain.o \
-	flows.o gen.o health.o layout.o message.o search.o service.o snapshot.o transaction.o)
+	flows.o gen.o health.o journal.o layout.o message.o search.o service.o snapshot.o \
+	transaction.o)
 qlb-y := $(addprefix module/,$(qlb-objects))
 
 ccflags-y := -I$(src)/uapi -I$(src)/module -DQLB_VERSION='"$(shell cat $(src)/VERSION)"'

@@ -2,3 +2,4 @@
 /* The rules that choose a backend, from the source that ships. */
 
 #include "../module/core/choose.c"
+#include "../module/core/place/place.c"

@@ -5,6 +5,7 @@
 
 #include "control/devices.h"
 #include "control/namespaces.h"
+#include "core/place/place.h"
 #include "core/pool.h"
 #include "netlink/snapshot.h"
 #include "netlink/transaction.h"
@@ -41,6 +42,7 @@ static int __init qlb_init(void)
 	if (err)
 		goto undo_flows;
 	qlb_pool_init(qlb_workqueue);
+	qlb_place_init();
 
 	err = qlb_devices_register();
 	if (err)

@@ -129,6 +129,21 @@ definitions:
     doc: What has been seen of a pin or a translation.
     entries: [seeded, answered, settled, searched, several, former-in-use, closing, contested,
               closed, guessed, rebound]
+  - type: enum
+    name: ejection
+    doc: |
+      Why a backend that passes its checks is out. Either its clients fail far more often than
+      its peers' and the checker's own QUIC handshake fails too, or none of its clients succeeds.
+    entries: [none, handshake-fails, no-client-completes]
+  - type: enum
+    name: flow-action
+    entries: [begin, move, end]
+  - type: enum
+    name: flow-reason
+    doc: Up to rebinding, why a flow begins or moves. From idle on, why it ends.
+    entries: [handshake, hashed, cid, learned, searched, restored, rebinding,
+              idle, incomplete, closed, backend-gone, backend-unhealthy, evicted, source-lost,
+              replaced]
 
 attribute-sets:
   - name: address
@@ -441,6 +456,17 @@ attribute-sets:
       - {name: handshakes-answered, type: u64, doc: Those to which it replied.}
       - {name: idle-timeout-ms, type: u32, doc: As last reported.}
       - {name: cid-limit, type: u8, doc: As last reported.}
+      - {name: connections, type: u32, doc: Only with least-connections; as that counts them.}
+      - name: slow-start-percent
+        type: u8
+        doc: Only during its slow start; how much of its weight applies.
+      - {name: ejection, type: u32, enum: ejection, doc: As last reported.}
+      - name: client-initials
+        type: u64
+        doc: Clients' datagrams for it that have an Initial, and no sign of having been answered.
+      - name: client-handshakes
+        type: u64
+        doc: Those with a Handshake packet, which a client sends once it has heard the server.
 
   - name: report
     attributes:
@@ -457,6 +483,10 @@ attribute-sets:
       - {name: moves-followed, type: u32, enum: move}
       - {name: idle-timeout-ms, type: u32, doc: The server's max_idle_timeout.}
       - {name: cid-limit, type: u8, doc: "The server's active_connection_id_limit, up to 255."}
+      - name: ejection
+        type: u32
+        enum: ejection
+        doc: A label for the health unhealthy, which it replaces along with the detail.
 
   - name: checks
     attributes:
@@ -680,6 +710,32 @@ attribute-sets:
         type: flag
         doc: The backend has shown that it owns the CID. Otherwise it is only that no other has.
 
+  - name: flow-event
+    attributes:
+      - {name: pad, type: pad}
+      - {name: time-ns, type: u64, doc: Since 1970.}
+      - {name: action, type: u8, enum: flow-action}
+      - {name: reason, type: u8, enum: flow-reason}
+      - {name: service, type: string}
+      - {name: backend, type: string, doc: Absent if it has been removed or disabled.}
+      - {name: protocol, type: u8, doc: IPPROTO_UDP or IPPROTO_TCP.}
+      - {name: client, type: nest, nested-attributes: address}
+      - {name: listener, type: nest, nested-attributes: address}
+      - name: source
+        type: nest
+        nested-attributes: address
+        doc: By which the backend knows the client. A move may lack it.
+      - {name: former-client, type: nest, nested-attributes: address, doc: "Of a move, if it is known."}
+      - {name: idle-ms, type: u32, doc: Of an end; the time since the flow's last packet.}
+
+  - name: journal
+    attributes:
+      - {name: pad, type: pad}
+      - name: sequence
+        type: u64
+        doc: How many events the namespace has had before these. A gap counts those that were lost.
+      - {name: event, type: nest, nested-attributes: flow-event, multi-attr: true}
+
 operations:
   list:
     - name: config-get
@@ -836,7 +892,8 @@ operations:
                        cid-check, traffic, usage, waiting, address-generation,
                        owner, unnamed, used, id-use, traits, searchable,
                        moves-tried, moves-followed, backup, handshakes-sent,
-                       handshakes-answered, idle-timeout-ms, cid-limit]
+                       handshakes-answered, idle-timeout-ms, cid-limit, connections,
+                       slow-start-percent, ejection]
 
     - name: health-set
       doc: |
@@ -1007,6 +1064,35 @@ operations:
           attributes: [service, cid-length, bytes, started, found, copies, over-budget,
                        voided, no-owner, backend, client, listener, cid, owns]
 
+    - name: load-get
+      doc: |
+        List how the clients of one service's backends fare, or of all services'. It is much
+        cheaper than backend-get, for a checker that asks often.
+      attribute-set: backend
+      flags: [admin-perm]
+      dump:
+        post: qlb-nl-dump-done
+        request:
+          attributes: [service]
+        reply:
+          attributes: [service, name, connections, slow-start-percent, client-initials,
+                       client-handshakes]
+    - name: flow-watch
+      doc: |
+        Turn flow-ntf on, until the group flows has no member. So join that group first.
+      attribute-set: journal
+      flags: [admin-perm]
+      do:
+        reply:
+          attributes: [sequence]
+    - name: flow-ntf
+      doc: Flows that have begun, moved or ended. One comes every second, even without events.
+      attribute-set: journal
+      mcgrp: flows
+      event:
+        attributes: [sequence, event]
+
 mcast-groups:
   list:
     - name: changes
+    - name: flows

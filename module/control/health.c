@@ -12,6 +12,7 @@
 
 #include <linux/slab.h>
 
+#include "core/place/place.h"
 #include "core/pool.h"
 #include "health.h"
 #include "search/traits.h"
@@ -113,6 +114,7 @@ static void call_keeper_if_needed(struct qlb_net *qn, const struct qlb_checker *
 static void follow_verdicts(struct qlb_net *qn, struct qlb_service *service)
 {
 	service->record->checker.pool_outdated = update_pool(qn, service, pool_of(qn, service));
+	qlb_note_pool(service);
 	call_keeper_if_needed(qn, &service->record->checker);
 }
 
@@ -181,6 +183,8 @@ static u8 record(struct qlb_verdict *verdict, const struct qlb_report *report, u
 			   msecs_to_jiffies(min_t(u32, report->idle_timeout_ms, QLB_TIMEOUT_MAX)));
 	}
 	WRITE_ONCE(verdict->uncheckable, report->uncheckable);
+	verdict->ejection = verdict->health == QLB_HEALTH_UNHEALTHY ? report->ejection :
+								      QLB_EJECTION_NONE;
 	verdict->reported_at = jiffies;
 	verdict->ttl = ttl;
 	strscpy(verdict->detail, report->detail, sizeof(verdict->detail));

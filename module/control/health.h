@@ -13,6 +13,7 @@ struct qlb_report {
 	struct qlb_backend *backend;
 	u8 health;
 	u8 cid_check;
+	u8 ejection;
 	bool uncheckable;
 	u8 moves_tried, moves_followed;	/* the first may be unreported */
 	u32 idle_timeout_ms;

@@ -6,6 +6,7 @@
 
 #include "config.h"
 #include "core/limiter.h"
+#include "core/watch/journal.h"
 #include "forward/conntrack.h"
 #include "forward/route/cache.h"
 #include "health.h"
@@ -164,7 +165,11 @@ static void __net_exit net_exit(struct net *net)
 	qlb_health_stop(qn);
 	qlb_route_keeper_stop(qn);
 	cancel_delayed_work_sync(&qn->unhooker);
+	/* The journal's sender uses the flow table, whose sweepers use the journal. */
+	if (qn->journal)
+		cancel_delayed_work_sync(&qn->journal->sender);
 	qlb_flows_free(qn->flows);
+	qlb_journal_free(qn->journal);
 	qlb_limiter_free(qn->searchers);
 	qlb_sampler_free(qn->sampler);
 	qlb_ct_templates_free(qn->templates);

@@ -139,6 +139,10 @@ struct qlb_service *qlb_service_new(const struct qlb_draft_service *draft,
 	service->handshake_timeout = msecs_to_jiffies(service->set.handshake_timeout_ms);
 	service->flow_timeout = msecs_to_jiffies(service->set.flow_timeout_ms);
 	service->cid_ttl = msecs_to_jiffies(service->set.cid_ttl_ms);
+	service->slow_start = msecs_to_jiffies(service->set.slow_start_ms);
+	service->weighs_connections = service->set.placement == QLB_PLACEMENT_LEAST_CONNECTIONS &&
+				      service->set.affinity != QLB_AFFINITY_ADDRESS;
+	service->places = service->weighs_connections || service->slow_start;
 	service->has_ranges = memchr_inv(service->set.last_ports, 0, sizeof(service->set.last_ports));
 	service->view.name = service->name;
 	service->view.set = &service->set;
@@ -204,6 +208,9 @@ static int inherit_backend(struct qlb_backend *backend, const struct qlb_backend
 		backend->closed_since = running->closed_since;
 	if (READ_ONCE(running->in_pool))
 		WRITE_ONCE(backend->record->last_in_pool, jiffies);
+	/* The pins that disabling made void could not take themselves off the count. */
+	if (running->set.state == QLB_STATE_DISABLED)
+		atomic_set(&backend->record->load.connections, 0);
 	/* What a check found at another address says nothing of this one. */
 	if (!memcmp(backend->set.address, running->set.address, sizeof(running->set.address)))
 		backend->verdict_source = running;

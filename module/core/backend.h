@@ -22,6 +22,8 @@ struct qlb_backend_traffic {
 	unsigned long last_sent;	/* in jiffies; zero if never */
 	u64 handshakes_sent;		/* each for the first on its pin */
 	u64 handshakes_answered;
+	u64 client_initials;		/* datagrams, in every mode; qlbd compares these two */
+	u64 client_handshakes;
 };
 
 /*
@@ -50,6 +52,13 @@ struct qlb_traits {
 	u8 silences;		/* such packets that it has ignored, while that is unknown */
 };
 
+/* For "placement: least-connections". It changes with connections, and not with each packet. */
+struct qlb_load {
+	atomic_t connections;	/* watch/census.c counts them */
+	u32 expected;		/* more that place/place.c has sent; CPUs may lose an update */
+	u32 expected_at;	/* when it last did, in jiffies */
+};
+
 /* Shared by the versions of a backend, and so outlives a change. */
 struct qlb_backend_record {
 	refcount_t refs;
@@ -63,12 +72,15 @@ struct qlb_backend_record {
 	bool used_earlier;		/* before the service was last started */
 	bool named;			/* by a file */
 	char owner[QLB_NAME_MAX + 1];	/* empty for the file */
+	unsigned long joined;		/* the pool, for slow start; zero while it is out */
+	struct qlb_load load;		/* far from what every packet reads */
 };
 
 /* The last report of a checker. It changes in place, under the health mutex. */
 struct qlb_verdict {
 	u8 health;
 	u8 cid_check;
+	u8 ejection;
 	u8 moves_tried, moves_followed;
 	u8 cid_limit;		/* how many of a client's CIDs the server holds; zero if unknown */
 	bool uncheckable;	/* so it does not wait for a first pass */
@@ -122,6 +134,11 @@ struct qlb_backend {
 static inline u16 qlb_backend_number(const struct qlb_backend *backend)
 {
 	return backend->ref & GENMASK(QLB_BACKEND_NUMBER_BITS - 1, 0);
+}
+
+static inline u32 qlb_backend_connections(const struct qlb_backend *backend)
+{
+	return atomic_read(&backend->record->load.connections);
 }
 
 /* Whether its settings let it take new connections. */

@@ -5,6 +5,7 @@
  */
 
 #include "choose.h"
+#include "place/place.h"
 #include "pool.h"
 #include "quotas.h"
 
@@ -32,6 +33,11 @@ static u32 bucket_of(const struct qlb_service *service, const struct qlb_tuple *
 	if (service->set.affinity == QLB_AFFINITY_ADDRESS)
 		return qlb_pool_bucket(&tuple->src.addr, sizeof(tuple->src.addr));
 	return qlb_pool_bucket(tuple, sizeof(*tuple));
+}
+
+static bool is_opening(const struct qlb_plan *plan)
+{
+	return plan->header.type == QLB_QUIC_INITIAL && !plan->continuation;
 }
 
 const struct qlb_backend *qlb_choose_hashed(const struct qlb_service *service,
@@ -211,6 +217,17 @@ static const struct qlb_backend *by_pin(struct qlb_plan *plan)
 	return plan->pin.backend;
 }
 
+/* Only a new connection may go elsewhere. Any other packet must find where the hash once put it. */
+static const struct qlb_backend *by_hash(struct qlb_plan *plan)
+{
+	struct qlb_place place = { qlb_choose_hashed(plan->service, plan->tuple) };
+
+	if (qlb_service_places(plan->service) && is_opening(plan))
+		place = qlb_place(plan->service, plan->tuple, place.backend);
+	plan->lighter = place.lighter;
+	return place.backend;
+}
+
 /* The rules that apply when the CID has not named a backend. */
 static const struct qlb_backend *by_tuple(struct qlb_plan *plan)
 {
@@ -231,7 +248,7 @@ static const struct qlb_backend *by_tuple(struct qlb_plan *plan)
 	plan->in_doubt = is_short(plan);
 	plan->rule = QLB_RULE_HASHED;
 	plan->drop = QLB_DROP_NO_BACKEND;
-	return qlb_choose_hashed(plan->service, plan->tuple);
+	return by_hash(plan);
 }
 
 __flatten void qlb_decide(struct qlb_plan *plan)
@@ -305,6 +322,7 @@ static bool set_pin(const struct qlb_service *service, struct qlb_lookup *pin,
 		.quota = quota,
 		.standing = standing,
 		.keeps_notes = pin->backend == backend,
+		.hashed = !pin->opens,
 		.notes.answer = counted ? QLB_ANSWER_AWAITED : QLB_NO_ANSWER,
 	};
 	int err = qlb_pin_add(service, pin, &new);
@@ -314,6 +332,18 @@ static bool set_pin(const struct qlb_service *service, struct qlb_lookup *pin,
 	if (err && err != -EEXIST)
 		qlb_count_event(service, QLB_EVENT_PIN_TABLE_FULL);
 	return !err;
+}
+
+/* Without its pin, a connection that was placed must go where its next packet will. */
+static const struct qlb_backend *settle_place(const struct qlb_service *service,
+					      const struct qlb_tuple *tuple, bool pinned,
+					      struct qlb_place place)
+{
+	if (!pinned)
+		return qlb_choose_pinned(service, tuple) ?: qlb_choose_hashed(service, tuple);
+	if (place.lighter)
+		qlb_expect_connection(service, place.backend);
+	return place.backend;
 }
 
 /* Keeps a live pin for @lifetime from now. */
@@ -449,14 +479,20 @@ static void pin_tuple(struct qlb_plan *plan)
 	const struct qlb_backend *backend = plan->backend;
 	const struct qlb_service *service = plan->service;
 	struct qlb_lookup *pin = &plan->pin;
+	bool pinned;
 
 	if (is_short(plan) && plan->rule == QLB_RULE_LEARNED) {
 		qlb_pin_owner(service, plan->tuple,
 			      &(struct qlb_pin_owner){ backend, plan->header.dcid, plan->cid.key.cid_len });
 	} else if (!is_answered(plan)) {
 		pin->opens = plan->header.type == QLB_QUIC_INITIAL;
-		set_pin(service, pin, backend, QLB_HANDSHAKE_PINS,
-			is_short(plan) ? QLB_STRAY : QLB_OPENING, service->handshake_timeout);
+		pinned = set_pin(service, pin, backend, QLB_HANDSHAKE_PINS,
+				 is_short(plan) ? QLB_STRAY : QLB_OPENING,
+				 service->handshake_timeout);
+		if (qlb_service_places(service) && plan->rule == QLB_RULE_HASHED &&
+		    (plan->lighter || !pinned))
+			plan->backend = settle_place(service, plan->tuple, pinned,
+						     (struct qlb_place){ backend, plan->lighter });
 	} else if (set_pin(service, pin, backend, QLB_HANDSHAKE_PINS, QLB_PROVEN,
 			   service->handshake_timeout)) {
 		qlb_note_cid(service, pin->flow, &plan->header, true);
@@ -490,6 +526,11 @@ __flatten void qlb_commit_plan(struct qlb_plan *plan)
 		pin_tuple(plan);
 	else if (plan->step == QLB_FOLLOW_CID_PIN)
 		follow_cid_pin(plan);
+
+	if (plan->backend && is_opening(plan))
+		this_cpu_inc(traffic_of(plan->backend, &plan->tuple->dst)->client_initials);
+	else if (plan->backend && is_answered(plan))
+		this_cpu_inc(traffic_of(plan->backend, &plan->tuple->dst)->client_handshakes);
 }
 
 /* Anyone may forge a FIN or a reset, so those only shorten the pin's life, until more data comes. */
@@ -524,6 +565,8 @@ const struct qlb_backend *qlb_choose_tcp(const struct qlb_service *service,
 {
 	struct qlb_lookup pin = { .key.tuple = *tuple };
 	const struct qlb_backend *backend;
+	struct qlb_place place;
+	bool pinned;
 
 	qlb_look_up(service, &pin);
 	if (pin.backend && (!known || known == pin.backend)) {
@@ -545,12 +588,18 @@ const struct qlb_backend *qlb_choose_tcp(const struct qlb_service *service,
 	/* Data that has no pin is held at once, since the connection may next idle for long. */
 	pin.backend = NULL;
 	pin.opens = segment == QLB_SEGMENT_SYN && !known;
-	if (segment == QLB_SEGMENT_DATA)
+	if (segment == QLB_SEGMENT_DATA) {
 		set_pin(service, &pin, backend, QLB_TCP_PINS, QLB_STRAY, QLB_TCP_IDLE_MAX);
-	else
+	} else if (pin.opens && qlb_service_places(service)) {
+		place = qlb_place(service, tuple, backend);
+		pinned = set_pin(service, &pin, place.backend, QLB_HANDSHAKE_PINS, QLB_OPENING,
+				 service->handshake_timeout);
+		backend = settle_place(service, tuple, pinned, place);
+	} else {
 		set_pin(service, &pin, backend, QLB_HANDSHAKE_PINS,
 			segment == QLB_SEGMENT_SYN ? QLB_OPENING : QLB_STRAY,
 			service->handshake_timeout);
+	}
 	if (pin.opens)
 		qlb_count_event(service, QLB_EVENT_TCP_CONNECTION);
 	return backend;

@@ -56,6 +56,7 @@ struct qlb_plan {
 	bool in_doubt;		/* a short header, whose backend has not shown that it owns the CID */
 	bool watched;		/* a short header on a tuple where a search wants to see every packet */
 	u32 pin_idle;		/* how long the pin that it follows had been unused, in jiffies */
+	bool lighter;		/* see struct qlb_place; only set for the rule "hashed" */
 
 	/* What was looked up on the way. */
 	bool asked_cid_table;

@@ -13,8 +13,8 @@
 
 #include "flows.h"
 #include "trace.h"
+#include "watch/watchers.h"
 
-#define SHARDS_MAX		32U
 #define LISTS_PER_PART		(QLB_QUOTAS * QLB_STANDINGS)
 #define PIN_LISTS_PER_PART	(QLB_PIN_QUOTAS * QLB_STANDINGS)
 
@@ -39,12 +39,12 @@ static_assert(sizeof(struct qlb_flow) <= 256);
 
 static unsigned int shard_count(void)
 {
-	return min(nr_cpu_ids, SHARDS_MAX);
+	return min(nr_cpu_ids, QLB_SHARDS_MAX);
 }
 
 static unsigned int local_shard(void)
 {
-	return raw_smp_processor_id() % SHARDS_MAX;
+	return raw_smp_processor_id() % QLB_SHARDS_MAX;
 }
 
 /* By words, which is several times quicker than the default, memcmp(). Zero if they are equal. */
@@ -258,10 +258,52 @@ static void count_if_expired_cid(const struct qlb_flow *flow)
 		count_event(flow, QLB_EVENT_CID_TABLE_EXPIRED);
 }
 
-static noinline void drop_pin(struct qlb_flows *flows, struct qlb_flow *flow)
+static void review_if_counted(struct qlb_flow *flow)
 {
+	if (unlikely(flow->marks & QLB_MARK_COUNTED))
+		qlb_census_review(flow);
+}
+
+static void leave_census(struct qlb_flow *flow)
+{
+	if (unlikely(flow->marks & QLB_MARK_COUNTED))
+		qlb_census_leave(flow);
+}
+
+static void set_ref(struct qlb_flow *flow, u64 ref)
+{
+	if (flow->ref != ref)
+		leave_census(flow);
+	WRITE_ONCE(flow->ref, ref);
+}
+
+static noinline void drop_pin(struct qlb_flows *flows, struct qlb_flow *flow,
+			      enum qlb_flow_reason reason)
+{
+	if (qlb_flows_are_watched(flows))
+		qlb_journal_pin_end(flows, flow, reason);
 	count_if_expired_cid(flow);
 	move(flows, flow, &flow->pin, QLB_NO_QUOTA);
+	review_if_counted(flow);
+}
+
+/* A listener hears of a translation's end once, even if the record outlasts that. */
+static void report_end(struct qlb_flows *flows, struct qlb_flow *flow, enum qlb_flow_reason reason)
+{
+	if (qlb_flows_are_watched(flows) && !(flow->marks & QLB_MARK_UNREPORTED))
+		qlb_journal_translation_end(flows, flow, reason);
+	flow->marks |= QLB_MARK_UNREPORTED;
+}
+
+static void report_late_start(struct qlb_flows *flows, struct qlb_flow *flow)
+{
+	if (likely(!(flow->marks & QLB_MARK_UNREPORTED)) ||
+	    flow->translation.standing != QLB_PROVEN)
+		return;
+
+	flow->marks &= ~QLB_MARK_UNREPORTED;
+	if (qlb_flows_are_watched(flows))
+		qlb_journal_translation(flows, flow, true);
 }
 
 /* Sets the entry, and removes the one before from conntrack. */
@@ -285,12 +327,15 @@ static void set_entry(struct qlb_flows *flows, struct qlb_flow *flow, struct nf_
 	swap_entry(flows, flow, ct, ct ? QLB_UDP_ENTRIES + qlb_flow_is_tcp(flow) : QLB_DORMANT);
 }
 
-static void drop_translation(struct qlb_flows *flows, struct qlb_flow *flow)
+static void drop_translation(struct qlb_flows *flows, struct qlb_flow *flow,
+			     enum qlb_flow_reason reason)
 {
 	if (!flow->translates)
 		return;
 
+	report_end(flows, flow, reason);
 	WRITE_ONCE(flow->translates, false);
+	review_if_counted(flow);
 	swap_entry(flows, flow, NULL, QLB_NO_QUOTA);
 	rhashtable_remove_fast(&flows->table, &flow->reply.head, params);
 }
@@ -324,7 +369,8 @@ static noinline void remove_if_empty(struct qlb_flows *flows, struct qlb_flow *f
 /* A listener can pass to another service. Its translations go with it, but its pins are void. */
 static noinline void change_account(struct qlb_flows *flows, struct qlb_flow *flow, struct qlb_account *account)
 {
-	drop_pin(flows, flow);
+	drop_pin(flows, flow, QLB_FLOW_REASON_REPLACED);
+	leave_census(flow);
 	if (flow->translates)
 		move(flows, flow, &flow->translation, QLB_NO_QUOTA);
 	WRITE_ONCE(flow->account, account);
@@ -354,6 +400,7 @@ static struct qlb_flow *alloc_flow(const struct qlb_flow_key *key, struct qlb_ac
 	flow->account = account;
 	flow->shard = shard;
 	flow->size = size;
+	flow->marks = 0;
 	flow->gone = false;
 	flow->translates = false;
 	return flow;
@@ -394,13 +441,20 @@ static int set_pin(struct qlb_flows *flows, struct qlb_flow *flow, const struct 
 		return -ENOSPC;
 	}
 	count_if_expired_cid(flow);
-	if (!pin->keeps_notes)
+	if (qlb_flows_are_watched(flows))
+		qlb_journal_pin(flows, flow, pin);
+	if (!pin->keeps_notes) {
 		data_race(flow->notes = pin->notes); /* a packet's note may be lost */
-	WRITE_ONCE(flow->ref, pin->ref);
+		flow->marks &= ~QLB_MARK_HASHED;
+		flow->marks |= pin->hashed ? QLB_MARK_HASHED : 0;
+	}
+	set_ref(flow, pin->ref);
 	start_claim(&flow->pin, pin->lifetime, pin->seeded);
 	relist(flows, flow, &flow->pin, pin->quota, pin->standing);
 	/* Pairs with qlb_look_up(). */
 	smp_store_release(&flow->pin.version, flow->pin.version + 1);
+	if (pin->standing == QLB_PROVEN || flow->marks & QLB_MARK_COUNTED)
+		qlb_census_review(flow);
 	return 0;
 }
 
@@ -441,7 +495,7 @@ __flatten int qlb_flow_set_pin(const struct qlb_service *service, struct qlb_loo
 void qlb_flow_unpin(struct qlb_flows *flows, struct qlb_flow *flow)
 {
 	spin_lock_bh(&flows->shards[flow->shard].lock);
-	drop_pin(flows, flow);
+	drop_pin(flows, flow, QLB_FLOW_REASON_REPLACED);
 	remove_if_empty(flows, flow);
 	spin_unlock_bh(&flows->shards[flow->shard].lock);
 }
@@ -457,7 +511,10 @@ static noinline struct qlb_flow *replace_flow(struct qlb_flows *flows, struct ql
 	if (!flow)
 		return ERR_PTR(-ENOMEM);
 
+	/* The new record is counted in the old one's place. */
 	flow->ref = old->ref;
+	flow->marks = old->marks & ~QLB_MARK_UNREPORTED;
+	old->marks &= ~QLB_MARK_COUNTED;
 	flow->notes = data_race(old->notes); /* a packet's note may be lost */
 	flow->pin = data_race(old->pin); /* and so may a renewal */
 	flow->pin.quota = QLB_NO_QUOTA;
@@ -465,7 +522,7 @@ static noinline struct qlb_flow *replace_flow(struct qlb_flows *flows, struct ql
 	rhashtable_replace_fast(&flows->table, &old->request.head, &flow->request.head, params);
 
 	move(flows, old, &old->pin, QLB_NO_QUOTA);
-	drop_translation(flows, old);
+	drop_translation(flows, old, QLB_FLOW_REASON_REPLACED);
 	retire(old);
 	return flow;
 }
@@ -497,6 +554,11 @@ static int add_translation(struct qlb_flows *flows, struct qlb_flow *flow,
 	set_entry(flows, flow, new->ct);
 	/* Pairs with qlb_flow_translates(). */
 	smp_store_release(&flow->translates, true);
+	/* A search's copy and a guess have no reference, and most of them come to nothing. */
+	if (unlikely(!new->ref) && new->standing != QLB_PROVEN)
+		flow->marks |= QLB_MARK_UNREPORTED;
+	else if (qlb_flows_are_watched(flows))
+		qlb_journal_translation(flows, flow, false);
 	return 0;
 }
 
@@ -504,7 +566,7 @@ static int add_translation(struct qlb_flows *flows, struct qlb_flow *flow,
 static void note_backend(struct qlb_flow *flow, u64 ref)
 {
 	if (ref && flow->pin.quota == QLB_NO_QUOTA)
-		WRITE_ONCE(flow->ref, ref);
+		set_ref(flow, ref);
 }
 
 static struct qlb_flow *translate(struct qlb_flows *flows, const struct qlb_flow_key *key,
@@ -561,10 +623,11 @@ __flatten struct qlb_flow *qlb_flow_translate(struct qlb_flows *flows, const str
 	return flow;
 }
 
-noinline void qlb_flow_end(struct qlb_flows *flows, struct qlb_flow *flow)
+noinline void qlb_flow_end_because(struct qlb_flows *flows, struct qlb_flow *flow,
+				   enum qlb_flow_reason reason)
 {
 	spin_lock_bh(&flows->shards[flow->shard].lock);
-	drop_translation(flows, flow);
+	drop_translation(flows, flow, reason);
 	remove_if_empty(flows, flow);
 	spin_unlock_bh(&flows->shards[flow->shard].lock);
 }
@@ -579,6 +642,7 @@ bool qlb_flow_set_entry(const struct qlb_service *service, struct qlb_flow *flow
 	if (translates) {
 		set_account(flows, flow, service->account);
 		set_entry(flows, flow, ct);
+		report_late_start(flows, flow);
 	}
 	spin_unlock_bh(&flows->shards[flow->shard].lock);
 	return translates;
@@ -592,6 +656,9 @@ void qlb_flow_set_standing(struct qlb_flows *flows, struct qlb_flow *flow, enum 
 	if (flow->translates && claim->standing != standing) {
 		WRITE_ONCE(claim->since, jiffies);
 		relist(flows, flow, claim, claim->quota, standing);
+		report_late_start(flows, flow);
+		if (standing == QLB_PROVEN)
+			qlb_census_review(flow);
 	}
 	spin_unlock_bh(&flows->shards[flow->shard].lock);
 }
@@ -712,7 +779,7 @@ static void evict(struct qlb_flows *flows, struct qlb_flow *flow, enum qlb_quota
 	if (quota < QLB_PIN_QUOTAS) {
 		if (alive)
 			count_event(flow, QLB_EVENT_PIN_EVICTED);
-		drop_pin(flows, flow);
+		drop_pin(flows, flow, QLB_FLOW_REASON_EVICTED);
 	} else if (has_entries(quota)) {
 		if (alive && !READ_ONCE(flow->closed))
 			count_event(flow, QLB_EVENT_FLOW_EVICTED);
@@ -720,7 +787,7 @@ static void evict(struct qlb_flows *flows, struct qlb_flow *flow, enum qlb_quota
 	} else {
 		if (alive)
 			note_forgotten(flows, flow);
-		drop_translation(flows, flow);
+		drop_translation(flows, flow, QLB_FLOW_REASON_EVICTED);
 	}
 	remove_if_empty(flows, flow);
 }
@@ -846,6 +913,16 @@ struct sweep {
 	unsigned int entries_kept, entries_removed;
 };
 
+/* No packet tells that a flow has fallen silent, or is slowed to tell that it speaks again. */
+static void review_in_sweep(struct qlb_flow *flow, const struct qlb_claim *claim)
+{
+	const struct qlb_service *service = rcu_dereference(flow->account->service);
+
+	if ((claim->standing == QLB_PROVEN && service && service->set.placement) ||
+	    flow->marks & QLB_MARK_COUNTED)
+		qlb_census_review(flow);
+}
+
 static int sweep_pin(struct qlb_flow *flow, void *data)
 {
 	/* This is read under the lock, so it is no older than the version that made the pin. */
@@ -854,8 +931,9 @@ static int sweep_pin(struct qlb_flow *flow, void *data)
 
 	if (!sweep->ending && service && qlb_pin_backend(service, flow)) {
 		sweep->kept++;
+		review_in_sweep(flow, &flow->pin);
 	} else {
-		drop_pin(sweep->flows, flow);
+		drop_pin(sweep->flows, flow, QLB_FLOW_REASON_IDLE);
 		remove_if_empty(sweep->flows, flow);
 	}
 	return 0;
@@ -868,9 +946,10 @@ static bool review_entry(struct qlb_flows *flows, struct qlb_flow *flow)
 	const struct qlb_service *service;
 	const struct qlb_backend *backend = qlb_flow_backend(config, flow, &service);
 
-	if (!backend)
+	if (!backend) {
+		report_end(flows, flow, QLB_FLOW_REASON_BACKEND_GONE);
 		return false;
-
+	}
 	set_account(flows, flow, service->account);
 	return qlb_flow_is_tcp(flow) || nf_ct_zone(flow->ct)->id == qlb_backend_zone(config, backend);
 }
@@ -881,13 +960,14 @@ static int sweep_translation(struct qlb_flow *flow, void *data)
 	bool had_entry = flow->ct;
 
 	if (sweep->ending || qlb_claim_has_expired(&flow->translation)) {
-		drop_translation(sweep->flows, flow);
+		drop_translation(sweep->flows, flow, QLB_FLOW_REASON_IDLE);
 		remove_if_empty(sweep->flows, flow);
 	} else {
 		if (had_entry && (qlb_entry_is_dead(flow->ct) ||
 				  (sweep->reconfigured && !review_entry(sweep->flows, flow))))
 			set_entry(sweep->flows, flow, NULL);
 		sweep->kept++;
+		review_in_sweep(flow, &flow->translation);
 	}
 	sweep->entries_kept += !!flow->ct;
 	sweep->entries_removed += had_entry && !flow->ct;

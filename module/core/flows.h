@@ -24,6 +24,8 @@ extern struct workqueue_struct *qlb_workqueue;
 /* How long a TCP connection may idle where no conntrack entry says otherwise. */
 #define QLB_TCP_IDLE_MAX	(15U * 60 * HZ)
 
+#define QLB_SHARDS_MAX		32U
+
 /* Each half counts towards one of these, so that a flood of one kind cannot starve another. */
 enum qlb_quota {
 	QLB_HANDSHAKE_PINS,
@@ -144,6 +146,13 @@ enum qlb_flow_size {
 	QLB_WHOLE_AND_USED,	/* it has, or has had, a translation */
 };
 
+/* What watch/ needs to know of a record. These change under the shard's lock. */
+enum qlb_mark {
+	QLB_MARK_HASHED		= BIT(0),	/* no Initial or SYN made its pin */
+	QLB_MARK_COUNTED	= BIT(1),	/* among its backend's connections */
+	QLB_MARK_UNREPORTED	= BIT(2),	/* listeners do not know its translation */
+};
+
 struct qlb_flow {
 	struct qlb_flow_node request;
 	u64 ref;		/* of the pin's backend, or else of the last one that was sent to */
@@ -154,8 +163,9 @@ struct qlb_flow {
 	struct qlb_pin_notes notes;
 	struct qlb_account *account;
 	u8 shard;
-	u8 size;
-	bool gone;		/* from the table */
+	u8 size:2;		/* this and the next are used only under the shard's lock */
+	bool gone:1;		/* from the table */
+	u8 marks;
 	bool translates;	/* the members below are in use */
 
 	bool closed;		/* TCP that has ended */
@@ -202,6 +212,7 @@ struct qlb_flows {
 	struct qlb_config __rcu **config;		/* the namespace's */
 	struct qlb_account *unowned;			/* for flows that are no service's */
 	struct qlb_account *fullest[QLB_QUOTAS];	/* a good guess, under RCU */
+	struct qlb_journal *journal;			/* NULL while nobody listens */
 	unsigned long forgot_until;			/* see qlb_flows_may_have_forgotten() */
 
 	/* The table's own count is at its end, so a new flow writes one cache line here. */
@@ -209,6 +220,11 @@ struct qlb_flows {
 	atomic_t count[QLB_QUOTAS];			/* of translations, in all accounts */
 	struct qlb_flow_shard shards[];
 };
+
+static inline bool qlb_flows_are_watched(const struct qlb_flows *flows)
+{
+	return unlikely(READ_ONCE(flows->journal));
+}
 
 int qlb_flows_init(void);
 void qlb_flows_exit(void);
@@ -343,6 +359,7 @@ struct qlb_pin {
 	u8 standing;
 	bool seeded;
 	bool keeps_notes;	/* of the pin that it follows, in place of these: */
+	bool hashed;		/* see QLB_MARK_HASHED */
 	struct qlb_pin_notes notes;
 };
 
@@ -445,7 +462,15 @@ struct qlb_translation {
  */
 struct qlb_flow *qlb_flow_translate(struct qlb_flows *flows, const struct qlb_translation *new);
 /* Removes its conntrack entry too. The record's pin stays. */
-void qlb_flow_end(struct qlb_flows *flows, struct qlb_flow *flow);
+void qlb_flow_end_because(struct qlb_flows *flows, struct qlb_flow *flow,
+			  enum qlb_flow_reason reason);
+
+/* The same, for a translation that another is about to replace. */
+static inline void qlb_flow_end(struct qlb_flows *flows, struct qlb_flow *flow)
+{
+	qlb_flow_end_because(flows, flow, QLB_FLOW_REASON_REPLACED);
+}
+
 /* It takes a reference to @ct, and fails if the translation has ended. */
 bool qlb_flow_set_entry(const struct qlb_service *service, struct qlb_flow *flow, struct nf_conn *ct);
 void qlb_flow_set_standing(struct qlb_flows *flows, struct qlb_flow *flow, enum qlb_standing standing);

@@ -54,6 +54,7 @@ struct qlb_net {
 	const struct sock *taker;	/* the socket whose takeover is under way */
 	unsigned int retiring;		/* old configurations that packets may still follow */
 	struct qlb_family_hooks hooks[QLB_FAMILIES];
+	struct qlb_journal *journal;	/* from the first flow-watch on */
 	struct delayed_work unhooker;	/* for once the last departed backend has fallen silent */
 };
 

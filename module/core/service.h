@@ -64,6 +64,8 @@ struct qlb_service_record {
 	unsigned long indexed_lengths;	/* a bit for each CID length in the index of shared-tuple.c */
 	u32 has_local_server[QLB_FAMILIES];	/* the answer in the lowest bit, and its epoch above that */
 	unsigned long shared_until;	/* zero unless this host has sent from a listener's port */
+	unsigned long eldest_joined;	/* when the longest-serving backend joined the pool */
+	bool started;			/* it has been in force */
 	struct qlb_peers peers;
 	struct qlb_checker checker;
 	struct qlb_discovery discovery;
@@ -90,6 +92,8 @@ struct qlb_service {
 	u8 id_shift;
 	bool has_ranges;		/* among its listeners */
 	bool has_stock_backend;		/* one whose CIDs no layout decodes, as was known at the commit */
+	bool places;			/* it has the next, or slow-start */
+	bool weighs_connections;	/* least-connections, without "affinity: address" */
 	u64 version;			/* unique; it tags cached routes */
 	unsigned long handshake_timeout;
 	unsigned long flow_timeout;
@@ -103,6 +107,7 @@ struct qlb_service {
 	unsigned int backend_count;
 	struct qlb_backend *backends;	/* by name */
 	struct qlb_pool __rcu *pool;	/* NULL if no backend takes new connections */
+	unsigned long slow_start;
 	struct qlb_matcher servers;	/* the backends, by where conntrack translates to */
 	struct qlb_service_settings set;
 	char name[QLB_NAME_MAX + 1];

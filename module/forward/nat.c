@@ -530,7 +530,7 @@ unsigned int qlb_nat_accept(struct qlb_net *qn, struct sk_buff *skb, const struc
 
 	if (!qlb_source_suits_link(flow, ct, state->out)) {
 		qlb_flow_backend(pkt.config, flow, &pkt.service);
-		qlb_flow_end(qn->flows, flow);
+		qlb_flow_end_because(qn->flows, flow, QLB_FLOW_REASON_SOURCE_LOST);
 		return qlb_drop(&pkt, QLB_DROP_NO_ROUTE);
 	}
 	if (ctinfo == IP_CT_ESTABLISHED &&

@@ -132,7 +132,7 @@ static bool choose_source(const struct qlb_packet *pkt, const struct addresses *
 	if (!READ_ONCE(old.flow->closed))
 		qlb_count_event(pkt->service, QLB_EVENT_FLOW_EVICTED);
 	reply->dst = old.flow->reply.key.tuple.dst;
-	qlb_flow_end(pkt->qn->flows, old.flow);
+	qlb_flow_end_because(pkt->qn->flows, old.flow, QLB_FLOW_REASON_EVICTED);
 	return true;
 }
 
@@ -374,7 +374,7 @@ bool qlb_check_source(const struct qlb_packet *pkt, struct qlb_flow *flow)
 	u32 epoch = qlb_address_epoch(pkt);
 
 	if (!is_held(pkt->state->net, pkt->config, &flow->reply.key.tuple.dst, flow->link)) {
-		qlb_flow_end(pkt->qn->flows, flow);
+		qlb_flow_end_because(pkt->qn->flows, flow, QLB_FLOW_REASON_SOURCE_LOST);
 		return false;
 	}
 	WRITE_ONCE(flow->checked, epoch);

@@ -3,6 +3,7 @@
 
 #include "control/health.h"
 #include "control/in-use.h"
+#include "core/place/place.h"
 #include "health.h"
 #include "transaction.h"
 
@@ -241,6 +242,7 @@ static int put_health(struct sk_buff *skb, const struct qlb_service *service,
 	    (stale && nla_put_flag(skb, QLB_A_BACKEND_HEALTH_STALE)) ||
 	    (*verdict.detail && nla_put_string(skb, QLB_A_BACKEND_HEALTH_DETAIL, verdict.detail)) ||
 	    nla_put_u32(skb, QLB_A_BACKEND_CID_CHECK, verdict.cid_check) ||
+	    (verdict.ejection && nla_put_u32(skb, QLB_A_BACKEND_EJECTION, verdict.ejection)) ||
 	    (verdict.moves_tried &&
 	     (nla_put_u32(skb, QLB_A_BACKEND_MOVES_TRIED, verdict.moves_tried) ||
 	      nla_put_u32(skb, QLB_A_BACKEND_MOVES_FOLLOWED, verdict.moves_followed))) ||
@@ -329,6 +331,21 @@ static int put_handshakes(struct sk_buff *skb, const struct qlb_service *service
 	       nla_put_u64_64bit(skb, QLB_A_BACKEND_HANDSHAKES_ANSWERED, answered, QLB_A_BACKEND_PAD);
 }
 
+static int put_placement(struct sk_buff *skb, const struct qlb_service *service,
+			 const struct qlb_backend *backend)
+{
+	bool disabled = backend->set.state == QLB_STATE_DISABLED;
+	u32 connections = disabled ? 0 : qlb_backend_connections(backend);
+	u32 warmth = qlb_warmth(service, backend);
+
+	if ((service->set.placement == QLB_PLACEMENT_LEAST_CONNECTIONS &&
+	     nla_put_u32(skb, QLB_A_BACKEND_CONNECTIONS, connections)) ||
+	    (warmth < QLB_WARM &&
+	     nla_put_u8(skb, QLB_A_BACKEND_SLOW_START_PERCENT, 100 * warmth / QLB_WARM)))
+		return -EMSGSIZE;
+	return 0;
+}
+
 struct item {
 	const struct qlb_cursor *cursor;
 	const struct qlb_backend *backend;
@@ -350,7 +367,7 @@ static int put_backend(struct sk_buff *skb, const void *data)
 	    qlb_nl_put_age(skb, QLB_A_BACKEND_IDLE_MS, qlb_backend_last_sent(backend),
 			   QLB_A_BACKEND_PAD) ||
 	    put_health(skb, service, backend) || qlb_nl_put_traits(skb, service, backend) ||
-	    put_handshakes(skb, service, backend) ||
+	    put_handshakes(skb, service, backend) || put_placement(skb, service, backend) ||
 	    qlb_nl_put_traffic(skb, QLB_A_BACKEND_TRAFFIC, service, backend))
 		return -EMSGSIZE;
 
@@ -358,6 +375,51 @@ static int put_backend(struct sk_buff *skb, const void *data)
 		if (service->layouts[i] && put_usage(skb, backend, service->layouts[i]))
 			return -EMSGSIZE;
 	return 0;
+}
+
+static int put_load(struct sk_buff *skb, const void *data)
+{
+	const struct item *item = data;
+	const struct qlb_backend_traffic __percpu *traffic;
+	u64 initials = 0, handshakes = 0;
+	int v6;
+
+	for (v6 = 0; v6 < QLB_FAMILIES; v6++) {
+		traffic = item->backend->cpu.traffic[v6][0];
+		if (traffic) {
+			initials += qlb_sum(&traffic->client_initials);
+			handshakes += qlb_sum(&traffic->client_handshakes);
+		}
+	}
+	return nla_put_string(skb, QLB_A_BACKEND_SERVICE, item->cursor->service->name) ?:
+	       nla_put_string(skb, QLB_A_BACKEND_NAME, item->backend->name) ?:
+	       nla_put_u64_64bit(skb, QLB_A_BACKEND_CLIENT_INITIALS, initials, QLB_A_BACKEND_PAD) ?:
+	       nla_put_u64_64bit(skb, QLB_A_BACKEND_CLIENT_HANDSHAKES, handshakes,
+				 QLB_A_BACKEND_PAD) ?:
+	       put_placement(skb, item->cursor->service, item->backend);
+}
+
+static int list_each(struct sk_buff *skb, struct netlink_callback *cb, struct qlb_cursor *cursor,
+		     qlb_nl_fill *fill)
+{
+	struct item item = { cursor };
+
+	for (; cursor->item < cursor->service->backend_count; cursor->item++) {
+		item.backend = &cursor->service->backends[cursor->item];
+		if (qlb_nl_dump_message(skb, cb, fill, &item))
+			return -EMSGSIZE;
+	}
+	return 0;
+}
+
+static int list_loads(struct sk_buff *skb, struct netlink_callback *cb, struct qlb_cursor *cursor)
+{
+	return list_each(skb, cb, cursor, put_load);
+}
+
+int qlb_nl_load_get_dumpit(struct sk_buff *skb, struct netlink_callback *cb)
+{
+	return qlb_nl_dump(skb, cb, QLB_A_BACKEND_SERVICE, list_loads);
 }
 
 static int list_backends(struct sk_buff *skb, struct netlink_callback *cb,
@@ -373,12 +435,7 @@ static int list_backends(struct sk_buff *skb, struct netlink_callback *cb,
 		NL_SET_ERR_MSG(cb->extack, "no such backend");
 		return -ENOENT;
 	}
-	for (; cursor->item < cursor->service->backend_count; cursor->item++) {
-		item.backend = &cursor->service->backends[cursor->item];
-		if (qlb_nl_dump_message(skb, cb, put_backend, &item))
-			return -EMSGSIZE;
-	}
-	return 0;
+	return list_each(skb, cb, cursor, put_backend);
 }
 
 int qlb_nl_backend_get_dumpit(struct sk_buff *skb, struct netlink_callback *cb)

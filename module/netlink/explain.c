@@ -77,6 +77,10 @@ static const char *hash_outcome(const struct qlb_plan *plan)
 {
 	if (!plan->backend)
 		return "no backend takes new connections";
+	if (plan->lighter)
+		return "it has fewer connections for its weight than the hash's backend";
+	if (plan->backend != qlb_choose_hashed(plan->service, plan->tuple))
+		return "the hash's backend is in its slow start, so another is drawn";
 	if (plan->backend->set.backup)
 		return "the backups are hashed, as no other backend is usable";
 	return plan->service->set.affinity == QLB_AFFINITY_ADDRESS ? "the client's address is hashed" :

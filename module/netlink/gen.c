@@ -68,7 +68,7 @@ const struct nla_policy qlb_pin_nl_policy[QLB_A_PIN_LIFETIME_MS + 1] = {
 	[QLB_A_PIN_LIFETIME_MS] = { .type = NLA_U32, },
 };
 
-const struct nla_policy qlb_report_nl_policy[QLB_A_REPORT_CID_LIMIT + 1] = {
+const struct nla_policy qlb_report_nl_policy[QLB_A_REPORT_EJECTION + 1] = {
 	[QLB_A_REPORT_BACKEND] = { .type = NLA_NUL_STRING, .len = QLB_NAME_MAX, },
 	[QLB_A_REPORT_HEALTH] = NLA_POLICY_MAX(NLA_U32, 2),
 	[QLB_A_REPORT_CID_CHECK] = NLA_POLICY_MAX(NLA_U32, 5),
@@ -79,6 +79,7 @@ const struct nla_policy qlb_report_nl_policy[QLB_A_REPORT_CID_LIMIT + 1] = {
 	[QLB_A_REPORT_MOVES_FOLLOWED] = NLA_POLICY_MASK(NLA_U32, 0xf),
 	[QLB_A_REPORT_IDLE_TIMEOUT_MS] = { .type = NLA_U32, },
 	[QLB_A_REPORT_CID_LIMIT] = { .type = NLA_U8, },
+	[QLB_A_REPORT_EJECTION] = NLA_POLICY_MAX(NLA_U32, 2),
 };
 
 const struct nla_policy qlb_traits_nl_policy[QLB_A_TRAITS_GREASES + 1] = {
@@ -308,6 +309,11 @@ static const struct nla_policy qlb_search_set_nl_policy[QLB_A_SEARCH_OWNS + 1] =
 	[QLB_A_SEARCH_OWNS] = { .type = NLA_FLAG, },
 };
 
+/* QLB_CMD_LOAD_GET - dump */
+static const struct nla_policy qlb_load_get_nl_policy[QLB_A_BACKEND_SERVICE + 1] = {
+	[QLB_A_BACKEND_SERVICE] = { .type = NLA_NUL_STRING, .len = QLB_NAME_MAX, },
+};
+
 /* Ops table for qlb */
 static const struct genl_split_ops qlb_nl_ops[] = {
 	{
@@ -502,10 +508,24 @@ static const struct genl_split_ops qlb_nl_ops[] = {
 		.maxattr	= QLB_A_SEARCH_OWNS,
 		.flags		= GENL_ADMIN_PERM | GENL_CMD_CAP_DO,
 	},
+	{
+		.cmd		= QLB_CMD_LOAD_GET,
+		.dumpit		= qlb_nl_load_get_dumpit,
+		.done		= qlb_nl_dump_done,
+		.policy		= qlb_load_get_nl_policy,
+		.maxattr	= QLB_A_BACKEND_SERVICE,
+		.flags		= GENL_ADMIN_PERM | GENL_CMD_CAP_DUMP,
+	},
+	{
+		.cmd	= QLB_CMD_FLOW_WATCH,
+		.doit	= qlb_nl_flow_watch_doit,
+		.flags	= GENL_ADMIN_PERM | GENL_CMD_CAP_DO,
+	},
 };
 
 static const struct genl_multicast_group qlb_nl_mcgrps[] = {
 	[QLB_NLGRP_CHANGES] = { "changes", .flags = GENL_MCAST_CAP_NET_ADMIN },
+	[QLB_NLGRP_FLOWS] = { "flows", .flags = GENL_MCAST_CAP_NET_ADMIN },
 };
 
 struct genl_family qlb_nl_family __ro_after_init = {

@@ -18,7 +18,7 @@ extern const struct nla_policy qlb_flow_nl_policy[QLB_A_FLOW_TRANSLATION + 1];
 extern const struct nla_policy qlb_id_use_nl_policy[QLB_A_ID_USE_IDLE_MS + 1];
 extern const struct nla_policy qlb_mapping_nl_policy[QLB_A_MAPPING_TTL_MS + 1];
 extern const struct nla_policy qlb_pin_nl_policy[QLB_A_PIN_LIFETIME_MS + 1];
-extern const struct nla_policy qlb_report_nl_policy[QLB_A_REPORT_CID_LIMIT + 1];
+extern const struct nla_policy qlb_report_nl_policy[QLB_A_REPORT_EJECTION + 1];
 extern const struct nla_policy qlb_traits_nl_policy[QLB_A_TRAITS_GREASES + 1];
 
 int qlb_nl_service_get_start(struct netlink_callback *cb);
@@ -56,9 +56,12 @@ int qlb_nl_flow_get_dumpit(struct sk_buff *skb, struct netlink_callback *cb);
 int qlb_nl_flow_add_doit(struct sk_buff *skb, struct genl_info *info);
 int qlb_nl_sample_listen_doit(struct sk_buff *skb, struct genl_info *info);
 int qlb_nl_search_set_doit(struct sk_buff *skb, struct genl_info *info);
+int qlb_nl_load_get_dumpit(struct sk_buff *skb, struct netlink_callback *cb);
+int qlb_nl_flow_watch_doit(struct sk_buff *skb, struct genl_info *info);
 
 enum {
 	QLB_NLGRP_CHANGES,
+	QLB_NLGRP_FLOWS,
 };
 
 extern struct genl_family qlb_nl_family;

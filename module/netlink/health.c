@@ -63,6 +63,7 @@ static bool read_report(const struct qlb_service *service, const struct nlattr *
 		.backend = qlb_backend_by_name(service, nla_data(attrs[QLB_A_REPORT_BACKEND])),
 		.health = qlb_nl_u32(attrs[QLB_A_REPORT_HEALTH], QLB_UNREPORTED),
 		.cid_check = qlb_nl_u32(attrs[QLB_A_REPORT_CID_CHECK], QLB_UNREPORTED),
+		.ejection = qlb_nl_u32(attrs[QLB_A_REPORT_EJECTION], QLB_EJECTION_NONE),
 		.uncheckable = attrs[QLB_A_REPORT_UNCHECKABLE],
 		.moves_tried = qlb_nl_u32(attrs[QLB_A_REPORT_MOVES_TRIED], QLB_UNREPORTED),
 		.moves_followed = qlb_nl_u32(attrs[QLB_A_REPORT_MOVES_FOLLOWED], 0),

@@ -128,6 +128,9 @@ static const char *settings_fault(const struct qlb_service_view *service, unsign
 		return "source-nat needs mode nat";
 	if (set->hide_rebinding && set->mode != QLB_MODE_NAT)
 		return "hide-rebinding needs mode nat";
+	if (set->placement == QLB_PLACEMENT_LEAST_CONNECTIONS && set->mode != QLB_MODE_NAT &&
+	    (service->layout_count || (set->cid_length && !set->learn)))
+		return "least-connections has nothing to count: outside mode nat, qlb keeps no record of flows with routable CIDs";
 	if (set->source_count && !set->source_nat)
 		return "source-nat has addresses, but is off";
 	if (set->learn && !set->cid_length)

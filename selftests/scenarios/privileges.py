@@ -60,7 +60,7 @@ def keys_stay_in():
                for reply in host.qlb.netlink.transact(
                    host.qlb.id, message(name, {"name" if name == "service-get" else "service":
                                                "web"}), NLM_F_DUMP)]
-    expect(len(replies), 3, "a service, a layout and a backend")
+    expect(len(replies), 4, "a service, a layout, a backend and its load")
     assert not any(key[n:n + 4] in reply for reply in replies for n in range(0, 16, 4))
     for command in ["show"], ["show", "--json"], ["save"]:
         assert key[:4].hex() not in host.qlbadm(*command).stdout
