@@ -45,7 +45,7 @@ _qlbadm_argument() {
 	apply:0 | start:0 | import\ *:0 | key\ *:0) _qlbadm_offer_files ;;
 	backend\ add:1 | ipvs\ *:0 | xdp\ *:0) ;;
 	backend\ *:1 | cid\ encode:1 | cid\ publish:2) _qlbadm_offer_names backend "${words[2]}" ;;
-	*\ *:0 | show:0 | explain:0 | ready:0 | flows:0) _qlbadm_offer_names service ;;
+	*\ *:0 | show:0 | explain:0 | ready:0 | flows:0 | monitor:0) _qlbadm_offer_names service ;;
 	esac
 }
 

@@ -102,6 +102,9 @@ struct backend {
 	uint8_t cid_limit;		/* the server's active_connection_id_limit; 0 if unknown */
 	uint32_t idle_timeout_ms;	/* the server's own; 0 if unknown */
 	uint64_t handshakes_sent, handshakes_answered;
+	uint32_t ejection;
+	uint32_t connections;		/* as least-connections counts them */
+	uint8_t slow_start_percent;	/* of its weight; 100 once that is over */
 	struct traffic_list traffic;
 	struct usage *usage;
 	size_t n_usage;

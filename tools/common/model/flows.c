@@ -59,6 +59,10 @@ static void read_pin(const struct nlmsghdr *msg, void *arg)
 	flow.answered = a[QLB_A_ENTRY_ANSWERED];
 	flow.answer_known = flow.answered ||
 			    (flow.client.family && mode_sees_replies(walk->service->mode));
+	/* Where conntrack translates, the flow's entry has its source. */
+	if (!service_tracks(walk->service, IPPROTO_UDP) &&
+	    !service_tracks(walk->service, IPPROTO_TCP))
+		flow.source = flow.client;
 	if (flow.backend)
 		walk->fn(&flow, walk->arg);
 }
@@ -73,6 +77,76 @@ int flows_walk_pins(struct nl *nl, const struct config *state, flow_fn *fn, void
 		nl_put_str(nl, QLB_A_ENTRY_SERVICE, service->name);
 		ret = nl_dump(nl, read_pin, &(struct walk){ fn, arg, .service = service }, err);
 		/* Entries come and go, and so may the service. */
+		if (ret && ret != -EINTR && ret != -ENOENT)
+			return ret;
+	}
+	return 0;
+}
+
+/* A translation names its backend by the address that answers. A range keeps the client's port. */
+static const struct backend *backend_at(const struct service *service, const struct flow *flow)
+{
+	const struct backend *on_host = NULL;
+
+	for_each(backend, service->backends, service->n_backends) {
+		const struct address *own = backend_address(backend, flow->server.family);
+		uint16_t port;
+
+		if (!own || !address_same_host(own, &flow->server))
+			continue;
+		port = flow_is_tcp(flow) ? backend_tcp_address(backend, own).port : own->port;
+		if (flow->server.port == port)
+			return backend;
+		on_host = flow->server.port == flow->listener.port ? backend : NULL;
+	}
+	return on_host;
+}
+
+static void read_translation(const struct nlattr *record, const struct walk *walk)
+{
+	const struct nlattr *claim = attr_find(record, QLB_A_FLOW_TRANSLATION);
+	struct flow flow = { .service = walk->service, .table = "translations" };
+	uint64_t lifetime_ms, idle_ms;
+
+	if (!claim)
+		return;
+	lifetime_ms = attr_uint(attr_find(claim, QLB_A_CLAIM_LIFETIME_MS));
+	idle_ms = attr_uint(attr_find(claim, QLB_A_CLAIM_IDLE_MS));
+	flow.expires_ms = lifetime_ms > idle_ms ? lifetime_ms - idle_ms : 0;
+	flow.answer_known = true;
+	flow.answered = attr_uint(attr_find(claim, QLB_A_CLAIM_STANDING)) !=
+			QLB_FLOW_STANDING_STRAY;
+	flow.protocol = attr_uint(attr_find(record, QLB_A_FLOW_PROTOCOL));
+	flow.client = attr_address(attr_find(record, QLB_A_FLOW_CLIENT));
+	flow.listener = attr_address(attr_find(record, QLB_A_FLOW_LISTENER));
+	flow.server = attr_address(attr_find(claim, QLB_A_CLAIM_SERVER));
+	flow.source = attr_address(attr_find(claim, QLB_A_CLAIM_SOURCE));
+	if (!flow.source.family)
+		flow.source = flow.client;
+	flow.backend = backend_at(walk->service, &flow);
+	if (flow.backend)
+		walk->fn(&flow, walk->arg);
+}
+
+static void read_translations(const struct nlmsghdr *msg, void *walk)
+{
+	const struct nlattr *attr;
+
+	attr_for_each(attr, msg)
+		if (mnl_attr_get_type(attr) == QLB_A_FLOWS_FLOW)
+			read_translation(attr, walk);
+}
+
+int flows_walk_translations(struct nl *nl, const struct config *state, flow_fn *fn, void *arg,
+			    struct error *err)
+{
+	for_each(service, state->services, state->n_services) {
+		struct walk walk = { fn, arg, .service = service };
+		int ret;
+
+		nl_start(nl, QLB_CMD_FLOW_GET);
+		nl_put_str(nl, QLB_A_FLOWS_SERVICE, service->name);
+		ret = nl_dump(nl, read_translations, &walk, err);
 		if (ret && ret != -EINTR && ret != -ENOENT)
 			return ret;
 	}

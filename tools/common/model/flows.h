@@ -11,7 +11,7 @@ struct flow {
 	const struct backend *backend;
 	char table[32];
 	struct address client, listener;
-	struct address source, server;	/* the same after NAT, where conntrack tells */
+	struct address source, server;	/* the same as the backend sees them, where that is known */
 	uint8_t protocol;		/* 0 if the kernel does not say */
 	struct id cid;
 	uint64_t expires_ms;
@@ -31,5 +31,8 @@ typedef void flow_fn(const struct flow *flow, void *arg);
 int flows_walk_pins(struct nl *nl, const struct config *state, flow_fn *fn, void *arg,
 		    struct error *err);
 int flows_walk_conntrack(const struct config *state, flow_fn *fn, void *arg, struct error *err);
+/* The same for the translations of nat, whether or not conntrack has an entry for them. */
+int flows_walk_translations(struct nl *nl, const struct config *state, flow_fn *fn, void *arg,
+			    struct error *err);
 
 #endif

@@ -294,6 +294,28 @@ static void write_handshakes(struct cursor *at)
 			sample(at, at->backend->handshakes_answered, NULL);
 }
 
+static void write_placement(struct cursor *at)
+{
+	start(at, PER_BACKEND, "qlb_backend_ejected",
+	      "1 for the reason for which qlbd has ejected a backend that passes its checks.");
+	while (next(at))
+		for (uint32_t i = QLB_EJECTION_NONE + 1; ejection_names[i]; i++)
+			sample(at, i == at->backend->ejection, "reason", ejection_names[i], NULL);
+
+	start(at, PER_BACKEND, "qlb_backend_connections",
+	      "A backend's connections, where least-connections counts them.");
+	while (next(at))
+		if (at->service->placement == QLB_PLACEMENT_LEAST_CONNECTIONS)
+			sample(at, at->backend->connections, NULL);
+
+	start(at, PER_BACKEND, "qlb_backend_slow_start_percent",
+	      "How much of a backend's weight applies, in a service that has slow-start.");
+	at->skips_zeros = false;
+	while (next(at))
+		if (at->service->slow_start_ms)
+			sample(at, at->backend->slow_start_percent, NULL);
+}
+
 void metrics_write(FILE *out, const struct config *state, struct metrics_filter filter)
 {
 	struct cursor at = { .out = out, .state = state, .filter = filter };
@@ -313,4 +335,5 @@ void metrics_write(FILE *out, const struct config *state, struct metrics_filter 
 	write_backends(&at);
 	write_moves(&at);
 	write_handshakes(&at);
+	write_placement(&at);
 }

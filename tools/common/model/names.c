@@ -32,3 +32,10 @@ const char *const state_names[] = { "active", "draining", "disabled", NULL };
 const char *const health_names[] = { "unchecked", "healthy", "unhealthy", NULL };
 const char *const packet_names[] = { "short", "initial", "zero-rtt", "handshake", NULL };
 const char *const action_names[] = { "added", "changed", "removed", NULL };
+const char *const ejection_names[] = { "none", "handshake-fails", "no-client-completes", NULL };
+const char *const flow_action_names[] = { "begin", "move", "end", NULL };
+const char *const flow_reason_names[] = {
+	"handshake", "hashed", "cid", "learned", "searched", "restored", "rebinding",
+	"idle", "incomplete", "closed", "backend-gone", "backend-unhealthy", "evicted",
+	"source-lost", "replaced", NULL
+};

@@ -21,5 +21,8 @@ extern const char *const stray_answer_names[];
 extern const char *const move_names[];
 extern const char *const packet_names[];
 extern const char *const action_names[];
+extern const char *const ejection_names[];
+extern const char *const flow_action_names[];
+extern const char *const flow_reason_names[];
 
 #endif

@@ -192,6 +192,9 @@ static void read_backend(const struct nlmsghdr *msg, void *config)
 	b->idle_timeout_ms = attr_uint(a[QLB_A_BACKEND_IDLE_TIMEOUT_MS]);
 	b->handshakes_sent = attr_uint(a[QLB_A_BACKEND_HANDSHAKES_SENT]);
 	b->handshakes_answered = attr_uint(a[QLB_A_BACKEND_HANDSHAKES_ANSWERED]);
+	b->ejection = attr_uint(a[QLB_A_BACKEND_EJECTION]);
+	b->connections = attr_uint(a[QLB_A_BACKEND_CONNECTIONS]);
+	b->slow_start_percent = uint_or(a[QLB_A_BACKEND_SLOW_START_PERCENT], 100);
 	read_backend_lists(b, msg);
 }
 

@@ -19,7 +19,8 @@ struct label {
 struct nl {
 	struct mnl_socket *socket;
 	uint16_t family;		/* 0 unless it is qlb's */
-	uint32_t group;
+	uint32_t changes_group, flows_group;
+	uint8_t event_cmd;		/* of the group that it has joined */
 	uint32_t seq;
 	struct refusal refusal;
 
@@ -300,10 +301,15 @@ static void read_family(const struct nlmsghdr *msg, void *arg)
 			nl->family = attr_uint(attr);
 		if (mnl_attr_get_type(attr) != CTRL_ATTR_MCAST_GROUPS)
 			continue;
-		mnl_attr_for_each_nested(group, attr)
-			if (!strcmp(attr_str(attr_find(group, CTRL_ATTR_MCAST_GRP_NAME)),
-				    QLB_MCGRP_CHANGES))
-				nl->group = attr_uint(attr_find(group, CTRL_ATTR_MCAST_GRP_ID));
+		mnl_attr_for_each_nested(group, attr) {
+			const char *name = attr_str(attr_find(group, CTRL_ATTR_MCAST_GRP_NAME));
+			uint32_t id = attr_uint(attr_find(group, CTRL_ATTR_MCAST_GRP_ID));
+
+			if (!strcmp(name, QLB_MCGRP_CHANGES))
+				nl->changes_group = id;
+			if (!strcmp(name, QLB_MCGRP_FLOWS))
+				nl->flows_group = id;
+		}
 	}
 }
 
@@ -366,7 +372,7 @@ int nl_fd(const struct nl *nl)
 	return mnl_socket_get_fd(nl->socket);
 }
 
-int nl_subscribe(struct nl *nl, struct error *err)
+static int subscribe(struct nl *nl, uint32_t group, uint8_t cmd, struct error *err)
 {
 	int size = EVENTS_BUFFER, ret;
 
@@ -376,10 +382,23 @@ int nl_subscribe(struct nl *nl, struct error *err)
 	if (ret)
 		return ret;
 	if (setsockopt(nl_fd(nl), SOL_SOCKET, SO_RCVBUFFORCE, &size, sizeof(size)) ||
-	    mnl_socket_setsockopt(nl->socket, NETLINK_ADD_MEMBERSHIP, &nl->group,
-				  sizeof(nl->group)))
+	    mnl_socket_setsockopt(nl->socket, NETLINK_ADD_MEMBERSHIP, &group, sizeof(group)))
 		return socket_error(err);
+	nl->event_cmd = cmd;
 	return 0;
+}
+
+int nl_subscribe(struct nl *nl, struct error *err)
+{
+	return subscribe(nl, nl->changes_group, QLB_CMD_CHANGE_NTF, err);
+}
+
+int nl_subscribe_flows(struct nl *nl, struct error *err)
+{
+	if (!nl->flows_group)
+		return error_set(err, -EOPNOTSUPP,
+				 "the loaded module is too old to report flows; reload it");
+	return subscribe(nl, nl->flows_group, QLB_CMD_FLOW_NTF, err);
 }
 
 int nl_read_events(struct nl *nl, nl_reply_fn *event, void *arg, struct error *err)
@@ -390,7 +409,7 @@ int nl_read_events(struct nl *nl, nl_reply_fn *event, void *arg, struct error *e
 	if (len < 0)
 		return socket_error(err);
 	for (; mnl_nlmsg_ok(msg, len); msg = mnl_nlmsg_next(msg, &len))
-		if (event && is_qlb_message(nl, msg, QLB_CMD_CHANGE_NTF))
+		if (event && is_qlb_message(nl, msg, nl->event_cmd))
 			event(msg, arg);
 	return 0;
 }

@@ -69,6 +69,8 @@ const struct culprit *nl_culprit(const struct nl *nl);
 
 /* Turns the socket into a listener for QLB_CMD_CHANGE_NTF; make no more requests on it. */
 int nl_subscribe(struct nl *nl, struct error *err);
+/* The same for QLB_CMD_FLOW_NTF, which QLB_CMD_FLOW_WATCH on another socket then turns on. */
+int nl_subscribe_flows(struct nl *nl, struct error *err);
 int nl_fd(const struct nl *nl);
 /* Waits for one datagram of events. ENOBUFS means that some were lost. */
 int nl_read_events(struct nl *nl, nl_reply_fn *event, void *arg, struct error *err);

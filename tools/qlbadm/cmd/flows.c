@@ -9,15 +9,26 @@
 #include "common/util/duration.h"
 #include "qlbadm/output/json.h"
 
+/* One address, perhaps with a port, or a prefix. Without a family it stands for all. */
+struct addresses {
+	struct address first;
+	unsigned int prefix_len;
+};
+
 struct listing {
 	const char *backend;
-	struct address client;
-	unsigned int prefix_len;
+	struct addresses clients, sources;
 	struct id cid;
 
 	struct flow *flows;
 	size_t n_flows;
 };
+
+static bool is_among(const struct address *address, const struct addresses *set)
+{
+	return !set->first.family || (address_in_prefix(address, &set->first, set->prefix_len) &&
+				      (!set->first.port || set->first.port == address->port));
+}
 
 static void add_if_wanted(const struct flow *flow, void *listing)
 {
@@ -25,8 +36,7 @@ static void add_if_wanted(const struct flow *flow, void *listing)
 
 	if (l->backend && strcmp(l->backend, flow->backend->name))
 		return;
-	if (l->client.family && (!address_in_prefix(&flow->client, &l->client, l->prefix_len) ||
-				 (l->client.port && l->client.port != flow->client.port)))
+	if (!is_among(&flow->client, &l->clients) || !is_among(&flow->source, &l->sources))
 		return;
 	if (flow->cid.len < l->cid.len || memcmp(flow->cid.bytes, l->cid.bytes, l->cid.len))
 		return;
@@ -55,6 +65,8 @@ static void print_json(const struct listing *l)
 			json_put_text(o, "client", address_text(&flow->client).s);
 			json_put_text(o, "listener", address_text(&flow->listener).s);
 		}
+		if (flow->source.family)
+			json_put_text(o, "source", address_text(&flow->source).s);
 		if (flow->protocol)
 			json_put_text(o, "protocol", flow->protocol == IPPROTO_TCP ? "tcp" : "udp");
 		if (flow->cid.len)
@@ -72,7 +84,7 @@ static void print_json(const struct listing *l)
 	puts("]}");
 }
 
-#define COLUMNS 7
+#define COLUMNS 8
 
 struct row {
 	struct text cells[COLUMNS];
@@ -86,7 +98,7 @@ static struct row table_row(const struct listing *l, size_t number)
 	if (!number)
 		return (struct row){ { { "SERVICE" }, { "TABLE" }, { "CLIENT OR CID" },
 				       { "LISTENER" }, { "BACKEND" }, { "ANSWERED" },
-				       { "EXPIRES" } } };
+				       { "SOURCE" }, { "EXPIRES" } } };
 	return (struct row){ {
 		text_format("%s", f->service->name),
 		text_format("%s", f->table),
@@ -95,6 +107,7 @@ static struct row table_row(const struct listing *l, size_t number)
 			    f->protocol == IPPROTO_TCP ? "/tcp" : ""),
 		text_format("%s", f->backend->name),
 		text_format("%s", !f->answer_known ? "-" : f->answered ? "yes" : "no"),
+		f->source.family ? address_text(&f->source) : text_format("-"),
 		text_format("%s%s", duration_rough(f->expires_ms).s,
 			    f->searched ? " (searched)" : f->rebound ? " (rebinding hidden)" : ""),
 	} };
@@ -126,19 +139,19 @@ static int check_backend_exists(struct call *call, const char *name)
 	return error_set(&call->err, -ENOENT, "there is no backend \"%s\"", name);
 }
 
-static void read_client(const struct node *flag, struct listing *l)
+static void read_addresses(const struct node *flag, struct addresses *set)
 {
 	const char *text = node_text(flag, ""), *slash = strchrnul(text, '/');
 	const char *problem = address_parse(text_format("%.*s", (int)(slash - text), text).s,
-					    &l->client);
-	uint64_t len = l->client.family == AF_INET ? 32 : 128;
+					    &set->first);
+	uint64_t len = set->first.family == AF_INET ? 32 : 128;
 
 	if (flag && problem)
 		node_fail(flag, "\"%.64s\" %s", text, problem);
-	else if (*slash && (l->client.port || !text_to_uint(slash + 1, len, &len)))
+	else if (*slash && (set->first.port || !text_to_uint(slash + 1, len, &len)))
 		node_fail(flag, "\"%.64s\" is not a prefix, such as 192.0.2.0/24 or 2001:db8::/48",
 			  text);
-	l->prefix_len = len;
+	set->prefix_len = len;
 }
 
 static int flows(struct call *call)
@@ -149,7 +162,8 @@ static int flows(struct call *call)
 	};
 	int ret;
 
-	read_client(call_flag(call, "client"), &l);
+	read_addresses(call_flag(call, "client"), &l.clients);
+	read_addresses(call_flag(call, "source"), &l.sources);
 	ret = call_read_state(call, call_value(call, "service", 0), NULL);
 	if (!ret && l.backend)
 		ret = check_backend_exists(call, l.backend);
@@ -157,6 +171,10 @@ static int flows(struct call *call)
 	/* Conntrack knows no CIDs. */
 	if (!ret && !l.cid.len)
 		ret = flows_walk_conntrack(&call->state, add_if_wanted, &l, &call->err);
+	/* A flow keeps its source when conntrack loses its entry. */
+	if (!ret && !l.cid.len && l.sources.first.family && !l.n_flows)
+		ret = flows_walk_translations(call->nl, &call->state, add_if_wanted, &l,
+					      &call->err);
 	if (!ret) {
 		sort(l.flows, l.n_flows, sizeof(struct flow), compare_flows);
 		if (call->json)
@@ -178,10 +196,13 @@ const struct command flows_command = {
 		{ "service", "NAME", "the same as SERVICE", false },
 		{ "backend", "NAME", "only this backend's", false },
 		{ "client", "ADDRESS[:PORT]|PREFIX", "only these clients'", false },
+		{ "source", "ADDRESS[:PORT]|PREFIX",
+		  "only those that a backend sees coming from there", false },
 		{ "cid", "HEX", "only table CIDs that start with this", false },
 		{}
 	},
 	.examples = "qlbadm flows web --backend be1\n"
-		    "qlbadm flows --client 192.0.2.0/24",
+		    "qlbadm flows --client 192.0.2.0/24\n"
+		    "qlbadm flows --source 10.0.0.1:41873",
 	.run = flows,
 };

@@ -7,6 +7,7 @@
 #include "command.h"
 #include "common/model/names.h"
 #include "common/netlink/attr.h"
+#include "monitor-flows.h"
 #include "qlbadm/output/changes.h"
 
 /* An enum's word or, without @words, a string. */
@@ -79,7 +80,7 @@ static void print_event(const struct nlmsghdr *msg, void *arg)
 	json_object_put(event);
 }
 
-static int monitor(struct call *call)
+static int monitor_changes(struct call *call)
 {
 	int ret = call_connect(call) ?: nl_subscribe(call->nl, &call->err);
 
@@ -94,11 +95,26 @@ static int monitor(struct call *call)
 	return ret;
 }
 
+static int monitor(struct call *call)
+{
+	if (call_switch(call, "flows"))
+		return monitor_flows(call, call->args[0]);
+	return call->args[0] ? call_misuse(call, "a service can be named only with --flows") :
+			       monitor_changes(call);
+}
+
 const struct command monitor_command = {
 	.name = "monitor",
-	.summary = "print changes as they happen",
+	.args = "[SERVICE]",
+	.max_args = 1,
+	.summary = "print changes, or flows, as they happen",
 	.details = "An event is one commit, or one report of changed health. With --json, each is one line.",
+	.flags = (const struct flag[]){
+		{ "flows", NULL, "print the flows that begin, move or end instead", false },
+		{}
+	},
 	.examples = "qlbadm monitor\n"
+		    "qlbadm monitor --flows web\n"
 		    "qlbadm monitor --json | jq '.changes[] | select(.health)'",
 	.run = monitor,
 };

@@ -80,6 +80,13 @@ static struct json_object *backend_json(const struct view *view, const struct se
 	if (b->health_age_ms != NEVER)
 		json_put_uint(o, "health-age-ms", b->health_age_ms);
 	json_put_text(o, "health-detail", b->health_detail);
+	json_put_bool(o, "ejected", b->ejection);
+	if (b->ejection)
+		json_put_text(o, "ejection", words_at(ejection_names, b->ejection));
+	if (service->slow_start_ms)
+		json_put_uint(o, "slow-start-percent", b->slow_start_percent);
+	if (service->placement == QLB_PLACEMENT_LEAST_CONNECTIONS)
+		json_put_uint(o, "connections", b->connections);
 	json_put_text(o, "cid-check", words_at(cid_check_names, b->cid_check));
 	json_put_traits(o, &b->traits);
 	json_put_bool(o, "searchable", b->searchable);

@@ -207,6 +207,14 @@ static void print_backend(const struct view *view, const struct service *service
 		printf("%s for %s, quiet for %s\n", styled(STYLE_RED, state).s,
 		       duration_rough(b->state_age_ms).s, duration_rough(b->idle_ms).s);
 	print_health(b);
+	if (b->slow_start_percent < 100) {
+		start_field(MEMBER_FIELD, "slow start");
+		printf("at %u%% of its weight\n", b->slow_start_percent);
+	}
+	if (service->placement == QLB_PLACEMENT_LEAST_CONNECTIONS) {
+		start_field(MEMBER_FIELD, "connections");
+		printf("%u\n", b->connections);
+	}
 	print_traits(b);
 	print_moves("follows", b->moves.tried & b->moves.followed);
 	print_moves("loses", moves_lost(b->moves));
