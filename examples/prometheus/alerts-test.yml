@@ -28,6 +28,22 @@ tests:
           - exp_labels: {severity: warning, service: web, backend: a, health: unhealthy}
             exp_annotations: {summary: web/a fails its health check}
 
+  - name: an ejection alerts through a trial, and not as a failed check
+    input_series:
+      - {series: 'qlb_backend_ejected{service="web", backend="a", reason="handshake-fails"}', values: 1x6 0x9}
+      - {series: 'qlb_backend_health{service="web", backend="a", health="unhealthy"}', values: 1x6 0x9}
+      - {series: 'qlb_backend_state{service="web", backend="a", state="active"}', values: 1x16}
+    alert_rule_test:
+      - {eval_time: 6m, alertname: QlbBackendUnhealthy}
+      - eval_time: 8m
+        alertname: QlbBackendEjected
+        exp_alerts:
+          - exp_labels: {severity: warning, service: web, backend: a, reason: handshake-fails}
+            exp_annotations:
+              summary: "web/a passes its check, and was ejected for failing its clients: handshake-fails"
+              remedy: Look at its firewall and at its route to the clients; qlbadm show has the details
+      - {eval_time: 15m, alertname: QlbBackendEjected}
+
   - name: unroutable CIDs alert through a change of diagnosis
     input_series:
       - {series: 'qlb_backend_cid_check{service="web", backend="a", result="wrong-key"}', values: 1 0}

@@ -13,10 +13,19 @@ groups:
         expr: |
           qlb_backend_health{health="unhealthy"} == 1
           and ignoring (health, state) qlb_backend_state{state="active"} == 1
+          unless ignoring (health, reason) qlb_backend_ejected == 1
         for: 5m
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.service }}/{{ $labels.backend }} fails its health check"
+
+      # It goes on firing while the backend is back on trial between ejections.
+      - alert: QlbBackendEjected
+        expr: max_over_time(qlb_backend_ejected[5m]) == 1
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.service }}/{{ $labels.backend }} passes its check, and was ejected for failing its clients: {{ $labels.reason }}"
+          remedy: Look at its firewall and at its route to the clients; qlbadm show has the details
 
       - alert: QlbBackendCidsUnroutable
         expr: |

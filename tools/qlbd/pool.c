@@ -51,11 +51,17 @@ static size_t put_report(const struct pool *pool, const struct target *target)
 {
 	struct nl *nl = pool->group.nl;
 	struct nlattr *nest = nl_nest(nl, QLB_A_CHECKS_REPORT);
+	bool ejected = target->clients.ejection && target->health == QLB_HEALTH_HEALTHY;
 	char detail[QLB_TEXT_MAX + 1];
 
-	target_describe(target, detail);
+	if (ejected)
+		memcpy(detail, target->clients.reason, sizeof(detail));
+	else
+		target_describe(target, detail);
 	nl_put_str(nl, QLB_A_REPORT_BACKEND, target->backend->name);
-	nl_put_u32(nl, QLB_A_REPORT_HEALTH, target->health);
+	nl_put_u32(nl, QLB_A_REPORT_HEALTH, ejected ? QLB_HEALTH_UNHEALTHY : target->health);
+	if (ejected)
+		nl_put_u32(nl, QLB_A_REPORT_EJECTION, target->clients.ejection);
 	nl_put_u32(nl, QLB_A_REPORT_CID_CHECK, target->cid_check.verdict.result);
 	if (*detail)
 		nl_put_str(nl, QLB_A_REPORT_DETAIL, detail);
@@ -145,6 +151,7 @@ struct pool *pool_new(const struct choices *choices, struct nl *nl)
 	pool->group.report_soon = report_soon;
 	pool->reporter = loop_timer(LOOP_DEADLINE, send_reports, pool);
 	pool->renewer = loop_timer(LOOP_DEADLINE, send_reports, pool);
+	pool->outliers = outliers_new(&pool->group, &choices->outliers);
 	return pool;
 }
 
@@ -199,6 +206,7 @@ void pool_follow(struct pool *pool, struct service *source, uint32_t generation,
 {
 	struct target **targets = xcalloc(source->n_backends, sizeof(*targets));
 	struct service *service = xcalloc(1, sizeof(*service));
+	struct pool before;
 
 	*service = *source;
 	*source = (struct service){};
@@ -213,10 +221,12 @@ void pool_follow(struct pool *pool, struct service *source, uint32_t generation,
 		start_in_turn(pool, targets[i], stagger);
 	}
 	pool->searcher = searcher_follow(pool->searcher, service);
-	free_targets(pool);
+	before = *pool;
 	pool->targets = targets;
 	pool->state = (struct config){ .services = service, .n_services = 1, .generation = generation };
 	pool->group.service = service;
+	outliers_follow(pool->outliers, targets);
+	free_targets(&before);
 
 	/* The lease begins now, and not with the first verdict. */
 	send_reports(-1, 0, pool);
@@ -230,6 +240,7 @@ void pool_configure(struct pool *pool, const struct choices *choices, struct sta
 
 	pool->discover = choices->discover;
 	follow_source(pool);
+	outliers_configure(pool->outliers, &choices->outliers);
 	if (settings_are_equal(&pool->settings, settings))
 		return;
 
@@ -248,6 +259,7 @@ void pool_free(struct pool *pool)
 		return;
 	discovery_forget(pool->discovery, pool->group.service);
 	searcher_free(pool->searcher);
+	outliers_free(pool->outliers);
 	free_targets(pool);
 	loop_forget(pool->reporter);
 	loop_forget(pool->renewer);

@@ -3,6 +3,7 @@
 #ifndef QLBD_POOL_H
 #define QLBD_POOL_H
 
+#include "outliers.h"
 #include "qlbd/discover/discovery.h"
 #include "qlbd/search/searcher.h"
 #include "settings.h"
@@ -16,6 +17,7 @@ struct pool {
 	struct discovery *discovery;	/* or NULL */
 	struct searcher *searcher;	/* or NULL */
 	struct target **targets;	/* in the order of the service's backends */
+	struct outliers *outliers;
 
 	struct event *reporter, *renewer;
 	uint64_t hurried_ms;		/* when an urgent report last went at once */

@@ -14,12 +14,14 @@
 
 #define METRICS_DEFAULT "127.0.0.1:9742"
 #define HTTPS "https://"
+#define EJECTION_TIME_DEFAULT_MS 30000
+#define EJECTION_TIME_MIN_MS 1000
 
 /* The first are those that each check of a list may have for itself. */
 #define CHECK_KEYS "check", "timeout", "port", "sni", "alpn", "path", "query", "status", "body", \
 		   "body-md5", "command"
 #define SERVICE_KEYS CHECK_KEYS, "interval", "retry-interval", "rise", "fall", "check-backups", \
-		     "verify-cids", "verify-moves", "discover"
+		     "verify-cids", "verify-moves", "eject-outliers", "ejection-time", "discover"
 
 const char *const check_kind_names[] = {
 	[CHECK_QUIC] = "quic",
@@ -303,10 +305,19 @@ static void read_discover(const struct node *map, struct discover_settings *disc
 	read_path(node_get(map, "token-file"), discover->token_file);
 }
 
+static void read_outliers(const struct node *map, struct outlier_settings *outliers)
+{
+	outliers->eject = node_bool(node_get(map, "eject-outliers"), outliers->eject);
+	outliers->ejection_time_ms = node_duration(node_get(map, "ejection-time"),
+						   EJECTION_TIME_MIN_MS, QLB_TIMEOUT_MAX,
+						   outliers->ejection_time_ms);
+}
+
 static void read_choices(const struct node *map, struct choices *choices)
 {
 	read_checks(map, &choices->check);
 	read_discover(node_get(map, "discover"), &choices->discover);
+	read_outliers(map, &choices->outliers);
 }
 
 /* The token that a service would inherit is not for another cluster to see. */
@@ -376,6 +387,7 @@ int settings_read(struct settings *settings, const char *path, struct error *err
 	*defaults = built_in;
 	settings->defaults.discover.drain_timeout_ms = NO_DEADLINE;
 	settings->defaults.discover.empty_after_ms = NO_DEADLINE;
+	settings->defaults.outliers = (struct outlier_settings){ true, EJECTION_TIME_DEFAULT_MS };
 	address_parse(METRICS_DEFAULT, &settings->metrics);
 	if (!path && access(SETTINGS_FILE, F_OK) && errno == ENOENT)
 		return 0;

@@ -10,10 +10,16 @@
 
 #define SETTINGS_FILE "/etc/qlb/qlbd.yaml"
 
+struct outlier_settings {
+	bool eject;
+	uint32_t ejection_time_ms;	/* of a backend's first ejection */
+};
+
 /* For one service, or for all. */
 struct choices {
 	struct check_settings check;	/* first, as it starts with the service's name */
 	struct discover_settings discover;
+	struct outlier_settings outliers;
 };
 
 struct settings {

@@ -5,6 +5,7 @@
 
 #include <sys/queue.h>
 
+#include "client-record.h"
 #include "qlbd/probe/cid-check.h"
 #include "qlbd/probe/probe.h"
 #include "survey.h"
@@ -39,6 +40,7 @@ struct target {
 	uint32_t idle_timeout_ms;	/* the server's, from its last handshake */
 	struct cid_check cid_check;
 	struct survey survey;
+	struct client_record clients;
 	bool untried, unreported;
 	bool complained;		/* that this host cannot probe it */
 

@@ -488,9 +488,11 @@ static void place_all(struct planner *p)
 		place_members(p, standing);
 }
 
+/* An ejected backend passes its checks, and may still serve the connections that it has. */
 static bool is_unhealthy(const struct backend *backend)
 {
-	return backend->health == QLB_HEALTH_UNHEALTHY && !backend->health_stale;
+	return backend->health == QLB_HEALTH_UNHEALTHY && !backend->health_stale &&
+	       !backend->ejection;
 }
 
 static bool is_operators_drain(const struct backend *backend)
