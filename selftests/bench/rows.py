@@ -35,6 +35,7 @@ class Row:
     masquerade: bool = False  # the host's conntrack and NAT hooks run anyway
     firewall: bool = False  # the host has a stateful one
     stock: bool = False  # flows go through a whole handshake
+    loaded: bool = False  # the backends have connections before the first new flow
     chain: bool = False  # the host has a foreign forward chain that only counts
     readme: bool = False  # the host has AppArmor, rp_filter=2 and, for qlb, qlb-forward
     source_nat: bool = False
@@ -76,6 +77,16 @@ def readme_rows(name: str, title: str, most: float | None, **options: Any) -> li
     return [readme(peer, f"IPVS NAT, {title}", "ipvs", target=Target(peer), **options),
             readme(f"readme-{name}", f"nat, source-nat, {title}", source_nat=True, target=Target(peer, most),
                    **options)]
+
+
+def placement_rows(name: str, title: str, backends: int, **options: Any) -> list[Row]:
+    peer = f"hash-{name}-{backends}"
+    options |= {"backends": backends, "layout": "random", "packet": "initial", "new_flows": True,
+                "rule": "hashed", "loaded": True}
+    return [Row(peer, f"{title}, hash, {backends:,} backends", target=Target("ipvs-first"),
+                **options),
+            Row(f"least-{name}-{backends}", f"{title}, least-connections, {backends:,} backends",
+                settings={"placement": "least-connections"}, target=Target(peer, 1.05), **options)]
 
 
 # Rows that are compared with themselves run first. Any other must come before those that name it.
@@ -264,6 +275,12 @@ SECTIONS = {
                     source_nat=True, conntrack=True, target=Target("ipvs-chain-first")),
         stock_first("snat-first", "nat, source-nat, first packet", source_nat=True,
                     target=Target("ipvs-snat-first")),
+    ],
+    "A first packet with least-connections, among established flows": [
+        *placement_rows("nat", "nat", 4),
+        *placement_rows("nat", "nat", 1000),
+        *placement_rows("fast", "stateless-nat, fast-path", 4, mode=STATELESS, fast=True),
+        *placement_rows("fast", "stateless-nat, fast-path", 1000, mode=STATELESS, fast=True),
     ],
     "A flow's expiry, in the background": [
         expiry("ipvs-expiry", "IPVS NAT, an unanswered flow", "ipvs", target=Target("ipvs-expiry")),

@@ -22,6 +22,8 @@ REQUEST = struct.Struct("16s16s2s")
 HANDSHAKES_AT_ONCE = 20000
 # Until work in the background has built, or freed, all that it will.
 SETTLE_SECONDS = 5
+# With these the flow table grows in the first round alone, and a sweep can spoil only one more.
+ESTABLISHED_FLOWS = 7000
 LARGE_TABLE_BITS = 20
 # Only the first namespace may size conntrack's table.
 HOST_SYSCTL = "nsenter", "-t", 1, "-n", "sysctl"
@@ -118,6 +120,26 @@ class StockTrial(Trial):
         time.sleep(SETTLE_SECONDS)
         result.memory = bytes_per_flow(kernel_memory() - memory, len(opened))
         self.next_packet = unused
+        return result
+
+
+class LoadedTrial(StockTrial):
+    """New flows among established ones, so that least-connections has unequal counts to compare."""
+
+    def open_flows(self) -> None:
+        flows = range(ESTABLISHED_FLOWS)
+        if self.row.mode == "nat":
+            self.shake_hands(flows)
+        else:
+            self.send_on(flows, "initial", "handshake", "short")
+        # A large pool builds its table once new flows have cost enough without it.
+        time.sleep(1)
+
+    def measure(self) -> Result:
+        result = Trial.measure(self)
+        counted = [backend.get("connections") for backend in balancers.show()["backends"].values()]
+        if None not in counted and sum(counted) != ESTABLISHED_FLOWS:
+            raise Failure(f"{sum(counted)} of {ESTABLISHED_FLOWS} flows count as connections")
         return result
 
 

@@ -131,13 +131,15 @@ def _edited(name, *replacements):
     return {name: text}
 
 
-def serve_nginx(backend, workers=1, bpf=False, shared_key=False, cid_limit=8):
+def serve_nginx(backend, workers=1, bpf=False, shared_key=False, cid_limit=8,
+                access_log="access_log off;"):
     """With a shared key, any nginx that lacks a connection can reset it."""
     main = f"worker_processes {workers};" + bpf * " quic_bpf on;"
     key = f"quic_host_key {shared_reset_key()};" if shared_key else ""
     _serve_stock(backend, "nginx", "-p", ".", "-c", "nginx.conf", "-g", "daemon off;",
                  files=_edited("nginx.conf", ("worker_processes 1;", main),
                                ("connection_id_limit 8;", f"connection_id_limit {cid_limit};"),
+                               ("access_log off;", access_log),
                                ("root www;", "root www; add_header Access-Control-Allow-Origin *; " + key)))
 
 
