@@ -178,7 +178,8 @@ static noinline bool leaves_pin(struct qlb_plan *plan)
 {
 	const struct qlb_backend *next = qlb_choose_hashed(plan->service, plan->tuple);
 
-	if (!next || next == plan->pin.backend)
+	/* Where all are unhealthy, all serve, and the hash may not be what placed the connection. */
+	if (!next || next == plan->pin.backend || READ_ONCE(plan->pin.backend->in_pool))
 		return false;
 
 	if (!plan->continuation && qlb_may_share_tuple(plan->pin.flow, &plan->header))
@@ -217,12 +218,30 @@ static const struct qlb_backend *by_pin(struct qlb_plan *plan)
 	return plan->pin.backend;
 }
 
+/*
+ * Only its pin can find a connection that has not been placed by the hash. While a flood fills
+ * the table, such a pin might be refused or evicted in the midst of the handshake.
+ */
+static bool may_place(const struct qlb_service *service)
+{
+	return qlb_service_places(service) &&
+	       qlb_quota_count(service, QLB_HANDSHAKE_PINS) < service->set.pin_limit / 2;
+}
+
+/* For the same reason, the pin must not expire while a handshake goes on. */
+static void keep_for_handshake(const struct qlb_service *service, struct qlb_claim *pin)
+{
+	if (qlb_service_places(service) &&
+	    READ_ONCE(pin->lifetime) < qlb_claim_idle(pin) + service->handshake_timeout)
+		qlb_claim_renew(pin, service->handshake_timeout);
+}
+
 /* Only a new connection may go elsewhere. Any other packet must find where the hash once put it. */
 static const struct qlb_backend *by_hash(struct qlb_plan *plan)
 {
 	struct qlb_place place = { qlb_choose_hashed(plan->service, plan->tuple) };
 
-	if (qlb_service_places(plan->service) && is_opening(plan))
+	if (may_place(plan->service) && is_opening(plan))
 		place = qlb_place(plan->service, plan->tuple, place.backend);
 	plan->lighter = place.lighter;
 	return place.backend;
@@ -275,6 +294,7 @@ __flatten void qlb_decide(struct qlb_plan *plan)
 	pin->key.tuple = *plan->tuple;
 	pin->key.variant = 0;
 	pin->opens = false;
+	pin->aimed = false;
 	qlb_look_up(plan->service, pin);
 	if (!plan->backend)
 		plan->backend = by_tuple(plan);
@@ -323,6 +343,7 @@ static bool set_pin(const struct qlb_service *service, struct qlb_lookup *pin,
 		.standing = standing,
 		.keeps_notes = pin->backend == backend,
 		.hashed = !pin->opens,
+		.aimed = pin->aimed,
 		.notes.answer = counted ? QLB_ANSWER_AWAITED : QLB_NO_ANSWER,
 	};
 	int err = qlb_pin_add(service, pin, &new);
@@ -434,9 +455,13 @@ static void follow_pin(struct qlb_plan *plan)
 		learn(plan, pin, &plan->cid, opens);
 	if (service->set.hide_rebinding && is_short(plan))
 		qlb_index_cid(service, flow, plan->header.dcid);
-	if (is_short(plan))
+	if (is_short(plan)) {
 		hold_pin(service, pin, standing_of(pin), qlb_flow_timeout(service, pin->backend));
-	else if (is_answered(plan) && standing_of(pin) != QLB_PROVEN)
+		return;
+	}
+
+	keep_for_handshake(service, &flow->pin);
+	if (is_answered(plan) && standing_of(pin) != QLB_PROVEN)
 		set_pin(service, pin, pin->backend,
 			qlb_pin_quota(flow) == QLB_HELD_PINS ? QLB_HELD_PINS : QLB_HANDSHAKE_PINS, QLB_PROVEN,
 			READ_ONCE(flow->pin.lifetime) - qlb_claim_idle(&flow->pin));
@@ -486,6 +511,7 @@ static void pin_tuple(struct qlb_plan *plan)
 			      &(struct qlb_pin_owner){ backend, plan->header.dcid, plan->cid.key.cid_len });
 	} else if (!is_answered(plan)) {
 		pin->opens = plan->header.type == QLB_QUIC_INITIAL;
+		pin->aimed = plan->rule != QLB_RULE_HASHED;
 		pinned = set_pin(service, pin, backend, QLB_HANDSHAKE_PINS,
 				 is_short(plan) ? QLB_STRAY : QLB_OPENING,
 				 service->handshake_timeout);
@@ -575,8 +601,9 @@ const struct qlb_backend *qlb_choose_tcp(const struct qlb_service *service,
 			return pin.backend;
 		}
 		/* The SYN is repeated, or else reuses the tuple of an earlier connection. */
-		if (known || !has_been_closed(pin.backend, 0)) {
+		if (known || !has_been_closed(pin.backend, 0) || READ_ONCE(pin.backend->in_pool)) {
 			WRITE_ONCE(pin.flow->notes.closing, false);
+			keep_for_handshake(service, &pin.flow->pin);
 			return pin.backend;
 		}
 	}
@@ -590,7 +617,7 @@ const struct qlb_backend *qlb_choose_tcp(const struct qlb_service *service,
 	pin.opens = segment == QLB_SEGMENT_SYN && !known;
 	if (segment == QLB_SEGMENT_DATA) {
 		set_pin(service, &pin, backend, QLB_TCP_PINS, QLB_STRAY, QLB_TCP_IDLE_MAX);
-	} else if (pin.opens && qlb_service_places(service)) {
+	} else if (pin.opens && may_place(service)) {
 		place = qlb_place(service, tuple, backend);
 		pinned = set_pin(service, &pin, place.backend, QLB_HANDSHAKE_PINS, QLB_OPENING,
 				 service->handshake_timeout);

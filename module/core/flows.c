@@ -445,8 +445,8 @@ static int set_pin(struct qlb_flows *flows, struct qlb_flow *flow, const struct 
 		qlb_journal_pin(flows, flow, pin);
 	if (!pin->keeps_notes) {
 		data_race(flow->notes = pin->notes); /* a packet's note may be lost */
-		flow->marks &= ~QLB_MARK_HASHED;
-		flow->marks |= pin->hashed ? QLB_MARK_HASHED : 0;
+		flow->marks &= ~(QLB_MARK_HASHED | QLB_MARK_AIMED);
+		flow->marks |= pin->hashed * QLB_MARK_HASHED | pin->aimed * QLB_MARK_AIMED;
 	}
 	set_ref(flow, pin->ref);
 	start_claim(&flow->pin, pin->lifetime, pin->seeded);

@@ -149,8 +149,9 @@ enum qlb_flow_size {
 /* What watch/ needs to know of a record. These change under the shard's lock. */
 enum qlb_mark {
 	QLB_MARK_HASHED		= BIT(0),	/* no Initial or SYN made its pin */
-	QLB_MARK_COUNTED	= BIT(1),	/* among its backend's connections */
-	QLB_MARK_UNREPORTED	= BIT(2),	/* listeners do not know its translation */
+	QLB_MARK_AIMED		= BIT(1),	/* its sender could choose the backend in another way */
+	QLB_MARK_COUNTED	= BIT(2),	/* among its backend's connections */
+	QLB_MARK_UNREPORTED	= BIT(3),	/* listeners do not know its translation */
 };
 
 struct qlb_flow {
@@ -337,6 +338,7 @@ struct qlb_lookup {
 	u8 version;
 	bool contested;		/* a live CID that has no backend, since two were seen to use it */
 	bool opens;		/* a tuple that is about to be pinned by an Initial or a SYN */
+	bool aimed;		/* or by a packet whose CID has chosen the backend */
 	struct qlb_flow *flow;	/* NULL if there is no record */
 	const struct qlb_backend *backend;	/* NULL if there is no pin that holds */
 };
@@ -359,7 +361,7 @@ struct qlb_pin {
 	u8 standing;
 	bool seeded;
 	bool keeps_notes;	/* of the pin that it follows, in place of these: */
-	bool hashed;		/* see QLB_MARK_HASHED */
+	bool hashed, aimed;	/* see enum qlb_mark */
 	struct qlb_pin_notes notes;
 };
 

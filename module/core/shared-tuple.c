@@ -350,6 +350,7 @@ static int try_to_pin_owner(const struct qlb_service *service, const struct qlb_
 		.lifetime = qlb_flow_timeout(service, owner->backend),
 		.quota = QLB_HELD_PINS,
 		.standing = owner->searched ? QLB_PROVEN : QLB_OPENING,
+		.aimed = !owner->searched,
 		.notes = {
 			.cid_hashes = { qlb_hash_cid(owner->cid, owner->cid_len) },
 			.next_hash = 1,

@@ -169,6 +169,62 @@ def without_room_for_a_pin():
         expect(rig.deliver(client, wire.initial()).backend.name, hashed(rig, client))
 
 
+def placed_off_the_hash(rig):
+    """Opens a handshake with the empty backend, which is not the hash's."""
+    client = rig.socket()
+    while hashed(rig, client) == rig.backends[2].name:
+        client = rig.socket()
+    expect(rig.deliver(client, wire.initial()).backend, rig.backends[2])
+    return client
+
+
+@scenario(extended=True)
+def all_backends_are_unhealthy():
+    """They all serve then, so a handshake has no reason to leave the one that it began with."""
+    rig = with_empty_backend("direct", 3)
+    rig.set_health("unhealthy", *rig.backends)
+    client, cid = placed_off_the_hash(rig), wire.unroutable()
+    for datagram in wire.initial(cid) + wire.handshake(cid), wire.short(cid):
+        expect(rig.deliver(client, datagram).backend, rig.backends[2])
+
+
+@scenario(extended=True)
+def a_handshake_outlasts_its_timeout():
+    rig = with_empty_backend("direct", 3)
+    rig.apply(handshake_timeout="3s")
+    client, began = placed_off_the_hash(rig), time.monotonic()
+    while time.monotonic() < began + 4:
+        for connection in rig.connections:
+            rig.deliver(connection.client, wire.short(connection.cid))
+        expect(rig.deliver(client, wire.handshake()).backend, rig.backends[2])
+
+
+@scenario(extended=True)
+def a_filling_table_leaves_it_to_the_hash():
+    """A pin that is made then may be evicted before its handshake is over."""
+    rig = with_empty_backend("direct", 10)
+    rig.apply(pin_limit=40)
+    for _ in range(20):
+        rig.deliver(rig.socket(), wire.short())
+    for client in (rig.socket() for _ in range(10)):
+        wanted = hashed(rig, client)
+        expect(rig.deliver(client, wire.initial()).backend.name, wanted)
+
+
+@scenario(extended=True)
+def a_chosen_backend_is_not_counted():
+    """Whoever knows one of a backend's CIDs can aim Initials at it."""
+    rig = Rig(placement=LEAST, handshake_timeout="600s")
+    cid = rig.cid(rig.backends[0])
+    for client in (rig.socket() for _ in range(5)):
+        arrival = rig.deliver(client, wire.initial(cid))
+        arrival.server.sendto(wire.initial(), arrival.source)
+        client.recv(2000)
+        for packet in wire.handshake(cid), wire.short(cid):
+            rig.deliver(client, packet)
+    expect(counts(rig), [0, 0, 0])
+
+
 @scenario(extended=True)
 def address_affinity_outranks_it():
     rig = stock_rig("direct", affinity="address")

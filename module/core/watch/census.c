@@ -22,15 +22,16 @@ static bool is_open_tcp(const struct qlb_claim *pin)
 }
 
 /*
- * A sender can aim a packet at a backend by the hash, unless that packet opens a connection and so
- * is placed. That is why a flow whose backend was only guessed never counts.
+ * A sender can aim a packet at a backend by the hash or by a CID, unless that packet opens a
+ * connection and is placed. That is why other flows count only if a search has found their owner.
  */
 static bool is_connection(const struct qlb_service *service, const struct qlb_flow *flow)
 {
 	const struct qlb_flow_key *key = &flow->request.key;
 	bool pinned = flow->pin.quota != QLB_NO_QUOTA;
 
-	if (key->variant || flow->marks & QLB_MARK_HASHED || qlb_is_internal_pin(flow))
+	if (key->variant || flow->marks & (QLB_MARK_HASHED | QLB_MARK_AIMED) ||
+	    qlb_is_internal_pin(flow))
 		return false;
 	/* Only with conntrack are all of a backend's replies sure to pass this balancer. */
 	if (qlb_mode_uses_conntrack(service->set.mode, key->tuple.dst.protocol) &&
