@@ -557,6 +557,8 @@ static int add_translation(struct qlb_flows *flows, struct qlb_flow *flow,
 	/* A search's copy and a guess have no reference, and most of them come to nothing. */
 	if (unlikely(!new->ref) && new->standing != QLB_PROVEN)
 		flow->marks |= QLB_MARK_UNREPORTED;
+	else if (qlb_flows_are_watched(flows) && new->former_client)
+		qlb_journal_rebinding(flows, flow, new->former_client);
 	else if (qlb_flows_are_watched(flows))
 		qlb_journal_translation(flows, flow, false);
 	return 0;

@@ -450,6 +450,7 @@ struct qlb_translation {
 	struct qlb_account *account;
 	struct nf_conn *ct;	/* confirmed, or NULL; the record takes a reference */
 	u64 ref;		/* of the backend, if ICMP errors are to go there */
+	const struct qlb_endpoint *former_client;	/* NULL, but for a hidden rebinding */
 	int link;
 	u32 lifetime;
 	u8 origin;

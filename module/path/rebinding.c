@@ -128,7 +128,7 @@ static bool take_translation(struct qlb_flows *flows, const struct qlb_translati
 			qlb_flow_end(flows, other);
 		other = qlb_flow_of_reply(flows, &moved->reply);
 		if (other)
-			qlb_flow_end(flows, other);
+			qlb_flow_end_because(flows, other, QLB_FLOW_REASON_REBINDING);
 		if (!IS_ERR(qlb_flow_translate(flows, moved)))
 			return true;
 	}
@@ -144,6 +144,7 @@ static bool complete_move(struct qlb_packet *pkt, const struct qlb_plan *plan, s
 	const struct qlb_translation moved = {
 		pkt->tuple, flow->reply.key.tuple, service->account, .ref = plan->backend->ref,
 		.link = flow->link, .lifetime = lifetime, .origin = flow->origin, .standing = QLB_PROVEN,
+		.former_client = &flow->request.key.tuple.src,
 	};
 	struct qlb_pin pin = { plan->backend->ref, lifetime, QLB_HELD_PINS, QLB_PROVEN };
 	struct qlb_lookup at = { .key.tuple = pkt->tuple };

@@ -4,13 +4,14 @@
 import itertools
 from dataclasses import replace
 
-from harness import Network, expect, note, scenario, udp, wait_for, wire
+from harness import Network, endpoint, expect, note, scenario, udp, wait_for, wire
 from harness.admin import edited, expect_failure, sample_host, write_file
 from harness.clients import download_across_port_change
 from harness.mock_quic import CADDY, NGINX, Connection, expect_kept, unanswered
 from harness.network import XDP_MODES
 from harness.servers import serve_stock
 
+from .flow_log import events, monitor
 from .handover import start
 from .search import stock_rig, wait_until_idle
 
@@ -77,6 +78,18 @@ def old_port_is_reused():
     expect(second.backend, first.backend)
     expect_kept([first, second])
     assert first.server.sources[first.cid] != first.server.sources[second.cid]
+
+
+@scenario(extended=True, needs=["nft"])
+def is_logged_as_a_move():
+    rig = hiding_rig()
+    connection = rig.connect("be1")
+    old, log = endpoint(udp.name(connection.socket)), monitor(rig.lb, "--json")
+    go_on_until_moved(rig, rebind([connection]))
+    wait_for(lambda: events(log), "the move")
+    expect([[event.get(key) for key in ("event", "reason", "former-client", "client", "source")]
+            for event in events(log)],
+           [["move", "rebinding", old, endpoint(udp.name(connection.socket)), old]])
 
 
 @scenario(extended=True, needs=["nft"])

@@ -59,23 +59,14 @@ static void enqueue(struct qlb_flows *flows, unsigned int shard, const struct re
 	llist_add(&event->node, &queue->events);
 }
 
-void qlb_report_move(const struct qlb_service *service, const struct qlb_backend *backend,
-		     const struct qlb_tuple *request, const struct qlb_endpoint *former_client,
-		     const struct qlb_endpoint *source, enum qlb_flow_reason reason)
-{
-	if (qlb_flows_are_watched(service->flows))
-		enqueue(service->flows, raw_smp_processor_id() % QLB_SHARDS_MAX, &(struct report){
-			QLB_FLOW_ACTION_MOVE, reason, service, backend, request, source,
-			former_client
-		});
-}
-
 /* How a pin came by its backend. Only a handshake's pin is opening and has no CID settled. */
 static enum qlb_flow_reason origin_of(const struct qlb_pin_notes *notes, enum qlb_standing standing,
 				      bool hashed)
 {
 	if (READ_ONCE(notes->made_by) == QLB_MADE_BY_SEARCH)
 		return QLB_FLOW_REASON_SEARCHED;
+	if (READ_ONCE(notes->made_by) == QLB_MADE_BY_REBINDING)
+		return QLB_FLOW_REASON_REBINDING;
 	if (hashed)
 		return QLB_FLOW_REASON_HASHED;
 	if (standing == QLB_OPENING && READ_ONCE(notes->settled))
@@ -164,7 +155,8 @@ void qlb_journal_pin(struct qlb_flows *flows, const struct qlb_flow *flow,
 	};
 	const struct qlb_backend *before;
 
-	if (!report.service || pin->keeps_notes)
+	/* A hidden rebinding is reported with its translation. */
+	if (!report.service || pin->keeps_notes || pin->notes.made_by == QLB_MADE_BY_REBINDING)
 		return;
 
 	before = qlb_pin_backend(report.service, flow);
@@ -219,12 +211,25 @@ void qlb_journal_translation(struct qlb_flows *flows, const struct qlb_flow *flo
 	enqueue(flows, flow->shard, &report);
 }
 
+void qlb_journal_rebinding(struct qlb_flows *flows, const struct qlb_flow *flow,
+			   const struct qlb_endpoint *former_client)
+{
+	struct report report = describe_translation(flows, flow);
+
+	report.action = QLB_FLOW_ACTION_MOVE;
+	report.reason = QLB_FLOW_REASON_REBINDING;
+	report.former_client = former_client;
+	if (report.service)
+		enqueue(flows, flow->shard, &report);
+}
+
 void qlb_journal_translation_end(struct qlb_flows *flows, const struct qlb_flow *flow,
 				 enum qlb_flow_reason reason)
 {
 	struct report report = describe_translation(flows, flow);
 
-	if (!report.service)
+	/* After a rebinding the flow goes on in another record. */
+	if (!report.service || reason == QLB_FLOW_REASON_REBINDING)
 		return;
 
 	report.action = QLB_FLOW_ACTION_END;

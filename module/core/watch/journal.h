@@ -40,12 +40,4 @@ struct qlb_journal {
 /* @journal may be NULL. Its sender must have stopped, and its flow table must be gone. */
 void qlb_journal_free(struct qlb_journal *journal);
 
-/*
- * Reports that a connection of @backend now comes from @request. Its earlier client, and the source
- * that the backend sees, may each be NULL. This needs RCU, and may be called under any lock.
- */
-void qlb_report_move(const struct qlb_service *service, const struct qlb_backend *backend,
-		     const struct qlb_tuple *request, const struct qlb_endpoint *former_client,
-		     const struct qlb_endpoint *source, enum qlb_flow_reason reason);
-
 #endif

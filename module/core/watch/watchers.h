@@ -9,6 +9,7 @@
 
 #include <linux/qlb.h>
 
+struct qlb_endpoint;
 struct qlb_flow;
 struct qlb_flows;
 struct qlb_pin;
@@ -22,6 +23,8 @@ void qlb_census_leave(struct qlb_flow *flow);
 void qlb_journal_pin(struct qlb_flows *flows, const struct qlb_flow *flow,
 		     const struct qlb_pin *pin);
 void qlb_journal_translation(struct qlb_flows *flows, const struct qlb_flow *flow, bool late);
+void qlb_journal_rebinding(struct qlb_flows *flows, const struct qlb_flow *flow,
+			   const struct qlb_endpoint *former_client);
 /* @reason applies unless the record shows a better one, as it does when it has expired. */
 void qlb_journal_pin_end(struct qlb_flows *flows, const struct qlb_flow *flow,
 			 enum qlb_flow_reason reason);
