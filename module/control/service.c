@@ -142,7 +142,8 @@ struct qlb_service *qlb_service_new(const struct qlb_draft_service *draft,
 	service->slow_start = msecs_to_jiffies(service->set.slow_start_ms);
 	service->weighs_connections = service->set.placement == QLB_PLACEMENT_LEAST_CONNECTIONS &&
 				      service->set.affinity != QLB_AFFINITY_ADDRESS;
-	service->places = service->weighs_connections || service->slow_start;
+	if (service->weighs_connections || service->slow_start)
+		service->places_below = service->set.pin_limit / 2;
 	service->has_ranges = memchr_inv(service->set.last_ports, 0, sizeof(service->set.last_ports));
 	service->view.name = service->name;
 	service->view.set = &service->set;

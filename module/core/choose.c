@@ -219,13 +219,13 @@ static const struct qlb_backend *by_pin(struct qlb_plan *plan)
 }
 
 /*
- * Only its pin can find a connection that has not been placed by the hash. While a flood fills
- * the table, such a pin might be refused or evicted in the midst of the handshake.
+ * Only its pin can find a connection that has not been placed by the hash. Once a flood has
+ * half filled the table, such a pin might be refused or evicted in the midst of the handshake.
  */
 static bool may_place(const struct qlb_service *service)
 {
 	return qlb_service_places(service) &&
-	       qlb_quota_count(service, QLB_HANDSHAKE_PINS) < service->set.pin_limit / 2;
+	       qlb_quota_count(service, QLB_HANDSHAKE_PINS) < service->places_below;
 }
 
 /* For the same reason, the pin must not expire while a handshake goes on. */

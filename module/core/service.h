@@ -92,7 +92,7 @@ struct qlb_service {
 	u8 id_shift;
 	bool has_ranges;		/* among its listeners */
 	bool has_stock_backend;		/* one whose CIDs no layout decodes, as was known at the commit */
-	bool places;			/* it has the next, or slow-start */
+	u32 places_below;		/* see may_place(); zero without the next or slow-start */
 	bool weighs_connections;	/* least-connections, without "affinity: address" */
 	u64 version;			/* unique; it tags cached routes */
 	unsigned long handshake_timeout;

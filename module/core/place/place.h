@@ -13,7 +13,7 @@ void qlb_place_init(void);
 /* Whether a new connection may go to another backend than the hash gives. */
 static inline bool qlb_service_places(const struct qlb_service *service)
 {
-	return unlikely(service->places);
+	return unlikely(service->places_below);
 }
 
 struct qlb_place {
