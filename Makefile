@@ -56,8 +56,11 @@ clean: clean-programs
 demo:
 	@$(LAB) run -- selftests/demo
 
-check check-all check-peers check-kubernetes lint:
+check check-peers check-kubernetes lint:
 	@selftests/lab/check $@
+
+check-all:
+	@selftests/lab/check $@ $(PARTS)
 
 soak:
 	@$(LAB) run --kernel debug --timeout 3300 -- selftests/run --set soak
