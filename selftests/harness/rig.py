@@ -90,7 +90,8 @@ class Rig(Network):
         return bool(self._poll.poll(0, 1))
 
     def expect_silence(self):
-        if self.has_arrival():
+        """It waits long enough for a work item to send, as a search's does after 20 ms."""
+        if self._poll.poll(0.2, 1):
             raise AssertionError(f"unexpected {self.receive()!r:.300}")
 
     def discard_arrivals(self):

@@ -293,6 +293,19 @@ def start_conntrackd(net):
     return config
 
 
+@scenario(needs=["nginx"], extended=True, timeout=300)
+def nat_under_ecmp():
+    """With source NAT each reply returns to its own balancer, so the module can search."""
+    net = Network("nat+auto", backends=3, balancers=2)
+    net.router.sysctl(HASH_PORTS)
+    serve_stock(net, "nginx")
+    net.apply(source_nat=True)
+    crowd = Crowd(net).connect(100, patience=60).expect_alive("connecting")
+    crowd.migrate().expect_alive("a migration").rebind().expect_alive("a rebinding")
+    for lb in net.balancers:
+        assert lb.qlb.counters()["events.search-found"], f"{lb} found no owner"
+
+
 @scenario(way_back=["gateway", "source-nat"], needs=["keepalived", "conntrackd", "nginx"], extended=True,
           timeout=300)
 def conntrackd(way_back):

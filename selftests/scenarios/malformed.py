@@ -57,6 +57,12 @@ def valid_messages():
                "preferred-address": ("10.0.0.111", 443), "server-id": [b"\x5c\x1e\0\1", b"\1"],
                "weight": 2, "tcp-port": 80, "state": "draining", "take-ids": True}
     mappings = {**service, "mapping": [{"cid": bytes(8), "backend": "be1", "ttl-ms": 100}]}
+    pin = {"client": ("192.0.2.10", 1), "listener": ("198.51.100.1", 443), "protocol": 17,
+           "backend": "be1"}
+    claim = {"kind": "held", "standing": "proven", "lifetime-ms": 100000}
+    flows = [pin | {"pin": claim}, pin | {"cid-hash": 3, "pin": claim},
+             {"cid": bytes(8), "backend": "be1", "pin": claim | {"kind": "published"}},
+             pin | {"translation": {"server": ("10.0.0.11", 8443), "lifetime-ms": 100000}}]
     requests = [
         ("begin", {"zone-min": 100, "zone-max": 200}), ("commit", {"force": True}),
         ("service-set", {"name": "web", "listen": [("198.51.100.1", 443), ("2001:db8::1", 443)],
@@ -64,6 +70,14 @@ def valid_messages():
                          "flow-timeout-ms": 1000, "pin-limit": 10, "cid-table-length": 8,
                          "cid-table-size": 10, "bypass-guard": "any-initial",
                          "zero-rtt-packets": 5, "zero-rtt-period-ms": 1}),
+        ("service-set", {"name": "web", "listen": ("198.51.100.1", 443), "source-nat": True,
+                         "hide-rebinding": True, "placement": "least-connections",
+                         "slow-start-ms": 1000, "search-budget": 10, "discover-dns": "web.example"}),
+        ("pin-add", {**service, "pin": [pin | {"lifetime-ms": 1000}]}),
+        *(("flow-add", {**service, "age-ms": 1, "flow": [flow]}) for flow in flows),
+        ("discovery-set", {**service, "failed": True, "detail": "x", "ttl-ms": 5}),
+        *((command, {}) for command in ("snapshot-take", "snapshot-drop", "takeover-begin",
+                                        "takeover-end", "sample-listen", "flow-watch")),
         ("layout-set", {**service, "format": "quic-lb", "config-id": 1, "server-id-length": 1,
                         "nonce-length": 8, "key": bytes(16), "key-file": "k", "force": True}),
         ("layout-del", {**service, "config-id": 1, "force": True}),
@@ -81,7 +95,7 @@ def valid_messages():
         ("explain", {**service, "client": ("192.0.2.10", 1), "cid": bytes(17), "packet": "short"}),
     ]
     dumps = [("service-get", {"name": "web"}), ("layout-get", service), ("entry-get", service),
-             ("backend-get", {**service, "name": "be1"})]
+             ("backend-get", {**service, "name": "be1"}), ("flow-get", service), ("load-get", service)]
     return ([(message(*request), NLM_F_ACK) for request in requests] +
             [(message(*dump), NLM_F_DUMP) for dump in dumps])
 
