@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /*
- * One work item for each service visits its searches every few milliseconds. Only it makes
- * copies, so a packet never multiplies in the packet path, and the budget needs no lock.
+ * Each service has one work item, the asker, which visits its searches every few milliseconds. Only
+ * the asker makes copies, so a packet never multiplies in the packet path, and the budget needs no
+ * lock.
  */
 
 #include <linux/rhashtable.h>
@@ -12,8 +13,9 @@
 #include "traits.h"
 
 /*
- * Before the first backend's reply is released for want of a better one, it is sent the
- * same packet again, to see whether that was a reset. Some send only one in a second.
+ * Before the first backend's held reply is released for want of another owner, that backend is sent
+ * the same packet again, to see whether the reply was a reset. These "late replays" are spread out
+ * because some servers send only one reset a second.
  */
 #define REPLAYS_FROM	(3 * HZ / 2)
 #define REPLAY_PERIOD	(3 * HZ / 10)
@@ -21,7 +23,7 @@
 
 /* How long backends have to answer, before their silence is believed. */
 #define SILENCE_TIME	(HZ / 4)
-/* How much later than the first packet's answer that of its replay may come. */
+/* How long after the answer to a packet the answer to its replay may come. */
 #define REPLAY_MARGIN	DIV_ROUND_UP(HZ, 16)
 /* A backend that has answered a CID so often, with no other in use, owns it. */
 #define EXCHANGES	3
@@ -29,16 +31,17 @@
 /* Copies that find an owner cost the budget this many times less. */
 #define FOUND_DISCOUNT	16
 
-/* A round of copies goes out in waves, a tick apart, since the likeliest backends may settle it. */
+/* A round goes out in waves, a tick apart, since the likeliest backends may settle the search. */
 #define FIRST_WAVE	8
 #define WAVE		32
 
+/* What one visit plans under the search's lock, and sends after unlocking. */
 struct visit {
 	struct qlb_search *search;
 	const struct qlb_config *config;
 	const struct qlb_service *service;
 	struct sk_buff *skb;		/* one of the client's packets, with a reference */
-	unsigned int times;		/* that each target is to get it */
+	unsigned int times;		/* how often each target is to get it */
 	unsigned int target_count;
 	const struct qlb_backend *targets[WAVE];
 	struct sk_buff_head released;
@@ -124,7 +127,10 @@ static void aim_at(struct visit *visit, const struct qlb_backend *backend)
 	visit->targets[visit->target_count++] = backend;
 }
 
-/* The order in which a round asks. A backend that has just left the pool has connections that the hash cannot find. */
+/*
+ * The order in which a round asks the backends. Those that have left the pool come first, since the
+ * hash cannot find their connections.
+ */
 enum likelihood { LEFT_THE_POOL, IN_THE_POOL, DOWN, LIKELIHOODS };
 
 static enum likelihood likelihood_of(const struct qlb_backend *backend)
@@ -135,8 +141,8 @@ static enum likelihood likelihood_of(const struct qlb_backend *backend)
 }
 
 /*
- * Before all those comes the hash's second choice, which had the connection if the first has joined
- * the pool since. The cursor then passes over the backends once for each likelihood.
+ * A round starts with the hash's second choice, which had the connection if the first backend has
+ * joined the pool since. The cursor then passes over the backends once for each likelihood.
  */
 static const struct qlb_backend *next_backend(const struct visit *visit)
 {
@@ -194,9 +200,10 @@ static bool has_candidate(const struct qlb_search *search)
 }
 
 /*
- * A backend shows that its answer is a reset by giving it twice. That is asked for at once while the
- * first backend may be the owner and waiting, on a tuple that may have other connections, and if
- * respondents are short. Otherwise it is asked for only when no owner has come forward.
+ * A backend shows that its answer is a reset by giving it twice, which takes two copies. Both go
+ * out in one round if the first backend may be the owner and is kept waiting, if the tuple may have
+ * other connections, or if the pool is too large for all to be respondents. Otherwise the second
+ * copy follows in another round, and only if no owner has come forward.
  */
 static bool begin_round(struct visit *visit)
 {
@@ -273,8 +280,9 @@ static bool plan_replay(struct visit *visit)
 }
 
 /*
- * A replay follows its packet within a tick, and so a reset's repeat follows the reset. While resets
- * are repeating in other searches too, the backends are catching up, and get a little longer.
+ * A replay follows its packet within a tick, so a reset's repeat should follow the reset as
+ * closely. While other searches are still seeing repeats, the backends are working off a backlog,
+ * and get a little longer.
  */
 static bool replays_have_had_time(const struct qlb_search *search)
 {
@@ -307,7 +315,11 @@ static void plan_watch(struct qlb_search *search)
 		qlb_evidence_end_watch(evidence);
 }
 
-/* An owner ignores a lone acknowledgement. So does no other backend that is known to reset. */
+/*
+ * Whether an owner would have answered by now. An owner ignores a lone acknowledgement, so after
+ * only a few packets, any healthy backend that has not replied may be the owner. A backend that is
+ * known to ignore others' CIDs is not waited for, as its silence tells nothing.
+ */
 static bool owner_has_had_time(const struct visit *visit)
 {
 	const struct qlb_search *search = visit->search;
@@ -379,7 +391,7 @@ static void learn_from_losers(const struct visit *visit)
 	}
 }
 
-/* Under the search's lock, so it only plans what to send. */
+/* This runs under the search's lock, so it only plans what to send. */
 static void plan(struct visit *visit)
 {
 	struct qlb_search *search = visit->search;
@@ -424,7 +436,7 @@ static void send_planned(struct visit *visit)
 		qlb_held_release(qn, visit->service, __skb_dequeue(&visit->released));
 }
 
-/* NULL if the listener has gone, has passed to another service, or no longer searches. */
+/* Returns NULL if the listener has gone, has passed to another service, or no longer searches. */
 static const struct qlb_service *service_of(const struct qlb_config *config,
 					    const struct qlb_search *search)
 {
@@ -461,7 +473,7 @@ static enum next visit_once(struct qlb_search *search)
 	return next;
 }
 
-/* Most searches only wait. This is a guess, made without the lock, that the next tick mends. */
+/* Most searches only wait, so this check takes no lock. The next tick corrects a wrong answer. */
 static bool is_idle(const struct qlb_search *search)
 {
 	if (READ_ONCE(search->gone) || !skb_queue_empty_lockless(&search->triggers) ||

@@ -21,7 +21,7 @@ static void bump(u16 *count)
 	*count += *count < COUNT_MAX;
 }
 
-/* Never zero. */
+/* The result is never zero, which marks an empty slot. */
 static u32 hash_bytes(const u8 *bytes, size_t len)
 {
 	u64 hash = 0;
@@ -59,7 +59,7 @@ static unsigned int tail_count(const struct qlb_respondent *respondent)
 	return count < 2 && respondent->tails[1] ? 2 : count;
 }
 
-/* A loser may yet answer each packet that it was sent, with one tail for each CID. */
+/* A loser of the previous search may yet answer each packet that it got, with one tail per CID. */
 static void carry_over(struct qlb_respondent *next, const struct qlb_respondent *last)
 {
 	if (!last->sent) {
@@ -73,7 +73,9 @@ static void carry_over(struct qlb_respondent *next, const struct qlb_respondent 
 	next->owed = last->sent > last->heard ? last->sent - last->heard : 0;
 }
 
-/* What is known of the first backend stays true if the same CID is sought again, without a result before. */
+/*
+ * When a failed search is repeated for the same CID, what it learned of the first backend is kept.
+ */
 void qlb_evidence_start(struct qlb_evidence *evidence, u8 first, const u8 cid[QLB_CID_MAX])
 {
 	bool same_first = first != QLB_NO_INDEX && first == evidence->first;
@@ -130,7 +132,9 @@ void qlb_evidence_pause(struct qlb_evidence *evidence)
 	}
 }
 
-/* Where no other connection is left on the tuple, all that a refuted backend sends are resets. */
+/*
+ * With no other connection on the tuple, a refuted backend sends only resets, so those stay held.
+ */
 void qlb_evidence_resume(struct qlb_evidence *evidence)
 {
 	const struct qlb_respondent *first = first_of(evidence);
@@ -145,8 +149,9 @@ bool qlb_evidence_matches(const struct qlb_evidence *evidence, u8 index, const u
 }
 
 /*
- * The first backend gets every packet, as it would without a search. If its CIDs are longer
- * than the client's, it takes ciphertext for part of the CID, and each packet for another.
+ * The first backend gets every packet, as it would without a search. If its CIDs are longer than
+ * the one in the packet, it reads ciphertext as part of the CID, and so sees a new CID in each
+ * packet.
  */
 bool qlb_evidence_forward(struct qlb_evidence *evidence, const u8 cid[QLB_CID_MAX])
 {
@@ -168,6 +173,7 @@ bool qlb_evidence_forward(struct qlb_evidence *evidence, const u8 cid[QLB_CID_MA
 	return true;
 }
 
+/* The first claim wins. A second claim voids the search, since a CID has only one owner. */
 static enum qlb_fate weigh_claim(struct qlb_evidence *evidence, u8 index)
 {
 	if (evidence->state == QLB_SEARCH_FOUND) {
@@ -183,7 +189,10 @@ static enum qlb_fate weigh_claim(struct qlb_evidence *evidence, u8 index)
 void qlb_evidence_see_talker(struct qlb_evidence *evidence, u8 index)
 {
 	if (index == evidence->chosen) {
-		/* It may have won by that connection's packets, and nothing has spoken against the first. */
+		/*
+		 * The winner may owe its win to that other connection's packets. So its win is
+		 * voided, provided that nothing has spoken against the first backend.
+		 */
 		if (!evidence->revocable || index == evidence->first || first_of(evidence)->refuted)
 			return;
 		weigh_claim(evidence, index);
@@ -257,7 +266,7 @@ void qlb_evidence_replay(struct qlb_evidence *evidence, bool late)
 		bump(&first_of(evidence)->slack);
 }
 
-/* It has not been asked this time, but may still be answering the search before. */
+/* This search has sent the backend nothing, but it may still be answering the previous search. */
 static enum qlb_fate weigh_unasked(struct qlb_respondent *respondent, u32 tail)
 {
 	if (respondent->owed && !respondent->talking) {
@@ -294,8 +303,9 @@ static bool is_known_reset(const struct qlb_evidence *evidence, u32 tail)
 }
 
 /*
- * The network may have doubled an owner's packet, so the backend can still win, with one tail more.
- * An owner also repeats its close. If the client has had the packet once, it may have it again.
+ * Notes a repeated tail. The network may have duplicated an owner's packet, so the backend can
+ * still win, but needs one more tail. An owner also repeats its CONNECTION_CLOSE. So a tail that
+ * has already reached the client is not listed among the first backend's known resets.
  */
 static void refute(struct qlb_evidence *evidence, u8 index, u32 tail)
 {
@@ -313,7 +323,10 @@ static void refute(struct qlb_evidence *evidence, u8 index, u32 tail)
 		evidence->state = QLB_SEARCH_ASKING;
 }
 
-/* Whether the first backend has so many CIDs to its name that its other packets cannot be told from resets. */
+/*
+ * Whether the first backend's replies must pass, because it may serve another connection on the
+ * tuple and has been sent too many CIDs for that connection's packets to be told from resets.
+ */
 static bool must_be_heard(const struct qlb_evidence *evidence)
 {
 	const struct qlb_respondent *first = first_of(evidence);
@@ -321,7 +334,7 @@ static bool must_be_heard(const struct qlb_evidence *evidence)
 	return evidence->shared && first->cids + first->slack > CIDS_HELD_FOR;
 }
 
-/* The first backend has other CIDs than the sought one, and may be about to repeat a reset for those. */
+/* Whether the first backend is paused because it may yet repeat a reset for some other CID. */
 static bool is_paused_for_others(const struct qlb_evidence *evidence)
 {
 	return evidence->pinned && evidence->busy && !evidence->passing && first_of(evidence)->cids > 1;
@@ -358,6 +371,7 @@ enum qlb_fate qlb_evidence_fate(const struct qlb_evidence *evidence, u8 index, u
 	return open ? QLB_FATE_HOLD : QLB_FATE_DROP;
 }
 
+/* Whether the backend's replies so far, the latest of @len bytes, show it to be the owner. */
 static bool claims(const struct qlb_evidence *evidence, u8 index, size_t len, bool silent)
 {
 	const struct qlb_respondent *respondent = &evidence->respondents[index];
@@ -397,7 +411,7 @@ enum qlb_fate qlb_evidence_weigh(struct qlb_evidence *evidence, u8 index,
 		return weigh_unasked(respondent, tail);
 
 	bump(&respondent->heard);
-	/* This answers the search before, whose CID was perhaps another. */
+	/* This reset answers the previous search, which may have sought another CID. */
 	if (tail == respondent->reset_tail && !respondent->refuted && !(is_first && evidence->pinned))
 		return QLB_FATE_DROP;
 	if (!note_tail(evidence, index, tail)) {
@@ -436,7 +450,7 @@ void qlb_evidence_eliminate(struct qlb_evidence *evidence)
 			return;
 		refuted |= other != first && other->refuted;
 	}
-	/* With several CIDs, it may be answering one and resetting another. */
+	/* A first backend that was sent several CIDs may be answering one and resetting another. */
 	if (!refuted || (first->cids > 1 && !evidence->pinned && !first->talking))
 		return;
 
@@ -478,7 +492,10 @@ void qlb_evidence_give_up(struct qlb_evidence *evidence, bool had_time)
 	}
 
 	evidence->passing |= !!first->tails[0];
-	/* It talks, and no replay drew a reset. It may be serving more CIDs than can be counted. */
+	/*
+	 * The first backend has sent different tails, and no replay drew a reset. It may be serving
+	 * more CIDs than can be counted, so it keeps the tuple.
+	 */
 	if (first->tails[1]) {
 		evidence->state = QLB_SEARCH_VOID;
 		evidence->chosen = evidence->first;

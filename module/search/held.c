@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /*
- * A held packet outlives the hook that saw it, by seconds. It goes on through the rest of
- * that hook's chain, so the firewall and source NAT treat it like any other.
+ * Holding packets for a search, and sending them on later. A held packet may outlive the hook that
+ * saw it by seconds. It then goes through the rest of that hook's chain, so the firewall and SNAT
+ * treat it like any other packet.
  */
 
 #include <net/dst_metadata.h>
@@ -20,7 +21,7 @@ struct sk_buff *qlb_hold(const struct qlb_packet *pkt)
 	bool local = qlb_packet_is_local(pkt);
 	struct sk_buff *skb;
 
-	/* The way on would skip the checks of IPv4's options. */
+	/* route_and_deliver() would skip the kernel's checks of IPv4 options. */
 	if (skb_shinfo(pkt->skb)->gso_type & SKB_GSO_FRAGLIST ||
 	    (!qlb_packet_is_v6(pkt) && pkt->l4off != sizeof(struct iphdr)))
 		return NULL;
@@ -52,7 +53,7 @@ static u8 family_of(const struct sk_buff *skb)
 	return ip_hdr(skb)->version == 6 ? NFPROTO_IPV6 : NFPROTO_IPV4;
 }
 
-/* What follows prerouting. The stack does not export its own, and a bridge has another. */
+/* The okfn that follows prerouting. The stack does not export its own, and a bridge's differs. */
 static int route_and_deliver(struct net *net, struct sock *sk, struct sk_buff *skb)
 {
 	struct nf_hook_state state = { .hook = NF_INET_PRE_ROUTING, .pf = family_of(skb), .net = net };
@@ -78,7 +79,7 @@ bool qlb_was_held(const struct qlb_packet *pkt)
 	return pkt->state->okfn == route_and_deliver || pkt->state->okfn == send_on;
 }
 
-/* Fails if the packet's link has gone. */
+/* Rebuilds the hook state in which the packet was held. Fails if the packet's link has gone. */
 static bool resume(struct net *net, struct sk_buff *skb, struct nf_hook_state *state)
 {
 	int ifindex = qlb_held(skb)->ifindex;

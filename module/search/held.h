@@ -1,11 +1,11 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
-/* Packets that a search keeps for a while, and their way on from where they were taken. */
+/* Packets that a search keeps for a while, and later sends on from the hook where it took them. */
 #ifndef QLB_SEARCH_HELD_H
 #define QLB_SEARCH_HELD_H
 
 #include "forward/packet.h"
 
-/* In the end of a held packet's control buffer, which IP does not use. */
+/* This lies at the end of a held packet's skb->cb, which IP does not use. */
 struct qlb_held {
 	int ifindex;	/* of the link on which it came; zero if this host sent it */
 	u16 payload_offset;
@@ -21,15 +21,15 @@ static inline struct qlb_held *qlb_held(const struct sk_buff *skb)
 	return (void *)skb->cb + sizeof(skb->cb) - sizeof(struct qlb_held);
 }
 
-/* A linear copy of a single datagram, that keeps no device or socket alive. May give NULL. */
+/* Returns a linear copy of one datagram, which keeps no device or socket alive, or else NULL. */
 struct sk_buff *qlb_hold(const struct qlb_packet *pkt);
 
 /* The rest needs the RCU read lock, and bottom halves off. */
 
-/* Gives a reply to qlb's hook again, and consumes it. */
+/* Passes a held reply through qlb's hook again, and consumes @skb. */
 void qlb_held_release(struct qlb_net *qn, const struct qlb_service *service, struct sk_buff *skb);
 
-/* Whether the packet is such a reply. */
+/* Whether the packet comes from qlb_held_release(). */
 bool qlb_was_held(const struct qlb_packet *pkt);
 
 /* Sends a client's packet to a backend, without counting it as that backend's traffic. */

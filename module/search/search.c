@@ -15,8 +15,8 @@
 #define HEAD_START		DIV_ROUND_UP(HZ, 50)
 
 /*
- * A search copies a few packets at once, or twice as many of different CIDs. It keeps the rest of
- * its share for retransmissions.
+ * A search may take this many triggers at once, or twice as many if their CIDs differ. After that
+ * it gets one more in each period, so that the client's retransmissions are copied too.
  */
 #define TRIGGERS_AT_ONCE	4
 #define TRIGGER_PERIOD		(HZ / 4)
@@ -100,7 +100,7 @@ fail:
 	return NULL;
 }
 
-/* A /24 or a /56. */
+/* Returns the client's /24 or /56. */
 static struct qlb_endpoint prefix_of(const struct qlb_endpoint *client)
 {
 	struct qlb_endpoint prefix = *client;
@@ -228,7 +228,7 @@ static void drop_reply(struct qlb_search *search, const struct qlb_service *serv
 		this_cpu_inc(service->stats->dropped[QLB_DROP_NOT_OWNER]);
 }
 
-/* Everyone's, for QLB_NO_INDEX. */
+/* Drops the held replies of @sender, or all of them if that is QLB_NO_INDEX. */
 static void drop_replies(struct qlb_search *search, const struct qlb_service *service, u8 sender)
 {
 	struct sk_buff *skb, *next;
@@ -249,8 +249,8 @@ static void drop_triggers(struct qlb_search *search)
 }
 
 /*
- * The respondent that says least makes room: a silent one or a refuted one, or else the next in turn.
- * Forgetting a backend's tails can delay its claim, but never makes a false one.
+ * Frees a respondent's place, preferring a silent or refuted backend to the next in turn.
+ * Forgetting a backend's tails can delay its claim, but never makes a false claim.
  */
 static u8 evict(struct qlb_search *search, const struct qlb_service *service)
 {
@@ -364,7 +364,7 @@ static enum qlb_event book_success(struct qlb_search *search)
 	struct qlb_endpoint prefix = prefix_of(&search->tuple.src);
 
 	qlb_limiter_refund(search->home->qn->searchers, &prefix, search->charged, PREFIX_PERIOD);
-	/* Copies that a slow first backend has drawn were of no use, and so stay paid for. */
+	/* Copies sent only because the first backend was slow were of no use, and get no refund. */
 	if (search->evidence.chosen != search->evidence.first || search->evidence.all_asked || search->careful)
 		atomic_add(search->paid, &search->home->refunds);
 	search->paid = 0;
@@ -428,8 +428,9 @@ static void end(struct qlb_search *search, const struct qlb_service *service)
 }
 
 /*
- * The first backend has won with several CIDs, and may be resetting some of them. If their packets
- * are all still here, replaying those tells the resets from the rest. Otherwise none can be passed.
+ * The first backend has won after being sent several CIDs, and may be resetting some of them. If a
+ * trigger is still held for each CID, replaying the triggers tells the resets from the other
+ * replies. Otherwise any held reply may be a reset, so all are dropped.
  */
 static void doubt_winner(struct qlb_search *search, const struct qlb_service *service)
 {
@@ -504,7 +505,7 @@ void qlb_search_remove(struct qlb_search *search)
 	drop_replies(search, NULL, QLB_NO_INDEX);
 }
 
-/* After qlb_search_remove(), and unlocked. */
+/* Call this after qlb_search_remove(), without the search's lock. */
 void qlb_search_free(struct qlb_search *search)
 {
 	atomic_sub(size_for(search->capacity), &search->home->bytes);

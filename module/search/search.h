@@ -1,13 +1,15 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
 /*
  * The search for a CID's owner, on one tuple. The client's packets go on to the backend that the
- * hash or a pin gives, called the first.
+ * hash or a pin gives, called the "first". The search keeps some of them, called "triggers". A
+ * "round" copies one trigger to the other backends.
  *
  * A hashed backend is only a guess. Its replies are held back, and if it does not soon prove to be
- * the owner, the others get copies. A pinned backend is nearly always right, since clients change
- * their CIDs without moving. So that is only watched, until it resets the CID or stays silent.
+ * the owner, the rounds begin. A pinned backend is nearly always right, since clients change their
+ * CIDs without moving. So that backend is only "watched", until it resets the CID or stays silent.
  *
- * Packets start searches and bring the replies. All that takes time is the asker's work.
+ * The packet path (path/owner-search.c) starts searches and brings them the replies. The "asker"
+ * (asker.c), a work item, sends the copies and handles the timeouts. evidence.c decides.
  */
 #ifndef QLB_SEARCH_SEARCH_H
 #define QLB_SEARCH_SEARCH_H
@@ -18,16 +20,18 @@
 #include "evidence.h"
 #include "forward/packet.h"
 
-/* For a service's searches and the packets that they hold. */
+/* The most memory that a service's searches and their held packets may take. */
 #define QLB_SEARCH_BYTES_MAX	SZ_16M
 
 #define QLB_SEARCH_TICK		DIV_ROUND_UP(HZ, 100)
 #define QLB_SEARCH_TIME		(3 * HZ)
-/* How long after that a loser's replies are still kept from the client. */
+/* How long after a search has ended a loser's replies are still kept from the client. */
 #define QLB_SEARCH_LINGER	(5 * HZ)
 /* How long a watch waits for the client's next packet. */
 #define QLB_WATCH_TIME		(2 * HZ)
-/* A watch takes no notice of the old CID's packets for this long: they may have been overtaken. */
+/*
+ * A watch ignores the old CID's packets for this long, since they may merely have been reordered.
+ */
 #define QLB_REORDERING_TIME	DIV_ROUND_UP(HZ, 20)
 
 /* In a larger pool, the backends take turns to be respondents. */
@@ -56,10 +60,10 @@ struct qlb_search {
 	struct list_head list;
 	struct rcu_head rcu;
 
-	spinlock_t lock;	/* for the rest */
-	bool gone;		/* from the table */
-	bool counted;		/* as started; a mere watch is not */
-	bool careful;		/* a watch in which each new CID pauses the replies, and is replayed */
+	spinlock_t lock;	/* protects the members below */
+	bool gone;		/* it has been removed from the table */
+	bool counted;		/* search-started was counted; a mere watch is not */
+	bool careful;		/* in this watch, each new CID is replayed and pauses the replies */
 	bool starved;		/* the budget has held a copy back */
 	bool concluded;		/* the traits and the pin have had the result */
 	bool overflowed;	/* a respondent has had to make room for another */
@@ -67,27 +71,27 @@ struct qlb_search {
 	u8 capacity;		/* for respondents */
 	u8 next_evicted;
 	u8 earlier;		/* other CIDs that were sought on the tuple since it overflowed */
-	u8 taken;		/* triggers: the client's packets that are held to be copied */
-	u8 taken_large;		/* of those, the ones that any server could reset */
-	u8 rounds;		/* of copies that have been begun */
-	u8 all_rounds;		/* the same, with those of the searches before */
+	u8 taken;		/* how many triggers have been held */
+	u8 taken_large;		/* how many of those were large enough for any server to reset */
+	u8 rounds;		/* how many rounds have been begun */
+	u8 all_rounds;		/* the same, including the tuple's earlier searches */
 	u8 late_replays;
-	u8 retransmissions;	/* the client's packets since the first backend last answered, if spaced so */
+	u8 retransmissions;	/* unanswered client packets, spaced like retransmissions */
 	u8 failures;		/* in a row; each doubles the pause before the next copies */
-	u16 paid;		/* from the service's budget */
-	u16 charged;		/* to the client's prefix */
-	u16 longest;		/* of the client's datagrams, in the searches before too */
+	u16 paid;		/* rounds taken from the service's budget */
+	u16 charged;		/* units charged to the client's prefix */
+	u16 longest;		/* the client's longest datagram, in earlier searches too */
 	u32 cursor;		/* how far the round has come; see next_backend() */
 	u64 likeliest;		/* the reference of the backend that a round asks first */
 	unsigned long started, ended;
 	unsigned long round_trip;	/* to the first backend, once that has answered */
-	unsigned long paused_reply;	/* when the first reply of the present pause came; or zero */
+	unsigned long paused_reply;	/* when this pause's first reply came, or zero */
 	unsigned long last_retransmission, last_copy;
 	unsigned long copy_after;
-	unsigned long until;		/* it gives up, or once it has ended, is removed */
+	unsigned long until;		/* when it gives up or, if it has ended, is removed */
 	struct sk_buff *round;		/* the trigger that is being copied */
-	struct sk_buff *largest;	/* trigger, for replays */
-	struct sk_buff_head triggers;	/* that are yet to be copied */
+	struct sk_buff *largest;	/* the largest trigger, kept for replays */
+	struct sk_buff_head triggers;	/* those that are yet to be copied */
 	struct sk_buff_head replies;
 	struct qlb_evidence evidence;
 	struct qlb_respondent respondents[];
@@ -98,17 +102,22 @@ extern const struct rhashtable_params qlb_search_params;
 /* All of this needs the RCU read lock, and bottom halves off. */
 
 struct qlb_search *qlb_search_find(struct qlb_searches *searches, const struct qlb_tuple *tuple);
-/* It has yet to be started. */
+/* Adds a search to the table, or returns NULL. qlb_search_start() has yet to start it. */
 struct qlb_search *qlb_search_new(const struct qlb_service *service, const struct qlb_tuple *tuple);
-/* Whether the limits let this client start one, or else a watch that holds no packets. */
+/*
+ * Whether the limits allow this client a search; and whether they allow a watch that holds nothing.
+ */
 bool qlb_search_is_affordable(const struct qlb_packet *pkt);
 bool qlb_watch_is_affordable(const struct qlb_service *service);
 
 /* The rest needs the search's lock. */
 
-/* A backend's place among the respondents; QLB_NO_INDEX if it is NULL or not there, or the search has gone. */
+/*
+ * Returns a backend's index among the respondents. It is QLB_NO_INDEX if @backend is NULL or no
+ * respondent, or if the search has gone.
+ */
 u8 qlb_search_index(const struct qlb_search *search, const struct qlb_backend *backend);
-/* The same, but it gives the backend a place if it can. */
+/* The same, but this makes the backend a respondent if there is room. */
 u8 qlb_search_admit(struct qlb_search *search, const struct qlb_service *service,
 		    const struct qlb_backend *backend);
 const struct qlb_backend *qlb_search_backend(const struct qlb_search *search,
@@ -117,28 +126,28 @@ const struct qlb_backend *qlb_search_backend(const struct qlb_search *search,
 /* @first may be NULL. */
 void qlb_search_start(struct qlb_search *search, const struct qlb_service *service,
 		      const struct qlb_backend *first, const u8 *cid);
-/* One more round of copies, from the budget of the client's prefix. */
+/* These check and charge the budget of the client's prefix, for one more round of copies. */
 bool qlb_search_may_charge(const struct qlb_search *search, const struct qlb_service *service);
 void qlb_search_charge(struct qlb_search *search, const struct qlb_service *service);
 
-/* With @replay, the first backend is to get it again at once. Tells whether it was held. */
+/* Returns whether the packet was held. With @replay, the first backend is to get it again soon. */
 bool qlb_search_hold_trigger(struct qlb_search *search, const struct qlb_packet *pkt, bool new_cid, bool replay);
 bool qlb_search_hold_reply(struct qlb_search *search, const struct qlb_packet *pkt, u8 sender, u32 tail);
-/* Takes a held packet off the search's account. */
+/* Stops counting a held packet towards QLB_SEARCH_BYTES_MAX, and returns it. @skb may be NULL. */
 struct sk_buff *qlb_search_let_go(struct qlb_search *search, struct sk_buff *skb);
 
 /*
- * Acts on what the evidence has come to since its state was @before: it counts, pins a result, and
- * moves the replies that may now pass to @released. The caller sends those, unlocked.
+ * Acts on any change in the evidence, whose state was @before. This counts events, pins a result,
+ * and moves the replies that may now pass to @released. The caller sends those after unlocking.
  */
 void qlb_search_follow(struct qlb_search *search, const struct qlb_service *service, u8 before,
 		       struct sk_buff_head *released);
 
-/* Notes in the tuple's pin, if that leads to this respondent, whether it owns the CID. */
+/* If the tuple is pinned to this respondent, notes in the pin whether the sought CID is proven. */
 void qlb_search_mark_cid(const struct qlb_search *search, const struct qlb_service *service, u8 index,
 			 bool proven);
 
-/* Takes it out of the table. The asker frees it. */
+/* Takes the search out of the table. The asker frees it later. */
 void qlb_search_remove(struct qlb_search *search);
 void qlb_search_free(struct qlb_search *search);
 

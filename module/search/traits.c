@@ -123,7 +123,10 @@ void qlb_traits_see_offer(const struct qlb_service *service, const struct qlb_ba
 	WRITE_ONCE(notes->offer, qlb_hash_cid(cid, cid_len));
 }
 
-/* A packet has the server's own CID, and yet needed its pin. Once may be an accident, as during a change of keys. */
+/*
+ * A packet has a CID that the server chose, and yet no layout decoded it. One such CID may be an
+ * accident, as during a change of keys, so it takes two to mark the backend.
+ */
 static void see_undecoded_cid(const struct qlb_service *service, const struct qlb_backend *backend, u16 hash)
 {
 	struct qlb_traits *traits = traits_of(backend);
@@ -152,7 +155,10 @@ void qlb_traits_see_request(const struct qlb_plan *plan, bool greased)
 			see_undecoded_cid(plan->service, backend, offer);
 	}
 
-	/* RFC 9287. Until then, a packet without the fixed bit is taken for another protocol's. */
+	/*
+	 * Clients may clear the fixed bit (RFC 9287). Until one of this backend's is seen to, a
+	 * packet without that bit is taken for another protocol's.
+	 */
 	if (greased && is_short && !plan->in_doubt && READ_ONCE(notes->cid_len) &&
 	    !READ_ONCE(traits_of(backend)->greases))
 		WRITE_ONCE(traits_of(backend)->greases, true);
