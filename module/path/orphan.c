@@ -57,7 +57,9 @@ static void remember_direct(const struct qlb_packet *pkt, const struct qlb_tuple
 		});
 }
 
-/* It has been seen before, at the VRF's device or with the listener's address still on it. */
+/*
+ * Such a packet was seen before, at the VRF's device or while it still had the listener's address.
+ */
 static bool is_leaving_vrf(const struct qlb_packet *pkt)
 {
 	return pkt->state->out && netif_is_l3_slave(pkt->state->out);
@@ -86,7 +88,10 @@ void qlb_note_direct_request(const struct qlb_packet *pkt, const struct qlb_matc
 		remember_direct(pkt, &reply, flow, direct_lifetime(&request, flow));
 }
 
-/* With direct return, such a server answers from the listener, even after it has been disabled. */
+/*
+ * Whether any backend is on this host. With DSR, such a server answers from the listener's address,
+ * even after it has been disabled.
+ */
 static bool has_local_server(const struct qlb_packet *pkt)
 {
 	u32 *known = &pkt->service->record->has_local_server[qlb_packet_is_v6(pkt)];
@@ -103,8 +108,9 @@ static bool has_local_server(const struct qlb_packet *pkt)
 }
 
 /*
- * Where a server on this host may have sent the packet, only what plainly opens a connection counts:
- * a SYN, or a datagram from a port that the kernel has chosen.
+ * Whether a client socket of this host sent the packet. Where a local server may have sent it
+ * instead, only the plain start of a connection counts: a SYN, or a datagram from a port that the
+ * kernel chose.
  */
 static bool is_own_connection(const struct qlb_packet *pkt, const struct qlb_match *from, const struct tcphdr *tcp)
 {
@@ -198,7 +204,10 @@ static bool is_to_balancer(const struct qlb_packet *pkt)
 	return qlb_is_host_address(pkt->state, &pkt->tuple.dst) || qlb_is_to_listed_source(pkt);
 }
 
-/* An entry passes a stateful firewall, so only a client that did send there gets one made for it. */
+/*
+ * A conntrack entry lets packets through a stateful firewall. So an orphan gets one only if a pin
+ * shows that its client did send to this backend.
+ */
 struct qlb_flow *qlb_orphan_adopt(const struct qlb_packet *pkt, const struct qlb_match *from)
 {
 	struct qlb_tuple request = { pkt->tuple.dst };
@@ -248,7 +257,7 @@ bool qlb_orphan_listener(const struct qlb_packet *pkt, const struct qlb_match *f
 	return true;
 }
 
-/* qlb_reply_finish() will translate it. */
+/* Lets an orphan go on without conntrack. qlb_reply_finish() will translate its source. */
 static unsigned int go_untracked(struct qlb_packet *pkt, const struct qlb_match *from)
 {
 	struct qlb_tuple request = { pkt->tuple.dst };
@@ -291,8 +300,8 @@ static bool starts_quic_handshake(const struct qlb_packet *pkt)
 }
 
 /*
- * Whether it starts a server's side of a handshake whose request took another way to the backend.
- * Had that been balanced here it would be on record, unless a flood has pushed it out.
+ * Whether the packet starts the server's side of a handshake whose request bypassed this balancer.
+ * A request that was balanced here would have a record, unless a flood has evicted that.
  */
 static bool answers_direct_client(const struct qlb_packet *pkt, const struct qlb_match *from)
 {
@@ -316,8 +325,9 @@ static bool answers_direct_client(const struct qlb_packet *pkt, const struct qlb
 }
 
 /*
- * It answers a socket of this host, or a client behind source NAT of whom nothing is known.
- * After a failover that client's next segment makes the flow, unless this host sends a reset.
+ * The packet answers either a socket of this host, or an unknown client behind SNAT. After a
+ * failover, that client's next TCP segment restores the flow, provided that this host has not sent
+ * the backend a reset meanwhile.
  */
 static unsigned int reply_to_balancer(const struct qlb_packet *pkt, const struct qlb_match *from)
 {
@@ -329,8 +339,9 @@ static unsigned int reply_to_balancer(const struct qlb_packet *pkt, const struct
 }
 
 /*
- * For a port in a range. Such a packet is likely to be a reply only if it goes to a listed source,
- * or if it answers a handshake while a flood is pushing those out of the table.
+ * Whether a packet from a port in a range belongs to a connection that the backend's host opened.
+ * It is more likely a reply only if it goes to a source-nat address, or if it answers a handshake
+ * while a flood is evicting handshakes from the flow table.
  */
 static bool is_backends_own(const struct qlb_packet *pkt, bool tracked)
 {
@@ -345,7 +356,7 @@ static bool is_backends_own(const struct qlb_packet *pkt, bool tracked)
 	return !qlb_is_to_listed_source(pkt);
 }
 
-/* Until its connection is seeded, only IPVS knows which of a backend's listeners a reply is from. */
+/* During a takeover, only IPVS knows a reply's listener until the connection has been seeded. */
 static bool is_predecessors(const struct qlb_packet *pkt, const struct qlb_match *from)
 {
 	const struct qlb_config *before = rcu_dereference(pkt->qn->before_takeover);

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only
-/* A packet's part in an owner search. See search/search.h for the whole. */
+/* What the packet path does for an owner search. search/search.h describes the whole search. */
 
 #include "batch.h"
 #include "core/shared-tuple.h"
@@ -19,7 +19,7 @@
 #define RETRANSMISSION_GAP	(3 * HZ / 20)
 #define RETRANSMISSIONS		3
 
-/* A large pool is not gone through for each packet. */
+/* has_anyone_to_ask() looks at this many backends, and then assumes that a larger pool has one. */
 #define BACKENDS_CONSIDERED	128
 
 static bool is_greased(const struct qlb_packet *pkt)
@@ -50,8 +50,9 @@ static bool is_on_settled_pin(const struct qlb_plan *plan)
 }
 
 /*
- * For a new CID on such a pin: whether it may well be another backend's. The port may have been given
- * to another connection; several backends may share the tuple; or a whole socket has just moved.
+ * Whether a new CID on a settled pin may well be another backend's. That is so if a NAT may have
+ * given the port to another connection, if several backends share the tuple, or if a search has
+ * just made the pin, since a socket's other connections may have moved too.
  */
 static bool needs_care(const struct qlb_plan *plan)
 {
@@ -61,7 +62,7 @@ static bool needs_care(const struct qlb_plan *plan)
 	       (plan->rule == QLB_RULE_SEARCHED && (u32)jiffies - READ_ONCE(pin->pin.since) < REUSE_TIME);
 }
 
-/* Whether the packet belongs to the search as that stands, and needs no new one. */
+/* Whether the packet belongs to the present search, so that the search need not start again. */
 static bool continues(const struct qlb_search *search, const struct qlb_backend *first, const u8 *cid)
 {
 	const struct qlb_evidence *evidence = &search->evidence;
@@ -79,7 +80,10 @@ static void start(struct qlb_search *search, const struct qlb_plan *plan)
 	const struct qlb_service *service = plan->service;
 	struct qlb_evidence *evidence = &search->evidence;
 
-	/* The last result's probation ends, so that its CID can keep its backend if this search moves the pin. */
+	/*
+	 * End the previous winner's probation, so that its CID keeps its backend if this search
+	 * moves the pin.
+	 */
 	if (qlb_evidence_on_probation(evidence))
 		qlb_search_mark_cid(search, service, evidence->chosen, true);
 
@@ -92,7 +96,10 @@ static void start(struct qlb_search *search, const struct qlb_plan *plan)
 	}
 }
 
-/* The first backend may be far away, or the packet a mere acknowledgement. So only retransmissions tell. */
+/*
+ * Silence alone proves nothing, as the first backend may be far away or the packet a mere
+ * acknowledgement. So a watch starts asking only when the client retransmits.
+ */
 static void watch_for_silence(struct qlb_search *search, bool was_awaited)
 {
 	struct qlb_evidence *evidence = &search->evidence;
@@ -137,7 +144,7 @@ static void take_part(struct qlb_search *search, const struct qlb_packet *pkt, s
 		search->paused_reply = 0;
 	}
 
-	/* The pin came too late for this packet, or found no room. */
+	/* The owner's pin came too late for this packet, or found no room. */
 	if (owner && owner != plan->backend) {
 		plan->backend = owner;
 		plan->rule = QLB_RULE_SEARCHED;
@@ -204,7 +211,10 @@ static noinline enum admission search_for_owner(struct qlb_packet *pkt, struct q
 	return search ? join(search, pkt, plan) : OVER_BUDGET;
 }
 
-/* Another connection's packet soon after the first of the sought CID may be the same connection's, overtaken. */
+/*
+ * Just after the sought CID first appears, a packet with the old CID may simply have been
+ * reordered, and so does not show that the tuple has a second connection.
+ */
 static bool may_be_overtaken(const struct qlb_search *search, u8 index)
 {
 	return index == search->evidence.first && (search->evidence.busy || !search->evidence.pinned) &&
@@ -212,8 +222,9 @@ static bool may_be_overtaken(const struct qlb_search *search, u8 index)
 }
 
 /*
- * A known @cid is in use beside the one that is sought; or else, if that is NULL, the backend is
- * opening a connection on the tuple. Tells whether the search is still open.
+ * Tells the tuple's search that @backend has another connection there. Either that connection uses
+ * the known @cid, or @cid is NULL and it is in its handshake. Returns whether the search was still
+ * open.
  */
 static bool see_other_connection(const struct qlb_packet *pkt, const struct qlb_backend *backend,
 				 const struct qlb_tuple *request, const u8 *cid)
@@ -278,7 +289,7 @@ static void see_long_header(struct qlb_packet *pkt, const struct qlb_backend *ba
 		qlb_traits_see_offer(pkt->service, backend, request, pkt->skb->data + offset, len);
 }
 
-/* Not NF_DROP, which a server on this host would see as an error. */
+/* This avoids NF_DROP, which a server on this host would see as a send error. */
 static unsigned int swallow(const struct qlb_packet *pkt)
 {
 	qlb_drop(pkt, QLB_DROP_NOT_OWNER);
@@ -286,7 +297,10 @@ static unsigned int swallow(const struct qlb_packet *pkt)
 	return NF_STOLEN;
 }
 
-/* A client may give up on "port unreachable". It does need to know its own packets' MTU. */
+/*
+ * Keeps from the client the ICMP errors that a search draws, since it may give up on "port
+ * unreachable". The client does need a "too big" about its own packets.
+ */
 static unsigned int screen_error(const struct qlb_packet *pkt, const struct qlb_backend *backend,
 				 const struct qlb_tuple *request)
 {
@@ -329,7 +343,9 @@ static u8 index_of_replier(struct qlb_search *search, const struct qlb_service *
 	return index;
 }
 
-/* Gives QLB_FATE_PASS, QLB_FATE_HOLD or QLB_FATE_DROP. */
+/*
+ * Weighs a reply, and holds it if need be. Returns QLB_FATE_PASS, QLB_FATE_HOLD or QLB_FATE_DROP.
+ */
 static enum qlb_fate weigh(struct qlb_search *search, const struct qlb_packet *pkt,
 			   const struct qlb_backend *backend, u8 index, unsigned int len,
 			   struct sk_buff_head *released)
@@ -358,7 +374,7 @@ static enum qlb_fate weigh(struct qlb_search *search, const struct qlb_packet *p
 	if (fate == QLB_FATE_RESET || fate == QLB_FATE_DROP)
 		qlb_traits_doubt_silence(backend);
 
-	/* The packet that wins joins the earlier ones, and shares their fate. */
+	/* If the win is ambiguous, the winning reply is held with the earlier ones. */
 	if (fate == QLB_FATE_HOLD || (fate == QLB_FATE_FOUND && qlb_evidence_is_ambiguous(evidence)))
 		fate = qlb_search_hold_reply(search, pkt, index, qlb_hash_tail(tail)) ? QLB_FATE_HOLD : QLB_FATE_DROP;
 	else if (fate != QLB_FATE_PASS)

@@ -7,15 +7,19 @@
 #include "search/search.h"
 
 /*
- * For a client's packet whose plan has been committed. A search that has ended may change the
- * plan's backend. NF_ACCEPT lets the packet go on; any other verdict is final.
+ * Shows the search a client's packet whose plan has been committed. If a search has found the
+ * owner, this may change the plan's backend. NF_ACCEPT lets the packet go on; any other verdict is
+ * final.
  */
 unsigned int qlb_search_request(struct qlb_packet *pkt, struct qlb_plan *plan);
 
 unsigned int __qlb_search_reply(struct qlb_packet *pkt, const struct qlb_backend *backend,
 				const struct qlb_tuple *request);
 
-/* Likewise for a reply of @backend to @request. A handshake's packet matters even while no search is under way. */
+/*
+ * The same for a reply of @backend to @request. Long headers are examined even while no search is
+ * under way, since they show the backend's traits.
+ */
 static __always_inline unsigned int qlb_search_reply(struct qlb_packet *pkt, const struct qlb_backend *backend,
 						     const struct qlb_tuple *request)
 {
@@ -26,7 +30,10 @@ static __always_inline unsigned int qlb_search_reply(struct qlb_packet *pkt, con
 	return __qlb_search_reply(pkt, backend, request);
 }
 
-/* For an error that this host sends about a packet, whose entry it carries. It may be a copy's. */
+/*
+ * For an ICMP error that this host sends, which carries the conntrack entry of the packet that
+ * caused it. If that packet was a search's copy, the error must not reach the client.
+ */
 unsigned int qlb_search_own_error(struct qlb_packet *pkt);
 
 #endif

@@ -25,14 +25,15 @@
 #define MOVE_ATTEMPTS	3
 
 /*
- * A trial is kept in a pin for the client's address without a port, which is renewed by the new
- * port's packets. It has these words in place of CIDs' hashes. They are written without a lock.
+ * A trial is stored in a pin whose key has the client's address and no port. The new port's packets
+ * renew that pin. Its cid_hashes hold these words instead of hashes, and are written without a
+ * lock.
  */
 enum {
-	TRIAL_PORT,	/* the new one, and perhaps the flag below; zero once the flow is moving */
+	TRIAL_PORT,	/* the new port, perhaps with TRIAL_FAILED; zero once the flow moves */
 	TRIAL_BEGAN,
-	TRIAL_FIRST,	/* when the first reply went out that the old port has not answered; or zero */
-	TRIAL_SECOND,	/* likewise a later one. The first may have been an acknowledgement, which needs no answer */
+	TRIAL_FIRST,	/* when the first reply that the old port has not answered left, or 0 */
+	TRIAL_SECOND,	/* the same for a later reply: the first may be an ACK, needing no answer */
 };
 
 #define TRIAL_FAILED	BIT(16)
@@ -40,7 +41,7 @@ enum {
 struct trial {
 	struct qlb_lookup at;
 	u32 *words;
-	u32 port;		/* the first of those; zero if there is no trial */
+	u32 port;		/* words[TRIAL_PORT], or zero if there is no trial */
 	struct qlb_flow *pin;	/* of the old port */
 };
 
@@ -81,7 +82,9 @@ static bool old_port_has_gone(const struct trial *trial)
 	       !old_port_has_spoken(trial, TRIAL_FIRST, 0);
 }
 
-/* A packet of the old port in this very tick may have come before the reply. */
+/*
+ * A reply is dated to the next tick, since an old port's packet in this tick may have preceded it.
+ */
 static void note_reply(const struct trial *trial)
 {
 	u32 soon = (jiffies + 1) ?: 1;
@@ -94,7 +97,10 @@ static void note_reply(const struct trial *trial)
 	}
 }
 
-/* One port is on trial at a time, which limits how often a flow moves. Tells whether @port now is. */
+/*
+ * Only one port is on trial at a time, which limits how often a flow moves. Returns whether @port
+ * is now on trial.
+ */
 static bool put_on_trial(const struct qlb_service *service, const struct qlb_backend *backend, struct trial *trial,
 			 u16 port)
 {
@@ -116,7 +122,10 @@ static bool put_on_trial(const struct qlb_service *service, const struct qlb_bac
 	return true;
 }
 
-/* Ends whatever is in the way. A packet on another CPU may put something there again, which is why it repeats. */
+/*
+ * Makes the translation @moved, ending any flow that has one of its tuples. A packet on another CPU
+ * may make such a flow again, hence the retries.
+ */
 static bool take_translation(struct qlb_flows *flows, const struct qlb_translation *moved)
 {
 	struct qlb_flow *other;
@@ -135,7 +144,7 @@ static bool take_translation(struct qlb_flows *flows, const struct qlb_translati
 	return false;
 }
 
-/* Gives the packet's tuple the old port's pin, and its source at the backend. */
+/* Gives the new port's tuple the old port's pin, and the source by which the backend knows it. */
 static bool complete_move(struct qlb_packet *pkt, const struct qlb_plan *plan, struct trial *trial,
 			  const struct qlb_flow *flow)
 {
@@ -172,7 +181,10 @@ static bool complete_move(struct qlb_packet *pkt, const struct qlb_plan *plan, s
 	return true;
 }
 
-/* Makes the packet the old port's. The old pin has to last, but renewing it would pass for a packet of that port. */
+/*
+ * Rewrites the packet as if it came from the old port. The old pin has to last, but renewing it
+ * would look as if the old port had spoken. So its lifetime is extended instead.
+ */
 static bool disguise(struct qlb_packet *pkt, const struct qlb_backend *backend, const struct trial *trial,
 		     struct qlb_flow *flow)
 {
@@ -189,7 +201,7 @@ static bool disguise(struct qlb_packet *pkt, const struct qlb_backend *backend, 
 	return true;
 }
 
-/* The flow whose client has completed its handshake, and has used the packet's CID at another port. */
+/* Finds the flow that has completed a handshake and has used the packet's CID at another port. */
 static struct qlb_flow *flow_at_old_port(const struct qlb_packet *pkt, const struct qlb_plan *plan,
 					 const struct qlb_backend **backend)
 {
@@ -199,7 +211,7 @@ static struct qlb_flow *flow_at_old_port(const struct qlb_packet *pkt, const str
 	*backend = qlb_pin_backend(pkt->service, pin);
 	if (!*backend || qlb_claim_standing(&pin->pin) != QLB_PROVEN)
 		return NULL;
-	/* Only one backend's source can be carried over. */
+	/* The tuple has several backends, and only one translation can be carried over. */
 	if (READ_ONCE(pin->notes.former_cid_len))
 		return NULL;
 	/* The new port must not be taken from a connection that is using it. */

@@ -6,7 +6,10 @@
 #include "core/choose.h"
 #include "forward/packet.h"
 
-/* For a short header whose plan is in doubt: the pin of another port at which its CID is in use, or NULL. */
+/*
+ * For a short header whose plan is in doubt. Returns the pin of another port of the same client on
+ * which the CID is in use, or NULL.
+ */
 static inline struct qlb_flow *qlb_pin_at_old_port(const struct qlb_plan *plan)
 {
 	struct qlb_flow *pin = plan->service->set.hide_rebinding ?
@@ -16,8 +19,8 @@ static inline struct qlb_flow *qlb_pin_at_old_port(const struct qlb_plan *plan)
 }
 
 /*
- * For the same packet. If there is such a pin, this forwards it as that flow's,
- * sets @verdict and gives true.
+ * If the packet has a pin at an old port and may move, this forwards it as part of that flow, sets
+ * @verdict and returns true.
  */
 bool qlb_hide_rebinding(struct qlb_packet *pkt, struct qlb_plan *plan, unsigned int *verdict);
 
@@ -25,7 +28,7 @@ bool qlb_hide_rebinding(struct qlb_packet *pkt, struct qlb_plan *plan, unsigned 
 unsigned int qlb_reply_while_rebinding(struct qlb_packet *pkt, const struct qlb_backend *backend,
 				       struct qlb_flow *flow);
 
-/* Whether a reply in postrouting may need the next function. */
+/* Whether a reply in postrouting may need qlb_reply_to_new_port(). */
 static inline bool qlb_is_any_rebinding(const struct qlb_net *qn)
 {
 	unsigned long until = READ_ONCE(qn->rebinding_until);

@@ -27,7 +27,10 @@ static __always_inline bool has_bad_source(const struct qlb_packet *pkt, bool v6
 	       (unlikely(qlb_is_martian(&pkt->tuple.src, v6)) && !qlb_packet_is_local(pkt));
 }
 
-/* A health check names its backend by the zone in its mark. Outside nat mode, that follows from the number. */
+/*
+ * A health check names its backend by a zone in its mark. Outside nat mode, a backend's zone is
+ * simply zone_min plus its number.
+ */
 static noinline unsigned int forward_probe(struct qlb_packet *pkt)
 {
 	const struct qlb_backend *backend = qlb_backend_by_number(pkt->service, pkt->skb->mark - pkt->config->zone_min);
@@ -83,7 +86,7 @@ static noinline unsigned int balance_by_rules(struct qlb_packet *pkt, struct qlb
 	/* The hash is only a guess at where a connection began, and conntrack may know. */
 	if (unlikely(plan.rule == QLB_RULE_HASHED) && is_under_way(&plan) && qlb_adopt_request(pkt))
 		qlb_decide(&plan);
-	/* So may the flow of which the packet's client has only changed the port. */
+	/* If only the client's port has changed, the flow at its old port knows the backend. */
 	if (unlikely(plan.in_doubt) && pkt->service->set.hide_rebinding && qlb_hide_rebinding(pkt, &plan, &verdict))
 		return verdict;
 
@@ -102,7 +105,9 @@ static noinline unsigned int balance_by_rules(struct qlb_packet *pkt, struct qlb
 		return qlb_drop(pkt, plan.drop);
 send:
 	qlb_trace_plan(&plan);
-	/* In nat, a handshake's flow is seldom accepted yet, so "auto" saves itself the attempt to go fast. */
+	/*
+	 * In nat, a handshake's entry is seldom accepted yet, so "auto" does not try the fast path.
+	 */
 	if (!is_short && pkt->service->set.mode == QLB_MODE_NAT && !pkt->service->set.fast_path)
 		verdict = qlb_nat_forward(pkt, plan.backend);
 	else
@@ -128,7 +133,7 @@ static noinline unsigned int balance_long(struct qlb_packet *pkt)
 	return balance_by_rules(pkt, header, qlb_decode(pkt->service, header.dcid, header.dcid_len, &id));
 }
 
-/* For a datagram to a listener, or for a batch of them that one choice will do for. */
+/* Balances a datagram to a listener, or a GRO batch of such datagrams. */
 static __always_inline unsigned int balance(struct qlb_packet *pkt, bool v6)
 {
 	struct qlb_plan plan __uninitialized;
@@ -296,7 +301,10 @@ static noinline unsigned int reply(struct qlb_packet *pkt, const struct qlb_matc
 	return qlb_reply_from_listener(pkt, from);
 }
 
-/* The host has asked from a listener's port. If it has asked a listener, the answer needs translating. */
+/*
+ * The packet answers a socket of this host whose port is also a listener's. If that socket sent to
+ * a listener, the answer comes from a backend and needs translating.
+ */
 static noinline unsigned int take_answer(struct qlb_packet *pkt)
 {
 	const struct qlb_match *from = qlb_matcher_find(&pkt->config->matcher, &pkt->tuple.src, QLB_REPLY_ROLES);
@@ -336,7 +344,7 @@ static unsigned int dispatch(struct qlb_packet *pkt, const struct qlb_match *to,
 	return NF_ACCEPT;
 }
 
-/* Loopback and VRF devices bring a packet by a second time, and a bridge shows others' frames. */
+/* Loopback and VRF devices show a packet a second time, and a bridge shows other hosts' frames. */
 static __always_inline bool is_ours_to_decide(const struct sk_buff *skb,
 					      const struct nf_hook_state *state)
 {
@@ -351,7 +359,7 @@ static __always_inline bool is_ours_to_decide(const struct sk_buff *skb,
 	return !ct || nf_ct_is_template(ct);
 }
 
-/* Takes any packet, in any context. */
+/* The general form of hook(), which takes any packet in any context. */
 static noinline unsigned int hook_any(struct qlb_net *qn, struct sk_buff *skb,
 				      const struct nf_hook_state *state)
 {
@@ -396,7 +404,10 @@ static noinline unsigned int hook_any(struct qlb_net *qn, struct sk_buff *skb,
 	return verdict;
 }
 
-/* A datagram that this host sends, from a port that may be a backend's. */
+/*
+ * For a datagram that this host sends from a backend's port, but from another address. It may be
+ * the reply of a local server that is bound to no address.
+ */
 static noinline unsigned int hook_unmatched(struct qlb_net *qn, struct sk_buff *skb, const struct nf_hook_state *state)
 {
 	struct qlb_packet pkt = { .skb = skb, .state = state, .qn = qn };
@@ -404,7 +415,7 @@ static noinline unsigned int hook_unmatched(struct qlb_net *qn, struct sk_buff *
 	return is_ours_to_decide(skb, state) && qlb_mend_wildcard_source(&pkt) ? hook_any(qn, skb, state) : NF_ACCEPT;
 }
 
-/* For a plain packet whose destination is no single port of qlb's. */
+/* For a plain packet whose destination matched no single port, but may lie in a range of ports. */
 noinline struct qlb_sides qlb_match_ranges(const struct qlb_config *config, const void *ip, bool v6)
 {
 	struct qlb_endpoint src = qlb_plain_endpoint(ip, v6, QLB_SRC), dst = qlb_plain_endpoint(ip, v6, QLB_DST);
@@ -477,7 +488,11 @@ static __always_inline bool is_from_stranger(struct qlb_net *qn, const struct sk
 		 (qlb_plain_match(config, skb->data, v6, QLB_SRC) || config->matcher.has_ranges));
 }
 
-/* The packet is past the firewall. Unless its entry is new, only a reply or masquerade makes that matter. */
+/*
+ * The packet has passed the firewall. If its entry is not yet accepted, nat has work to do in three
+ * cases: the entry is new, the backend has replied, or the source is translated, perhaps by
+ * masquerade.
+ */
 static __always_inline unsigned int accept_if_pending(struct qlb_net *qn, struct sk_buff *skb,
 						      const struct nf_hook_state *state)
 {

@@ -2,8 +2,9 @@
 /*
  * The functions that netfilter calls, and the steps that XDP shares with them.
  *
- * A "plain" packet is whole UDP or TCP behind a bare IP header, as nearly all are. Both doors
- * match such a packet where it lies, at @ip, and with the family a constant.
+ * A "plain" packet is unfragmented UDP or TCP behind an IP header without options or extensions, as
+ * nearly all are. Both the hook and XDP match such a packet in place, at @ip, with the family as a
+ * compile-time constant.
  */
 #ifndef QLB_PATH_RECEIVE_H
 #define QLB_PATH_RECEIVE_H
@@ -13,7 +14,10 @@
 #define QLB_BACKEND_ROLES	(QLB_ROLE_TRACKED | QLB_ROLE_STATELESS | QLB_ROLE_DEPARTED)
 #define QLB_REPLY_ROLES		(QLB_BACKEND_ROLES | QLB_ROLE_LISTENER)
 
-/* Their private data is the struct qlb_net. The first two are in prerouting and output, the others after source NAT. */
+/*
+ * @priv is the struct qlb_net. The first two hooks are in prerouting and output, and the other two
+ * come after SNAT.
+ */
 unsigned int qlb_hook_ipv4(void *priv, struct sk_buff *skb, const struct nf_hook_state *state);
 unsigned int qlb_hook_ipv6(void *priv, struct sk_buff *skb, const struct nf_hook_state *state);
 unsigned int qlb_hook_input(void *priv, struct sk_buff *skb, const struct nf_hook_state *state);
@@ -24,7 +28,7 @@ static inline u8 qlb_plain_protocol(const void *ip, bool v6)
 	return v6 ? ((const struct ipv6hdr *)ip)->nexthdr : ((const struct iphdr *)ip)->protocol;
 }
 
-/* @len bytes can be read. The other functions need this to hold. */
+/* @len bytes can be read at @ip. The functions below may be used only on a plain packet. */
 static __always_inline bool qlb_is_plain(const void *ip, unsigned int len, bool v6)
 {
 	const struct iphdr *ip4 = ip;
@@ -96,7 +100,7 @@ static __always_inline struct qlb_sides qlb_match_plain(const struct qlb_config 
 	return (struct qlb_sides){ .from = match && match->roles & QLB_REPLY_ROLES ? match : NULL };
 }
 
-/* Fills in all of @pkt but where its bytes are. */
+/* Fills in all of @pkt except skb and frame_ip, which say where its bytes are. */
 static __always_inline void qlb_read_plain(struct qlb_packet *pkt, const void *ip, bool v6, struct qlb_net *qn,
 					   const struct nf_hook_state *state, const struct qlb_config *config,
 					   const struct qlb_match *match)
@@ -113,7 +117,7 @@ static __always_inline void qlb_read_plain(struct qlb_packet *pkt, const void *i
 	pkt->copy = false;
 }
 
-/* Decodes the CID in @header, and makes that the plan's question. */
+/* Decodes the CID in @header, and fills in the plan's inputs. */
 static __always_inline void qlb_begin_plan(struct qlb_plan *plan, const struct qlb_packet *pkt,
 					   struct qlb_quic_header header)
 {

@@ -42,8 +42,9 @@ static int deliver_routed(struct net *net, struct sock *sk, struct sk_buff *skb)
 }
 
 /*
- * For an IPv4 packet from a listener's address, which must keep the route that it was given.
- * After prerouting br_netfilter would drop that, so the bridge is left out of the rest of its way.
+ * Accepts an IPv4 packet from a listener's address, which must keep the route that qlb gave it.
+ * br_netfilter would drop that route after prerouting, so a bridged packet bypasses br_netfilter
+ * from here on.
  */
 static unsigned int accept_routed(const struct qlb_packet *pkt)
 {
@@ -74,7 +75,10 @@ static noinline unsigned int reply_to_this_host(struct qlb_packet *pkt, const st
 	return accept_routed(pkt);
 }
 
-/* Only a packet for this host is routed here. For any other, that would be too early for the marks that later rules set. */
+/*
+ * Only a packet for this host is routed here. Routing any other packet now would miss the marks
+ * that later rules set.
+ */
 unsigned int qlb_reply_untracked(struct qlb_packet *pkt, const struct qlb_match *from)
 {
 	struct qlb_route route;
@@ -113,7 +117,10 @@ unsigned int qlb_reply_from_listener(struct qlb_packet *pkt, const struct qlb_ma
 
 	client = &flow->request.key.tuple.src;
 	if (!qlb_flow_keeps_source(flow)) {
-		/* Conntrack saw the request with its other source, and so must see the reply as it came. */
+		/*
+		 * Conntrack saw the request with its rewritten source, so it must see the reply
+		 * before that is undone.
+		 */
 		if (!skb_get_nfct(pkt->skb) && qlb_ct_track(pkt, NF_CT_DEFAULT_ZONE_ID, &ct) != NF_ACCEPT)
 			return qlb_drop(pkt, QLB_DROP_CONNTRACK);
 		if (!qlb_rewrite(pkt, v6, client->protocol, QLB_DST, client))
@@ -127,7 +134,10 @@ unsigned int qlb_reply_from_listener(struct qlb_packet *pkt, const struct qlb_ma
 	return accept_routed(pkt);
 }
 
-/* In postrouting, once the reply has the listener's address. A VRF's device shows it again later. */
+/*
+ * Routes a reply again in postrouting, now that it has the listener's address. At a VRF's device
+ * this does nothing, since the packet comes by again on the real link.
+ */
 static void reroute(const struct qlb_packet *pkt, const struct qlb_tuple *request)
 {
 	const struct nf_bridge_info *bridge = qlb_bridge_info(pkt->skb);
@@ -176,14 +186,16 @@ void qlb_reply_reroute(const struct qlb_packet *pkt, const struct nf_conn *ct)
 }
 
 /*
- * A UDP server that is bound to no address, and does not name one, answers from whichever
- * the route to its client has. That need not be the backend's, by which qlb knows a reply.
+ * A UDP server that is bound to no address, and names none when it sends, answers from the source
+ * address of the route to its client. That need not be the backend's address, by which qlb
+ * recognises a reply. So a "hunt" looks among the host's addresses for a backend that has a flow
+ * with this client.
  */
 
 struct hunt {
 	const struct qlb_packet *pkt;
 	struct qlb_endpoint backend;
-	bool any;		/* of the host's addresses is a backend's, at this port */
+	bool any;		/* some address of the host is a backend's, at this port */
 	bool any_at_all;	/* the same, at whichever port */
 };
 
@@ -213,7 +225,10 @@ static bool try_address(const struct net_device *dev, const union nf_inet_addr *
 	return match && qlb_flow_of_reply(pkt->qn->flows, &(struct qlb_tuple){ hunt->backend, pkt->tuple.dst });
 }
 
-/* One word that names a port or none, the family, the configuration and the present second. */
+/*
+ * A memo records that a hunt found no backend. It packs the port (or zero), the family, the
+ * configuration's generation and the present second, so it lapses by itself.
+ */
 static u64 memo_for(const struct qlb_packet *pkt, u16 port)
 {
 	return (u64)(jiffies / HZ) << 32 | (pkt->config->generation << 1 | qlb_packet_is_v6(pkt)) << 16 |
@@ -230,7 +245,10 @@ bool qlb_mend_wildcard_source(struct qlb_packet *pkt)
 	if (!qlb_packet_read(pkt) || !is_from_wildcard(pkt))
 		return false;
 
-	/* Another server may have the backends' port, and the host a great many addresses. */
+	/*
+	 * An unrelated server may use the backends' port, and the host may have a great many
+	 * addresses. The memos spare that server a hunt for each packet.
+	 */
 	port = ntohs(pkt->tuple.src.port);
 	v6 = qlb_packet_is_v6(pkt);
 	port_memo = &pkt->qn->no_local_backend[hash_32(port, 2) * 2 + v6];

@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /*
- * The second door to the steps in receive.c: a frame in the driver. Only a short-header
- * datagram whose backend and next hop are known is served here. Any other is passed up to
- * the hook, which stays the reference. So nothing is changed or counted until the last
- * check has passed, and nothing is ever dropped. Start reading at serve(), near the end.
+ * The steps of receive.c, for an XDP frame in the driver. Only a short-header datagram whose
+ * backend and next hop are known is served here. Any other frame is passed up to the netfilter
+ * hook, which defines the right behaviour. So nothing is changed or counted until the last check
+ * has passed, and nothing is ever dropped. Start reading at serve(), near the end.
  */
 
 #include "forward/forward.h"
@@ -26,7 +26,9 @@ static __always_inline struct qlb_fast_action action_for(struct qlb_frame *frame
 	return (struct qlb_fast_action){ frame, .xdp = true, .v6 = v6, .protocol = IPPROTO_UDP };
 }
 
-/* What IP's input would check, and that the datagram fills the frame and has a hop left. */
+/*
+ * Makes the checks of IP's input, and checks that the datagram fills the frame and has a hop left.
+ */
 static bool is_whole(const struct qlb_frame *frame, bool v6)
 {
 	const struct udphdr *udp = frame->pkt.frame_ip + qlb_ip_header_len(v6);
@@ -43,7 +45,7 @@ static bool is_whole(const struct qlb_frame *frame, bool v6)
 	       !qlb_ipv4_header_csum(ip);
 }
 
-/* What requests and replies are both checked for. @arrival is qlb_frame_arrive()'s answer. */
+/* The checks that requests and replies share. @arrival is qlb_frame_arrive()'s answer. */
 static enum qlb_detour vet(const struct qlb_frame *frame, enum qlb_detour arrival, bool v6)
 {
 	const struct inet6_dev *link = v6 ? __in6_dev_get(frame->state.in) : NULL;
@@ -63,7 +65,7 @@ static enum qlb_detour vet(const struct qlb_frame *frame, enum qlb_detour arriva
 	return v6 && unlikely(!link || READ_ONCE(link->cnf.disable_ipv6)) ? QLB_DETOUR_ROUTE : QLB_NO_DETOUR;
 }
 
-/* Making a pin, and starting a search, are the hook's to do. */
+/* A packet that would make a pin or concern a search is left to the hook. */
 static noinline __flatten enum qlb_detour balance_by_rules(struct qlb_frame *frame, struct qlb_decoded decoded)
 {
 	struct qlb_packet *pkt = &frame->pkt;
@@ -146,7 +148,7 @@ static enum qlb_detour reply(struct qlb_frame *frame, const struct qlb_match *fr
 		return send_reply(from->backend, &(struct qlb_tuple){ pkt->tuple.dst, *from->listener }, action,
 				  QLB_REWRITE);
 
-	/* The record says which service it is of, as several may have the backend. */
+	/* Several services may share the backend, so the flow's record names the service. */
 	action.flow = qlb_nat_flow_of_reply(pkt);
 	backend = likely(action.flow) ? qlb_nat_replier(pkt, action.flow, from) : NULL;
 	if (backend && unlikely(READ_ONCE(action.flow->rebinding)))
@@ -205,7 +207,11 @@ static int serve(struct qlb_frame *frame, const struct vlan_ethhdr *tagged, void
 	pkt->frame_ip = ip;
 	qlb_read_plain(pkt, ip, v6, qn, &frame->state, config, match);
 
-	/* A backend that several listeners share has none recorded; the flow's record will name the service. */
+	/*
+	 * The match of a backend that several listeners share has no listener, and perhaps the
+	 * wrong service. reply() then checks fast-path, once the flow's record has named the
+	 * service.
+	 */
 	if (!pkt->service->set.fast_path && (sides.to || match->listener))
 		detour = QLB_DETOUR_NO_FAST_PATH;
 	else

@@ -14,7 +14,7 @@ struct xdp_md;
 
 int bpf_qlb_xdp(struct xdp_md *ctx, struct qlb_xdp_exit *exit);
 
-/* If that fails, the hook serves everything. The kernel undoes it when the module goes. */
+/* If registering fails, the hook serves everything. The kernel unregisters the kfunc at unload. */
 void qlb_kfunc_register(void);
 
 #endif
