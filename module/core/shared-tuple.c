@@ -1,14 +1,19 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /*
- * A client may open many connections from one port. With random CIDs, the tuple's pin
- * would send them all to one backend, and that backend's drain would never end.
+ * Keeping track of the connections that share one tuple.
  *
- * So a pin notes the CIDs that are in use on its tuple. When a new connection must go
- * elsewhere, each of those gets a pin of its own, and the tuple's pin moves. A CID that
- * first appears after that is taken for one of the new backend's.
+ * A client may open many connections from one port. With random CIDs, the tuple's pin would send
+ * them all to one backend, and that backend's drain would never end.
  *
- * A CID that appears without a handshake is unproven. Its connection may have changed
- * CIDs, or it may be another that has been given this port. An owner search tells which.
+ * So a pin notes the CIDs that are in use on its tuple. When a new connection must go elsewhere,
+ * each noted CID gets a pin of its own, called a "former" pin, and the tuple's pin moves. A CID
+ * that first appears after that is assumed to be the new backend's.
+ *
+ * The notes have room for only a few CIDs. On a tuple with several connections, the oldest CID is
+ * "spilled" to make room: it too gets a pin of its own.
+ *
+ * A CID that appears without a handshake is "unproven". The tuple's connection may have changed
+ * CIDs, or a NAT may have given the port to another connection. An owner search tells which.
  */
 
 #include <linux/siphash.h>
@@ -16,7 +21,7 @@
 #include "quotas.h"
 #include "shared-tuple.h"
 
-/* Past this many pins for CIDs that the notes had no room for, a tuple is never shared. */
+/* Once a tuple has spilled this many CIDs, no more are pinned, and the tuple is never shared. */
 #define SPILLS_MAX	64
 
 #define PIN_ATTEMPTS	3
@@ -24,7 +29,9 @@
 /* An entry of the index outlives its pin by this much, since it is renewed less often. */
 #define INDEX_SLACK	(40 * HZ)
 
-/* Public, so that the index outlives a restart. It is the CID that a stranger does not know. */
+/*
+ * The key is fixed and public, so that the index outlives a restart. The secret is the CID itself.
+ */
 static const siphash_key_t index_key = { { 0x716c622d696e6465ULL, 0x782d6f662d636964ULL } };
 
 static void set_unproven(struct qlb_pin_notes *notes, u8 bits, bool unproven)
@@ -47,7 +54,10 @@ static bool pin_cid(const struct qlb_service *service, const struct qlb_flow *pi
 	});
 }
 
-/* Whether the notes had no more room for it. Past their limit, any CID may be such a one. */
+/*
+ * Whether this CID was spilled from the notes into a pin of its own. Once SPILLS_MAX is reached,
+ * CIDs leave the notes without a trace, so any CID is assumed to have been spilled.
+ */
 static bool was_spilled(const struct qlb_service *service, const struct qlb_flow *pin, u32 hash)
 {
 	struct qlb_flow_key key = { .tuple = pin->request.key.tuple, .variant = hash };
@@ -62,8 +72,9 @@ static bool was_spilled(const struct qlb_service *service, const struct qlb_flow
 }
 
 /*
- * An entry of the index is a pin for the client's address without a port, and for a CID's hash. Its
- * notes have a digest of the whole CID, and the port at which that is in use.
+ * hide-rebinding keeps an index from a client's address and a CID to the port at which that CID is
+ * in use. Each entry is a pin whose key has the address, no port, and the CID's hash. Its
+ * cid_hashes hold these words: a digest of the whole CID, and the port.
  */
 enum { INDEX_DIGEST_LOW, INDEX_DIGEST_HIGH, INDEX_PORT };
 
@@ -78,7 +89,7 @@ static __be16 look_up_index(const struct qlb_service *service, const struct qlb_
 	       htons(READ_ONCE(entry->flow->notes.cid_hashes[INDEX_PORT])) : 0;
 }
 
-/* So a tuple never has more entries than its notes have CIDs. */
+/* A CID that leaves the notes leaves the index too, which bounds the entries of one tuple. */
 static noinline void unindex(const struct qlb_service *service, const struct qlb_tuple *tuple, u32 hash)
 {
 	struct qlb_lookup entry;
@@ -122,7 +133,7 @@ bool qlb_cid_is_known(const struct qlb_service *service, const struct qlb_flow *
 	return bit ? !(READ_ONCE(pin->notes.unproven) & bit) : was_spilled(service, pin, hash);
 }
 
-/* A packet is @answered if it has a Handshake packet in it, and so the server's own CID. */
+/* @answered means that the datagram has a Handshake packet, and so carries the server's own CID. */
 void qlb_note_cid(const struct qlb_service *service, struct qlb_flow *pin,
 		  const struct qlb_quic_header *header, bool answered)
 {
@@ -204,7 +215,7 @@ static bool pin_noted_cids(const struct qlb_service *service, const struct qlb_f
 bool qlb_share_tuple(const struct qlb_service *service, struct qlb_lookup *pin,
 		     const struct qlb_backend *next)
 {
-	/* Held from the start: the CIDs' pins are found only while this one lasts. */
+	/* The new pin is held from the start, since CIDs' pins are found only while it lasts. */
 	const struct qlb_pin new = {
 		.ref = next->ref,
 		.lifetime = max(qlb_flow_timeout(service, next), qlb_flow_timeout(service, pin->backend)),
@@ -328,8 +339,9 @@ void qlb_mark_cid(const struct qlb_service *service, const struct qlb_tuple *tup
 }
 
 /*
- * Whether another backend's pin has to keep the tuple, so that the owner's CID gets a pin of its own.
- * Its connections may change their CIDs, and a handshake has no CID of the server's at all.
+ * Whether another backend's @pin has to keep the tuple, so that only the owner's CID is pinned.
+ * That backend's connections need the tuple's pin, since they may change their CIDs, and a
+ * handshake does not have the server's CID yet.
  */
 static bool must_stay(const struct qlb_flow *pin, const struct qlb_pin_owner *owner)
 {
@@ -355,7 +367,7 @@ static int try_to_pin_owner(const struct qlb_service *service, const struct qlb_
 			.cid_hashes = { qlb_hash_cid(owner->cid, owner->cid_len) },
 			.next_hash = 1,
 			.cid_len = owner->cid_len,
-			.several = true,	/* for all that is known */
+			.several = true,	/* assumed, since no handshake was seen */
 			.settled = true,
 			.unproven = owner->unproven,
 			.made_by = owner->searched ? QLB_MADE_BY_SEARCH : QLB_MADE_BY_PACKET,
@@ -387,7 +399,7 @@ static int try_to_pin_owner(const struct qlb_service *service, const struct qlb_
 	return qlb_pin_add(service, &at, &new);
 }
 
-/* The client's next packet may be changing the same pin. */
+/* The client's next packet may be changing the same pin, hence the retries. */
 void qlb_pin_owner(const struct qlb_service *service, const struct qlb_tuple *tuple,
 		   const struct qlb_pin_owner *owner)
 {

@@ -5,7 +5,7 @@
 
 #include "flows.h"
 
-/* It is odd, so never zero. A short header does not give its CID's length, so the caller has to. */
+/* The hash is odd, and so never zero. The caller gives @len, since a short header does not. */
 static __always_inline u32 qlb_hash_cid(const u8 *cid, u8 len)
 {
 	u64 word = 0;
@@ -18,7 +18,9 @@ static __always_inline u32 qlb_hash_cid(const u8 *cid, u8 len)
 	return hash_64(word ^ word >> 32, 32) | 1;
 }
 
-/* The bit for a CID's hash, as in the mask of the unproven; zero if it is not noted. */
+/*
+ * Returns the CID's bit in masks such as notes->unproven, or zero if its hash is not in the notes.
+ */
 static __always_inline u8 qlb_cid_bit(const struct qlb_pin_notes *notes, u32 hash)
 {
 	unsigned int i;
@@ -30,8 +32,9 @@ static __always_inline u8 qlb_cid_bit(const struct qlb_pin_notes *notes, u32 has
 }
 
 /*
- * With hide-rebinding, the CIDs in use are put in an index, and renewed there about every 16 s. A pin
- * notes the present period in four bits, and below those a bit for each CID that has had its turn.
+ * With hide-rebinding, the CIDs in use are put in an index, and renewed there about every 16 s. The
+ * top four bits of notes->indexed stamp such a period. The low four say which of the noted CIDs
+ * have been renewed in it.
  */
 static __always_inline u8 qlb_index_stamp(void)
 {
@@ -43,7 +46,7 @@ static __always_inline bool qlb_is_indexed(const struct qlb_pin_notes *notes, u8
 	return (READ_ONCE(notes->indexed) & (0xf0 | bit)) == (qlb_index_stamp() | bit);
 }
 
-/* Whether a short header's CID is proven to be of the pin's backend, with nothing left to note about it. */
+/* Whether a short header's CID is proven to be the pinned backend's, and needs no further note. */
 static __always_inline bool qlb_cid_is_steady(const struct qlb_service *service, const struct qlb_flow *pin,
 					      const u8 *cid)
 {
@@ -66,16 +69,16 @@ static inline void qlb_set_watched(struct qlb_flow *pin, bool watched)
 bool qlb_cid_is_known(const struct qlb_service *service, const struct qlb_flow *pin,
 		      const struct qlb_quic_header *header);
 
-/* For each packet that follows the tuple's @pin. */
+/* Notes the CID of a packet that follows the tuple's @pin. */
 void qlb_note_cid(const struct qlb_service *service, struct qlb_flow *pin,
 		  const struct qlb_quic_header *header, bool answered);
 
-/* Whether the pin's connections are known, and a short header's CID is of none of them. */
+/* Whether the pin knows its connections' CIDs, and a short header's CID is not a proven one. */
 bool qlb_cid_is_foreign(const struct qlb_flow *pin, const struct qlb_quic_header *header);
 
-/* For a short header's CID that has been noted on @pin. */
+/* Adds a CID that is noted on @pin to hide-rebinding's index, or renews it there. */
 void qlb_index_cid(const struct qlb_service *service, struct qlb_flow *pin, const u8 *cid);
-/* The pin of the same client's address, at whichever port, on which the CID is in use. Or NULL. */
+/* Returns the pin, at any port of the same client address, on which the CID is in use, or NULL. */
 struct qlb_flow *qlb_pin_by_cid(const struct qlb_service *service, const struct qlb_tuple *tuple, const u8 *cid);
 
 /* A backend that is known to own a CID. */
@@ -92,14 +95,17 @@ struct qlb_pin_owner {
 bool qlb_tuple_is_shared(const struct qlb_service *service, const struct qlb_tuple *tuple);
 
 bool qlb_may_pin_owner(const struct qlb_service *service, const struct qlb_tuple *tuple);
-/* Pins the tuple to the owner, or else only the CID. Another backend's connections on it stay where they are. */
+/*
+ * Pins the tuple to the owner, or else only the CID. Another backend's connections on the tuple
+ * stay with that backend.
+ */
 void qlb_pin_owner(const struct qlb_service *service, const struct qlb_tuple *tuple,
 		   const struct qlb_pin_owner *owner);
 /* Changes only whether the CID is proven, and only if the tuple is pinned to the owner. */
 void qlb_mark_cid(const struct qlb_service *service, const struct qlb_tuple *tuple,
 		  const struct qlb_pin_owner *owner);
 
-/* Whether an Initial starts a new connection, and those already on the tuple can be told from it. */
+/* Whether an Initial starts a new connection that can be told from those already on the tuple. */
 bool qlb_may_share_tuple(const struct qlb_flow *pin, const struct qlb_quic_header *initial);
 
 /* Pins the tuple's known CIDs to @pin's backend, and then the tuple itself to @next. */
