@@ -1,11 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /*
- * A route is shared only if nothing about a packet can change it: the host has no routing rules,
- * the packet is in no VRF, and the route has one next hop. The kernel does not report every change
- * that matters, such as a lost carrier in IPv6, so the host is asked again every few milliseconds.
+ * The cache of routes to backends. Packets share a route only if nothing about a packet can change
+ * it: the host has no routing rules, the packet is in no VRF, and the route has one next hop. The
+ * kernel does not report every change that matters, such as a lost carrier in IPv6, so the host is
+ * asked again every 20 ms.
  *
- * A route holds its device. Each namespace has a keeper, a work item, that lets go of those
- * which have fallen out of use or whose device is going. It touches no other CPU.
+ * A cached route holds a reference to its device. So each namespace has a "keeper", a work item
+ * that releases the routes which are unused or whose device is going. The keeper interrupts no
+ * other CPU.
  */
 
 #include <net/ip6_fib.h>
@@ -29,7 +31,7 @@ static bool still_holds(const struct qlb_cached_route *cached, u64 version,
 	if (!old->dst || !now->dst)
 		return old->dst == now->dst;
 
-	/* The version comes first: without it, the route may have been released. */
+	/* Check the version first: if the keeper has cleared it, the dst may have been released. */
 	return READ_ONCE(cached->version) == version && dst_check(old->dst, cached->cookie) &&
 	       old->dst->dev == now->dst->dev && old->plain == now->plain && old->local == now->local &&
 	       dst_xfrm(old->dst) == dst_xfrm(now->dst) && old->mtu == now->mtu &&
@@ -93,8 +95,9 @@ const struct qlb_route *qlb_route_refresh(const struct qlb_packet *pkt, const st
 }
 
 /*
- * The packet looks up its own route. If the stack cannot use that, a dst has to be allocated. It
- * is then kept for the following packets, as long as their own lookups give the same next hop.
+ * For a packet that cannot use the shared route. If the stack cannot send by the result of the
+ * packet's own lookup, a dst has to be allocated. That dst is kept for later packets, as long as
+ * their own lookups give the same next hop.
  */
 const struct qlb_route *__qlb_route_for_stack(const struct qlb_packet *pkt, const struct qlb_backend *backend,
 					      struct qlb_route *own)
@@ -141,7 +144,9 @@ static bool is_wanted(const struct qlb_cached_route *cached)
 	       time_before(jiffies, READ_ONCE(cached->expires) + KEEPER_PERIOD);
 }
 
-/* The entries are closed to packets first, and their routes released once none can be using them. */
+/*
+ * Packets are shut out of the entries first, and the dsts are released after an RCU grace period.
+ */
 static void let_go(struct qlb_route_keeper *keeper, bool of_all)
 {
 	struct qlb_cached_route *cached, *next;

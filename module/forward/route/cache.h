@@ -6,12 +6,12 @@
 #include "host.h"
 #include "lookup.h"
 
-/* All CPUs read it. The route never changes: the whole entry is replaced instead. */
+/* All CPUs read a cached route, so it never changes: the whole entry is replaced instead. */
 struct qlb_cached_route {
 	u64 version;		/* of the service that may use the route; zero if none may */
 	unsigned long expires;	/* when the host is to be asked again */
 	u32 cookie;
-	bool bare_ipv4;		/* without IPsec */
+	bool bare_ipv4;		/* an IPv4 route without IPsec */
 	struct qlb_route route;	/* without a dst if each packet has to look up its own */
 
 	unsigned long made;
@@ -21,7 +21,7 @@ struct qlb_cached_route {
 	struct rcu_head rcu;
 };
 
-/* dst_check(), which for IPv4 is spared its indirect call. */
+/* The same as dst_check(), but without the indirect call for IPv4. */
 static __always_inline bool qlb_route_is_current(const struct qlb_cached_route *cached,
 						 const struct net *net)
 {
@@ -58,8 +58,9 @@ const struct qlb_route *__qlb_route_for_stack(const struct qlb_packet *pkt, cons
 					      struct qlb_route *own);
 
 /*
- * The packet's route to the backend, for the normal path. It is NULL if there is none, or if
- * rp_filter refuses the packet. It may be kept in @own, which the caller releases in any case.
+ * Returns the packet's route to the backend, for the normal path. It is NULL if there is no route,
+ * or if rp_filter refuses the packet. The route may be stored in @own, which the caller always
+ * releases.
  */
 static __always_inline const struct qlb_route *qlb_route_for_stack(const struct qlb_packet *pkt,
 								   const struct qlb_backend *backend,
@@ -77,7 +78,7 @@ static __always_inline const struct qlb_route *qlb_route_for_stack(const struct 
 void qlb_routes_forget(struct qlb_backend_record *record);
 
 void qlb_route_keeper_init(struct qlb_net *qn);
-/* Has it let go of the routes through any device that is being removed. */
+/* Makes the keeper release the routes through any device that is being removed. */
 void qlb_route_keeper_wake(struct qlb_net *qn);
 void qlb_route_keeper_stop(struct qlb_net *qn);
 

@@ -24,8 +24,9 @@ static const struct fib_rules_ops *rules_of(const struct net *net, bool v6)
 }
 
 /*
- * The kernel's own rules are those for the VRFs' tables, and for the local, main and default ones.
- * A host with VRFs often has the local table's moved, and then it takes longer to recognise.
+ * Whether a rule is one that the kernel installs: for the VRFs' tables, or for the local, main or
+ * default table. A host with VRFs often moves the local table's rule to another priority, so the
+ * last test recognises that rule by its content.
  */
 static bool is_usual(const struct fib_rule *rule, bool v6)
 {
@@ -77,7 +78,10 @@ bool qlb_dscp_changes_route(const struct qlb_packet *pkt, const struct qlb_endpo
 	return !qlb_route_entry(&query, &own) || own.fi != usual.fi;
 }
 
-/* The route on which this host would send to @host. It is released, and so lasts as long as the RCU section. */
+/*
+ * Finds the route on which this host would send to @host. The reference is already dropped, so the
+ * route is valid only within the RCU section.
+ */
 static bool own_route(struct net *net, const struct qlb_endpoint *host, int vrf, struct qlb_route *route)
 {
 	struct qlb_query query = { net, .to = { .addr = host->addr, .family = host->family }, .vrf = vrf };
@@ -184,7 +188,7 @@ bool qlb_route_leads_back(const struct qlb_packet *pkt)
 	return length >= 0 && length == ipv6_prefix_length(&query, 0);
 }
 
-/* In the VRF through which the packet came, if any. */
+/* The address is looked for in the VRF through which the packet came, if any. */
 bool qlb_is_host_address(const struct nf_hook_state *state, const struct qlb_endpoint *endpoint)
 {
 	if (qlb_is_v6(endpoint))
@@ -193,7 +197,7 @@ bool qlb_is_host_address(const struct nf_hook_state *state, const struct qlb_end
 	return inet_addr_type_dev_table(state->net, state->in, endpoint->addr.ip) == RTN_LOCAL;
 }
 
-/* Nothing announces that an IPv6 address has passed its duplicate check, so a tentative one counts. */
+/* No notifier says that an IPv6 address has passed DAD, so a tentative address counts as local. */
 bool __qlb_backend_is_local(const struct qlb_packet *pkt, const struct qlb_backend *backend, bool v6)
 {
 	const struct qlb_endpoint *host = qlb_backend_address(backend, v6);
@@ -209,7 +213,7 @@ bool __qlb_backend_is_local(const struct qlb_packet *pkt, const struct qlb_backe
 	return answer & 1;
 }
 
-/* As the kernel checks a packet to the listener's address. It does not export that. */
+/* Repeats the kernel's rp_filter check for a packet to the listener, since that is not exported. */
 bool qlb_check_reverse_path(const struct qlb_packet *pkt, struct in_device *link)
 {
 	struct qlb_query query = {

@@ -38,7 +38,7 @@ static inline bool qlb_has_routing_rules(const struct net *net, bool v6)
 
 bool __qlb_has_mark_rules(const struct net *net, bool v6);
 
-/* Whether it may depend on the packet's mark. */
+/* Whether a route may depend on the packet's mark. */
 static inline bool qlb_has_mark_rules(const struct net *net, bool v6)
 {
 	return unlikely(qlb_has_routing_rules(net, v6)) && __qlb_has_mark_rules(net, v6);
@@ -55,19 +55,27 @@ bool qlb_dscp_changes_route(const struct qlb_packet *pkt, const struct qlb_endpo
 
 /* Gives the packet the route on which this host would send to @addr, which is of the packet's family. */
 bool qlb_route_to_host(const struct qlb_packet *pkt, const void *addr);
-/* The same for its @sender, or else any route at all, for code that needs one of the packet's family. */
+/*
+ * The same for the packet's @sender, or else any route at all. This is for kernel code that only
+ * needs some route of the packet's family.
+ */
 bool qlb_route_back(const struct qlb_packet *pkt, const void *sender);
-/* Routes the packet now, as the stack would next. It then keeps this route. */
+/* Routes the packet now, as the stack would after prerouting. The stack then keeps this route. */
 bool qlb_route_onward(const struct qlb_packet *pkt);
 /* Whether the best route to the packet's source has a next hop on the link that it came from. */
 bool qlb_route_leads_back(const struct qlb_packet *pkt);
-/* Fails if the packet's sender is on a link of this host's, or has no route. */
+/*
+ * Finds the gateway towards the packet's sender. Fails if the sender is on-link, or has no route.
+ */
 bool qlb_gateway_to_sender(const struct qlb_packet *pkt, struct qlb_endpoint *gateway);
 
 bool qlb_is_host_address(const struct nf_hook_state *state, const struct qlb_endpoint *endpoint);
 bool __qlb_backend_is_local(const struct qlb_packet *pkt, const struct qlb_backend *backend, bool v6);
 
-/* The same for a backend's address. The answer is kept until the host's or qlb's addresses change. */
+/*
+ * Whether the backend's address is this host's. The answer is cached until the host's addresses or
+ * the configuration change.
+ */
 static __always_inline bool qlb_backend_is_local(const struct qlb_packet *pkt, const struct qlb_backend *backend,
 						 bool v6)
 {
@@ -102,7 +110,10 @@ static __always_inline bool qlb_passes_rp_filter(const struct qlb_packet *pkt, b
 	       qlb_check_reverse_path(pkt, in);
 }
 
-/* Whether IPv4's routing would forward a packet from this source. It refuses the host's own too. */
+/*
+ * Whether IPv4's routing would forward a packet from this source. It applies rp_filter, and refuses
+ * the host's own addresses.
+ */
 bool qlb_host_accepts_source(const struct qlb_packet *pkt);
 
 /*
@@ -128,7 +139,7 @@ static __always_inline bool qlb_host_accepts_flow_source(const struct qlb_packet
 	return true;
 }
 
-/* Gives true to end the walk. @is_source: packets to other links may be sent from it. */
+/* Returns true to end the walk. @is_source: the address may be the source of off-link packets. */
 typedef bool qlb_address_fn(const struct net_device *dev, const union nf_inet_addr *addr,
 			    bool is_source, void *data);
 

@@ -25,13 +25,18 @@ static bool rules_need_ports(const struct qlb_packet *pkt)
 #endif
 }
 
-/* XDP's frames and nat's fast path: whatever fails here is routed in full later. */
+/*
+ * Whether this is an XDP frame or nat's fast path, where a packet that fails is routed again later.
+ */
 static bool is_short_cut(const struct qlb_packet *pkt)
 {
 	return !pkt->skb || pkt->service->set.mode == QLB_MODE_NAT;
 }
 
-/* For a packet that the kernel cannot be asked to forward. @entry is what its rules lead to. */
+/*
+ * For a packet that the kernel cannot be asked to forward. This takes the host's output route, if
+ * that agrees with @entry, the FIB entry to which the rules lead this packet.
+ */
 static bool follow_entry(const struct qlb_packet *pkt, const struct qlb_query *query,
 			 const struct fib_result *entry, struct qlb_route *route)
 {
@@ -111,7 +116,9 @@ static bool ask_through_vrf(const struct qlb_packet *pkt, struct qlb_query *quer
 	return true;
 }
 
-/* Gives an IPv4 route a dst of our own making, where no lookup that the kernel exports would name its next hop. */
+/*
+ * Builds a dst for an IPv4 route, for when no exported lookup would give a dst with this next hop.
+ */
 static bool make_dst(struct qlb_route *route)
 {
 	unsigned int mtu = route->dst ? dst_mtu(route->dst) : route->mtu;
@@ -190,7 +197,7 @@ bool qlb_route_look_up(const struct qlb_packet *pkt, const struct qlb_backend *b
 		query.in = pkt->state->in;
 		query.vrf = qlb_packet_vrf(pkt);
 		query.mark = qlb_packet_is_probe(pkt) ? 0 : qlb_packet_mark(pkt);
-		/* IPv6 takes 31 bits, and zero for none. */
+		/* IPv6's multipath hash has 31 bits, and zero means that there is none. */
 		query.hash = jhash2((const u32 *)&pkt->tuple, sizeof(pkt->tuple) / sizeof(u32), 0) >> 1 | 1;
 		query.from.port = pkt->tuple.src.port;
 		query.to.protocol = pkt->tuple.dst.protocol;
@@ -202,7 +209,7 @@ bool qlb_route_look_up(const struct qlb_packet *pkt, const struct qlb_backend *b
 			query.ip = qlb_ip_header(pkt);
 		}
 	}
-	/* In direct mode the packet does not say where it is going, so a route for the stack has to. */
+	/* In direct mode the packet keeps the VIP, so the dst itself must name the next hop. */
 	if (direct && (use == QLB_ROUTE_FOR_ALL || (use == QLB_ROUTE_FOR_STACK && v6)))
 		query.flags = FLOWI_FLAG_KNOWN_NH;
 
@@ -252,7 +259,10 @@ static __always_inline struct qlb_query query_for_reply(const struct qlb_packet 
 	};
 }
 
-/* Only a whole lookup chooses among equal next hops, and knows a path's learnt MTU. @entry is IPv4's. */
+/*
+ * Only a full lookup chooses among ECMP next hops, and knows a learned path MTU. @entry is the FIB
+ * entry in IPv4, and NULL in IPv6.
+ */
 static noinline bool ask_for_reply(const struct qlb_packet *pkt, const struct qlb_endpoint *client,
 				   const struct fib_result *entry, struct qlb_route *route)
 {

@@ -7,7 +7,7 @@
 
 enum qlb_route_use {
 	QLB_ROUTE_FOR_ALL,	/* the route that any packet would take on a host without rules */
-	QLB_ROUTE_FOR_PACKET,	/* this packet's; nothing is allocated for it */
+	QLB_ROUTE_FOR_PACKET,	/* this packet's route; nothing is allocated for it */
 	QLB_ROUTE_FOR_STACK,	/* the same, with a dst by which the stack can send the packet */
 };
 
@@ -15,7 +15,7 @@ enum qlb_route_use {
 bool qlb_route_look_up(const struct qlb_packet *pkt, const struct qlb_backend *backend, enum qlb_route_use use,
 		       struct qlb_route *route);
 
-/* Whether a route that was looked up for the packet will not do for the stack. */
+/* Whether a QLB_ROUTE_FOR_PACKET route lacks a dst by which the stack could send the packet. */
 static inline bool qlb_route_lacks_dst(const struct qlb_packet *pkt, const struct qlb_route *route)
 {
 	return !route->dst || (pkt->service->set.mode == QLB_MODE_DIRECT && !route->local);

@@ -53,8 +53,8 @@ bool qlb_entry_has_hop(const struct fib_result *entry, const struct dst_entry *d
 }
 
 /*
- * The kernel's own step of forwarding. It leaves the route on the packet, from where it is taken.
- * The packet gets back the dst that it had, since rules may need a tunnel's metadata again.
+ * Asks the kernel's input routing, which leaves its answer on the packet. The packet then gets its
+ * earlier dst back, since rules may need a tunnel's metadata again.
  */
 static bool forward_ipv4(const struct qlb_query *query, struct qlb_route *route)
 {

@@ -10,13 +10,13 @@
 #include "compat/route.h"
 #include "forward/packet.h"
 
-/* What a lookup goes by. All but the namespace and the destination may be left out. */
+/* The inputs of a route lookup. Only the namespace and the destination are required. */
 struct qlb_query {
 	struct net *net;
 	struct qlb_endpoint from, to;	/* @to gives the family and the protocol */
 	struct net_device *in;		/* NULL for a packet that this host sends */
 	const void *ip;			/* a header with the DSCP or the flow label */
-	struct sk_buff *skb;		/* if the kernel may treat this packet as one that it forwards */
+	struct sk_buff *skb;		/* set if the kernel may route it as a forwarded packet */
 	int vrf;
 	u32 mark;
 	u32 hash;			/* of the flow, to choose among equal next hops */
@@ -24,19 +24,21 @@ struct qlb_query {
 };
 
 struct qlb_route {
-	struct dst_entry *dst;	/* NULL if the routing table's entry has told all that is needed */
+	struct dst_entry *dst;	/* NULL if the FIB entry has told all that is needed */
 	struct net_device *dev;	/* only without a dst; see qlb_route_dev() */
-	bool held;		/* the dst, by a reference and not only by RCU */
-	bool uniform;		/* it is certainly the next hop that the host would choose for this flow */
-	bool local;		/* to this host */
-	bool plain;		/* nothing but a neighbour and a device, so fit for the fast path */
+	bool held;		/* the dst is held by a reference, and not only by RCU */
+	bool uniform;		/* the host would certainly choose this next hop for the flow */
+	bool local;		/* it leads to this host */
+	bool plain;		/* it is just a neighbour and a device, so fit for the fast path */
 	bool hop_v6;
-	unsigned int mtu;	/* if it is plain; as it was at the lookup */
+	unsigned int mtu;	/* at the time of the lookup; set only if the route is plain */
 	union nf_inet_addr hop;
 	union nf_inet_addr src;	/* for a tunnel's outer header */
 };
 
-/* The kernel gives a dst another device when its own is removed, so that is read afresh. */
+/*
+ * The kernel gives a dst another device when its own is removed, so the device is read each time.
+ */
 static __always_inline struct net_device *qlb_route_dev(const struct qlb_route *route)
 {
 	return likely(route->dst) ? route->dst->dev : route->dev;
@@ -79,7 +81,7 @@ static __always_inline struct flowi6 qlb_flowi6(const struct qlb_query *query)
 	};
 }
 
-/* Finds the entry in IPv4's routing tables, and makes no route of it. */
+/* Looks the destination up in IPv4's FIB, without making a dst. */
 static __always_inline bool qlb_route_entry(const struct qlb_query *query, struct fib_result *entry)
 {
 	struct flowi4 flow = qlb_flowi4(query);
@@ -88,8 +90,8 @@ static __always_inline bool qlb_route_entry(const struct qlb_query *query, struc
 }
 
 /*
- * Gets a whole route, which the caller releases even if this fails. In IPv4 the kernel minds the
- * link of arrival only if it is shown the packet, and then it checks the packet's source too.
+ * Gets a route with a dst, which the caller releases even if this fails. In IPv4 the kernel heeds
+ * the incoming link only if the query has the skb, and then it validates the packet's source too.
  */
 bool qlb_route_ask(const struct qlb_query *query, struct qlb_route *route);
 
@@ -100,7 +102,7 @@ static inline void qlb_route_release(struct qlb_route *route)
 	route->held = false;
 }
 
-/* Whether a packet can leave by the device without a dst. A tunnel reads it, and so may a classifier. */
+/* Whether a packet can leave by @dev without a dst. Tunnels read the dst, and classifiers may. */
 static inline bool qlb_needs_no_dst(const struct net_device *dev)
 {
 	return dev->priv_flags & IFF_XMIT_DST_RELEASE;
@@ -109,7 +111,7 @@ static inline bool qlb_needs_no_dst(const struct net_device *dev)
 /* Fills in what follows from @dst, the route to @to. */
 void qlb_route_describe(struct qlb_route *route, struct dst_entry *dst, const struct qlb_endpoint *to);
 
-/* The same from an entry's first next hop. */
+/* The same from the first next hop of a FIB entry. */
 static inline void qlb_route_describe_entry(struct qlb_route *route,
 					    const struct fib_result *entry, __be32 to)
 {
@@ -130,7 +132,7 @@ static inline void qlb_route_describe_entry(struct qlb_route *route,
 /* Whether an IPv4 route goes by one of the next hops of this entry. */
 bool qlb_entry_has_hop(const struct fib_result *entry, const struct dst_entry *dst);
 
-/* The entry from which an IPv6 route was made, or NULL. */
+/* The FIB entry from which an IPv6 route was made, or NULL. */
 static inline const struct fib6_info *qlb_route_entry6(const struct qlb_route *route)
 {
 	return rcu_dereference(((const struct rt6_info *)route->dst)->from);
@@ -156,13 +158,18 @@ static __always_inline bool qlb_route_ask_ipv6(const struct qlb_query *query,
 	qlb_route_describe(route, dst, to);
 	route->held = held;
 
-	/* A route may name any of the entries that share its nexthop object, so those count as several. */
+	/*
+	 * With a nexthop object, the route may point to any FIB entry that shares the object. So
+	 * such an entry cannot show that there is only one next hop.
+	 */
 	entry = qlb_route_entry6(route);
 	route->uniform = entry && !entry->nh && !READ_ONCE(entry->fib6_nsiblings);
 	return !dst->error;
 }
 
-/* Gives the packet this route. If that has just been freed, it fails and leaves it none. */
+/*
+ * Gives the packet this route. If the dst has just been freed, this fails and the packet has none.
+ */
 bool qlb_route_apply(const struct qlb_packet *pkt, const struct qlb_route *route);
 
 static inline bool qlb_has_ipsec(const struct net *net)

@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /*
- * A tunnel's source is the one that the host would choose, unless that is a listener's
- * address. The backend holds those too, and refuses a packet that claims to be from itself.
+ * Choosing a source address. A tunnel's source is the address that the host would choose, unless
+ * that is a VIP. The backend holds the VIPs too, and refuses a packet that claims to be from
+ * itself.
  */
 
 #include <net/addrconf.h>

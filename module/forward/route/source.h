@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
-/* The address from which a tunnel's packets are sent, or those whose source is translated. */
+/* Choosing the source address for a tunnel's outer header, or for SNAT. */
 #ifndef QLB_ROUTE_SOURCE_H
 #define QLB_ROUTE_SOURCE_H
 
@@ -9,7 +9,7 @@
 bool qlb_route_choose_source(const struct qlb_packet *pkt, const struct qlb_endpoint *to,
 			     struct qlb_route *route);
 
-/* For a packet that is leaving for @to: its link's address. Fails if the host has none. */
+/* Gives the address of the link by which the packet leaves for @to. Fails if the host has none. */
 bool qlb_route_link_source(const struct qlb_packet *pkt, const struct qlb_endpoint *to,
 			   union nf_inet_addr *source);
 
