@@ -1,11 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /*
- * A connection that began elsewhere may have a conntrack entry in the default zone. conntrackd
- * puts the active balancer's there, since it carries no zone, and so does a DNAT rule that served
- * the listener before qlb. Such an entry tells the connection's backend and its source.
+ * Adopting a connection that began elsewhere, from its conntrack entry in the default zone, called
+ * a "stranger". conntrackd puts the active balancer's entries there, since it carries no zone, and
+ * so does a DNAT rule that served the listener before qlb. A stranger tells the connection's
+ * backend and its source.
  *
- * This file only makes the flow's record from it. The packet then finds a record without an entry,
- * and restoring that replaces the stranger's. A packet that opens a connection never comes here.
+ * This file only makes the flow's record. The packet then finds a record without an entry, and
+ * restoring the entry replaces the stranger. A packet that opens a connection never comes here.
  */
 
 #include "adopt.h"
@@ -38,7 +39,9 @@ static bool read_entry(const struct qlb_packet *pkt, struct nf_conn *ct, struct 
 	unsigned long status = READ_ONCE(ct->status);
 	struct qlb_translation *flow = &found->flow;
 
-	/* IPVS's entries lack the first of these bits. Its connections are seeded from its own table. */
+	/*
+	 * IPVS's entries lack IPS_DST_NAT. Its connections are seeded from its own table instead.
+	 */
 	if (~status & (IPS_DST_NAT | IPS_SEEN_REPLY) || qlb_ct_is_ours(ct))
 		return false;
 
@@ -100,7 +103,7 @@ static bool pin(const struct stranger *found, struct qlb_lookup *at)
 	});
 }
 
-/* Whether the tuple's record says better than a stranger's entry where it belongs. */
+/* Whether the tuple's own record is better evidence of its backend than a stranger would be. */
 static bool is_placed(const struct qlb_lookup *at)
 {
 	if (at->key.tuple.dst.protocol == IPPROTO_TCP && qlb_flow_translates(at->flow))
@@ -119,7 +122,10 @@ bool qlb_adopt_request(const struct qlb_packet *pkt)
 
 	has_entry = find_stranger(pkt, IP_CT_DIR_ORIGINAL, &found);
 	qlb_look_up(pkt->service, &at);
-	/* The backend's packet may have just adopted it on another CPU. A long header places its tuple itself. */
+	/*
+	 * A reply may have just adopted the flow on another CPU, and replaced the stranger. That is
+	 * ignored for a long header, which places its tuple itself.
+	 */
 	if (!has_entry)
 		return is_placed(&at) &&
 		       (qlb_packet_is_tcp(pkt) || !(pkt->skb->data[qlb_payload_offset(pkt)] & QLB_QUIC_LONG_FORM));

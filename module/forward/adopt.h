@@ -9,7 +9,7 @@
 bool qlb_adopt_request(const struct qlb_packet *pkt);
 /* For a client's packet whose CID or pin leads to @server. Gives the new translation, or NULL. */
 struct qlb_flow *qlb_adopt_source(const struct qlb_packet *pkt, const struct qlb_endpoint *server);
-/* For a backend's packet that is no reply of a flow on record. Likewise. */
+/* For a backend's packet that belongs to no flow on record. Gives the new translation, or NULL. */
 struct qlb_flow *qlb_adopt_reply(const struct qlb_packet *pkt);
 
 #endif

@@ -38,7 +38,10 @@ static const char *const harmless_names[NF_INET_NUMHOOKS][QLB_FAMILIES][HARMLESS
 
 static nf_hookfn *harmless[NF_INET_NUMHOOKS][QLB_FAMILIES][HARMLESS_MAX] __read_mostly;
 
-/* The functions that run an nftables chain. That module may go, so these are only a first test. */
+/*
+ * The functions that run an nftables chain. nf_tables may be unloaded and its addresses reused, so
+ * a match here is only a first test.
+ */
 static const char *const chain_names[] = { "nft_do_chain_ipv4", "nft_do_chain_ipv6", "nft_do_chain_inet" };
 static nf_hookfn *chain_functions[ARRAY_SIZE(chain_names)] __read_mostly;
 
@@ -52,8 +55,8 @@ static const struct nf_hook_entries *hooks_at(const struct net *net, bool v6, un
 }
 
 /*
- * Puts a function in its places in the tables above. Packets have to do this themselves, since any
- * nftables rule may bring conntrack's hooks at any time.
+ * Looks up a hook function's name, and enters it in the tables above. This has to happen in the
+ * packet path, since any nftables rule may register conntrack's hooks at any time.
  */
 static noinline void learn(nf_hookfn *function)
 {
@@ -80,7 +83,7 @@ static __always_inline bool is_chain_function(nf_hookfn *function)
 	       function == READ_ONCE(chain_functions[2]);
 }
 
-/* Tells whether it was new. */
+/* Returns whether the function had not been seen before. */
 static __always_inline bool learn_if_new(nf_hookfn *function)
 {
 	unsigned int i;
@@ -118,8 +121,8 @@ static __always_inline const struct nf_hook_entry *last_unknown(const struct qlb
 }
 
 /*
- * The registration of a hook that is a chain, or NULL. RCU protects a chain's, but on some kernels
- * that of any other hook is freed at once, and so must not be read.
+ * Returns the nf_hook_ops of a hook that is an nftables chain, or NULL. RCU protects a chain's ops,
+ * but some kernels free those of any other hook at once, so they must not be read.
  */
 static __always_inline const struct nf_hook_ops *chain_ops(const struct nf_hook_entries *hooks,
 							   const struct nf_hook_entry *entry)
@@ -133,12 +136,15 @@ static __always_inline const struct nf_hook_ops *chain_ops(const struct nf_hook_
 	return ops->hook_ops_type == NF_HOOK_OP_NF_TABLES ? ops : NULL;
 }
 
-/* Only while its process owns the table can nobody else add a rule to it. */
+/*
+ * Whether the chain is qlb-forward's guard, which the fast path may skip. The chain is trusted only
+ * while a process owns its table, since nobody else can then add a rule.
+ */
 static __always_inline bool is_guard(const struct nf_hook_ops *ops)
 {
 	const struct nft_chain *chain = ops ? ops->priv : NULL;
 
-	/* A packet that meets the owner's end may go either way. */
+	/* If the owning process is just exiting, either answer will do. */
 	return ops && ops->priority == QLB_GUARD_PRIORITY && data_race(nft_table_has_owner(chain->table));
 }
 

@@ -10,7 +10,10 @@ bool qlb_skips_nothing(const struct qlb_packet *pkt);
 /* The same for a tunnel's outer packet, which the normal path sends as this host's own. */
 bool qlb_tunnel_skips_nothing(const struct qlb_packet *pkt, bool outer_v6);
 
-/* Under RCU. Writes what keeps "auto" off the fast path for a listener, and tells if anything does. */
+/*
+ * Returns whether anything keeps "auto" off the fast path for one of the service's listeners, and
+ * describes that in @text. It needs the RCU read lock.
+ */
 bool qlb_describe_obstacle(struct net *net, const struct qlb_service *service, char *text, size_t size);
 
 #endif

@@ -98,7 +98,10 @@ unsigned int qlb_ct_track(const struct qlb_packet *pkt, u16 zone, struct nf_conn
 	return verdict;
 }
 
-/* For one exact destination, nf_nat_setup_info() would do just this, after a lookup that it ignores. */
+/*
+ * This sets up DNAT by hand. For one exact destination, nf_nat_setup_info() would do the same,
+ * after a lookup whose result it ignores.
+ */
 bool qlb_ct_bind(struct nf_conn *ct, const struct qlb_endpoint *server)
 {
 	struct nf_conntrack_tuple *reply = &ct->tuplehash[IP_CT_DIR_REPLY].tuple;
@@ -137,8 +140,9 @@ static void pick_up_connection(struct ip_ct_tcp *tcp)
 }
 
 /*
- * Here it must judge, or a forger could complete the handshake blind. The answer gives
- * the SYN's sequence number. Its window is not known, and is taken to be the largest.
+ * During a handshake the tracker must check the windows, or a forger could complete it blind. The
+ * SYN-ACK gives the SYN's sequence number. The SYN's window is not known, and is taken to be the
+ * largest.
  */
 static void pick_up_handshake(struct ip_ct_tcp *tcp, const struct tcphdr *syn_ack)
 {
@@ -152,7 +156,7 @@ static void pick_up_handshake(struct ip_ct_tcp *tcp, const struct tcphdr *syn_ac
 	};
 }
 
-/* An entry of ours with both the flow's translations, and the extensions that conntrack would add. */
+/* Makes an entry with the flow's DNAT and SNAT, and the extensions that conntrack would add. */
 static struct nf_conn *make(struct net *net, const struct qlb_flow *flow, const struct nf_conntrack_zone *zone)
 {
 	const struct qlb_tuple *request = &flow->request.key.tuple, *reply = &flow->reply.key.tuple;
@@ -179,7 +183,7 @@ static struct nf_conn *make(struct net *net, const struct qlb_flow *flow, const 
 	return NULL;
 }
 
-/* It is not assured by this: that is for a packet of the client to earn, past the firewall. */
+/* Copies @old's state, except for ASSURED: a client's packet must earn that, past the firewall. */
 static void take_state(struct nf_conn *ct, struct nf_conn *old)
 {
 	spin_lock_bh(&old->lock);
@@ -232,9 +236,10 @@ static struct nf_conn *replace(struct net *net, const struct qlb_flow *flow,
 }
 
 /*
- * Conntrack may have another entry with the flow's reply tuple. If that began at the backend, it is
- * a leftover. If it is for the same request, another CPU has just restored it, or else it is from
- * a balancer that had the listener before, such as IPVS, and ours takes its place and its state.
+ * Conntrack may have another entry with the flow's reply tuple. An entry that the backend opened is
+ * a leftover, and is replaced. An entry for the same request is either qlb's, just restored by
+ * another CPU, or that of an earlier balancer such as IPVS. In the latter case the new entry takes
+ * its place and its state.
  */
 static struct nf_conn *try_to_restore(struct net *net, const struct qlb_flow *flow,
 				      struct qlb_ct_recipe *recipe)

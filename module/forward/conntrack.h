@@ -10,15 +10,17 @@
 #include "packet.h"
 
 /*
- * A flowtable would send all later packets of a tuple past qlb, whatever their CID. It never
- * offloads an entry with this bit, which otherwise only stops the UDP tracker from assuring
- * one. Room for a helper would do too, but removing such an entry takes a global lock.
+ * The status bit that marks qlb's entries. An nftables flowtable would send all later packets of a
+ * tuple past qlb, whatever their CID, but never offloads an entry with this bit. The bit's only
+ * other effect is that the UDP tracker does not assure the entry. A helper extension would prevent
+ * offloading too, but removing such an entry takes a global lock.
  */
 #define QLB_CT_OURS		IPS_NAT_CLASH
 
 /*
- * Our entries have a fixed timeout until they are accepted: until a packet of the client has
- * passed the firewall after the backend has replied. An entry that is made again starts over.
+ * An entry of qlb's is "accepted" once a client's packet has passed the firewall after the backend
+ * has replied. Until then it is "pending", and has a fixed timeout. A restored entry is pending
+ * again.
  */
 #define QLB_CT_PENDING		IPS_FIXED_TIMEOUT
 
@@ -34,7 +36,7 @@ static inline bool qlb_ct_is_accepted(const struct nf_conn *ct)
 	return !(READ_ONCE(ct->status) & QLB_CT_PENDING);
 }
 
-/* From the client to the listener, or in the reply's direction from the backend. */
+/* The entry's tuple: from the client to the listener, or for IP_CT_DIR_REPLY from the backend. */
 static __always_inline struct qlb_tuple qlb_ct_tuple(const struct nf_conn *ct, enum ip_conntrack_dir dir)
 {
 	const struct nf_conntrack_tuple *tuple = &ct->tuplehash[dir].tuple;
@@ -48,8 +50,8 @@ static __always_inline struct qlb_tuple qlb_ct_tuple(const struct nf_conn *ct, e
 }
 
 /*
- * A client's packet in a later hook, with the tuple that it came with. Its service is left unset.
- * Until it is confirmed, the entry of a search's copy is known by having no lifetime.
+ * Describes a client's packet in a later hook, with the tuple that it had before NAT. The service
+ * is left unset. Until it is confirmed, the entry of a search's copy is known by its zero timeout.
  */
 static __always_inline struct qlb_packet qlb_ct_request(struct qlb_net *qn, struct sk_buff *skb,
 							const struct nf_hook_state *state,

@@ -1,5 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-only
-/* The one copy of forward.h for callers whose packets are few: handshakes, TCP, ICMP and a search's copies. */
+/*
+ * The out-of-line copy of forward.h's inlined code, for callers whose packets are few: handshakes,
+ * TCP, ICMP and a search's copies.
+ */
 
 #include "forward.h"
 

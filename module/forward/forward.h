@@ -31,14 +31,17 @@ enum qlb_method {
 };
 
 struct qlb_fast_action {
-	/* The caller's. */
+	/* The caller sets these. */
 	struct qlb_frame *frame;	/* the packet's, if @xdp */
 	bool xdp, v6;
 	u8 protocol;
 	enum qlb_method method;
 	enum ip_conntrack_dir dir;
 
-	/* By "auto", nobody may be able to tell the result from the normal path's. */
+	/*
+	 * Resolving sets most of these. @by_auto means "fast-path: auto", under which nobody may be
+	 * able to tell the result from the normal path's.
+	 */
 	bool by_auto;
 	struct qlb_endpoint endpoint;	/* a request's new destination, or a reply's new source */
 	struct qlb_flow *flow;
@@ -54,13 +57,19 @@ static __always_inline unsigned int qlb_overhead(const struct qlb_fast_action *a
 	return action->method == QLB_WRAP ? qlb_wrapping_len(&action->wrapping) : 0;
 }
 
-/* Whether the normal path would leave routing and forwarding to the host. Otherwise it shares qlb's route. */
+/*
+ * Whether the fast path must mimic the host's own routing and forwarding, because the normal path
+ * would leave those to the host. In the DSR modes, both paths use qlb's route.
+ */
 static __always_inline bool qlb_must_match_host(const struct qlb_fast_action *action)
 {
 	return action->by_auto && (action->method == QLB_REWRITE || action->method == QLB_TRANSLATE);
 }
 
-/* Any but br_netfilter's, which only serves that module's later hooks. The fast path skips those. */
+/*
+ * Whether the skb has an extension that rules out the fast path. br_netfilter's does not, since it
+ * serves only that module's later hooks, which the fast path skips.
+ */
 static inline bool qlb_has_binding_extensions(struct sk_buff *skb)
 {
 #if IS_ENABLED(CONFIG_BRIDGE_NETFILTER)
@@ -94,7 +103,10 @@ static __always_inline bool qlb_entry_may_go_fast(const struct qlb_fast_action *
 		      !(action->by_auto && test_bit(IPS_HELPER_BIT, &action->ct->status)));
 }
 
-/* So far the firewall may have marked the packets of this flow, and so chosen their route. */
+/*
+ * Whether the packet may lack a mark that a routing rule needs. The firewall may have marked this
+ * flow's earlier packets on the normal path, and so chosen their route.
+ */
 static __always_inline bool qlb_may_lack_mark(const struct qlb_packet *pkt, const struct qlb_fast_action *action, bool v6)
 {
 	return (action->xdp || action->method == QLB_TRANSLATE) && qlb_has_mark_rules(pkt->state->net, v6);
@@ -128,15 +140,18 @@ static __always_inline enum qlb_detour qlb_resolve_hop(const struct qlb_packet *
 	action->neigh = route->hop_v6 ? ip_neigh_gw6(dev, &route->hop.in6) : ip_neigh_gw4(dev, route->hop.ip);
 	if (IS_ERR(action->neigh))
 		return QLB_DETOUR_NEIGHBOUR;
-	/* If the neighbour never answers, the sender is told only of a packet that has a dst. */
+	/*
+	 * If the neighbour never answers, the sender gets an ICMP error only if the skb has a dst.
+	 */
 	if (action->dir == IP_CT_DIR_REPLY && action->by_auto && !(READ_ONCE(action->neigh->nud_state) & NUD_VALID))
 		return QLB_DETOUR_NEIGHBOUR;
 	return QLB_NO_DETOUR;
 }
 
 /*
- * The shared route, if it is certainly the one that the host would give this very packet once that is
- * addressed to the backend. A route into a VRF is not, since the host's goes by the VRF's device.
+ * Returns the shared route, if the host would certainly give it to this very packet once that is
+ * addressed to the backend. A route into a VRF never qualifies, since the host's route goes by the
+ * VRF's device.
  */
 static __always_inline const struct qlb_route *qlb_hosts_route(const struct qlb_packet *pkt,
 							       const struct qlb_backend *backend,
@@ -158,8 +173,9 @@ static __always_inline const struct qlb_route *qlb_hosts_route(const struct qlb_
 }
 
 /*
- * A translated source may suit only the next hop for which it was chosen, so the route must have
- * no other. An entry that masquerades as another link's address is for NAT to remove.
+ * An SNAT address may suit only the next hop for which it was chosen, so the route must have no
+ * other. If an entry masquerades as another link's address, the normal path is taken, where NAT
+ * removes that entry.
  */
 static __always_inline bool qlb_source_suits_route(const struct qlb_fast_action *action)
 {
@@ -182,7 +198,7 @@ static __always_inline enum qlb_detour qlb_resolve_request(struct qlb_packet *pk
 	} else if (action->method != QLB_AS_IS) {
 		action->endpoint = qlb_packet_destination(pkt, backend, v6, action->protocol);
 	}
-	/* The flow comes before the route, so that a new one pays little for having tried. */
+	/* The flow is looked up before the route, so that a new flow fails early and cheaply. */
 	if (action->method == QLB_TRANSLATE) {
 		struct qlb_endpoint server = action->endpoint;
 
@@ -200,7 +216,10 @@ static __always_inline enum qlb_detour qlb_resolve_request(struct qlb_packet *pk
 			return QLB_DETOUR_MARK_RULE;
 		if (unlikely(!route) && qlb_route_look_up(pkt, backend, QLB_ROUTE_FOR_PACKET, own)) {
 			qlb_route_release(own);
-			/* In direct mode its dst does not name the backend, and so must not be read. */
+			/*
+			 * In direct mode this dst does not name the backend, so a device that reads
+			 * the dst cannot be used.
+			 */
 			if (action->method != QLB_AS_IS || qlb_needs_no_dst(qlb_route_dev(own)))
 				route = own;
 		}
@@ -246,7 +265,10 @@ static __always_inline enum qlb_detour qlb_resolve_reply(const struct qlb_packet
 		return QLB_DETOUR_ODD_PACKET;
 	if (unlikely(rules) && (action->by_auto || qlb_may_lack_mark(pkt, action, action->v6)))
 		return QLB_DETOUR_MARK_RULE;
-	/* Without a flow, a reply that is addressed to a backend may be forged. qlb-forward looks closer at it. */
+	/*
+	 * With no flow to vouch for it, a reply that is addressed to a backend may be forged. It
+	 * takes the normal path, where qlb-forward's rules check it.
+	 */
 	if (action->method == QLB_REWRITE && action->by_auto &&
 	    qlb_host_has_role(pkt->config, &request->src,
 			      QLB_ROLE_HIDDEN | QLB_ROLE_TUNNEL_END | QLB_ROLE_NEIGHBOUR | QLB_ROLE_REASSEMBLE))
@@ -262,7 +284,10 @@ static __always_inline enum qlb_detour qlb_resolve_reply(const struct qlb_packet
 	return qlb_resolve_hop(pkt, action);
 }
 
-/* The changes that both emitters make, to the packet of @len bytes at @ip. @partial is as for its checksum. */
+/*
+ * Makes the changes that both emitters share, to the packet of @len bytes at @ip. @partial means
+ * CHECKSUM_PARTIAL.
+ */
 static __always_inline void qlb_apply(const struct qlb_packet *pkt, const struct qlb_backend *backend,
 				      const struct qlb_fast_action *action, void *ip, unsigned int len, bool partial)
 {
@@ -330,7 +355,7 @@ static __always_inline void qlb_do_as_host(const struct qlb_packet *pkt, const s
 	__IP_UPD_PO_STATS(net, IPSTATS_MIB_OUT, skb->len);
 }
 
-/* Straight to the next hop's neighbour, past all remaining hooks. */
+/* Sends the packet straight to the next hop's neighbour, past all remaining hooks. */
 static __always_inline void qlb_emit_skb(const struct qlb_packet *pkt, const struct qlb_backend *backend,
 					 const struct qlb_fast_action *action)
 {
@@ -362,7 +387,9 @@ static __always_inline void qlb_emit_skb(const struct qlb_packet *pkt, const str
 		skb_dst_set_noref(skb, route->dst);
 	skb_ext_reset(skb);
 	skb->dev = action->dev;
-	/* The cached link header names the neighbour's protocol. */
+	/*
+	 * The cached link header has the next hop's EtherType, so skip it if the families differ.
+	 */
 	neigh_output(action->neigh, skb, route->hop_v6 != v6);
 }
 
@@ -427,7 +454,7 @@ static __always_inline enum qlb_detour qlb_send_reply(const struct qlb_packet *p
 	return QLB_NO_DETOUR;
 }
 
-/* A service that says "fast-path: true" counts the packets that it could not send so. */
+/* A service with "fast-path: true" counts the packets that had to take the normal path. */
 static inline void qlb_count_detour(const struct qlb_packet *pkt, enum qlb_detour detour)
 {
 	if (pkt->service->set.fast_path && detour != QLB_DETOUR_NEW_FLOW && !qlb_packet_is_probe(pkt))

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /*
- * What the stack would do between a driver and IP: for bonds, VLANs and virtual links, to find
- * a transmit queue, and to keep a flow's datagrams in order.
+ * The work that XDP must do in place of the stack between a driver and IP: following bonds, VLANs
+ * and virtual links, finding a transmit queue, and keeping a flow's datagrams in order.
  */
 
 #include <linux/hash.h>
@@ -197,7 +197,7 @@ enum qlb_detour qlb_frame_find_exit(struct qlb_frame *frame, struct net_device *
 		return QLB_NO_DETOUR;
 	}
 
-	/* The factor gives the two directions between a pair of links different places. */
+	/* The factor 2 gives the two directions between a pair of links different slots. */
 	known = this_cpu_ptr(&known_exits[(2U * dev->ifindex + port->ifindex) % KNOWN_EXITS]);
 	if (unlikely(known->in != dev || known->out != port || known->when != (u32)jiffies))
 		*known = (struct known_exit){ dev, port, jiffies, ask_drivers(frame, port) };
@@ -282,7 +282,8 @@ static __sum16 udp_checksum(const struct qlb_packet *pkt, unsigned int len)
 
 /*
  * A sender on this machine leaves its checksum for hardware to finish, with only the
- * pseudo-header's sum in it. A frame cannot carry that request along, so it is met here.
+ * pseudo-header's sum in it. An XDP frame cannot carry CHECKSUM_PARTIAL, so the checksum is
+ * finished here.
  */
 void qlb_frame_finish_checksum(const struct qlb_frame *frame)
 {

@@ -27,7 +27,7 @@ struct qlb_frame {
 	struct net_device *port;	/* the driver's device, or its bond */
 	unsigned int len;		/* from the IP header on */
 
-	/* Its way out, once qlb_frame_aim() has agreed to it. */
+	/* The frame's way out, which qlb_frame_aim() sets. */
 	__be16 vlan_protocol;		/* zero for no tag */
 	u16 vlan_tag;
 	struct qlb_xdp_exit exit;
@@ -36,7 +36,7 @@ struct qlb_frame {
 /* Whether this CPU may have passed up a handshake datagram that the hook has yet to see. */
 DECLARE_PER_CPU(bool, qlb_handshake_waits);
 
-/* The parts of the next functions that a lone untagged link has no need of. */
+/* The out-of-line parts of the functions below, which a single untagged link seldom needs. */
 enum qlb_detour qlb_frame_find_link(struct qlb_frame *frame, const struct vlan_ethhdr *tagged);
 enum qlb_detour qlb_frame_find_exit(struct qlb_frame *frame, struct net_device *port);
 void qlb_frame_finish_checksum(const struct qlb_frame *frame);
@@ -58,8 +58,8 @@ static __always_inline bool qlb_frame_is_behind_handshake(const struct qlb_frame
 bool qlb_frame_view_fragment(struct xdp_buff *xdp, struct xdp_buff *view);
 
 /*
- * Sets the link on which the stack would receive the frame, or says why it is not known.
- * Then the driver's device stands in for it. @tagged is the frame if it has a VLAN tag.
+ * Sets the link on which the stack would receive the frame. If that is not known, this returns the
+ * reason and sets the driver's device instead. @tagged is the frame's header if it has a VLAN tag.
  */
 static __always_inline enum qlb_detour qlb_frame_arrive(struct qlb_frame *frame,
 						     const struct vlan_ethhdr *tagged)
@@ -78,13 +78,13 @@ static __always_inline enum qlb_detour qlb_frame_arrive(struct qlb_frame *frame,
 	return outcome;
 }
 
-/* A veth and its like, which no hardware is behind. */
+/* Whether the frame came by a software device, such as a veth. */
 static inline bool qlb_frame_is_virtual(const struct qlb_frame *frame)
 {
 	return frame->xdp->rxq->dev->rtnl_link_ops;
 }
 
-/* As bpf_xdp_adjust_head() will demand, which moves any metadata along. */
+/* Whether there is the headroom that bpf_xdp_adjust_head() demands; it moves any metadata too. */
 static inline bool qlb_frame_has_room(const struct qlb_frame *frame, unsigned int overhead)
 {
 	const struct xdp_buff *xdp = frame->xdp;
@@ -137,7 +137,7 @@ static __always_inline void qlb_frame_send(struct qlb_frame *frame, struct neigh
 		memcpy(eth->h_dest, neigh->ha, ETH_ALEN);
 	} while (read_seqretry(&neigh->ha_lock, sequence));
 
-	/* As the stack does when it sends: it has the address confirmed, or given up. */
+	/* As the stack does when it sends, start probing a stale neighbour. */
 	if (unlikely(READ_ONCE(neigh->nud_state) == NUD_STALE))
 		neigh_event_send(neigh, NULL);
 	frame->exit.head = (void *)eth - frame->xdp->data;

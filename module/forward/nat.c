@@ -39,7 +39,7 @@ static void set_standing(struct qlb_flows *flows, struct qlb_flow *flow, enum ql
 		qlb_flow_set_standing(flows, flow, standing);
 }
 
-/* How much of handshake-timeout is left since the flow got its standing. */
+/* How much of handshake-timeout is left, counted from when the flow got its standing. */
 static s32 handshake_left(const struct qlb_service *service, const struct qlb_flow *flow)
 {
 	return READ_ONCE(flow->translation.since) + service->handshake_timeout - (u32)jiffies;
@@ -83,7 +83,10 @@ static unsigned int take_loopback_route(struct qlb_packet *pkt, const struct qlb
 		IP6CB(skb)->iif = LOOPBACK_IFINDEX;
 	} else {
 		IPCB(skb)->iif = LOOPBACK_IFINDEX;
-		/* Or the next packet to 127.0.0.1, on any port, would be given this one's route. */
+		/*
+		 * This disables the route hint, by which the next packet to 127.0.0.1, on any port,
+		 * would be given this packet's route.
+		 */
 		IPCB(skb)->flags |= IPSKB_MULTIPATH;
 	}
 	qlb_route_apply(pkt, route);
@@ -108,9 +111,9 @@ static __always_inline unsigned int deliver(struct qlb_packet *pkt, const struct
 }
 
 /*
- * Makes a flow's entry again, and gives it with a reference. The entry has seen no reply, so a
- * firewall takes a client that speaks first for a new one. @segment is the flow's, or NULL.
- * After an ERR_PTR(), drop_unrestored() counts the packet.
+ * Makes a flow's entry again, and returns it with a reference. The entry has seen no reply, so if
+ * the client speaks first, a firewall sees a new connection. @segment is the packet's TCP header,
+ * or NULL. After an ERR_PTR(), the caller counts the packet with drop_unrestored().
  */
 static noinline struct nf_conn *restore(const struct qlb_packet *pkt, const struct qlb_backend *backend,
 					struct qlb_flow *flow, const struct tcphdr *segment, bool by_reply)
@@ -219,7 +222,7 @@ static __always_inline void use_entry(const struct qlb_packet *pkt, const struct
 
 static bool bind_new(const struct qlb_packet *pkt, struct nf_conn *ct, const struct qlb_endpoint *to)
 {
-	/* See qlb_ct_request(). */
+	/* A zero timeout marks the entry of a search's copy; see qlb_ct_request(). */
 	WRITE_ONCE(ct->timeout, pkt->copy ? 0 : pkt->service->handshake_timeout);
 	return qlb_ct_bind(ct, to);
 }
@@ -249,7 +252,7 @@ static unsigned int open_flow(struct qlb_packet *pkt, const struct qlb_backend *
 	if (!ct)
 		return qlb_drop(pkt, verdict == NF_ACCEPT ? QLB_DROP_BAD_CHECKSUM : QLB_DROP_CONNTRACK);
 
-	/* If it is confirmed, another CPU has had the flow's first packet. */
+	/* If the entry is confirmed, another CPU has had the flow's first packet. */
 	if (nf_ct_is_confirmed(ct) ? !leads_to(ct, to) : !bind_new(pkt, ct, to))
 		return qlb_drop(pkt, QLB_DROP_CONNTRACK);
 	return deliver(pkt, backend, to);
@@ -334,7 +337,7 @@ static void renew_tcp(struct qlb_flow *flow, const struct nf_conn *ct)
 	qlb_claim_renew(&flow->translation, max_t(u32, nf_ct_expires(ct), QLB_TCP_IDLE_MAX));
 }
 
-/* Lets the record follow what the tracker has made of a segment. It is renewed as in use_pending(). */
+/* Updates the record from the TCP tracker's state. The record is renewed as in use_pending(). */
 static void follow_tcp(const struct qlb_packet *pkt, struct qlb_flow *flow, const struct nf_conn *ct,
 		       enum ip_conntrack_dir dir)
 {
@@ -375,8 +378,8 @@ static bool reopens(const struct qlb_flow *flow, const struct qlb_backend *backe
 }
 
 /*
- * Only conntrack's own function can run the TCP tracker, so that looks the entry up again. The
- * record knows the backend, so all of TCP shares one zone.
+ * Only nf_conntrack_in() can run the TCP tracker, so the entry is looked up again there. The record
+ * knows the backend, so all of TCP shares one zone.
  */
 unsigned int qlb_nat_track_tcp(struct qlb_packet *pkt, const struct qlb_backend **backend)
 {
@@ -396,7 +399,7 @@ unsigned int qlb_nat_track_tcp(struct qlb_packet *pkt, const struct qlb_backend 
 		return drop_unrestored(pkt, own);
 
 	if (!own) {
-		/* If its backend has gone, the segment finds another, which resets the client. */
+		/* If the flow's backend has gone, the segment goes to another, which resets it. */
 		if (qlb_flow_translates(flow) && (syn || READ_ONCE(flow->ct)))
 			qlb_flow_end(pkt->qn->flows, flow);
 		qlb_relieve_conntrack(pkt->service, pkt->state->net);
@@ -479,7 +482,7 @@ static unsigned int confirm(struct qlb_packet *pkt, struct nf_conn *ct, const st
 		return qlb_drop(pkt, QLB_DROP_FLOW_LIMIT);
 	if (nf_conntrack_confirm(pkt->skb) != NF_ACCEPT)
 		return join(pkt, &new.reply.src);
-	/* Conntrack has merged it with another CPU's, which makes the record. */
+	/* Conntrack has merged the entry with another CPU's, and that CPU makes the record. */
 	if (unlikely(ct != (struct nf_conn *)skb_nfct(pkt->skb)))
 		return NF_ACCEPT;
 
@@ -540,8 +543,9 @@ unsigned int qlb_nat_accept(struct qlb_net *qn, struct sk_buff *skb, const struc
 }
 
 /*
- * An IPv4 socket on a loopback address can answer only an address that is routed to the loopback
- * device. NAT reroutes before it restores the source, and no other route leaves from there.
+ * An IPv4 packet from a loopback address can be routed only to the loopback device. The NAT hook
+ * would reroute this reply to the client before it restores the source, and so would fail. So the
+ * source is restored here first.
  */
 static noinline unsigned int leave_loopback(const struct qlb_packet *pkt)
 {
@@ -552,7 +556,7 @@ static noinline unsigned int leave_loopback(const struct qlb_packet *pkt)
 	       qlb_drop(pkt, QLB_DROP_NO_MEMORY);
 }
 
-/* It consumes the reference. */
+/* Runs the TCP tracker on a reply, and consumes the reference to @own. */
 static noinline bool track_tcp_reply(const struct qlb_packet *pkt, struct qlb_flow *flow, struct nf_conn *own)
 {
 	struct nf_conn *ct;
@@ -617,8 +621,9 @@ struct qlb_flow *qlb_nat_assume(const struct qlb_service *service, const struct 
 
 /*
  * Where backends have no route through the balancer, IPVS is run with conntrack and a masquerade
- * rule. A server then knows each client by a port that only that entry records. Without an entry,
- * TCP was not translated; QUIC's may only have timed out.
+ * rule. A server then knows each client by a port that only the conntrack entry records. If there
+ * is no entry, a TCP connection's source was not translated. A QUIC entry may merely have timed
+ * out, so that flow's source is marked as a guess.
  */
 int qlb_nat_seed(struct qlb_net *qn, const struct qlb_service *service, const struct qlb_backend *backend,
 		 const struct qlb_tuple *request, const struct qlb_pin *pin)

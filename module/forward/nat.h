@@ -21,8 +21,9 @@ static __always_inline struct qlb_flow *qlb_nat_flow_of_reply(const struct qlb_p
 }
 
 /*
- * The backend whose reply it is, or NULL if the flow's listener no longer has that. The match of
- * the reply's source mostly knows; where several services share a backend, this sets the right one.
+ * Returns the backend that sent a reply, or NULL if the flow's listener no longer has that backend.
+ * Usually @from, the match of the reply's source, knows it. Where several services share a backend,
+ * this also corrects pkt->service.
  */
 static __always_inline const struct qlb_backend *qlb_nat_replier(struct qlb_packet *pkt,
 								 const struct qlb_flow *flow,
@@ -41,7 +42,7 @@ static __always_inline const struct qlb_backend *qlb_nat_replier(struct qlb_pack
 	return backend;
 }
 
-/* For a datagram of @len bytes: keeps a flow whose entry is accepted, and that entry. */
+/* Renews a flow and its accepted entry, and accounts for a datagram of @len bytes. */
 static __always_inline void qlb_nat_renew(const struct qlb_packet *pkt, const struct qlb_backend *backend,
 					  struct qlb_flow *flow, struct nf_conn *ct,
 					  enum ip_conntrack_dir dir, unsigned int len)
@@ -55,7 +56,9 @@ unsigned int qlb_nat_forward(struct qlb_packet *pkt, const struct qlb_backend *b
 
 /* The backend to which the packet's TCP connection is translated, or NULL. It sets pkt->flow. */
 const struct qlb_backend *qlb_nat_tcp_backend(struct qlb_packet *pkt);
-/* Gives a segment its entry. If that is a new one, it sets @backend to NULL. */
+/*
+ * Gives a TCP segment its conntrack entry. @backend is set to the flow's, or NULL for a new entry.
+ */
 unsigned int qlb_nat_track_tcp(struct qlb_packet *pkt, const struct qlb_backend **backend);
 unsigned int qlb_nat_forward_tcp(struct qlb_packet *pkt, const struct qlb_backend *backend);
 
@@ -67,13 +70,13 @@ unsigned int qlb_nat_reply(struct qlb_packet *pkt, const struct qlb_backend *bac
 			   struct qlb_flow *flow, struct nf_conn *ct);
 
 /*
- * Someone is sending to a backend's own address from the source that @flow has there. This sees
- * to it that conntrack knows of the flow, so that NAT gives the other another port. It fails
- * if the flow's backend has gone.
+ * A direct client is sending to a backend from the very source that @flow uses there. This makes
+ * sure that @flow has a conntrack entry, so that NAT gives the direct client another port. It fails
+ * if the flow's backend has gone, or the entry cannot be restored.
  */
 bool qlb_nat_defend(const struct qlb_packet *pkt, struct qlb_flow *flow);
 
-/* Records that @backend knows the client of @request by its own address. It may give an ERR_PTR(). */
+/* Records a flow to @backend whose source is not translated. It may return an ERR_PTR(). */
 struct qlb_flow *qlb_nat_assume(const struct qlb_service *service, const struct qlb_backend *backend,
 				const struct qlb_tuple *request);
 /* Records a connection that began at another balancer, and is about to get @pin. */

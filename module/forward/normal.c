@@ -113,9 +113,9 @@ static void expect_reply(const struct qlb_packet *pkt, const struct qlb_backend 
 }
 
 /*
- * A socket that is bound to no address sends to a listener from the listener's own, if this host
- * holds that. The backend holds it too, and would answer itself. So the packet gets another of the
- * host's addresses, and its record lets the reply be put right. It fails if memory runs out.
+ * If this host holds the VIP, an unbound socket that sends to the VIP also sends from it. The
+ * backend holds the VIP too, and would answer itself. So the packet gets another of the host's
+ * addresses, and a record by which the reply is translated back. This fails if memory runs out.
  */
 static noinline bool send_for_local_client(const struct qlb_packet *pkt, const struct qlb_backend *backend,
 					   const struct qlb_route *route)
@@ -185,7 +185,10 @@ static noinline unsigned int reroute_local(struct qlb_packet *pkt,
 	return err ? qlb_drop(pkt, QLB_DROP_NO_ROUTE) : NF_ACCEPT;
 }
 
-/* The stack's own too-big would quote the backend, and in handoff mode nothing mends that. */
+/*
+ * The stack's own "too big" error would quote the backend's address, and in handoff mode nothing
+ * translates that back.
+ */
 static noinline unsigned int enforce_handoff_mtu(struct qlb_packet *pkt, const struct qlb_backend *backend)
 {
 	struct qlb_route own;
@@ -196,7 +199,7 @@ static noinline unsigned int enforce_handoff_mtu(struct qlb_packet *pkt, const s
 	return verdict;
 }
 
-/* With no hook left to change its route, routing now spares the search for a local socket. */
+/* If no later hook can change the route, routing now saves the stack's early socket lookup. */
 static __always_inline void route_early(const struct qlb_packet *pkt)
 {
 	const struct nf_hook_entries *hooks =
@@ -250,7 +253,10 @@ unsigned int qlb_stateless_forward(struct qlb_packet *pkt, const struct qlb_back
 				       forward_rewritten(pkt, backend, &backend->set.address[0], false, IPPROTO_UDP);
 }
 
-/* What a packet takes into a queue of the forward chain, which may segment it. */
+/*
+ * The skb->cb that a packet takes into an NFQUEUE of the forward chain. The queue may segment the
+ * packet, so this must stay clear of GSO's part.
+ */
 struct tunnel_cb {
 	union {
 		struct inet_skb_parm ipv4;
@@ -351,7 +357,7 @@ static noinline unsigned int forward_wrapped(struct qlb_packet *pkt, const struc
 	if (qlb_packet_is_local(pkt))
 		return wrap_and_send(pkt, backend, route);
 
-	/* Rules take the packet's route to be of its own family. */
+	/* Firewall rules assume that a packet's route is of the packet's own family. */
 	if (wrapping.v6 != qlb_packet_is_v6(pkt) && !qlb_route_back(pkt, &pkt->tuple.src.addr))
 		return qlb_drop(pkt, QLB_DROP_NO_ROUTE);
 

@@ -8,7 +8,7 @@
 
 /* stateless-nat and handoff rewrite the destination, and leave the rest to the host. */
 unsigned int qlb_stateless_forward(struct qlb_packet *pkt, const struct qlb_backend *backend);
-/* direct, ipip and gue keep it, and so have to do the host's forwarding themselves. */
+/* direct, ipip and gue keep the destination, and so have to do the host's forwarding themselves. */
 unsigned int qlb_dsr_forward(struct qlb_packet *pkt, const struct qlb_backend *backend);
 
 /* For a packet that qlb_route_for_stack() gave no route. */

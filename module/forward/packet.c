@@ -250,7 +250,7 @@ struct qlb_volume qlb_batch_volume(const struct qlb_packet *pkt)
 
 unsigned int qlb_drop(const struct qlb_packet *pkt, enum qlb_drop reason)
 {
-	/* It is from a backend whose whole service has been removed, counters and all. */
+	/* The packet is from a backend whose whole service has been removed, counters and all. */
 	if (!pkt->service)
 		return NF_DROP;
 

@@ -26,19 +26,19 @@
 #define QLB_DATAGRAM_MIN	(1 + QLB_CID_MAX)
 
 struct qlb_packet {
-	struct sk_buff *skb;	/* NULL in XDP, which has only: */
+	struct sk_buff *skb;	/* NULL in XDP, which has only @frame_ip */
 	void *frame_ip;
 	const struct nf_hook_state *state;
 	struct qlb_net *qn;
 	const struct qlb_config *config;
 	const struct qlb_service *service;
 
-	/* For an ICMP error, the reverse of the quoted packet's: the way that the error goes. */
+	/* For an ICMP error, this is the quoted tuple reversed, which is the way the error goes. */
 	struct qlb_tuple tuple;
 	u32 l4off;
-	u32 quote_l4off;	/* zero but for an ICMP error */
+	u32 quote_l4off;	/* zero unless the packet is an ICMP error */
 	struct qlb_flow *flow;	/* a request's first record, if that has been found already */
-	bool copy;		/* a search's, which must take nothing from a connection */
+	bool copy;		/* a search's copy, which must not evict a connection's state */
 };
 
 /* For a packet that has its skb, state and namespace, these fill in the rest or fail. */
@@ -47,7 +47,7 @@ const struct qlb_match *qlb_packet_recognise(struct qlb_packet *pkt, enum qlb_si
 
 /* Reassembles a fragment if it concerns qlb. With NF_ACCEPT, @skb is as it was or is now whole. */
 unsigned int qlb_reassemble(struct qlb_net *qn, struct sk_buff *skb, bool v6);
-/* The size of its largest fragment, or zero if it came whole. */
+/* The size of a reassembled packet's largest fragment, or zero if the packet came whole. */
 unsigned int qlb_fragment_size(const struct sk_buff *skb, bool v6);
 
 static inline bool qlb_packet_is_v6(const struct qlb_packet *pkt)
@@ -65,20 +65,23 @@ static inline bool qlb_packet_is_icmp(const struct qlb_packet *pkt)
 	return pkt->quote_l4off;
 }
 
-/* Whether this host is sending it. */
+/* Whether this host is sending the packet. */
 static inline bool qlb_packet_is_local(const struct qlb_packet *pkt)
 {
 	return pkt->state->hook == NF_INET_LOCAL_OUT;
 }
 
-/* Where only the listener's address reaches a server, a health check names it in the mark. */
+/*
+ * Whether the packet is a health check in a DSR mode. There a server is reached only at the
+ * listener's address, so the check names its backend in the mark.
+ */
 static inline bool qlb_packet_is_probe(const struct qlb_packet *pkt)
 {
 	return unlikely(qlb_packet_is_local(pkt)) && qlb_mode_is_dsr(pkt->service->set.mode) &&
 	       (pkt->skb->mark & ~U16_MAX) == QLB_PROBE_MARK;
 }
 
-/* It changes with the host's addresses, and with those in the configuration. */
+/* A number that changes whenever the host's addresses or the configuration do. */
 static inline u32 qlb_address_epoch(const struct qlb_packet *pkt)
 {
 	return pkt->config->generation + atomic_read_acquire(&pkt->qn->address_changes);
@@ -171,7 +174,7 @@ static __always_inline bool qlb_answers_handshake(const struct qlb_packet *pkt, 
 	return qlb_is_handshake_reply(pkt);
 }
 
-/* It replaces any template, with which the user's rules may have chosen a zone. */
+/* This replaces any conntrack template, with which the user's rules may have chosen a zone. */
 static inline void qlb_set_conntrack(struct sk_buff *skb, struct nf_conn *ct,
 				     enum ip_conntrack_info ctinfo)
 {
@@ -204,7 +207,7 @@ unsigned int qlb_drop(const struct qlb_packet *pkt, enum qlb_drop reason) __cold
 
 struct qlb_volume qlb_batch_volume(const struct qlb_packet *pkt);
 
-/* What the packet is on the wire. */
+/* How many packets and bytes the skb makes on the wire. */
 static inline struct qlb_volume qlb_packet_volume(const struct qlb_packet *pkt)
 {
 	if (unlikely(skb_is_gso(pkt->skb)))

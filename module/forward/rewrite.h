@@ -117,7 +117,7 @@ static __always_inline bool qlb_rewrite(const struct qlb_packet *pkt, bool v6, u
 	return true;
 }
 
-/* qlb_destination(), which is quick for a datagram unless the service has ranges of ports. */
+/* The same as qlb_destination(), but quicker for UDP in a service without ranges of ports. */
 static __always_inline struct qlb_endpoint qlb_packet_destination(const struct qlb_packet *pkt,
 								  const struct qlb_backend *backend,
 								  bool v6, u8 protocol)
@@ -137,7 +137,7 @@ static inline void qlb_decrease_ttl(void *ip, bool v6)
 		ip_decrease_ttl(ip);
 }
 
-/* GUE over IPv6. */
+/* GUE's own headers, and the largest overhead of any tunnel, which is that of GUE over IPv6. */
 #define QLB_GUE_LEN		(sizeof(struct udphdr) + sizeof(struct guehdr))
 #define QLB_TUNNEL_HEADERS_MAX	52
 #define QLB_OUTER_TTL		64
@@ -161,7 +161,9 @@ static __always_inline struct qlb_wrapping qlb_wrapping_for(const struct qlb_pac
 	if (pkt->service->set.mode == QLB_MODE_GUE) {
 		u32 flow = ipv6_addr_hash(&client->addr.in6) ^ client->rest;
 
-		/* It lets routers and the backend's NIC spread the flows. */
+		/*
+		 * The source port lets routers (ECMP) and the backend's NIC (RSS) spread the flows.
+		 */
 		wrapping.gue_src_port = htons(QLB_EPHEMERAL_PORTS | hash_32(flow, 14));
 		wrapping.gue_dst_port = qlb_gue_port(to);
 	}
@@ -178,7 +180,7 @@ static inline u8 qlb_inner_protocol(bool v6)
 	return v6 ? IPPROTO_IPV6 : IPPROTO_IPIP;
 }
 
-/* Writes them in front of the packet of @len bytes at @inner. GUE gets no checksum yet. */
+/* Writes the outer headers before the packet of @len bytes at @inner. GUE gets no checksum yet. */
 static __always_inline void qlb_write_outer_headers(void *inner, unsigned int len, bool inner_v6,
 						    const struct qlb_wrapping *wrapping,
 						    const union nf_inet_addr *src)
@@ -250,7 +252,7 @@ static __always_inline void qlb_wrap(struct sk_buff *skb, const struct qlb_wrapp
 	skb->protocol = htons(wrapping->v6 ? ETH_P_IPV6 : ETH_P_IP);
 	skb_set_transport_header(skb, qlb_ip_header_len(wrapping->v6));
 	if (wrapping->v6 && wrapping->gue_dst_port) {
-		/* It takes the buffer to begin at the UDP header. */
+		/* udp6_set_csum() expects the buffer to begin at the UDP header. */
 		__skb_pull(skb, sizeof(struct ipv6hdr));
 		udp6_set_csum(false, skb, &src->in6, &wrapping->dst->in6, skb->len);
 		__skb_push(skb, sizeof(struct ipv6hdr));

@@ -1,12 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /*
- * A client's address is translated in three cases: for a loopback backend; with source-nat;
- * and for a "hairpin", a client whom the backend would answer directly. The result is an
- * ordinary source translation in the flow's conntrack entry.
+ * SNAT. A client's address is translated in three cases: for a loopback backend; with source-nat;
+ * and for a "hairpin", a client whom the backend would answer directly. The result is an ordinary
+ * source translation in the flow's conntrack entry.
  *
- * A server takes a new source for a rebinding, and TCP does not survive one. So the source
- * is not random, but follows from the client's tuple. Another balancer gives the same
- * one, unless a second flow has come first on either. This one's flow table remembers what it gave.
+ * A QUIC server takes a new source for a rebinding, and TCP does not survive one. So the source is
+ * not random: the client's tuple gives a sequence of "candidates", and the flow takes the first
+ * that is free. After a failover, another balancer thus picks the same source, unless a second flow
+ * took a candidate first on either balancer. The flow table remembers the choice.
  */
 
 #include <linux/siphash.h>
@@ -30,7 +31,10 @@
 /* How long a flow that is not yet proven may be taken for a handshake that is under way. */
 #define HANDSHAKE_GRACE	HZ
 
-/* Public, like the pool's. Balancers of different releases must agree on the candidates. */
+/*
+ * This key is public, like that of the pool's hash. Balancers of different releases must agree on
+ * the candidates.
+ */
 static const siphash_key_t shared_key = { { 0x716c622d736e6174ULL, 0x736f757263657321ULL } };
 
 /* A flow's first packet, whose entry needs a source. */
@@ -40,7 +44,7 @@ struct newcomer {
 	struct qlb_endpoint server;
 };
 
-/* The addresses from which its source may be. */
+/* The addresses from which a newcomer's source may be chosen. */
 struct addresses {
 	const union nf_inet_addr *list[QLB_SOURCE_NAT_MAX];
 	unsigned int count;
@@ -95,8 +99,9 @@ static bool may_be_handshaking(const struct qlb_flow *flow)
 /*
  * Sets the destination of @reply to the first candidate that is free. If none is, the flow that is
  * worth least gives its port up. Junk is worth less than an idle connection, but a real handshake
- * looks like junk for a moment, and would not survive a new port. So the very young are passed
- * over, unless they are so many that most must be a flood's. A search's copy never takes theirs.
+ * looks like junk for a moment, and would not survive a new port. So very young flows are spared,
+ * unless they are so many that most must be a flood's. A search's copy never takes a young flow's
+ * port.
  */
 static bool choose_source(const struct qlb_packet *pkt, const struct addresses *addresses,
 			  struct qlb_tuple *reply)
@@ -109,7 +114,7 @@ static bool choose_source(const struct qlb_packet *pkt, const struct addresses *
 
 	for (n = 0; n < CANDIDATES_MAX && tries < TRIES; n++) {
 		reply->dst = candidate(&reply->src, addresses, hash, n);
-		/* The replies would be balanced. */
+		/* Replies to a listener's address and port would be balanced as requests. */
 		if (qlb_matcher_find(&pkt->config->matcher, &reply->dst, QLB_ROLE_LISTENER))
 			continue;
 
@@ -162,7 +167,7 @@ static bool opens_flow_to_other_host(const struct nf_conn *ct, const struct nf_h
 	return state->out && !(state->out->flags & IFF_LOOPBACK) && qlb_ct_is_ours(ct);
 }
 
-/* For such a packet. It fails if the listener has just gone. */
+/* For a packet that opens a flow to another host. Fails if the listener has just gone. */
 static bool read_newcomer(struct newcomer *new, struct qlb_net *qn, struct sk_buff *skb,
 			  const struct nf_hook_state *state)
 {
@@ -205,7 +210,7 @@ unsigned int qlb_nat_source_hook(void *priv, struct sk_buff *skb, const struct n
 	return NF_ACCEPT;
 }
 
-/* From one port to another, and seen by br_netfilter, which will show the reply to qlb too. */
+/* Whether the packet is bridged between two ports. br_netfilter then shows qlb the reply too. */
 static bool crosses_bridge(const struct sk_buff *skb)
 {
 #if IS_ENABLED(CONFIG_BRIDGE_NETFILTER)
@@ -216,7 +221,9 @@ static bool crosses_bridge(const struct sk_buff *skb)
 #endif
 }
 
-/* For a client that is close to its server. */
+/*
+ * Whether the server would answer this client directly. The caller has found the two to be close.
+ */
 static bool is_hairpin(const struct newcomer *new)
 {
 	const struct qlb_packet *pkt = &new->pkt;
@@ -246,7 +253,7 @@ unsigned int qlb_nat_hairpin_hook(void *priv, struct sk_buff *skb, const struct 
 	struct qlb_tuple reply = qlb_ct_tuple(ct, IP_CT_DIR_REPLY);
 	struct qlb_net *qn = priv;
 
-	/* Of a subnet behind a router, only the backends are known. */
+	/* In a subnet behind a router, the only clients known to be hairpins are backends. */
 	if (opens_flow_to_other_host(ct, state) &&
 	    (qlb_are_neighbours(state->out, &reply.dst, &reply.src) ||
 	     qlb_host_has_role(rcu_dereference(qn->config), &reply.dst, QLB_ROLE_HIDDEN)))
@@ -266,7 +273,7 @@ static int masquerade_link(const struct nf_conn *ct)
 #endif
 }
 
-/* An address is the host's within a VRF, which the flow's link tells. */
+/* Whether @source is listed in source-nat, or is an address of the host in the VRF of @link. */
 static bool is_held(struct net *net, const struct qlb_config *config, const struct qlb_endpoint *source, int link)
 {
 	const struct nf_hook_state state = { .net = net, .in = dev_get_by_index_rcu(net, link) };
@@ -301,8 +308,8 @@ static int change_port(const struct qlb_packet *pkt, struct nf_conn *ct, const s
 
 /*
  * NAT has changed the client's port, since another entry has the tuple on which the backend would
- * answer. That is undone if the entry is a leftover: the backend opened it, or someone else made
- * it for this listener. Any other stays.
+ * answer. The change is undone if that entry is a leftover: either the backend opened it, or
+ * something other than qlb made it for the same request. Any other entry keeps the port.
  */
 static noinline int take_port_back(const struct qlb_packet *pkt, struct nf_conn *ct, struct qlb_translation *new)
 {
@@ -321,7 +328,10 @@ static noinline int take_port_back(const struct qlb_packet *pkt, struct nf_conn 
 	return leftover ? change_port(pkt, ct, new) : 0;
 }
 
-/* The host's own NAT knows only conntrack's entries, so it may give the port of a flow that has none. */
+/*
+ * The host's own NAT knows only conntrack's entries, so it may hand out the port of @holder, a flow
+ * that has lost its entry. The new flow then moves to another port.
+ */
 static noinline int give_way(const struct qlb_packet *pkt, struct nf_conn *ct, struct qlb_translation *new,
 			     struct qlb_flow *holder)
 {
@@ -340,7 +350,7 @@ static noinline int give_way(const struct qlb_packet *pkt, struct nf_conn *ct, s
 	if (holder && qlb_tuple_equal(&holder->request.key.tuple, &new->request))
 		return -EEXIST;
 
-	/* It is a direct client's record that conntrack knows nothing of, or its backend has gone. */
+	/* The holder is a direct client that conntrack does not know, or its backend has gone. */
 	if (holder)
 		qlb_flow_end(pkt->qn->flows, holder);
 	return 0;

@@ -18,7 +18,7 @@ unsigned int qlb_nat_hairpin_hook(void *priv, struct sk_buff *skb, const struct 
 
 /*
  * For the first packet of a flow that is about to get its record. Whoever chose the entry's source,
- * this sees to it that no other flow has that, and fills in the rest of @new's.
+ * this makes sure that no other flow has the same source, and fills in @new's link and origin.
  * -EEXIST means that an earlier packet has just made the same flow.
  */
 int qlb_settle_source(const struct qlb_packet *pkt, struct nf_conn *ct, struct qlb_translation *new);
@@ -38,7 +38,10 @@ static __always_inline struct qlb_flow *qlb_unless_source_is_lost(const struct q
 	return flow && qlb_check_source(pkt, flow) ? flow : NULL;
 }
 
-/* For a client's packet that leaves by @out, while the flow's entry @ct is not yet accepted. */
+/*
+ * Whether the flow's source is valid on @out, since a masqueraded source suits only its own link.
+ * This is for a client's packet whose entry @ct is not yet accepted.
+ */
 bool qlb_source_suits_link(const struct qlb_flow *flow, struct nf_conn *ct, const struct net_device *out);
 
 /* Whether the packet is for an address in some service's source-nat. The host need not hold it. */
