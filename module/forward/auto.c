@@ -98,7 +98,7 @@ static __always_inline bool learn_if_new(nf_hookfn *function)
 	return true;
 }
 
-/* The last of the hooks that the fast path would skip and that is not known to be harmless, or NULL. */
+/* Of the hooks that the fast path would skip, the last not known to be harmless, or NULL. */
 static __always_inline const struct nf_hook_entry *last_unknown(const struct qlb_net *qn,
 								const struct nf_hook_entries *hooks,
 								bool v6, unsigned int point)
@@ -148,7 +148,7 @@ static __always_inline bool is_guard(const struct nf_hook_ops *ops)
 	return ops && ops->priority == QLB_GUARD_PRIORITY && data_race(nft_table_has_owner(chain->table));
 }
 
-/* The last of the hooks that the fast path would skip and that may matter, as far as is known yet. */
+/* Of the hooks that the fast path would skip, the last that may matter, as far as is known yet. */
 static __always_inline const struct nf_hook_entry *last_suspect(const struct qlb_net *qn,
 								const struct nf_hook_entries *hooks,
 								bool v6, unsigned int point)
@@ -182,7 +182,7 @@ static __always_inline bool has_foreign_hook(const struct qlb_net *qn, bool v6, 
 	const struct nf_hook_entry *entry;
 	const struct nf_hook_ops *ops;
 
-	/* The usual obstacle is a firewall's forward chain, and a packet should pay little to learn of that. */
+	/* The usual obstacle is a firewall's forward chain, so that case is made cheap. */
 	if (point == NF_INET_FORWARD && hooks && hooks->num_hook_entries == 1) {
 		ops = chain_ops(hooks, hooks->hooks);
 		if (likely(ops))
@@ -198,7 +198,7 @@ static __always_inline bool has_foreign_hook_in_path(const struct qlb_net *qn, b
 	       has_foreign_hook(qn, v6, NF_INET_POST_ROUTING);
 }
 
-/* A VRF, or an ipvlan port in L3S mode, shows a packet to prerouting once more. So does a bridge. */
+/* A VRF, a bridge, or an ipvlan port in L3S mode shows a packet to prerouting once more. */
 bool qlb_skips_nothing(const struct qlb_packet *pkt)
 {
 	const struct net_device *in = pkt->state->in;

@@ -26,7 +26,7 @@
 enum qlb_method {
 	QLB_AS_IS,	/* direct */
 	QLB_REWRITE,	/* stateless-nat and handoff */
-	QLB_TRANSLATE,	/* nat: as the flow's conntrack entry says, once the firewall has accepted that */
+	QLB_TRANSLATE,	/* nat: as the flow's conntrack entry says, once that is accepted */
 	QLB_WRAP,	/* ipip and gue */
 };
 
@@ -79,7 +79,7 @@ static inline bool qlb_has_binding_extensions(struct sk_buff *skb)
 #endif
 }
 
-/* Whether the setting, the host and the packet itself allow the fast path. XDP has vetted its frame already. */
+/* Whether the setting, the host and the packet allow the fast path. XDP vets its frames itself. */
 static __always_inline enum qlb_detour qlb_resolve_packet(const struct qlb_packet *pkt, struct qlb_fast_action *action)
 {
 	const struct qlb_service_settings *set = &pkt->service->set;
@@ -234,7 +234,7 @@ static __always_inline enum qlb_detour qlb_resolve_request(struct qlb_packet *pk
 	return qlb_resolve_hop(pkt, action);
 }
 
-/* Whether routing would let the reply in. IPv4's refuses one that claims an address of this host. */
+/* Whether routing would let the reply in. IPv4 refuses a source that is this host's address. */
 static __always_inline bool qlb_may_enter(const struct qlb_packet *pkt, const struct qlb_backend *backend,
 					  const struct qlb_fast_action *action)
 {
@@ -461,7 +461,7 @@ static inline void qlb_count_detour(const struct qlb_packet *pkt, enum qlb_detou
 		qlb_count_event(pkt->service, QLB_EVENT_SLOW_PATH);
 }
 
-/* Sends a client's socket buffer by the fast path or else the normal one. With NF_DROP, the reason is counted. */
+/* Sends a client's skb by the fast path, or else the normal one. Any drop has been counted. */
 static __always_inline unsigned int __qlb_forward(struct qlb_packet *pkt, const struct qlb_backend *backend,
 						  bool v6, u8 protocol)
 {

@@ -103,7 +103,7 @@ enum qlb_detour qlb_frame_find_link(struct qlb_frame *frame, const struct vlan_e
 	if (!link || !(link->flags & IFF_UP) || is_taken(link))
 		return QLB_DETOUR_INGRESS_LINK;
 
-	/* XDP is not shown a tag that the hardware has taken off, so this may be any VLAN's frame. */
+	/* XDP cannot see a tag that the hardware has stripped, so this may be any VLAN's frame. */
 	if (!tagged && dev->features & stripping &&
 	    (has_vlans(port) || (link != port && has_vlans(link))))
 		return QLB_DETOUR_VLAN_OFFLOAD;
@@ -168,7 +168,7 @@ static noinline enum qlb_detour ask_drivers(const struct qlb_frame *frame, struc
 		return ask_driver(in, out);
 
 	bond_for_each_slave_rcu(bond, slave, iter) {
-		/* XDP_TX on a bond becomes a redirect, unless the bond chooses the port of arrival. */
+		/* XDP_TX on a bond becomes a redirect, unless the bond picks the ingress port. */
 		if (!bond_slave_can_tx(slave) || (slave->dev == in && !frame->exit.ifindex))
 			continue;
 		outcome = ask_driver(in, slave->dev);
@@ -188,7 +188,7 @@ enum qlb_detour qlb_frame_find_exit(struct qlb_frame *frame, struct net_device *
 	if (!port)
 		return QLB_DETOUR_EGRESS_LINK;
 
-	/* On some kernels a veth's XDP_TX does not wake a peer without a program. A redirect does. */
+	/* On some kernels only a redirect, not XDP_TX, wakes a veth peer without a program. */
 	if (port != frame->port || qlb_frame_is_virtual(frame)) {
 		if (!qlb_driver_takes_frames(port))
 			return QLB_DETOUR_EGRESS_LINK;

@@ -107,7 +107,7 @@ static __always_inline enum qlb_detour qlb_frame_aim(struct qlb_frame *frame, st
 		if (unlikely(outcome))
 			return outcome;
 	}
-	/* With legacy-rx, Intel's drivers leave no headroom at all, and drop what they are to send. */
+	/* With legacy-rx, Intel's drivers leave no headroom, and drop what they should send. */
 	if (unlikely(overhead || frame->vlan_protocol ? !qlb_frame_has_room(frame, overhead) :
 							xdp->data == xdp->data_hard_start))
 		return QLB_DETOUR_NO_HEADROOM;

@@ -22,7 +22,7 @@
 /* How long a backend may go on repeating its answer to a SYN, or its FIN. */
 #define TCP_REPEATS	(120U * HZ)
 
-/* A flow that is not proven is remembered for longer than its entry, since its server may repeat itself. */
+/* An unproven flow's record outlasts its entry, since its server may retransmit. */
 static u32 unproven_lifetime(const struct qlb_service *service, const struct qlb_backend *backend, bool tcp)
 {
 	return max_t(u32, service->handshake_timeout, tcp ? TCP_REPEATS : qlb_flow_timeout(service, backend));
@@ -135,7 +135,7 @@ static noinline struct nf_conn *restore(const struct qlb_packet *pkt, const stru
 		return ERR_PTR(-ESTALE);
 
 	qlb_relieve_conntrack(service, pkt->state->net);
-	/* Newcomers may have filled TCP's quota since a flush, but a connection had its place first. */
+	/* New flows may have filled TCP's quota since a flush, but a proven one was there first. */
 	if (!READ_ONCE(flow->ct) && !qlb_make_room_for_entry(service, tcp, pkt->copy) && !(tcp && proven))
 		return ERR_PTR(-ENOSPC);
 
@@ -415,7 +415,7 @@ unsigned int qlb_nat_track_tcp(struct qlb_packet *pkt, const struct qlb_backend 
 	if (ct && !nf_ct_is_confirmed(ct) && (!own || syn))
 		return NF_ACCEPT;
 
-	/* The segment is invalid, or has met a flush or a stranger's entry. TCP will send it again. */
+	/* The segment is invalid, or has met a flush or a stranger's entry. TCP will resend it. */
 	if (ct && nf_ct_is_confirmed(ct) && !own)
 		nf_ct_kill(ct);
 	return qlb_drop(pkt, QLB_DROP_CONNTRACK);
@@ -497,7 +497,7 @@ static unsigned int confirm(struct qlb_packet *pkt, struct nf_conn *ct, const st
 	return err == -EEXIST ? join(pkt, &new.reply.src) : qlb_drop(pkt, QLB_DROP_NO_MEMORY);
 }
 
-/* The client has spoken after its backend. From now on a TCP entry follows the tracker's timeouts. */
+/* The client has spoken after its backend. A TCP entry now follows the tracker's timeouts. */
 static void accept(struct qlb_flows *flows, struct qlb_flow *flow, struct nf_conn *ct)
 {
 	const unsigned int *timeouts = nf_tcp_pernet(nf_ct_net(ct))->timeouts;

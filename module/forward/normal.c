@@ -102,7 +102,7 @@ static void expect_reply(const struct qlb_packet *pkt, const struct qlb_backend 
 		qlb_claim_renew(&flow->translation, new.lifetime);
 		return;
 	}
-	/* The socket has gone on to another listener, or had a translated source in another mode. */
+	/* The socket has moved to another listener, or had a translated source in another mode. */
 	if (flow)
 		qlb_flow_end(service->flows, flow);
 	flow = qlb_flow_to(service->flows, NULL, &new.request, &reply->src);
@@ -178,7 +178,7 @@ static noinline unsigned int reroute_local(struct qlb_packet *pkt,
 	const struct nf_hook_state *state = pkt->state;
 	int err;
 
-	/* Only a record tells this client's replies from those of one that asked the backend itself. */
+	/* Only a record tells this client's replies from a direct client's. */
 	expect_reply(pkt, backend, &(struct qlb_tuple){ *to, pkt->tuple.src });
 	err = qlb_packet_is_v6(pkt) ? ip6_route_me_harder(state->net, state->sk, pkt->skb) :
 				      ip_route_me_harder(state->net, state->sk, pkt->skb, RTN_UNSPEC);

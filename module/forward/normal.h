@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
-/* The normal path of the modes that do without conntrack. Whatever returns NF_DROP has counted why. */
+/* The normal path of the modes without conntrack. Whatever returns NF_DROP has counted why. */
 #ifndef QLB_FORWARD_NORMAL_H
 #define QLB_FORWARD_NORMAL_H
 

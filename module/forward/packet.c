@@ -182,7 +182,7 @@ const struct qlb_match *qlb_packet_recognise(struct qlb_packet *pkt, enum qlb_si
 	return match;
 }
 
-/* The kernel's defrag hooks would reassemble all that the host forwards. This takes only qlb's own addresses. */
+/* The kernel's defrag hooks would reassemble all forwarded traffic. This takes only qlb's. */
 unsigned int qlb_reassemble(struct qlb_net *qn, struct sk_buff *skb, bool v6)
 {
 	const struct qlb_config *config = rcu_dereference(qn->config);

@@ -248,7 +248,7 @@ static __always_inline void qlb_trace_plan(const struct qlb_plan *plan)
 			plan->rule, plan->backend);
 }
 
-/* For a client's datagram that has been forwarded. */
+/* Counts a client's datagram that has been forwarded. */
 static __always_inline void qlb_count_plan(const struct qlb_plan *plan, bool v6,
 					   struct qlb_volume volume)
 {

@@ -61,7 +61,7 @@ static struct qlb_endpoint candidate(const struct qlb_endpoint *server, const st
 			    htons(port), server->protocol);
 }
 
-/* Whether conntrack has the tuple for anyone but this flow, which another CPU may be opening too. */
+/* Whether conntrack has the tuple for another flow. Another CPU may be opening this same flow. */
 static bool is_strangers(const struct qlb_packet *pkt, const struct qlb_tuple *reply)
 {
 	enum ip_conntrack_dir dir;
@@ -120,7 +120,7 @@ static bool choose_source(const struct qlb_packet *pkt, const struct addresses *
 
 		tries++;
 		holder = qlb_flow_of_reply(pkt->qn->flows, reply);
-		/* A direct client's record is made before the firewall, so only its entry counts. */
+		/* A direct client's record predates the firewall, so only its entry counts. */
 		if (holder && qlb_flow_is_direct(holder))
 			holder = NULL;
 		if (holder ? qlb_tuple_equal(&holder->request.key.tuple, &pkt->tuple) : !is_strangers(pkt, reply))
@@ -293,7 +293,7 @@ void qlb_note_origin(struct qlb_translation *new, struct nf_conn *ct, struct net
 	}
 }
 
-/* The entry is not in conntrack's table yet, so it can still get another port, and its packet too. */
+/* The entry is not confirmed yet, so both it and its packet can still get another port. */
 static int change_port(const struct qlb_packet *pkt, struct nf_conn *ct, const struct qlb_translation *new)
 {
 	ct->tuplehash[IP_CT_DIR_REPLY].tuple.dst.u.all = new->reply.dst.port;

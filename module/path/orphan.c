@@ -57,9 +57,7 @@ static void remember_direct(const struct qlb_packet *pkt, const struct qlb_tuple
 		});
 }
 
-/*
- * Such a packet was seen before, at the VRF's device or while it still had the listener's address.
- */
+/* Such a packet was seen before, at the VRF's device or while it had the listener's address. */
 static bool is_leaving_vrf(const struct qlb_packet *pkt)
 {
 	return pkt->state->out && netif_is_l3_slave(pkt->state->out);
@@ -72,7 +70,7 @@ void qlb_note_direct_request(const struct qlb_packet *pkt, const struct qlb_matc
 	struct qlb_packet request = *pkt;
 	struct qlb_flow *flow;
 
-	/* In stateless-nat, only this host's own sockets can be answered from a backend's address. */
+	/* In stateless-nat, only this host's sockets can be answered from a backend's address. */
 	if (!tracked && !(to->roles & QLB_ROLE_STATELESS && qlb_packet_is_local(pkt) && !is_leaving_vrf(pkt)))
 		return;
 
@@ -143,7 +141,7 @@ void qlb_note_own_connection(const struct qlb_packet *pkt, const struct qlb_matc
 	if (qlb_packet_is_icmp(pkt) || (flow ? !qlb_flow_is_direct(flow) : !is_own_connection(pkt, from, tcp)))
 		return;
 
-	/* The host may have nothing more to say, or may have closed its side, and yet wait for an answer. */
+	/* The host may be silent, or have closed its side, and still wait for an answer. */
 	remember_direct(pkt, &answer, flow,
 			tcp && !tcp->syn && !tcp->rst ? QLB_TCP_IDLE_MAX : direct_lifetime(pkt, flow));
 	qlb_share_listeners(pkt->service);

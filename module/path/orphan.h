@@ -30,9 +30,7 @@ static __always_inline bool qlb_answers_this_host(const struct qlb_packet *pkt)
 
 /* For the rest, @from is the match of the packet's source. */
 
-/*
- * Whether the packet answers a direct client that is tracked in one of the user's conntrack zones.
- */
+/* Whether the packet answers a direct client that is tracked in a user's conntrack zone. */
 bool qlb_is_reply_in_users_zone(const struct qlb_packet *pkt);
 
 /* Makes the packet's translation if a pin shows its flow, as after a change of mode; else NULL. */

@@ -343,9 +343,7 @@ static u8 index_of_replier(struct qlb_search *search, const struct qlb_service *
 	return index;
 }
 
-/*
- * Weighs a reply, and holds it if need be. Returns QLB_FATE_PASS, QLB_FATE_HOLD or QLB_FATE_DROP.
- */
+/* Weighs a reply, and may hold it. Returns QLB_FATE_PASS, QLB_FATE_HOLD or QLB_FATE_DROP. */
 static enum qlb_fate weigh(struct qlb_search *search, const struct qlb_packet *pkt,
 			   const struct qlb_backend *backend, u8 index, unsigned int len,
 			   struct sk_buff_head *released)

@@ -82,9 +82,7 @@ static bool old_port_has_gone(const struct trial *trial)
 	       !old_port_has_spoken(trial, TRIAL_FIRST, 0);
 }
 
-/*
- * A reply is dated to the next tick, since an old port's packet in this tick may have preceded it.
- */
+/* A reply is dated to the next tick, as an old port's packet in this tick may have preceded it. */
 static void note_reply(const struct trial *trial)
 {
 	u32 soon = (jiffies + 1) ?: 1;

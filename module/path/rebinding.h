@@ -36,7 +36,7 @@ static inline bool qlb_is_any_rebinding(const struct qlb_net *qn)
 	return unlikely(until) && time_before(jiffies, until);
 }
 
-/* For a translated reply that has passed the firewall. If its flow is rebinding, the new port gets a copy. */
+/* Copies a translated reply that is past the firewall to the new port, if its flow is rebinding. */
 void qlb_reply_to_new_port(struct qlb_packet *pkt);
 
 #endif

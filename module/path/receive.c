@@ -105,9 +105,7 @@ static noinline unsigned int balance_by_rules(struct qlb_packet *pkt, struct qlb
 		return qlb_drop(pkt, plan.drop);
 send:
 	qlb_trace_plan(&plan);
-	/*
-	 * In nat, a handshake's entry is seldom accepted yet, so "auto" does not try the fast path.
-	 */
+	/* In nat, a handshake's entry is seldom accepted yet, so "auto" skips the fast path. */
 	if (!is_short && pkt->service->set.mode == QLB_MODE_NAT && !pkt->service->set.fast_path)
 		verdict = qlb_nat_forward(pkt, plan.backend);
 	else
@@ -275,7 +273,7 @@ static __always_inline unsigned int reply_tracked(struct qlb_packet *pkt, const 
 		return verdict;
 	}
 
-	/* The normal path is the one that runs the TCP tracker, and counts answers to handshakes. */
+	/* Only the normal path runs the TCP tracker, and counts answers to handshakes. */
 	if (likely(!qlb_packet_is_tcp(pkt) && !qlb_packet_is_icmp(pkt) && !qlb_answers_handshake(pkt, false))) {
 		detour = qlb_send_reply(pkt, backend, &flow->request.key.tuple, action);
 		if (!detour)

@@ -15,7 +15,7 @@
 unsigned int qlb_reply_untracked(struct qlb_packet *pkt, const struct qlb_match *from);
 unsigned int qlb_reply_finish(struct qlb_packet *pkt, const struct qlb_match *from);
 unsigned int qlb_reply_from_listener(struct qlb_packet *pkt, const struct qlb_match *from);
-/* After routing, lets a reply that conntrack has translated follow a rule for the listener's address. */
+/* In postrouting, lets a reply that conntrack has translated follow a routing rule for the VIP. */
 void qlb_reply_reroute(const struct qlb_packet *pkt, const struct nf_conn *ct);
 
 /*

@@ -26,9 +26,7 @@ static __always_inline struct qlb_fast_action action_for(struct qlb_frame *frame
 	return (struct qlb_fast_action){ frame, .xdp = true, .v6 = v6, .protocol = IPPROTO_UDP };
 }
 
-/*
- * Makes the checks of IP's input, and checks that the datagram fills the frame and has a hop left.
- */
+/* Makes IP's input checks, and checks that the datagram fills the frame and has a hop left. */
 static bool is_whole(const struct qlb_frame *frame, bool v6)
 {
 	const struct udphdr *udp = frame->pkt.frame_ip + qlb_ip_header_len(v6);

@@ -252,7 +252,7 @@ static bool replay(struct visit *visit, struct sk_buff *skb, unsigned int times,
 	return true;
 }
 
-/* A hashed backend's packet is replayed once it has drawn a reply, or else along with the first copies. */
+/* A packet to a hashed backend is replayed once it draws a reply, or else with the first copies. */
 static bool plan_replay(struct visit *visit)
 {
 	struct qlb_search *search = visit->search;
@@ -264,7 +264,7 @@ static bool plan_replay(struct visit *visit)
 					       time_before(jiffies, search->copy_after)))
 			continue;
 
-		/* Without the budget for it, a watch lets the replies through as if there were no search. */
+		/* With no budget for a replay, a watch simply lets the replies through. */
 		qlb_held(skb)->replay = false;
 		if (search->careful ? replay(visit, skb, 2, false) :
 				      !first_is_refuted(search) && replay(visit, skb, 1, false))

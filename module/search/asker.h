@@ -1,7 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
-/*
- * The asker: the work item that sends a service's copies, within its budget, and ends its searches.
- */
+/* The asker: the work item that sends a service's copies within budget, and ends its searches. */
 #ifndef QLB_SEARCH_ASKER_H
 #define QLB_SEARCH_ASKER_H
 

@@ -73,9 +73,7 @@ static void carry_over(struct qlb_respondent *next, const struct qlb_respondent 
 	next->owed = last->sent > last->heard ? last->sent - last->heard : 0;
 }
 
-/*
- * When a failed search is repeated for the same CID, what it learned of the first backend is kept.
- */
+/* A failed search that is repeated for the same CID keeps what it learned of the first backend. */
 void qlb_evidence_start(struct qlb_evidence *evidence, u8 first, const u8 cid[QLB_CID_MAX])
 {
 	bool same_first = first != QLB_NO_INDEX && first == evidence->first;
@@ -132,9 +130,7 @@ void qlb_evidence_pause(struct qlb_evidence *evidence)
 	}
 }
 
-/*
- * With no other connection on the tuple, a refuted backend sends only resets, so those stay held.
- */
+/* With no other connection on the tuple, a refuted backend sends only resets, which stay held. */
 void qlb_evidence_resume(struct qlb_evidence *evidence)
 {
 	const struct qlb_respondent *first = first_of(evidence);

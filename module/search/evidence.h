@@ -105,9 +105,7 @@ static inline bool qlb_evidence_is_open(const struct qlb_evidence *evidence)
 /* Whether the backend would take a packet's CID for the one that is sought. */
 bool qlb_evidence_matches(const struct qlb_evidence *evidence, u8 index, const u8 cid[QLB_CID_MAX]);
 
-/*
- * Notes that a client's datagram goes to the first backend. Returns whether its CID is new there.
- */
+/* Notes a client's datagram to the first backend. Returns whether its CID is new there. */
 bool qlb_evidence_forward(struct qlb_evidence *evidence, const u8 cid[QLB_CID_MAX]);
 
 /* Another connection on the tuple has sent a packet to this backend. */
@@ -127,9 +125,7 @@ bool qlb_evidence_wants_replay(const struct qlb_evidence *evidence);
 /* @late means that so much time has passed that an owner may have something new to say anyway. */
 void qlb_evidence_replay(struct qlb_evidence *evidence, bool late);
 
-/*
- * A winner is "on probation" while the first backend, which lost, may still prove to be the owner.
- */
+/* A winner is "on probation" while the first backend, which lost, may yet prove to be the owner. */
 bool qlb_evidence_on_probation(const struct qlb_evidence *evidence);
 
 /* Whether the replies by which the winner won may have been answers to another CID. */

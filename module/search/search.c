@@ -295,7 +295,7 @@ u8 qlb_search_admit(struct qlb_search *search, const struct qlb_service *service
 	return index;
 }
 
-/* Whether every respondent that has answered would take the CID for the one that was sought before. */
+/* Whether every respondent that has answered would take @cid for the CID that was sought before. */
 static bool seeks_same_cid(const struct qlb_search *search, const u8 *cid)
 {
 	unsigned int i;

@@ -29,9 +29,7 @@
 #define QLB_SEARCH_LINGER	(5 * HZ)
 /* How long a watch waits for the client's next packet. */
 #define QLB_WATCH_TIME		(2 * HZ)
-/*
- * A watch ignores the old CID's packets for this long, since they may merely have been reordered.
- */
+/* A watch ignores the old CID's packets for this long, since they may just have been reordered. */
 #define QLB_REORDERING_TIME	DIV_ROUND_UP(HZ, 20)
 
 /* In a larger pool, the backends take turns to be respondents. */
@@ -104,9 +102,7 @@ extern const struct rhashtable_params qlb_search_params;
 struct qlb_search *qlb_search_find(struct qlb_searches *searches, const struct qlb_tuple *tuple);
 /* Adds a search to the table, or returns NULL. qlb_search_start() has yet to start it. */
 struct qlb_search *qlb_search_new(const struct qlb_service *service, const struct qlb_tuple *tuple);
-/*
- * Whether the limits allow this client a search; and whether they allow a watch that holds nothing.
- */
+/* Whether the limits allow this client a search, and whether they allow a plain watch. */
 bool qlb_search_is_affordable(const struct qlb_packet *pkt);
 bool qlb_watch_is_affordable(const struct qlb_service *service);
 

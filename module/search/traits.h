@@ -28,9 +28,7 @@ void qlb_traits_see_request(const struct qlb_plan *plan, bool greased);
 /* In a search that another backend won, this one ignored @packets packets, or sent a reset. */
 void qlb_traits_see_silence(const struct qlb_backend *backend, unsigned int packets);
 void qlb_traits_see_reset(const struct qlb_backend *backend);
-/*
- * The backend sent what may be a reset, or an owner's repeated close. Its silence is now in doubt.
- */
+/* Doubts the backend's silence: it has sent either a reset, or an owner's repeated close. */
 void qlb_traits_doubt_silence(const struct qlb_backend *backend);
 
 bool qlb_traits_is_silent(const struct qlb_backend *backend);

@@ -32,7 +32,7 @@ static bool is_usual(const struct fib_rule *rule, bool v6)
 {
 	u32 table = !rule->pref ? RT_TABLE_LOCAL : rule->pref == 0x7ffe ? RT_TABLE_MAIN : RT_TABLE_DEFAULT;
 
-	/* Anyone may mark a rule as the kernel's, so it must also do what the kernel's does in that place. */
+	/* Anyone may mark a rule as the kernel's, so its action and table are checked too. */
 	if (rule->proto == RTPROT_KERNEL && rule->action == FR_ACT_TO_TBL && !(rule->flags & FIB_RULE_INVERT) &&
 	    (rule->l3mdev || (rule->table == table && (!rule->pref || rule->pref >= 0x7ffe))))
 		return true;
@@ -109,7 +109,7 @@ bool qlb_gateway_to_sender(const struct qlb_packet *pkt, struct qlb_endpoint *ga
 	return !nf_inet_addr_cmp(&gateway->addr, &pkt->tuple.src.addr);
 }
 
-/* The packet takes the route's reference, if there is one. IPv6 has a route even for "unreachable". */
+/* The packet takes over any reference to the route. IPv6 has a route even for "unreachable". */
 static bool route_packet(const struct qlb_packet *pkt, const struct qlb_query *query)
 {
 	struct qlb_route route = {};
@@ -183,7 +183,7 @@ bool qlb_route_leads_back(const struct qlb_packet *pkt)
 		return qlb_route_entry(&query, &entry) && entry.type == RTN_UNICAST &&
 		       fib_info_nh_uses_dev(entry.fi, in);
 
-	/* A lookup that is tied to a link settles for a shorter prefix, such as the default route. */
+	/* A lookup tied to a link settles for a shorter prefix, such as the default route. */
 	length = ipv6_prefix_length(&query, in->ifindex);
 	return length >= 0 && length == ipv6_prefix_length(&query, 0);
 }

@@ -53,7 +53,7 @@ static inline bool qlb_has_dscp(const struct qlb_packet *pkt)
 /* Whether the host has a route to @to that is for this IPv4 packet's DSCP alone. */
 bool qlb_dscp_changes_route(const struct qlb_packet *pkt, const struct qlb_endpoint *to);
 
-/* Gives the packet the route on which this host would send to @addr, which is of the packet's family. */
+/* Gives the packet the route on which this host would send to @addr, in the packet's family. */
 bool qlb_route_to_host(const struct qlb_packet *pkt, const void *addr);
 /*
  * The same for the packet's @sender, or else any route at all. This is for kernel code that only

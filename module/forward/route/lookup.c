@@ -44,7 +44,7 @@ static bool follow_entry(const struct qlb_packet *pkt, const struct qlb_query *q
 	    (entry->type == RTN_UNICAST ? qlb_entry_has_hop(entry, route->dst) : route->local || !query->in))
 		return true;
 
-	/* This host's own packets go elsewhere. So take the entry's first next hop, as a last resort. */
+	/* The output route differs. So take the entry's first next hop, as a last resort. */
 	qlb_route_release(route);
 	if (entry->type != RTN_UNICAST || (is_short_cut(pkt) && !route->uniform))
 		return false;

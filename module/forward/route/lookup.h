@@ -21,7 +21,7 @@ static inline bool qlb_route_lacks_dst(const struct qlb_packet *pkt, const struc
 	return !route->dst || (pkt->service->set.mode == QLB_MODE_DIRECT && !route->local);
 }
 
-/* For a reply to @request. The route needs no release. @rules is qlb_has_routing_rules()'s answer. */
+/* Routes a reply to @request. @route needs no release. @rules is qlb_has_routing_rules(). */
 bool qlb_route_to_client(const struct qlb_packet *pkt, const struct qlb_tuple *request, bool rules,
 			 struct qlb_route *route);
 
