@@ -67,7 +67,8 @@ static bool can_pay(const struct visit *visit, unsigned int rounds)
 	debt -= min(debt, refund - refund / FOUND_DISCOUNT);
 	search->home->paid_until = now + debt;
 	return debt + rounds * round_cost(visit) <= NSEC_PER_SEC &&
-	       (search->paid || debt <= NSEC_PER_SEC / 4 * 3) && qlb_search_may_charge(search, visit->service);
+	       (search->paid || debt <= NSEC_PER_SEC / 4 * 3) &&
+	       qlb_search_may_charge(search, visit->service);
 }
 
 /* Pays for as many of @rounds as the budget allows, and gives their number. */
@@ -93,7 +94,8 @@ static const struct qlb_backend *first_backend(const struct visit *visit)
 
 static bool first_is_refuted(const struct qlb_search *search)
 {
-	return search->evidence.first != QLB_NO_INDEX && search->respondents[search->evidence.first].refuted;
+	return search->evidence.first != QLB_NO_INDEX &&
+	       search->respondents[search->evidence.first].refuted;
 }
 
 static const u8 *header_of(const struct sk_buff *skb)
@@ -159,7 +161,8 @@ static const struct qlb_backend *next_backend(const struct visit *visit)
 	}
 	for (; search->cursor - 2 < LIKELIHOODS * count; search->cursor++) {
 		backend = &service->backends[(search->cursor - 2) % count];
-		if (likelihood_of(backend) == (search->cursor - 2) / count && backend->ref != search->likeliest)
+		if (likelihood_of(backend) == (search->cursor - 2) / count &&
+		    backend->ref != search->likeliest)
 			return backend;
 	}
 	return NULL;
@@ -194,7 +197,8 @@ static bool has_candidate(const struct qlb_search *search)
 	unsigned int i;
 
 	for (i = 0; i < search->evidence.count; i++)
-		if (i != search->evidence.first && search->respondents[i].tails[0] && !search->respondents[i].refuted)
+		if (i != search->evidence.first && search->respondents[i].tails[0] &&
+		    !search->respondents[i].refuted)
 			return true;
 	return false;
 }
@@ -212,13 +216,17 @@ static bool begin_round(struct visit *visit)
 	bool again = skb_queue_empty(&search->triggers), twice;
 	unsigned int paid;
 
-	if (again ? search->rounds != 1 || search->twice || !search->largest || !first_is_refuted(search) ||
-		    time_before(jiffies, search->last_copy + 3 * QLB_SEARCH_TICK) || !has_candidate(search) :
-		    time_before(jiffies, search->copy_after) && (search->failures || !first_is_refuted(search)))
+	if (again ? search->rounds != 1 || search->twice || !search->largest ||
+		    !first_is_refuted(search) ||
+		    time_before(jiffies, search->last_copy + 3 * QLB_SEARCH_TICK) ||
+		    !has_candidate(search) :
+		    time_before(jiffies, search->copy_after) &&
+		    (search->failures || !first_is_refuted(search)))
 		return false;
 
 	twice = search->evidence.pinned || visit->service->backend_count >= QLB_RESPONDENTS_MAX ||
-		(!search->rounds && first && !first_is_refuted(search) && !qlb_traits_is_silent(first));
+		(!search->rounds && first && !first_is_refuted(search) &&
+		 !qlb_traits_is_silent(first));
 	paid = pay(visit, 1 + twice);
 	if (!paid)
 		return false;
@@ -260,8 +268,9 @@ static bool plan_replay(struct visit *visit)
 	struct sk_buff *skb;
 
 	skb_queue_walk(&search->triggers, skb) {
-		if (!qlb_held(skb)->replay || (!search->careful && !qlb_evidence_wants_replay(evidence) &&
-					       time_before(jiffies, search->copy_after)))
+		if (!qlb_held(skb)->replay ||
+		    (!search->careful && !qlb_evidence_wants_replay(evidence) &&
+		     time_before(jiffies, search->copy_after)))
 			continue;
 
 		/* With no budget for a replay, a watch simply lets the replies through. */
@@ -270,8 +279,10 @@ static bool plan_replay(struct visit *visit)
 				      !first_is_refuted(search) && replay(visit, skb, 1, false))
 			return true;
 	}
-	if (search->late_replays == REPLAYS || !search->largest || !qlb_evidence_wants_replay(evidence) ||
-	    time_before(jiffies, search->started + REPLAYS_FROM + search->late_replays * REPLAY_PERIOD) ||
+	if (search->late_replays == REPLAYS || !search->largest ||
+	    !qlb_evidence_wants_replay(evidence) ||
+	    time_before(jiffies,
+			search->started + REPLAYS_FROM + search->late_replays * REPLAY_PERIOD) ||
 	    !replay(visit, search->largest, 1, true))
 		return false;
 
@@ -307,7 +318,8 @@ static void plan_watch(struct qlb_search *search)
 {
 	struct qlb_evidence *evidence = &search->evidence;
 
-	if (search->careful && !search->round_trip && time_after(jiffies, search->started + SILENCE_TIME))
+	if (search->careful && !search->round_trip &&
+	    time_after(jiffies, search->started + SILENCE_TIME))
 		evidence->state = QLB_SEARCH_ASKING;
 	else if (time_after_eq(jiffies, search->until) ||
 		 (evidence->passing && evidence->exchanges >= EXCHANGES &&
@@ -398,7 +410,8 @@ static void plan(struct visit *visit)
 	struct qlb_evidence *evidence = &search->evidence;
 	u8 before = evidence->state;
 
-	if (evidence->pinned && !evidence->passing && !has_unsent_replay(search) && replays_have_had_time(search))
+	if (evidence->pinned && !evidence->passing && !has_unsent_replay(search) &&
+	    replays_have_had_time(search))
 		qlb_evidence_resume(evidence);
 
 	if (!qlb_evidence_is_open(evidence) && time_after_eq(jiffies, search->until)) {
@@ -428,7 +441,8 @@ static void send_planned(struct visit *visit)
 	unsigned int i;
 
 	for (i = 0; i < visit->target_count * visit->times; i++) {
-		qlb_held_copy(qn, visit->config, visit->service, visit->skb, visit->targets[i / visit->times]);
+		qlb_held_copy(qn, visit->config, visit->service, visit->skb,
+			      visit->targets[i / visit->times]);
 		qlb_count_event(visit->service, QLB_EVENT_SEARCH_COPY);
 	}
 	consume_skb(visit->skb);
@@ -542,7 +556,8 @@ int qlb_searches_prepare(struct qlb_net *qn, const struct qlb_config *config)
 
 	for (i = 0; i < config->service_count; i++) {
 		service = config->services[i];
-		if (!qlb_mode_searches(service->set.mode, service->set.owner_search) || service->searches)
+		if (!qlb_mode_searches(service->set.mode, service->set.owner_search) ||
+		    service->searches)
 			continue;
 
 		if (!qn->searchers)

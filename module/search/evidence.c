@@ -135,7 +135,8 @@ void qlb_evidence_resume(struct qlb_evidence *evidence)
 {
 	const struct qlb_respondent *first = first_of(evidence);
 
-	if (!first->refuted || first->talking || evidence->busy || (evidence->pinned && first->cids > 1))
+	if (!first->refuted || first->talking || evidence->busy ||
+	    (evidence->pinned && first->cids > 1))
 		evidence->passing = true;
 }
 
@@ -223,8 +224,8 @@ bool qlb_evidence_is_ambiguous(const struct qlb_evidence *evidence)
 		return false;
 
 	chosen = &evidence->respondents[evidence->chosen];
-	return evidence->chosen == evidence->first ? !evidence->pinned && !chosen->talking && chosen->cids > 1 :
-						     chosen->talking;
+	return evidence->chosen == evidence->first ?
+	       !evidence->pinned && !chosen->talking && chosen->cids > 1 : chosen->talking;
 }
 
 bool qlb_evidence_wants_copy(const struct qlb_evidence *evidence, u8 index,
@@ -286,7 +287,8 @@ static bool note_tail(struct qlb_evidence *evidence, u8 index, u32 tail)
 	if (index == evidence->first) {
 		if (contains(evidence->first_tails, COUNT_OF(evidence->first_tails), tail))
 			return false;
-		evidence->first_tails[evidence->next_tail++ % COUNT_OF(evidence->first_tails)] = tail;
+		evidence->first_tails[evidence->next_tail++ % COUNT_OF(evidence->first_tails)] =
+			tail;
 	}
 	tails[!tails[0] ? 0 : !tails[1] ? 1 : 2] = tail;
 	respondent->tail_bits |= 1ULL << (tail >> 26);
@@ -314,7 +316,8 @@ static void refute(struct qlb_evidence *evidence, u8 index, u32 tail)
 		return;
 
 	if (!evidence->passing && !is_known_reset(evidence, tail))
-		evidence->first_resets[evidence->next_reset++ % COUNT_OF(evidence->first_resets)] = tail;
+		evidence->first_resets[evidence->next_reset++ % COUNT_OF(evidence->first_resets)] =
+			tail;
 	if (evidence->state == QLB_SEARCH_WATCHING)
 		evidence->state = QLB_SEARCH_ASKING;
 }
@@ -333,13 +336,16 @@ static bool must_be_heard(const struct qlb_evidence *evidence)
 /* Whether the first backend is paused because it may yet repeat a reset for some other CID. */
 static bool is_paused_for_others(const struct qlb_evidence *evidence)
 {
-	return evidence->pinned && evidence->busy && !evidence->passing && first_of(evidence)->cids > 1;
+	return evidence->pinned && evidence->busy && !evidence->passing &&
+	       first_of(evidence)->cids > 1;
 }
 
 /* A talker that is asked gets each copy twice, so a reset among its replies soon repeats. */
-static bool may_be_resetting(const struct qlb_evidence *evidence, const struct qlb_respondent *talker)
+static bool may_be_resetting(const struct qlb_evidence *evidence,
+			     const struct qlb_respondent *talker)
 {
-	return evidence->asks_talkers && talker->sent && !talker->refuted && talker->heard < PAUSED_REPLIES;
+	return evidence->asks_talkers && talker->sent && !talker->refuted &&
+	       talker->heard < PAUSED_REPLIES;
 }
 
 enum qlb_fate qlb_evidence_fate(const struct qlb_evidence *evidence, u8 index, u32 tail)
@@ -354,7 +360,8 @@ enum qlb_fate qlb_evidence_fate(const struct qlb_evidence *evidence, u8 index, u
 	}
 	if (is_first && evidence->chosen == QLB_NO_INDEX) {
 		if (evidence->abandoned ||
-		    (!is_known_reset(evidence, tail) && (evidence->passing || must_be_heard(evidence))))
+		    (!is_known_reset(evidence, tail) &&
+		     (evidence->passing || must_be_heard(evidence))))
 			return QLB_FATE_PASS;
 		return open ? QLB_FATE_HOLD : QLB_FATE_DROP;
 	}
@@ -363,7 +370,8 @@ enum qlb_fate qlb_evidence_fate(const struct qlb_evidence *evidence, u8 index, u
 	if (is_first && (respondent->talking || evidence->busy))
 		return evidence->passing ? QLB_FATE_PASS : QLB_FATE_HOLD;
 	if (respondent->talking)
-		return open && may_be_resetting(evidence, respondent) ? QLB_FATE_HOLD : QLB_FATE_PASS;
+		return open && may_be_resetting(evidence, respondent) ? QLB_FATE_HOLD :
+									QLB_FATE_PASS;
 	return open ? QLB_FATE_HOLD : QLB_FATE_DROP;
 }
 
@@ -408,7 +416,8 @@ enum qlb_fate qlb_evidence_weigh(struct qlb_evidence *evidence, u8 index,
 
 	bump(&respondent->heard);
 	/* This reset answers the previous search, which may have sought another CID. */
-	if (tail == respondent->reset_tail && !respondent->refuted && !(is_first && evidence->pinned))
+	if (tail == respondent->reset_tail && !respondent->refuted &&
+	    !(is_first && evidence->pinned))
 		return QLB_FATE_DROP;
 	if (!note_tail(evidence, index, tail)) {
 		refute(evidence, index, tail);
@@ -441,8 +450,10 @@ void qlb_evidence_eliminate(struct qlb_evidence *evidence)
 	    !(first->tails[0] || first->refuted))
 		return;
 
-	for (other = evidence->respondents; other < evidence->respondents + evidence->count; other++) {
-		if (other != first && !other->refuted && !other->excused && (other->sent || other->talking))
+	for (other = evidence->respondents; other < evidence->respondents + evidence->count;
+	     other++) {
+		if (other != first && !other->refuted && !other->excused &&
+		    (other->sent || other->talking))
 			return;
 		refuted |= other != first && other->refuted;
 	}
@@ -462,7 +473,8 @@ void qlb_evidence_pick_talker(struct qlb_evidence *evidence)
 
 	for (i = 0; evidence->state == QLB_SEARCH_ASKING && i < evidence->count; i++) {
 		talker = &evidence->respondents[i];
-		if (i != evidence->first && talker->talking && talker->sent && talker->heard && !talker->refuted)
+		if (i != evidence->first && talker->talking && talker->sent && talker->heard &&
+		    !talker->refuted)
 			weigh_claim(evidence, i);
 	}
 }

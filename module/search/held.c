@@ -56,7 +56,9 @@ static u8 family_of(const struct sk_buff *skb)
 /* The okfn that follows prerouting. The stack does not export its own, and a bridge's differs. */
 static int route_and_deliver(struct net *net, struct sock *sk, struct sk_buff *skb)
 {
-	struct nf_hook_state state = { .hook = NF_INET_PRE_ROUTING, .pf = family_of(skb), .net = net };
+	struct nf_hook_state state = { .hook = NF_INET_PRE_ROUTING,
+				       .pf = family_of(skb),
+				       .net = net };
 	struct qlb_packet pkt = { .state = &state, .qn = qlb_net(net) };
 
 	pkt.skb = state.pf == NFPROTO_IPV6 ? l3mdev_ip6_rcv(skb) : l3mdev_ip_rcv(skb);
@@ -127,7 +129,8 @@ void qlb_held_copy(struct qlb_net *qn, const struct qlb_config *config,
 		this_cpu_inc(service->stats->dropped[QLB_DROP_NO_MEMORY]);
 	} else {
 		pkt.config = config;
-		verdict = service->set.mode == QLB_MODE_NAT ? qlb_nat_forward(&pkt, backend) : qlb_forward(&pkt, backend);
+		verdict = service->set.mode == QLB_MODE_NAT ? qlb_nat_forward(&pkt, backend) :
+							      qlb_forward(&pkt, backend);
 	}
 	if (verdict == NF_ACCEPT)
 		qlb_reinject(&pkt, pkt.skb, QLB_REINJECT_AFTER_QLB);

@@ -157,7 +157,8 @@ u8 qlb_search_index(const struct qlb_search *search, const struct qlb_backend *b
 const struct qlb_backend *qlb_search_backend(const struct qlb_search *search,
 					     const struct qlb_service *service, u8 index)
 {
-	return index == QLB_NO_INDEX ? NULL : qlb_backend_by_ref(service, search->respondents[index].ref);
+	return index == QLB_NO_INDEX ? NULL :
+				       qlb_backend_by_ref(service, search->respondents[index].ref);
 }
 
 static struct sk_buff *hold(struct qlb_search *search, const struct qlb_packet *pkt)
@@ -179,12 +180,14 @@ struct sk_buff *qlb_search_let_go(struct qlb_search *search, struct sk_buff *skb
 	return skb;
 }
 
-bool qlb_search_hold_trigger(struct qlb_search *search, const struct qlb_packet *pkt, bool new_cid, bool replay)
+bool qlb_search_hold_trigger(struct qlb_search *search, const struct qlb_packet *pkt, bool new_cid,
+			     bool replay)
 {
 	unsigned long age = min_t(unsigned long, jiffies - search->started, QLB_SEARCH_TIME);
 	struct sk_buff *skb;
 
-	if (search->taken >= (TRIGGERS_AT_ONCE << new_cid) + age / TRIGGER_PERIOD || pkt->skb->len > TRIGGER_LEN_MAX)
+	if (search->taken >= (TRIGGERS_AT_ONCE << new_cid) + age / TRIGGER_PERIOD ||
+	    pkt->skb->len > TRIGGER_LEN_MAX)
 		return false;
 
 	skb = hold(search, pkt);
@@ -195,14 +198,16 @@ bool qlb_search_hold_trigger(struct qlb_search *search, const struct qlb_packet 
 	__skb_queue_tail(&search->triggers, skb);
 	search->taken++;
 	search->taken_large += qlb_payload_len(pkt) >= RESETTABLE_LEN;
-	if ((!search->largest || skb->len > search->largest->len) && reserve(search->home, skb->truesize)) {
+	if ((!search->largest || skb->len > search->largest->len) &&
+	    reserve(search->home, skb->truesize)) {
 		consume_skb(qlb_search_let_go(search, search->largest));
 		search->largest = skb_get(skb);
 	}
 	return true;
 }
 
-bool qlb_search_hold_reply(struct qlb_search *search, const struct qlb_packet *pkt, u8 sender, u32 tail)
+bool qlb_search_hold_reply(struct qlb_search *search, const struct qlb_packet *pkt, u8 sender,
+			   u32 tail)
 {
 	unsigned int held = 0;
 	struct sk_buff *skb;
@@ -220,7 +225,8 @@ bool qlb_search_hold_reply(struct qlb_search *search, const struct qlb_packet *p
 }
 
 /* @service is NULL if it has gone. */
-static void drop_reply(struct qlb_search *search, const struct qlb_service *service, struct sk_buff *skb)
+static void drop_reply(struct qlb_search *search, const struct qlb_service *service,
+		       struct sk_buff *skb)
 {
 	__skb_unlink(skb, &search->replies);
 	kfree_skb(qlb_search_let_go(search, skb));
@@ -260,7 +266,8 @@ static u8 evict(struct qlb_search *search, const struct qlb_service *service)
 
 	for (i = 0; i < search->capacity; i++) {
 		index = (search->next_evicted + i) % search->capacity;
-		if (index == evidence->first || index == evidence->chosen || search->respondents[index].talking)
+		if (index == evidence->first || index == evidence->chosen ||
+		    search->respondents[index].talking)
 			continue;
 		if (found == QLB_NO_INDEX)
 			found = index;
@@ -285,7 +292,8 @@ u8 qlb_search_admit(struct qlb_search *search, const struct qlb_service *service
 	if (index != QLB_NO_INDEX || !backend || search->gone)
 		return index;
 
-	index = search->evidence.count < search->capacity ? search->evidence.count++ : evict(search, service);
+	index = search->evidence.count < search->capacity ? search->evidence.count++ :
+							    evict(search, service);
 	if (index != QLB_NO_INDEX)
 		search->respondents[index] = (struct qlb_respondent){
 			.ref = backend->ref,
@@ -301,7 +309,8 @@ static bool seeks_same_cid(const struct qlb_search *search, const u8 *cid)
 	unsigned int i;
 
 	for (i = 0; i < search->evidence.count; i++)
-		if (search->respondents[i].heard && !qlb_evidence_matches(&search->evidence, i, cid))
+		if (search->respondents[i].heard &&
+		    !qlb_evidence_matches(&search->evidence, i, cid))
 			return false;
 	return true;
 }
@@ -349,9 +358,11 @@ static void pin_result(const struct qlb_search *search, const struct qlb_service
 		.backend = owner,
 		.cid = evidence->cid,
 		.cid_len = max(qlb_backend_cid_len(owner), 0),
-		.unproven = qlb_evidence_on_probation(evidence) || qlb_evidence_is_ambiguous(evidence),
+		.unproven = qlb_evidence_on_probation(evidence) ||
+			    qlb_evidence_is_ambiguous(evidence),
 		.searched = evidence->state == QLB_SEARCH_FOUND,
-		.beside_others = evidence->pinned && (evidence->busy || search->respondents[evidence->first].talking),
+		.beside_others = evidence->pinned &&
+				 (evidence->busy || search->respondents[evidence->first].talking),
 	};
 
 	qlb_pin_owner(service, &search->tuple, &result);
@@ -365,7 +376,8 @@ static enum qlb_event book_success(struct qlb_search *search)
 
 	qlb_limiter_refund(search->home->qn->searchers, &prefix, search->charged, PREFIX_PERIOD);
 	/* Copies sent only because the first backend was slow were of no use, and get no refund. */
-	if (search->evidence.chosen != search->evidence.first || search->evidence.all_asked || search->careful)
+	if (search->evidence.chosen != search->evidence.first || search->evidence.all_asked ||
+	    search->careful)
 		atomic_add(search->paid, &search->home->refunds);
 	search->paid = 0;
 	search->charged = 0;
@@ -483,8 +495,8 @@ void qlb_search_follow(struct qlb_search *search, const struct qlb_service *serv
 	}
 }
 
-void qlb_search_mark_cid(const struct qlb_search *search, const struct qlb_service *service, u8 index,
-			 bool proven)
+void qlb_search_mark_cid(const struct qlb_search *search, const struct qlb_service *service,
+			 u8 index, bool proven)
 {
 	const struct qlb_pin_owner owner = {
 		.backend = qlb_search_backend(search, service, index),

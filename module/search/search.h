@@ -127,8 +127,10 @@ bool qlb_search_may_charge(const struct qlb_search *search, const struct qlb_ser
 void qlb_search_charge(struct qlb_search *search, const struct qlb_service *service);
 
 /* Returns whether the packet was held. With @replay, the first backend is to get it again soon. */
-bool qlb_search_hold_trigger(struct qlb_search *search, const struct qlb_packet *pkt, bool new_cid, bool replay);
-bool qlb_search_hold_reply(struct qlb_search *search, const struct qlb_packet *pkt, u8 sender, u32 tail);
+bool qlb_search_hold_trigger(struct qlb_search *search, const struct qlb_packet *pkt, bool new_cid,
+			     bool replay);
+bool qlb_search_hold_reply(struct qlb_search *search, const struct qlb_packet *pkt, u8 sender,
+			   u32 tail);
 /* Stops counting a held packet towards QLB_SEARCH_BYTES_MAX, and returns it. @skb may be NULL. */
 struct sk_buff *qlb_search_let_go(struct qlb_search *search, struct sk_buff *skb);
 
@@ -140,8 +142,8 @@ void qlb_search_follow(struct qlb_search *search, const struct qlb_service *serv
 		       struct sk_buff_head *released);
 
 /* If the tuple is pinned to this respondent, notes in the pin whether the sought CID is proven. */
-void qlb_search_mark_cid(const struct qlb_search *search, const struct qlb_service *service, u8 index,
-			 bool proven);
+void qlb_search_mark_cid(const struct qlb_search *search, const struct qlb_service *service,
+			 u8 index, bool proven);
 
 /* Takes the search out of the table. The asker frees it later. */
 void qlb_search_remove(struct qlb_search *search);

@@ -32,8 +32,8 @@ void qlb_traits_forget(const struct qlb_backend *backend)
 	WRITE_ONCE(traits->silences, 0);
 }
 
-static void set_cid_len(const struct qlb_service *service, const struct qlb_backend *backend, u8 len,
-			enum qlb_certainty certainty)
+static void set_cid_len(const struct qlb_service *service, const struct qlb_backend *backend,
+			u8 len, enum qlb_certainty certainty)
 {
 	struct qlb_traits *traits = traits_of(backend);
 	u8 before = READ_ONCE(traits->certainty);
@@ -69,7 +69,8 @@ bool qlb_traits_are_open(const struct qlb_backend *backend, u8 cid_len)
 {
 	const struct qlb_traits *traits = traits_of(backend);
 
-	return READ_ONCE(traits->certainty) != QLB_CERTAIN || READ_ONCE(traits->cid_len) != cid_len ||
+	return READ_ONCE(traits->certainty) != QLB_CERTAIN ||
+	       READ_ONCE(traits->cid_len) != cid_len ||
 	       (READ_ONCE(traits->first_undecoded) && !READ_ONCE(traits->undecoded));
 }
 
@@ -127,7 +128,8 @@ void qlb_traits_see_offer(const struct qlb_service *service, const struct qlb_ba
  * A packet has a CID that the server chose, and yet no layout decoded it. One such CID may be an
  * accident, as during a change of keys, so it takes two to mark the backend.
  */
-static void see_undecoded_cid(const struct qlb_service *service, const struct qlb_backend *backend, u16 hash)
+static void see_undecoded_cid(const struct qlb_service *service, const struct qlb_backend *backend,
+			      u16 hash)
 {
 	struct qlb_traits *traits = traits_of(backend);
 
@@ -150,7 +152,8 @@ void qlb_traits_see_request(const struct qlb_plan *plan, bool greased)
 
 	if (offer && (is_short || header->dcid_len == len) &&
 	    offer == (u16)qlb_hash_cid(header->dcid, len)) {
-		set_cid_len(plan->service, backend, len, offer_len & OFFER_IS_CERTAIN ? QLB_CERTAIN : QLB_LIKELY);
+		set_cid_len(plan->service, backend, len,
+			    offer_len & OFFER_IS_CERTAIN ? QLB_CERTAIN : QLB_LIKELY);
 		if (backend->set.id_count && plan->service->view.layout_count)
 			see_undecoded_cid(plan->service, backend, offer);
 	}
