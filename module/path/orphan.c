@@ -27,7 +27,8 @@
 static u32 direct_lifetime(const struct qlb_packet *pkt, const struct qlb_flow *flow)
 {
 	const u32 brief = msecs_to_jiffies(QLB_DEFAULT_HANDSHAKE_TIMEOUT_MS);
-	const u32 usual = pkt->service ? pkt->service->flow_timeout : msecs_to_jiffies(QLB_DEFAULT_FLOW_TIMEOUT_MS);
+	const u32 usual = pkt->service ? pkt->service->flow_timeout :
+					 msecs_to_jiffies(QLB_DEFAULT_FLOW_TIMEOUT_MS);
 	struct tcphdr copy;
 	const struct tcphdr *tcp = qlb_tcp_header(pkt, &copy);
 
@@ -41,8 +42,8 @@ static u32 direct_lifetime(const struct qlb_packet *pkt, const struct qlb_flow *
 }
 
 /* @flow is the client's record, or NULL if it has none yet. */
-static void remember_direct(const struct qlb_packet *pkt, const struct qlb_tuple *reply, struct qlb_flow *flow,
-			    u32 lifetime)
+static void remember_direct(const struct qlb_packet *pkt, const struct qlb_tuple *reply,
+			    struct qlb_flow *flow, u32 lifetime)
 {
 	struct qlb_flows *flows = pkt->qn->flows;
 
@@ -71,7 +72,8 @@ void qlb_note_direct_request(const struct qlb_packet *pkt, const struct qlb_matc
 	struct qlb_flow *flow;
 
 	/* In stateless-nat, only this host's sockets can be answered from a backend's address. */
-	if (!tracked && !(to->roles & QLB_ROLE_STATELESS && qlb_packet_is_local(pkt) && !is_leaving_vrf(pkt)))
+	if (!tracked &&
+	    !(to->roles & QLB_ROLE_STATELESS && qlb_packet_is_local(pkt) && !is_leaving_vrf(pkt)))
 		return;
 
 	flow = qlb_flow_of_reply(pkt->qn->flows, &reply);
@@ -110,11 +112,13 @@ static bool has_local_server(const struct qlb_packet *pkt)
  * instead, only the plain start of a connection counts: a SYN, or a datagram from a port that the
  * kernel chose.
  */
-static bool is_own_connection(const struct qlb_packet *pkt, const struct qlb_match *from, const struct tcphdr *tcp)
+static bool is_own_connection(const struct qlb_packet *pkt, const struct qlb_match *from,
+			      const struct tcphdr *tcp)
 {
 	const struct sock *sk = pkt->state->sk;
 
-	if (!sk || !sk_fullsock(sk) || sk->sk_num != ntohs(pkt->tuple.src.port) || is_leaving_vrf(pkt))
+	if (!sk || !sk_fullsock(sk) || sk->sk_num != ntohs(pkt->tuple.src.port) ||
+	    is_leaving_vrf(pkt))
 		return false;
 	/* The socket need not be locked, since that flag is settled by the time that it sends. */
 	if (tcp ? tcp->syn && !tcp->ack : !(data_race(sk->sk_userlocks) & SOCK_BINDPORT_LOCK))
@@ -124,7 +128,8 @@ static bool is_own_connection(const struct qlb_packet *pkt, const struct qlb_mat
 
 void qlb_share_listeners(const struct qlb_service *service)
 {
-	unsigned long until = jiffies + max_t(unsigned long, QLB_TCP_IDLE_MAX, service->flow_timeout);
+	unsigned long until = jiffies +
+			      max_t(unsigned long, QLB_TCP_IDLE_MAX, service->flow_timeout);
 	unsigned long *shared_until = &service->record->shared_until;
 
 	if (!READ_ONCE(*shared_until) || time_after(until, READ_ONCE(*shared_until)))
@@ -138,12 +143,14 @@ void qlb_note_own_connection(const struct qlb_packet *pkt, const struct qlb_matc
 	struct tcphdr copy;
 	const struct tcphdr *tcp = qlb_tcp_header(pkt, &copy);
 
-	if (qlb_packet_is_icmp(pkt) || (flow ? !qlb_flow_is_direct(flow) : !is_own_connection(pkt, from, tcp)))
+	if (qlb_packet_is_icmp(pkt) ||
+	    (flow ? !qlb_flow_is_direct(flow) : !is_own_connection(pkt, from, tcp)))
 		return;
 
 	/* The host may be silent, or have closed its side, and still wait for an answer. */
 	remember_direct(pkt, &answer, flow,
-			tcp && !tcp->syn && !tcp->rst ? QLB_TCP_IDLE_MAX : direct_lifetime(pkt, flow));
+			tcp && !tcp->syn && !tcp->rst ? QLB_TCP_IDLE_MAX :
+							direct_lifetime(pkt, flow));
 	qlb_share_listeners(pkt->service);
 }
 
@@ -187,8 +194,10 @@ bool qlb_is_reply_in_users_zone(const struct qlb_packet *pkt)
 	struct nf_conntrack_zone zone;
 	enum ip_conntrack_dir dir;
 
-	return template && nf_ct_zone_tmpl(template, pkt->skb, &zone)->id != NF_CT_DEFAULT_ZONE_ID &&
-	       is_tracked(pkt, nf_ct_zone_tmpl(template, pkt->skb, &zone), &dir) && dir == IP_CT_DIR_REPLY;
+	return template &&
+	       nf_ct_zone_tmpl(template, pkt->skb, &zone)->id != NF_CT_DEFAULT_ZONE_ID &&
+	       is_tracked(pkt, nf_ct_zone_tmpl(template, pkt->skb, &zone), &dir) &&
+	       dir == IP_CT_DIR_REPLY;
 }
 
 /* Firewalls may accept what is untracked, so a backend's address alone must not be enough. */
@@ -349,7 +358,8 @@ static bool is_backends_own(const struct qlb_packet *pkt, bool tracked)
 	if (tracked || (syn && !syn->ack))
 		return true;
 	if (qlb_flows_may_have_forgotten(pkt->qn->flows) &&
-	    (syn || (!qlb_packet_is_tcp(pkt) && !qlb_packet_is_icmp(pkt) && starts_quic_handshake(pkt))))
+	    (syn ||
+	     (!qlb_packet_is_tcp(pkt) && !qlb_packet_is_icmp(pkt) && starts_quic_handshake(pkt))))
 		return false;
 	return !qlb_is_to_listed_source(pkt);
 }
@@ -373,9 +383,11 @@ static unsigned int reply_without_record(struct qlb_packet *pkt, const struct ql
 		return NF_ACCEPT;
 	if (from->departure)
 		return may_be_backends_own(from) || has_been_gone_for_long(from) ||
-		       qlb_is_host_address(pkt->state, &pkt->tuple.dst) ? NF_ACCEPT : go_untracked(pkt, from);
+		       qlb_is_host_address(pkt->state, &pkt->tuple.dst) ?
+		       NF_ACCEPT : go_untracked(pkt, from);
 
-	if (is_predecessors(pkt, from) || (may_be_backends_own(from) && is_backends_own(pkt, tracked)))
+	if (is_predecessors(pkt, from) ||
+	    (may_be_backends_own(from) && is_backends_own(pkt, tracked)))
 		return NF_ACCEPT;
 	if (is_to_balancer(pkt))
 		return reply_to_balancer(pkt, from);
@@ -384,7 +396,8 @@ static unsigned int reply_without_record(struct qlb_packet *pkt, const struct ql
 	return go_untracked(pkt, from);
 }
 
-unsigned int qlb_reply_orphan(struct qlb_packet *pkt, const struct qlb_match *from, struct qlb_flow *flow)
+unsigned int qlb_reply_orphan(struct qlb_packet *pkt, const struct qlb_match *from,
+			      struct qlb_flow *flow)
 {
 	if (!flow)
 		return reply_without_record(pkt, from);

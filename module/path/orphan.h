@@ -25,7 +25,8 @@ bool __qlb_answers_this_host(const struct qlb_packet *pkt);
 /* Whether a packet to a listener is really an answer to a socket of this host. */
 static __always_inline bool qlb_answers_this_host(const struct qlb_packet *pkt)
 {
-	return unlikely(READ_ONCE(pkt->service->record->shared_until)) && __qlb_answers_this_host(pkt);
+	return unlikely(READ_ONCE(pkt->service->record->shared_until)) &&
+	       __qlb_answers_this_host(pkt);
 }
 
 /* For the rest, @from is the match of the packet's source. */
@@ -37,7 +38,8 @@ bool qlb_is_reply_in_users_zone(const struct qlb_packet *pkt);
 struct qlb_flow *qlb_orphan_adopt(const struct qlb_packet *pkt, const struct qlb_match *from);
 
 /* @flow is the packet's record, which leads to no backend of a listener, or NULL. */
-unsigned int qlb_reply_orphan(struct qlb_packet *pkt, const struct qlb_match *from, struct qlb_flow *flow);
+unsigned int qlb_reply_orphan(struct qlb_packet *pkt, const struct qlb_match *from,
+			      struct qlb_flow *flow);
 
 /*
  * Finds the listener that an untracked orphan is to get as its source. Fails if the orphan is to

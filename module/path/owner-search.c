@@ -59,11 +59,13 @@ static bool needs_care(const struct qlb_plan *plan)
 	const struct qlb_flow *pin = plan->pin.flow;
 
 	return plan->pin_idle >= REUSE_TIME || READ_ONCE(pin->notes.former_cid_len) ||
-	       (plan->rule == QLB_RULE_SEARCHED && (u32)jiffies - READ_ONCE(pin->pin.since) < REUSE_TIME);
+	       (plan->rule == QLB_RULE_SEARCHED &&
+		(u32)jiffies - READ_ONCE(pin->pin.since) < REUSE_TIME);
 }
 
 /* Whether the packet belongs to the present search, so that the search need not start again. */
-static bool continues(const struct qlb_search *search, const struct qlb_backend *first, const u8 *cid)
+static bool continues(const struct qlb_search *search, const struct qlb_backend *first,
+		      const u8 *cid)
 {
 	const struct qlb_evidence *evidence = &search->evidence;
 
@@ -88,7 +90,8 @@ static void start(struct qlb_search *search, const struct qlb_plan *plan)
 		qlb_search_mark_cid(search, service, evidence->chosen, true);
 
 	qlb_search_start(search, service, first, plan->header.dcid);
-	evidence->shared = first && (!qlb_backend_is_askable(service, first) || qlb_backend_cid_len(first) < 0);
+	evidence->shared = first && (!qlb_backend_is_askable(service, first) ||
+				     qlb_backend_cid_len(first) < 0);
 	if (evidence->first != QLB_NO_INDEX && is_on_settled_pin(plan)) {
 		qlb_evidence_watch(evidence, plan->pin_idle < BUSY_TIME);
 		evidence->revocable = plan->rule == QLB_RULE_PINNED;
@@ -122,14 +125,17 @@ static bool holds_packets(const struct qlb_search *search)
 	return search->evidence.state != QLB_SEARCH_WATCHING || search->careful;
 }
 
-static void take_part(struct qlb_search *search, const struct qlb_packet *pkt, struct qlb_plan *plan)
+static void take_part(struct qlb_search *search, const struct qlb_packet *pkt,
+		      struct qlb_plan *plan)
 {
 	struct qlb_evidence *evidence = &search->evidence;
-	const struct qlb_backend *owner = qlb_search_backend(search, pkt->service, evidence->chosen);
+	const struct qlb_backend *owner = qlb_search_backend(search, pkt->service,
+							     evidence->chosen);
 	bool was_awaited = evidence->awaited, new_cid, replay;
 
 	search->longest = max_t(u16, search->longest, qlb_payload_len(pkt));
-	new_cid = qlb_evidence_is_open(evidence) && qlb_evidence_forward(evidence, plan->header.dcid);
+	new_cid = qlb_evidence_is_open(evidence) &&
+		  qlb_evidence_forward(evidence, plan->header.dcid);
 	replay = new_cid && !qlb_traits_is_silent(plan->backend) && !evidence->abandoned &&
 		 (evidence->pinned ? search->careful : !search->taken);
 	if (evidence->state == QLB_SEARCH_WATCHING)
@@ -171,7 +177,8 @@ static void release(const struct qlb_packet *pkt, struct sk_buff_head *released)
 }
 
 /* Has the packet take part in the search, which is started again for it if need be. */
-static enum admission join(struct qlb_search *search, const struct qlb_packet *pkt, struct qlb_plan *plan)
+static enum admission join(struct qlb_search *search, const struct qlb_packet *pkt,
+			   struct qlb_plan *plan)
 {
 	enum admission admission = NEEDS_ANOTHER;
 	struct sk_buff_head released;
@@ -207,7 +214,8 @@ static noinline enum admission search_for_owner(struct qlb_packet *pkt, struct q
 		return admission;
 
 	/* Another CPU may have made it meanwhile. */
-	search = qlb_search_new(pkt->service, &pkt->tuple) ?: qlb_search_find(pkt->service->searches, &pkt->tuple);
+	search = qlb_search_new(pkt->service, &pkt->tuple) ?:
+		 qlb_search_find(pkt->service->searches, &pkt->tuple);
 	return search ? join(search, pkt, plan) : OVER_BUDGET;
 }
 
@@ -217,7 +225,8 @@ static noinline enum admission search_for_owner(struct qlb_packet *pkt, struct q
  */
 static bool may_be_overtaken(const struct qlb_search *search, u8 index)
 {
-	return index == search->evidence.first && (search->evidence.busy || !search->evidence.pinned) &&
+	return index == search->evidence.first &&
+	       (search->evidence.busy || !search->evidence.pinned) &&
 	       !time_after(jiffies, search->started + QLB_REORDERING_TIME);
 }
 
@@ -246,7 +255,8 @@ static bool see_other_connection(const struct qlb_packet *pkt, const struct qlb_
 	if (index != QLB_NO_INDEX) {
 		if (!cid)
 			qlb_evidence_dismiss(&search->evidence, index);
-		else if (!may_be_overtaken(search, index) && !qlb_evidence_matches(&search->evidence, index, cid))
+		else if (!may_be_overtaken(search, index) &&
+			 !qlb_evidence_matches(&search->evidence, index, cid))
 			qlb_evidence_see_talker(&search->evidence, index);
 		qlb_search_follow(search, pkt->service, before, &released);
 	}
@@ -263,7 +273,8 @@ unsigned int qlb_search_request(struct qlb_packet *pkt, struct qlb_plan *plan)
 		qlb_traits_see_request(plan, is_greased(pkt));
 	if (plan->in_doubt && qlb_service_searches(pkt->service))
 		admission = search_for_owner(pkt, plan);
-	else if (plan->watched && !see_other_connection(pkt, plan->backend, &pkt->tuple, plan->header.dcid))
+	else if (plan->watched &&
+		 !see_other_connection(pkt, plan->backend, &pkt->tuple, plan->header.dcid))
 		qlb_set_watched(plan->pin.flow, false);
 
 	if (admission == SPLIT_FIRST)
@@ -319,7 +330,8 @@ static unsigned int screen_error(const struct qlb_packet *pkt, const struct qlb_
 	if (index == QLB_NO_INDEX)
 		passes = !search->overflowed;
 	else if (index == evidence->first && evidence->chosen == QLB_NO_INDEX)
-		passes = evidence->pinned || evidence->abandoned || evidence->state == QLB_SEARCH_FAILED ||
+		passes = evidence->pinned || evidence->abandoned ||
+			 evidence->state == QLB_SEARCH_FAILED ||
 			 qlb_icmp_is_too_big(pkt->skb, qlb_packet_is_v6(pkt), pkt->l4off, &mtu);
 	else
 		passes = index == evidence->chosen || !search->respondents[index].sent;
@@ -352,12 +364,14 @@ static enum qlb_fate weigh(struct qlb_search *search, const struct qlb_packet *p
 	u8 tail[QLB_TAIL_LEN], before = evidence->state;
 	enum qlb_fate fate;
 
-	if (skb_copy_bits(pkt->skb, qlb_payload_offset(pkt) + len - sizeof(tail), tail, sizeof(tail)))
+	if (skb_copy_bits(pkt->skb, qlb_payload_offset(pkt) + len - sizeof(tail), tail,
+			  sizeof(tail)))
 		return QLB_FATE_PASS;
 
 	if (before == QLB_SEARCH_FOUND && index != evidence->chosen && !evidence->final &&
 	    qlb_tuple_is_shared(pkt->service, &search->tuple)) {
-		qlb_search_mark_cid(search, pkt->service, evidence->chosen, !qlb_evidence_is_ambiguous(evidence));
+		qlb_search_mark_cid(search, pkt->service, evidence->chosen,
+				    !qlb_evidence_is_ambiguous(evidence));
 		evidence->final = true;
 	}
 	if (index == evidence->first && !search->round_trip)
@@ -373,10 +387,13 @@ static enum qlb_fate weigh(struct qlb_search *search, const struct qlb_packet *p
 		qlb_traits_doubt_silence(backend);
 
 	/* If the win is ambiguous, the winning reply is held with the earlier ones. */
-	if (fate == QLB_FATE_HOLD || (fate == QLB_FATE_FOUND && qlb_evidence_is_ambiguous(evidence)))
-		fate = qlb_search_hold_reply(search, pkt, index, qlb_hash_tail(tail)) ? QLB_FATE_HOLD : QLB_FATE_DROP;
+	if (fate == QLB_FATE_HOLD ||
+	    (fate == QLB_FATE_FOUND && qlb_evidence_is_ambiguous(evidence)))
+		fate = qlb_search_hold_reply(search, pkt, index, qlb_hash_tail(tail)) ?
+		       QLB_FATE_HOLD : QLB_FATE_DROP;
 	else if (fate != QLB_FATE_PASS)
-		fate = fate >= QLB_FATE_FOUND && index == evidence->chosen ? QLB_FATE_PASS : QLB_FATE_DROP;
+		fate = fate >= QLB_FATE_FOUND && index == evidence->chosen ? QLB_FATE_PASS :
+									     QLB_FATE_DROP;
 	qlb_search_follow(search, pkt->service, before, released);
 	return fate;
 }
@@ -397,7 +414,8 @@ static unsigned int screen(struct qlb_packet *pkt, const struct qlb_backend *bac
 	spin_lock(&search->lock);
 	index = index_of_replier(search, pkt->service, backend);
 	split = index != QLB_NO_INDEX && qlb_is_batch(pkt) && holds_packets(search) &&
-		(index != search->evidence.chosen || (search->evidence.pinned && !search->evidence.passing));
+		(index != search->evidence.chosen ||
+		 (search->evidence.pinned && !search->evidence.passing));
 	if (index != QLB_NO_INDEX && !split)
 		fate = weigh(search, pkt, backend, index, len, &released);
 	spin_unlock(&search->lock);

@@ -20,12 +20,14 @@ unsigned int __qlb_search_reply(struct qlb_packet *pkt, const struct qlb_backend
  * The same for a reply of @backend to @request. Long headers are examined even while no search is
  * under way, since they show the backend's traits.
  */
-static __always_inline unsigned int qlb_search_reply(struct qlb_packet *pkt, const struct qlb_backend *backend,
+static __always_inline unsigned int qlb_search_reply(struct qlb_packet *pkt,
+						     const struct qlb_backend *backend,
 						     const struct qlb_tuple *request)
 {
 	const struct qlb_searches *searches = pkt->service->searches;
 
-	if (!searches || likely(!atomic_read(&searches->table.nelems) && !qlb_answers_handshake(pkt, false)))
+	if (!searches ||
+	    likely(!atomic_read(&searches->table.nelems) && !qlb_answers_handshake(pkt, false)))
 		return NF_ACCEPT;
 	return __qlb_search_reply(pkt, backend, request);
 }

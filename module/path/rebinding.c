@@ -1,12 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /*
- * A NAT may give a client another port in the midst of a connection. Many servers cannot follow that,
- * so qlb can hide it from them. It knows the connection by the client's address and a CID that it has used.
+ * A NAT may give a client another port in the midst of a connection. Many servers cannot follow
+ * that, so qlb can hide it from them. It knows the connection by the client's address and a CID
+ * that it has used.
  *
- * Someone behind the same address could replay the client's packet from a port of their own, and qlb
- * cannot tell that from a move. So a move is first on trial. The new port's packets are made to look
- * like the old one's, and replies go to both. Only when the old port has left replies unanswered for
- * a while does the flow become the new port's, with an ordinary translation of its source.
+ * Someone behind the same address could replay the client's packet from a port of their own, and
+ * qlb cannot tell that from a move. So a move is first on trial. The new port's packets are made to
+ * look like the old one's, and replies go to both. Only when the old port has left replies
+ * unanswered for a while does the flow become the new port's, with an ordinary translation of its
+ * source.
  */
 
 #include "batch.h"
@@ -45,9 +47,11 @@ struct trial {
 	struct qlb_flow *pin;	/* of the old port */
 };
 
-static void look_up_trial(const struct qlb_service *service, const struct qlb_tuple *old, struct trial *trial)
+static void look_up_trial(const struct qlb_service *service, const struct qlb_tuple *old,
+			  struct trial *trial)
 {
-	trial->at.key = (struct qlb_flow_key){ .tuple = *old, .variant = (u32)ntohs(old->src.port) << 16 | 1 };
+	trial->at.key = (struct qlb_flow_key){ .tuple = *old,
+					       .variant = (u32)ntohs(old->src.port) << 16 | 1 };
 	trial->at.key.tuple.src.port = 0;
 	qlb_look_up(service, &trial->at);
 	trial->pin = qlb_flow_of_tuple(service->flows, old);
@@ -73,12 +77,14 @@ static bool has_passed(const struct trial *trial, unsigned int word, u32 time)
 
 static bool old_port_has_spoken(const struct trial *trial, unsigned int word, u32 later)
 {
-	return !time_before32(READ_ONCE(trial->pin->pin.used), READ_ONCE(trial->words[word]) + later);
+	return !time_before32(READ_ONCE(trial->pin->pin.used),
+			      READ_ONCE(trial->words[word]) + later);
 }
 
 static bool old_port_has_gone(const struct trial *trial)
 {
-	return has_passed(trial, TRIAL_FIRST, TRIAL_TIME) && has_passed(trial, TRIAL_SECOND, SETTLING_TIME) &&
+	return has_passed(trial, TRIAL_FIRST, TRIAL_TIME) &&
+	       has_passed(trial, TRIAL_SECOND, SETTLING_TIME) &&
 	       !old_port_has_spoken(trial, TRIAL_FIRST, 0);
 }
 
@@ -90,7 +96,8 @@ static void note_reply(const struct trial *trial)
 	if (!READ_ONCE(trial->words[TRIAL_FIRST]) || old_port_has_spoken(trial, TRIAL_FIRST, 0)) {
 		WRITE_ONCE(trial->words[TRIAL_FIRST], soon);
 		WRITE_ONCE(trial->words[TRIAL_SECOND], 0);
-	} else if (!READ_ONCE(trial->words[TRIAL_SECOND]) && has_passed(trial, TRIAL_FIRST, SETTLING_TIME)) {
+	} else if (!READ_ONCE(trial->words[TRIAL_SECOND]) &&
+		   has_passed(trial, TRIAL_FIRST, SETTLING_TIME)) {
 		WRITE_ONCE(trial->words[TRIAL_SECOND], soon);
 	}
 }
@@ -99,15 +106,17 @@ static void note_reply(const struct trial *trial)
  * Only one port is on trial at a time, which limits how often a flow moves. Returns whether @port
  * is now on trial.
  */
-static bool put_on_trial(const struct qlb_service *service, const struct qlb_backend *backend, struct trial *trial,
-			 u16 port)
+static bool put_on_trial(const struct qlb_service *service, const struct qlb_backend *backend,
+			 struct trial *trial, u16 port)
 {
-	struct qlb_pin new = { backend->ref, qlb_flow_timeout(service, backend), QLB_HELD_PINS, QLB_OPENING };
+	struct qlb_pin new = { backend->ref, qlb_flow_timeout(service, backend), QLB_HELD_PINS,
+			       QLB_OPENING };
 	u32 idle = trial->port ? qlb_claim_idle(&trial->at.flow->pin) : 0;
 
 	if (trial->port == port)
 		return true;
-	if (is_under_way(trial) ? idle < SETTLING_TIME : trial->port == (port | TRIAL_FAILED) && idle < REFUSAL_TIME)
+	if (is_under_way(trial) ? idle < SETTLING_TIME :
+				  trial->port == (port | TRIAL_FAILED) && idle < REFUSAL_TIME)
 		return false;
 
 	new.notes.cid_hashes[TRIAL_PORT] = port;
@@ -150,7 +159,8 @@ static bool complete_move(struct qlb_packet *pkt, const struct qlb_plan *plan, s
 	u32 lifetime = qlb_flow_timeout(service, plan->backend);
 	const struct qlb_translation moved = {
 		pkt->tuple, flow->reply.key.tuple, service->account, .ref = plan->backend->ref,
-		.link = flow->link, .lifetime = lifetime, .origin = flow->origin, .standing = QLB_PROVEN,
+		.link = flow->link, .lifetime = lifetime, .origin = flow->origin,
+		.standing = QLB_PROVEN,
 		.former_client = &flow->request.key.tuple.src,
 	};
 	struct qlb_pin pin = { plan->backend->ref, lifetime, QLB_HELD_PINS, QLB_PROVEN };
@@ -183,12 +193,13 @@ static bool complete_move(struct qlb_packet *pkt, const struct qlb_plan *plan, s
  * Rewrites the packet as if it came from the old port. The old pin has to last, but renewing it
  * would look as if the old port had spoken. So its lifetime is extended instead.
  */
-static bool disguise(struct qlb_packet *pkt, const struct qlb_backend *backend, const struct trial *trial,
-		     struct qlb_flow *flow)
+static bool disguise(struct qlb_packet *pkt, const struct qlb_backend *backend,
+		     const struct trial *trial, struct qlb_flow *flow)
 {
 	u32 lifetime = qlb_flow_timeout(pkt->service, backend);
 
-	if (!qlb_rewrite(pkt, qlb_packet_is_v6(pkt), IPPROTO_UDP, QLB_SRC, &flow->request.key.tuple.src))
+	if (!qlb_rewrite(pkt, qlb_packet_is_v6(pkt), IPPROTO_UDP, QLB_SRC,
+			 &flow->request.key.tuple.src))
 		return false;
 
 	WRITE_ONCE(flow->rebinding, true);
@@ -213,7 +224,8 @@ static struct qlb_flow *flow_at_old_port(const struct qlb_packet *pkt, const str
 	if (READ_ONCE(pin->notes.former_cid_len))
 		return NULL;
 	/* The new port must not be taken from a connection that is using it. */
-	if (plan->step == QLB_FOLLOW_PIN && READ_ONCE(plan->pin.flow->notes.settled) && plan->pin_idle < TRIAL_TIME)
+	if (plan->step == QLB_FOLLOW_PIN && READ_ONCE(plan->pin.flow->notes.settled) &&
+	    plan->pin_idle < TRIAL_TIME)
 		return NULL;
 
 	server = qlb_destination(pkt->service, *backend, &pkt->tuple.dst);
@@ -244,7 +256,8 @@ bool qlb_hide_rebinding(struct qlb_packet *pkt, struct qlb_plan *plan, unsigned 
 	plan->backend = backend;
 	plan->rule = QLB_RULE_PINNED;
 	qlb_trace_plan(plan);
-	if (old_port_has_gone(&trial) ? !complete_move(pkt, plan, &trial, flow) : !disguise(pkt, backend, &trial, flow)) {
+	if (old_port_has_gone(&trial) ? !complete_move(pkt, plan, &trial, flow) :
+					!disguise(pkt, backend, &trial, flow)) {
 		*verdict = qlb_drop(pkt, QLB_DROP_NO_MEMORY);
 		return true;
 	}
@@ -273,25 +286,29 @@ unsigned int qlb_reply_while_rebinding(struct qlb_packet *pkt, const struct qlb_
 			return qlb_batch_split(pkt);
 
 		note_reply(&trial);
-		if (!qlb_is_any_rebinding(pkt->qn) || time_after(jiffies + HZ, READ_ONCE(pkt->qn->rebinding_until)))
+		if (!qlb_is_any_rebinding(pkt->qn) ||
+		    time_after(jiffies + HZ, READ_ONCE(pkt->qn->rebinding_until)))
 			WRITE_ONCE(pkt->qn->rebinding_until, (jiffies + 2 * HZ) | 1);
 	}
 
 	verdict = qlb_search_reply(pkt, backend, &flow->request.key.tuple);
-	return verdict == NF_ACCEPT ? qlb_nat_reply(pkt, backend, flow, qlb_flow_entry(flow)) : verdict;
+	return verdict == NF_ACCEPT ? qlb_nat_reply(pkt, backend, flow, qlb_flow_entry(flow)) :
+				      verdict;
 }
 
 void qlb_reply_to_new_port(struct qlb_packet *pkt)
 {
 	const struct nf_conn *ct = (const struct nf_conn *)skb_nfct(pkt->skb);
 	struct qlb_tuple reply = qlb_ct_tuple(ct, IP_CT_DIR_REPLY);
-	struct qlb_flow *flow = qlb_ct_is_ours(ct) ? qlb_flow_of_reply(pkt->qn->flows, &reply) : NULL;
+	struct qlb_flow *flow = qlb_ct_is_ours(ct) ? qlb_flow_of_reply(pkt->qn->flows, &reply) :
+						     NULL;
 	struct qlb_endpoint client;
 	struct trial trial;
 
 	/* A packet in a VRF comes by twice. The copy comes by again too, but is untracked. */
-	if (!flow || !READ_ONCE(flow->rebinding) || netif_is_l3_master(pkt->state->out) || !qlb_packet_read(pkt) ||
-	    qlb_packet_is_icmp(pkt) || !qlb_flow_backend(pkt->config, flow, &pkt->service))
+	if (!flow || !READ_ONCE(flow->rebinding) || netif_is_l3_master(pkt->state->out) ||
+	    !qlb_packet_read(pkt) || qlb_packet_is_icmp(pkt) ||
+	    !qlb_flow_backend(pkt->config, flow, &pkt->service))
 		return;
 
 	look_up_trial(pkt->service, &flow->request.key.tuple, &trial);

@@ -1,10 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /*
  * A socket buffer's way through qlb. hook(), near the end, matches its endpoints against the
- * configuration. Most traffic on a host is not qlb's, so finding that out is the cheapest way through.
+ * configuration. Most traffic on a host is not qlb's, so finding that out is the cheapest way
+ * through.
  *
- * A client's datagram goes on to balance(): it is parsed, core/choose.c decides on its backend,
- * and forward/forward.h sends it. A backend's packet goes on to reply().
+ * A client's datagram goes on to balance(): it is parsed, core/choose.c decides on its backend, and
+ * forward/forward.h sends it. A backend's packet goes on to reply().
  */
 
 #include "batch.h"
@@ -33,7 +34,8 @@ static __always_inline bool has_bad_source(const struct qlb_packet *pkt, bool v6
  */
 static noinline unsigned int forward_probe(struct qlb_packet *pkt)
 {
-	const struct qlb_backend *backend = qlb_backend_by_number(pkt->service, pkt->skb->mark - pkt->config->zone_min);
+	const struct qlb_backend *backend =
+		qlb_backend_by_number(pkt->service, pkt->skb->mark - pkt->config->zone_min);
 
 	return backend ? qlb_forward(pkt, backend) : qlb_drop(pkt, QLB_DROP_NO_BACKEND);
 }
@@ -44,7 +46,8 @@ static noinline unsigned int refuse_truncated(struct qlb_packet *pkt)
 	int len;
 
 	if (!pskb_may_pull(pkt->skb, offset))
-		return qlb_drop(pkt, pkt->skb->len < offset ? QLB_DROP_MALFORMED : QLB_DROP_NO_MEMORY);
+		return qlb_drop(pkt,
+				pkt->skb->len < offset ? QLB_DROP_MALFORMED : QLB_DROP_NO_MEMORY);
 
 	len = qlb_payload_len(pkt);
 	if (len < 0)
@@ -59,7 +62,8 @@ static const u8 *payload(const struct qlb_packet *pkt)
 
 static bool is_under_way(const struct qlb_plan *plan)
 {
-	return plan->header.type == QLB_QUIC_SHORT || plan->header.type == QLB_QUIC_HANDSHAKE || plan->continuation;
+	return plan->header.type == QLB_QUIC_SHORT || plan->header.type == QLB_QUIC_HANDSHAKE ||
+	       plan->continuation;
 }
 
 /* For a handshake, and for a short header that qlb_decide_steady() could not place. */
@@ -73,7 +77,8 @@ static noinline unsigned int balance_by_rules(struct qlb_packet *pkt, struct qlb
 	unsigned int verdict;
 
 	qlb_plan_init(&plan, pkt->service, &pkt->tuple, header, decoded);
-	plan.continuation = !is_short && qlb_quic_is_continuation(payload(pkt), qlb_payload_len(pkt));
+	plan.continuation = !is_short &&
+			    qlb_quic_is_continuation(payload(pkt), qlb_payload_len(pkt));
 	if (unlikely(own)) {
 		plan.backend = own;
 		plan.rule = QLB_RULE_HASHED;
@@ -87,7 +92,8 @@ static noinline unsigned int balance_by_rules(struct qlb_packet *pkt, struct qlb
 	if (unlikely(plan.rule == QLB_RULE_HASHED) && is_under_way(&plan) && qlb_adopt_request(pkt))
 		qlb_decide(&plan);
 	/* If only the client's port has changed, the flow at its old port knows the backend. */
-	if (unlikely(plan.in_doubt) && pkt->service->set.hide_rebinding && qlb_hide_rebinding(pkt, &plan, &verdict))
+	if (unlikely(plan.in_doubt) && pkt->service->set.hide_rebinding &&
+	    qlb_hide_rebinding(pkt, &plan, &verdict))
 		return verdict;
 
 	qlb_commit_plan(&plan);
@@ -128,7 +134,8 @@ static noinline unsigned int balance_long(struct qlb_packet *pkt)
 		return NF_DROP;
 	if (!qlb_quic_parse(payload(pkt), len, &header))
 		return qlb_drop(pkt, QLB_DROP_MALFORMED);
-	return balance_by_rules(pkt, header, qlb_decode(pkt->service, header.dcid, header.dcid_len, &id));
+	return balance_by_rules(pkt, header,
+				qlb_decode(pkt->service, header.dcid, header.dcid_len, &id));
 }
 
 /* Balances a datagram to a listener, or a GRO batch of such datagrams. */
@@ -142,7 +149,8 @@ static __always_inline unsigned int balance(struct qlb_packet *pkt, bool v6)
 		return qlb_drop(pkt, QLB_DROP_BAD_SOURCE);
 	if (qlb_packet_is_probe(pkt))
 		return forward_probe(pkt);
-	if (unlikely(pkt->skb->ignore_df) && !qlb_packet_is_local(pkt) && qlb_fragment_size(pkt->skb, v6))
+	if (unlikely(pkt->skb->ignore_df) && !qlb_packet_is_local(pkt) &&
+	    qlb_fragment_size(pkt->skb, v6))
 		qlb_count_event(pkt->service, QLB_EVENT_REASSEMBLED);
 	if (unlikely(!pskb_may_pull(pkt->skb, qlb_payload_offset(pkt) + QLB_DATAGRAM_MIN)))
 		return refuse_truncated(pkt);
@@ -154,7 +162,8 @@ static __always_inline unsigned int balance(struct qlb_packet *pkt, bool v6)
 		return balance_long(pkt);
 
 	qlb_begin_plan(&plan, pkt, qlb_short_header(payload(pkt)));
-	if (unlikely(!qlb_decide_steady(&plan) || (!plan.decoded.layout && qlb_balanced_already(pkt))))
+	if (unlikely(!qlb_decide_steady(&plan) ||
+		     (!plan.decoded.layout && qlb_balanced_already(pkt))))
 		return balance_by_rules(pkt, plan.header, plan.decoded);
 
 	qlb_commit_steady(&plan);
@@ -225,7 +234,8 @@ static noinline unsigned int balance_tcp(struct qlb_packet *pkt)
 	return verdict;
 }
 
-static __always_inline unsigned int reply_stateless(struct qlb_packet *pkt, const struct qlb_match *from, bool v6)
+static __always_inline unsigned int reply_stateless(struct qlb_packet *pkt,
+						    const struct qlb_match *from, bool v6)
 {
 	const struct qlb_tuple request = { pkt->tuple.dst, *from->listener };
 	const struct qlb_fast_action action = {
@@ -245,9 +255,12 @@ static __always_inline unsigned int reply_stateless(struct qlb_packet *pkt, cons
 }
 
 /* One lookup tells whom a backend's packet is for, whether or not conntrack still knows. */
-static __always_inline unsigned int reply_tracked(struct qlb_packet *pkt, const struct qlb_match *from, bool v6)
+static __always_inline unsigned int reply_tracked(struct qlb_packet *pkt,
+						  const struct qlb_match *from, bool v6)
 {
-	struct qlb_fast_action action = { .v6 = v6, .protocol = IPPROTO_UDP, .method = QLB_TRANSLATE };
+	struct qlb_fast_action action = { .v6 = v6,
+					  .protocol = IPPROTO_UDP,
+					  .method = QLB_TRANSLATE };
 	struct qlb_flow *flow = qlb_nat_flow_of_reply(pkt);
 	const struct qlb_backend *backend;
 	enum qlb_detour detour;
@@ -274,7 +287,8 @@ static __always_inline unsigned int reply_tracked(struct qlb_packet *pkt, const 
 	}
 
 	/* Only the normal path runs the TCP tracker, and counts answers to handshakes. */
-	if (likely(!qlb_packet_is_tcp(pkt) && !qlb_packet_is_icmp(pkt) && !qlb_answers_handshake(pkt, false))) {
+	if (likely(!qlb_packet_is_tcp(pkt) && !qlb_packet_is_icmp(pkt) &&
+		   !qlb_answers_handshake(pkt, false))) {
 		detour = qlb_send_reply(pkt, backend, &flow->request.key.tuple, action);
 		if (!detour)
 			return NF_STOLEN;
@@ -305,7 +319,8 @@ static noinline unsigned int reply(struct qlb_packet *pkt, const struct qlb_matc
  */
 static noinline unsigned int take_answer(struct qlb_packet *pkt)
 {
-	const struct qlb_match *from = qlb_matcher_find(&pkt->config->matcher, &pkt->tuple.src, QLB_REPLY_ROLES);
+	const struct qlb_match *from = qlb_matcher_find(&pkt->config->matcher, &pkt->tuple.src,
+							QLB_REPLY_ROLES);
 
 	return from ? reply(pkt, from) : NF_ACCEPT;
 }
@@ -323,7 +338,8 @@ static __always_inline unsigned int request(struct qlb_packet *pkt, bool v6)
 }
 
 /* @to and @from are what the destination and the source are to qlb, or NULL. */
-static unsigned int dispatch(struct qlb_packet *pkt, const struct qlb_match *to, const struct qlb_match *from)
+static unsigned int dispatch(struct qlb_packet *pkt, const struct qlb_match *to,
+			     const struct qlb_match *from)
 {
 	if (to && to->roles & QLB_ROLE_LISTENER) {
 		pkt->service = to->service;
@@ -390,7 +406,8 @@ static noinline unsigned int hook_any(struct qlb_net *qn, struct sk_buff *skb,
 	/* A range of listeners may cover the ports of this host's clients, and of its servers. */
 	if (from && from->roles & QLB_ROLE_LISTENER && qlb_packet_is_local(&pkt)) {
 		if (qlb_mend_wildcard_source(&pkt) && qlb_packet_read(&pkt))
-			from = qlb_matcher_find(&pkt.config->matcher, &pkt.tuple.src, QLB_BACKEND_ROLES);
+			from = qlb_matcher_find(&pkt.config->matcher, &pkt.tuple.src,
+						QLB_BACKEND_ROLES);
 		else if (to && to->roles & QLB_ROLE_LISTENER)
 			qlb_share_listeners(from->service);
 	}
@@ -406,25 +423,30 @@ static noinline unsigned int hook_any(struct qlb_net *qn, struct sk_buff *skb,
  * For a datagram that this host sends from a backend's port, but from another address. It may be
  * the reply of a local server that is bound to no address.
  */
-static noinline unsigned int hook_unmatched(struct qlb_net *qn, struct sk_buff *skb, const struct nf_hook_state *state)
+static noinline unsigned int hook_unmatched(struct qlb_net *qn, struct sk_buff *skb,
+					    const struct nf_hook_state *state)
 {
 	struct qlb_packet pkt = { .skb = skb, .state = state, .qn = qn };
 
-	return is_ours_to_decide(skb, state) && qlb_mend_wildcard_source(&pkt) ? hook_any(qn, skb, state) : NF_ACCEPT;
+	return is_ours_to_decide(skb, state) && qlb_mend_wildcard_source(&pkt) ?
+	       hook_any(qn, skb, state) : NF_ACCEPT;
 }
 
 /* For a plain packet whose destination matched no single port, but may lie in a range of ports. */
 noinline struct qlb_sides qlb_match_ranges(const struct qlb_config *config, const void *ip, bool v6)
 {
-	struct qlb_endpoint src = qlb_plain_endpoint(ip, v6, QLB_SRC), dst = qlb_plain_endpoint(ip, v6, QLB_DST);
+	struct qlb_endpoint src = qlb_plain_endpoint(ip, v6, QLB_SRC),
+			    dst = qlb_plain_endpoint(ip, v6, QLB_DST);
 	const struct qlb_match *to = qlb_matcher_find_range(&config->matcher, &dst, QLB_ROLES_ANY);
 
-	return (struct qlb_sides){ to, to ? NULL : qlb_matcher_find(&config->matcher, &src, QLB_REPLY_ROLES) };
+	return (struct qlb_sides){
+		to, to ? NULL : qlb_matcher_find(&config->matcher, &src, QLB_REPLY_ROLES)
+	};
 }
 
 /* A short cut past hook_any(), for plain packets that arrive for a listener or from a backend. */
-static __always_inline unsigned int hook(struct qlb_net *qn, struct sk_buff *skb, const struct nf_hook_state *state,
-					 bool v6)
+static __always_inline unsigned int hook(struct qlb_net *qn, struct sk_buff *skb,
+					 const struct nf_hook_state *state, bool v6)
 {
 	const struct qlb_config *config = rcu_dereference(qn->config);
 	struct qlb_packet pkt __uninitialized;
@@ -435,13 +457,15 @@ static __always_inline unsigned int hook(struct qlb_net *qn, struct sk_buff *skb
 
 	sides = qlb_match_plain(config, skb->data, v6);
 	if (!sides.to && !sides.from) {
-		if (state->hook == NF_INET_LOCAL_OUT && qlb_plain_protocol(skb->data, v6) == IPPROTO_UDP &&
+		if (state->hook == NF_INET_LOCAL_OUT &&
+		    qlb_plain_protocol(skb->data, v6) == IPPROTO_UDP &&
 		    qlb_may_be_from_backend(config, skb->data, v6))
 			return hook_unmatched(qn, skb, state);
 		return NF_ACCEPT;
 	}
-	if (unlikely((sides.to && !(sides.to->roles & QLB_ROLE_LISTENER)) || state->hook != NF_INET_PRE_ROUTING ||
-		     !is_ours_to_decide(skb, state) || !in_softirq()))
+	if (unlikely((sides.to && !(sides.to->roles & QLB_ROLE_LISTENER)) ||
+		     state->hook != NF_INET_PRE_ROUTING || !is_ours_to_decide(skb, state) ||
+		     !in_softirq()))
 		return hook_any(qn, skb, state);
 
 	pkt.skb = skb;
@@ -500,7 +524,8 @@ static __always_inline unsigned int accept_if_pending(struct qlb_net *qn, struct
 	if (!ct || likely(qlb_ct_is_accepted(ct)))
 		return NF_ACCEPT;
 	if (ctinfo == IP_CT_ESTABLISHED ||
-	    (ctinfo == IP_CT_NEW && (!nf_ct_is_confirmed(ct) || test_bit(IPS_SRC_NAT_BIT, &ct->status))))
+	    (ctinfo == IP_CT_NEW &&
+	     (!nf_ct_is_confirmed(ct) || test_bit(IPS_SRC_NAT_BIT, &ct->status))))
 		return qlb_nat_accept(qn, skb, state);
 	return NF_ACCEPT;
 }
@@ -536,7 +561,8 @@ unsigned int qlb_hook_postrouting(void *priv, struct sk_buff *skb,
 	if (likely(skb_get_nfct(skb) != IP_CT_UNTRACKED)) {
 		if (!is_tracked_reply(skb))
 			return accept_if_pending(qn, skb, state);
-		if (unlikely(qlb_has_routing_rules(state->net, state->pf == NFPROTO_IPV6) || qlb_is_any_rebinding(qn)))
+		if (unlikely(qlb_has_routing_rules(state->net, state->pf == NFPROTO_IPV6) ||
+			     qlb_is_any_rebinding(qn)))
 			return postrouting_tracked_reply(qn, skb, state);
 		return NF_ACCEPT;
 	}

@@ -21,7 +21,8 @@
 unsigned int qlb_hook_ipv4(void *priv, struct sk_buff *skb, const struct nf_hook_state *state);
 unsigned int qlb_hook_ipv6(void *priv, struct sk_buff *skb, const struct nf_hook_state *state);
 unsigned int qlb_hook_input(void *priv, struct sk_buff *skb, const struct nf_hook_state *state);
-unsigned int qlb_hook_postrouting(void *priv, struct sk_buff *skb, const struct nf_hook_state *state);
+unsigned int qlb_hook_postrouting(void *priv, struct sk_buff *skb,
+				  const struct nf_hook_state *state);
 
 static inline u8 qlb_plain_protocol(const void *ip, bool v6)
 {
@@ -86,7 +87,8 @@ struct qlb_sides {
 
 struct qlb_sides qlb_match_ranges(const struct qlb_config *config, const void *ip, bool v6);
 
-static __always_inline struct qlb_sides qlb_match_plain(const struct qlb_config *config, const void *ip, bool v6)
+static __always_inline struct qlb_sides qlb_match_plain(const struct qlb_config *config,
+							const void *ip, bool v6)
 {
 	const struct qlb_match *match = qlb_plain_match(config, ip, v6, QLB_DST);
 
@@ -101,8 +103,9 @@ static __always_inline struct qlb_sides qlb_match_plain(const struct qlb_config 
 }
 
 /* Fills in all of @pkt except skb and frame_ip, which say where its bytes are. */
-static __always_inline void qlb_read_plain(struct qlb_packet *pkt, const void *ip, bool v6, struct qlb_net *qn,
-					   const struct nf_hook_state *state, const struct qlb_config *config,
+static __always_inline void qlb_read_plain(struct qlb_packet *pkt, const void *ip, bool v6,
+					   struct qlb_net *qn, const struct nf_hook_state *state,
+					   const struct qlb_config *config,
 					   const struct qlb_match *match)
 {
 	pkt->state = state;

@@ -63,7 +63,8 @@ static unsigned int accept_routed(const struct qlb_packet *pkt)
 }
 
 /* For a local client. The packet has its route already, so the source will not be checked again. */
-static noinline unsigned int reply_to_this_host(struct qlb_packet *pkt, const struct qlb_match *from)
+static noinline unsigned int reply_to_this_host(struct qlb_packet *pkt,
+						const struct qlb_match *from)
 {
 	if (!is_for_local_client(pkt, from->listener))
 		return NF_ACCEPT;
@@ -111,7 +112,8 @@ unsigned int qlb_reply_from_listener(struct qlb_packet *pkt, const struct qlb_ma
 		qlb_note_own_connection(pkt, from);
 		return NF_ACCEPT;
 	}
-	flow = qlb_mode_is_dsr(pkt->service->set.mode) ? qlb_flow_of_reply(pkt->qn->flows, &pkt->tuple) : NULL;
+	flow = qlb_mode_is_dsr(pkt->service->set.mode) ?
+	       qlb_flow_of_reply(pkt->qn->flows, &pkt->tuple) : NULL;
 	if (!flow || !qlb_flow_is_direct(flow) || !qlb_is_host_address(pkt->state, &pkt->tuple.dst))
 		return NF_ACCEPT;
 
@@ -121,7 +123,8 @@ unsigned int qlb_reply_from_listener(struct qlb_packet *pkt, const struct qlb_ma
 		 * Conntrack saw the request with its rewritten source, so it must see the reply
 		 * before that is undone.
 		 */
-		if (!skb_get_nfct(pkt->skb) && qlb_ct_track(pkt, NF_CT_DEFAULT_ZONE_ID, &ct) != NF_ACCEPT)
+		if (!skb_get_nfct(pkt->skb) &&
+		    qlb_ct_track(pkt, NF_CT_DEFAULT_ZONE_ID, &ct) != NF_ACCEPT)
 			return qlb_drop(pkt, QLB_DROP_CONNTRACK);
 		if (!qlb_rewrite(pkt, v6, client->protocol, QLB_DST, client))
 			return qlb_drop(pkt, QLB_DROP_NO_MEMORY);
@@ -146,8 +149,8 @@ static void reroute(const struct qlb_packet *pkt, const struct qlb_tuple *reques
 	struct qlb_route route;
 
 	/* br_netfilter also shows frames that are only bridged, and have no route. */
-	if (out->flags & IFF_LOOPBACK || netif_is_l3_master(out) || (bridge && bridge->physoutdev) ||
-	    !skb_valid_dst(skb) || dst_xfrm(skb_dst(skb)))
+	if (out->flags & IFF_LOOPBACK || netif_is_l3_master(out) ||
+	    (bridge && bridge->physoutdev) || !skb_valid_dst(skb) || dst_xfrm(skb_dst(skb)))
 		return;
 
 	if (qlb_route_from_listener(pkt, request, l3mdev_master_ifindex_rcu(out), &route)) {
@@ -207,8 +210,8 @@ static bool is_from_wildcard(const struct qlb_packet *pkt)
 	       (qlb_packet_is_v6(pkt) ? ipv6_addr_any(&sk->sk_v6_rcv_saddr) : !sk->sk_rcv_saddr);
 }
 
-static bool try_address(const struct net_device *dev, const union nf_inet_addr *addr, bool is_source,
-			void *data)
+static bool try_address(const struct net_device *dev, const union nf_inet_addr *addr,
+			bool is_source, void *data)
 {
 	struct hunt *hunt = data;
 	const struct qlb_packet *pkt = hunt->pkt;
@@ -222,7 +225,8 @@ static bool try_address(const struct net_device *dev, const union nf_inet_addr *
 	match = qlb_matcher_find(&pkt->config->matcher, &hunt->backend,
 				 QLB_ROLE_TRACKED | QLB_ROLE_STATELESS);
 	hunt->any |= !!match;
-	return match && qlb_flow_of_reply(pkt->qn->flows, &(struct qlb_tuple){ hunt->backend, pkt->tuple.dst });
+	return match && qlb_flow_of_reply(pkt->qn->flows,
+					  &(struct qlb_tuple){ hunt->backend, pkt->tuple.dst });
 }
 
 /*
@@ -231,8 +235,8 @@ static bool try_address(const struct net_device *dev, const union nf_inet_addr *
  */
 static u64 memo_for(const struct qlb_packet *pkt, u16 port)
 {
-	return (u64)(jiffies / HZ) << 32 | (pkt->config->generation << 1 | qlb_packet_is_v6(pkt)) << 16 |
-	       port;
+	return (u64)(jiffies / HZ) << 32 |
+	       (pkt->config->generation << 1 | qlb_packet_is_v6(pkt)) << 16 | port;
 }
 
 bool qlb_mend_wildcard_source(struct qlb_packet *pkt)
@@ -253,7 +257,8 @@ bool qlb_mend_wildcard_source(struct qlb_packet *pkt)
 	v6 = qlb_packet_is_v6(pkt);
 	port_memo = &pkt->qn->no_local_backend[hash_32(port, 2) * 2 + v6];
 	host_memo = &pkt->qn->no_backend_address[v6];
-	if (READ_ONCE(*host_memo) == memo_for(pkt, 0) || READ_ONCE(*port_memo) == memo_for(pkt, port))
+	if (READ_ONCE(*host_memo) == memo_for(pkt, 0) ||
+	    READ_ONCE(*port_memo) == memo_for(pkt, port))
 		return false;
 	if (qlb_walk_host_addresses(pkt->state->net, v6, try_address, &hunt))
 		return qlb_rewrite(pkt, v6, IPPROTO_UDP, QLB_SRC, &hunt.backend);

@@ -38,7 +38,8 @@ static bool is_whole(const struct qlb_frame *frame, bool v6)
 	    xdp_buff_has_frags(frame->xdp))
 		return false;
 	if (v6)
-		return ip6->version == 6 && ntohs(ip6->payload_len) == udp_len && ip6->hop_limit > 1;
+		return ip6->version == 6 && ntohs(ip6->payload_len) == udp_len &&
+		       ip6->hop_limit > 1;
 	return ip->version == 4 && ntohs(ip->tot_len) == frame->len && ip->ttl > 1 &&
 	       !qlb_ipv4_header_csum(ip);
 }
@@ -52,26 +53,31 @@ static enum qlb_detour vet(const struct qlb_frame *frame, enum qlb_detour arriva
 		return QLB_DETOUR_TCP;
 	if (unlikely(arrival))
 		return arrival;
-	if (unlikely(!is_whole(frame, v6) || !frame->pkt.tuple.src.port || qlb_is_martian(&frame->pkt.tuple.src, v6)))
-		return xdp_buff_has_frags(frame->xdp) ? QLB_DETOUR_MULTI_BUFFER : QLB_DETOUR_ODD_PACKET;
+	if (unlikely(!is_whole(frame, v6) || !frame->pkt.tuple.src.port ||
+		     qlb_is_martian(&frame->pkt.tuple.src, v6)))
+		return xdp_buff_has_frags(frame->xdp) ? QLB_DETOUR_MULTI_BUFFER :
+							QLB_DETOUR_ODD_PACKET;
 	if (unlikely(*payload(frame, v6) & QLB_QUIC_LONG_FORM)) {
 		qlb_frame_note_handshake(frame);
 		return QLB_DETOUR_HANDSHAKE;
 	}
 	if (qlb_frame_is_behind_handshake(frame))
 		return QLB_DETOUR_BEHIND_HANDSHAKE;
-	return v6 && unlikely(!link || READ_ONCE(link->cnf.disable_ipv6)) ? QLB_DETOUR_ROUTE : QLB_NO_DETOUR;
+	return v6 && unlikely(!link || READ_ONCE(link->cnf.disable_ipv6)) ? QLB_DETOUR_ROUTE :
+									    QLB_NO_DETOUR;
 }
 
 /* A packet that would make a pin or concern a search is left to the hook. */
-static noinline __flatten enum qlb_detour balance_by_rules(struct qlb_frame *frame, struct qlb_decoded decoded)
+static noinline __flatten enum qlb_detour balance_by_rules(struct qlb_frame *frame,
+							   struct qlb_decoded decoded)
 {
 	struct qlb_packet *pkt = &frame->pkt;
 	bool v6 = qlb_packet_is_v6(pkt), greased = qlb_quic_is_greased(payload(frame, v6));
 	struct qlb_plan plan __uninitialized;
 	enum qlb_detour detour;
 
-	qlb_plan_init(&plan, pkt->service, &pkt->tuple, qlb_short_header(payload(frame, v6)), decoded);
+	qlb_plan_init(&plan, pkt->service, &pkt->tuple, qlb_short_header(payload(frame, v6)),
+		      decoded);
 	qlb_decide(&plan);
 	if (!plan.backend || plan.step == QLB_MAKE_PIN || plan.watched ||
 	    (plan.in_doubt && (qlb_service_searches(pkt->service) || qlb_pin_at_old_port(&plan))))
@@ -86,7 +92,8 @@ static noinline __flatten enum qlb_detour balance_by_rules(struct qlb_frame *fra
 		return detour;
 
 	qlb_commit_plan(&plan);
-	if (unlikely(plan.in_doubt || greased) && pkt->service->searches && plan.step == QLB_FOLLOW_PIN)
+	if (unlikely(plan.in_doubt || greased) && pkt->service->searches &&
+	    plan.step == QLB_FOLLOW_PIN)
 		qlb_traits_see_request(&plan, greased);
 	qlb_trace_plan(&plan);
 	qlb_count_plan(&plan, v6, (struct qlb_volume){ 1, frame->len });
@@ -122,8 +129,9 @@ static enum qlb_detour balance(struct qlb_frame *frame, bool v6)
 }
 
 /* While an owner is sought for the client, the search weighs each reply. */
-static enum qlb_detour send_reply(const struct qlb_backend *backend, const struct qlb_tuple *request,
-				  struct qlb_fast_action action, enum qlb_method method)
+static enum qlb_detour send_reply(const struct qlb_backend *backend,
+				  const struct qlb_tuple *request, struct qlb_fast_action action,
+				  enum qlb_method method)
 {
 	const struct qlb_packet *pkt = &action.frame->pkt;
 	struct qlb_searches *searches = pkt->service->searches;
@@ -143,7 +151,8 @@ static enum qlb_detour reply(struct qlb_frame *frame, const struct qlb_match *fr
 	enum qlb_detour detour;
 
 	if (from->roles & QLB_ROLE_STATELESS)
-		return send_reply(from->backend, &(struct qlb_tuple){ pkt->tuple.dst, *from->listener }, action,
+		return send_reply(from->backend,
+				  &(struct qlb_tuple){ pkt->tuple.dst, *from->listener }, action,
 				  QLB_REWRITE);
 
 	/* Several services may share the backend, so the flow's record names the service. */
@@ -165,7 +174,8 @@ static enum qlb_detour reply(struct qlb_frame *frame, const struct qlb_match *fr
 }
 
 /* Compiled apart, so that requests pay for none of it. */
-static noinline __flatten enum qlb_detour reply_any(struct qlb_frame *frame, const struct qlb_match *from)
+static noinline __flatten enum qlb_detour reply_any(struct qlb_frame *frame,
+						    const struct qlb_match *from)
 {
 	struct qlb_resolved room __uninitialized;
 
@@ -194,7 +204,8 @@ static int serve(struct qlb_frame *frame, const struct vlan_ethhdr *tagged, void
 	sides = qlb_match_plain(config, ip, v6);
 	match = sides.to ?: sides.from;
 	if (sides.to ? !(match->roles & QLB_ROLE_LISTENER) :
-		       !match || match->roles & QLB_ROLE_LISTENER || !(match->roles & (QLB_ROLE_TRACKED | QLB_ROLE_STATELESS)))
+		       !match || match->roles & QLB_ROLE_LISTENER ||
+		       !(match->roles & (QLB_ROLE_TRACKED | QLB_ROLE_STATELESS)))
 		return XDP_PASS;
 
 	frame->state.hook = NF_INET_PRE_ROUTING;
