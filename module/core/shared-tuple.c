@@ -79,8 +79,8 @@ static bool was_spilled(const struct qlb_service *service, const struct qlb_flow
 enum { INDEX_DIGEST_LOW, INDEX_DIGEST_HIGH, INDEX_PORT };
 
 /* Gives the entry's port, or zero if there is none. */
-static __be16 look_up_index(const struct qlb_service *service, const struct qlb_tuple *tuple, u32 hash,
-			    struct qlb_lookup *entry)
+static __be16 look_up_index(const struct qlb_service *service, const struct qlb_tuple *tuple,
+			    u32 hash, struct qlb_lookup *entry)
 {
 	entry->key = (struct qlb_flow_key){ .tuple = *tuple, .variant = hash };
 	entry->key.tuple.src.port = 0;
@@ -90,7 +90,8 @@ static __be16 look_up_index(const struct qlb_service *service, const struct qlb_
 }
 
 /* A CID that leaves the notes leaves the index too, which bounds the entries of one tuple. */
-static noinline void unindex(const struct qlb_service *service, const struct qlb_tuple *tuple, u32 hash)
+static noinline void unindex(const struct qlb_service *service, const struct qlb_tuple *tuple,
+			     u32 hash)
 {
 	struct qlb_lookup entry;
 
@@ -198,7 +199,8 @@ bool qlb_may_share_tuple(const struct qlb_flow *pin, const struct qlb_quic_heade
 }
 
 /* Gives each noted CID a pin of its own, but for those in the mask @left_out. */
-static bool pin_noted_cids(const struct qlb_service *service, const struct qlb_flow *pin, u8 left_out)
+static bool pin_noted_cids(const struct qlb_service *service, const struct qlb_flow *pin,
+			   u8 left_out)
 {
 	unsigned int i;
 
@@ -218,7 +220,8 @@ bool qlb_share_tuple(const struct qlb_service *service, struct qlb_lookup *pin,
 	/* The new pin is held from the start, since CIDs' pins are found only while it lasts. */
 	const struct qlb_pin new = {
 		.ref = next->ref,
-		.lifetime = max(qlb_flow_timeout(service, next), qlb_flow_timeout(service, pin->backend)),
+		.lifetime = max(qlb_flow_timeout(service, next),
+				qlb_flow_timeout(service, pin->backend)),
 		.quota = QLB_HELD_PINS,
 		.standing = QLB_PROVEN,
 		.notes.former_cid_len = READ_ONCE(pin->flow->notes.cid_len),
@@ -261,7 +264,8 @@ static u8 bit_of_cid(const struct qlb_flow *pin, const u8 *cid)
 noinline void qlb_index_cid(const struct qlb_service *service, struct qlb_flow *pin, const u8 *cid)
 {
 	const struct qlb_backend *backend = qlb_pin_backend(service, pin);
-	u8 len = READ_ONCE(pin->notes.cid_len), bit = bit_of_cid(pin, cid), done = READ_ONCE(pin->notes.indexed);
+	u8 len = READ_ONCE(pin->notes.cid_len), bit = bit_of_cid(pin, cid),
+	   done = READ_ONCE(pin->notes.indexed);
 	const struct qlb_tuple *tuple = &pin->request.key.tuple;
 	struct qlb_pin new = { .quota = QLB_HELD_PINS };
 	struct qlb_lookup entry;
@@ -271,7 +275,8 @@ noinline void qlb_index_cid(const struct qlb_service *service, struct qlb_flow *
 	if (!backend || !bit || qlb_is_indexed(&pin->notes, bit))
 		return;
 
-	WRITE_ONCE(pin->notes.indexed, ((done & 0xf0) == qlb_index_stamp() ? done : qlb_index_stamp()) | bit);
+	WRITE_ONCE(pin->notes.indexed,
+		   ((done & 0xf0) == qlb_index_stamp() ? done : qlb_index_stamp()) | bit);
 	if (len < QLB_CID_TABLE_LENGTH_MIN)
 		return;
 
@@ -288,15 +293,18 @@ noinline void qlb_index_cid(const struct qlb_service *service, struct qlb_flow *
 
 	port = look_up_index(service, tuple, qlb_hash_cid(cid, len), &entry);
 	/* Whoever merely repeats a CID from another port does not take its entry. */
-	if (port && port != tuple->src.port && new.standing == QLB_STRAY && qlb_pin_by_cid(service, tuple, cid))
+	if (port && port != tuple->src.port && new.standing == QLB_STRAY &&
+	    qlb_pin_by_cid(service, tuple, cid))
 		return;
-	if (port == tuple->src.port && entry.backend == backend && qlb_claim_standing(&entry.flow->pin) == new.standing)
+	if (port == tuple->src.port && entry.backend == backend &&
+	    qlb_claim_standing(&entry.flow->pin) == new.standing)
 		qlb_claim_renew(&entry.flow->pin, new.lifetime);
 	else if (qlb_pin_add(service, &entry, &new) == -ENOSPC)
 		qlb_count_event(service, QLB_EVENT_PIN_TABLE_FULL);
 }
 
-struct qlb_flow *qlb_pin_by_cid(const struct qlb_service *service, const struct qlb_tuple *tuple, const u8 *cid)
+struct qlb_flow *qlb_pin_by_cid(const struct qlb_service *service, const struct qlb_tuple *tuple,
+				const u8 *cid)
 {
 	unsigned long lengths = READ_ONCE(service->record->indexed_lengths);
 	struct qlb_tuple former = *tuple;
@@ -312,7 +320,8 @@ struct qlb_flow *qlb_pin_by_cid(const struct qlb_service *service, const struct 
 			continue;
 
 		words = entry.flow->notes.cid_hashes;
-		digest = (u64)READ_ONCE(words[INDEX_DIGEST_HIGH]) << 32 | READ_ONCE(words[INDEX_DIGEST_LOW]);
+		digest = (u64)READ_ONCE(words[INDEX_DIGEST_HIGH]) << 32 |
+			 READ_ONCE(words[INDEX_DIGEST_LOW]);
 		if (digest != siphash(cid, len, &index_key))
 			continue;
 
@@ -379,8 +388,10 @@ static int try_to_pin_owner(const struct qlb_service *service, const struct qlb_
 	old = at.flow;
 	if (at.backend == owner->backend && READ_ONCE(old->notes.settled)) {
 		/* A search that has turned out void may have given the CID to another backend. */
-		own = qlb_former_pin(service, old, &(struct qlb_quic_header){ owner->cid, QLB_CID_MAX });
-		if (own && READ_ONCE(old->notes.former_cid_len) && READ_ONCE(own->ref) != owner->backend->ref)
+		own = qlb_former_pin(service, old,
+				     &(struct qlb_quic_header){ owner->cid, QLB_CID_MAX });
+		if (own && READ_ONCE(old->notes.former_cid_len) &&
+		    READ_ONCE(own->ref) != owner->backend->ref)
 			qlb_flow_unpin(service->flows, own);
 		return 0;
 	}
@@ -394,7 +405,8 @@ static int try_to_pin_owner(const struct qlb_service *service, const struct qlb_
 		return 0;
 	}
 	if (at.backend && at.backend != owner->backend && READ_ONCE(old->notes.cid_len) &&
-	    pin_noted_cids(service, old, READ_ONCE(old->notes.unproven) | bit_of_cid(old, owner->cid)))
+	    pin_noted_cids(service, old,
+			   READ_ONCE(old->notes.unproven) | bit_of_cid(old, owner->cid)))
 		new.notes.former_cid_len = READ_ONCE(old->notes.cid_len);
 	return qlb_pin_add(service, &at, &new);
 }

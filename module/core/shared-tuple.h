@@ -11,7 +11,8 @@ static __always_inline u32 qlb_hash_cid(const u8 *cid, u8 len)
 	u64 word = 0;
 
 	if (len >= sizeof(word))
-		word = qlb_load_word(cid) * GOLDEN_RATIO_64 + qlb_load_word(cid + len - sizeof(word));
+		word = qlb_load_word(cid) * GOLDEN_RATIO_64 +
+		       qlb_load_word(cid + len - sizeof(word));
 	else
 		while (len--)
 			word = word << 8 | cid[len];
@@ -47,8 +48,8 @@ static __always_inline bool qlb_is_indexed(const struct qlb_pin_notes *notes, u8
 }
 
 /* Whether a short header's CID is proven to be the pinned backend's, and needs no further note. */
-static __always_inline bool qlb_cid_is_steady(const struct qlb_service *service, const struct qlb_flow *pin,
-					      const u8 *cid)
+static __always_inline bool qlb_cid_is_steady(const struct qlb_service *service,
+					      const struct qlb_flow *pin, const u8 *cid)
 {
 	u8 len = READ_ONCE(pin->notes.cid_len), bit;
 
@@ -79,7 +80,8 @@ bool qlb_cid_is_foreign(const struct qlb_flow *pin, const struct qlb_quic_header
 /* Adds a CID that is noted on @pin to hide-rebinding's index, or renews it there. */
 void qlb_index_cid(const struct qlb_service *service, struct qlb_flow *pin, const u8 *cid);
 /* Returns the pin, at any port of the same client address, on which the CID is in use, or NULL. */
-struct qlb_flow *qlb_pin_by_cid(const struct qlb_service *service, const struct qlb_tuple *tuple, const u8 *cid);
+struct qlb_flow *qlb_pin_by_cid(const struct qlb_service *service, const struct qlb_tuple *tuple,
+				const u8 *cid);
 
 /* A backend that is known to own a CID. */
 struct qlb_pin_owner {
