@@ -33,9 +33,10 @@ static bool still_holds(const struct qlb_cached_route *cached, u64 version,
 
 	/* Check the version first: if the keeper has cleared it, the dst may have been released. */
 	return READ_ONCE(cached->version) == version && dst_check(old->dst, cached->cookie) &&
-	       old->dst->dev == now->dst->dev && old->plain == now->plain && old->local == now->local &&
-	       dst_xfrm(old->dst) == dst_xfrm(now->dst) && old->mtu == now->mtu &&
-	       nf_inet_addr_cmp(&old->hop, &now->hop) && nf_inet_addr_cmp(&old->src, &now->src);
+	       old->dst->dev == now->dst->dev && old->plain == now->plain &&
+	       old->local == now->local && dst_xfrm(old->dst) == dst_xfrm(now->dst) &&
+	       old->mtu == now->mtu && nf_inet_addr_cmp(&old->hop, &now->hop) &&
+	       nf_inet_addr_cmp(&old->src, &now->src);
 }
 
 /* Takes over @route's reference if it succeeds. */
@@ -53,7 +54,8 @@ static bool replace(const struct qlb_packet *pkt, struct qlb_cached_route __rcu 
 		.expires = jiffies + TRUSTED_FOR,
 		.cookie = route->dst && route->dst->ops->family == AF_INET6 ?
 			  rt6_get_cookie((struct rt6_info *)route->dst) : 0,
-		.bare_ipv4 = route->dst && route->dst->ops->family == AF_INET && !dst_xfrm(route->dst),
+		.bare_ipv4 = route->dst && route->dst->ops->family == AF_INET &&
+			     !dst_xfrm(route->dst),
 		.route = *route,
 		.made = jiffies,
 		.refs = REFCOUNT_INIT(route->dst ? 2 : 1),
@@ -70,7 +72,8 @@ static bool replace(const struct qlb_packet *pkt, struct qlb_cached_route __rcu 
 	return true;
 }
 
-const struct qlb_route *qlb_route_refresh(const struct qlb_packet *pkt, const struct qlb_backend *backend)
+const struct qlb_route *qlb_route_refresh(const struct qlb_packet *pkt,
+					  const struct qlb_backend *backend)
 {
 	struct qlb_cached_route __rcu **slot = &backend->routes->shared[qlb_packet_is_v6(pkt)];
 	const struct qlb_endpoint *to = qlb_backend_address(backend, qlb_packet_is_v6(pkt));
@@ -99,7 +102,8 @@ const struct qlb_route *qlb_route_refresh(const struct qlb_packet *pkt, const st
  * packet's own lookup, a dst has to be allocated. That dst is kept for later packets, as long as
  * their own lookups give the same next hop.
  */
-const struct qlb_route *__qlb_route_for_stack(const struct qlb_packet *pkt, const struct qlb_backend *backend,
+const struct qlb_route *__qlb_route_for_stack(const struct qlb_packet *pkt,
+					      const struct qlb_backend *backend,
 					      struct qlb_route *own)
 {
 	struct qlb_cached_route __rcu **slot = &backend->routes->last_made[qlb_packet_is_v6(pkt)];

@@ -29,32 +29,38 @@ static __always_inline bool qlb_route_is_current(const struct qlb_cached_route *
 
 	if (!cached->bare_ipv4)
 		return dst_check(cached->route.dst, cached->cookie);
-	return READ_ONCE(rt->dst.obsolete) == DST_OBSOLETE_FORCE_CHK && rt->rt_genid == rt_genid_ipv4(net);
+	return READ_ONCE(rt->dst.obsolete) == DST_OBSOLETE_FORCE_CHK &&
+	       rt->rt_genid == rt_genid_ipv4(net);
 }
 
-static __always_inline const struct qlb_route *qlb_route_in_slot(const struct qlb_packet *pkt,
-								 struct qlb_cached_route __rcu **slot)
+static __always_inline const struct qlb_route *
+qlb_route_in_slot(const struct qlb_packet *pkt, struct qlb_cached_route __rcu **slot)
 {
 	const struct qlb_cached_route *cached = rcu_dereference(*slot);
 
 	if (likely(cached && READ_ONCE(cached->version) == pkt->service->version &&
-		   time_before(jiffies, READ_ONCE(cached->expires)) && qlb_route_is_current(cached, pkt->state->net)))
+		   time_before(jiffies, READ_ONCE(cached->expires)) &&
+		   qlb_route_is_current(cached, pkt->state->net)))
 		return &cached->route;
 	return NULL;
 }
 
-const struct qlb_route *qlb_route_refresh(const struct qlb_packet *pkt, const struct qlb_backend *backend);
+const struct qlb_route *qlb_route_refresh(const struct qlb_packet *pkt,
+					  const struct qlb_backend *backend);
 
 /* The route that all packets to the backend share, or NULL if each has to look up its own. */
 static __always_inline const struct qlb_route *qlb_route_shared(const struct qlb_packet *pkt,
-								const struct qlb_backend *backend, bool v6)
+								const struct qlb_backend *backend,
+								bool v6)
 {
 	if (unlikely(qlb_is_in_vrf(pkt)))
 		return NULL;
-	return qlb_route_in_slot(pkt, &backend->routes->shared[v6]) ?: qlb_route_refresh(pkt, backend);
+	return qlb_route_in_slot(pkt, &backend->routes->shared[v6]) ?:
+	       qlb_route_refresh(pkt, backend);
 }
 
-const struct qlb_route *__qlb_route_for_stack(const struct qlb_packet *pkt, const struct qlb_backend *backend,
+const struct qlb_route *__qlb_route_for_stack(const struct qlb_packet *pkt,
+					      const struct qlb_backend *backend,
 					      struct qlb_route *own);
 
 /*
@@ -62,9 +68,9 @@ const struct qlb_route *__qlb_route_for_stack(const struct qlb_packet *pkt, cons
  * or if rp_filter refuses the packet. The route may be stored in @own, which the caller always
  * releases.
  */
-static __always_inline const struct qlb_route *qlb_route_for_stack(const struct qlb_packet *pkt,
-								   const struct qlb_backend *backend,
-								   struct qlb_route *own)
+static __always_inline const struct qlb_route *
+qlb_route_for_stack(const struct qlb_packet *pkt, const struct qlb_backend *backend,
+		    struct qlb_route *own)
 {
 	bool v6 = qlb_packet_is_v6(pkt);
 

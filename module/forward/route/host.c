@@ -30,13 +30,16 @@ static const struct fib_rules_ops *rules_of(const struct net *net, bool v6)
  */
 static bool is_usual(const struct fib_rule *rule, bool v6)
 {
-	u32 table = !rule->pref ? RT_TABLE_LOCAL : rule->pref == 0x7ffe ? RT_TABLE_MAIN : RT_TABLE_DEFAULT;
+	u32 table = !rule->pref ? RT_TABLE_LOCAL :
+		    rule->pref == 0x7ffe ? RT_TABLE_MAIN : RT_TABLE_DEFAULT;
 
 	/* Anyone may mark a rule as the kernel's, so its action and table are checked too. */
-	if (rule->proto == RTPROT_KERNEL && rule->action == FR_ACT_TO_TBL && !(rule->flags & FIB_RULE_INVERT) &&
+	if (rule->proto == RTPROT_KERNEL && rule->action == FR_ACT_TO_TBL &&
+	    !(rule->flags & FIB_RULE_INVERT) &&
 	    (rule->l3mdev || (rule->table == table && (!rule->pref || rule->pref >= 0x7ffe))))
 		return true;
-	return rule->table == RT_TABLE_LOCAL && (v6 ? fib6_rule_default(rule) : fib4_rule_default(rule));
+	return rule->table == RT_TABLE_LOCAL &&
+	       (v6 ? fib6_rule_default(rule) : fib4_rule_default(rule));
 }
 
 bool __qlb_has_routing_rules(const struct net *net, bool v6)
@@ -82,9 +85,11 @@ bool qlb_dscp_changes_route(const struct qlb_packet *pkt, const struct qlb_endpo
  * Finds the route on which this host would send to @host. The reference is already dropped, so the
  * route is valid only within the RCU section.
  */
-static bool own_route(struct net *net, const struct qlb_endpoint *host, int vrf, struct qlb_route *route)
+static bool own_route(struct net *net, const struct qlb_endpoint *host, int vrf,
+		      struct qlb_route *route)
 {
-	struct qlb_query query = { net, .to = { .addr = host->addr, .family = host->family }, .vrf = vrf };
+	struct qlb_query query = { net, .to = { .addr = host->addr, .family = host->family },
+				   .vrf = vrf };
 	bool found = qlb_route_ask(&query, route);
 
 	qlb_route_release(route);
@@ -95,7 +100,8 @@ bool qlb_link_leads_to(const struct net_device *dev, const struct qlb_endpoint *
 {
 	struct qlb_route route;
 
-	return own_route(dev_net(dev), host, l3mdev_master_ifindex_rcu(dev), &route) && route.dst->dev == dev;
+	return own_route(dev_net(dev), host, l3mdev_master_ifindex_rcu(dev), &route) &&
+	       route.dst->dev == dev;
 }
 
 bool qlb_gateway_to_sender(const struct qlb_packet *pkt, struct qlb_endpoint *gateway)
@@ -129,7 +135,8 @@ static bool route_packet(const struct qlb_packet *pkt, const struct qlb_query *q
 bool qlb_route_to_host(const struct qlb_packet *pkt, const void *addr)
 {
 	return route_packet(pkt, &(struct qlb_query){
-		pkt->state->net, .to = qlb_endpoint(qlb_packet_is_v6(pkt), addr, 0, 0), .vrf = qlb_packet_vrf(pkt)
+		pkt->state->net, .to = qlb_endpoint(qlb_packet_is_v6(pkt), addr, 0, 0),
+		.vrf = qlb_packet_vrf(pkt)
 	});
 }
 
@@ -150,7 +157,8 @@ bool qlb_route_onward(const struct qlb_packet *pkt)
 		return !qlb_route_input(skb, ip_hdr(skb), ip_hdr(skb)->daddr);
 	return route_packet(pkt, &(struct qlb_query){
 		pkt->state->net, qlb_endpoint(true, &ipv6_hdr(skb)->saddr, pkt->tuple.src.port, 0),
-		qlb_endpoint(true, &ipv6_hdr(skb)->daddr, pkt->tuple.dst.port, ipv6_hdr(skb)->nexthdr),
+		qlb_endpoint(true, &ipv6_hdr(skb)->daddr, pkt->tuple.dst.port,
+			     ipv6_hdr(skb)->nexthdr),
 		skb->dev, ipv6_hdr(skb), skb, l3mdev_master_ifindex_rcu(skb->dev), skb->mark
 	});
 }
@@ -198,7 +206,8 @@ bool qlb_is_host_address(const struct nf_hook_state *state, const struct qlb_end
 }
 
 /* No notifier says that an IPv6 address has passed DAD, so a tentative address counts as local. */
-bool __qlb_backend_is_local(const struct qlb_packet *pkt, const struct qlb_backend *backend, bool v6)
+bool __qlb_backend_is_local(const struct qlb_packet *pkt, const struct qlb_backend *backend,
+			    bool v6)
 {
 	const struct qlb_endpoint *host = qlb_backend_address(backend, v6);
 	const struct net_device *link = pkt->state->in ?: pkt->state->out;
@@ -206,8 +215,11 @@ bool __qlb_backend_is_local(const struct qlb_packet *pkt, const struct qlb_backe
 	u32 answer = READ_ONCE(*known), epoch = qlb_address_epoch(pkt) << 1;
 
 	if ((answer & ~1) != epoch) {
-		answer = epoch | (qlb_is_v6(host) ? !!ipv6_chk_addr_and_flags(pkt->state->net, &host->addr.in6, link, true, 0, 0) :
-				  inet_addr_type_dev_table(pkt->state->net, link, host->addr.ip) == RTN_LOCAL);
+		answer = epoch | (qlb_is_v6(host) ?
+				  !!ipv6_chk_addr_and_flags(pkt->state->net, &host->addr.in6, link,
+							    true, 0, 0) :
+				  inet_addr_type_dev_table(pkt->state->net, link,
+							   host->addr.ip) == RTN_LOCAL);
 		WRITE_ONCE(*known, answer);
 	}
 	return answer & 1;
@@ -216,9 +228,8 @@ bool __qlb_backend_is_local(const struct qlb_packet *pkt, const struct qlb_backe
 /* Repeats the kernel's rp_filter check for a packet to the listener, since that is not exported. */
 bool qlb_check_reverse_path(const struct qlb_packet *pkt, struct in_device *link)
 {
-	struct qlb_query query = {
-		pkt->state->net, pkt->tuple.dst, pkt->tuple.src, .ip = qlb_ip_header(pkt), .vrf = qlb_packet_vrf(pkt)
-	};
+	struct qlb_query query = { pkt->state->net, pkt->tuple.dst, pkt->tuple.src,
+				   .ip = qlb_ip_header(pkt), .vrf = qlb_packet_vrf(pkt) };
 	struct fib_result result __uninitialized;
 
 	if (!link || (pkt->skb && secpath_exists(pkt->skb)))
@@ -227,7 +238,8 @@ bool qlb_check_reverse_path(const struct qlb_packet *pkt, struct in_device *link
 	query.to.addr.ip = ((const struct iphdr *)query.ip)->saddr;
 	query.mark = IN_DEV_SRC_VMARK(link) ? qlb_packet_mark(pkt) : 0;
 	if (!qlb_route_entry(&query, &result) ||
-	    (result.type != RTN_UNICAST && !(result.type == RTN_LOCAL && IN_DEV_ACCEPT_LOCAL(link))))
+	    (result.type != RTN_UNICAST &&
+	     !(result.type == RTN_LOCAL && IN_DEV_ACCEPT_LOCAL(link))))
 		return false;
 	return fib_info_nh_uses_dev(result.fi, link->dev) ||
 	       (IN_DEV_RPFILTER(link) != 1 && rcu_access_pointer(link->ifa_list));

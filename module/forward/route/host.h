@@ -70,14 +70,15 @@ bool qlb_route_leads_back(const struct qlb_packet *pkt);
 bool qlb_gateway_to_sender(const struct qlb_packet *pkt, struct qlb_endpoint *gateway);
 
 bool qlb_is_host_address(const struct nf_hook_state *state, const struct qlb_endpoint *endpoint);
-bool __qlb_backend_is_local(const struct qlb_packet *pkt, const struct qlb_backend *backend, bool v6);
+bool __qlb_backend_is_local(const struct qlb_packet *pkt, const struct qlb_backend *backend,
+			    bool v6);
 
 /*
  * Whether the backend's address is this host's. The answer is cached until the host's addresses or
  * the configuration change.
  */
-static __always_inline bool qlb_backend_is_local(const struct qlb_packet *pkt, const struct qlb_backend *backend,
-						 bool v6)
+static __always_inline bool qlb_backend_is_local(const struct qlb_packet *pkt,
+						 const struct qlb_backend *backend, bool v6)
 {
 	return unlikely(READ_ONCE(backend->record->is_local[v6]) != qlb_address_epoch(pkt) << 1) &&
 	       __qlb_backend_is_local(pkt, backend, v6);
@@ -118,7 +119,8 @@ bool qlb_host_accepts_source(const struct qlb_packet *pkt);
 
 /*
  * The same for a flow's packet, on a host without routing rules. The answer holds until a route,
- * the link or its rp_filter changes, so @stamp keeps a hash of those as they were at the last check.
+ * the link or its rp_filter changes, so @stamp keeps a hash of those as they were at the last
+ * check.
  */
 static __always_inline bool qlb_host_accepts_flow_source(const struct qlb_packet *pkt, u32 *stamp)
 {
@@ -129,7 +131,8 @@ static __always_inline bool qlb_host_accepts_flow_source(const struct qlb_packet
 	if (unlikely(!link || qlb_has_dscp(pkt)))
 		return qlb_host_accepts_source(pkt);
 
-	now = __hash_32(rt_genid_ipv4(pkt->state->net)) + 4U * dev->ifindex + min_t(u32, IN_DEV_RPFILTER(link), 2);
+	now = __hash_32(rt_genid_ipv4(pkt->state->net)) + 4U * dev->ifindex +
+	      min_t(u32, IN_DEV_RPFILTER(link), 2);
 	if (likely(READ_ONCE(*stamp) == now))
 		return true;
 	if (!qlb_host_accepts_source(pkt))

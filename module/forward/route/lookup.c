@@ -19,7 +19,8 @@
 static bool rules_need_ports(const struct qlb_packet *pkt)
 {
 #ifdef CONFIG_IP_MULTIPLE_TABLES
-	return !qlb_mode_is_dsr(pkt->service->set.mode) && pkt->state->net->ipv4.fib_rules_require_fldissect;
+	return !qlb_mode_is_dsr(pkt->service->set.mode) &&
+	       pkt->state->net->ipv4.fib_rules_require_fldissect;
 #else
 	return false;
 #endif
@@ -41,7 +42,8 @@ static bool follow_entry(const struct qlb_packet *pkt, const struct qlb_query *q
 			 const struct fib_result *entry, struct qlb_route *route)
 {
 	if (qlb_route_ask(query, route) &&
-	    (entry->type == RTN_UNICAST ? qlb_entry_has_hop(entry, route->dst) : route->local || !query->in))
+	    (entry->type == RTN_UNICAST ? qlb_entry_has_hop(entry, route->dst) :
+					  route->local || !query->in))
 		return true;
 
 	/* The output route differs. So take the entry's first next hop, as a last resort. */
@@ -79,7 +81,8 @@ static bool ask_ipv4(const struct qlb_packet *pkt, struct qlb_query query, struc
 	return found || follow_entry(pkt, &query, &entry, route);
 }
 
-static bool ask(const struct qlb_packet *pkt, const struct qlb_query *query, struct qlb_route *route)
+static bool ask(const struct qlb_packet *pkt, const struct qlb_query *query,
+		struct qlb_route *route)
 {
 	const struct fib6_info *entry;
 
@@ -96,7 +99,8 @@ static bool ask(const struct qlb_packet *pkt, const struct qlb_query *query, str
 }
 
 /* A route may lead to a VRF's device, which looks the destination up again in its own table. */
-static bool ask_through_vrf(const struct qlb_packet *pkt, struct qlb_query *query, struct qlb_route *route)
+static bool ask_through_vrf(const struct qlb_packet *pkt, struct qlb_query *query,
+			    struct qlb_route *route)
 {
 	bool uniform;
 
@@ -122,7 +126,8 @@ static bool ask_through_vrf(const struct qlb_packet *pkt, struct qlb_query *quer
 static bool make_dst(struct qlb_route *route)
 {
 	unsigned int mtu = route->dst ? dst_mtu(route->dst) : route->mtu;
-	struct rtable *rt = route->hop_v6 ? NULL : rt_dst_alloc(qlb_route_dev(route), 0, RTN_UNICAST, false);
+	struct rtable *rt = route->hop_v6 ?
+			    NULL : rt_dst_alloc(qlb_route_dev(route), 0, RTN_UNICAST, false);
 
 	if (!rt)
 		return false;
@@ -146,7 +151,8 @@ static bool is_on_link(const struct qlb_route *route, const struct qlb_endpoint 
 }
 
 /* IPsec's policies select on the outer header. */
-static bool apply_ipsec(const struct qlb_packet *pkt, struct qlb_query outer, struct qlb_route *route)
+static bool apply_ipsec(const struct qlb_packet *pkt, struct qlb_query outer,
+			struct qlb_route *route)
 {
 	const struct qlb_endpoint *end = &outer.to;
 	struct dst_entry *dst;
@@ -155,7 +161,8 @@ static bool apply_ipsec(const struct qlb_packet *pkt, struct qlb_query outer, st
 	if (route->dst ? !route->held && !dst_hold_safe(route->dst) : !make_dst(route))
 		return false;
 
-	outer = (struct qlb_query){ outer.net, .from.addr = route->src, .to = *end, .mark = outer.mark };
+	outer = (struct qlb_query){ outer.net, .from.addr = route->src, .to = *end,
+				    .mark = outer.mark };
 	outer.to.protocol = pkt->service->set.mode == QLB_MODE_GUE ? IPPROTO_UDP :
 			    qlb_packet_is_v6(pkt) ? IPPROTO_IPV6 : IPPROTO_IPIP;
 	if (qlb_is_v6(end))
@@ -171,8 +178,8 @@ static bool apply_ipsec(const struct qlb_packet *pkt, struct qlb_query outer, st
 	return route->held;
 }
 
-static bool suits_mode(const struct qlb_packet *pkt, const struct qlb_backend *backend, struct qlb_query *query,
-		       struct qlb_route *route)
+static bool suits_mode(const struct qlb_packet *pkt, const struct qlb_backend *backend,
+		       struct qlb_query *query, struct qlb_route *route)
 {
 	u8 mode = pkt->service->set.mode;
 
@@ -186,8 +193,8 @@ static bool suits_mode(const struct qlb_packet *pkt, const struct qlb_backend *b
 	       (!qlb_has_ipsec(query->net) || apply_ipsec(pkt, *query, route));
 }
 
-bool qlb_route_look_up(const struct qlb_packet *pkt, const struct qlb_backend *backend, enum qlb_route_use use,
-		       struct qlb_route *route)
+bool qlb_route_look_up(const struct qlb_packet *pkt, const struct qlb_backend *backend,
+		       enum qlb_route_use use, struct qlb_route *route)
 {
 	bool v6 = qlb_packet_is_v6(pkt), direct = pkt->service->set.mode == QLB_MODE_DIRECT;
 	struct qlb_query query = { pkt->state->net, .to = *qlb_backend_address(backend, v6) };
@@ -198,7 +205,8 @@ bool qlb_route_look_up(const struct qlb_packet *pkt, const struct qlb_backend *b
 		query.vrf = qlb_packet_vrf(pkt);
 		query.mark = qlb_packet_is_probe(pkt) ? 0 : qlb_packet_mark(pkt);
 		/* IPv6's multipath hash has 31 bits, and zero means that there is none. */
-		query.hash = jhash2((const u32 *)&pkt->tuple, sizeof(pkt->tuple) / sizeof(u32), 0) >> 1 | 1;
+		query.hash = jhash2((const u32 *)&pkt->tuple, sizeof(pkt->tuple) / sizeof(u32),
+				    0) >> 1 | 1;
 		query.from.port = pkt->tuple.src.port;
 		query.to.protocol = pkt->tuple.dst.protocol;
 		if (qlb_mode_is_dsr(pkt->service->set.mode) || qlb_packet_is_tcp(pkt) ||
@@ -214,7 +222,8 @@ bool qlb_route_look_up(const struct qlb_packet *pkt, const struct qlb_backend *b
 		query.flags = FLOWI_FLAG_KNOWN_NH;
 
 	if (ask_through_vrf(pkt, &query, route) && suits_mode(pkt, backend, &query, route) &&
-	    (use != QLB_ROUTE_FOR_STACK || query.flags || !qlb_route_lacks_dst(pkt, route) || make_dst(route)))
+	    (use != QLB_ROUTE_FOR_STACK || query.flags || !qlb_route_lacks_dst(pkt, route) ||
+	     make_dst(route)))
 		return true;
 
 	qlb_route_release(route);
@@ -234,7 +243,8 @@ bool qlb_route_from_listener(const struct qlb_packet *pkt, const struct qlb_tupl
 	anyone.from.addr = (union nf_inet_addr){};
 	if (!qlb_is_v6(&own.to))
 		return qlb_route_entry(&own, &entry) && entry.type == RTN_UNICAST &&
-		       !(qlb_route_entry(&anyone, &usual) && usual.table == entry.table) && qlb_route_ask(&own, route);
+		       !(qlb_route_entry(&anyone, &usual) && usual.table == entry.table) &&
+		       qlb_route_ask(&own, route);
 
 	qlb_route_ask(&anyone, &other);
 	qlb_route_release(&other);
@@ -269,11 +279,15 @@ static noinline bool ask_for_reply(const struct qlb_packet *pkt, const struct ql
 	struct qlb_query query = query_for_reply(pkt, client);
 	bool found;
 
-	/* With source NAT the packet is not yet addressed to the client, and would mislead the kernel's hash. */
+	/*
+	 * With source NAT the packet is not yet addressed to the client, and would mislead the
+	 * kernel's hash.
+	 */
 	if (qlb_endpoint_equal(client, &pkt->tuple.dst))
 		query.skb = pkt->skb;
 
-	found = qlb_route_ask(&query, route) && (!entry || query.skb || qlb_entry_has_hop(entry, route->dst));
+	found = qlb_route_ask(&query, route) &&
+		(!entry || query.skb || qlb_entry_has_hop(entry, route->dst));
 	route->uniform |= !!query.skb;
 	qlb_route_release(route);
 	return found;
@@ -289,7 +303,8 @@ static noinline bool to_client_ipv6(const struct qlb_packet *pkt, const struct q
 	return likely(route->uniform) || !pkt->skb || ask_for_reply(pkt, client, NULL, route);
 }
 
-static __always_inline bool to_client_ipv4(const struct qlb_packet *pkt, const struct qlb_endpoint *client,
+static __always_inline bool to_client_ipv4(const struct qlb_packet *pkt,
+					   const struct qlb_endpoint *client,
 					   struct qlb_route *route)
 {
 	struct qlb_query query = query_for_reply(pkt, client);
@@ -304,8 +319,8 @@ static __always_inline bool to_client_ipv4(const struct qlb_packet *pkt, const s
 	return likely(route->uniform && route->plain) || ask_for_reply(pkt, client, &entry, route);
 }
 
-static noinline void follow_listeners_rule(const struct qlb_packet *pkt, const struct qlb_tuple *request,
-					   struct qlb_route *route)
+static noinline void follow_listeners_rule(const struct qlb_packet *pkt,
+					   const struct qlb_tuple *request, struct qlb_route *route)
 {
 	struct qlb_route ruled;
 
@@ -321,7 +336,8 @@ bool qlb_route_to_client(const struct qlb_packet *pkt, const struct qlb_tuple *r
 {
 	const struct qlb_endpoint *client = &request->src;
 
-	if (!(qlb_is_v6(client) ? to_client_ipv6(pkt, client, route) : to_client_ipv4(pkt, client, route)))
+	if (!(qlb_is_v6(client) ? to_client_ipv6(pkt, client, route) :
+				  to_client_ipv4(pkt, client, route)))
 		return false;
 	if (unlikely(rules) && route->plain)
 		follow_listeners_rule(pkt, request, route);

@@ -12,8 +12,8 @@ enum qlb_route_use {
 };
 
 /* On success, the caller releases @route. */
-bool qlb_route_look_up(const struct qlb_packet *pkt, const struct qlb_backend *backend, enum qlb_route_use use,
-		       struct qlb_route *route);
+bool qlb_route_look_up(const struct qlb_packet *pkt, const struct qlb_backend *backend,
+		       enum qlb_route_use use, struct qlb_route *route);
 
 /* Whether a QLB_ROUTE_FOR_PACKET route lacks a dst by which the stack could send the packet. */
 static inline bool qlb_route_lacks_dst(const struct qlb_packet *pkt, const struct qlb_route *route)

@@ -109,7 +109,8 @@ static inline bool qlb_needs_no_dst(const struct net_device *dev)
 }
 
 /* Fills in what follows from @dst, the route to @to. */
-void qlb_route_describe(struct qlb_route *route, struct dst_entry *dst, const struct qlb_endpoint *to);
+void qlb_route_describe(struct qlb_route *route, struct dst_entry *dst,
+			const struct qlb_endpoint *to);
 
 /* The same from the first next hop of a FIB entry. */
 static inline void qlb_route_describe_entry(struct qlb_route *route,
@@ -120,7 +121,8 @@ static inline void qlb_route_describe_entry(struct qlb_route *route,
 	route->dst = NULL;
 	route->dev = next->nhc_dev;
 	route->local = false;
-	route->plain = qlb_needs_no_dst(route->dev) && !next->nhc_lwtstate && !netif_is_l3_master(route->dev);
+	route->plain = qlb_needs_no_dst(route->dev) && !next->nhc_lwtstate &&
+		       !netif_is_l3_master(route->dev);
 	route->mtu = min_not_zero(entry->fi->fib_mtu, READ_ONCE(route->dev->mtu));
 	route->hop_v6 = next->nhc_gw_family == AF_INET6;
 	if (route->hop_v6)
@@ -176,8 +178,8 @@ static inline bool qlb_has_ipsec(const struct net *net)
 {
 #ifdef CONFIG_XFRM
 	return net->xfrm.policy_count[XFRM_POLICY_OUT] | net->xfrm.policy_count[XFRM_POLICY_FWD] ||
-	       (net->xfrm.policy_default[XFRM_POLICY_OUT] | net->xfrm.policy_default[XFRM_POLICY_FWD]) &
-	       XFRM_USERPOLICY_BLOCK;
+	       (net->xfrm.policy_default[XFRM_POLICY_OUT] |
+		net->xfrm.policy_default[XFRM_POLICY_FWD]) & XFRM_USERPOLICY_BLOCK;
 #else
 	return false;
 #endif

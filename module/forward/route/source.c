@@ -18,8 +18,8 @@ struct choice {
 	union nf_inet_addr *source;
 };
 
-static bool take_if_fit(const struct net_device *dev, const union nf_inet_addr *addr, bool is_source,
-			void *data)
+static bool take_if_fit(const struct net_device *dev, const union nf_inet_addr *addr,
+			bool is_source, void *data)
 {
 	struct choice *choice = data;
 
@@ -37,14 +37,16 @@ static void ask_host(const struct net_device *dev, const struct qlb_route *route
 	if (qlb_is_v6(to))
 		ipv6_dev_get_saddr(dev_net(dev), dev, &to->addr.in6, 0, &source->in6);
 	else
-		source->ip = inet_select_addr(dev, route->hop_v6 ? 0 : route->hop.ip, RT_SCOPE_UNIVERSE);
+		source->ip = inet_select_addr(dev, route->hop_v6 ? 0 : route->hop.ip,
+					      RT_SCOPE_UNIVERSE);
 }
 
 bool qlb_route_choose_source(const struct qlb_packet *pkt, const struct qlb_endpoint *to,
 			     struct qlb_route *route)
 {
 	struct net_device *dev = qlb_route_dev(route);
-	struct choice choice = { pkt->config, qlb_is_v6(to), l3mdev_master_ifindex_rcu(dev), &route->src };
+	struct choice choice = { pkt->config, qlb_is_v6(to), l3mdev_master_ifindex_rcu(dev),
+				 &route->src };
 
 	if (ipv6_addr_any(&route->src.in6))
 		ask_host(dev, route, to, &route->src);
@@ -60,7 +62,8 @@ bool qlb_route_link_source(const struct qlb_packet *pkt, const struct qlb_endpoi
 {
 	const struct nf_bridge_info *bridge = qlb_bridge_info(pkt->skb);
 	struct net_device *dev = pkt->state->out;
-	struct choice choice = { pkt->config, qlb_is_v6(to), l3mdev_master_ifindex_rcu(dev), source };
+	struct choice choice = { pkt->config, qlb_is_v6(to), l3mdev_master_ifindex_rcu(dev),
+				 source };
 	struct qlb_route route = { .hop = to->addr };
 
 	/* A frame that br_netfilter bridges has no real route. */
