@@ -45,8 +45,10 @@ static bool read_entry(const struct qlb_packet *pkt, struct nf_conn *ct, struct 
 	if (~status & (IPS_DST_NAT | IPS_SEEN_REPLY) || qlb_ct_is_ours(ct))
 		return false;
 
-	*flow = (struct qlb_translation){ qlb_ct_tuple(ct, IP_CT_DIR_ORIGINAL), qlb_ct_tuple(ct, IP_CT_DIR_REPLY) };
-	found->backend = qlb_backend_at(pkt->config, &flow->request.dst, &flow->reply.src, &found->service);
+	*flow = (struct qlb_translation){ qlb_ct_tuple(ct, IP_CT_DIR_ORIGINAL),
+					  qlb_ct_tuple(ct, IP_CT_DIR_REPLY) };
+	found->backend = qlb_backend_at(pkt->config, &flow->request.dst, &flow->reply.src,
+					&found->service);
 	if (!found->backend)
 		return false;
 
@@ -64,7 +66,8 @@ static bool read_entry(const struct qlb_packet *pkt, struct nf_conn *ct, struct 
 }
 
 /* Looks for an entry in which the packet has direction @wanted. */
-static bool find_stranger(const struct qlb_packet *pkt, enum ip_conntrack_dir wanted, struct stranger *found)
+static bool find_stranger(const struct qlb_packet *pkt, enum ip_conntrack_dir wanted,
+			  struct stranger *found)
 {
 	enum ip_conntrack_dir dir;
 	struct nf_conn *ct = qlb_ct_find(pkt->state->net, &nf_ct_zone_dflt, &pkt->tuple, &dir);
@@ -83,7 +86,8 @@ static struct qlb_flow *translate(const struct stranger *found)
 		return NULL;
 
 	flow = qlb_flow_translate(flows, &found->flow);
-	return IS_ERR(flow) ? qlb_flow_to(flows, NULL, &found->flow.request, &found->flow.reply.src) : flow;
+	return IS_ERR(flow) ?
+	       qlb_flow_to(flows, NULL, &found->flow.request, &found->flow.reply.src) : flow;
 }
 
 /*
@@ -128,7 +132,8 @@ bool qlb_adopt_request(const struct qlb_packet *pkt)
 	 */
 	if (!has_entry)
 		return is_placed(&at) &&
-		       (qlb_packet_is_tcp(pkt) || !(pkt->skb->data[qlb_payload_offset(pkt)] & QLB_QUIC_LONG_FORM));
+		       (qlb_packet_is_tcp(pkt) ||
+			!(pkt->skb->data[qlb_payload_offset(pkt)] & QLB_QUIC_LONG_FORM));
 
 	/* A QUIC packet comes here only if the hash has just placed it, so its pin is no better. */
 	if (qlb_packet_is_tcp(pkt) && is_placed(&at) &&
@@ -145,7 +150,8 @@ struct qlb_flow *qlb_adopt_source(const struct qlb_packet *pkt, const struct qlb
 {
 	struct stranger found;
 
-	if (!find_stranger(pkt, IP_CT_DIR_ORIGINAL, &found) || !qlb_endpoint_equal(&found.flow.reply.src, server))
+	if (!find_stranger(pkt, IP_CT_DIR_ORIGINAL, &found) ||
+	    !qlb_endpoint_equal(&found.flow.reply.src, server))
 		return NULL;
 	return translate(&found);
 }

@@ -27,12 +27,15 @@ static const char *const harmless_names[NF_INET_NUMHOOKS][QLB_FAMILIES][HARMLESS
 		{ "nf_nat_ipv6_in", "ipv6_conntrack_in" },
 	},
 	[NF_INET_LOCAL_OUT] = {
-		{ "nf_nat_ipv4_local_fn", "ipv4_conntrack_local", "qlb_hook_ipv4", "ipv4_conntrack_defrag" },
+		{ "nf_nat_ipv4_local_fn", "ipv4_conntrack_local", "qlb_hook_ipv4",
+		  "ipv4_conntrack_defrag" },
 		{ "nf_nat_ipv6_local_fn", "ipv6_conntrack_local", "qlb_hook_ipv6", "ipv6_defrag" },
 	},
 	[NF_INET_POST_ROUTING] = {
-		{ "nf_confirm", "ipv4_confirm", "qlb_hook_postrouting", "nf_nat_ipv4_out", "apparmor_ip_postroute" },
-		{ "nf_confirm", "ipv6_confirm", "qlb_hook_postrouting", "nf_nat_ipv6_out", "apparmor_ip_postroute" },
+		{ "nf_confirm", "ipv4_confirm", "qlb_hook_postrouting", "nf_nat_ipv4_out",
+		  "apparmor_ip_postroute" },
+		{ "nf_confirm", "ipv6_confirm", "qlb_hook_postrouting", "nf_nat_ipv6_out",
+		  "apparmor_ip_postroute" },
 	},
 };
 
@@ -42,7 +45,8 @@ static nf_hookfn *harmless[NF_INET_NUMHOOKS][QLB_FAMILIES][HARMLESS_MAX] __read_
  * The functions that run an nftables chain. nf_tables may be unloaded and its addresses reused, so
  * a match here is only a first test.
  */
-static const char *const chain_names[] = { "nft_do_chain_ipv4", "nft_do_chain_ipv6", "nft_do_chain_inet" };
+static const char *const chain_names[] = { "nft_do_chain_ipv4", "nft_do_chain_ipv6",
+					   "nft_do_chain_inet" };
 static nf_hookfn *chain_functions[ARRAY_SIZE(chain_names)] __read_mostly;
 
 /* The functions whose names have been looked up, which is slow. */
@@ -51,7 +55,8 @@ static atomic_t seen_count;
 
 static const struct nf_hook_entries *hooks_at(const struct net *net, bool v6, unsigned int point)
 {
-	return v6 ? rcu_dereference(net->nf.hooks_ipv6[point]) : rcu_dereference(net->nf.hooks_ipv4[point]);
+	return v6 ? rcu_dereference(net->nf.hooks_ipv6[point]) :
+		    rcu_dereference(net->nf.hooks_ipv4[point]);
 }
 
 /*
@@ -79,7 +84,8 @@ static noinline void learn(nf_hookfn *function)
 
 static __always_inline bool is_chain_function(nf_hookfn *function)
 {
-	return function == READ_ONCE(chain_functions[0]) || function == READ_ONCE(chain_functions[1]) ||
+	return function == READ_ONCE(chain_functions[0]) ||
+	       function == READ_ONCE(chain_functions[1]) ||
 	       function == READ_ONCE(chain_functions[2]);
 }
 
@@ -112,7 +118,8 @@ static __always_inline const struct nf_hook_entry *last_unknown(const struct qlb
 	entry = &hooks->hooks[hooks->num_hook_entries - 1];
 #pragma GCC unroll 8
 	for (i = 0; i < HARMLESS_MAX; i++)
-		if (harmless_names[point][v6][i] && READ_ONCE(entry->hook) == READ_ONCE(harmless[point][v6][i]) &&
+		if (harmless_names[point][v6][i] &&
+		    READ_ONCE(entry->hook) == READ_ONCE(harmless[point][v6][i]) &&
 		    entry-- == hooks->hooks)
 			return NULL;
 
@@ -145,7 +152,8 @@ static __always_inline bool is_guard(const struct nf_hook_ops *ops)
 	const struct nft_chain *chain = ops ? ops->priv : NULL;
 
 	/* If the owning process is just exiting, either answer will do. */
-	return ops && ops->priority == QLB_GUARD_PRIORITY && data_race(nft_table_has_owner(chain->table));
+	return ops && ops->priority == QLB_GUARD_PRIORITY &&
+	       data_race(nft_table_has_owner(chain->table));
 }
 
 /* Of the hooks that the fast path would skip, the last that may matter, as far as is known yet. */
@@ -189,12 +197,14 @@ static __always_inline bool has_foreign_hook(const struct qlb_net *qn, bool v6, 
 			return !is_guard(ops);
 	}
 	entry = last_suspect(qn, hooks, v6, point);
-	return unlikely(entry) && (!learn_if_new(READ_ONCE(entry->hook)) || look_closer(qn, hooks, v6, point));
+	return unlikely(entry) &&
+	       (!learn_if_new(READ_ONCE(entry->hook)) || look_closer(qn, hooks, v6, point));
 }
 
 static __always_inline bool has_foreign_hook_in_path(const struct qlb_net *qn, bool v6)
 {
-	return has_foreign_hook(qn, v6, NF_INET_FORWARD) || has_foreign_hook(qn, v6, NF_INET_PRE_ROUTING) ||
+	return has_foreign_hook(qn, v6, NF_INET_FORWARD) ||
+	       has_foreign_hook(qn, v6, NF_INET_PRE_ROUTING) ||
 	       has_foreign_hook(qn, v6, NF_INET_POST_ROUTING);
 }
 
@@ -203,7 +213,8 @@ bool qlb_skips_nothing(const struct qlb_packet *pkt)
 {
 	const struct net_device *in = pkt->state->in;
 
-	if (!in || in->priv_flags & (IFF_L3MDEV_SLAVE | IFF_L3MDEV_RX_HANDLER) || skb_has_extensions(pkt->skb))
+	if (!in || in->priv_flags & (IFF_L3MDEV_SLAVE | IFF_L3MDEV_RX_HANDLER) ||
+	    skb_has_extensions(pkt->skb))
 		return false;
 	return !(qlb_packet_is_v6(pkt) ? has_foreign_hook_in_path(pkt->qn, true) :
 					 has_foreign_hook_in_path(pkt->qn, false));
@@ -218,7 +229,8 @@ bool qlb_tunnel_skips_nothing(const struct qlb_packet *pkt, bool outer_v6)
 /* Tells whether there is a hook at @point that matters. */
 static bool describe_hook(struct net *net, bool v6, unsigned int point, char *text, size_t size)
 {
-	static const char *const points[] = { "prerouting", "input", "forward", "output", "postrouting" };
+	static const char *const points[] = { "prerouting", "input", "forward", "output",
+					      "postrouting" };
 	const struct nf_hook_entries *hooks = hooks_at(net, v6, point);
 	const struct nf_hook_entry *entry = look_closer(qlb_net(net), hooks, v6, point);
 	const struct nf_hook_ops *ops = entry ? chain_ops(hooks, entry) : NULL;
@@ -228,7 +240,8 @@ static bool describe_hook(struct net *net, bool v6, unsigned int point, char *te
 		snprintf(text, size, "the IPv%d %s hook has the chain %.80s of the table %.80s",
 			 v6 ? 6 : 4, points[point], READ_ONCE(chain->name), chain->table->name);
 	else if (entry)
-		snprintf(text, size, "the IPv%d %s hook has %ps", v6 ? 6 : 4, points[point], READ_ONCE(entry->hook));
+		snprintf(text, size, "the IPv%d %s hook has %ps", v6 ? 6 : 4, points[point],
+			 READ_ONCE(entry->hook));
 	return entry;
 }
 
@@ -260,7 +273,8 @@ static bool describe_family(struct net *net, const struct qlb_service *service, 
 	return true;
 }
 
-bool qlb_describe_obstacle(struct net *net, const struct qlb_service *service, char *text, size_t size)
+bool qlb_describe_obstacle(struct net *net, const struct qlb_service *service, char *text,
+			   size_t size)
 {
 	int v6;
 

@@ -14,6 +14,7 @@ bool qlb_tunnel_skips_nothing(const struct qlb_packet *pkt, bool outer_v6);
  * Returns whether anything keeps "auto" off the fast path for one of the service's listeners, and
  * describes that in @text. It needs the RCU read lock.
  */
-bool qlb_describe_obstacle(struct net *net, const struct qlb_service *service, char *text, size_t size);
+bool qlb_describe_obstacle(struct net *net, const struct qlb_service *service, char *text,
+			   size_t size);
 
 #endif

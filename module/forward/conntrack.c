@@ -21,11 +21,13 @@ static struct nf_conntrack_tuple key_of(const struct qlb_tuple *tuple, enum ip_c
 
 	return (struct nf_conntrack_tuple){
 		.src = { .u3 = src->addr, .u.all = src->port, .l3num = dst->family },
-		.dst = { .u3 = dst->addr, .u.all = dst->port, .protonum = dst->protocol, .dir = dir },
+		.dst = { .u3 = dst->addr, .u.all = dst->port, .protonum = dst->protocol,
+			 .dir = dir },
 	};
 }
 
-bool qlb_ct_has_tuple(const struct nf_conn *ct, enum ip_conntrack_dir dir, const struct qlb_tuple *tuple)
+bool qlb_ct_has_tuple(const struct nf_conn *ct, enum ip_conntrack_dir dir,
+		      const struct qlb_tuple *tuple)
 {
 	struct qlb_tuple its = qlb_ct_tuple(ct, dir);
 
@@ -157,7 +159,8 @@ static void pick_up_handshake(struct ip_ct_tcp *tcp, const struct tcphdr *syn_ac
 }
 
 /* Makes an entry with the flow's DNAT and SNAT, and the extensions that conntrack would add. */
-static struct nf_conn *make(struct net *net, const struct qlb_flow *flow, const struct nf_conntrack_zone *zone)
+static struct nf_conn *make(struct net *net, const struct qlb_flow *flow,
+			    const struct nf_conntrack_zone *zone)
 {
 	const struct qlb_tuple *request = &flow->request.key.tuple, *reply = &flow->reply.key.tuple;
 	struct nf_conntrack_tuple forth = key_of(request, IP_CT_DIR_ORIGINAL), back;
@@ -252,13 +255,15 @@ static struct nf_conn *try_to_restore(struct net *net, const struct qlb_flow *fl
 	if (same && qlb_ct_is_ours(old))
 		return old;
 
-	ct = same || dir == IP_CT_DIR_ORIGINAL ? replace(net, flow, recipe, old, same) : ERR_PTR(-EADDRINUSE);
+	ct = same || dir == IP_CT_DIR_ORIGINAL ? replace(net, flow, recipe, old, same) :
+						 ERR_PTR(-EADDRINUSE);
 	recipe->adopted |= same && !IS_ERR(ct);
 	nf_ct_put(old);
 	return ct;
 }
 
-struct nf_conn *qlb_ct_restore(struct net *net, const struct qlb_flow *flow, struct qlb_ct_recipe *recipe)
+struct nf_conn *qlb_ct_restore(struct net *net, const struct qlb_flow *flow,
+			       struct qlb_ct_recipe *recipe)
 {
 	struct nf_conn *ct = try_to_restore(net, flow, recipe);
 

@@ -37,15 +37,18 @@ static inline bool qlb_ct_is_accepted(const struct nf_conn *ct)
 }
 
 /* The entry's tuple: from the client to the listener, or for IP_CT_DIR_REPLY from the backend. */
-static __always_inline struct qlb_tuple qlb_ct_tuple(const struct nf_conn *ct, enum ip_conntrack_dir dir)
+static __always_inline struct qlb_tuple qlb_ct_tuple(const struct nf_conn *ct,
+						     enum ip_conntrack_dir dir)
 {
 	const struct nf_conntrack_tuple *tuple = &ct->tuplehash[dir].tuple;
 	bool v6 = tuple->src.l3num == AF_INET6;
 
 	/* Conntrack, too, zeroes what an IPv4 address leaves unused. */
 	return (struct qlb_tuple){
-		{ tuple->src.u3, .rest = qlb_endpoint_rest(v6, tuple->src.u.all, tuple->dst.protonum) },
-		{ tuple->dst.u3, .rest = qlb_endpoint_rest(v6, tuple->dst.u.all, tuple->dst.protonum) },
+		{ tuple->src.u3,
+		  .rest = qlb_endpoint_rest(v6, tuple->src.u.all, tuple->dst.protonum) },
+		{ tuple->dst.u3,
+		  .rest = qlb_endpoint_rest(v6, tuple->dst.u.all, tuple->dst.protonum) },
 	};
 }
 
@@ -68,7 +71,8 @@ static __always_inline struct qlb_packet qlb_ct_request(struct qlb_net *qn, stru
 	};
 }
 
-bool qlb_ct_has_tuple(const struct nf_conn *ct, enum ip_conntrack_dir dir, const struct qlb_tuple *tuple);
+bool qlb_ct_has_tuple(const struct nf_conn *ct, enum ip_conntrack_dir dir,
+		      const struct qlb_tuple *tuple);
 
 static inline bool qlb_ct_is_tcp(const struct nf_conn *ct)
 {
@@ -79,7 +83,8 @@ static inline bool qlb_ct_has_closed(const struct nf_conn *ct)
 {
 	u8 state = READ_ONCE(ct->proto.tcp.state);
 
-	return qlb_ct_is_tcp(ct) && (state == TCP_CONNTRACK_TIME_WAIT || state == TCP_CONNTRACK_CLOSE);
+	return qlb_ct_is_tcp(ct) &&
+	       (state == TCP_CONNTRACK_TIME_WAIT || state == TCP_CONNTRACK_CLOSE);
 }
 
 static __always_inline void qlb_ct_renew(struct nf_conn *ct, u32 timeout)
@@ -89,7 +94,8 @@ static __always_inline void qlb_ct_renew(struct nf_conn *ct, u32 timeout)
 		WRITE_ONCE(ct->timeout, timeout);
 }
 
-static __always_inline void qlb_ct_account(struct nf_conn *ct, enum ip_conntrack_dir dir, unsigned int len)
+static __always_inline void qlb_ct_account(struct nf_conn *ct, enum ip_conntrack_dir dir,
+					   unsigned int len)
 {
 	if (unlikely(nf_ct_ext_exist(ct, NF_CT_EXT_ACCT)))
 		nf_ct_acct_update(ct, dir, len);
@@ -117,6 +123,7 @@ struct qlb_ct_recipe {
 };
 
 /* Gives the entry with a reference, or an ERR_PTR(): -EADDRINUSE if a stranger has its tuple. */
-struct nf_conn *qlb_ct_restore(struct net *net, const struct qlb_flow *flow, struct qlb_ct_recipe *recipe);
+struct nf_conn *qlb_ct_restore(struct net *net, const struct qlb_flow *flow,
+			       struct qlb_ct_recipe *recipe);
 
 #endif

@@ -63,7 +63,8 @@ static __always_inline unsigned int qlb_overhead(const struct qlb_fast_action *a
  */
 static __always_inline bool qlb_must_match_host(const struct qlb_fast_action *action)
 {
-	return action->by_auto && (action->method == QLB_REWRITE || action->method == QLB_TRANSLATE);
+	return action->by_auto &&
+	       (action->method == QLB_REWRITE || action->method == QLB_TRANSLATE);
 }
 
 /*
@@ -80,7 +81,8 @@ static inline bool qlb_has_binding_extensions(struct sk_buff *skb)
 }
 
 /* Whether the setting, the host and the packet allow the fast path. XDP vets its frames itself. */
-static __always_inline enum qlb_detour qlb_resolve_packet(const struct qlb_packet *pkt, struct qlb_fast_action *action)
+static __always_inline enum qlb_detour qlb_resolve_packet(const struct qlb_packet *pkt,
+							  struct qlb_fast_action *action)
 {
 	const struct qlb_service_settings *set = &pkt->service->set;
 	struct sk_buff *skb = pkt->skb;
@@ -89,11 +91,12 @@ static __always_inline enum qlb_detour qlb_resolve_packet(const struct qlb_packe
 	if (action->by_auto && (set->no_fast_path || !qlb_skips_nothing(pkt)))
 		return QLB_DETOUR_NO_FAST_PATH;
 	if (!action->xdp &&
-	    unlikely(qlb_packet_is_local(pkt) || qlb_packet_is_icmp(pkt) || pkt->l4off != qlb_ip_header_len(action->v6) ||
-		     qlb_ttl(skb, action->v6) <= 1 || skb->ignore_df || qlb_has_binding_extensions(skb)))
+	    unlikely(qlb_packet_is_local(pkt) || qlb_packet_is_icmp(pkt) ||
+		     pkt->l4off != qlb_ip_header_len(action->v6) || qlb_ttl(skb, action->v6) <= 1 ||
+		     skb->ignore_df || qlb_has_binding_extensions(skb)))
 		return QLB_DETOUR_ODD_PACKET;
-	return likely(qlb_is_forwarding(pkt, action->v6) && !qlb_has_ipsec(pkt->state->net)) ? QLB_NO_DETOUR :
-											       QLB_DETOUR_ROUTE;
+	return likely(qlb_is_forwarding(pkt, action->v6) && !qlb_has_ipsec(pkt->state->net)) ?
+	       QLB_NO_DETOUR : QLB_DETOUR_ROUTE;
 }
 
 /* The normal path would run a helper that a rule has given the entry. */
@@ -107,13 +110,16 @@ static __always_inline bool qlb_entry_may_go_fast(const struct qlb_fast_action *
  * Whether the packet may lack a mark that a routing rule needs. The firewall may have marked this
  * flow's earlier packets on the normal path, and so chosen their route.
  */
-static __always_inline bool qlb_may_lack_mark(const struct qlb_packet *pkt, const struct qlb_fast_action *action, bool v6)
+static __always_inline bool qlb_may_lack_mark(const struct qlb_packet *pkt,
+					      const struct qlb_fast_action *action, bool v6)
 {
-	return (action->xdp || action->method == QLB_TRANSLATE) && qlb_has_mark_rules(pkt->state->net, v6);
+	return (action->xdp || action->method == QLB_TRANSLATE) &&
+	       qlb_has_mark_rules(pkt->state->net, v6);
 }
 
 /* The last part of resolving: whether the packet can go to the route's next hop as it is. */
-static __always_inline enum qlb_detour qlb_resolve_hop(const struct qlb_packet *pkt, struct qlb_fast_action *action)
+static __always_inline enum qlb_detour qlb_resolve_hop(const struct qlb_packet *pkt,
+						       struct qlb_fast_action *action)
 {
 	unsigned int overhead = qlb_overhead(action), mtu;
 	const struct qlb_route *route = action->route;
@@ -126,24 +132,28 @@ static __always_inline enum qlb_detour qlb_resolve_hop(const struct qlb_packet *
 		if (unlikely(dev->type != ARPHRD_ETHER || action->frame->len + overhead > mtu))
 			return QLB_DETOUR_ROUTE;
 
-		action->neigh = route->hop_v6 ? __ipv6_neigh_lookup_noref(dev, &route->hop.in6) :
-						__ipv4_neigh_lookup_noref(dev, (__force u32)route->hop.ip);
+		action->neigh = route->hop_v6 ?
+				__ipv6_neigh_lookup_noref(dev, &route->hop.in6) :
+				__ipv4_neigh_lookup_noref(dev, (__force u32)route->hop.ip);
 		if (unlikely(!action->neigh || !(READ_ONCE(action->neigh->nud_state) & NUD_VALID)))
 			return QLB_DETOUR_NEIGHBOUR;
 		return qlb_frame_aim(action->frame, dev, overhead);
 	}
 
-	if (unlikely(!qlb_fits(skb, max(mtu, overhead) - overhead) || (overhead && skb->len + overhead > IP_MAX_MTU) ||
+	if (unlikely(!qlb_fits(skb, max(mtu, overhead) - overhead) ||
+		     (overhead && skb->len + overhead > IP_MAX_MTU) ||
 		     !qlb_make_room(skb, dev, overhead)))
 		return QLB_DETOUR_ROUTE;
 
-	action->neigh = route->hop_v6 ? ip_neigh_gw6(dev, &route->hop.in6) : ip_neigh_gw4(dev, route->hop.ip);
+	action->neigh = route->hop_v6 ? ip_neigh_gw6(dev, &route->hop.in6) :
+					ip_neigh_gw4(dev, route->hop.ip);
 	if (IS_ERR(action->neigh))
 		return QLB_DETOUR_NEIGHBOUR;
 	/*
 	 * If the neighbour never answers, the sender gets an ICMP error only if the skb has a dst.
 	 */
-	if (action->dir == IP_CT_DIR_REPLY && action->by_auto && !(READ_ONCE(action->neigh->nud_state) & NUD_VALID))
+	if (action->dir == IP_CT_DIR_REPLY && action->by_auto &&
+	    !(READ_ONCE(action->neigh->nud_state) & NUD_VALID))
 		return QLB_DETOUR_NEIGHBOUR;
 	return QLB_NO_DETOUR;
 }
@@ -159,8 +169,8 @@ static __always_inline const struct qlb_route *qlb_hosts_route(const struct qlb_
 {
 	const struct qlb_route *route;
 
-	route = unlikely(qlb_has_routing_rules(pkt->state->net, action->v6)) ? NULL :
-									       qlb_route_shared(pkt, backend, action->v6);
+	route = unlikely(qlb_has_routing_rules(pkt->state->net, action->v6)) ?
+		NULL : qlb_route_shared(pkt, backend, action->v6);
 	if (unlikely(!route || netif_is_l3_slave(route->dst->dev)))
 		return NULL;
 	if (action->v6)
@@ -168,7 +178,8 @@ static __always_inline const struct qlb_route *qlb_hosts_route(const struct qlb_
 	if (unlikely(qlb_has_dscp(pkt)) && qlb_dscp_changes_route(pkt, &backend->set.address[0]))
 		return NULL;
 	if (action->method == QLB_TRANSLATE)
-		return qlb_host_accepts_flow_source(pkt, &action->flow->request.source_stamp) ? route : NULL;
+		return qlb_host_accepts_flow_source(pkt, &action->flow->request.source_stamp) ?
+		       route : NULL;
 	return qlb_host_accepts_source(pkt) ? route : NULL;
 }
 
@@ -181,12 +192,15 @@ static __always_inline bool qlb_source_suits_route(const struct qlb_fast_action 
 {
 	return !test_bit(IPS_SRC_NAT_BIT, &action->ct->status) ||
 	       (action->route->uniform &&
-		(action->flow->origin != QLB_ORIGIN_MASQUERADE || action->flow->link == action->dev->ifindex));
+		(action->flow->origin != QLB_ORIGIN_MASQUERADE ||
+		 action->flow->link == action->dev->ifindex));
 }
 
 /* @own is room for a route that is the packet's own. It is used under RCU, without a reference. */
-static __always_inline enum qlb_detour qlb_resolve_request(struct qlb_packet *pkt, const struct qlb_backend *backend,
-							   struct qlb_fast_action *action, struct qlb_route *own)
+static __always_inline enum qlb_detour qlb_resolve_request(struct qlb_packet *pkt,
+							   const struct qlb_backend *backend,
+							   struct qlb_fast_action *action,
+							   struct qlb_route *own)
 {
 	const struct qlb_route *route = NULL;
 	bool v6 = action->v6;
@@ -212,9 +226,11 @@ static __always_inline enum qlb_detour qlb_resolve_request(struct qlb_packet *pk
 		route = qlb_hosts_route(pkt, backend, action);
 	} else if (likely(qlb_passes_rp_filter(pkt, v6))) {
 		route = qlb_route_shared(pkt, backend, v6);
-		if (unlikely(!route) && qlb_may_lack_mark(pkt, action, qlb_is_v6(qlb_backend_address(backend, v6))))
+		if (unlikely(!route) &&
+		    qlb_may_lack_mark(pkt, action, qlb_is_v6(qlb_backend_address(backend, v6))))
 			return QLB_DETOUR_MARK_RULE;
-		if (unlikely(!route) && qlb_route_look_up(pkt, backend, QLB_ROUTE_FOR_PACKET, own)) {
+		if (unlikely(!route) &&
+		    qlb_route_look_up(pkt, backend, QLB_ROUTE_FOR_PACKET, own)) {
 			qlb_route_release(own);
 			/*
 			 * In direct mode this dst does not name the backend, so a device that reads
@@ -235,7 +251,8 @@ static __always_inline enum qlb_detour qlb_resolve_request(struct qlb_packet *pk
 }
 
 /* Whether routing would let the reply in. IPv4 refuses a source that is this host's address. */
-static __always_inline bool qlb_may_enter(const struct qlb_packet *pkt, const struct qlb_backend *backend,
+static __always_inline bool qlb_may_enter(const struct qlb_packet *pkt,
+					  const struct qlb_backend *backend,
 					  const struct qlb_fast_action *action)
 {
 	if (unlikely(qlb_is_martian(&pkt->tuple.src, action->v6)))
@@ -254,14 +271,17 @@ static __always_inline bool qlb_may_enter(const struct qlb_packet *pkt, const st
 static __always_inline enum qlb_detour qlb_resolve_reply(const struct qlb_packet *pkt,
 							 const struct qlb_backend *backend,
 							 const struct qlb_tuple *request,
-							 struct qlb_fast_action *action, struct qlb_route *own)
+							 struct qlb_fast_action *action,
+							 struct qlb_route *own)
 {
 	bool rules = qlb_has_routing_rules(pkt->state->net, action->v6);
-	unsigned int l4len = action->protocol == IPPROTO_TCP ? sizeof(struct tcphdr) : sizeof(struct udphdr);
+	unsigned int l4len = action->protocol == IPPROTO_TCP ? sizeof(struct tcphdr) :
+							       sizeof(struct udphdr);
 
 	if (action->method == QLB_TRANSLATE && !qlb_entry_may_go_fast(action))
 		return QLB_DETOUR_NEW_FLOW;
-	if (!action->xdp && unlikely(!pskb_may_pull(pkt->skb, qlb_ip_header_len(action->v6) + l4len)))
+	if (!action->xdp &&
+	    unlikely(!pskb_may_pull(pkt->skb, qlb_ip_header_len(action->v6) + l4len)))
 		return QLB_DETOUR_ODD_PACKET;
 	if (unlikely(rules) && (action->by_auto || qlb_may_lack_mark(pkt, action, action->v6)))
 		return QLB_DETOUR_MARK_RULE;
@@ -271,11 +291,14 @@ static __always_inline enum qlb_detour qlb_resolve_reply(const struct qlb_packet
 	 */
 	if (action->method == QLB_REWRITE && action->by_auto &&
 	    qlb_host_has_role(pkt->config, &request->src,
-			      QLB_ROLE_HIDDEN | QLB_ROLE_TUNNEL_END | QLB_ROLE_NEIGHBOUR | QLB_ROLE_REASSEMBLE))
+			      QLB_ROLE_HIDDEN | QLB_ROLE_TUNNEL_END | QLB_ROLE_NEIGHBOUR |
+			      QLB_ROLE_REASSEMBLE))
 		return QLB_DETOUR_NO_FAST_PATH;
 
-	if (unlikely(!qlb_may_enter(pkt, backend, action) || qlb_is_martian(&request->src, action->v6) ||
-		     !qlb_route_to_client(pkt, request, rules, own) || !own->plain || (action->by_auto && !own->uniform)))
+	if (unlikely(!qlb_may_enter(pkt, backend, action) ||
+		     qlb_is_martian(&request->src, action->v6) ||
+		     !qlb_route_to_client(pkt, request, rules, own) || !own->plain ||
+		     (action->by_auto && !own->uniform)))
 		return QLB_DETOUR_ROUTE;
 
 	action->endpoint = request->dst;
@@ -288,8 +311,10 @@ static __always_inline enum qlb_detour qlb_resolve_reply(const struct qlb_packet
  * Makes the changes that both emitters share, to the packet of @len bytes at @ip. @partial means
  * CHECKSUM_PARTIAL.
  */
-static __always_inline void qlb_apply(const struct qlb_packet *pkt, const struct qlb_backend *backend,
-				      const struct qlb_fast_action *action, void *ip, unsigned int len, bool partial)
+static __always_inline void qlb_apply(const struct qlb_packet *pkt,
+				      const struct qlb_backend *backend,
+				      const struct qlb_fast_action *action, void *ip,
+				      unsigned int len, bool partial)
 {
 	bool v6 = action->v6, forth = action->dir == IP_CT_DIR_ORIGINAL;
 	void *l4 = ip + qlb_ip_header_len(v6);
@@ -297,17 +322,20 @@ static __always_inline void qlb_apply(const struct qlb_packet *pkt, const struct
 
 	qlb_decrease_ttl(ip, v6);
 	if (action->method == QLB_REWRITE || action->method == QLB_TRANSLATE)
-		qlb_replace_endpoint(ip, l4, partial, v6, action->protocol, forth ? QLB_DST : QLB_SRC, &action->endpoint);
+		qlb_replace_endpoint(ip, l4, partial, v6, action->protocol,
+				     forth ? QLB_DST : QLB_SRC, &action->endpoint);
 	if (action->method != QLB_TRANSLATE)
 		return;
 
 	if (test_bit(IPS_SRC_NAT_BIT, &action->ct->status))
 		qlb_replace_endpoint(ip, l4, partial, v6, IPPROTO_UDP, forth ? QLB_SRC : QLB_DST,
-				     forth ? &flow->reply.key.tuple.dst : &flow->request.key.tuple.src);
+				     forth ? &flow->reply.key.tuple.dst :
+					     &flow->request.key.tuple.src);
 	qlb_nat_renew(pkt, backend, flow, action->ct, action->dir, len);
 }
 
-static __always_inline void qlb_emit_frame(const struct qlb_packet *pkt, const struct qlb_backend *backend,
+static __always_inline void qlb_emit_frame(const struct qlb_packet *pkt,
+					   const struct qlb_backend *backend,
 					   const struct qlb_fast_action *action)
 {
 	const struct qlb_wrapping *wrapping = &action->wrapping;
@@ -334,14 +362,16 @@ static __always_inline void qlb_emit_frame(const struct qlb_packet *pkt, const s
 }
 
 /* With "auto", the host's statistics and the packet's priority are as on the normal path. */
-static __always_inline void qlb_do_as_host(const struct qlb_packet *pkt, const struct qlb_fast_action *action, bool v6)
+static __always_inline void qlb_do_as_host(const struct qlb_packet *pkt,
+					   const struct qlb_fast_action *action, bool v6)
 {
 	struct net *net = pkt->state->net;
 	struct sk_buff *skb = pkt->skb;
 
 	if (v6) {
 		if (qlb_must_match_host(action))
-			__IP6_INC_STATS(net, __in6_dev_get(action->dev), IPSTATS_MIB_OUTFORWDATAGRAMS);
+			__IP6_INC_STATS(net, __in6_dev_get(action->dev),
+					IPSTATS_MIB_OUTFORWDATAGRAMS);
 		__IP6_UPD_PO_STATS(net, __in6_dev_get(action->dev), IPSTATS_MIB_OUT, skb->len);
 		return;
 	}
@@ -356,7 +386,8 @@ static __always_inline void qlb_do_as_host(const struct qlb_packet *pkt, const s
 }
 
 /* Sends the packet straight to the next hop's neighbour, past all remaining hooks. */
-static __always_inline void qlb_emit_skb(const struct qlb_packet *pkt, const struct qlb_backend *backend,
+static __always_inline void qlb_emit_skb(const struct qlb_packet *pkt,
+					 const struct qlb_backend *backend,
 					 const struct qlb_fast_action *action)
 {
 	bool v6 = action->method == QLB_WRAP ? action->wrapping.v6 : action->v6;
@@ -369,7 +400,8 @@ static __always_inline void qlb_emit_skb(const struct qlb_packet *pkt, const str
 	/* With "auto", a bridge's chains and traffic control see the entry as ever. */
 	if (action->method == QLB_TRANSLATE && action->by_auto) {
 		qlb_set_conntrack(skb, action->ct,
-				  action->dir == IP_CT_DIR_REPLY ? IP_CT_ESTABLISHED_REPLY : IP_CT_ESTABLISHED);
+				  action->dir == IP_CT_DIR_REPLY ? IP_CT_ESTABLISHED_REPLY :
+								   IP_CT_ESTABLISHED);
 	} else {
 		qlb_untrack(skb);
 		if (action->method == QLB_TRANSLATE)
@@ -393,7 +425,8 @@ static __always_inline void qlb_emit_skb(const struct qlb_packet *pkt, const str
 	neigh_output(action->neigh, skb, route->hop_v6 != v6);
 }
 
-static __always_inline void qlb_emit(const struct qlb_packet *pkt, const struct qlb_backend *backend,
+static __always_inline void qlb_emit(const struct qlb_packet *pkt,
+				     const struct qlb_backend *backend,
 				     const struct qlb_fast_action *action)
 {
 	if (action->xdp)
@@ -402,9 +435,10 @@ static __always_inline void qlb_emit(const struct qlb_packet *pkt, const struct 
 		qlb_emit_skb(pkt, backend, action);
 }
 
-static __always_inline enum qlb_detour qlb_send_by(struct qlb_packet *pkt, const struct qlb_backend *backend,
-						   struct qlb_fast_action action, enum qlb_method method,
-						   struct qlb_route *own)
+static __always_inline enum qlb_detour qlb_send_by(struct qlb_packet *pkt,
+						   const struct qlb_backend *backend,
+						   struct qlb_fast_action action,
+						   enum qlb_method method, struct qlb_route *own)
 {
 	enum qlb_detour detour;
 
@@ -418,7 +452,8 @@ static __always_inline enum qlb_detour qlb_send_by(struct qlb_packet *pkt, const
 }
 
 /* The fast path of a client's packet, in whichever mode the service has. */
-static __always_inline enum qlb_detour qlb_send_request(struct qlb_packet *pkt, const struct qlb_backend *backend,
+static __always_inline enum qlb_detour qlb_send_request(struct qlb_packet *pkt,
+							const struct qlb_backend *backend,
 							struct qlb_fast_action action)
 {
 	enum qlb_detour detour = qlb_resolve_packet(pkt, &action);
@@ -436,20 +471,28 @@ static __always_inline enum qlb_detour qlb_send_request(struct qlb_packet *pkt, 
 	return qlb_send_by(pkt, backend, action, QLB_REWRITE, &own);
 }
 
-/* The same for a reply to @request, which is counted if it is sent. In nat, @action has the flow and its entry. */
-static __always_inline enum qlb_detour qlb_send_reply(const struct qlb_packet *pkt, const struct qlb_backend *backend,
-						      const struct qlb_tuple *request, struct qlb_fast_action action)
+/*
+ * The same for a reply to @request, which is counted if it is sent. In nat, @action has the flow
+ * and its entry.
+ */
+static __always_inline enum qlb_detour qlb_send_reply(const struct qlb_packet *pkt,
+						      const struct qlb_backend *backend,
+						      const struct qlb_tuple *request,
+						      struct qlb_fast_action action)
 {
 	struct qlb_route own __uninitialized;
 	enum qlb_detour detour;
 
 	action.dir = IP_CT_DIR_REPLY;
-	detour = qlb_resolve_packet(pkt, &action) ?: qlb_resolve_reply(pkt, backend, request, &action, &own);
+	detour = qlb_resolve_packet(pkt, &action) ?:
+		 qlb_resolve_reply(pkt, backend, request, &action, &own);
 	if (detour)
 		return detour;
 
-	__qlb_count_traffic(pkt->service->stats, backend, action.v6, action.protocol == IPPROTO_TCP, QLB_OUT,
-			    action.xdp ? (struct qlb_volume){ 1, action.frame->len } : qlb_packet_volume(pkt));
+	__qlb_count_traffic(pkt->service->stats, backend, action.v6, action.protocol == IPPROTO_TCP,
+			    QLB_OUT,
+			    action.xdp ? (struct qlb_volume){ 1, action.frame->len } :
+					 qlb_packet_volume(pkt));
 	qlb_emit(pkt, backend, &action);
 	return QLB_NO_DETOUR;
 }
@@ -457,15 +500,19 @@ static __always_inline enum qlb_detour qlb_send_reply(const struct qlb_packet *p
 /* A service with "fast-path: true" counts the packets that had to take the normal path. */
 static inline void qlb_count_detour(const struct qlb_packet *pkt, enum qlb_detour detour)
 {
-	if (pkt->service->set.fast_path && detour != QLB_DETOUR_NEW_FLOW && !qlb_packet_is_probe(pkt))
+	if (pkt->service->set.fast_path && detour != QLB_DETOUR_NEW_FLOW &&
+	    !qlb_packet_is_probe(pkt))
 		qlb_count_event(pkt->service, QLB_EVENT_SLOW_PATH);
 }
 
 /* Sends a client's skb by the fast path, or else the normal one. Any drop has been counted. */
-static __always_inline unsigned int __qlb_forward(struct qlb_packet *pkt, const struct qlb_backend *backend,
-						  bool v6, u8 protocol)
+static __always_inline unsigned int __qlb_forward(struct qlb_packet *pkt,
+						  const struct qlb_backend *backend, bool v6,
+						  u8 protocol)
 {
-	enum qlb_detour detour = qlb_send_request(pkt, backend, (struct qlb_fast_action){ .v6 = v6, .protocol = protocol });
+	enum qlb_detour detour =
+		qlb_send_request(pkt, backend,
+				 (struct qlb_fast_action){ .v6 = v6, .protocol = protocol });
 	u8 mode = pkt->service->set.mode;
 
 	if (!detour)
@@ -474,7 +521,8 @@ static __always_inline unsigned int __qlb_forward(struct qlb_packet *pkt, const 
 	qlb_count_detour(pkt, detour);
 	if (mode == QLB_MODE_NAT)
 		return qlb_nat_forward(pkt, backend);
-	return qlb_mode_is_dsr(mode) ? qlb_dsr_forward(pkt, backend) : qlb_stateless_forward(pkt, backend);
+	return qlb_mode_is_dsr(mode) ? qlb_dsr_forward(pkt, backend) :
+				       qlb_stateless_forward(pkt, backend);
 }
 
 /* The same, compiled once for any packet. */

@@ -73,7 +73,8 @@ static struct net_device *find_macvlan(struct net_device *link, const struct eth
 			continue;
 		if (macvlan->mode == MACVLAN_MODE_PASSTHRU || macvlan->mode == MACVLAN_MODE_SOURCE)
 			return NULL;
-		if (upper->flags & IFF_UP && ether_addr_equal_unaligned(eth->h_dest, upper->dev_addr))
+		if (upper->flags & IFF_UP &&
+		    ether_addr_equal_unaligned(eth->h_dest, upper->dev_addr))
 			found = upper;
 	}
 	return found;
@@ -130,7 +131,8 @@ static struct net_device *add_tag(struct qlb_frame *frame, struct net_device *vl
  * mlx5 and i40e send a redirected frame by the queue that has the CPU's number. If there are fewer
  * queues than that, the kernel drops the frame, and no feature flag warns of it. These drivers, and
  * software devices, look for their queue before they look at the frames, so sending none at all
- * tells whether there is one. Others must not be asked: ice would touch a descriptor that is in use.
+ * tells whether there is one. Others must not be asked: ice would touch a descriptor that is in
+ * use.
  */
 static bool may_be_asked(const struct net_device *dev)
 {

@@ -94,8 +94,8 @@ static inline bool qlb_frame_has_room(const struct qlb_frame *frame, unsigned in
 }
 
 /* Whether the frame, with @overhead more bytes, can leave by @dev from the driver. */
-static __always_inline enum qlb_detour qlb_frame_aim(struct qlb_frame *frame, struct net_device *dev,
-						     unsigned int overhead)
+static __always_inline enum qlb_detour qlb_frame_aim(struct qlb_frame *frame,
+						     struct net_device *dev, unsigned int overhead)
 {
 	const struct xdp_buff *xdp = frame->xdp;
 
@@ -118,7 +118,8 @@ static __always_inline enum qlb_detour qlb_frame_aim(struct qlb_frame *frame, st
  * Writes a link header for the next hop, in front of the IP header at @ip. The program
  * moves the frame's start there: the verifier would not know that a kfunc had done so.
  */
-static __always_inline void qlb_frame_send(struct qlb_frame *frame, struct neighbour *neigh, void *ip, bool v6)
+static __always_inline void qlb_frame_send(struct qlb_frame *frame, struct neighbour *neigh,
+					   void *ip, bool v6)
 {
 	struct ethhdr *eth = ip - ETH_HLEN;
 	struct vlan_ethhdr *tagged;

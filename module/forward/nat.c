@@ -23,9 +23,11 @@
 #define TCP_REPEATS	(120U * HZ)
 
 /* An unproven flow's record outlasts its entry, since its server may retransmit. */
-static u32 unproven_lifetime(const struct qlb_service *service, const struct qlb_backend *backend, bool tcp)
+static u32 unproven_lifetime(const struct qlb_service *service, const struct qlb_backend *backend,
+			     bool tcp)
 {
-	return max_t(u32, service->handshake_timeout, tcp ? TCP_REPEATS : qlb_flow_timeout(service, backend));
+	return max_t(u32, service->handshake_timeout,
+		     tcp ? TCP_REPEATS : qlb_flow_timeout(service, backend));
 }
 
 static bool is_proven(const struct qlb_flow *flow)
@@ -93,7 +95,8 @@ static unsigned int take_loopback_route(struct qlb_packet *pkt, const struct qlb
 	return NF_ACCEPT;
 }
 
-static noinline unsigned int deliver_to_loopback(struct qlb_packet *pkt, const struct qlb_backend *backend)
+static noinline unsigned int deliver_to_loopback(struct qlb_packet *pkt,
+						 const struct qlb_backend *backend)
 {
 	struct qlb_route own;
 	unsigned int verdict = take_loopback_route(pkt, qlb_route_for_stack(pkt, backend, &own));
@@ -102,7 +105,8 @@ static noinline unsigned int deliver_to_loopback(struct qlb_packet *pkt, const s
 	return verdict;
 }
 
-static __always_inline unsigned int deliver(struct qlb_packet *pkt, const struct qlb_backend *backend,
+static __always_inline unsigned int deliver(struct qlb_packet *pkt,
+					    const struct qlb_backend *backend,
 					    const struct qlb_endpoint *to)
 {
 	if (unlikely(qlb_is_loopback(to)) && !qlb_packet_is_local(pkt))
@@ -115,14 +119,16 @@ static __always_inline unsigned int deliver(struct qlb_packet *pkt, const struct
  * the client speaks first, a firewall sees a new connection. @segment is the packet's TCP header,
  * or NULL. After an ERR_PTR(), the caller counts the packet with drop_unrestored().
  */
-static noinline struct nf_conn *restore(const struct qlb_packet *pkt, const struct qlb_backend *backend,
-					struct qlb_flow *flow, const struct tcphdr *segment, bool by_reply)
+static noinline struct nf_conn *restore(const struct qlb_packet *pkt,
+					const struct qlb_backend *backend, struct qlb_flow *flow,
+					const struct tcphdr *segment, bool by_reply)
 {
 	const struct qlb_service *service = pkt->service;
 	bool tcp = qlb_flow_is_tcp(flow), proven = is_proven(flow);
 	struct qlb_ct_recipe recipe = {
 		.zone = tcp ? pkt->config->zone_min : qlb_backend_zone(pkt->config, backend),
-		.timeout = proven && !tcp ? READ_ONCE(flow->translation.lifetime) : service->handshake_timeout,
+		.timeout = proven && !tcp ? READ_ONCE(flow->translation.lifetime) :
+					    service->handshake_timeout,
 	};
 	struct nf_conn *ct;
 
@@ -136,7 +142,8 @@ static noinline struct nf_conn *restore(const struct qlb_packet *pkt, const stru
 
 	qlb_relieve_conntrack(service, pkt->state->net);
 	/* New flows may have filled TCP's quota since a flush, but a proven one was there first. */
-	if (!READ_ONCE(flow->ct) && !qlb_make_room_for_entry(service, tcp, pkt->copy) && !(tcp && proven))
+	if (!READ_ONCE(flow->ct) && !qlb_make_room_for_entry(service, tcp, pkt->copy) &&
+	    !(tcp && proven))
 		return ERR_PTR(-ENOSPC);
 
 	ct = qlb_ct_restore(pkt->state->net, flow, &recipe);
@@ -151,7 +158,8 @@ static noinline struct nf_conn *restore(const struct qlb_packet *pkt, const stru
 		return ERR_PTR(-ENOENT);
 	}
 	if (recipe.adopted || by_reply)
-		qlb_count_event(service, recipe.adopted ? QLB_EVENT_FLOW_ADOPTED : QLB_EVENT_FLOW_RESTORED);
+		qlb_count_event(service,
+				recipe.adopted ? QLB_EVENT_FLOW_ADOPTED : QLB_EVENT_FLOW_RESTORED);
 	return ct;
 }
 
@@ -183,8 +191,9 @@ bool qlb_nat_defend(const struct qlb_packet *pkt, struct qlb_flow *flow)
  * renews nothing here, since the firewall may have come to refuse it.
  */
 static noinline enum ip_conntrack_info use_pending(const struct qlb_packet *pkt,
-						   const struct qlb_backend *backend, struct qlb_flow *flow,
-						   struct nf_conn *ct, enum ip_conntrack_dir dir)
+						   const struct qlb_backend *backend,
+						   struct qlb_flow *flow, struct nf_conn *ct,
+						   enum ip_conntrack_dir dir)
 {
 	const struct qlb_service *service = pkt->service;
 
@@ -208,10 +217,12 @@ static noinline enum ip_conntrack_info use_pending(const struct qlb_packet *pkt,
 }
 
 /* Gives a datagram its flow's entry, and with it the reference. */
-static __always_inline void use_entry(const struct qlb_packet *pkt, const struct qlb_backend *backend,
-				      struct qlb_flow *flow, struct nf_conn *ct, enum ip_conntrack_dir dir)
+static __always_inline void use_entry(const struct qlb_packet *pkt,
+				      const struct qlb_backend *backend, struct qlb_flow *flow,
+				      struct nf_conn *ct, enum ip_conntrack_dir dir)
 {
-	enum ip_conntrack_info ctinfo = dir == IP_CT_DIR_REPLY ? IP_CT_ESTABLISHED_REPLY : IP_CT_ESTABLISHED;
+	enum ip_conntrack_info ctinfo = dir == IP_CT_DIR_REPLY ? IP_CT_ESTABLISHED_REPLY :
+								 IP_CT_ESTABLISHED;
 
 	if (likely(qlb_ct_is_accepted(ct)))
 		qlb_nat_renew(pkt, backend, flow, ct, dir, pkt->skb->len);
@@ -220,7 +231,8 @@ static __always_inline void use_entry(const struct qlb_packet *pkt, const struct
 	qlb_set_conntrack(pkt->skb, ct, ctinfo);
 }
 
-static bool bind_new(const struct qlb_packet *pkt, struct nf_conn *ct, const struct qlb_endpoint *to)
+static bool bind_new(const struct qlb_packet *pkt, struct nf_conn *ct,
+		     const struct qlb_endpoint *to)
 {
 	/* A zero timeout marks the entry of a search's copy; see qlb_ct_request(). */
 	WRITE_ONCE(ct->timeout, pkt->copy ? 0 : pkt->service->handshake_timeout);
@@ -250,7 +262,8 @@ static unsigned int open_flow(struct qlb_packet *pkt, const struct qlb_backend *
 		verdict = qlb_ct_track(pkt, zone, &ct);
 	}
 	if (!ct)
-		return qlb_drop(pkt, verdict == NF_ACCEPT ? QLB_DROP_BAD_CHECKSUM : QLB_DROP_CONNTRACK);
+		return qlb_drop(pkt,
+				verdict == NF_ACCEPT ? QLB_DROP_BAD_CHECKSUM : QLB_DROP_CONNTRACK);
 
 	/* If the entry is confirmed, another CPU has had the flow's first packet. */
 	if (nf_ct_is_confirmed(ct) ? !leads_to(ct, to) : !bind_new(pkt, ct, to))
@@ -268,15 +281,18 @@ static bool should_start_over(const struct qlb_service *service, const struct ql
 	       (flow->guessed || handshake_left(service, flow) < 0);
 }
 
-static noinline unsigned int forward_without_entry(struct qlb_packet *pkt, const struct qlb_backend *backend,
-						   const struct qlb_endpoint *to, struct qlb_flow *flow)
+static noinline unsigned int forward_without_entry(struct qlb_packet *pkt,
+						   const struct qlb_backend *backend,
+						   const struct qlb_endpoint *to,
+						   struct qlb_flow *flow)
 {
 	struct nf_conn *ct;
 
 	if (flow && should_start_over(pkt->service, flow)) {
 		qlb_flow_end(pkt->qn->flows, flow);
 		flow = NULL;
-	} else if (!flow && !(pkt->skb->data[qlb_payload_offset(pkt)] & QLB_QUIC_LONG_FORM) && !pkt->copy) {
+	} else if (!flow && !(pkt->skb->data[qlb_payload_offset(pkt)] & QLB_QUIC_LONG_FORM) &&
+		   !pkt->copy) {
 		flow = qlb_adopt_source(pkt, to);
 	}
 	if (!flow)
@@ -294,7 +310,8 @@ static noinline unsigned int forward_without_entry(struct qlb_packet *pkt, const
 static noinline unsigned int forward_icmp(struct qlb_packet *pkt, const struct qlb_backend *backend,
 					  const struct qlb_endpoint *to, struct qlb_flow *flow)
 {
-	struct nf_conn *ct = flow ? qlb_flow_entry(flow) ?: restore(pkt, backend, flow, NULL, false) : NULL;
+	struct nf_conn *ct =
+		flow ? qlb_flow_entry(flow) ?: restore(pkt, backend, flow, NULL, false) : NULL;
 
 	if (!IS_ERR_OR_NULL(ct)) {
 		qlb_set_conntrack(pkt->skb, ct, IP_CT_RELATED);
@@ -338,8 +355,8 @@ static void renew_tcp(struct qlb_flow *flow, const struct nf_conn *ct)
 }
 
 /* Updates the record from the TCP tracker's state. The record is renewed as in use_pending(). */
-static void follow_tcp(const struct qlb_packet *pkt, struct qlb_flow *flow, const struct nf_conn *ct,
-		       enum ip_conntrack_dir dir)
+static void follow_tcp(const struct qlb_packet *pkt, struct qlb_flow *flow,
+		       const struct nf_conn *ct, enum ip_conntrack_dir dir)
 {
 	bool closed = qlb_ct_has_closed(ct);
 	struct qlb_flows *flows = pkt->qn->flows;
@@ -374,7 +391,8 @@ const struct qlb_backend *qlb_nat_tcp_backend(struct qlb_packet *pkt)
 /* Whether a SYN, on a tuple whose entry has been lost, should be placed anew. */
 static bool reopens(const struct qlb_flow *flow, const struct qlb_backend *backend)
 {
-	return READ_ONCE(flow->closed) || !qlb_backend_is_open(backend) || qlb_backend_is_unhealthy(backend);
+	return READ_ONCE(flow->closed) || !qlb_backend_is_open(backend) ||
+	       qlb_backend_is_unhealthy(backend);
 }
 
 /*
@@ -458,7 +476,8 @@ static noinline unsigned int join(const struct qlb_packet *pkt, const struct qlb
  * Puts a new entry in conntrack's table, a little before conntrack would, and makes its record.
  * Any sooner, a client whom the firewall turns away could evict another's.
  */
-static unsigned int confirm(struct qlb_packet *pkt, struct nf_conn *ct, const struct qlb_tuple *reply)
+static unsigned int confirm(struct qlb_packet *pkt, struct nf_conn *ct,
+			    const struct qlb_tuple *reply)
 {
 	struct qlb_translation new = { pkt->tuple, *reply, .ct = ct };
 	struct qlb_flows *flows = pkt->qn->flows;
@@ -506,14 +525,16 @@ static void accept(struct qlb_flows *flows, struct qlb_flow *flow, struct nf_con
 		qlb_ct_renew(ct, timeouts[READ_ONCE(ct->proto.tcp.state)]);
 		renew_tcp(flow, ct);
 	} else {
-		qlb_ct_renew(ct, qlb_claim_renew(&flow->translation, READ_ONCE(flow->translation.lifetime)));
+		qlb_ct_renew(ct, qlb_claim_renew(&flow->translation,
+						 READ_ONCE(flow->translation.lifetime)));
 		set_status(ct, IPS_ASSURED_BIT, IPCT_ASSURED);
 	}
 	set_standing(flows, flow, QLB_PROVEN);
 	clear_bit(IPS_FIXED_TIMEOUT_BIT, &ct->status);
 }
 
-unsigned int qlb_nat_accept(struct qlb_net *qn, struct sk_buff *skb, const struct nf_hook_state *state)
+unsigned int qlb_nat_accept(struct qlb_net *qn, struct sk_buff *skb,
+			    const struct nf_hook_state *state)
 {
 	enum ip_conntrack_info ctinfo;
 	struct nf_conn *ct = nf_ct_get(skb, &ctinfo);
@@ -537,7 +558,8 @@ unsigned int qlb_nat_accept(struct qlb_net *qn, struct sk_buff *skb, const struc
 		return qlb_drop(&pkt, QLB_DROP_NO_ROUTE);
 	}
 	if (ctinfo == IP_CT_ESTABLISHED &&
-	    (!qlb_ct_is_tcp(ct) || (test_bit(IPS_ASSURED_BIT, &ct->status) && !qlb_ct_has_closed(ct))))
+	    (!qlb_ct_is_tcp(ct) ||
+	     (test_bit(IPS_ASSURED_BIT, &ct->status) && !qlb_ct_has_closed(ct))))
 		accept(qn->flows, flow, ct);
 	return NF_ACCEPT;
 }
@@ -557,7 +579,8 @@ static noinline unsigned int leave_loopback(const struct qlb_packet *pkt)
 }
 
 /* Runs the TCP tracker on a reply, and consumes the reference to @own. */
-static noinline bool track_tcp_reply(const struct qlb_packet *pkt, struct qlb_flow *flow, struct nf_conn *own)
+static noinline bool track_tcp_reply(const struct qlb_packet *pkt, struct qlb_flow *flow,
+				     struct nf_conn *own)
 {
 	struct nf_conn *ct;
 
@@ -585,7 +608,8 @@ unsigned int qlb_nat_reply(struct qlb_packet *pkt, const struct qlb_backend *bac
 		return NF_ACCEPT;
 	}
 	if (unlikely(!test_bit(IPS_SEEN_REPLY_BIT, &ct->status) || qlb_answers_handshake(pkt, tcp)))
-		qlb_note_answer(pkt->service, &flow->request.key.tuple, backend, qlb_is_handshake_reply(pkt));
+		qlb_note_answer(pkt->service, &flow->request.key.tuple, backend,
+				qlb_is_handshake_reply(pkt));
 
 	if (likely(!tcp))
 		use_entry(pkt, backend, flow, ct, IP_CT_DIR_REPLY);
@@ -593,8 +617,8 @@ unsigned int qlb_nat_reply(struct qlb_packet *pkt, const struct qlb_backend *bac
 		return qlb_drop(pkt, QLB_DROP_CONNTRACK);
 
 	qlb_count_traffic(pkt, backend, tcp, QLB_OUT, qlb_packet_volume(pkt));
-	return !qlb_packet_is_v6(pkt) && unlikely(qlb_is_loopback(&pkt->tuple.src)) ? leave_loopback(pkt) :
-										      NF_ACCEPT;
+	return !qlb_packet_is_v6(pkt) && unlikely(qlb_is_loopback(&pkt->tuple.src)) ?
+	       leave_loopback(pkt) : NF_ACCEPT;
 }
 
 static struct qlb_translation untranslated_source(const struct qlb_service *service,
@@ -605,12 +629,13 @@ static struct qlb_translation untranslated_source(const struct qlb_service *serv
 		.request = *request,
 		.reply = { qlb_destination(service, backend, &request->dst), request->src },
 		.account = service->account,
-		.lifetime = unproven_lifetime(service, backend, request->dst.protocol == IPPROTO_TCP),
+		.lifetime = unproven_lifetime(service, backend,
+					      request->dst.protocol == IPPROTO_TCP),
 	};
 }
 
-struct qlb_flow *qlb_nat_assume(const struct qlb_service *service, const struct qlb_backend *backend,
-				const struct qlb_tuple *request)
+struct qlb_flow *qlb_nat_assume(const struct qlb_service *service,
+				const struct qlb_backend *backend, const struct qlb_tuple *request)
 {
 	struct qlb_translation new = untranslated_source(service, backend, request);
 
@@ -625,8 +650,9 @@ struct qlb_flow *qlb_nat_assume(const struct qlb_service *service, const struct 
  * is no entry, a TCP connection's source was not translated. A QUIC entry may merely have timed
  * out, so that flow's source is marked as a guess.
  */
-int qlb_nat_seed(struct qlb_net *qn, const struct qlb_service *service, const struct qlb_backend *backend,
-		 const struct qlb_tuple *request, const struct qlb_pin *pin)
+int qlb_nat_seed(struct qlb_net *qn, const struct qlb_service *service,
+		 const struct qlb_backend *backend, const struct qlb_tuple *request,
+		 const struct qlb_pin *pin)
 {
 	struct qlb_translation new = untranslated_source(service, backend, request);
 	enum ip_conntrack_dir dir = IP_CT_DIR_REPLY;

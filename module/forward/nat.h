@@ -7,11 +7,13 @@
 #include "source-nat.h"
 
 /* The flow by which the packet's tuple reaches @server, or NULL. */
-static __always_inline struct qlb_flow *qlb_nat_flow_to(struct qlb_packet *pkt, const struct qlb_endpoint *server)
+static __always_inline struct qlb_flow *qlb_nat_flow_to(struct qlb_packet *pkt,
+							const struct qlb_endpoint *server)
 {
 	if (!pkt->flow)
 		pkt->flow = qlb_flow_of_tuple(pkt->qn->flows, &pkt->tuple);
-	return qlb_unless_source_is_lost(pkt, qlb_flow_to(pkt->qn->flows, pkt->flow, &pkt->tuple, server));
+	return qlb_unless_source_is_lost(pkt, qlb_flow_to(pkt->qn->flows, pkt->flow, &pkt->tuple,
+							  server));
 }
 
 /* The flow that the packet is a reply of, or NULL. */
@@ -43,11 +45,13 @@ static __always_inline const struct qlb_backend *qlb_nat_replier(struct qlb_pack
 }
 
 /* Renews a flow and its accepted entry, and accounts for a datagram of @len bytes. */
-static __always_inline void qlb_nat_renew(const struct qlb_packet *pkt, const struct qlb_backend *backend,
-					  struct qlb_flow *flow, struct nf_conn *ct,
-					  enum ip_conntrack_dir dir, unsigned int len)
+static __always_inline void qlb_nat_renew(const struct qlb_packet *pkt,
+					  const struct qlb_backend *backend, struct qlb_flow *flow,
+					  struct nf_conn *ct, enum ip_conntrack_dir dir,
+					  unsigned int len)
 {
-	qlb_ct_renew(ct, qlb_claim_renew(&flow->translation, qlb_flow_timeout(pkt->service, backend)));
+	qlb_ct_renew(ct,
+		     qlb_claim_renew(&flow->translation, qlb_flow_timeout(pkt->service, backend)));
 	qlb_ct_account(ct, dir, len);
 }
 
@@ -63,7 +67,8 @@ unsigned int qlb_nat_track_tcp(struct qlb_packet *pkt, const struct qlb_backend 
 unsigned int qlb_nat_forward_tcp(struct qlb_packet *pkt, const struct qlb_backend *backend);
 
 /* For a client's packet that is past the firewall, and whose entry is not yet accepted. */
-unsigned int qlb_nat_accept(struct qlb_net *qn, struct sk_buff *skb, const struct nf_hook_state *state);
+unsigned int qlb_nat_accept(struct qlb_net *qn, struct sk_buff *skb,
+			    const struct nf_hook_state *state);
 
 /* For a backend's packet. @ct is qlb_flow_entry()'s answer, whose reference it consumes. */
 unsigned int qlb_nat_reply(struct qlb_packet *pkt, const struct qlb_backend *backend,
@@ -77,10 +82,11 @@ unsigned int qlb_nat_reply(struct qlb_packet *pkt, const struct qlb_backend *bac
 bool qlb_nat_defend(const struct qlb_packet *pkt, struct qlb_flow *flow);
 
 /* Records a flow to @backend whose source is not translated. It may return an ERR_PTR(). */
-struct qlb_flow *qlb_nat_assume(const struct qlb_service *service, const struct qlb_backend *backend,
-				const struct qlb_tuple *request);
+struct qlb_flow *qlb_nat_assume(const struct qlb_service *service,
+				const struct qlb_backend *backend, const struct qlb_tuple *request);
 /* Records a connection that began at another balancer, and is about to get @pin. */
-int qlb_nat_seed(struct qlb_net *qn, const struct qlb_service *service, const struct qlb_backend *backend,
-		 const struct qlb_tuple *request, const struct qlb_pin *pin);
+int qlb_nat_seed(struct qlb_net *qn, const struct qlb_service *service,
+		 const struct qlb_backend *backend, const struct qlb_tuple *request,
+		 const struct qlb_pin *pin);
 
 #endif

@@ -87,7 +87,8 @@ static void expect_reply(const struct qlb_packet *pkt, const struct qlb_backend 
 		.reply = *reply,
 		.account = service->account,
 		.ref = backend->ref,
-		.lifetime = max(qlb_flow_timeout(service, backend), qlb_packet_is_tcp(pkt) * QLB_TCP_IDLE_MAX),
+		.lifetime = max(qlb_flow_timeout(service, backend),
+				qlb_packet_is_tcp(pkt) * QLB_TCP_IDLE_MAX),
 		.standing = qlb_packet_is_local(pkt) ? QLB_OPENING : QLB_STRAY,
 	};
 	struct qlb_flow *flow;
@@ -117,21 +118,26 @@ static void expect_reply(const struct qlb_packet *pkt, const struct qlb_backend 
  * backend holds the VIP too, and would answer itself. So the packet gets another of the host's
  * addresses, and a record by which the reply is translated back. This fails if memory runs out.
  */
-static noinline bool send_for_local_client(const struct qlb_packet *pkt, const struct qlb_backend *backend,
+static noinline bool send_for_local_client(const struct qlb_packet *pkt,
+					   const struct qlb_backend *backend,
 					   const struct qlb_route *route)
 {
 	struct qlb_route own = { .dst = route->dst, .hop_v6 = route->hop_v6, .hop = route->hop };
 	const struct nf_hook_state by_link = { .net = pkt->state->net, .in = pkt->state->out };
 	struct qlb_tuple reply = { pkt->tuple.dst, pkt->tuple.src };
 
-	if (!qlb_packet_is_icmp(pkt) && qlb_host_has_role(pkt->config, &pkt->tuple.src, QLB_ROLE_VIP)) {
-		const struct qlb_flow *flow = qlb_flow_to(pkt->qn->flows, NULL, &pkt->tuple, &pkt->tuple.dst);
+	if (!qlb_packet_is_icmp(pkt) &&
+	    qlb_host_has_role(pkt->config, &pkt->tuple.src, QLB_ROLE_VIP)) {
+		const struct qlb_flow *flow = qlb_flow_to(pkt->qn->flows, NULL, &pkt->tuple,
+							  &pkt->tuple.dst);
 
-		if (flow && !qlb_flow_keeps_source(flow) && qlb_is_host_address(&by_link, &flow->reply.key.tuple.dst))
+		if (flow && !qlb_flow_keeps_source(flow) &&
+		    qlb_is_host_address(&by_link, &flow->reply.key.tuple.dst))
 			reply.dst = flow->reply.key.tuple.dst;
 		else if (qlb_route_choose_source(pkt, &pkt->tuple.dst, &own))
 			reply.dst.addr = own.src;
-		if (!qlb_rewrite(pkt, qlb_packet_is_v6(pkt), reply.dst.protocol, QLB_SRC, &reply.dst))
+		if (!qlb_rewrite(pkt, qlb_packet_is_v6(pkt), reply.dst.protocol, QLB_SRC,
+				 &reply.dst))
 			return false;
 	}
 	expect_reply(pkt, backend, &reply);
@@ -142,7 +148,8 @@ static noinline bool send_for_local_client(const struct qlb_packet *pkt, const s
  * Does what ip_forward() would before the forward chain, for a packet that keeps
  * its destination. With NF_ACCEPT it has the route, and room for @overhead.
  */
-static unsigned int start_forwarding(const struct qlb_packet *pkt, const struct qlb_backend *backend,
+static unsigned int start_forwarding(const struct qlb_packet *pkt,
+				     const struct qlb_backend *backend,
 				     const struct qlb_route *route, unsigned int overhead)
 {
 	struct sk_buff *skb = pkt->skb;
@@ -180,8 +187,9 @@ static noinline unsigned int reroute_local(struct qlb_packet *pkt,
 
 	/* Only a record tells this client's replies from a direct client's. */
 	expect_reply(pkt, backend, &(struct qlb_tuple){ *to, pkt->tuple.src });
-	err = qlb_packet_is_v6(pkt) ? ip6_route_me_harder(state->net, state->sk, pkt->skb) :
-				      ip_route_me_harder(state->net, state->sk, pkt->skb, RTN_UNSPEC);
+	err = qlb_packet_is_v6(pkt) ?
+	      ip6_route_me_harder(state->net, state->sk, pkt->skb) :
+	      ip_route_me_harder(state->net, state->sk, pkt->skb, RTN_UNSPEC);
 	return err ? qlb_drop(pkt, QLB_DROP_NO_ROUTE) : NF_ACCEPT;
 }
 
@@ -189,11 +197,13 @@ static noinline unsigned int reroute_local(struct qlb_packet *pkt,
  * The stack's own "too big" error would quote the backend's address, and in handoff mode nothing
  * translates that back.
  */
-static noinline unsigned int enforce_handoff_mtu(struct qlb_packet *pkt, const struct qlb_backend *backend)
+static noinline unsigned int enforce_handoff_mtu(struct qlb_packet *pkt,
+						 const struct qlb_backend *backend)
 {
 	struct qlb_route own;
 	const struct qlb_route *route = qlb_route_for_stack(pkt, backend, &own);
-	unsigned int verdict = route && !route->local ? enforce_mtu(pkt, dst_mtu(route->dst)) : NF_ACCEPT;
+	unsigned int verdict = route && !route->local ? enforce_mtu(pkt, dst_mtu(route->dst)) :
+							NF_ACCEPT;
 
 	qlb_route_release(&own);
 	return verdict;
@@ -213,8 +223,10 @@ static __always_inline void route_early(const struct qlb_packet *pkt)
 		qlb_route_input(pkt->skb, ip, ip->daddr);
 }
 
-static __always_inline unsigned int forward_rewritten(struct qlb_packet *pkt, const struct qlb_backend *backend,
-						      const struct qlb_endpoint *to, bool v6, u8 protocol)
+static __always_inline unsigned int forward_rewritten(struct qlb_packet *pkt,
+						      const struct qlb_backend *backend,
+						      const struct qlb_endpoint *to, bool v6,
+						      u8 protocol)
 {
 	u8 mode = pkt->service->set.mode;
 
@@ -228,8 +240,12 @@ static __always_inline unsigned int forward_rewritten(struct qlb_packet *pkt, co
 	qlb_untrack(pkt->skb);
 	if (unlikely(qlb_packet_is_local(pkt)))
 		return reroute_local(pkt, backend, to);
-	/* A server on this host may be bound to no address. Then only a record tells which packets are its replies. */
-	if (protocol == IPPROTO_UDP && qlb_backend_is_local(pkt, backend, v6) && mode == QLB_MODE_STATELESS_NAT)
+	/*
+	 * A server on this host may be bound to no address. Then only a record tells which packets
+	 * are its replies.
+	 */
+	if (protocol == IPPROTO_UDP && qlb_backend_is_local(pkt, backend, v6) &&
+	    mode == QLB_MODE_STATELESS_NAT)
 		expect_reply(pkt, backend, &(struct qlb_tuple){ *to, pkt->tuple.src });
 
 	skb_dst_drop(pkt->skb);
@@ -238,7 +254,8 @@ static __always_inline unsigned int forward_rewritten(struct qlb_packet *pkt, co
 	return NF_ACCEPT;
 }
 
-static noinline unsigned int forward_any_rewritten(struct qlb_packet *pkt, const struct qlb_backend *backend)
+static noinline unsigned int forward_any_rewritten(struct qlb_packet *pkt,
+						   const struct qlb_backend *backend)
 {
 	struct qlb_endpoint to = qlb_destination(pkt->service, backend, &pkt->tuple.dst);
 
@@ -249,8 +266,9 @@ unsigned int qlb_stateless_forward(struct qlb_packet *pkt, const struct qlb_back
 {
 	if (unlikely(qlb_packet_is_tcp(pkt) || pkt->service->has_ranges))
 		return forward_any_rewritten(pkt, backend);
-	return qlb_packet_is_v6(pkt) ? forward_rewritten(pkt, backend, &backend->set.address[1], true, IPPROTO_UDP) :
-				       forward_rewritten(pkt, backend, &backend->set.address[0], false, IPPROTO_UDP);
+	return qlb_packet_is_v6(pkt) ?
+	       forward_rewritten(pkt, backend, &backend->set.address[1], true, IPPROTO_UDP) :
+	       forward_rewritten(pkt, backend, &backend->set.address[0], false, IPPROTO_UDP);
 }
 
 /*
@@ -325,8 +343,9 @@ static int resume(struct net *net, struct sock *sk, struct sk_buff *skb)
 	if (qlb_packet_recognise(&pkt, QLB_DST, QLB_ROLE_LISTENER) &&
 	    qlb_mode_is_tunnel(pkt.service->set.mode)) {
 		backend = qlb_backend_by_ref(pkt.service, tunnel_cb(skb)->backend_ref);
-		verdict = backend ? wrap_and_send(&pkt, backend, qlb_route_for_stack(&pkt, backend, &own)) :
-				    qlb_drop(&pkt, QLB_DROP_NO_BACKEND);
+		verdict = backend ?
+			  wrap_and_send(&pkt, backend, qlb_route_for_stack(&pkt, backend, &own)) :
+			  qlb_drop(&pkt, QLB_DROP_NO_BACKEND);
 		qlb_route_release(&own);
 	}
 	local_bh_enable();
@@ -336,7 +355,8 @@ static int resume(struct net *net, struct sock *sk, struct sk_buff *skb)
 }
 
 /* ipip and gue wrap the packet, in whichever family reaches the backend. */
-static noinline unsigned int forward_wrapped(struct qlb_packet *pkt, const struct qlb_backend *backend,
+static noinline unsigned int forward_wrapped(struct qlb_packet *pkt,
+					     const struct qlb_backend *backend,
 					     const struct qlb_route *route)
 {
 	struct qlb_wrapping wrapping = qlb_wrapping_for(pkt, backend, qlb_packet_is_v6(pkt));
@@ -382,7 +402,8 @@ static unsigned int forward_direct(struct qlb_packet *pkt, const struct qlb_back
 	if (verdict != NF_ACCEPT || qlb_packet_is_local(pkt))
 		return verdict;
 
-	NF_HOOK(state->pf, NF_INET_FORWARD, state->net, NULL, pkt->skb, state->in, route->dst->dev, dst_output);
+	NF_HOOK(state->pf, NF_INET_FORWARD, state->net, NULL, pkt->skb, state->in, route->dst->dev,
+		dst_output);
 	return NF_STOLEN;
 }
 
@@ -395,9 +416,13 @@ unsigned int qlb_dsr_forward(struct qlb_packet *pkt, const struct qlb_backend *b
 	if (unlikely(!route))
 		verdict = qlb_refuse_unroutable(pkt);
 	else if (likely(!route->local))
-		verdict = pkt->service->set.mode == QLB_MODE_DIRECT ? forward_direct(pkt, backend, route) :
-								      forward_wrapped(pkt, backend, route);
-	/* A local client's port may be a listener's too, and then a local server's reply would look like a request. */
+		verdict = pkt->service->set.mode == QLB_MODE_DIRECT ?
+			  forward_direct(pkt, backend, route) :
+			  forward_wrapped(pkt, backend, route);
+	/*
+	 * A local client's port may be a listener's too, and then a local server's reply would look
+	 * like a request.
+	 */
 	else if (qlb_packet_is_local(pkt))
 		expect_reply(pkt, backend, &(struct qlb_tuple){ pkt->tuple.dst, pkt->tuple.src });
 	qlb_route_release(&own);

@@ -17,7 +17,8 @@ unsigned int qlb_refuse_unroutable(const struct qlb_packet *pkt);
 unsigned int qlb_refuse_expired(const struct qlb_packet *pkt);
 
 /* Whether a packet that the stack will forward to @to has no hop left for that. */
-static inline bool qlb_has_expired(const struct qlb_packet *pkt, bool v6, const struct qlb_endpoint *to)
+static inline bool qlb_has_expired(const struct qlb_packet *pkt, bool v6,
+				   const struct qlb_endpoint *to)
 {
 	return unlikely(qlb_ttl(pkt->skb, v6) <= 1) && !qlb_packet_is_local(pkt) &&
 	       !qlb_is_host_address(pkt->state, to);
@@ -25,11 +26,13 @@ static inline bool qlb_has_expired(const struct qlb_packet *pkt, bool v6, const 
 
 static inline bool qlb_fits(const struct sk_buff *skb, unsigned int mtu)
 {
-	return likely(skb->len <= mtu) || (skb_is_gso(skb) && skb_gso_validate_network_len(skb, mtu));
+	return likely(skb->len <= mtu) ||
+	       (skb_is_gso(skb) && skb_gso_validate_network_len(skb, mtu));
 }
 
 /* Makes the headers writable, with room for @overhead and the link's header. */
-static inline bool qlb_make_room(struct sk_buff *skb, const struct net_device *dev, unsigned int overhead)
+static inline bool qlb_make_room(struct sk_buff *skb, const struct net_device *dev,
+				 unsigned int overhead)
 {
 	return !skb_cow(skb, overhead + LL_RESERVED_SPACE(dev));
 }

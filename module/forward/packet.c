@@ -128,7 +128,8 @@ bool qlb_is_handshake_reply(const struct qlb_packet *pkt)
 	unsigned int offset = tcp ? pkt->l4off + QLB_TCP_FLAGS_OFFSET : qlb_payload_offset(pkt);
 	u8 flags;
 
-	return !qlb_packet_is_icmp(pkt) && !skb_copy_bits(pkt->skb, offset, &flags, sizeof(flags)) &&
+	return !qlb_packet_is_icmp(pkt) &&
+	       !skb_copy_bits(pkt->skb, offset, &flags, sizeof(flags)) &&
 	       flags & (tcp ? QLB_TCP_SYN : QLB_QUIC_LONG_FORM);
 }
 
@@ -165,7 +166,8 @@ bool qlb_packet_read(struct qlb_packet *pkt)
 	pkt->quote_l4off = 0;
 	if (protocol == (v6 ? IPPROTO_ICMPV6 : IPPROTO_ICMP))
 		return read_quote(pkt->skb, v6, l4off, &pkt->tuple, &pkt->quote_l4off);
-	return (protocol == IPPROTO_UDP || protocol == IPPROTO_TCP) && read_tuple(pkt, v6, protocol);
+	return (protocol == IPPROTO_UDP || protocol == IPPROTO_TCP) &&
+	       read_tuple(pkt, v6, protocol);
 }
 
 /* For a packet that comes by again, in a later hook. Fails unless @side has one of @roles. */

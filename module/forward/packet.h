@@ -216,8 +216,9 @@ static inline struct qlb_volume qlb_packet_volume(const struct qlb_packet *pkt)
 }
 
 static __always_inline void __qlb_count_traffic(struct qlb_service_stats __percpu *stats,
-						const struct qlb_backend *backend, bool v6, bool tcp,
-						enum qlb_direction direction, struct qlb_volume volume)
+						const struct qlb_backend *backend, bool v6,
+						bool tcp, enum qlb_direction direction,
+						struct qlb_volume volume)
 {
 	struct qlb_backend_traffic __percpu *traffic = backend->cpu.traffic[v6][tcp];
 
@@ -233,7 +234,8 @@ static inline void qlb_count_traffic(const struct qlb_packet *pkt,
 				     const struct qlb_backend *backend, bool tcp,
 				     enum qlb_direction direction, struct qlb_volume volume)
 {
-	__qlb_count_traffic(pkt->service->stats, backend, qlb_packet_is_v6(pkt), tcp, direction, volume);
+	__qlb_count_traffic(pkt->service->stats, backend, qlb_packet_is_v6(pkt), tcp, direction,
+			    volume);
 }
 
 static inline void qlb_count_use(struct qlb_use __percpu *use, u64 packets)

@@ -72,7 +72,8 @@ static __always_inline u64 qlb_replace_address(void *header, bool v6, enum qlb_s
 /* If @csum is @partial, it holds the pseudo-header's sum alone. */
 static __always_inline void __qlb_replace_endpoint(void *header, __be16 *ports, __sum16 *csum,
 						   bool partial, bool v6, u8 protocol,
-						   enum qlb_side side, const struct qlb_endpoint *to)
+						   enum qlb_side side,
+						   const struct qlb_endpoint *to)
 {
 	u64 diff = qlb_replace_address(header, v6, side, &to->addr);
 
@@ -89,14 +90,17 @@ static __always_inline void __qlb_replace_endpoint(void *header, __be16 *ports, 
 
 static inline unsigned int qlb_csum_offset(u8 protocol)
 {
-	return protocol == IPPROTO_TCP ? offsetof(struct tcphdr, check) : offsetof(struct udphdr, check);
+	return protocol == IPPROTO_TCP ? offsetof(struct tcphdr, check) :
+					 offsetof(struct udphdr, check);
 }
 
 /* The headers are writable as far as the checksum of the transport header, which is at @l4. */
-static __always_inline void qlb_replace_endpoint(void *ip, void *l4, bool partial, bool v6, u8 protocol,
-						 enum qlb_side side, const struct qlb_endpoint *to)
+static __always_inline void qlb_replace_endpoint(void *ip, void *l4, bool partial, bool v6,
+						 u8 protocol, enum qlb_side side,
+						 const struct qlb_endpoint *to)
 {
-	__qlb_replace_endpoint(ip, l4, l4 + qlb_csum_offset(protocol), partial, v6, protocol, side, to);
+	__qlb_replace_endpoint(ip, l4, l4 + qlb_csum_offset(protocol), partial, v6, protocol, side,
+			       to);
 }
 
 /* For any socket buffer. It fails when memory runs out, or the transport header is cut short. */
@@ -111,8 +115,8 @@ static __always_inline bool qlb_rewrite(const struct qlb_packet *pkt, bool v6, u
 	if (unlikely(skb_cloned(skb) || skb_headlen(skb) < end) && skb_ensure_writable(skb, end))
 		return false;
 
-	qlb_replace_endpoint(skb->data, skb->data + pkt->l4off, skb->ip_summed == CHECKSUM_PARTIAL, v6, protocol,
-			     side, to);
+	qlb_replace_endpoint(skb->data, skb->data + pkt->l4off, skb->ip_summed == CHECKSUM_PARTIAL,
+			     v6, protocol, side, to);
 	skb_forward_csum(skb);
 	return true;
 }
@@ -152,7 +156,8 @@ struct qlb_wrapping {
 };
 
 static __always_inline struct qlb_wrapping qlb_wrapping_for(const struct qlb_packet *pkt,
-							    const struct qlb_backend *backend, bool v6)
+							    const struct qlb_backend *backend,
+							    bool v6)
 {
 	const struct qlb_endpoint *to = qlb_backend_address(backend, v6);
 	struct qlb_wrapping wrapping = { .dst = &to->addr, .v6 = qlb_is_v6(to) };
@@ -196,7 +201,8 @@ static __always_inline void qlb_write_outer_headers(void *inner, unsigned int le
 		len += QLB_GUE_LEN;
 		gue->word = 0;
 		gue->proto_ctype = protocol;
-		*udp = (struct udphdr){ wrapping->gue_src_port, wrapping->gue_dst_port, htons(len) };
+		*udp = (struct udphdr){ wrapping->gue_src_port, wrapping->gue_dst_port,
+					htons(len) };
 		protocol = IPPROTO_UDP;
 	}
 
@@ -229,7 +235,8 @@ static __always_inline int qlb_gso_type(const struct qlb_wrapping *wrapping)
 {
 	int udp = wrapping->v6 ? SKB_GSO_UDP_TUNNEL_CSUM : SKB_GSO_UDP_TUNNEL;
 
-	return (wrapping->v6 ? SKB_GSO_IPXIP6 : SKB_GSO_IPXIP4) | (wrapping->gue_dst_port ? udp : 0);
+	return (wrapping->v6 ? SKB_GSO_IPXIP6 : SKB_GSO_IPXIP4) |
+	       (wrapping->gue_dst_port ? udp : 0);
 }
 
 /* The caller has made room, so that nothing here can fail. */

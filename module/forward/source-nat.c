@@ -51,14 +51,15 @@ struct addresses {
 };
 
 /* The addresses take turns, so that one with no port left hides no other. */
-static struct qlb_endpoint candidate(const struct qlb_endpoint *server, const struct addresses *addresses,
-				     u64 hash, unsigned int try)
+static struct qlb_endpoint candidate(const struct qlb_endpoint *server,
+				     const struct addresses *addresses, u64 hash, unsigned int try)
 {
 	u32 first = lower_32_bits(hash), step = upper_32_bits(hash);
 	u16 port = PORT_MIN + reciprocal_scale(first + try * step, PORTS);
 
-	return qlb_endpoint(qlb_is_v6(server), addresses->list[((u16)first + try) % addresses->count],
-			    htons(port), server->protocol);
+	return qlb_endpoint(qlb_is_v6(server),
+			    addresses->list[((u16)first + try) % addresses->count], htons(port),
+			    server->protocol);
 }
 
 /* Whether conntrack has the tuple for another flow. Another CPU may be opening this same flow. */
@@ -66,7 +67,8 @@ static bool is_strangers(const struct qlb_packet *pkt, const struct qlb_tuple *r
 {
 	enum ip_conntrack_dir dir;
 	struct nf_conn *ct = qlb_ct_find(pkt->state->net, &nf_ct_zone_dflt, reply, &dir);
-	bool taken = ct && !(qlb_ct_is_ours(ct) && qlb_ct_has_tuple(ct, IP_CT_DIR_ORIGINAL, &pkt->tuple));
+	bool taken = ct &&
+		     !(qlb_ct_is_ours(ct) && qlb_ct_has_tuple(ct, IP_CT_DIR_ORIGINAL, &pkt->tuple));
 
 	nf_ct_put(ct);
 	return taken;
@@ -123,7 +125,8 @@ static bool choose_source(const struct qlb_packet *pkt, const struct addresses *
 		/* A direct client's record predates the firewall, so only its entry counts. */
 		if (holder && qlb_flow_is_direct(holder))
 			holder = NULL;
-		if (holder ? qlb_tuple_equal(&holder->request.key.tuple, &pkt->tuple) : !is_strangers(pkt, reply))
+		if (holder ? qlb_tuple_equal(&holder->request.key.tuple, &pkt->tuple) :
+			     !is_strangers(pkt, reply))
 			return true;
 		if (holder)
 			weigh(may_be_handshaking(holder) ? &young : &old, holder, &rule);
@@ -159,7 +162,8 @@ static noinline unsigned int translate(const struct newcomer *new)
 	}
 	if (!choose_source(&new->pkt, &addresses, &reply))
 		return qlb_drop(&new->pkt, QLB_DROP_NO_SOURCE_PORT);
-	return qlb_ct_bind_source(new->ct, &reply.dst) ? NF_ACCEPT : qlb_drop(&new->pkt, QLB_DROP_CONNTRACK);
+	return qlb_ct_bind_source(new->ct, &reply.dst) ? NF_ACCEPT :
+							 qlb_drop(&new->pkt, QLB_DROP_CONNTRACK);
 }
 
 static bool opens_flow_to_other_host(const struct nf_conn *ct, const struct nf_hook_state *state)
@@ -187,8 +191,8 @@ static noinline unsigned int apply_source_nat(struct qlb_net *qn, struct sk_buff
 {
 	struct newcomer new __uninitialized;
 
-	return read_newcomer(&new, qn, skb, state) && new.pkt.service->set.source_nat ? translate(&new) :
-											NF_ACCEPT;
+	return read_newcomer(&new, qn, skb, state) && new.pkt.service->set.source_nat ?
+	       translate(&new) : NF_ACCEPT;
 }
 
 unsigned int qlb_nat_source_hook(void *priv, struct sk_buff *skb, const struct nf_hook_state *state)
@@ -196,7 +200,8 @@ unsigned int qlb_nat_source_hook(void *priv, struct sk_buff *skb, const struct n
 	static const struct nf_nat_range2 loopback_clients = {
 		.flags = NF_NAT_RANGE_MAP_IPS | NF_NAT_RANGE_PERSISTENT,
 		.min_addr.ip = htonl(QLB_LOOPBACK_CLIENTS + 1),
-		.max_addr.ip = htonl(QLB_LOOPBACK_CLIENTS + (U32_MAX >> QLB_LOOPBACK_CLIENTS_BITS) - 1),
+		.max_addr.ip =
+			htonl(QLB_LOOPBACK_CLIENTS + (U32_MAX >> QLB_LOOPBACK_CLIENTS_BITS) - 1),
 	};
 	struct nf_conn *ct = (struct nf_conn *)skb_nfct(skb);
 	struct qlb_net *qn = priv;
@@ -247,7 +252,8 @@ static noinline unsigned int apply_hairpin(struct qlb_net *qn, struct sk_buff *s
 	return translate(&new);
 }
 
-unsigned int qlb_nat_hairpin_hook(void *priv, struct sk_buff *skb, const struct nf_hook_state *state)
+unsigned int qlb_nat_hairpin_hook(void *priv, struct sk_buff *skb,
+				  const struct nf_hook_state *state)
 {
 	const struct nf_conn *ct = (const struct nf_conn *)skb_nfct(skb);
 	struct qlb_tuple reply = qlb_ct_tuple(ct, IP_CT_DIR_REPLY);
@@ -274,11 +280,13 @@ static int masquerade_link(const struct nf_conn *ct)
 }
 
 /* Whether @source is listed in source-nat, or is an address of the host in the VRF of @link. */
-static bool is_held(struct net *net, const struct qlb_config *config, const struct qlb_endpoint *source, int link)
+static bool is_held(struct net *net, const struct qlb_config *config,
+		    const struct qlb_endpoint *source, int link)
 {
 	const struct nf_hook_state state = { .net = net, .in = dev_get_by_index_rcu(net, link) };
 
-	return qlb_host_has_role(config, source, QLB_ROLE_SOURCE) || qlb_is_host_address(&state, source);
+	return qlb_host_has_role(config, source, QLB_ROLE_SOURCE) ||
+	       qlb_is_host_address(&state, source);
 }
 
 void qlb_note_origin(struct qlb_translation *new, struct nf_conn *ct, struct net *net,
@@ -294,7 +302,8 @@ void qlb_note_origin(struct qlb_translation *new, struct nf_conn *ct, struct net
 }
 
 /* The entry is not confirmed yet, so both it and its packet can still get another port. */
-static int change_port(const struct qlb_packet *pkt, struct nf_conn *ct, const struct qlb_translation *new)
+static int change_port(const struct qlb_packet *pkt, struct nf_conn *ct,
+		       const struct qlb_translation *new)
 {
 	ct->tuplehash[IP_CT_DIR_REPLY].tuple.dst.u.all = new->reply.dst.port;
 	ct->status |= IPS_SRC_NAT;
@@ -311,7 +320,8 @@ static int change_port(const struct qlb_packet *pkt, struct nf_conn *ct, const s
  * answer. The change is undone if that entry is a leftover: either the backend opened it, or
  * something other than qlb made it for the same request. Any other entry keeps the port.
  */
-static noinline int take_port_back(const struct qlb_packet *pkt, struct nf_conn *ct, struct qlb_translation *new)
+static noinline int take_port_back(const struct qlb_packet *pkt, struct nf_conn *ct,
+				   struct qlb_translation *new)
 {
 	const struct qlb_tuple reply = { new->reply.src, new->request.src };
 	enum ip_conntrack_dir dir;
@@ -332,8 +342,8 @@ static noinline int take_port_back(const struct qlb_packet *pkt, struct nf_conn 
  * The host's own NAT knows only conntrack's entries, so it may hand out the port of @holder, a flow
  * that has lost its entry. The new flow then moves to another port.
  */
-static noinline int give_way(const struct qlb_packet *pkt, struct nf_conn *ct, struct qlb_translation *new,
-			     struct qlb_flow *holder)
+static noinline int give_way(const struct qlb_packet *pkt, struct nf_conn *ct,
+			     struct qlb_translation *new, struct qlb_flow *holder)
 {
 	const union nf_inet_addr address = new->reply.dst.addr;
 	const struct addresses same = { { &address }, 1 };
@@ -362,7 +372,8 @@ int qlb_settle_source(const struct qlb_packet *pkt, struct nf_conn *ct, struct q
 	struct qlb_flow *holder;
 	int err = 0;
 
-	if (unlikely(ct->status & IPS_SRC_NAT) && nf_inet_addr_cmp(&new->reply.dst.addr, &new->request.src.addr))
+	if (unlikely(ct->status & IPS_SRC_NAT) &&
+	    nf_inet_addr_cmp(&new->reply.dst.addr, &new->request.src.addr))
 		err = take_port_back(pkt, ct, new);
 
 	holder = qlb_flow_of_reply(pkt->qn->flows, &new->reply);
@@ -395,7 +406,8 @@ bool qlb_check_source(const struct qlb_packet *pkt, struct qlb_flow *flow)
  * NAT removes a masquerading entry whose packets come to leave by another link. That must end the
  * flow too, so a restored entry is told its link only here, once a packet has left by it.
  */
-bool qlb_source_suits_link(const struct qlb_flow *flow, struct nf_conn *ct, const struct net_device *out)
+bool qlb_source_suits_link(const struct qlb_flow *flow, struct nf_conn *ct,
+			   const struct net_device *out)
 {
 	if (flow->origin != QLB_ORIGIN_MASQUERADE)
 		return true;

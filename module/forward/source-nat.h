@@ -13,15 +13,18 @@
  * NAT functions, which see an entry's first packet once that is past the firewall.
  * The first goes before the user's NAT rules, and the second after them.
  */
-unsigned int qlb_nat_source_hook(void *priv, struct sk_buff *skb, const struct nf_hook_state *state);
-unsigned int qlb_nat_hairpin_hook(void *priv, struct sk_buff *skb, const struct nf_hook_state *state);
+unsigned int qlb_nat_source_hook(void *priv, struct sk_buff *skb,
+				 const struct nf_hook_state *state);
+unsigned int qlb_nat_hairpin_hook(void *priv, struct sk_buff *skb,
+				  const struct nf_hook_state *state);
 
 /*
  * For the first packet of a flow that is about to get its record. Whoever chose the entry's source,
  * this makes sure that no other flow has the same source, and fills in @new's link and origin.
  * -EEXIST means that an earlier packet has just made the same flow.
  */
-int qlb_settle_source(const struct qlb_packet *pkt, struct nf_conn *ct, struct qlb_translation *new);
+int qlb_settle_source(const struct qlb_packet *pkt, struct nf_conn *ct,
+		      struct qlb_translation *new);
 /* Notes where the source in @new's reply came from. @ct is the entry that has it. */
 void qlb_note_origin(struct qlb_translation *new, struct nf_conn *ct, struct net *net,
 		     const struct qlb_config *config);
@@ -42,7 +45,8 @@ static __always_inline struct qlb_flow *qlb_unless_source_is_lost(const struct q
  * Whether the flow's source is valid on @out, since a masqueraded source suits only its own link.
  * This is for a client's packet whose entry @ct is not yet accepted.
  */
-bool qlb_source_suits_link(const struct qlb_flow *flow, struct nf_conn *ct, const struct net_device *out);
+bool qlb_source_suits_link(const struct qlb_flow *flow, struct nf_conn *ct,
+			   const struct net_device *out);
 
 /* Whether the packet is for an address in some service's source-nat. The host need not hold it. */
 bool qlb_is_to_listed_source(const struct qlb_packet *pkt);
