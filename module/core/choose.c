@@ -9,7 +9,10 @@
 #include "pool.h"
 #include "quotas.h"
 
-/* CIDs learned on one tuple within one TTL. A forger can fill the CID table only this fast. */
+/*
+ * A "lesson" is a CID that is learned on a tuple. One tuple gives at most this many in one TTL, so
+ * a forger can fill the CID table only this fast.
+ */
 #define LESSONS_PER_PIN		4
 
 static enum qlb_standing standing_of(const struct qlb_lookup *pin)
@@ -66,6 +69,7 @@ const struct qlb_backend *qlb_choose_pinned(const struct qlb_service *service,
 	return pin.backend;
 }
 
+/* Whether the backend has taken no new connections for at least @period. */
 static bool has_been_closed(const struct qlb_backend *backend, unsigned long period)
 {
 	if (!qlb_backend_is_open(backend) &&
@@ -79,8 +83,8 @@ static bool has_been_closed(const struct qlb_backend *backend, unsigned long per
 }
 
 /*
- * A client makes up its first CID, which can decode by chance. That is the case if the backend
- * has been closed for so long that no handshake can still be under way.
+ * A client makes up its first CID, which can decode by chance. That must be what happened if the
+ * backend has been closed for so long that none of its handshakes can still be under way.
  */
 static const struct qlb_backend *by_server_id(const struct qlb_plan *plan)
 {
@@ -123,8 +127,8 @@ static u32 lengths_to_try(const struct qlb_plan *plan)
 }
 
 /*
- * Published CIDs have the table's length. Learned ones have their backend's; the longest wins.
- * Tells whether the table was asked at all.
+ * Looks the CID up in the CID table. Published CIDs have the table's length. Learned CIDs have
+ * their backend's length, and the longest match wins. Returns whether the table was asked at all.
  */
 static bool find_cid(const struct qlb_plan *plan, struct qlb_lookup *cid)
 {
@@ -132,7 +136,7 @@ static bool find_cid(const struct qlb_plan *plan, struct qlb_lookup *cid)
 	u32 lengths = usual ? lengths_to_try(plan) : 0;
 	struct qlb_lookup other __uninitialized;
 
-	/* No CID has this length, so learn() will look its own up. */
+	/* No CID has length zero, so learn() will know to do its own lookup. */
 	cid->key.cid_len = 0;
 	cid->backend = NULL;
 	if (!lengths)
@@ -151,15 +155,16 @@ static bool find_cid(const struct qlb_plan *plan, struct qlb_lookup *cid)
 	return true;
 }
 
-/* For a short header that a layout has decoded, and that neither that nor the CID table routes. */
+/* Whether a short header fits a layout, but neither its server ID nor a published CID routes it. */
 static bool has_unknown_id(const struct qlb_plan *plan)
 {
 	return plan->decoded.layout && is_short(plan) && plan->rule > QLB_RULE_PUBLISHED;
 }
 
 /*
- * A stray's pin is a guess. A learned CID is better, and so is a handshake after a lone
- * packet. Any pin may have outlived its connection, and another been given the same port.
+ * Whether the tuple's pin is to be ignored. A stray pin is only a guess: a learned CID outranks it,
+ * and so does a handshake if the pin has seen just one packet. Any other pin yields only to a
+ * learned CID that is foreign to it, since a NAT may have given the port to another connection.
  */
 static bool gives_way(const struct qlb_plan *plan, const struct qlb_lookup *pin,
 		      const struct qlb_lookup *cid)
@@ -173,12 +178,15 @@ static bool gives_way(const struct qlb_plan *plan, const struct qlb_lookup *pin,
 				 qlb_former_pin(plan->service, pin->flow, &plan->header)));
 }
 
-/* For an Initial on a tuple whose backend takes no new connections. Tells whether it goes elsewhere. */
+/* Whether an Initial goes elsewhere, when the tuple's backend takes no new connections. */
 static noinline bool leaves_pin(struct qlb_plan *plan)
 {
 	const struct qlb_backend *next = qlb_choose_hashed(plan->service, plan->tuple);
 
-	/* Where all are unhealthy, all serve, and the hash may not be what placed the connection. */
+	/*
+	 * If all backends are unhealthy, all stay in the pool. The pin then stands even if the hash
+	 * disagrees, since placement may have chosen its backend.
+	 */
 	if (!next || next == plan->pin.backend || READ_ONCE(plan->pin.backend->in_pool))
 		return false;
 
@@ -219,8 +227,9 @@ static const struct qlb_backend *by_pin(struct qlb_plan *plan)
 }
 
 /*
- * Only its pin can find a connection that has not been placed by the hash. Once a flood has
- * half filled the table, such a pin might be refused or evicted in the midst of the handshake.
+ * A connection that placement steers away from the hash can be found only by its pin. So placement
+ * stops once a flood has half filled the table, when that pin might soon be refused, or evicted
+ * during the handshake.
  */
 static bool may_place(const struct qlb_service *service)
 {
@@ -236,7 +245,10 @@ static void keep_for_handshake(const struct qlb_service *service, struct qlb_cla
 		qlb_claim_renew(pin, service->handshake_timeout);
 }
 
-/* Only a new connection may go elsewhere. Any other packet must find where the hash once put it. */
+/*
+ * Placement applies only to a new connection. Any other packet must go where the hash sent it
+ * before.
+ */
 static const struct qlb_backend *by_hash(struct qlb_plan *plan)
 {
 	struct qlb_place place = { qlb_choose_hashed(plan->service, plan->tuple) };
@@ -355,7 +367,7 @@ static bool set_pin(const struct qlb_service *service, struct qlb_lookup *pin,
 	return !err;
 }
 
-/* Without its pin, a connection that was placed must go where its next packet will. */
+/* If the pin could not be made, placement is undone: the packet goes where the next will. */
 static const struct qlb_backend *settle_place(const struct qlb_service *service,
 					      const struct qlb_tuple *tuple, bool pinned,
 					      struct qlb_place place)
@@ -400,7 +412,7 @@ static u32 lesson_lifetime(const struct qlb_service *service, const struct qlb_b
 	return max_t(u32, service->cid_ttl, qlb_flow_timeout(service, backend));
 }
 
-/* How long the CIDs of the pin's backend are. A part of one would not do: all of nginx's begin alike. */
+/* The length of the pinned backend's CIDs. A prefix would not do: all of nginx's begin alike. */
 static u8 length_to_learn(const struct qlb_plan *plan, const struct qlb_lookup *pin)
 {
 	int known = qlb_backend_cid_len(pin->backend);
@@ -410,8 +422,9 @@ static u8 length_to_learn(const struct qlb_plan *plan, const struct qlb_lookup *
 }
 
 /*
- * Only from packets that carry a CID which the server chose. A live entry never moves.
- * If another backend's connection @opens with the same CID, it routes to neither.
+ * Adds the packet's CID to the CID table, if the server chose that CID. A live entry never moves to
+ * another backend. If another backend's connection @opens with the same CID, the entry becomes
+ * "contested" and routes to neither.
  */
 static noinline void learn(const struct qlb_plan *plan, const struct qlb_lookup *pin, struct qlb_lookup *cid,
 			   bool opens)
@@ -480,7 +493,10 @@ static noinline void follow_cid_pin(const struct qlb_plan *plan)
 	qlb_claim_renew(&flow->pin, lifetime);
 }
 
-/* Without room for the pins of the tuple's CIDs, the new connection stays with them, unless their backend is down. */
+/*
+ * If there is no room to pin the tuple's CIDs, the new connection stays with their backend, unless
+ * that is down.
+ */
 static noinline enum qlb_step move_pin(struct qlb_plan *plan)
 {
 	if (qlb_share_tuple(plan->service, &plan->pin, plan->backend))
@@ -496,8 +512,8 @@ static noinline enum qlb_step move_pin(struct qlb_plan *plan)
 }
 
 /*
- * A hashed short header pins its tuple too: it may be of a connection whose pin was lost
- * in a restart. Most such packets are junk, so theirs are the first pins to be evicted.
+ * A hashed short header pins its tuple too, since it may belong to a connection whose pin was lost
+ * in a restart. Most such packets are junk, so their pins are strays, the first to be evicted.
  */
 static void pin_tuple(struct qlb_plan *plan)
 {
@@ -582,8 +598,9 @@ static void follow_tcp_pin(const struct qlb_service *service, struct qlb_lookup 
 }
 
 /*
- * A pin keeps a TCP connection in place, as it does a stock QUIC server's. Where
- * its translation has @known the backend, the pin follows, and serves after a change of mode.
+ * A pin keeps a TCP connection in place, as it does a stock QUIC server's. @known is the backend if
+ * the caller already knows it, as from a translation. The pin then follows @known, so that it can
+ * serve after a change of mode.
  */
 const struct qlb_backend *qlb_choose_tcp(const struct qlb_service *service,
 					 const struct qlb_tuple *tuple, enum qlb_segment segment,

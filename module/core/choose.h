@@ -12,7 +12,8 @@
 /* Both are NULL if no layout could decode the CID. */
 struct qlb_decoded {
 	const struct qlb_layout *layout;
-	const struct qlb_id_place *place;	/* a free one if no enabled backend has the ID */
+	/* An empty place if no enabled backend has the ID. */
+	const struct qlb_id_place *place;
 };
 
 static __always_inline struct qlb_decoded qlb_decode(const struct qlb_service *service, const u8 *cid,
@@ -41,14 +42,14 @@ enum qlb_step {
 };
 
 struct qlb_plan {
-	/* The question. */
+	/* The inputs. */
 	const struct qlb_service *service;
 	const struct qlb_tuple *tuple;
 	struct qlb_quic_header header;
 	bool continuation;	/* see qlb_quic_is_continuation() */
 	struct qlb_decoded decoded;
 
-	/* The answer. */
+	/* The decision. */
 	const struct qlb_backend *backend;
 	enum qlb_rule rule;	/* that gave the backend */
 	enum qlb_drop drop;	/* or why there is none */
@@ -60,12 +61,13 @@ struct qlb_plan {
 
 	/* What was looked up on the way. */
 	bool asked_cid_table;
-	bool left_pin;		/* whose backend takes no new connections; only ever set, for "explain" */
+	/* An Initial left a closed backend's pin; never cleared, for "explain". */
+	bool left_pin;
 	struct qlb_lookup pin, cid;
 	struct qlb_flow *cid_pin;
 };
 
-/* Fills in the question. The rest of a plan is large, and is not cleared for each packet. */
+/* Fills in the inputs. The rest of a plan is large, and is not cleared for each packet. */
 static __always_inline void qlb_plan_init(struct qlb_plan *plan, const struct qlb_service *service,
 					  const struct qlb_tuple *tuple, struct qlb_quic_header header,
 					  struct qlb_decoded decoded)
@@ -88,9 +90,10 @@ void qlb_decide(struct qlb_plan *plan);
 void qlb_commit_plan(struct qlb_plan *plan);
 
 /*
- * The same two steps for the short headers of a connection that is under way, which are nearly all
- * packets. Either the CID names a backend, or the tuple has a held pin that knows the CID. For any
- * other packet this fails, and qlb_decide() is needed. Where it succeeds, both give the same backend.
+ * The same two steps for a "steady" packet: a short header of a connection that is under way, as
+ * nearly all packets are. Either the CID names a backend, or the tuple has a held pin that knows
+ * the CID. For any other packet this fails, and qlb_decide() is needed. Where it succeeds,
+ * qlb_decide() would give the same backend.
  */
 static __always_inline bool qlb_decide_steady(struct qlb_plan *plan)
 {
@@ -111,7 +114,10 @@ static __always_inline bool qlb_decide_steady(struct qlb_plan *plan)
 	plan->pin.flow = pin;
 	plan->rule = qlb_rule_of_pin(pin);
 	plan->backend = qlb_backend_by_ref(service, READ_ONCE(pin->ref));
-	/* A search has yet to learn that this backend's clients may clear the fixed bit. */
+	/*
+	 * A packet without the fixed bit is not steady until the backend's traits have noted that
+	 * its clients clear the bit.
+	 */
 	return likely(plan->backend) && !(unlikely(qlb_quic_is_greased(plan->header.dcid - 1)) &&
 					  service->searches && !READ_ONCE(plan->backend->record->traits.greases));
 }
@@ -140,12 +146,17 @@ const struct qlb_backend *qlb_choose_pinned(const struct qlb_service *service,
 					    const struct qlb_tuple *tuple);
 const struct qlb_backend *qlb_choose_hashed(const struct qlb_service *service,
 					    const struct qlb_tuple *tuple);
-/* What the hash would give without one backend, which may be NULL. It looks at all the others. */
+/*
+ * The hash's choice if @left_out, which may be NULL, were not in the pool. It visits every backend.
+ */
 const struct qlb_backend *qlb_choose_hashed_besides(const struct qlb_service *service,
 						    const struct qlb_tuple *tuple,
 						    const struct qlb_backend *left_out);
 
-/* @backend has replied to @request. Only a packet of a @handshake answers one; a reset does not. */
+/*
+ * Notes that @backend has replied to @request. Only a reply that is part of a @handshake counts as
+ * the answer to a handshake; a stateless reset does not.
+ */
 void qlb_note_answer(const struct qlb_service *service, const struct qlb_tuple *request,
 		     const struct qlb_backend *backend, bool handshake);
 

@@ -21,14 +21,14 @@
 /* The other variants are zero, odd, or multiples of four. */
 #define REPLY_VARIANT		2
 
-/* An eviction takes the longest idle of this many proven flows, and else the first of a list. */
+/* Of proven flows, eviction takes the idlest of this many. Otherwise it takes a list's first. */
 #define SAMPLE_SIZE		16U
-/* A list of this length is a fair sample of all shards. Short ones are compared with each other. */
+/* A list this long is a fair sample of all shards. With shorter lists, more shards are compared. */
 #define LONG_LIST		256
 
 /* A walk releases the lock after this many claims. */
 #define WALK_BATCH		64
-/* A sweeper rests for a second, and for another for each so many claims that it has kept. */
+/* A sweeper rests for one second, plus one for each KEPT_PER_SECOND claims that it has kept. */
 #define KEPT_PER_SECOND		262144
 
 static struct kmem_cache *pin_cache __read_mostly, *flow_cache __read_mostly;
@@ -158,14 +158,14 @@ __flatten struct qlb_flow *__qlb_flow_to(struct qlb_flows *flows, struct qlb_flo
 	return leads_to(flow, server) ? flow : NULL;
 }
 
-/* Each length in use costs a packet a lookup, so one that is no longer used is taken out. */
+/* Each CID length in use costs a packet one lookup, so a length is dropped with its last CID. */
 static noinline void count_learned(struct qlb_account *account, u8 len, int change)
 {
 	int count = atomic_add_return(change, &account->learned[len]);
 
 	if (!count) {
 		clear_bit(len, &account->learned_lengths);
-		/* Another shard may have added one, and found the bit still set. */
+		/* Another shard may have added a CID, and found the bit still set. */
 		smp_mb__after_atomic();
 		count = atomic_read(&account->learned[len]);
 	}
@@ -287,7 +287,7 @@ static noinline void drop_pin(struct qlb_flows *flows, struct qlb_flow *flow,
 	review_if_counted(flow);
 }
 
-/* A listener hears of a translation's end once, even if the record outlasts that. */
+/* The flow log gets a translation's end only once, even if the record outlasts that. */
 static void report_end(struct qlb_flows *flows, struct qlb_flow *flow, enum qlb_flow_reason reason)
 {
 	if (qlb_flows_are_watched(flows) && !(flow->marks & QLB_MARK_UNREPORTED))
@@ -306,7 +306,7 @@ static void report_late_start(struct qlb_flows *flows, struct qlb_flow *flow)
 		qlb_journal_translation(flows, flow, true);
 }
 
-/* Sets the entry, and removes the one before from conntrack. */
+/* Sets the flow's entry, and removes its previous entry from conntrack. */
 static void swap_entry(struct qlb_flows *flows, struct qlb_flow *flow, struct nf_conn *ct,
 		       enum qlb_quota quota)
 {
@@ -501,8 +501,8 @@ void qlb_flow_unpin(struct qlb_flows *flows, struct qlb_flow *flow)
 }
 
 /*
- * Packets compare a record's reply without a lock, so that is written only once. For a further
- * translation, and where the record is too small for any, a new record takes over the pin.
+ * Packets read a record's reply key without a lock, so that key is written only once. If a record
+ * has already had a translation, or is too small for any, a new record takes over its pin.
  */
 static noinline struct qlb_flow *replace_flow(struct qlb_flows *flows, struct qlb_flow *old)
 {
@@ -554,7 +554,10 @@ static int add_translation(struct qlb_flows *flows, struct qlb_flow *flow,
 	set_entry(flows, flow, new->ct);
 	/* Pairs with qlb_flow_translates(). */
 	smp_store_release(&flow->translates, true);
-	/* A search's copy and a guess have no reference, and most of them come to nothing. */
+	/*
+	 * The flow of a search's copy, or an assumed flow, has no ref and seldom lasts. It is
+	 * logged only once it is proven.
+	 */
 	if (unlikely(!new->ref) && new->standing != QLB_PROVEN)
 		flow->marks |= QLB_MARK_UNREPORTED;
 	else if (qlb_flows_are_watched(flows) && new->former_client)
@@ -691,7 +694,7 @@ static bool may_give_way(const struct qlb_flow *flow, const struct qlb_claim *pr
 	return qlb_claim_idle(proven) >= rule->idle || (rule->any_untranslated && qlb_flow_keeps_source(flow));
 }
 
-/* With a quota of entries, it needs the shard's lock. */
+/* For a quota of conntrack entries, the caller must hold the shard's lock. */
 u64 qlb_flow_worth(const struct qlb_flow *flow, const struct qlb_eviction *rule)
 {
 	const struct qlb_claim *claim = claim_in(flow, rule->quota);
@@ -702,7 +705,10 @@ u64 qlb_flow_worth(const struct qlb_flow *flow, const struct qlb_eviction *rule)
 	if (rank >= rule->spared && !(rank == QLB_PROVEN && may_give_way(flow, claim, rule)))
 		return QLB_MUST_STAY;
 
-	/* The host's own NAT does not know which ports the flows without an entry have. */
+	/*
+	 * A translated source keeps its entry longest, since the host's own NAT could give away the
+	 * port of a flow that has no entry.
+	 */
 	if (rank == QLB_PROVEN && has_entries(rule->quota) && !qlb_flow_keeps_source(flow))
 		rank++;
 	return (rank + 1) << 32 | (U32_MAX - qlb_claim_idle(claim));
@@ -713,7 +719,10 @@ struct victim {
 	u64 worth;
 };
 
-/* Looks at the first @count claims of a list. If that is several, the next look begins after them. */
+/*
+ * Looks for a victim among the first @count claims of a list. After looking at several, it rotates
+ * the list so that the next sample sees others.
+ */
 static void sample(struct qlb_flow_shard *shard, struct list_head *list, unsigned int count,
 		   const struct qlb_eviction *rule, struct victim *victim)
 {
@@ -731,7 +740,7 @@ static void sample(struct qlb_flow_shard *shard, struct list_head *list, unsigne
 		list_for_each_entry(cursor, &shard->cursors, node)
 			walked |= cursor->next == node;
 	}
-	/* A walk that has its place among them would skip all the rest. */
+	/* Rotating would make a walk whose cursor is among these claims skip all the rest. */
 	if (seen > 1 && node != list && victim->worth && !walked)
 		list_rotate_to_front(node, list);
 	spin_unlock_bh(&shard->lock);
@@ -745,7 +754,7 @@ static struct victim find_victim(struct qlb_flows *flows, struct qlb_account *ac
 	bool open;
 
 	for (standing = 0; !victim.flow && standing < QLB_STANDINGS; standing++) {
-		/* Of a standing that is spared, only what has expired can go. It need not be sought far. */
+		/* In a spared standing only an expired claim can go, so one look will do. */
 		open = standing < rule->spared || (standing == QLB_PROVEN && rule->idle != QLB_NEVER_IDLE);
 		shards = open ? shard_count() : 1;
 		count = open && standing == QLB_PROVEN ? SAMPLE_SIZE : 1;
@@ -825,7 +834,8 @@ static void end_cursor(struct qlb_flow_cursor *cursor)
 
 /*
  * Calls @fn for each claim in one of a part's lists, which are numbered by quota and then by
- * standing. It sleeps, and stops after as many as the list had, however many come meanwhile.
+ * standing. It may sleep. It visits no more claims than the list had at the start, so a flood
+ * cannot keep it going.
  */
 static int walk_list(struct qlb_flow_shard *shard, struct qlb_account_part *part, unsigned int number,
 		     struct qlb_flow_cursor *cursor, qlb_flow_fn *fn, void *data)
@@ -906,7 +916,10 @@ void qlb_pins_walk_end(const struct qlb_service *service, struct qlb_pin_walk *w
 	qlb_claims_walk_end(service->flows, walk);
 }
 
-/* Each shard has a sweeper, so that expiry has as many CPUs as made the flows. */
+/*
+ * Each shard has a "sweeper", a work item that frees what has expired. Expiry can thus use as many
+ * CPUs as made the flows.
+ */
 struct sweep {
 	struct qlb_flows *flows;
 	bool reconfigured;
@@ -915,7 +928,10 @@ struct sweep {
 	unsigned int entries_kept, entries_removed;
 };
 
-/* No packet tells that a flow has fallen silent, or is slowed to tell that it speaks again. */
+/*
+ * The sweeper keeps the backends' connection counts up to date. No packet marks a flow's falling
+ * silent, and the packet path should not pay for noticing that it speaks again.
+ */
 static void review_in_sweep(struct qlb_flow *flow, const struct qlb_claim *claim)
 {
 	const struct qlb_service *service = rcu_dereference(flow->account->service);
@@ -941,7 +957,10 @@ static int sweep_pin(struct qlb_flow *flow, void *data)
 	return 0;
 }
 
-/* Whether the configuration still has the entry's backend. Only QUIC's entries have its zone. */
+/*
+ * Whether the configuration still has the entry's backend. A QUIC entry must also be in that
+ * backend's zone; all of TCP shares one zone.
+ */
 static bool review_entry(struct qlb_flows *flows, struct qlb_flow *flow)
 {
 	const struct qlb_config *config = rcu_dereference(*flows->config);
@@ -984,7 +1003,7 @@ static bool leave_if_empty(struct qlb_flow_shard *shard, struct qlb_account_part
 	if (memchr_inv(part->lengths, 0, sizeof(part->lengths)))
 		return false;
 
-	/* Whichever part is the last to leave thus takes the account out of the guesses. */
+	/* The account's last part to leave thus clears it from flows->fullest. */
 	for (quota = QLB_PIN_QUOTAS; quota < QLB_QUOTAS; quota++)
 		cmpxchg(&shard->flows->fullest[quota], part->account, NULL);
 	list_del_init(&part->node);

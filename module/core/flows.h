@@ -42,7 +42,10 @@ enum qlb_quota {
 	QLB_NO_QUOTA = QLB_QUOTAS
 };
 
-/* How much a flow has looked like a real connection. The lowest standing gives way first. */
+/*
+ * A "standing" says how much a flow has looked like a real connection. At a limit, the lowest
+ * standing is evicted first.
+ */
 enum qlb_standing {
 	QLB_STRAY,	/* a pin whose start was not seen; a translation with no reply, or closed */
 	QLB_OPENING,	/* a pin made by a long header or a SYN; a translation with a reply */
@@ -50,7 +53,10 @@ enum qlb_standing {
 	QLB_STANDINGS
 };
 
-/* What the two halves have in common: a lifetime, and a place in the order of eviction. */
+/*
+ * A "claim" is what a pin and a translation have in common: a lifetime, a quota that it counts
+ * towards, and a place in the order of eviction.
+ */
 struct qlb_claim {
 	struct list_head node;
 	u32 used;		/* in jiffies, like the next two */
@@ -58,15 +64,17 @@ struct qlb_claim {
 	u32 since;		/* when it got its standing */
 	u8 quota;
 	u8 standing;
-	bool seeded;		/* by another balancer, whose lifetime a renewal does not shorten */
-	u8 version;		/* of a pin; it counts the changes */
+	bool seeded;		/* taken over from another balancer; renewing never shortens it */
+	u8 version;		/* counts a pin's changes, to detect a race with a lookup */
 };
 
 /*
- * Most tuples have one record, whose variant is zero. Others can stand beside it: the pin of one
- * CID on a shared tuple, with the CID's hash, which is odd; and the translation for a further
- * backend. The CID table's entries are pins too. They have a CID, padded with zeros, in place of
- * the tuple, and their account's ID as the variant.
+ * Most tuples have one record, whose variant is zero. Other variants give the same tuple more
+ * records. The pin of one CID on a shared tuple uses the CID's hash, which is odd. The translation
+ * for a further backend uses a hash of that backend's address.
+ *
+ * The CID table's entries are pins too. They have a zero-padded CID in place of the tuple, and
+ * their account's ID as the variant.
  */
 struct qlb_flow_key {
 	union {
@@ -99,21 +107,21 @@ enum qlb_pin_maker {
 
 /* What has been seen on a pinned tuple. CPUs update it without a lock, and may lose a note. */
 struct qlb_pin_notes {
-	u32 cid_hashes[4];	/* of the server's CIDs in use; see shared-tuple.c for these */
+	u32 cid_hashes[4];	/* of the server's CIDs in use; see shared-tuple.c */
 	u32 handshake_end;	/* in jiffies, while a handshake may be under way; otherwise zero */
 	u8 next_hash;
 	u8 cid_len;		/* zero until a Handshake packet has shown it */
 	union {
 		struct {
 			u8 former_cid_len;	/* zero unless some CIDs have pins of their own */
-			bool watched;		/* by a search, which needs to see all of the packets */
+			bool watched;		/* a search needs to see every packet */
 		};
-		u16 unsteady;	/* both at once */
+		u16 unsteady;	/* nonzero if either of those two is */
 	};
-	u8 spilled;
-	bool several;		/* connections have been seen */
+	u8 spilled;		/* how many CIDs left cid_hashes for pins of their own */
+	bool several;		/* more than one connection has been seen */
 	bool settled;		/* a handshake or a search has shown that the backend is right */
-	u8 unproven;		/* a bit for each of cid_hashes that came without either */
+	u8 unproven;		/* a bit for each of cid_hashes that neither of those has proven */
 	u8 indexed;		/* see qlb_index_stamp() */
 	u8 made_by;		/* enum qlb_pin_maker */
 
@@ -123,12 +131,14 @@ struct qlb_pin_notes {
 		bool contested;		/* a learned CID: it was seen for another backend too */
 	};
 
-	/* The CID in the backend's handshake, while its traits are open; see search/traits.c. */
+	/*
+	 * The length and hash of the CID that the backend's handshake offered; see search/traits.c.
+	 */
 	u8 offer_len;
 	u16 offer;
 
 	u8 answer;		/* enum qlb_answer */
-	u8 lessons;		/* CIDs learned in the period that ends at: */
+	u8 lessons;		/* how many CIDs were learned on this tuple until @lessons_end */
 	u32 lessons_end;
 };
 
@@ -149,9 +159,9 @@ enum qlb_flow_size {
 /* What watch/ needs to know of a record. These change under the shard's lock. */
 enum qlb_mark {
 	QLB_MARK_HASHED		= BIT(0),	/* no Initial or SYN made its pin */
-	QLB_MARK_AIMED		= BIT(1),	/* its sender could choose the backend in another way */
-	QLB_MARK_COUNTED	= BIT(2),	/* among its backend's connections */
-	QLB_MARK_UNREPORTED	= BIT(3),	/* listeners do not know its translation */
+	QLB_MARK_AIMED		= BIT(1),	/* its sender could pick the backend by a CID */
+	QLB_MARK_COUNTED	= BIT(2),	/* it counts among its backend's connections */
+	QLB_MARK_UNREPORTED	= BIT(3),	/* the flow log does not have its translation */
 };
 
 struct qlb_flow {
@@ -165,18 +175,18 @@ struct qlb_flow {
 	struct qlb_account *account;
 	u8 shard;
 	u8 size:2;		/* this and the next are used only under the shard's lock */
-	bool gone:1;		/* from the table */
+	bool gone:1;		/* removed from the hash table */
 	u8 marks;
 	bool translates;	/* the members below are in use */
 
 	bool closed;		/* TCP that has ended */
-	bool guessed;		/* a seed's, whose source the other balancer may have translated */
+	bool guessed;		/* seeded, and the other balancer may have used another source */
 	u8 origin;
 	bool rebinding;		/* its client may have moved to another port; see path/rebinding.c */
 	struct qlb_flow_node reply;	/* from the backend to the client's source; it never changes */
 	struct qlb_claim translation;
-	struct nf_conn *ct;		/* counted; it may have died */
-	int link;			/* the index of the one by which its first packet left */
+	struct nf_conn *ct;		/* holds a reference; the entry may have died */
+	int link;			/* the ifindex by which its first packet left */
 	u32 checked;			/* the qlb_address_epoch() in which its address was last held */
 };
 
@@ -212,7 +222,8 @@ struct qlb_flow_shard {
 struct qlb_flows {
 	struct qlb_config __rcu **config;		/* the namespace's */
 	struct qlb_account *unowned;			/* for flows that are no service's */
-	struct qlb_account *fullest[QLB_QUOTAS];	/* a good guess, under RCU */
+	/* The account with most claims, roughly; RCU. */
+	struct qlb_account *fullest[QLB_QUOTAS];
 	struct qlb_journal *journal;			/* NULL while nobody listens */
 	unsigned long forgot_until;			/* see qlb_flows_may_have_forgotten() */
 
@@ -233,7 +244,10 @@ void qlb_flows_exit(void);
 struct qlb_flows *qlb_flows_new(struct qlb_config __rcu **config);
 /* Removes every conntrack entry too. No packet may be using the table. @flows may be NULL. */
 void qlb_flows_free(struct qlb_flows *flows);
-/* Once no packet follows the old configuration: soon removes the entries that it has outdated. */
+/*
+ * Schedules the removal of the conntrack entries that a new configuration has outdated. Call it
+ * once no packet uses the old configuration.
+ */
 void qlb_flows_reconfigured(struct qlb_flows *flows);
 
 struct qlb_account *qlb_account_new(void);
@@ -277,7 +291,10 @@ static inline bool qlb_claim_has_expired(const struct qlb_claim *claim)
 	return (s32)((u32)jiffies - READ_ONCE(claim->used)) >= (s32)READ_ONCE(claim->lifetime);
 }
 
-/* Keeps it for @lifetime from now, or for a seed's longer one. It gives the one that applies. */
+/*
+ * Keeps the claim for @lifetime from now, unless it was seeded with a longer lifetime. Returns the
+ * lifetime that applies.
+ */
 static __always_inline u32 qlb_claim_renew(struct qlb_claim *claim, u32 lifetime)
 {
 	u32 now = jiffies, before = READ_ONCE(claim->lifetime);
@@ -318,7 +335,7 @@ static inline bool qlb_is_internal_pin(const struct qlb_flow *flow)
 	return qlb_pin_quota(flow) == QLB_HELD_PINS && !flow->request.key.tuple.src.port;
 }
 
-/* NULL if @flow is NULL, or has no pin that holds. */
+/* Returns the pin's backend, or NULL if @flow is NULL or has no valid pin. */
 static __always_inline const struct qlb_backend *qlb_pin_backend(const struct qlb_service *service,
 								 const struct qlb_flow *flow)
 {
@@ -340,7 +357,7 @@ struct qlb_lookup {
 	bool opens;		/* a tuple that is about to be pinned by an Initial or a SYN */
 	bool aimed;		/* or by a packet whose CID has chosen the backend */
 	struct qlb_flow *flow;	/* NULL if there is no record */
-	const struct qlb_backend *backend;	/* NULL if there is no pin that holds */
+	const struct qlb_backend *backend;	/* NULL if there is no valid pin */
 };
 
 static __always_inline void qlb_look_up(const struct qlb_service *service, struct qlb_lookup *lookup)
@@ -360,7 +377,7 @@ struct qlb_pin {
 	u8 quota;
 	u8 standing;
 	bool seeded;
-	bool keeps_notes;	/* of the pin that it follows, in place of these: */
+	bool keeps_notes;	/* keep the present pin's notes, and ignore @notes */
 	bool hashed, aimed;	/* see enum qlb_mark */
 	struct qlb_pin_notes notes;
 };
@@ -386,7 +403,10 @@ static inline bool qlb_flow_is_tcp(const struct qlb_flow *flow)
 	return flow->request.key.tuple.dst.protocol == IPPROTO_TCP;
 }
 
-/* Whether its client sent to the address that answers: a backend's own, or a shared listener's. */
+/*
+ * Whether the client sent to the very address that answers: a backend's own address, or that of a
+ * listener which this host shares.
+ */
 static inline bool qlb_flow_is_direct(const struct qlb_flow *flow)
 {
 	return qlb_endpoint_equal(&flow->request.key.tuple.dst, &flow->reply.key.tuple.src);
@@ -415,7 +435,10 @@ static __always_inline struct qlb_flow *qlb_flow_to(struct qlb_flows *flows, str
 	return __qlb_flow_to(flows, first, request, server);
 }
 
-/* The backend to which a translation rightly leads, if there still is one, and its service. */
+/*
+ * Returns the backend to which a translation leads, and sets @service. It is NULL if the flow's
+ * listener no longer has that backend.
+ */
 static inline const struct qlb_backend *qlb_flow_backend(const struct qlb_config *config,
 							 const struct qlb_flow *flow,
 							 const struct qlb_service **service)
@@ -460,11 +483,12 @@ struct qlb_translation {
 };
 
 /*
- * A TCP tuple has one translation, so this ends any other. It gives ERR_PTR(-EEXIST) if the tuple
- * has one for that server, or another flow has that reply.
+ * Makes a translation. A TCP tuple can have only one, so any other is ended. This returns
+ * ERR_PTR(-EEXIST) if the tuple already has a translation for that server, or if another flow has
+ * the same reply tuple.
  */
 struct qlb_flow *qlb_flow_translate(struct qlb_flows *flows, const struct qlb_translation *new);
-/* Removes its conntrack entry too. The record's pin stays. */
+/* Ends a translation, and removes its conntrack entry. The record's pin stays. */
 void qlb_flow_end_because(struct qlb_flows *flows, struct qlb_flow *flow,
 			  enum qlb_flow_reason reason);
 
@@ -474,7 +498,7 @@ static inline void qlb_flow_end(struct qlb_flows *flows, struct qlb_flow *flow)
 	qlb_flow_end_because(flows, flow, QLB_FLOW_REASON_REPLACED);
 }
 
-/* It takes a reference to @ct, and fails if the translation has ended. */
+/* Gives a translation the entry @ct, and takes a reference. Fails if the translation has ended. */
 bool qlb_flow_set_entry(const struct qlb_service *service, struct qlb_flow *flow, struct nf_conn *ct);
 void qlb_flow_set_standing(struct qlb_flows *flows, struct qlb_flow *flow, enum qlb_standing standing);
 
@@ -488,7 +512,7 @@ static inline bool qlb_flows_may_have_forgotten(const struct qlb_flows *flows)
 
 #define QLB_NEVER_IDLE	U32_MAX
 
-/* What may give way to a newcomer. What has expired always may. */
+/* Which claims may be evicted for a newcomer. An expired claim always may. */
 struct qlb_eviction {
 	u8 quota;
 	u8 spared;	/* the lowest standing that stays */
@@ -498,7 +522,7 @@ struct qlb_eviction {
 
 #define QLB_MUST_STAY	U64_MAX
 
-/* The one order of eviction: the least worth goes first. */
+/* Ranks a flow for every kind of eviction: the lowest worth goes first, and QLB_MUST_STAY never. */
 u64 qlb_flow_worth(const struct qlb_flow *flow, const struct qlb_eviction *rule);
 /* Whether qlb_flows_evict() would find something. */
 bool qlb_flows_can_evict(struct qlb_flows *flows, struct qlb_account *account,
