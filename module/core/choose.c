@@ -97,7 +97,8 @@ static const struct qlb_backend *by_server_id(const struct qlb_plan *plan)
 	return backend;
 }
 
-static noinline void look_up_cid_of_length(const struct qlb_plan *plan, struct qlb_lookup *cid, u8 len)
+static noinline void look_up_cid_of_length(const struct qlb_plan *plan, struct qlb_lookup *cid,
+					   u8 len)
 {
 	qlb_key_set_cid(&cid->key, plan->service, plan->header.dcid, len);
 	qlb_look_up(plan->service, cid);
@@ -170,7 +171,8 @@ static bool gives_way(const struct qlb_plan *plan, const struct qlb_lookup *pin,
 		      const struct qlb_lookup *cid)
 {
 	if (standing_of(pin) == QLB_STRAY)
-		return cid->backend || (!is_short(plan) && qlb_pin_quota(pin->flow) == QLB_HANDSHAKE_PINS);
+		return cid->backend ||
+		       (!is_short(plan) && qlb_pin_quota(pin->flow) == QLB_HANDSHAKE_PINS);
 	return cid->backend && cid->backend != pin->backend && is_short(plan) &&
 	       qlb_cid_is_foreign(pin->flow, &plan->header) &&
 	       !(READ_ONCE(pin->flow->notes.former_cid_len) &&
@@ -216,7 +218,8 @@ static const struct qlb_backend *by_pin(struct qlb_plan *plan)
 			return former;
 		}
 	}
-	if (plan->header.type == QLB_QUIC_INITIAL && has_been_closed(plan->pin.backend, 0) && leaves_pin(plan))
+	if (plan->header.type == QLB_QUIC_INITIAL && has_been_closed(plan->pin.backend, 0) &&
+	    leaves_pin(plan))
 		return NULL;
 
 	plan->rule = qlb_rule_of_pin(flow);
@@ -310,7 +313,8 @@ __flatten void qlb_decide(struct qlb_plan *plan)
 	qlb_look_up(plan->service, pin);
 	if (!plan->backend)
 		plan->backend = by_tuple(plan);
-	else if (pin->backend && qlb_backend_is_unhealthy(pin->backend) && plan->header.type == QLB_QUIC_INITIAL)
+	else if (pin->backend && qlb_backend_is_unhealthy(pin->backend) &&
+		 plan->header.type == QLB_QUIC_INITIAL)
 		pin->backend = NULL;
 	if (plan->backend && !pin->backend)
 		plan->step = QLB_MAKE_PIN;
@@ -383,11 +387,13 @@ static const struct qlb_backend *settle_place(const struct qlb_service *service,
 static void hold_pin(const struct qlb_service *service, struct qlb_lookup *pin,
 		     enum qlb_standing standing, u32 lifetime)
 {
-	enum qlb_quota held = pin->key.tuple.dst.protocol == IPPROTO_TCP ? QLB_TCP_PINS : QLB_HELD_PINS;
+	enum qlb_quota held = pin->key.tuple.dst.protocol == IPPROTO_TCP ? QLB_TCP_PINS :
+									   QLB_HELD_PINS;
 
 	/* With no room among the held pins, a real connection keeps the place that it has. */
 	if (likely(qlb_pin_quota(pin->flow) == held && standing_of(pin) == standing) ||
-	    (!set_pin(service, pin, pin->backend, held, standing, lifetime) && standing == QLB_PROVEN))
+	    (!set_pin(service, pin, pin->backend, held, standing, lifetime) &&
+	     standing == QLB_PROVEN))
 		qlb_claim_renew(&pin->flow->pin, lifetime);
 }
 
@@ -426,8 +432,8 @@ static u8 length_to_learn(const struct qlb_plan *plan, const struct qlb_lookup *
  * another backend. If another backend's connection @opens with the same CID, the entry becomes
  * "contested" and routes to neither.
  */
-static noinline void learn(const struct qlb_plan *plan, const struct qlb_lookup *pin, struct qlb_lookup *cid,
-			   bool opens)
+static noinline void learn(const struct qlb_plan *plan, const struct qlb_lookup *pin,
+			   struct qlb_lookup *cid, bool opens)
 {
 	const struct qlb_service *service = plan->service;
 	u8 len = length_to_learn(plan, pin);
@@ -476,8 +482,8 @@ static void follow_pin(struct qlb_plan *plan)
 	keep_for_handshake(service, &flow->pin);
 	if (is_answered(plan) && standing_of(pin) != QLB_PROVEN)
 		set_pin(service, pin, pin->backend,
-			qlb_pin_quota(flow) == QLB_HELD_PINS ? QLB_HELD_PINS : QLB_HANDSHAKE_PINS, QLB_PROVEN,
-			READ_ONCE(flow->pin.lifetime) - qlb_claim_idle(&flow->pin));
+			qlb_pin_quota(flow) == QLB_HELD_PINS ? QLB_HELD_PINS : QLB_HANDSHAKE_PINS,
+			QLB_PROVEN, READ_ONCE(flow->pin.lifetime) - qlb_claim_idle(&flow->pin));
 	else if (is_answered(plan) && qlb_pin_quota(flow) == QLB_HELD_PINS)
 		qlb_claim_renew(&flow->pin, READ_ONCE(flow->pin.lifetime));
 }
@@ -524,7 +530,8 @@ static void pin_tuple(struct qlb_plan *plan)
 
 	if (is_short(plan) && plan->rule == QLB_RULE_LEARNED) {
 		qlb_pin_owner(service, plan->tuple,
-			      &(struct qlb_pin_owner){ backend, plan->header.dcid, plan->cid.key.cid_len });
+			      &(struct qlb_pin_owner){ backend, plan->header.dcid,
+						       plan->cid.key.cid_len });
 	} else if (!is_answered(plan)) {
 		pin->opens = plan->header.type == QLB_QUIC_INITIAL;
 		pin->aimed = plan->rule != QLB_RULE_HASHED;
@@ -553,7 +560,8 @@ __flatten void qlb_commit_plan(struct qlb_plan *plan)
 		qlb_count_event(service, QLB_EVENT_UNKNOWN_ID);
 	}
 	if (plan->asked_cid_table) {
-		qlb_count_event(service, cid->backend ? QLB_EVENT_CID_TABLE_HIT : QLB_EVENT_CID_TABLE_MISS);
+		qlb_count_event(service,
+				cid->backend ? QLB_EVENT_CID_TABLE_HIT : QLB_EVENT_CID_TABLE_MISS);
 		if (plan->rule == QLB_RULE_PUBLISHED)
 			qlb_claim_renew(&cid->flow->pin, READ_ONCE(cid->flow->pin.lifetime));
 		else if (plan->rule == QLB_RULE_LEARNED)
@@ -575,7 +583,7 @@ __flatten void qlb_commit_plan(struct qlb_plan *plan)
 		this_cpu_inc(traffic_of(plan->backend, &plan->tuple->dst)->client_handshakes);
 }
 
-/* Anyone may forge a FIN or a reset, so those only shorten the pin's life, until more data comes. */
+/* Anyone may forge a FIN or an RST, so those only shorten the pin's life until more data comes. */
 static void follow_tcp_pin(const struct qlb_service *service, struct qlb_lookup *pin,
 			   enum qlb_segment segment)
 {

@@ -12,12 +12,12 @@
 /* Both are NULL if no layout could decode the CID. */
 struct qlb_decoded {
 	const struct qlb_layout *layout;
-	/* An empty place if no enabled backend has the ID. */
-	const struct qlb_id_place *place;
+	const struct qlb_id_place *place;	/* empty if no enabled backend has the ID */
 };
 
-static __always_inline struct qlb_decoded qlb_decode(const struct qlb_service *service, const u8 *cid,
-						     size_t len, struct qlb_server_id *id)
+static __always_inline struct qlb_decoded qlb_decode(const struct qlb_service *service,
+						     const u8 *cid, size_t len,
+						     struct qlb_server_id *id)
 {
 	const struct qlb_layout *layout = len ? service->layout_by_slot[qlb_cid_slot(*cid)] : NULL;
 
@@ -37,7 +37,7 @@ enum qlb_step {
 	QLB_LEAVE_PIN,		/* the CID has settled the matter */
 	QLB_FOLLOW_PIN,
 	QLB_FOLLOW_CID_PIN,	/* the CID has a pin of its own on this tuple */
-	QLB_MOVE_PIN,		/* to a new connection's backend; the CIDs in use stay with theirs */
+	QLB_MOVE_PIN,		/* to a new connection's backend; the CIDs in use stay behind */
 	QLB_MAKE_PIN,
 };
 
@@ -54,23 +54,22 @@ struct qlb_plan {
 	enum qlb_rule rule;	/* that gave the backend */
 	enum qlb_drop drop;	/* or why there is none */
 	enum qlb_step step;
-	bool in_doubt;		/* a short header, whose backend has not shown that it owns the CID */
-	bool watched;		/* a short header on a tuple where a search wants to see every packet */
+	bool in_doubt;		/* a short header whose backend has not proven that it owns the CID */
+	bool watched;		/* a short header on a tuple where a search must see each packet */
 	u32 pin_idle;		/* how long the pin that it follows had been unused, in jiffies */
 	bool lighter;		/* see struct qlb_place; only set for the rule "hashed" */
 
 	/* What was looked up on the way. */
 	bool asked_cid_table;
-	/* An Initial left a closed backend's pin; never cleared, for "explain". */
-	bool left_pin;
+	bool left_pin;		/* it left a closed backend's pin; only set, for "explain" */
 	struct qlb_lookup pin, cid;
 	struct qlb_flow *cid_pin;
 };
 
 /* Fills in the inputs. The rest of a plan is large, and is not cleared for each packet. */
 static __always_inline void qlb_plan_init(struct qlb_plan *plan, const struct qlb_service *service,
-					  const struct qlb_tuple *tuple, struct qlb_quic_header header,
-					  struct qlb_decoded decoded)
+					  const struct qlb_tuple *tuple,
+					  struct qlb_quic_header header, struct qlb_decoded decoded)
 {
 	plan->service = service;
 	plan->tuple = tuple;
@@ -82,7 +81,8 @@ static __always_inline void qlb_plan_init(struct qlb_plan *plan, const struct ql
 
 static inline enum qlb_rule qlb_rule_of_pin(const struct qlb_flow *pin)
 {
-	return READ_ONCE(pin->notes.made_by) == QLB_MADE_BY_SEARCH ? QLB_RULE_SEARCHED : QLB_RULE_PINNED;
+	return READ_ONCE(pin->notes.made_by) == QLB_MADE_BY_SEARCH ? QLB_RULE_SEARCHED :
+								     QLB_RULE_PINNED;
 }
 
 void qlb_decide(struct qlb_plan *plan);
@@ -107,8 +107,9 @@ static __always_inline bool qlb_decide_steady(struct qlb_plan *plan)
 	}
 
 	pin = service->set.cid_length ? NULL : qlb_flow_of_tuple(service->flows, plan->tuple);
-	if (unlikely(!pin || qlb_pin_quota(pin) != QLB_HELD_PINS || qlb_claim_has_expired(&pin->pin) ||
-		     READ_ONCE(pin->notes.unsteady) || !qlb_cid_is_steady(service, pin, plan->header.dcid)))
+	if (unlikely(!pin || qlb_pin_quota(pin) != QLB_HELD_PINS ||
+		     qlb_claim_has_expired(&pin->pin) || READ_ONCE(pin->notes.unsteady) ||
+		     !qlb_cid_is_steady(service, pin, plan->header.dcid)))
 		return false;
 
 	plan->pin.flow = pin;
@@ -118,8 +119,9 @@ static __always_inline bool qlb_decide_steady(struct qlb_plan *plan)
 	 * A packet without the fixed bit is not steady until the backend's traits have noted that
 	 * its clients clear the bit.
 	 */
-	return likely(plan->backend) && !(unlikely(qlb_quic_is_greased(plan->header.dcid - 1)) &&
-					  service->searches && !READ_ONCE(plan->backend->record->traits.greases));
+	return likely(plan->backend) &&
+	       !(unlikely(qlb_quic_is_greased(plan->header.dcid - 1)) && service->searches &&
+		 !READ_ONCE(plan->backend->record->traits.greases));
 }
 
 static __always_inline void qlb_commit_steady(const struct qlb_plan *plan)
@@ -127,7 +129,8 @@ static __always_inline void qlb_commit_steady(const struct qlb_plan *plan)
 	if (plan->decoded.layout)
 		this_cpu_write(*plan->decoded.place->last_used, jiffies);
 	else
-		qlb_claim_renew(&plan->pin.flow->pin, qlb_flow_timeout(plan->service, plan->backend));
+		qlb_claim_renew(&plan->pin.flow->pin,
+				qlb_flow_timeout(plan->service, plan->backend));
 }
 
 /* What a TCP segment means for its connection's pin. */

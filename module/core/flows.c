@@ -99,12 +99,14 @@ __flatten struct qlb_flow *qlb_flow_find(struct qlb_flows *flows, const struct q
 	return find_request(flows, key);
 }
 
-__flatten struct qlb_flow *qlb_flow_of_tuple(struct qlb_flows *flows, const struct qlb_tuple *request)
+__flatten struct qlb_flow *qlb_flow_of_tuple(struct qlb_flows *flows,
+					     const struct qlb_tuple *request)
 {
 	return find_request(flows, &(struct qlb_flow_key){ .tuple = *request });
 }
 
-void qlb_key_set_cid(struct qlb_flow_key *key, const struct qlb_service *service, const u8 *cid, u8 len)
+void qlb_key_set_cid(struct qlb_flow_key *key, const struct qlb_service *service, const u8 *cid,
+		     u8 len)
 {
 	memset(key, 0, sizeof(*key));
 	key->cid_len = len;
@@ -112,7 +114,8 @@ void qlb_key_set_cid(struct qlb_flow_key *key, const struct qlb_service *service
 	key->variant = service->account->id;
 }
 
-static __always_inline struct qlb_flow *unless_expired(struct qlb_flows *flows, struct qlb_flow *flow)
+static __always_inline struct qlb_flow *unless_expired(struct qlb_flows *flows,
+						       struct qlb_flow *flow)
 {
 	if (unlikely(!qlb_flow_translates(flow)))
 		return NULL;
@@ -131,11 +134,12 @@ __flatten struct qlb_flow *qlb_flow_of_reply(struct qlb_flows *flows, const stru
 	return node ? unless_expired(flows, container_of(node, struct qlb_flow, reply)) : NULL;
 }
 
-/* A client may reach thousands of backends from one port, so their records must not share a chain. */
+/* A client may reach thousands of backends from one port, so each gets its own hash chain. */
 static u32 variant_for(const struct qlb_endpoint *server)
 {
 	const u32 *words = server->addr.all;
-	u64 sum = (words[0] | (u64)words[1] << 32) * GOLDEN_RATIO_64 + (words[2] | (u64)words[3] << 32);
+	u64 sum = (words[0] | (u64)words[1] << 32) * GOLDEN_RATIO_64 +
+		  (words[2] | (u64)words[3] << 32);
 
 	return hash_64((sum ^ sum >> 29) * GOLDEN_RATIO_64 + server->rest, 29) << 3 | 4;
 }
@@ -173,7 +177,8 @@ static noinline void count_learned(struct qlb_account *account, u8 len, int chan
 		set_bit(len, &account->learned_lengths);
 }
 
-static void note_if_fullest(struct qlb_flows *flows, struct qlb_account *account, enum qlb_quota quota)
+static void note_if_fullest(struct qlb_flows *flows, struct qlb_account *account,
+			    enum qlb_quota quota)
 {
 	const struct qlb_account *fullest = READ_ONCE(flows->fullest[quota]);
 
@@ -184,7 +189,8 @@ static void note_if_fullest(struct qlb_flows *flows, struct qlb_account *account
 
 /* From here to the sweeper, a static function that changes a record needs its shard's lock. */
 
-static int charge(struct qlb_flows *flows, const struct qlb_flow *flow, enum qlb_quota quota, int change)
+static int charge(struct qlb_flows *flows, const struct qlb_flow *flow, enum qlb_quota quota,
+		  int change)
 {
 	if (quota >= QLB_PIN_QUOTAS)
 		atomic_add(change, &flows->count[quota]);
@@ -205,7 +211,7 @@ static void unlist(struct qlb_flows *flows, const struct qlb_flow *flow, struct 
 	WRITE_ONCE(*length, *length - 1);
 }
 
-/* Puts a claim at the end of a list. The caller has charged it to @quota; its old place is freed. */
+/* Moves a claim to the end of a list. The caller has charged @quota; this refunds the old one. */
 static void relist(struct qlb_flows *flows, struct qlb_flow *flow, struct qlb_claim *claim,
 		   enum qlb_quota quota, enum qlb_standing standing)
 {
@@ -367,7 +373,8 @@ static noinline void remove_if_empty(struct qlb_flows *flows, struct qlb_flow *f
 }
 
 /* A listener can pass to another service. Its translations go with it, but its pins are void. */
-static noinline void change_account(struct qlb_flows *flows, struct qlb_flow *flow, struct qlb_account *account)
+static noinline void change_account(struct qlb_flows *flows, struct qlb_flow *flow,
+				    struct qlb_account *account)
 {
 	drop_pin(flows, flow, QLB_FLOW_REASON_REPLACED);
 	leave_census(flow);
@@ -413,7 +420,8 @@ static noinline __flatten int insert(struct qlb_flows *flows, struct qlb_flow_no
 
 /* Gives a record without halves that is in the table, or an ERR_PTR(). */
 static struct qlb_flow *add_flow(struct qlb_flows *flows, const struct qlb_flow_key *key,
-				 struct qlb_account *account, enum qlb_flow_size size, unsigned int shard)
+				 struct qlb_account *account, enum qlb_flow_size size,
+				 unsigned int shard)
 {
 	struct qlb_flow *flow = alloc_flow(key, account, size, shard);
 	int err = flow ? insert(flows, &flow->request) : -ENOMEM;
@@ -434,7 +442,8 @@ static void start_claim(struct qlb_claim *claim, u32 lifetime, bool seeded)
 	WRITE_ONCE(claim->seeded, seeded);
 }
 
-static int set_pin(struct qlb_flows *flows, struct qlb_flow *flow, const struct qlb_pin *pin, u32 limit)
+static int set_pin(struct qlb_flows *flows, struct qlb_flow *flow, const struct qlb_pin *pin,
+		   u32 limit)
 {
 	if (flow->pin.quota != pin->quota && charge(flows, flow, pin->quota, 1) > limit) {
 		charge(flows, flow, pin->quota, -1);
@@ -459,9 +468,11 @@ static int set_pin(struct qlb_flows *flows, struct qlb_flow *flow, const struct 
 }
 
 /* Where conntrack translates, a tuple's pin is nearly always followed by a translation. */
-static enum qlb_flow_size size_for_pin(const struct qlb_service *service, const struct qlb_flow_key *key)
+static enum qlb_flow_size size_for_pin(const struct qlb_service *service,
+				       const struct qlb_flow_key *key)
 {
-	return !key->variant && qlb_mode_uses_conntrack(service->set.mode, key->tuple.dst.protocol) ?
+	return !key->variant &&
+	       qlb_mode_uses_conntrack(service->set.mode, key->tuple.dst.protocol) ?
 	       QLB_WHOLE : QLB_PIN_ONLY;
 }
 
@@ -477,7 +488,8 @@ __flatten int qlb_flow_set_pin(const struct qlb_service *service, struct qlb_loo
 	if (flow && (flow->gone ? pin->keeps_notes : flow->pin.version != at->version))
 		flow = ERR_PTR(-EEXIST);
 	else if (!flow || flow->gone)
-		flow = add_flow(flows, &at->key, service->account, size_for_pin(service, &at->key), shard);
+		flow = add_flow(flows, &at->key, service->account, size_for_pin(service, &at->key),
+				shard);
 
 	err = PTR_ERR_OR_ZERO(flow);
 	if (!err) {
@@ -536,7 +548,8 @@ static int add_translation(struct qlb_flows *flows, struct qlb_flow *flow,
 	flow->size = QLB_WHOLE_AND_USED;
 	flow->reply.key = (struct qlb_flow_key){ .tuple = new->reply, .variant = REPLY_VARIANT };
 	flow->translation = (struct qlb_claim){ .quota = QLB_NO_QUOTA, .standing = new->standing };
-	start_claim(&flow->translation, max(new->lifetime, seeded ? READ_ONCE(flow->pin.lifetime) : 0),
+	start_claim(&flow->translation,
+		    max(new->lifetime, seeded ? READ_ONCE(flow->pin.lifetime) : 0),
 		    new->seeded || seeded);
 	flow->ct = NULL;
 	flow->origin = new->origin;
@@ -603,7 +616,8 @@ static struct qlb_flow *translate(struct qlb_flows *flows, const struct qlb_flow
 	return flow;
 }
 
-__flatten struct qlb_flow *qlb_flow_translate(struct qlb_flows *flows, const struct qlb_translation *new)
+__flatten struct qlb_flow *qlb_flow_translate(struct qlb_flows *flows,
+					      const struct qlb_translation *new)
 {
 	struct qlb_flow_key key = { .tuple = new->request };
 	struct qlb_flow *first, *flow;
@@ -637,7 +651,8 @@ noinline void qlb_flow_end_because(struct qlb_flows *flows, struct qlb_flow *flo
 	spin_unlock_bh(&flows->shards[flow->shard].lock);
 }
 
-bool qlb_flow_set_entry(const struct qlb_service *service, struct qlb_flow *flow, struct nf_conn *ct)
+bool qlb_flow_set_entry(const struct qlb_service *service, struct qlb_flow *flow,
+			struct nf_conn *ct)
 {
 	struct qlb_flows *flows = service->flows;
 	bool translates;
@@ -653,7 +668,8 @@ bool qlb_flow_set_entry(const struct qlb_service *service, struct qlb_flow *flow
 	return translates;
 }
 
-void qlb_flow_set_standing(struct qlb_flows *flows, struct qlb_flow *flow, enum qlb_standing standing)
+void qlb_flow_set_standing(struct qlb_flows *flows, struct qlb_flow *flow,
+			   enum qlb_standing standing)
 {
 	struct qlb_claim *claim = &flow->translation;
 
@@ -684,14 +700,15 @@ static bool has_entries(enum qlb_quota quota)
 	return quota == QLB_UDP_ENTRIES || quota == QLB_TCP_ENTRIES;
 }
 
-/* TCP cannot go on from another source, so it counts as idle only when conntrack has lost it too. */
+/* TCP cannot go on from another source, so it counts as idle only once its entry is lost too. */
 static bool may_give_way(const struct qlb_flow *flow, const struct qlb_claim *proven,
 			 const struct qlb_eviction *rule)
 {
 	if (qlb_flow_is_tcp(flow))
 		return READ_ONCE(proven->quota) == QLB_DORMANT &&
 		       qlb_claim_idle(proven) >= max(rule->idle, QLB_TCP_IDLE_MAX);
-	return qlb_claim_idle(proven) >= rule->idle || (rule->any_untranslated && qlb_flow_keeps_source(flow));
+	return qlb_claim_idle(proven) >= rule->idle ||
+	       (rule->any_untranslated && qlb_flow_keeps_source(flow));
 }
 
 /* For a quota of conntrack entries, the caller must hold the shard's lock. */
@@ -700,7 +717,8 @@ u64 qlb_flow_worth(const struct qlb_flow *flow, const struct qlb_eviction *rule)
 	const struct qlb_claim *claim = claim_in(flow, rule->quota);
 	u64 rank = qlb_claim_standing(claim);
 
-	if (qlb_claim_has_expired(claim) || (has_entries(rule->quota) && qlb_entry_is_dead(flow->ct)))
+	if (qlb_claim_has_expired(claim) ||
+	    (has_entries(rule->quota) && qlb_entry_is_dead(flow->ct)))
 		return 0;
 	if (rank >= rule->spared && !(rank == QLB_PROVEN && may_give_way(flow, claim, rule)))
 		return QLB_MUST_STAY;
@@ -755,7 +773,8 @@ static struct victim find_victim(struct qlb_flows *flows, struct qlb_account *ac
 
 	for (standing = 0; !victim.flow && standing < QLB_STANDINGS; standing++) {
 		/* In a spared standing only an expired claim can go, so one look will do. */
-		open = standing < rule->spared || (standing == QLB_PROVEN && rule->idle != QLB_NEVER_IDLE);
+		open = standing < rule->spared ||
+		       (standing == QLB_PROVEN && rule->idle != QLB_NEVER_IDLE);
 		shards = open ? shard_count() : 1;
 		count = open && standing == QLB_PROVEN ? SAMPLE_SIZE : 1;
 
@@ -763,8 +782,9 @@ static struct victim find_victim(struct qlb_flows *flows, struct qlb_account *ac
 			shard = (local_shard() + i) % shard_count();
 			length = READ_ONCE(account->parts[shard].lengths[rule->quota][standing]);
 			if (length)
-				sample(&flows->shards[shard], &account->parts[shard].lists[rule->quota][standing],
-				       count, rule, &victim);
+				sample(&flows->shards[shard],
+				       &account->parts[shard].lists[rule->quota][standing], count,
+				       rule, &victim);
 		}
 	}
 	return victim;
@@ -778,7 +798,8 @@ bool qlb_flows_can_evict(struct qlb_flows *flows, struct qlb_account *account,
 
 static void note_forgotten(struct qlb_flows *flows, const struct qlb_flow *flow)
 {
-	unsigned long until = jiffies + min(READ_ONCE(flow->translation.lifetime), QLB_TCP_IDLE_MAX);
+	unsigned long until = jiffies +
+			      min(READ_ONCE(flow->translation.lifetime), QLB_TCP_IDLE_MAX);
 
 	if (qlb_flow_keeps_source(flow) && !qlb_flow_is_direct(flow) &&
 	    time_after(until, READ_ONCE(flows->forgot_until)))
@@ -837,8 +858,9 @@ static void end_cursor(struct qlb_flow_cursor *cursor)
  * standing. It may sleep. It visits no more claims than the list had at the start, so a flood
  * cannot keep it going.
  */
-static int walk_list(struct qlb_flow_shard *shard, struct qlb_account_part *part, unsigned int number,
-		     struct qlb_flow_cursor *cursor, qlb_flow_fn *fn, void *data)
+static int walk_list(struct qlb_flow_shard *shard, struct qlb_account_part *part,
+		     unsigned int number, struct qlb_flow_cursor *cursor, qlb_flow_fn *fn,
+		     void *data)
 {
 	unsigned int quota = number / QLB_STANDINGS, standing = number % QLB_STANDINGS, batch;
 	struct list_head *list = &part->lists[quota][standing], *node;
@@ -853,7 +875,8 @@ static int walk_list(struct qlb_flow_shard *shard, struct qlb_account_part *part
 			cursor->left = part->lengths[quota][standing];
 			list_add(&cursor->node, &shard->cursors);
 		}
-		for (batch = 0; batch < WALK_BATCH && cursor->left && cursor->next != list; batch++) {
+		for (batch = 0; batch < WALK_BATCH && cursor->left && cursor->next != list;
+		     batch++) {
 			node = cursor->next;
 			cursor->next = node->next;
 			err = fn(flow_at(node, quota), data);
@@ -884,8 +907,8 @@ int qlb_claims_walk(struct qlb_flows *flows, struct qlb_account *account, struct
 		shard = walk->list / LISTS_PER_PART;
 		list = walk->list % LISTS_PER_PART;
 		fn = list < PIN_LISTS_PER_PART ? on_pin : on_translation;
-		err = fn ? walk_list(&flows->shards[shard], &account->parts[shard], list, &walk->cursor,
-				     fn, data) : 0;
+		err = fn ? walk_list(&flows->shards[shard], &account->parts[shard], list,
+				     &walk->cursor, fn, data) : 0;
 		if (err)
 			return err;
 	}
@@ -972,7 +995,8 @@ static bool review_entry(struct qlb_flows *flows, struct qlb_flow *flow)
 		return false;
 	}
 	set_account(flows, flow, service->account);
-	return qlb_flow_is_tcp(flow) || nf_ct_zone(flow->ct)->id == qlb_backend_zone(config, backend);
+	return qlb_flow_is_tcp(flow) ||
+	       nf_ct_zone(flow->ct)->id == qlb_backend_zone(config, backend);
 }
 
 static int sweep_translation(struct qlb_flow *flow, void *data)
@@ -1067,7 +1091,8 @@ void qlb_flows_reconfigured(struct qlb_flows *flows)
 
 struct qlb_account *qlb_account_new(void)
 {
-	struct qlb_account *account = kvzalloc(struct_size(account, parts, shard_count()), GFP_KERNEL);
+	struct qlb_account *account = kvzalloc(struct_size(account, parts, shard_count()),
+					       GFP_KERNEL);
 	struct qlb_account_part *part;
 	static atomic_t last_id;
 	unsigned int list;

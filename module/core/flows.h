@@ -126,7 +126,7 @@ struct qlb_pin_notes {
 	u8 made_by;		/* enum qlb_pin_maker */
 
 	union {
-		bool former_in_use;	/* QUIC: an earlier backend's CID came after the pin moved */
+		bool former_in_use;	/* QUIC: a former backend's CID is still in use */
 		bool closing;		/* TCP: a FIN has been seen */
 		bool contested;		/* a learned CID: it was seen for another backend too */
 	};
@@ -182,12 +182,12 @@ struct qlb_flow {
 	bool closed;		/* TCP that has ended */
 	bool guessed;		/* seeded, and the other balancer may have used another source */
 	u8 origin;
-	bool rebinding;		/* its client may have moved to another port; see path/rebinding.c */
-	struct qlb_flow_node reply;	/* from the backend to the client's source; it never changes */
+	bool rebinding;		/* a move to another port is on trial; see path/rebinding.c */
+	struct qlb_flow_node reply;	/* backend to client, as on the wire; never changes */
 	struct qlb_claim translation;
 	struct nf_conn *ct;		/* holds a reference; the entry may have died */
 	int link;			/* the ifindex by which its first packet left */
-	u32 checked;			/* the qlb_address_epoch() in which its address was last held */
+	u32 checked;			/* qlb_address_epoch() at its last source check */
 };
 
 /* One shard's lists of an account's claims, each in the order in which they came. */
@@ -222,8 +222,7 @@ struct qlb_flow_shard {
 struct qlb_flows {
 	struct qlb_config __rcu **config;		/* the namespace's */
 	struct qlb_account *unowned;			/* for flows that are no service's */
-	/* The account with most claims, roughly; RCU. */
-	struct qlb_account *fullest[QLB_QUOTAS];
+	struct qlb_account *fullest[QLB_QUOTAS];	/* a guess at who has the most; RCU */
 	struct qlb_journal *journal;			/* NULL while nobody listens */
 	unsigned long forgot_until;			/* see qlb_flows_may_have_forgotten() */
 
@@ -345,8 +344,8 @@ static __always_inline const struct qlb_backend *qlb_pin_backend(const struct ql
 	    !(quota == QLB_LEARNED_CIDS && service->set.learn) &&
 	    !(quota == QLB_PUBLISHED_CIDS && flow->request.key.cid_len == service->set.cid_length))
 		return NULL;
-	return qlb_claim_has_expired(&flow->pin) ? NULL :
-						   qlb_backend_by_ref(service, READ_ONCE(flow->ref));
+	return qlb_claim_has_expired(&flow->pin) ?
+	       NULL : qlb_backend_by_ref(service, READ_ONCE(flow->ref));
 }
 
 /* The pin of a tuple or a CID, as it was when it was looked up. */
@@ -360,7 +359,8 @@ struct qlb_lookup {
 	const struct qlb_backend *backend;	/* NULL if there is no valid pin */
 };
 
-static __always_inline void qlb_look_up(const struct qlb_service *service, struct qlb_lookup *lookup)
+static __always_inline void qlb_look_up(const struct qlb_service *service,
+					struct qlb_lookup *lookup)
 {
 	lookup->flow = qlb_flow_find(service->flows, &lookup->key);
 	/* Pairs with qlb_flow_set_pin(). A pin that changes after this has another version. */
@@ -368,7 +368,8 @@ static __always_inline void qlb_look_up(const struct qlb_service *service, struc
 	lookup->backend = qlb_pin_backend(service, lookup->flow);
 }
 
-void qlb_key_set_cid(struct qlb_flow_key *key, const struct qlb_service *service, const u8 *cid, u8 len);
+void qlb_key_set_cid(struct qlb_flow_key *key, const struct qlb_service *service, const u8 *cid,
+		     u8 len);
 
 /* A pin that is to be made. */
 struct qlb_pin {
@@ -443,7 +444,8 @@ static inline const struct qlb_backend *qlb_flow_backend(const struct qlb_config
 							 const struct qlb_flow *flow,
 							 const struct qlb_service **service)
 {
-	return qlb_backend_at(config, &flow->request.key.tuple.dst, &flow->reply.key.tuple.src, service);
+	return qlb_backend_at(config, &flow->request.key.tuple.dst, &flow->reply.key.tuple.src,
+			      service);
 }
 
 static inline bool qlb_entry_is_dead(const struct nf_conn *ct)
@@ -499,8 +501,10 @@ static inline void qlb_flow_end(struct qlb_flows *flows, struct qlb_flow *flow)
 }
 
 /* Gives a translation the entry @ct, and takes a reference. Fails if the translation has ended. */
-bool qlb_flow_set_entry(const struct qlb_service *service, struct qlb_flow *flow, struct nf_conn *ct);
-void qlb_flow_set_standing(struct qlb_flows *flows, struct qlb_flow *flow, enum qlb_standing standing);
+bool qlb_flow_set_entry(const struct qlb_service *service, struct qlb_flow *flow,
+			struct nf_conn *ct);
+void qlb_flow_set_standing(struct qlb_flows *flows, struct qlb_flow *flow,
+			   enum qlb_standing standing);
 
 /* Whether a translation was evicted so lately that its backend may still reply. */
 static inline bool qlb_flows_may_have_forgotten(const struct qlb_flows *flows)
@@ -527,7 +531,7 @@ u64 qlb_flow_worth(const struct qlb_flow *flow, const struct qlb_eviction *rule)
 /* Whether qlb_flows_evict() would find something. */
 bool qlb_flows_can_evict(struct qlb_flows *flows, struct qlb_account *account,
 			 const struct qlb_eviction *rule);
-/* Frees a place in the rule's quota. A flow that loses its conntrack entry keeps its translation. */
+/* Frees a place in the rule's quota. A flow that loses its entry keeps its translation. */
 bool qlb_flows_evict(struct qlb_flows *flows, struct qlb_account *account,
 		     const struct qlb_eviction *rule);
 
