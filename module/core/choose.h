@@ -54,7 +54,7 @@ struct qlb_plan {
 	enum qlb_rule rule;	/* that gave the backend */
 	enum qlb_drop drop;	/* or why there is none */
 	enum qlb_step step;
-	bool in_doubt;		/* a short header whose backend has not proven that it owns the CID */
+	bool in_doubt;		/* a short header whose backend is not proven to own the CID */
 	bool watched;		/* a short header on a tuple where a search must see each packet */
 	u32 pin_idle;		/* how long the pin that it follows had been unused, in jiffies */
 	bool lighter;		/* see struct qlb_place; only set for the rule "hashed" */
