@@ -286,7 +286,7 @@ static void set_ref(struct qlb_flow *flow, u64 ref)
 static noinline void drop_pin(struct qlb_flows *flows, struct qlb_flow *flow,
 			      enum qlb_flow_reason reason)
 {
-	if (qlb_flows_are_watched(flows))
+	if (qlb_flows_are_logged(flows))
 		qlb_journal_pin_end(flows, flow, reason);
 	count_if_expired_cid(flow);
 	move(flows, flow, &flow->pin, QLB_NO_QUOTA);
@@ -296,7 +296,7 @@ static noinline void drop_pin(struct qlb_flows *flows, struct qlb_flow *flow,
 /* The flow log gets a translation's end only once, even if the record outlasts that. */
 static void report_end(struct qlb_flows *flows, struct qlb_flow *flow, enum qlb_flow_reason reason)
 {
-	if (qlb_flows_are_watched(flows) && !(flow->marks & QLB_MARK_UNREPORTED))
+	if (qlb_flows_are_logged(flows) && !(flow->marks & QLB_MARK_UNREPORTED))
 		qlb_journal_translation_end(flows, flow, reason);
 	flow->marks |= QLB_MARK_UNREPORTED;
 }
@@ -308,7 +308,7 @@ static void report_late_start(struct qlb_flows *flows, struct qlb_flow *flow)
 		return;
 
 	flow->marks &= ~QLB_MARK_UNREPORTED;
-	if (qlb_flows_are_watched(flows))
+	if (qlb_flows_are_logged(flows))
 		qlb_journal_translation(flows, flow, true);
 }
 
@@ -450,7 +450,7 @@ static int set_pin(struct qlb_flows *flows, struct qlb_flow *flow, const struct 
 		return -ENOSPC;
 	}
 	count_if_expired_cid(flow);
-	if (qlb_flows_are_watched(flows))
+	if (qlb_flows_are_logged(flows))
 		qlb_journal_pin(flows, flow, pin);
 	if (!pin->keeps_notes) {
 		data_race(flow->notes = pin->notes); /* a packet's note may be lost */
@@ -573,9 +573,9 @@ static int add_translation(struct qlb_flows *flows, struct qlb_flow *flow,
 	 */
 	if (unlikely(!new->ref) && new->standing != QLB_PROVEN)
 		flow->marks |= QLB_MARK_UNREPORTED;
-	else if (qlb_flows_are_watched(flows) && new->former_client)
+	else if (qlb_flows_are_logged(flows) && new->former_client)
 		qlb_journal_rebinding(flows, flow, new->former_client);
-	else if (qlb_flows_are_watched(flows))
+	else if (qlb_flows_are_logged(flows))
 		qlb_journal_translation(flows, flow, false);
 	return 0;
 }

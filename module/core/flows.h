@@ -232,7 +232,7 @@ struct qlb_flows {
 	struct qlb_flow_shard shards[];
 };
 
-static inline bool qlb_flows_are_watched(const struct qlb_flows *flows)
+static inline bool qlb_flows_are_logged(const struct qlb_flows *flows)
 {
 	return unlikely(READ_ONCE(flows->journal));
 }
