@@ -151,9 +151,10 @@ static __always_inline bool is_guard(const struct nf_hook_ops *ops)
 {
 	const struct nft_chain *chain = ops ? ops->priv : NULL;
 
+	if (!ops || ops->priority != QLB_GUARD_PRIORITY)
+		return false;
 	/* If the owning process is just exiting, either answer will do. */
-	return ops && ops->priority == QLB_GUARD_PRIORITY &&
-	       data_race(nft_table_has_owner(chain->table));
+	return data_race(nft_table_has_owner(chain->table));
 }
 
 /* Of the hooks that the fast path would skip, the last that may matter, as far as is known yet. */

@@ -231,15 +231,15 @@ static void probe_done(void *owner)
 	if (own->result.outcome != PROBE_FAILED ||
 	    (peers != PROBE_PASSED && peers != PROBE_ALERTED)) {
 		inquiry->suspect->clients.next_path++;
-	} else if (++inquiry->failures < FAILURES_TO_CONFIRM) {
-		end_probes(inquiry);
-		ask_both(outliers);
-		return;
-	} else {
+	} else if (++inquiry->failures >= FAILURES_TO_CONFIRM) {
 		text_add(&why, "", "its clients fail far more often than its peers'");
 		text_add(&why, ", ", "and qlbd's handshake with %s fails too: %s",
 			 address_text(&own->path.to).s, own->result.detail);
 		eject(outliers, inquiry->suspect, QLB_EJECTION_HANDSHAKE_FAILS, why.s);
+	} else {
+		end_probes(inquiry);
+		ask_both(outliers);
+		return;
 	}
 	end_inquiry(inquiry);
 }
