@@ -251,7 +251,8 @@ def every_table_full(mode):
     for _ in range(2):
         flood(limit, 0)
     tables = {table["name"]: table for table in rig.lb.qlb.service()["tables"]}
-    for name in set(tables) - {"published-cids", "tcp-pins"}:
+    # No backend is searched, since all have server IDs.
+    for name in set(tables) - {"published-cids", "tcp-pins", "search-bytes"}:
         assert tables[name]["entries"] >= limit - 2, tables
 
     with repeating(flood) as another_round:
