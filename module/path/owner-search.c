@@ -96,6 +96,8 @@ static void start(struct qlb_search *search, const struct qlb_plan *plan)
 		qlb_evidence_watch(evidence, plan->pin_idle < BUSY_TIME);
 		evidence->revocable = plan->rule == QLB_RULE_PINNED;
 		search->careful = needs_care(plan);
+		if (READ_ONCE(plan->pin.flow->notes.former_cid_len))
+			qlb_evidence_recall_talkers(evidence);
 	}
 }
 

@@ -85,6 +85,7 @@ void qlb_evidence_start(struct qlb_evidence *evidence, u8 first, const u8 cid[QL
 		struct qlb_respondent *last = &evidence->respondents[i];
 		struct qlb_respondent next = { .ref = last->ref, .cid_len = last->cid_len };
 
+		next.has_served = last->has_served || last->talking || i == evidence->chosen;
 		if (i != evidence->chosen)
 			carry_over(&next, last);
 		if (!again || i != first)
@@ -120,6 +121,20 @@ void qlb_evidence_watch(struct qlb_evidence *evidence, bool busy)
 	evidence->pinned = true;
 	evidence->busy = busy;
 	evidence->passing = true;
+}
+
+/*
+ * The tuple's other backends may be answering packets that came before this search, and those
+ * answers would pass for a claim. But talkers are asked only once the first backend is refuted,
+ * so this is done only if that backend has been seen to send resets.
+ */
+void qlb_evidence_recall_talkers(struct qlb_evidence *evidence)
+{
+	u8 i;
+
+	for (i = 0; evidence->first_resets[0] && i < evidence->count; i++)
+		if (i != evidence->first)
+			evidence->respondents[i].talking = evidence->respondents[i].has_served;
 }
 
 void qlb_evidence_pause(struct qlb_evidence *evidence)
@@ -340,11 +355,14 @@ static bool is_paused_for_others(const struct qlb_evidence *evidence)
 	       first_of(evidence)->cids > 1;
 }
 
-/* A talker that is asked gets each copy twice, so a reset among its replies soon repeats. */
+/*
+ * A talker may have been asked, as a last resort or before it began to talk. On a pinned tuple it
+ * got each copy twice, so a reset among its replies soon repeats.
+ */
 static bool may_be_resetting(const struct qlb_evidence *evidence,
 			     const struct qlb_respondent *talker)
 {
-	return evidence->asks_talkers && talker->sent && !talker->refuted &&
+	return (evidence->asks_talkers || evidence->pinned) && talker->sent && !talker->refuted &&
 	       talker->heard < PAUSED_REPLIES;
 }
 
@@ -433,7 +451,8 @@ enum qlb_fate qlb_evidence_weigh(struct qlb_evidence *evidence, u8 index,
 
 	qlb_evidence_eliminate(evidence);
 	fate = qlb_evidence_fate(evidence, index, tail);
-	if (fate == QLB_FATE_HOLD && is_first && silent && !respondent->refuted)
+	if (fate == QLB_FATE_HOLD && (is_first || respondent->talking) && silent &&
+	    !respondent->refuted)
 		return QLB_FATE_PASS;
 	/* Each packet draws one reset at most. What comes beyond that is another connection's. */
 	if (fate == QLB_FATE_DROP && respondent->heard > respondent->sent + respondent->owed)

@@ -38,6 +38,7 @@ struct qlb_respondent {
 	bool refuted;		/* it has repeated a tail, as resets do */
 	bool talking;		/* it is a talker */
 	bool excused;		/* it is down, so nobody waits for its answer */
+	bool has_served;	/* it won, or was a talker, in an earlier search on the tuple */
 };
 
 enum qlb_search_state {
@@ -92,6 +93,8 @@ void qlb_evidence_start(struct qlb_evidence *evidence, u8 first, const u8 cid[QL
  * unless something speaks against the first.
  */
 void qlb_evidence_watch(struct qlb_evidence *evidence, bool busy);
+/* After that, on a tuple that several backends share. */
+void qlb_evidence_recall_talkers(struct qlb_evidence *evidence);
 
 /* Holds the first backend's replies back until qlb_evidence_resume(), or until a few have come. */
 void qlb_evidence_pause(struct qlb_evidence *evidence);

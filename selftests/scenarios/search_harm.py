@@ -125,6 +125,17 @@ def a_socket_moves(kind):
             expect_kept(connections)
 
 
+@scenario(extended=True, timeout=300)
+def a_socket_moves_often():
+    """Whether earlier winners' answers are under way when a search begins is a matter of timing."""
+    rig = stock_rig("nat", (KINDS["nginx"],) * 3)
+    connections = rig.connect_to_all(2)[:5]
+    for _ in range(60):
+        socket = rig.socket()
+        expect_kept([c.move(socket) for c in connections])
+        expect_kept(connections)
+
+
 @scenario(kind=("nginx", "caddy"), extended={"kind": ("nginx",)})
 def a_connection_joins_a_busy_socket(kind):
     """The pin's backend keeps answering, but not to the newcomer."""
