@@ -955,12 +955,12 @@ struct sweep {
  * The sweeper keeps the backends' connection counts up to date. No packet marks a flow's falling
  * silent, and the packet path should not pay for noticing that it speaks again.
  */
-static void review_in_sweep(struct qlb_flow *flow, const struct qlb_claim *claim)
+static __always_inline void review_in_sweep(struct qlb_flow *flow, const struct qlb_claim *claim)
 {
-	const struct qlb_service *service = rcu_dereference(flow->account->service);
+	const struct qlb_service *service =
+		claim->standing == QLB_PROVEN ? rcu_dereference(flow->account->service) : NULL;
 
-	if ((claim->standing == QLB_PROVEN && service && service->set.placement) ||
-	    flow->marks & QLB_MARK_COUNTED)
+	if ((service && service->set.placement) || flow->marks & QLB_MARK_COUNTED)
 		qlb_census_review(flow);
 }
 

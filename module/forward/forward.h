@@ -43,7 +43,7 @@ struct qlb_fast_action {
 	 * able to tell the result from the normal path's.
 	 */
 	bool by_auto;
-	struct qlb_endpoint endpoint;	/* a request's new destination, or a reply's new source */
+	const struct qlb_endpoint *endpoint;	/* a request's new destination, or a reply's source */
 	struct qlb_flow *flow;
 	struct nf_conn *ct;		/* the flow's, with a reference that the emitter consumes */
 	struct qlb_wrapping wrapping;
@@ -196,12 +196,18 @@ static __always_inline bool qlb_source_suits_route(const struct qlb_fast_action 
 		 action->flow->link == action->dev->ifindex));
 }
 
-/* @own is room for a route that is the packet's own. It is used under RCU, without a reference. */
+/* Where resolving puts what it cannot share. The route is used under RCU, without a reference. */
+struct qlb_own {
+	struct qlb_route route;
+	struct qlb_endpoint destination;
+};
+
 static __always_inline enum qlb_detour qlb_resolve_request(struct qlb_packet *pkt,
 							   const struct qlb_backend *backend,
 							   struct qlb_fast_action *action,
-							   struct qlb_route *own)
+							   struct qlb_own *room)
 {
+	struct qlb_route *own = &room->route;
 	const struct qlb_route *route = NULL;
 	bool v6 = action->v6;
 
@@ -210,13 +216,12 @@ static __always_inline enum qlb_detour qlb_resolve_request(struct qlb_packet *pk
 		if (action->by_auto && !qlb_tunnel_skips_nothing(pkt, action->wrapping.v6))
 			return QLB_DETOUR_NO_FAST_PATH;
 	} else if (action->method != QLB_AS_IS) {
-		action->endpoint = qlb_packet_destination(pkt, backend, v6, action->protocol);
+		action->endpoint = qlb_packet_destination(pkt, backend, v6, action->protocol,
+							  &room->destination);
 	}
 	/* The flow is looked up before the route, so that a new flow fails early and cheaply. */
 	if (action->method == QLB_TRANSLATE) {
-		struct qlb_endpoint server = action->endpoint;
-
-		action->flow = qlb_nat_flow_to(pkt, &server);
+		action->flow = qlb_nat_flow_to(pkt, action->endpoint);
 		action->ct = likely(action->flow) ? qlb_flow_entry(action->flow) : NULL;
 		if (!qlb_entry_may_go_fast(action))
 			return QLB_DETOUR_NEW_FLOW;
@@ -301,7 +306,7 @@ static __always_inline enum qlb_detour qlb_resolve_reply(const struct qlb_packet
 		     (action->by_auto && !own->uniform)))
 		return QLB_DETOUR_ROUTE;
 
-	action->endpoint = request->dst;
+	action->endpoint = &request->dst;
 	action->route = own;
 	action->dev = qlb_route_dev(own);
 	return qlb_resolve_hop(pkt, action);
@@ -323,7 +328,7 @@ static __always_inline void qlb_apply(const struct qlb_packet *pkt,
 	qlb_decrease_ttl(ip, v6);
 	if (action->method == QLB_REWRITE || action->method == QLB_TRANSLATE)
 		qlb_replace_endpoint(ip, l4, partial, v6, action->protocol,
-				     forth ? QLB_DST : QLB_SRC, &action->endpoint);
+				     forth ? QLB_DST : QLB_SRC, action->endpoint);
 	if (action->method != QLB_TRANSLATE)
 		return;
 
@@ -438,7 +443,7 @@ static __always_inline void qlb_emit(const struct qlb_packet *pkt,
 static __always_inline enum qlb_detour qlb_send_by(struct qlb_packet *pkt,
 						   const struct qlb_backend *backend,
 						   struct qlb_fast_action action,
-						   enum qlb_method method, struct qlb_route *own)
+						   enum qlb_method method, struct qlb_own *own)
 {
 	enum qlb_detour detour;
 
@@ -457,7 +462,7 @@ static __always_inline enum qlb_detour qlb_send_request(struct qlb_packet *pkt,
 							struct qlb_fast_action action)
 {
 	enum qlb_detour detour = qlb_resolve_packet(pkt, &action);
-	struct qlb_route own __uninitialized;
+	struct qlb_own own __uninitialized;
 	u8 mode = pkt->service->set.mode;
 
 	if (detour)

@@ -122,15 +122,15 @@ static __always_inline bool qlb_rewrite(const struct qlb_packet *pkt, bool v6, u
 }
 
 /* The same as qlb_destination(), but quicker for UDP in a service without ranges of ports. */
-static __always_inline struct qlb_endpoint qlb_packet_destination(const struct qlb_packet *pkt,
-								  const struct qlb_backend *backend,
-								  bool v6, u8 protocol)
+static __always_inline const struct qlb_endpoint *
+qlb_packet_destination(const struct qlb_packet *pkt, const struct qlb_backend *backend, bool v6,
+		       u8 protocol, struct qlb_endpoint *room)
 {
-	struct qlb_endpoint to = backend->set.address[v6];
+	if (likely(protocol != IPPROTO_TCP && !pkt->service->has_ranges))
+		return &backend->set.address[v6];
 
-	if (unlikely(protocol == IPPROTO_TCP || pkt->service->has_ranges))
-		to.rest = qlb_destination(pkt->service, backend, &pkt->tuple.dst).rest;
-	return to;
+	*room = qlb_destination(pkt->service, backend, &pkt->tuple.dst);
+	return room;
 }
 
 static inline void qlb_decrease_ttl(void *ip, bool v6)

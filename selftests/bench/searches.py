@@ -21,7 +21,8 @@ def workers_time() -> int:
 
 
 class SearchTrial(Trial):
-    """Each backend answers its copy, as nginx does. The owner comes last, and answers twice."""
+    """No backend answers before all are asked, so each gets two copies. Each but the owner then
+    sends the same reply twice, as nginx does. The owner comes last, with two different ones."""
 
     def warm_up(self) -> None:
         self.cpus = self.cpus[:1]
@@ -36,13 +37,14 @@ class SearchTrial(Trial):
         spent = float(-workers_time())
         spent += self.send_to_each("short", 0)
         time.sleep(COPY_SECONDS)
-        for number, backend in enumerate([*self.backends, self.backends[-1]]):
+        *others, owner = enumerate(self.backends)
+        for number, backend in [*others, *others, owner, (len(self.backends), owner[1])]:
             self.replier = backend
             spent += self.send_to_each("reply", number)
         time.sleep(LINGER_SECONDS)
         spent += workers_time()
 
         counts = [balancers.counters()[f"events.{name}"] for name in ("search-found", "search-copy")]
-        if counts != [SEARCHES, SEARCHES * (len(self.backends) - 1)]:
+        if counts != [SEARCHES, SEARCHES * (2 * len(self.backends) - 1)]:
             raise Failure("{} searches found their owner, with {} copies".format(*counts))
         return Result(cost=spent / SEARCHES, rate=SEARCHES / spent * 1e9, memory=None)

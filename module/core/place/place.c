@@ -177,26 +177,21 @@ static bool is_lighter(const struct contender *a, const struct contender *b)
 	return a->connections * b->weight < b->connections * a->weight;
 }
 
-static bool is_large(const struct qlb_service *service)
-{
-	return service->backend_count > CHALLENGERS + 1;
-}
-
 /*
  * In a small pool all the others challenge @proposed, and in a large one a few that stand together.
- * With @warming and @large constants, a service pays only for the case that it is.
+ * With @warming a constant, a service without slow start pays nothing for it.
  */
 static __always_inline const struct qlb_backend *lightest(const struct qlb_service *service,
 							  const struct qlb_tuple *tuple,
 							  const struct qlb_backend *proposed,
-							  bool warming, bool large)
+							  bool warming)
 {
 	const struct qlb_backend *end = service->backends + service->backend_count;
 	const struct qlb_backend *backend = proposed + 1, *drawn = NULL;
 	struct contender best = contender(service, proposed, warming), next;
 	u32 looks = service->backend_count - 1, spare_looks = 0, expected;
 
-	if (large) {
+	if (looks > CHALLENGERS) {
 		looks = CHALLENGERS;
 		spare_looks = SPARE_LOOKS;
 		drawn = drawn_for(service, tuple);
@@ -242,7 +237,7 @@ static noinline struct qlb_place place_slowly(const struct qlb_service *service,
 	const struct qlb_backend *backend = proposed;
 
 	if (service->weighs_connections)
-		backend = lightest(service, tuple, proposed, true, is_large(service));
+		backend = lightest(service, tuple, proposed, true);
 	return (struct qlb_place){ backend, backend != proposed };
 }
 
@@ -256,7 +251,6 @@ struct qlb_place qlb_place(const struct qlb_service *service, const struct qlb_t
 	if (service->slow_start)
 		return place_slowly(service, tuple, hashed);
 
-	backend = is_large(service) ? lightest(service, tuple, hashed, false, true) :
-				      lightest(service, tuple, hashed, false, false);
+	backend = lightest(service, tuple, hashed, false);
 	return (struct qlb_place){ backend, backend != hashed };
 }
