@@ -52,14 +52,15 @@ static bool is_on_settled_pin(const struct qlb_plan *plan)
 /*
  * Whether a new CID on a settled pin may well be another backend's. That is so if a NAT may have
  * given the port to another connection, if several backends share the tuple, or if a search has
- * just made the pin, since a socket's other connections may have moved too.
+ * just made the pin, since a socket's other connections may have moved too. That search may have
+ * ended on another CPU after the plan was made, so the plan's rule would not tell.
  */
 static bool needs_care(const struct qlb_plan *plan)
 {
 	const struct qlb_flow *pin = plan->pin.flow;
 
 	return plan->pin_idle >= REUSE_TIME || READ_ONCE(pin->notes.former_cid_len) ||
-	       (plan->rule == QLB_RULE_SEARCHED &&
+	       (qlb_rule_of_pin(pin) == QLB_RULE_SEARCHED &&
 		(u32)jiffies - READ_ONCE(pin->pin.since) < REUSE_TIME);
 }
 
@@ -94,7 +95,7 @@ static void start(struct qlb_search *search, const struct qlb_plan *plan)
 				     qlb_backend_cid_len(first) < 0);
 	if (evidence->first != QLB_NO_INDEX && is_on_settled_pin(plan)) {
 		qlb_evidence_watch(evidence, plan->pin_idle < BUSY_TIME);
-		evidence->revocable = plan->rule == QLB_RULE_PINNED;
+		evidence->revocable = qlb_rule_of_pin(plan->pin.flow) == QLB_RULE_PINNED;
 		search->careful = needs_care(plan);
 		if (READ_ONCE(plan->pin.flow->notes.former_cid_len))
 			qlb_evidence_recall_talkers(evidence);

@@ -203,6 +203,36 @@ static bool has_candidate(const struct qlb_search *search)
 	return false;
 }
 
+static bool has_unasked_talker(const struct qlb_search *search)
+{
+	unsigned int i;
+
+	for (i = 0; i < search->evidence.count; i++)
+		if (i != search->evidence.first && search->respondents[i].talking &&
+		    !search->respondents[i].sent)
+			return true;
+	return false;
+}
+
+/*
+ * Whether a round is due, with a new trigger or else @again with a packet that has had its round.
+ * The talkers cannot wait for a new trigger, as the sought connection may have had its answer.
+ */
+static bool is_round_due(const struct qlb_search *search, bool *again)
+{
+	*again = search->evidence.asks_talkers && search->largest && has_unasked_talker(search);
+	if (*again)
+		return true;
+
+	*again = skb_queue_empty(&search->triggers);
+	if (!*again)
+		return time_after_eq(jiffies, search->copy_after) ||
+		       (!search->failures && first_is_refuted(search));
+	return search->rounds == 1 && !search->twice && search->largest &&
+	       first_is_refuted(search) && has_candidate(search) &&
+	       time_after_eq(jiffies, search->last_copy + 3 * QLB_SEARCH_TICK);
+}
+
 /*
  * A backend shows that its answer is a reset by giving it twice, which takes two copies. Both go
  * out in one round if the first backend may be the owner and is kept waiting, if the tuple may have
@@ -213,15 +243,10 @@ static bool begin_round(struct visit *visit)
 {
 	const struct qlb_backend *first = first_backend(visit), *likeliest;
 	struct qlb_search *search = visit->search;
-	bool again = skb_queue_empty(&search->triggers), twice;
+	bool again, twice;
 	unsigned int paid;
 
-	if (again ? search->rounds != 1 || search->twice || !search->largest ||
-		    !first_is_refuted(search) ||
-		    time_before(jiffies, search->last_copy + 3 * QLB_SEARCH_TICK) ||
-		    !has_candidate(search) :
-		    time_before(jiffies, search->copy_after) &&
-		    (search->failures || !first_is_refuted(search)))
+	if (!is_round_due(search, &again))
 		return false;
 
 	twice = search->evidence.pinned || visit->service->backend_count >= QLB_RESPONDENTS_MAX ||

@@ -355,14 +355,11 @@ static bool is_paused_for_others(const struct qlb_evidence *evidence)
 	       first_of(evidence)->cids > 1;
 }
 
-/*
- * A talker may have been asked, as a last resort or before it began to talk. On a pinned tuple it
- * got each copy twice, so a reset among its replies soon repeats.
- */
+/* A talker that is asked gets each copy twice, so a reset among its replies soon repeats. */
 static bool may_be_resetting(const struct qlb_evidence *evidence,
 			     const struct qlb_respondent *talker)
 {
-	return (evidence->asks_talkers || evidence->pinned) && talker->sent && !talker->refuted &&
+	return evidence->asks_talkers && talker->sent && !talker->refuted &&
 	       talker->heard < PAUSED_REPLIES;
 }
 
@@ -451,8 +448,7 @@ enum qlb_fate qlb_evidence_weigh(struct qlb_evidence *evidence, u8 index,
 
 	qlb_evidence_eliminate(evidence);
 	fate = qlb_evidence_fate(evidence, index, tail);
-	if (fate == QLB_FATE_HOLD && (is_first || respondent->talking) && silent &&
-	    !respondent->refuted)
+	if (fate == QLB_FATE_HOLD && is_first && silent && !respondent->refuted)
 		return QLB_FATE_PASS;
 	/* Each packet draws one reset at most. What comes beyond that is another connection's. */
 	if (fate == QLB_FATE_DROP && respondent->heard > respondent->sent + respondent->owed)

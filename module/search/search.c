@@ -180,6 +180,14 @@ struct sk_buff *qlb_search_let_go(struct qlb_search *search, struct sk_buff *skb
 	return skb;
 }
 
+/* On a pinned tuple, other connections' packets are triggers too. */
+static bool is_sought(const struct qlb_search *search, const struct qlb_packet *pkt)
+{
+	return !search->evidence.pinned ||
+	       qlb_evidence_matches(&search->evidence, search->evidence.first,
+				    pkt->skb->data + qlb_payload_offset(pkt) + 1);
+}
+
 bool qlb_search_hold_trigger(struct qlb_search *search, const struct qlb_packet *pkt, bool new_cid,
 			     bool replay)
 {
@@ -198,7 +206,7 @@ bool qlb_search_hold_trigger(struct qlb_search *search, const struct qlb_packet 
 	__skb_queue_tail(&search->triggers, skb);
 	search->taken++;
 	search->taken_large += qlb_payload_len(pkt) >= RESETTABLE_LEN;
-	if ((!search->largest || skb->len > search->largest->len) &&
+	if ((!search->largest || skb->len > search->largest->len) && is_sought(search, pkt) &&
 	    reserve(search->home, skb->truesize)) {
 		consume_skb(qlb_search_let_go(search, search->largest));
 		search->largest = skb_get(skb);

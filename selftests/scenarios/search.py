@@ -265,7 +265,8 @@ def replies_are_lost():
     note(f"{rig.events('search-found')} searches, {rig.events('search-copy')} copies")
 
 
-@scenario(kind=("nginx", "mixed"), extended=True)
+# Alone, since a hashed backend that is stalled until all others have answered is taken for the owner.
+@scenario(kind=("nginx", "mixed"), extended=True, exclusive=True)
 def nobody_owns_it(kind):
     """The sender gets the hashed backend's resets, and never more than it has sent packets."""
     small = replace(NGINX, reset_size=43)

@@ -113,7 +113,8 @@ def true_resets_arrive(end, others):
     expect(unanswered(connections, resend=others == "caddy", done=ended), [], "the clients that were not told")
 
 
-@scenario(kind=("nginx", "caddy"), extended={"kind": ("caddy",)})
+# Alone, since a reset is held back only for as long as a server that is not stalled needs to repeat it.
+@scenario(kind=("nginx", "caddy"), extended={"kind": ("caddy",)}, exclusive=True)
 def a_socket_moves(kind):
     """All of its connections send at once, and some share a backend."""
     rig = stock_rig("nat", (KINDS[kind],) * 3)
@@ -125,7 +126,7 @@ def a_socket_moves(kind):
             expect_kept(connections)
 
 
-@scenario(extended=True, timeout=300)
+@scenario(extended=True, exclusive=True, timeout=300)
 def a_socket_moves_often():
     """Whether earlier winners' answers are under way when a search begins is a matter of timing."""
     rig = stock_rig("nat", (KINDS["nginx"],) * 3)
