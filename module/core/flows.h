@@ -175,7 +175,7 @@ struct qlb_flow {
 	struct qlb_account *account;
 	u8 shard;
 	u8 size:2;		/* this and the next are used only under the shard's lock */
-	bool gone:1;		/* removed from the hash table */
+	u8 gone:1;		/* removed from the hash table */
 	u8 marks;
 	bool translates;	/* the members below are in use */
 
