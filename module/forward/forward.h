@@ -48,6 +48,7 @@ struct qlb_fast_action {
 	struct nf_conn *ct;		/* the flow's, with a reference that the emitter consumes */
 	struct qlb_wrapping wrapping;
 	const struct qlb_route *route;
+	bool without_dst;		/* the route's dst must not go with the packet */
 	struct net_device *dev;
 	struct neighbour *neigh;
 };
@@ -239,9 +240,11 @@ static __always_inline enum qlb_detour qlb_resolve_request(struct qlb_packet *pk
 			qlb_route_release(own);
 			/*
 			 * In direct mode this dst does not name the backend, so a device that reads
-			 * the dst cannot be used.
+			 * the dst cannot be used. A packet that waits for its neighbour is routed
+			 * again by its dst, and would go to the VIP.
 			 */
-			if (action->method != QLB_AS_IS || qlb_needs_no_dst(qlb_route_dev(own)))
+			action->without_dst = action->method == QLB_AS_IS;
+			if (!action->without_dst || qlb_needs_no_dst(qlb_route_dev(own)))
 				route = own;
 		}
 	}
@@ -420,7 +423,7 @@ static __always_inline void qlb_emit_skb(const struct qlb_packet *pkt,
 		qlb_do_as_host(pkt, action, v6);
 
 	skb_dst_drop(skb);
-	if (route->dst)
+	if (route->dst && !action->without_dst)
 		skb_dst_set_noref(skb, route->dst);
 	skb_ext_reset(skb);
 	skb->dev = action->dev;

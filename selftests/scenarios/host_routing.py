@@ -97,7 +97,7 @@ def dead_next_hop(mode):
         serve_with_retries(rig, clients)
 
 
-@scenario(**sample(ALL_MODES, "gue+fast"))
+@scenario(**sample(ALL_MODES, "gue+fast", "direct+fast"))
 def both_links_in_a_vrf(mode):
     rig = Rig(mode, backends=2)
     move_into_vrf(rig)
