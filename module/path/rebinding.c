@@ -303,6 +303,7 @@ void qlb_reply_to_new_port(struct qlb_packet *pkt)
 	struct qlb_flow *flow = qlb_ct_is_ours(ct) ? qlb_flow_of_reply(pkt->qn->flows, &reply) :
 						     NULL;
 	struct qlb_endpoint client;
+	struct sk_buff *copy;
 	struct trial trial;
 
 	/* A packet in a VRF comes by twice. The copy comes by again too, but is untracked. */
@@ -314,10 +315,16 @@ void qlb_reply_to_new_port(struct qlb_packet *pkt)
 	look_up_trial(pkt->service, &flow->request.key.tuple, &trial);
 	client = flow->request.key.tuple.src;
 	client.port = htons(trial.port);
-	pkt->skb = is_under_way(&trial) ? skb_clone(pkt->skb, GFP_ATOMIC | __GFP_NOWARN) : NULL;
-	if (!pkt->skb)
+	if (!is_under_way(&trial))
 		return;
 
+	copy = skb_clone(pkt->skb, GFP_ATOMIC | __GFP_NOWARN);
+	if (!copy) {
+		qlb_drop(pkt, QLB_DROP_NO_MEMORY);
+		return;
+	}
+
+	pkt->skb = copy;
 	qlb_untrack(pkt->skb);
 	if (qlb_rewrite(pkt, qlb_packet_is_v6(pkt), IPPROTO_UDP, QLB_DST, &client)) {
 		qlb_reinject(pkt, pkt->skb, QLB_REINJECT_AFTER_QLB);

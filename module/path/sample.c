@@ -193,12 +193,10 @@ static void charge_service(const struct qlb_service *service)
 	atomic_inc(&sampling->taken);
 }
 
-/* A prefix is a /24 or a /56. */
 static bool charge_prefix(struct qlb_sampler *sampler, const struct qlb_packet *pkt, u32 samples)
 {
-	struct qlb_endpoint prefix = pkt->tuple.src;
+	struct qlb_endpoint prefix = qlb_prefix_of(&pkt->tuple.src);
 
-	prefix.addr.ip6[qlb_is_v6(&prefix)] &= htonl(0xffffff00);
 	return qlb_limiter_admit(sampler->prefixes, &prefix, samples,
 				 period_limit(pkt->service) / PREFIX_SHARES, PERIOD);
 }

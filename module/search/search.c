@@ -100,19 +100,10 @@ fail:
 	return NULL;
 }
 
-/* Returns the client's /24 or /56. */
-static struct qlb_endpoint prefix_of(const struct qlb_endpoint *client)
-{
-	struct qlb_endpoint prefix = *client;
-
-	prefix.addr.ip6[qlb_is_v6(client)] &= htonl(0xffffff00);
-	return prefix;
-}
-
 static bool charge_prefix(const struct qlb_service *service, const struct qlb_tuple *tuple,
 			  unsigned int units, unsigned int share)
 {
-	struct qlb_endpoint prefix = prefix_of(&tuple->src);
+	struct qlb_endpoint prefix = qlb_prefix_of(&tuple->src);
 
 	return qlb_limiter_admit(service->searches->qn->searchers, &prefix, units,
 				 max(service->set.search_budget, PREFIX_BUDGET_MIN) / share,
@@ -380,7 +371,7 @@ static void pin_result(const struct qlb_search *search, const struct qlb_service
 
 static enum qlb_event book_success(struct qlb_search *search)
 {
-	struct qlb_endpoint prefix = prefix_of(&search->tuple.src);
+	struct qlb_endpoint prefix = qlb_prefix_of(&search->tuple.src);
 
 	qlb_limiter_refund(search->home->qn->searchers, &prefix, search->charged, PREFIX_PERIOD);
 	/* Copies sent only because the first backend was slow were of no use, and get no refund. */
