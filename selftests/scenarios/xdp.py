@@ -183,6 +183,10 @@ def same_as_hook(case):
         expect(list(got - wanted), [], "frames that only XDP sent")
         expect(list(wanted - got), [], "frames that only the hook sent")
         total += len(frames)
+
+    # The host answers a frame for an absent neighbour seconds later, and qlb counts that error too.
+    with contextlib.suppress(AssertionError):
+        wait_for(lambda: hook.counts() == driver.counts(), "the last ICMP errors")
     wanted, got = hook.counts(), driver.counts()
     expect({name: (count, wanted[name]) for name, count in got.items() if count != wanted[name]}, {},
            "the counts that differ")
