@@ -8,7 +8,7 @@ qlb-objects += $(addprefix rules/,addresses.o holders.o refusal.o service.o sett
 	spans.o succession.o)
 qlb-objects += $(addprefix core/,choose.o config.o flows.o layout.o limiter.o \
 	matcher.o pool.o quotas.o ranking.o service.o shared-tuple.o stats.o trace.o)
-qlb-objects += $(addprefix core/,place/place.o watch/census.o watch/journal.o)
+qlb-objects += $(addprefix core/,place/place.o observe/census.o observe/journal.o)
 qlb-objects += $(addprefix forward/,adopt.o auto.o conntrack.o forward.o frame.o nat.o normal.o \
 	packet.o rewrite.o source-nat.o)
 qlb-objects += $(addprefix forward/route/,cache.o host.o lookup.o route.o source.o)

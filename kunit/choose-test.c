@@ -41,7 +41,7 @@ static struct outcome choose(struct kunit *test, struct packet packet, bool comm
 	struct qlb_quic_header header = {
 		datagram + 1, packet.type == QLB_QUIC_SHORT ? QLB_CID_MAX : CID_LEN, packet.type
 	};
-	const struct qlb_id_place place = { .backend = packet.named, .last_used = &t->traffic->last_sent };
+	const struct qlb_id_bucket bucket = { .backend = packet.named, .last_used = &t->traffic->last_sent };
 	struct qlb_plan *plan = kunit_kzalloc(test, sizeof(*plan), GFP_KERNEL);
 	const struct qlb_backend *steady = NULL;
 	struct qlb_flow before = {}, after = {}, *flow;
@@ -50,7 +50,7 @@ static struct outcome choose(struct kunit *test, struct packet packet, bool comm
 
 	KUNIT_ASSERT_NOT_NULL(test, plan);
 	memset(datagram + 1, packet.cid, CID_LEN);
-	qlb_plan_init(plan, &t->service, &tuple, header, (struct qlb_decoded){ packet.named ? &any_layout : NULL, &place });
+	qlb_plan_init(plan, &t->service, &tuple, header, (struct qlb_decoded){ packet.named ? &any_layout : NULL, &bucket });
 	rcu_read_lock();
 	flow = qlb_flow_of_tuple(t->flows, &tuple);
 	if (flow)

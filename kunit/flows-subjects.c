@@ -10,7 +10,7 @@
 #include "../module/core/quotas.c"
 #include "../module/core/service.c"
 #include "../module/core/shared-tuple.c"
-#include "../module/core/watch/census.c"
-#include "../module/core/watch/journal.c"
+#include "../module/core/observe/census.c"
+#include "../module/core/observe/journal.c"
 
 struct workqueue_struct *qlb_workqueue;

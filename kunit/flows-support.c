@@ -21,7 +21,7 @@ static void add_backend(struct table *t, unsigned int number)
 	struct qlb_backend *backend = &t->backends[number];
 
 	backend->ref = (u64)(number + 1) << QLB_BACKEND_NUMBER_BITS | number;
-	backend->record = &t->records[number];
+	backend->lasting = &t->lasting_backends[number];
 	backend->cpu.traffic[0][0] = t->traffic;
 	backend->cpu.traffic[0][1] = t->traffic;
 	backend->set.address[0] = qlb_endpoint(false, &address, htons(8443), IPPROTO_UDP);
@@ -53,7 +53,7 @@ int table_init(struct kunit *test)
 		.cid_ttl = LONG_TIME,
 		.flows = t->flows,
 		.account = qlb_account_new(),
-		.record = &t->record,
+		.lasting = &t->lasting,
 		.backend_by_number = t->by_number,
 		.number_count = BACKENDS,
 		.set = { .mode = QLB_MODE_NAT, .flow_limit = 8, .pin_limit = 8, .cid_limit = 8 },

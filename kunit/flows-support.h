@@ -15,9 +15,9 @@ struct table {
 	struct qlb_config __rcu *running;
 	struct qlb_flows *flows;
 	struct qlb_service service;
-	struct qlb_service_record record;
+	struct qlb_lasting_service lasting;
 	struct qlb_backend backends[BACKENDS];
-	struct qlb_backend_record records[BACKENDS];
+	struct qlb_lasting_backend lasting_backends[BACKENDS];
 	const struct qlb_backend *by_number[BACKENDS];
 	struct qlb_backend_traffic __percpu *traffic;
 };

@@ -17,10 +17,10 @@
 	}							\
 	static void __##name(struct kunit *test, struct table *t)
 
-static struct qlb_translation translation_of(struct table *t, unsigned int client, unsigned int backend,
-					     u8 protocol)
+static struct qlb_new_translation translation_of(struct table *t, unsigned int client, unsigned int backend,
+						 u8 protocol)
 {
-	struct qlb_translation new = {
+	struct qlb_new_translation new = {
 		.request = request_of(client, protocol),
 		.account = t->service.account,
 		.ref = t->backends[backend].ref,
@@ -35,7 +35,7 @@ static struct qlb_translation translation_of(struct table *t, unsigned int clien
 static struct qlb_flow *translate(struct table *t, unsigned int client, enum qlb_standing standing,
 				  u8 protocol)
 {
-	struct qlb_translation new = translation_of(t, client, 0, protocol);
+	struct qlb_new_translation new = translation_of(t, client, 0, protocol);
 
 	new.standing = standing;
 	return qlb_flow_translate(t->flows, &new);
@@ -62,7 +62,7 @@ static int pin(struct table *t, unsigned int client, enum qlb_standing standing)
 
 	qlb_look_up(&t->service, &at);
 	return qlb_pin_add(&t->service, &at,
-			   &(struct qlb_pin){ t->backends[1].ref, 2 * LONG_TIME, QLB_HELD_PINS, standing });
+			   &(struct qlb_new_pin){ t->backends[1].ref, 2 * LONG_TIME, QLB_HELD_PINS, standing });
 }
 
 static struct qlb_flow *record_of(struct table *t, unsigned int client)
@@ -79,7 +79,7 @@ static bool is_pinned(struct table *t, unsigned int client)
 
 FLOW_CASE(each_backend_has_a_record)
 {
-	struct qlb_translation new[BACKENDS];
+	struct qlb_new_translation new[BACKENDS];
 	struct qlb_flow *flows[BACKENDS];
 	unsigned int i;
 
@@ -94,7 +94,7 @@ FLOW_CASE(each_backend_has_a_record)
 	for (i = 0; i < BACKENDS; i++) {
 		KUNIT_EXPECT_PTR_EQ(test, qlb_flow_to(t->flows, NULL, &new[i].request, &new[i].reply.src), flows[i]);
 		KUNIT_EXPECT_PTR_EQ(test, qlb_flow_of_reply(t->flows, &new[i].reply), flows[i]);
-		qlb_flow_end(t->flows, flows[i]);
+		qlb_translation_discard(t->flows, flows[i]);
 		KUNIT_EXPECT_NULL(test, qlb_flow_to(t->flows, NULL, &new[i].request, &new[i].reply.src));
 		KUNIT_EXPECT_NULL(test, qlb_flow_of_reply(t->flows, &new[i].reply));
 	}
@@ -103,7 +103,7 @@ FLOW_CASE(each_backend_has_a_record)
 
 FLOW_CASE(a_reply_belongs_to_one_flow)
 {
-	struct qlb_translation first = translation_of(t, 1, 0, IPPROTO_UDP), second = first;
+	struct qlb_new_translation first = translation_of(t, 1, 0, IPPROTO_UDP), second = first;
 	struct qlb_flow *flow = qlb_flow_translate(t->flows, &first);
 
 	second.request = request_of(2, IPPROTO_UDP);
@@ -115,7 +115,7 @@ FLOW_CASE(a_reply_belongs_to_one_flow)
 
 FLOW_CASE(tcp_has_one_translation)
 {
-	struct qlb_translation old = translation_of(t, 1, 0, IPPROTO_TCP), new = translation_of(t, 1, 1, IPPROTO_TCP);
+	struct qlb_new_translation old = translation_of(t, 1, 0, IPPROTO_TCP), new = translation_of(t, 1, 1, IPPROTO_TCP);
 	struct qlb_flow *flow;
 
 	qlb_flow_translate(t->flows, &old);
@@ -137,7 +137,7 @@ FLOW_CASE(a_pin_outlives_its_translations)
 			struct qlb_flow *flow = translate(t, client, QLB_STRAY, IPPROTO_UDP);
 
 			KUNIT_EXPECT_PTR_EQ(test, record_of(t, client), flow);
-			qlb_flow_end(t->flows, flow);
+			qlb_translation_discard(t->flows, flow);
 			KUNIT_EXPECT_TRUE(test, is_pinned(t, client));
 			KUNIT_EXPECT_EQ(test, record_of(t, client)->notes.cid_len, 7);
 		}
@@ -149,7 +149,7 @@ FLOW_CASE(a_pin_outlives_its_translations)
 
 FLOW_CASE(a_changed_pin_is_not_overwritten)
 {
-	const struct qlb_pin late = { t->backends[0].ref, LONG_TIME, QLB_HELD_PINS, QLB_PROVEN };
+	const struct qlb_new_pin late = { t->backends[0].ref, LONG_TIME, QLB_HELD_PINS, QLB_PROVEN };
 	struct qlb_lookup at = { .key.tuple = request_of(1, IPPROTO_UDP) };
 	unsigned int round;
 
@@ -163,7 +163,7 @@ FLOW_CASE(a_changed_pin_is_not_overwritten)
 
 FLOW_CASE(entries_give_way_in_order)
 {
-	struct qlb_translation translated = translation_of(t, 0, 0, IPPROTO_UDP);
+	struct qlb_new_translation translated = translation_of(t, 0, 0, IPPROTO_UDP);
 	struct qlb_flow *order[6];
 	unsigned int i;
 

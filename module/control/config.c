@@ -14,60 +14,60 @@
 #include "in-use.h"
 #include "search/asker.h"
 
-struct qlb_backend_record *qlb_backend_record_new(void)
+struct qlb_lasting_backend *qlb_lasting_backend_new(void)
 {
-	struct qlb_backend_record *record = kzalloc(sizeof(*record), GFP_KERNEL);
+	struct qlb_lasting_backend *lasting = kzalloc(sizeof(*lasting), GFP_KERNEL);
 
-	if (record)
-		refcount_set(&record->refs, 1);
-	return record;
+	if (lasting)
+		refcount_set(&lasting->refs, 1);
+	return lasting;
 }
 
-static void backend_record_put(struct qlb_backend_record *record)
+static void lasting_backend_put(struct qlb_lasting_backend *lasting)
 {
 	int i;
 
-	if (!record || !refcount_dec_and_test(&record->refs))
+	if (!lasting || !refcount_dec_and_test(&lasting->refs))
 		return;
 
-	qlb_routes_forget(record);
+	qlb_routes_forget(lasting);
 	for (i = 0; i < QLB_FAMILIES; i++) {
-		free_percpu(record->cpu.traffic[i][0]);
-		free_percpu(record->cpu.traffic[i][1]);
+		free_percpu(lasting->cpu.traffic[i][0]);
+		free_percpu(lasting->cpu.traffic[i][1]);
 	}
 	for (i = 0; i < QLB_CID_SLOTS; i++)
-		free_percpu(record->cpu.usage[i]);
-	kfree(record);
+		free_percpu(lasting->cpu.usage[i]);
+	kfree(lasting);
 }
 
-static void service_record_put(struct qlb_service_record *record)
+static void lasting_service_put(struct qlb_lasting_service *lasting)
 {
-	if (!record || !refcount_dec_and_test(&record->refs))
+	if (!lasting || !refcount_dec_and_test(&lasting->refs))
 		return;
 
-	qlb_searches_free(record->searches);
-	qlb_account_put(record->account);
-	qlb_limiter_free(record->limiter);
-	free_percpu(record->stats);
-	kfree(record);
+	qlb_searches_free(lasting->searches);
+	qlb_account_put(lasting->account);
+	qlb_limiter_free(lasting->limiter);
+	free_percpu(lasting->stats);
+	kfree(lasting);
 }
 
-struct qlb_service_record *qlb_service_record_new(void)
+struct qlb_lasting_service *qlb_lasting_service_new(void)
 {
-	struct qlb_service_record *record = kzalloc(sizeof(*record), GFP_KERNEL);
+	struct qlb_lasting_service *lasting = kzalloc(sizeof(*lasting), GFP_KERNEL);
 
-	if (!record)
+	if (!lasting)
 		return NULL;
 
-	refcount_set(&record->refs, 1);
-	spin_lock_init(&record->checker.lock);
-	record->stats = alloc_percpu(struct qlb_service_stats);
-	record->account = qlb_account_new();
-	if (!record->stats || !record->account) {
-		service_record_put(record);
+	refcount_set(&lasting->refs, 1);
+	spin_lock_init(&lasting->checker.lock);
+	lasting->stats = alloc_percpu(struct qlb_service_stats);
+	lasting->account = qlb_account_new();
+	if (!lasting->stats || !lasting->account) {
+		lasting_service_put(lasting);
 		return NULL;
 	}
-	return record;
+	return lasting;
 }
 
 struct qlb_service *qlb_service_get(struct qlb_service *service)
@@ -85,9 +85,9 @@ void qlb_service_put(struct qlb_service *service)
 	if (!refcount_dec_and_test(&service->refs))
 		return;
 
-	service_record_put(service->record);
+	lasting_service_put(service->lasting);
 	qlb_for_each_backend(backend, service) {
-		backend_record_put(backend->record);
+		lasting_backend_put(backend->lasting);
 		cond_resched();
 	}
 	for (i = 0; i < QLB_CID_SLOTS; i++)

@@ -16,7 +16,7 @@ void qlb_config_put(struct qlb_config *config);
 struct qlb_service *qlb_service_get(struct qlb_service *service);
 void qlb_service_put(struct qlb_service *service);
 
-struct qlb_service_record *qlb_service_record_new(void);
-struct qlb_backend_record *qlb_backend_record_new(void);
+struct qlb_lasting_service *qlb_lasting_service_new(void);
+struct qlb_lasting_backend *qlb_lasting_backend_new(void);
 
 #endif

@@ -138,7 +138,7 @@ static int copy_service(struct qlb_draft_service *copy, const struct qlb_service
 				       service->key_files[i]);
 
 	qlb_for_each_backend(backend, service) {
-		if (!insert_backend(copy, backend->name, backend->record->owner, &backend->set))
+		if (!insert_backend(copy, backend->name, backend->lasting->owner, &backend->set))
 			return -ENOMEM;
 		cond_resched();
 	}
@@ -396,7 +396,7 @@ static int keep_others(struct qlb_draft *draft, struct qlb_draft_service *servic
 	const struct qlb_backend *backend;
 
 	qlb_for_each_backend(backend, running) {
-		const char *owner = backend->record->owner;
+		const char *owner = backend->lasting->owner;
 
 		if (!*owner)
 			continue;

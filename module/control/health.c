@@ -28,7 +28,7 @@ enum standing { GOOD, GOOD_BACKUP, WAITING, WAITING_BACKUP, UNHEALTHY, UNHEALTHY
 
 bool qlb_health_is_waiting(const struct qlb_service *service, const struct qlb_verdict *verdict)
 {
-	return READ_ONCE(service->record->checker.checking) != QLB_CHECKING_NONE &&
+	return READ_ONCE(service->lasting->checker.checking) != QLB_CHECKING_NONE &&
 	       READ_ONCE(verdict->health) == QLB_HEALTH_UNCHECKED && !READ_ONCE(verdict->uncheckable);
 }
 
@@ -42,7 +42,7 @@ static enum standing standing_of(const struct qlb_service *service,
 	if (qlb_backend_is_unhealthy(backend))
 		return backup ? UNHEALTHY_BACKUP : UNHEALTHY;
 	/* In the first round, the first backend to pass would get every client. */
-	if (service->record->checker.checking == QLB_CHECKING_STEADY &&
+	if (service->lasting->checker.checking == QLB_CHECKING_STEADY &&
 	    qlb_health_is_waiting(service, &backend->verdict))
 		return backup ? WAITING_BACKUP : WAITING;
 	return backup ? GOOD_BACKUP : GOOD;
@@ -97,7 +97,7 @@ static int update_pool(struct qlb_net *qn, struct qlb_service *service,
 
 	qlb_for_each_backend(backend, service) {
 		if (backend->in_pool)
-			WRITE_ONCE(backend->record->last_in_pool, jiffies);
+			WRITE_ONCE(backend->lasting->last_in_pool, jiffies);
 		WRITE_ONCE(backend->in_pool, standing_of(service, backend) == best);
 	}
 	qlb_pool_retire(rcu_replace_pointer(service->pool, pool, lockdep_is_held(&qn->health_lock)));
@@ -113,9 +113,9 @@ static void call_keeper_if_needed(struct qlb_net *qn, const struct qlb_checker *
 /* A verdict is not lost for want of memory: the old pool serves until the keeper succeeds. */
 static void follow_verdicts(struct qlb_net *qn, struct qlb_service *service)
 {
-	service->record->checker.pool_outdated = update_pool(qn, service, pool_of(qn, service));
+	service->lasting->checker.pool_outdated = update_pool(qn, service, pool_of(qn, service));
 	qlb_note_pool(service);
-	call_keeper_if_needed(qn, &service->record->checker);
+	call_keeper_if_needed(qn, &service->lasting->checker);
 }
 
 /* Ends the leases that have run out, and replaces outdated pools. */
@@ -128,7 +128,7 @@ static void keep_house(struct work_struct *work)
 	mutex_lock(&qn->health_lock);
 	config = qlb_running(qn);
 	for (i = 0; i < config->service_count; i++) {
-		struct qlb_checker *checker = &config->services[i]->record->checker;
+		struct qlb_checker *checker = &config->services[i]->lasting->checker;
 		bool lapsed = checker->checking != QLB_CHECKING_NONE &&
 			      time_after(jiffies, checker->lease_end);
 
@@ -194,7 +194,7 @@ static u8 record(struct qlb_verdict *verdict, const struct qlb_report *report, u
 void qlb_health_set(struct qlb_net *qn, struct qlb_service *service,
 		    const struct qlb_checks *checks, struct qlb_changes *changes)
 {
-	struct qlb_checker *checker = &service->record->checker;
+	struct qlb_checker *checker = &service->lasting->checker;
 	unsigned long ttl = msecs_to_jiffies(checks->ttl_ms);
 	u8 checking = checker->checking;
 	bool moved = false;
@@ -209,7 +209,7 @@ void qlb_health_set(struct qlb_net *qn, struct qlb_service *service,
 		what = record(&backend->verdict, &checks->reports[i], ttl);
 		spin_unlock(&checker->lock);
 		if (backend->verdict.cid_check > QLB_CID_CHECK_OK)
-			WRITE_ONCE(service->record->has_undecoded_backend, true);
+			WRITE_ONCE(service->lasting->has_undecoded_backend, true);
 		if (checks->reports[i].traits.certainty != QLB_UNSEEN)
 			qlb_traits_report(service, backend, &checks->reports[i].traits);
 		if (what)
@@ -225,16 +225,16 @@ void qlb_health_set(struct qlb_net *qn, struct qlb_service *service,
 void qlb_health_read(const struct qlb_service *service, const struct qlb_backend *backend,
 		     struct qlb_verdict *verdict)
 {
-	spin_lock(&service->record->checker.lock);
+	spin_lock(&service->lasting->checker.lock);
 	*verdict = backend->verdict;
-	spin_unlock(&service->record->checker.lock);
+	spin_unlock(&service->lasting->checker.lock);
 }
 
 void qlb_discovery_set(struct qlb_service *service, bool failed, const char *detail, u32 ttl_ms)
 {
-	struct qlb_discovery *discovery = &service->record->discovery;
+	struct qlb_discovery *discovery = &service->lasting->discovery;
 
-	spin_lock(&service->record->checker.lock);
+	spin_lock(&service->lasting->checker.lock);
 	discovery->fresh = !failed;
 	if (!failed) {
 		discovery->answered = true;
@@ -242,14 +242,14 @@ void qlb_discovery_set(struct qlb_service *service, bool failed, const char *det
 		discovery->ttl = msecs_to_jiffies(ttl_ms);
 	}
 	strscpy(discovery->detail, detail, sizeof(discovery->detail));
-	spin_unlock(&service->record->checker.lock);
+	spin_unlock(&service->lasting->checker.lock);
 }
 
 void qlb_discovery_read(const struct qlb_service *service, struct qlb_discovery *discovery)
 {
-	spin_lock(&service->record->checker.lock);
-	*discovery = service->record->discovery;
-	spin_unlock(&service->record->checker.lock);
+	spin_lock(&service->lasting->checker.lock);
+	*discovery = service->lasting->discovery;
+	spin_unlock(&service->lasting->checker.lock);
 }
 
 /* What one source answered says nothing of another. */
@@ -261,9 +261,9 @@ static void forget_former_source(struct qlb_service *service, const struct qlb_s
 	    !strcmp(now->discover_kubernetes, then->discover_kubernetes))
 		return;
 
-	spin_lock(&service->record->checker.lock);
-	service->record->discovery = (struct qlb_discovery){};
-	spin_unlock(&service->record->checker.lock);
+	spin_lock(&service->lasting->checker.lock);
+	service->lasting->discovery = (struct qlb_discovery){};
+	spin_unlock(&service->lasting->checker.lock);
 }
 
 static void copy_verdicts(struct qlb_service *service)

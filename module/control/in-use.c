@@ -23,7 +23,7 @@ static unsigned long later(unsigned long a, unsigned long b)
 
 static struct qlb_id_use *id_use(const struct qlb_service *service, const struct qlb_server_id *id)
 {
-	return service ? service->id_uses[qlb_id_place(service, id) - service->ids] : NULL;
+	return service ? service->id_uses[qlb_id_bucket(service, id) - service->ids] : NULL;
 }
 
 static struct qlb_id_use *id_use_new(unsigned long earlier)
@@ -46,10 +46,10 @@ static struct qlb_id_use *id_use_new(unsigned long earlier)
 static int track_id(struct qlb_service *service, const struct qlb_service *running,
 		    const struct qlb_server_id *id, unsigned long earlier)
 {
-	struct qlb_id_place *place = qlb_id_place(service, id);
+	struct qlb_id_bucket *bucket = qlb_id_bucket(service, id);
 	struct qlb_id_use *use = id_use(running, id);
 
-	if (!place->backend)
+	if (!bucket->backend)
 		return 0;
 
 	if (use)
@@ -59,8 +59,8 @@ static int track_id(struct qlb_service *service, const struct qlb_service *runni
 	if (!use)
 		return -ENOMEM;
 
-	service->id_uses[place - service->ids] = use;
-	place->last_used = use->last;
+	service->id_uses[bucket - service->ids] = use;
+	bucket->last_used = use->last;
 	return 0;
 }
 
@@ -173,8 +173,8 @@ static int check_unnamed(const struct qlb_service *service, const struct qlb_ser
 	const struct qlb_backend *old;
 
 	qlb_for_each_backend(old, running)
-		if (!old->record->named && !*old->record->owner &&
-		    old->record->newest_version != service->version &&
+		if (!old->lasting->named && !*old->lasting->owner &&
+		    old->lasting->newest_version != service->version &&
 		    old->set.state != QLB_STATE_DISABLED && qlb_backend_was_used(old) &&
 		    is_recent(running, qlb_backend_last_sent(old)))
 			return qlb_refuse(refusal, -EBUSY,

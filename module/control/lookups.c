@@ -98,8 +98,8 @@ static int index_server_ids(struct qlb_service *service)
 		if (backend->set.state == QLB_STATE_DISABLED)
 			continue;
 		for (i = 0; i < backend->set.id_count; i++)
-			*qlb_id_place(service, &backend->set.ids[i]) =
-				(struct qlb_id_place){ backend->set.ids[i], backend };
+			*qlb_id_bucket(service, &backend->set.ids[i]) =
+				(struct qlb_id_bucket){ backend->set.ids[i], backend };
 		cond_resched();
 	}
 	return 0;

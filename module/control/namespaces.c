@@ -6,7 +6,7 @@
 
 #include "config.h"
 #include "core/limiter.h"
-#include "core/watch/journal.h"
+#include "core/observe/journal.h"
 #include "forward/conntrack.h"
 #include "forward/route/cache.h"
 #include "health.h"

@@ -1,5 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0-only
-/* Registering with netfilter, in a namespace and family only as far as its services need. */
+/*
+ * Registering with netfilter, in a namespace and family only as far as its services need.
+ *
+ * Packets enter qlb after the raw table, in prerouting and output. A flow's source is chosen among
+ * the NAT hooks. The flow is confirmed after that, in postrouting or input.
+ */
 
 #include <linux/netfilter_ipv4.h>
 #include <linux/rtnetlink.h>

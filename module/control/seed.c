@@ -25,7 +25,7 @@ static int try_to_pin(struct qlb_net *qn, const struct qlb_service *service,
 	u32 theirs = msecs_to_jiffies(min_t(u32, seed->lifetime_ms, QLB_TIMEOUT_MAX));
 	bool tcp = seed->tuple.dst.protocol == IPPROTO_TCP;
 	struct qlb_lookup at = { .key.tuple = seed->tuple };
-	const struct qlb_pin pin = {
+	const struct qlb_new_pin pin = {
 		.ref = seed->backend->ref,
 		.lifetime = max3(theirs, qlb_flow_timeout(service, seed->backend), tcp * QLB_TCP_IDLE_MAX),
 		.quota = tcp ? QLB_TCP_PINS : QLB_HELD_PINS,
@@ -83,7 +83,7 @@ int qlb_seed_pins(struct qlb_net *qn, const struct qlb_service *service,
 int qlb_seed_cid(const struct qlb_service *service, const struct qlb_flow_key *cid,
 		 const struct qlb_backend *backend, u32 ttl)
 {
-	const struct qlb_pin pin = { backend->ref, ttl, QLB_PUBLISHED_CIDS, QLB_PROVEN };
+	const struct qlb_new_pin pin = { backend->ref, ttl, QLB_PUBLISHED_CIDS, QLB_PROVEN };
 	struct qlb_lookup at = { .key = *cid };
 	int tries = 0, err;
 
@@ -123,7 +123,7 @@ static bool is_left_behind(const struct qlb_flows *flows, const struct qlb_flow 
  * IPVS lists a connection for long after qlb has taken it over, and does not list its source. So
  * where a seed agrees with a saved flow on the backend, the saved flow knows the source better.
  */
-static bool is_seed_without_source(const struct qlb_flow *flow, const struct qlb_translation *new)
+static bool is_seed_without_source(const struct qlb_flow *flow, const struct qlb_new_translation *new)
 {
 	return READ_ONCE(flow->translation.seeded) && !READ_ONCE(flow->ct) && qlb_flow_keeps_source(flow) &&
 	       qlb_tuple_equal(&flow->request.key.tuple, &new->request) &&
@@ -132,7 +132,7 @@ static bool is_seed_without_source(const struct qlb_flow *flow, const struct qlb
 }
 
 static bool gives_way(const struct qlb_flows *flows, const struct qlb_flow *flow,
-		      const struct qlb_translation *new)
+		      const struct qlb_new_translation *new)
 {
 	if (is_left_behind(flows, flow) || qlb_claim_has_expired(&flow->translation))
 		return true;
@@ -143,7 +143,7 @@ static bool gives_way(const struct qlb_flows *flows, const struct qlb_flow *flow
 }
 
 /* Ends the translations that are in the way of @new, or fails if one of them outranks it. */
-static bool clear_the_way(struct qlb_flows *flows, const struct qlb_translation *new)
+static bool clear_the_way(struct qlb_flows *flows, const struct qlb_new_translation *new)
 {
 	struct qlb_flow *rivals[] = {
 		new->request.dst.protocol == IPPROTO_TCP ? qlb_flow_of_tuple(flows, &new->request) :
@@ -157,12 +157,12 @@ static bool clear_the_way(struct qlb_flows *flows, const struct qlb_translation 
 			return false;
 	for (i = 0; i < ARRAY_SIZE(rivals); i++)
 		if (qlb_flow_translates(rivals[i]))
-			qlb_flow_end(flows, rivals[i]);
+			qlb_translation_discard(flows, rivals[i]);
 	return true;
 }
 
 /* While qlb was stopped, a socket of this host, such as a health check's, may have taken the port. */
-static void reclaim_source(struct net *net, const struct qlb_translation *new)
+static void reclaim_source(struct net *net, const struct qlb_new_translation *new)
 {
 	enum ip_conntrack_dir dir;
 	struct nf_conn *ct = qlb_ct_find(net, &nf_ct_zone_dflt, &new->reply, &dir);
@@ -175,7 +175,7 @@ static void reclaim_source(struct net *net, const struct qlb_translation *new)
 /* Both of these give -EALREADY for a half that is left out on purpose. */
 static int try_translation(struct qlb_net *qn, struct qlb_saved_flow *saved)
 {
-	struct qlb_translation *new = &saved->translation;
+	struct qlb_new_translation *new = &saved->translation;
 	const struct qlb_backend *backend;
 	const struct qlb_service *service;
 	struct qlb_flow *flow;
@@ -217,7 +217,7 @@ static int try_pin(const struct qlb_service *service, const struct qlb_saved_flo
 
 	backdate(&at.flow->pin, &saved->pin_ages);
 	if (qlb_is_internal_pin(at.flow) && saved->pin.notes.cid_len)
-		set_bit(saved->pin.notes.cid_len, &service->record->indexed_lengths);
+		set_bit(saved->pin.notes.cid_len, &service->lasting->indexed_lengths);
 	return 0;
 }
 

@@ -34,8 +34,8 @@ struct qlb_claim_ages {
 /* A half whose lifetime is zero is absent. */
 struct qlb_saved_flow {
 	struct qlb_flow_key key;
-	struct qlb_pin pin;
-	struct qlb_translation translation;	/* without its account */
+	struct qlb_new_pin pin;
+	struct qlb_new_translation translation;	/* without its account */
 	struct qlb_claim_ages pin_ages, translation_ages;
 	bool closed;
 };

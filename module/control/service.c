@@ -38,7 +38,7 @@ bool qlb_service_is_unchanged(const struct qlb_draft_service *draft,
 
 	qlb_draft_for_each_backend(backend, draft) {
 		fill_in_settings(&set, backend, old);
-		if (strcmp(backend->name, old->name) || strcmp(backend->owner, old->record->owner) ||
+		if (strcmp(backend->name, old->name) || strcmp(backend->owner, old->lasting->owner) ||
 		    memcmp(&set, &old->set, sizeof(set)))
 			return false;
 		old++;
@@ -85,7 +85,7 @@ static int find_predecessors(struct qlb_service *service, const struct qlb_draft
 
 	kin = old;
 	qlb_for_each_backend(backend, running)
-		*kin++ = (struct qlb_kin){ backend->name, backend->record->owner, &backend->set };
+		*kin++ = (struct qlb_kin){ backend->name, backend->lasting->owner, &backend->set };
 	new = kin;
 	qlb_draft_for_each_backend(source, draft)
 		*kin++ = (struct qlb_kin){ source->name, source->owner, &source->set };
@@ -158,19 +158,19 @@ struct qlb_service *qlb_service_new(const struct qlb_draft_service *draft,
 
 static int inherit_record(struct qlb_service *service, const struct qlb_service *running)
 {
-	struct qlb_service_record *record = running ? running->record : qlb_service_record_new();
+	struct qlb_lasting_service *lasting = running ? running->lasting : qlb_lasting_service_new();
 
-	if (!record)
+	if (!lasting)
 		return -ENOMEM;
 	if (running)
-		refcount_inc(&record->refs);
-	service->record = record;
-	service->stats = record->stats;
-	service->account = record->account;
+		refcount_inc(&lasting->refs);
+	service->lasting = lasting;
+	service->stats = lasting->stats;
+	service->account = lasting->account;
 
-	if (service->set.zero_rtt_packets && !record->limiter) {
-		record->limiter = qlb_limiter_new();
-		if (!record->limiter)
+	if (service->set.zero_rtt_packets && !lasting->limiter) {
+		lasting->limiter = qlb_limiter_new();
+		if (!lasting->limiter)
 			return -ENOMEM;
 	}
 	return 0;
@@ -181,14 +181,14 @@ static int start_backend(const struct qlb_service *service, struct qlb_backend *
 {
 	const struct qlb_backend_past *past = &source->past;
 
-	backend->record = qlb_backend_record_new();
-	if (!backend->record)
+	backend->lasting = qlb_lasting_backend_new();
+	if (!backend->lasting)
 		return -ENOMEM;
 
-	backend->record->idle_since = past->last_sent ?: jiffies;
-	backend->record->last_in_pool = jiffies;
-	backend->record->used_earlier = past->used;
-	strscpy(backend->record->owner, source->owner, sizeof(backend->record->owner));
+	backend->lasting->idle_since = past->last_sent ?: jiffies;
+	backend->lasting->last_in_pool = jiffies;
+	backend->lasting->used_earlier = past->used;
+	strscpy(backend->lasting->owner, source->owner, sizeof(backend->lasting->owner));
 	if (past->traits.certainty != QLB_UNSEEN)
 		qlb_traits_report(service, backend, &past->traits);
 	backend->state_since = past->state_since ?: jiffies;
@@ -199,8 +199,8 @@ static int start_backend(const struct qlb_service *service, struct qlb_backend *
 
 static int inherit_backend(struct qlb_backend *backend, const struct qlb_backend *running)
 {
-	backend->record = running->record;
-	refcount_inc(&backend->record->refs);
+	backend->lasting = running->lasting;
+	refcount_inc(&backend->lasting->refs);
 	backend->state_since = jiffies;
 	backend->closed_since = jiffies;
 	if (backend->set.state == running->set.state)
@@ -208,10 +208,10 @@ static int inherit_backend(struct qlb_backend *backend, const struct qlb_backend
 	if (!qlb_backend_is_open(running))
 		backend->closed_since = running->closed_since;
 	if (READ_ONCE(running->in_pool))
-		WRITE_ONCE(backend->record->last_in_pool, jiffies);
+		WRITE_ONCE(backend->lasting->last_in_pool, jiffies);
 	/* The pins that disabling made void could not take themselves off the count. */
 	if (running->set.state == QLB_STATE_DISABLED)
-		atomic_set(&backend->record->load.connections, 0);
+		atomic_set(&backend->lasting->load.connections, 0);
 	/* What a check found at another address says nothing of this one. */
 	if (!memcmp(backend->set.address, running->set.address, sizeof(running->set.address)))
 		backend->verdict_source = running;
@@ -222,7 +222,7 @@ static int inherit_backend(struct qlb_backend *backend, const struct qlb_backend
 static int add_cpu_parts(struct qlb_backend *backend, const struct qlb_service *service,
 			 bool listens[QLB_FAMILIES][2])
 {
-	struct qlb_backend_cpu *cpu = &backend->record->cpu;
+	struct qlb_backend_cpu *cpu = &backend->lasting->cpu;
 	int v6, tcp, i;
 
 	for (v6 = 0; v6 < QLB_FAMILIES; v6++) {
@@ -267,8 +267,8 @@ int qlb_service_complete(struct qlb_service *service, const struct qlb_draft_ser
 		err = err ?: add_cpu_parts(backend, service, listens);
 		if (err)
 			return err;
-		WRITE_ONCE(backend->record->newest_version, service->version);
-		backend->routes = &backend->record->routes;
+		WRITE_ONCE(backend->lasting->newest_version, service->version);
+		backend->routes = &backend->lasting->routes;
 		backend++;
 		cond_resched();
 	}
@@ -309,7 +309,7 @@ void qlb_service_note_named(const struct qlb_service *service,
 
 	qlb_draft_for_each_backend(source, draft) {
 		if (!source->past.unnamed)
-			WRITE_ONCE(backend->record->named, true);
+			WRITE_ONCE(backend->lasting->named, true);
 		backend++;
 	}
 }

@@ -43,24 +43,24 @@ enum qlb_certainty {
 
 /* What is known of the server's QUIC. search/traits.c keeps this. */
 struct qlb_traits {
-	u8 certainty;		/* of the next */
+	u8 certainty;		/* how sure @cid_len is */
 	u8 cid_len;
 	bool greases;		/* its clients may clear the fixed bit */
 	bool undecoded;		/* no layout has found its server ID in two CIDs that it chose */
 	u8 stray_answer;	/* to a CID that is not its own; enum qlb_stray_answer */
-	u16 first_undecoded;	/* the hash of the first of those, or zero */
-	u8 silences;		/* such packets that it has ignored, while that is unknown */
+	u16 first_undecoded;	/* the hash of the first CID that did not decode, or zero */
+	u8 silences;		/* others' CIDs that it ignored while @stray_answer was unknown */
 };
 
 /* For "placement: least-connections". It changes with connections, and not with each packet. */
 struct qlb_load {
-	atomic_t connections;	/* watch/census.c counts them */
+	atomic_t connections;	/* observe/census.c counts them */
 	u32 expected;		/* more that place/place.c has sent; CPUs may lose an update */
 	u32 expected_at;	/* when it last did, in jiffies */
 };
 
-/* Shared by the versions of a backend, and so outlives a change. */
-struct qlb_backend_record {
+/* The part of a backend that outlives a change of its settings. All its versions share it. */
+struct qlb_lasting_backend {
 	refcount_t refs;
 	struct qlb_traits traits;
 	struct qlb_backend_routes routes;
@@ -103,16 +103,16 @@ struct qlb_backend_past {
 	unsigned long id_used[QLB_SERVER_IDS_MAX];	/* in the order of its IDs */
 };
 
-/* Belongs to one version of a service. Only the verdict changes once that is in force. */
+/* Belongs to one version of a service. Once that is in force, only @verdict and @in_pool change. */
 struct qlb_backend {
 	u64 ref;			/* see qlb_backend_by_ref() */
-	struct qlb_backend_routes *routes;	/* the record's */
-	struct qlb_backend_cpu cpu;	/* the record's, as it was at the commit */
+	struct qlb_backend_routes *routes;	/* those of @lasting */
+	struct qlb_backend_cpu cpu;	/* copied from @lasting at the commit */
 	struct qlb_backend_settings set;
 	unsigned long closed_since;	/* while it is draining or has no weight */
 	struct qlb_verdict verdict;
 	char name[QLB_NAME_MAX + 1];
-	struct qlb_backend_record *record;
+	struct qlb_lasting_backend *lasting;
 	bool in_pool;
 	u16 zone_offset;		/* in conntrack-zones */
 
@@ -138,7 +138,7 @@ static inline u16 qlb_backend_number(const struct qlb_backend *backend)
 
 static inline u32 qlb_backend_connections(const struct qlb_backend *backend)
 {
-	return atomic_read(&backend->record->load.connections);
+	return atomic_read(&backend->lasting->load.connections);
 }
 
 /* Whether its settings let it take new connections. */

@@ -26,7 +26,7 @@ static bool is_short(const struct qlb_plan *plan)
 }
 
 /* Whether the client has heard from its server, and so sends the server's own CID. */
-static bool is_answered(const struct qlb_plan *plan)
+static bool client_has_heard_server(const struct qlb_plan *plan)
 {
 	return plan->header.type == QLB_QUIC_HANDSHAKE || plan->continuation;
 }
@@ -76,7 +76,7 @@ static bool has_been_closed(const struct qlb_backend *backend, unsigned long per
 	    time_after_eq(jiffies, backend->closed_since + period))
 		return true;
 	if (backend->set.backup && !READ_ONCE(backend->in_pool) &&
-	    time_after_eq(jiffies, READ_ONCE(backend->record->last_in_pool) + period))
+	    time_after_eq(jiffies, READ_ONCE(backend->lasting->last_in_pool) + period))
 		return true;
 	return qlb_backend_is_unhealthy(backend) &&
 	       time_after_eq(jiffies, READ_ONCE(backend->verdict.unhealthy_since) + period);
@@ -352,13 +352,13 @@ static bool set_pin(const struct qlb_service *service, struct qlb_lookup *pin,
 {
 	const struct qlb_endpoint *listener = &pin->key.tuple.dst;
 	bool counted = pin->opens && qlb_mode_sees_replies(service->set.mode, listener->protocol);
-	struct qlb_pin new = {
+	struct qlb_new_pin new = {
 		.ref = backend->ref,
 		.lifetime = lifetime,
 		.quota = quota,
 		.standing = standing,
 		.keeps_notes = pin->backend == backend,
-		.hashed = !pin->opens,
+		.midstream = !pin->opens,
 		.aimed = pin->aimed,
 		.notes.answer = counted ? QLB_ANSWER_AWAITED : QLB_NO_ANSWER,
 	};
@@ -453,7 +453,7 @@ static noinline void learn(const struct qlb_plan *plan, const struct qlb_lookup 
 		if (opens && qlb_pin_quota(cid->flow) == QLB_LEARNED_CIDS)
 			WRITE_ONCE(cid->flow->notes.contested, true);
 	} else if (may_teach(service, &pin->flow->notes)) {
-		err = qlb_pin_add(service, cid, &(struct qlb_pin){
+		err = qlb_pin_add(service, cid, &(struct qlb_new_pin){
 			pin->backend->ref, lesson_lifetime(service, pin->backend),
 			QLB_LEARNED_CIDS, QLB_PROVEN
 		});
@@ -469,8 +469,8 @@ static void follow_pin(struct qlb_plan *plan)
 	struct qlb_flow *flow = pin->flow;
 	bool opens = !READ_ONCE(flow->notes.settled);
 
-	qlb_note_cid(service, flow, &plan->header, is_answered(plan));
-	if (service->set.learn && !(plan->in_doubt && qlb_service_searches(service)))
+	qlb_note_cid(service, flow, &plan->header, client_has_heard_server(plan));
+	if (service->set.learn && !(plan->in_doubt && qlb_may_start_search(service)))
 		learn(plan, pin, &plan->cid, opens);
 	if (service->set.hide_rebinding && is_short(plan))
 		qlb_index_cid(service, flow, plan->header.dcid);
@@ -480,11 +480,11 @@ static void follow_pin(struct qlb_plan *plan)
 	}
 
 	keep_for_handshake(service, &flow->pin);
-	if (is_answered(plan) && standing_of(pin) != QLB_PROVEN)
+	if (client_has_heard_server(plan) && standing_of(pin) != QLB_PROVEN)
 		set_pin(service, pin, pin->backend,
 			qlb_pin_quota(flow) == QLB_HELD_PINS ? QLB_HELD_PINS : QLB_HANDSHAKE_PINS,
 			QLB_PROVEN, READ_ONCE(flow->pin.lifetime) - qlb_claim_idle(&flow->pin));
-	else if (is_answered(plan) && qlb_pin_quota(flow) == QLB_HELD_PINS)
+	else if (client_has_heard_server(plan) && qlb_pin_quota(flow) == QLB_HELD_PINS)
 		qlb_claim_renew(&flow->pin, READ_ONCE(flow->pin.lifetime));
 }
 
@@ -530,9 +530,9 @@ static void pin_tuple(struct qlb_plan *plan)
 
 	if (is_short(plan) && plan->rule == QLB_RULE_LEARNED) {
 		qlb_pin_owner(service, plan->tuple,
-			      &(struct qlb_pin_owner){ backend, plan->header.dcid,
+			      &(struct qlb_cid_owner){ backend, plan->header.dcid,
 						       plan->cid.key.cid_len });
-	} else if (!is_answered(plan)) {
+	} else if (!client_has_heard_server(plan)) {
 		pin->opens = plan->header.type == QLB_QUIC_INITIAL;
 		pin->aimed = plan->rule != QLB_RULE_HASHED;
 		pinned = set_pin(service, pin, backend, QLB_HANDSHAKE_PINS,
@@ -554,7 +554,7 @@ __flatten void qlb_commit_plan(struct qlb_plan *plan)
 	struct qlb_lookup *cid = &plan->cid;
 
 	if (qlb_named_backend(plan->decoded)) {
-		this_cpu_write(*plan->decoded.place->last_used, jiffies);
+		this_cpu_write(*plan->decoded.bucket->last_used, jiffies);
 	} else if (has_unknown_id(plan)) {
 		this_cpu_inc(plan->decoded.layout->stats->unknown_ids);
 		qlb_count_event(service, QLB_EVENT_UNKNOWN_ID);
@@ -579,7 +579,7 @@ __flatten void qlb_commit_plan(struct qlb_plan *plan)
 
 	if (plan->backend && is_opening(plan))
 		this_cpu_inc(traffic_of(plan->backend, &plan->tuple->dst)->client_initials);
-	else if (plan->backend && is_answered(plan))
+	else if (plan->backend && client_has_heard_server(plan))
 		this_cpu_inc(traffic_of(plan->backend, &plan->tuple->dst)->client_handshakes);
 }
 

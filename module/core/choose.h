@@ -12,7 +12,7 @@
 /* Both are NULL if no layout could decode the CID. */
 struct qlb_decoded {
 	const struct qlb_layout *layout;
-	const struct qlb_id_place *place;	/* empty if no enabled backend has the ID */
+	const struct qlb_id_bucket *bucket;	/* empty if no enabled backend has the ID */
 };
 
 static __always_inline struct qlb_decoded qlb_decode(const struct qlb_service *service,
@@ -22,14 +22,14 @@ static __always_inline struct qlb_decoded qlb_decode(const struct qlb_service *s
 	const struct qlb_layout *layout = len ? service->layout_by_slot[qlb_cid_slot(*cid)] : NULL;
 
 	if (likely(layout && qlb_cid_decode(&layout->codec, cid, len, id)))
-		return (struct qlb_decoded){ layout, qlb_id_place(service, id) };
+		return (struct qlb_decoded){ layout, qlb_id_bucket(service, id) };
 	return (struct qlb_decoded){};
 }
 
 /* The backend whose server ID is in the CID, or NULL. */
 static __always_inline const struct qlb_backend *qlb_named_backend(struct qlb_decoded decoded)
 {
-	return decoded.layout ? decoded.place->backend : NULL;
+	return decoded.layout ? decoded.bucket->backend : NULL;
 }
 
 /* What committing a plan does with the pin of the packet's tuple. */
@@ -92,8 +92,9 @@ void qlb_commit_plan(struct qlb_plan *plan);
 /*
  * The same two steps for a "steady" packet: a short header of a connection that is under way, as
  * nearly all packets are. Either the CID names a backend, or the tuple has a held pin that knows
- * the CID. For any other packet this fails, and qlb_decide() is needed. Where it succeeds,
- * qlb_decide() would give the same backend.
+ * the CID. The pin is not tried if a layout fits the CID, or if the service has a CID table. For any
+ * other packet this fails, and qlb_decide() is needed. Where it succeeds, qlb_decide() would give the
+ * same backend.
  */
 static __always_inline bool qlb_decide_steady(struct qlb_plan *plan)
 {
@@ -102,7 +103,7 @@ static __always_inline bool qlb_decide_steady(struct qlb_plan *plan)
 
 	if (plan->decoded.layout) {
 		plan->rule = QLB_RULE_DECODED;
-		plan->backend = plan->decoded.place->backend;
+		plan->backend = plan->decoded.bucket->backend;
 		return likely(plan->backend);
 	}
 
@@ -121,13 +122,13 @@ static __always_inline bool qlb_decide_steady(struct qlb_plan *plan)
 	 */
 	return likely(plan->backend) &&
 	       !(unlikely(qlb_quic_is_greased(plan->header.dcid - 1)) && service->searches &&
-		 !READ_ONCE(plan->backend->record->traits.greases));
+		 !READ_ONCE(plan->backend->lasting->traits.greases));
 }
 
 static __always_inline void qlb_commit_steady(const struct qlb_plan *plan)
 {
 	if (plan->decoded.layout)
-		this_cpu_write(*plan->decoded.place->last_used, jiffies);
+		this_cpu_write(*plan->decoded.bucket->last_used, jiffies);
 	else
 		qlb_claim_renew(&plan->pin.flow->pin,
 				qlb_flow_timeout(plan->service, plan->backend));

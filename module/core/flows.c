@@ -13,7 +13,7 @@
 
 #include "flows.h"
 #include "trace.h"
-#include "watch/watchers.h"
+#include "observe/observers.h"
 
 #define LISTS_PER_PART		(QLB_QUOTAS * QLB_STANDINGS)
 #define PIN_LISTS_PER_PART	(QLB_PIN_QUOTAS * QLB_STANDINGS)
@@ -122,7 +122,7 @@ static __always_inline struct qlb_flow *unless_expired(struct qlb_flows *flows,
 	if (likely(!qlb_claim_has_expired(&flow->translation)))
 		return flow;
 
-	qlb_flow_end(flows, flow);
+	qlb_translation_discard(flows, flow);
 	return NULL;
 }
 
@@ -442,7 +442,7 @@ static void start_claim(struct qlb_claim *claim, u32 lifetime, bool seeded)
 	WRITE_ONCE(claim->seeded, seeded);
 }
 
-static int set_pin(struct qlb_flows *flows, struct qlb_flow *flow, const struct qlb_pin *pin,
+static int set_pin(struct qlb_flows *flows, struct qlb_flow *flow, const struct qlb_new_pin *pin,
 		   u32 limit)
 {
 	if (flow->pin.quota != pin->quota && charge(flows, flow, pin->quota, 1) > limit) {
@@ -454,8 +454,8 @@ static int set_pin(struct qlb_flows *flows, struct qlb_flow *flow, const struct 
 		qlb_journal_pin(flows, flow, pin);
 	if (!pin->keeps_notes) {
 		data_race(flow->notes = pin->notes); /* a packet's note may be lost */
-		flow->marks &= ~(QLB_MARK_HASHED | QLB_MARK_AIMED);
-		flow->marks |= pin->hashed * QLB_MARK_HASHED | pin->aimed * QLB_MARK_AIMED;
+		flow->marks &= ~(QLB_MARK_MIDSTREAM | QLB_MARK_AIMED);
+		flow->marks |= pin->midstream * QLB_MARK_MIDSTREAM | pin->aimed * QLB_MARK_AIMED;
 	}
 	set_ref(flow, pin->ref);
 	start_claim(&flow->pin, pin->lifetime, pin->seeded);
@@ -477,7 +477,7 @@ static enum qlb_flow_size size_for_pin(const struct qlb_service *service,
 }
 
 __flatten int qlb_flow_set_pin(const struct qlb_service *service, struct qlb_lookup *at,
-		     const struct qlb_pin *pin, u32 limit)
+		     const struct qlb_new_pin *pin, u32 limit)
 {
 	unsigned int shard = at->flow ? at->flow->shard : local_shard();
 	struct qlb_flows *flows = service->flows;
@@ -540,7 +540,7 @@ static noinline struct qlb_flow *replace_flow(struct qlb_flows *flows, struct ql
 }
 
 static int add_translation(struct qlb_flows *flows, struct qlb_flow *flow,
-			   const struct qlb_translation *new)
+			   const struct qlb_new_translation *new)
 {
 	bool seeded = flow->pin.quota != QLB_NO_QUOTA && READ_ONCE(flow->pin.seeded);
 	int err;
@@ -588,7 +588,7 @@ static void note_backend(struct qlb_flow *flow, u64 ref)
 }
 
 static struct qlb_flow *translate(struct qlb_flows *flows, const struct qlb_flow_key *key,
-				  struct qlb_flow *old, const struct qlb_translation *new)
+				  struct qlb_flow *old, const struct qlb_new_translation *new)
 {
 	unsigned int shard = old ? old->shard : local_shard();
 	struct qlb_flow *flow = old;
@@ -617,7 +617,7 @@ static struct qlb_flow *translate(struct qlb_flows *flows, const struct qlb_flow
 }
 
 __flatten struct qlb_flow *qlb_flow_translate(struct qlb_flows *flows,
-					      const struct qlb_translation *new)
+					      const struct qlb_new_translation *new)
 {
 	struct qlb_flow_key key = { .tuple = new->request };
 	struct qlb_flow *first, *flow;
@@ -642,8 +642,8 @@ __flatten struct qlb_flow *qlb_flow_translate(struct qlb_flows *flows,
 	return flow;
 }
 
-noinline void qlb_flow_end_because(struct qlb_flows *flows, struct qlb_flow *flow,
-				   enum qlb_flow_reason reason)
+noinline void qlb_translation_end(struct qlb_flows *flows, struct qlb_flow *flow,
+				  enum qlb_flow_reason reason)
 {
 	spin_lock_bh(&flows->shards[flow->shard].lock);
 	drop_translation(flows, flow, reason);

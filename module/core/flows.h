@@ -145,7 +145,7 @@ struct qlb_pin_notes {
 /* Where the address that a backend sees came from. A flow ends when its address is lost. */
 enum qlb_origin {
 	QLB_ORIGIN_OTHER,	/* the client's own, or one from a rule of the user's */
-	QLB_ORIGIN_HELD,	/* this host's, or listed in source-nat */
+	QLB_ORIGIN_HOST,	/* this host's, or listed in source-nat */
 	QLB_ORIGIN_MASQUERADE,	/* the same, but it suits only the flow's link */
 };
 
@@ -156,9 +156,9 @@ enum qlb_flow_size {
 	QLB_WHOLE_AND_USED,	/* it has, or has had, a translation */
 };
 
-/* What watch/ needs to know of a record. These change under the shard's lock. */
+/* What observe/ needs to know of a record. These change under the shard's lock. */
 enum qlb_mark {
-	QLB_MARK_HASHED		= BIT(0),	/* no Initial or SYN made its pin */
+	QLB_MARK_MIDSTREAM	= BIT(0),	/* no Initial or SYN made its pin */
 	QLB_MARK_AIMED		= BIT(1),	/* its sender could pick the backend by a CID */
 	QLB_MARK_COUNTED	= BIT(2),	/* it counts among its backend's connections */
 	QLB_MARK_UNREPORTED	= BIT(3),	/* the flow log does not have its translation */
@@ -372,14 +372,14 @@ void qlb_key_set_cid(struct qlb_flow_key *key, const struct qlb_service *service
 		     u8 len);
 
 /* A pin that is to be made. */
-struct qlb_pin {
+struct qlb_new_pin {
 	u64 ref;
 	u32 lifetime;
 	u8 quota;
 	u8 standing;
 	bool seeded;
 	bool keeps_notes;	/* keep the present pin's notes, and ignore @notes */
-	bool hashed, aimed;	/* see enum qlb_mark */
+	bool midstream, aimed;	/* see enum qlb_mark */
 	struct qlb_pin_notes notes;
 };
 
@@ -388,7 +388,7 @@ struct qlb_pin {
  * someone else has changed it since, and -ENOSPC that the quota has @limit pins already.
  */
 int qlb_flow_set_pin(const struct qlb_service *service, struct qlb_lookup *at,
-		     const struct qlb_pin *pin, u32 limit);
+		     const struct qlb_new_pin *pin, u32 limit);
 void qlb_flow_unpin(struct qlb_flows *flows, struct qlb_flow *flow);
 
 /* Translations. Looking one up ends it if it has expired. */
@@ -470,7 +470,7 @@ static __always_inline struct nf_conn *qlb_flow_entry(const struct qlb_flow *flo
 }
 
 /* A translation that is to be made. */
-struct qlb_translation {
+struct qlb_new_translation {
 	struct qlb_tuple request, reply;
 	struct qlb_account *account;
 	struct nf_conn *ct;	/* confirmed, or NULL; the record takes a reference */
@@ -489,15 +489,15 @@ struct qlb_translation {
  * ERR_PTR(-EEXIST) if the tuple already has a translation for that server, or if another flow has
  * the same reply tuple.
  */
-struct qlb_flow *qlb_flow_translate(struct qlb_flows *flows, const struct qlb_translation *new);
+struct qlb_flow *qlb_flow_translate(struct qlb_flows *flows, const struct qlb_new_translation *new);
 /* Ends a translation, and removes its conntrack entry. The record's pin stays. */
-void qlb_flow_end_because(struct qlb_flows *flows, struct qlb_flow *flow,
-			  enum qlb_flow_reason reason);
+void qlb_translation_end(struct qlb_flows *flows, struct qlb_flow *flow,
+			 enum qlb_flow_reason reason);
 
 /* The same, for a translation that another is about to replace. */
-static inline void qlb_flow_end(struct qlb_flows *flows, struct qlb_flow *flow)
+static inline void qlb_translation_discard(struct qlb_flows *flows, struct qlb_flow *flow)
 {
-	qlb_flow_end_because(flows, flow, QLB_FLOW_REASON_REPLACED);
+	qlb_translation_end(flows, flow, QLB_FLOW_REASON_REPLACED);
 }
 
 /* Gives a translation the entry @ct, and takes a reference. Fails if the translation has ended. */

@@ -6,7 +6,7 @@
 
 #include "matcher.h"
 
-/* Most lookups are of others' traffic, and should end at the first place. */
+/* Most lookups are of others' traffic, and should end at the first bucket. */
 #define PLACES_PER_MATCH	4
 #define PLACES_MIN		256U
 
@@ -16,44 +16,44 @@ int qlb_matcher_init(struct qlb_matcher *matcher, unsigned int capacity)
 
 	matcher->shift = 64 - bits;
 	matcher->mask = BIT(bits) - 1;
-	matcher->places = kvcalloc(BIT(bits), sizeof(*matcher->places), GFP_KERNEL);
+	matcher->buckets = kvcalloc(BIT(bits), sizeof(*matcher->buckets), GFP_KERNEL);
 	matcher->matches = kvcalloc(capacity, sizeof(*matcher->matches), GFP_KERNEL);
-	return matcher->places && matcher->matches ? 0 : -ENOMEM;
+	return matcher->buckets && matcher->matches ? 0 : -ENOMEM;
 }
 
 void qlb_matcher_destroy(struct qlb_matcher *matcher)
 {
-	kvfree(matcher->places);
+	kvfree(matcher->buckets);
 	kvfree(matcher->matches);
 	qlb_spans_destroy(&matcher->ranges);
 	qlb_spans_destroy(&matcher->guarded_ranges);
 	qlb_spans_destroy(&matcher->departed_ranges);
 }
 
-static __always_inline struct qlb_match **place_of(const struct qlb_matcher *matcher,
-						   const struct qlb_endpoint *key)
+static __always_inline struct qlb_match **bucket_of(const struct qlb_matcher *matcher,
+						    const struct qlb_endpoint *key)
 {
-	return qlb_matcher_place(matcher, qlb_is_v6(key), key->addr.all, key->rest);
+	return qlb_matcher_bucket(matcher, qlb_is_v6(key), key->addr.all, key->rest);
 }
 
 /* The match for @key, which has no role if it is new. The caller keeps to the capacity. */
 struct qlb_match *qlb_matcher_add(struct qlb_matcher *matcher, const struct qlb_endpoint *key)
 {
-	struct qlb_match **place = place_of(matcher, key);
+	struct qlb_match **bucket = bucket_of(matcher, key);
 
-	if (!*place) {
-		*place = &matcher->matches[matcher->count++];
-		(*place)->key = *key;
+	if (!*bucket) {
+		*bucket = &matcher->matches[matcher->count++];
+		(*bucket)->key = *key;
 		matcher->ports |= key->port ? BIT_ULL(ntohs(key->port) % 64) : 0;
 	}
-	return *place;
+	return *bucket;
 }
 
 /* The match for @key, if it has one of @roles. */
 const struct qlb_match *qlb_matcher_find(const struct qlb_matcher *matcher,
 					 const struct qlb_endpoint *key, u32 roles)
 {
-	const struct qlb_match *match = *place_of(matcher, key);
+	const struct qlb_match *match = *bucket_of(matcher, key);
 
 	if (match && match->roles & roles)
 		return match;
@@ -138,13 +138,13 @@ const struct qlb_match *qlb_matcher_find_range(const struct qlb_matcher *matcher
 					       const struct qlb_endpoint *key, u32 roles)
 {
 	struct qlb_endpoint address = address_of(key);
-	const struct qlb_match *match = *place_of(matcher, &address);
+	const struct qlb_match *match = *bucket_of(matcher, &address);
 
 	if (!match || !(match->roles & QLB_ROLE_HAS_RANGES))
 		return NULL;
 
 	match = match_in(&matcher->ranges, key);
-	if (!match && roles & QLB_ROLE_DEPARTED && !*place_of(matcher, key))
+	if (!match && roles & QLB_ROLE_DEPARTED && !*bucket_of(matcher, key))
 		match = match_in(&matcher->departed_ranges, key);
 	if (roles & QLB_ROLE_GUARDED && !(match && match->roles & QLB_ROLE_LISTENER))
 		match = match_in(&matcher->guarded_ranges, key) ?: match;

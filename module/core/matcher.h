@@ -55,7 +55,7 @@ struct qlb_resolved {
  * Ranges are kept beside it, and are looked at only if it has no answer.
  */
 struct qlb_matcher {
-	struct qlb_match **places;
+	struct qlb_match **buckets;
 	u32 mask;
 	u8 shift;
 	bool has_ranges;
@@ -73,28 +73,28 @@ static inline bool qlb_matcher_may_hold(const struct qlb_matcher *matcher, __be1
 	return matcher->ports >> ntohs(port) % 64 & 1;
 }
 
-/* The place that holds an endpoint, given in parts, or else the free one where it belongs. */
-static __always_inline struct qlb_match **qlb_matcher_place(const struct qlb_matcher *matcher,
-							    bool v6, const u32 *addr, u32 rest)
+/* The bucket that holds an endpoint, given in parts, or else the free one where it belongs. */
+static __always_inline struct qlb_match **qlb_matcher_bucket(const struct qlb_matcher *matcher,
+							     bool v6, const u32 *addr, u32 rest)
 {
 	u64 word = addr[0] | (u64)rest << 32;
 	const struct qlb_match *match;
-	u64 place;
+	u64 bucket;
 
 	if (v6) {
 		word = word * GOLDEN_RATIO_64 + addr[1];
 		word = word * GOLDEN_RATIO_64 + (addr[2] | (u64)addr[3] << 32);
 	}
-	place = ((word ^ word >> 29) * GOLDEN_RATIO_64) >> matcher->shift;
+	bucket = ((word ^ word >> 29) * GOLDEN_RATIO_64) >> matcher->shift;
 
-	while ((match = matcher->places[place])) {
+	while ((match = matcher->buckets[bucket])) {
 		if (likely(match->key.rest == rest &&
 			   (v6 ? ipv6_addr_equal(&match->key.addr.in6, (const void *)addr) :
 				 match->key.addr.all[0] == addr[0])))
 			break;
-		place = (place + 1) & matcher->mask;
+		bucket = (bucket + 1) & matcher->mask;
 	}
-	return &matcher->places[place];
+	return &matcher->buckets[bucket];
 }
 
 int qlb_matcher_init(struct qlb_matcher *matcher, unsigned int capacity);

@@ -72,7 +72,7 @@ static struct qlb_eviction pin_rule(const struct qlb_service *service, enum qlb_
 	return (struct qlb_eviction){ quota, standing, takes_idle ? service->flow_timeout : QLB_NEVER_IDLE };
 }
 
-__flatten int qlb_pin_add(const struct qlb_service *service, struct qlb_lookup *at, const struct qlb_pin *pin)
+__flatten int qlb_pin_add(const struct qlb_service *service, struct qlb_lookup *at, const struct qlb_new_pin *pin)
 {
 	if (unlikely(!has_room_for_pin(service, pin->quota, at->flow))) {
 		struct qlb_eviction rule = pin_rule(service, pin->quota, pin->standing);

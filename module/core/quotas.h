@@ -15,7 +15,7 @@ static inline int qlb_quota_count(const struct qlb_service *service, enum qlb_qu
 }
 
 /* qlb_flow_set_pin(), after evicting another pin if the quota is used up. */
-int qlb_pin_add(const struct qlb_service *service, struct qlb_lookup *at, const struct qlb_pin *pin);
+int qlb_pin_add(const struct qlb_service *service, struct qlb_lookup *at, const struct qlb_new_pin *pin);
 /* Whether a proven pin would find room in @quota. @flow is the record that it is for, or NULL. */
 bool qlb_pin_would_fit(const struct qlb_service *service, enum qlb_quota quota,
 		       const struct qlb_flow *flow);

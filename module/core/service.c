@@ -17,7 +17,7 @@ bool qlb_backend_is_unhealthy(const struct qlb_backend *backend)
 
 int qlb_backend_cid_len(const struct qlb_backend *backend)
 {
-	const struct qlb_traits *traits = &backend->record->traits;
+	const struct qlb_traits *traits = &backend->lasting->traits;
 
 	/* The length is written first. */
 	return smp_load_acquire(&traits->certainty) == QLB_UNSEEN ? -1 : READ_ONCE(traits->cid_len);
@@ -41,12 +41,12 @@ static unsigned long last_packet(const struct qlb_backend *backend)
 
 bool qlb_backend_was_used(const struct qlb_backend *backend)
 {
-	return backend->record->used_earlier || last_packet(backend);
+	return backend->lasting->used_earlier || last_packet(backend);
 }
 
 unsigned long qlb_backend_last_sent(const struct qlb_backend *backend)
 {
-	return last_packet(backend) ?: backend->record->idle_since;
+	return last_packet(backend) ?: backend->lasting->idle_since;
 }
 
 bool qlb_backend_is_askable(const struct qlb_service *service, const struct qlb_backend *backend)
@@ -58,7 +58,7 @@ bool qlb_backend_is_askable(const struct qlb_service *service, const struct qlb_
 	if (!backend->set.id_count || !service->view.layout_count)
 		return true;
 	/* qlbd's word outranks what the traffic has shown, since the server may have been mended since. */
-	return check == QLB_CID_CHECK_UNCHECKED ? READ_ONCE(backend->record->traits.undecoded) :
+	return check == QLB_CID_CHECK_UNCHECKED ? READ_ONCE(backend->lasting->traits.undecoded) :
 						  check != QLB_CID_CHECK_OK;
 }
 

@@ -52,15 +52,15 @@ struct qlb_sampling {
 	atomic_t taken;
 };
 
-/* Shared by the versions of a service, and so outlives a change. */
-struct qlb_service_record {
+/* The part of a service that outlives a change of its settings. All its versions share it. */
+struct qlb_lasting_service {
 	refcount_t refs;
 	struct qlb_service_stats __percpu *stats;
 	struct qlb_account *account;
 	struct qlb_limiter *limiter;	/* from the first version that needs one */
 	struct qlb_searches *searches;	/* likewise */
-	bool speaks_quic;		/* some backend has been seen to */
-	bool has_undecoded_backend;	/* one that has a server ID has been seen not to use it */
+	bool speaks_quic;		/* a backend has been seen to speak QUIC */
+	bool has_undecoded_backend;	/* a backend has been seen not to use its server ID */
 	unsigned long indexed_lengths;	/* a bit for each CID length in the index of shared-tuple.c */
 	u32 has_local_server[QLB_FAMILIES];	/* the answer in the lowest bit, and its epoch above that */
 	unsigned long shared_until;	/* zero unless this host has sent from a listener's port */
@@ -72,36 +72,36 @@ struct qlb_service_record {
 	struct qlb_sampling sampling;
 };
 
-/* A place in the table of server IDs. */
-struct qlb_id_place {
+/* A bucket in the table of server IDs. */
+struct qlb_id_bucket {
 	struct qlb_server_id id;
-	const struct qlb_backend *backend;	/* NULL in a free place */
+	const struct qlb_backend *backend;	/* NULL in a free bucket */
 	unsigned long __percpu *last_used;	/* in jiffies; zero if never */
 };
 
 /*
  * One version of a service. It is complete before a packet can see it, and from
  * then on only health changes it, by replacing the pool. Packets write only to
- * what the stats, the flows, the searches and the record point to.
+ * what the stats, the flows, the searches and @lasting point to.
  */
 struct qlb_service {
 	struct qlb_service_stats __percpu *stats;
 	const struct qlb_layout *layout_by_slot[QLB_CID_SLOTS];
-	struct qlb_id_place *ids;	/* open addressing */
+	struct qlb_id_bucket *ids;	/* open addressing */
 	u32 id_mask;
 	u8 id_shift;
 	bool has_ranges;		/* among its listeners */
 	bool has_stock_backend;		/* one whose CIDs no layout decodes, as was known at the commit */
-	u32 places_below;		/* see may_place(); zero without the next or slow-start */
+	u32 places_below;		/* placement stops at this many handshake pins; 0 if it is off */
 	bool weighs_connections;	/* least-connections, without "affinity: address" */
 	u64 version;			/* unique; it tags cached routes */
 	unsigned long handshake_timeout;
 	unsigned long flow_timeout;
 	unsigned long cid_ttl;
 	struct qlb_flows *flows;	/* the namespace's */
-	struct qlb_account *account;	/* the record's */
+	struct qlb_account *account;	/* copied from @lasting */
 	struct qlb_searches *searches;	/* NULL if the module does not search for it */
-	struct qlb_service_record *record;
+	struct qlb_lasting_service *lasting;
 	const struct qlb_backend **backend_by_number;
 	unsigned int number_count;
 	unsigned int backend_count;
@@ -116,7 +116,7 @@ struct qlb_service {
 	refcount_t refs;
 	unsigned int zones_needed;			/* past its backends' highest offset */
 	struct qlb_service_view view;
-	struct qlb_id_use **id_uses;			/* by the ID's place */
+	struct qlb_id_use **id_uses;			/* by the ID's bucket */
 	struct qlb_layout *layouts[QLB_CID_SLOTS];	/* by their index */
 	char key_files[QLB_CID_SLOTS][QLB_TEXT_MAX + 1];
 };
@@ -130,12 +130,13 @@ static inline void qlb_count_event(const struct qlb_service *service, enum qlb_e
 	this_cpu_inc(service->stats->events[event]);
 }
 
-static inline bool qlb_service_searches(const struct qlb_service *service)
+/* A search needs a backend whose CIDs cannot be decoded, and a sign that the service is QUIC. */
+static inline bool qlb_may_start_search(const struct qlb_service *service)
 {
-	const struct qlb_service_record *record = service->record;
+	const struct qlb_lasting_service *lasting = service->lasting;
 
-	return service->searches && (service->has_stock_backend || READ_ONCE(record->has_undecoded_backend)) &&
-	       (service->set.owner_search == QLB_OWNER_SEARCH_ALWAYS || READ_ONCE(record->speaks_quic));
+	return service->searches && (service->has_stock_backend || READ_ONCE(lasting->has_undecoded_backend)) &&
+	       (service->set.owner_search == QLB_OWNER_SEARCH_ALWAYS || READ_ONCE(lasting->speaks_quic));
 }
 
 /* How long a QUIC flow lasts without a packet: at least as long as its server would wait. */
@@ -150,17 +151,17 @@ bool qlb_is_in_range(const struct qlb_service *service, const struct qlb_endpoin
 struct qlb_endpoint qlb_destination(const struct qlb_service *service,
 				    const struct qlb_backend *backend, const struct qlb_endpoint *dst);
 
-/* The place that holds @id, or else the free one where it belongs. */
-static __always_inline struct qlb_id_place *qlb_id_place(const struct qlb_service *service,
-							 const struct qlb_server_id *id)
+/* The bucket that holds @id, or else the free one where it belongs. */
+static __always_inline struct qlb_id_bucket *qlb_id_bucket(const struct qlb_service *service,
+							   const struct qlb_server_id *id)
 {
 	u64 word = id->words[0] + id->words[1] * GOLDEN_RATIO_64;
-	u32 place = ((word ^ word >> 29) * GOLDEN_RATIO_64) >> service->id_shift;
+	u32 bucket = ((word ^ word >> 29) * GOLDEN_RATIO_64) >> service->id_shift;
 
-	while (unlikely(!qlb_server_id_equal(&service->ids[place].id, id)) &&
-	       service->ids[place].backend)
-		place = (place + 1) & service->id_mask;
-	return &service->ids[place];
+	while (unlikely(!qlb_server_id_equal(&service->ids[bucket].id, id)) &&
+	       service->ids[bucket].backend)
+		bucket = (bucket + 1) & service->id_mask;
+	return &service->ids[bucket];
 }
 
 static inline const struct qlb_backend *qlb_backend_by_number(const struct qlb_service *service,

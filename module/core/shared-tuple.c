@@ -49,7 +49,7 @@ static bool pin_cid(const struct qlb_service *service, const struct qlb_flow *pi
 	struct qlb_lookup own = { .key = { .tuple = pin->request.key.tuple, .variant = hash } };
 
 	qlb_look_up(service, &own);
-	return backend && !qlb_pin_add(service, &own, &(struct qlb_pin){
+	return backend && !qlb_pin_add(service, &own, &(struct qlb_new_pin){
 		backend->ref, qlb_flow_timeout(service, backend), QLB_HELD_PINS, standing
 	});
 }
@@ -108,7 +108,7 @@ static void add_hash(const struct qlb_service *service, struct qlb_flow *pin, u3
 
 	/* A lone connection has finished with its older CIDs, but one of several may be idle. */
 	if (oldest && READ_ONCE(notes->several) && spilled < SPILLS_MAX &&
-	    !(qlb_service_searches(service) && READ_ONCE(notes->unproven) & BIT(at)))
+	    !(qlb_may_start_search(service) && READ_ONCE(notes->unproven) & BIT(at)))
 		WRITE_ONCE(notes->spilled,
 			   pin_cid(service, pin, oldest, qlb_pin_backend(service, pin), QLB_STRAY) ?
 			   spilled + 1 : SPILLS_MAX);
@@ -218,7 +218,7 @@ bool qlb_share_tuple(const struct qlb_service *service, struct qlb_lookup *pin,
 		     const struct qlb_backend *next)
 {
 	/* The new pin is held from the start, since CIDs' pins are found only while it lasts. */
-	const struct qlb_pin new = {
+	const struct qlb_new_pin new = {
 		.ref = next->ref,
 		.lifetime = max(qlb_flow_timeout(service, next),
 				qlb_flow_timeout(service, pin->backend)),
@@ -267,7 +267,7 @@ noinline void qlb_index_cid(const struct qlb_service *service, struct qlb_flow *
 	u8 len = READ_ONCE(pin->notes.cid_len), bit = bit_of_cid(pin, cid),
 	   done = READ_ONCE(pin->notes.indexed);
 	const struct qlb_tuple *tuple = &pin->request.key.tuple;
-	struct qlb_pin new = { .quota = QLB_HELD_PINS };
+	struct qlb_new_pin new = { .quota = QLB_HELD_PINS };
 	struct qlb_lookup entry;
 	__be16 port;
 	u64 digest;
@@ -288,8 +288,8 @@ noinline void qlb_index_cid(const struct qlb_service *service, struct qlb_flow *
 	new.notes.cid_hashes[INDEX_DIGEST_LOW] = lower_32_bits(digest);
 	new.notes.cid_hashes[INDEX_DIGEST_HIGH] = upper_32_bits(digest);
 	new.notes.cid_hashes[INDEX_PORT] = ntohs(tuple->src.port);
-	if (!test_bit(len, &service->record->indexed_lengths))
-		set_bit(len, &service->record->indexed_lengths);
+	if (!test_bit(len, &service->lasting->indexed_lengths))
+		set_bit(len, &service->lasting->indexed_lengths);
 
 	port = look_up_index(service, tuple, qlb_hash_cid(cid, len), &entry);
 	/* Whoever merely repeats a CID from another port does not take its entry. */
@@ -306,7 +306,7 @@ noinline void qlb_index_cid(const struct qlb_service *service, struct qlb_flow *
 struct qlb_flow *qlb_pin_by_cid(const struct qlb_service *service, const struct qlb_tuple *tuple,
 				const u8 *cid)
 {
-	unsigned long lengths = READ_ONCE(service->record->indexed_lengths);
+	unsigned long lengths = READ_ONCE(service->lasting->indexed_lengths);
 	struct qlb_tuple former = *tuple;
 	struct qlb_lookup entry;
 	struct qlb_flow *pin;
@@ -333,7 +333,7 @@ struct qlb_flow *qlb_pin_by_cid(const struct qlb_service *service, const struct 
 }
 
 void qlb_mark_cid(const struct qlb_service *service, const struct qlb_tuple *tuple,
-		  const struct qlb_pin_owner *owner)
+		  const struct qlb_cid_owner *owner)
 {
 	struct qlb_flow *pin = qlb_flow_of_tuple(service->flows, tuple);
 
@@ -352,7 +352,7 @@ void qlb_mark_cid(const struct qlb_service *service, const struct qlb_tuple *tup
  * That backend's connections need the tuple's pin, since they may change their CIDs, and a
  * handshake does not have the server's CID yet.
  */
-static bool must_stay(const struct qlb_flow *pin, const struct qlb_pin_owner *owner)
+static bool must_stay(const struct qlb_flow *pin, const struct qlb_cid_owner *owner)
 {
 	u8 former_len = READ_ONCE(pin->notes.former_cid_len);
 
@@ -363,10 +363,10 @@ static bool must_stay(const struct qlb_flow *pin, const struct qlb_pin_owner *ow
 }
 
 static int try_to_pin_owner(const struct qlb_service *service, const struct qlb_tuple *tuple,
-			    const struct qlb_pin_owner *owner)
+			    const struct qlb_cid_owner *owner)
 {
 	struct qlb_lookup at = { .key.tuple = *tuple };
-	struct qlb_pin new = {
+	struct qlb_new_pin new = {
 		.ref = owner->backend->ref,
 		.lifetime = qlb_flow_timeout(service, owner->backend),
 		.quota = QLB_HELD_PINS,
@@ -413,7 +413,7 @@ static int try_to_pin_owner(const struct qlb_service *service, const struct qlb_
 
 /* The client's next packet may be changing the same pin, hence the retries. */
 void qlb_pin_owner(const struct qlb_service *service, const struct qlb_tuple *tuple,
-		   const struct qlb_pin_owner *owner)
+		   const struct qlb_cid_owner *owner)
 {
 	int err = -EEXIST, attempt;
 

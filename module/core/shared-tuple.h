@@ -84,7 +84,7 @@ struct qlb_flow *qlb_pin_by_cid(const struct qlb_service *service, const struct 
 				const u8 *cid);
 
 /* A backend that is known to own a CID. */
-struct qlb_pin_owner {
+struct qlb_cid_owner {
 	const struct qlb_backend *backend;
 	const u8 *cid;		/* with what follows it, QLB_CID_MAX bytes in all */
 	u8 cid_len;		/* zero if it is not known */
@@ -102,10 +102,10 @@ bool qlb_may_pin_owner(const struct qlb_service *service, const struct qlb_tuple
  * stay with that backend.
  */
 void qlb_pin_owner(const struct qlb_service *service, const struct qlb_tuple *tuple,
-		   const struct qlb_pin_owner *owner);
+		   const struct qlb_cid_owner *owner);
 /* Changes only whether the CID is proven, and only if the tuple is pinned to the owner. */
 void qlb_mark_cid(const struct qlb_service *service, const struct qlb_tuple *tuple,
-		  const struct qlb_pin_owner *owner);
+		  const struct qlb_cid_owner *owner);
 
 /* Whether an Initial starts a new connection that can be told from those already on the tuple. */
 bool qlb_may_share_tuple(const struct qlb_flow *pin, const struct qlb_quic_header *initial);

@@ -15,7 +15,7 @@
 #include "source-nat.h"
 
 struct stranger {
-	struct qlb_translation flow;
+	struct qlb_new_translation flow;
 	const struct qlb_service *service;
 	const struct qlb_backend *backend;
 	bool source_works;
@@ -27,7 +27,7 @@ struct stranger {
  */
 static bool source_works(const struct stranger *found)
 {
-	const struct qlb_translation *flow = &found->flow;
+	const struct qlb_new_translation *flow = &found->flow;
 
 	return flow->origin != QLB_ORIGIN_OTHER || qlb_is_loopback(&flow->reply.src) ||
 	       nf_inet_addr_cmp(&flow->reply.dst.addr, &flow->request.src.addr) ||
@@ -37,7 +37,7 @@ static bool source_works(const struct stranger *found)
 static bool read_entry(const struct qlb_packet *pkt, struct nf_conn *ct, struct stranger *found)
 {
 	unsigned long status = READ_ONCE(ct->status);
-	struct qlb_translation *flow = &found->flow;
+	struct qlb_new_translation *flow = &found->flow;
 
 	/*
 	 * IPVS's entries lack IPS_DST_NAT. Its connections are seeded from its own table instead.
@@ -45,7 +45,7 @@ static bool read_entry(const struct qlb_packet *pkt, struct nf_conn *ct, struct 
 	if (~status & (IPS_DST_NAT | IPS_SEEN_REPLY) || qlb_ct_is_ours(ct))
 		return false;
 
-	*flow = (struct qlb_translation){ qlb_ct_tuple(ct, IP_CT_DIR_ORIGINAL),
+	*flow = (struct qlb_new_translation){ qlb_ct_tuple(ct, IP_CT_DIR_ORIGINAL),
 					  qlb_ct_tuple(ct, IP_CT_DIR_REPLY) };
 	found->backend = qlb_backend_at(pkt->config, &flow->request.dst, &flow->reply.src,
 					&found->service);
@@ -98,7 +98,7 @@ static bool pin(const struct stranger *found, struct qlb_lookup *at)
 {
 	bool tcp = at->key.tuple.dst.protocol == IPPROTO_TCP;
 
-	return !qlb_pin_add(found->service, at, &(struct qlb_pin){
+	return !qlb_pin_add(found->service, at, &(struct qlb_new_pin){
 		.ref = found->backend->ref,
 		.lifetime = found->flow.lifetime,
 		.quota = tcp ? QLB_TCP_PINS : QLB_HELD_PINS,

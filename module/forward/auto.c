@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /*
- * The fast path skips the rest of prerouting, and all of forward and postrouting. With "auto" a
- * packet takes it only if the hooks there are all known to ignore it. Each packet looks at the
- * hooks itself, so a chain that is added applies from the next one.
+ * Whether "fast-path: auto" may take the fast path, which skips the rest of prerouting, and all of
+ * forward and postrouting. It may only if the hooks there are all known to ignore the packet. Each
+ * packet looks at the hooks itself, so a chain that is added applies from the next one.
  *
  * Conntrack's and NAT's hooks are among the harmless. The user's NAT chains are called from NAT's
  * hook, and only for a flow's first packet, which never goes fast.

@@ -88,8 +88,8 @@ static __always_inline enum qlb_detour qlb_resolve_packet(const struct qlb_packe
 	const struct qlb_service_settings *set = &pkt->service->set;
 	struct sk_buff *skb = pkt->skb;
 
-	action->by_auto = !action->xdp && !set->fast_path;
-	if (action->by_auto && (set->no_fast_path || !qlb_skips_nothing(pkt)))
+	action->by_auto = !action->xdp && !set->always_fast;
+	if (action->by_auto && (set->never_fast || !qlb_skips_nothing(pkt)))
 		return QLB_DETOUR_NO_FAST_PATH;
 	if (!action->xdp &&
 	    unlikely(qlb_packet_is_local(pkt) || qlb_packet_is_icmp(pkt) ||
@@ -237,6 +237,7 @@ static __always_inline enum qlb_detour qlb_resolve_request(struct qlb_packet *pk
 			return QLB_DETOUR_MARK_RULE;
 		if (unlikely(!route) &&
 		    qlb_route_look_up(pkt, backend, QLB_ROUTE_FOR_PACKET, own)) {
+			/* This drops only the reference. RCU keeps the dst until the packet is sent. */
 			qlb_route_release(own);
 			/*
 			 * In direct mode this dst does not name the backend, so a device that reads
@@ -508,7 +509,7 @@ static __always_inline enum qlb_detour qlb_send_reply(const struct qlb_packet *p
 /* A service with "fast-path: true" counts the packets that had to take the normal path. */
 static inline void qlb_count_detour(const struct qlb_packet *pkt, enum qlb_detour detour)
 {
-	if (pkt->service->set.fast_path && detour != QLB_DETOUR_NEW_FLOW &&
+	if (pkt->service->set.always_fast && detour != QLB_DETOUR_NEW_FLOW &&
 	    !qlb_packet_is_probe(pkt))
 		qlb_count_event(pkt->service, QLB_EVENT_SLOW_PATH);
 }

@@ -4,9 +4,10 @@
  * forget, so each flow has a record in the flow table, and its entry is derived from that.
  *
  * A flow's first packet gets a new entry in prerouting, and its source in postrouting. There,
- * past the firewall, qlb_nat_accept() makes the record. Every later packet, in either direction,
- * finds the record and takes its entry, so conntrack's own hook has nothing left to do. If the
- * entry has been lost, restore() makes it again.
+ * past the firewall, qlb_nat_after_firewall() adds a translation to the record, which usually has a
+ * pin already. Every later packet, in either direction, finds the translation and takes its entry,
+ * so conntrack's own hook has nothing left to do. If the entry has been lost, restore() makes it
+ * again.
  */
 
 #include <net/netfilter/nf_conntrack_ecache.h>
@@ -22,7 +23,7 @@
 /* How long a backend may go on repeating its answer to a SYN, or its FIN. */
 #define TCP_REPEATS	(120U * HZ)
 
-/* An unproven flow's record outlasts its entry, since its server may retransmit. */
+/* An unproven flow's translation outlasts its entry, since its server may retransmit. */
 static u32 unproven_lifetime(const struct qlb_service *service, const struct qlb_backend *backend,
 			     bool tcp)
 {
@@ -148,7 +149,7 @@ static noinline struct nf_conn *restore(const struct qlb_packet *pkt,
 
 	ct = qlb_ct_restore(pkt->state->net, flow, &recipe);
 	if (ct == ERR_PTR(-EADDRINUSE))
-		qlb_flow_end(service->flows, flow);
+		qlb_translation_discard(service->flows, flow);
 	if (IS_ERR(ct))
 		return ct;
 
@@ -289,7 +290,7 @@ static noinline unsigned int forward_without_entry(struct qlb_packet *pkt,
 	struct nf_conn *ct;
 
 	if (flow && should_start_over(pkt->service, flow)) {
-		qlb_flow_end(pkt->qn->flows, flow);
+		qlb_translation_discard(pkt->qn->flows, flow);
 		flow = NULL;
 	} else if (!flow && !(pkt->skb->data[qlb_payload_offset(pkt)] & QLB_QUIC_LONG_FORM) &&
 		   !pkt->copy) {
@@ -419,7 +420,7 @@ unsigned int qlb_nat_track_tcp(struct qlb_packet *pkt, const struct qlb_backend 
 	if (!own) {
 		/* If the flow's backend has gone, the segment goes to another, which resets it. */
 		if (qlb_flow_translates(flow) && (syn || READ_ONCE(flow->ct)))
-			qlb_flow_end(pkt->qn->flows, flow);
+			qlb_translation_discard(pkt->qn->flows, flow);
 		qlb_relieve_conntrack(pkt->service, pkt->state->net);
 	}
 	qlb_ct_track(pkt, own ? nf_ct_zone(own)->id : pkt->config->zone_min, &ct);
@@ -450,7 +451,7 @@ unsigned int qlb_nat_forward_tcp(struct qlb_packet *pkt, const struct qlb_backen
 
 	if (!nf_ct_is_confirmed(ct)) {
 		if (qlb_flow_translates(pkt->flow))
-			qlb_flow_end(pkt->qn->flows, pkt->flow);
+			qlb_translation_discard(pkt->qn->flows, pkt->flow);
 		if (!bind_new(pkt, ct, &to))
 			return qlb_drop(pkt, QLB_DROP_CONNTRACK);
 	}
@@ -473,13 +474,13 @@ static noinline unsigned int join(const struct qlb_packet *pkt, const struct qlb
 }
 
 /*
- * Puts a new entry in conntrack's table, a little before conntrack would, and makes its record.
- * Any sooner, a client whom the firewall turns away could evict another's.
+ * Puts a new entry in conntrack's table, a little before conntrack would, and makes its
+ * translation. Any sooner, a client whom the firewall turns away could evict another's.
  */
 static unsigned int confirm(struct qlb_packet *pkt, struct nf_conn *ct,
 			    const struct qlb_tuple *reply)
 {
-	struct qlb_translation new = { pkt->tuple, *reply, .ct = ct };
+	struct qlb_new_translation new = { pkt->tuple, *reply, .ct = ct };
 	struct qlb_flows *flows = pkt->qn->flows;
 	const struct qlb_backend *backend;
 	bool tcp = qlb_packet_is_tcp(pkt);
@@ -501,7 +502,7 @@ static unsigned int confirm(struct qlb_packet *pkt, struct nf_conn *ct,
 		return qlb_drop(pkt, QLB_DROP_FLOW_LIMIT);
 	if (nf_conntrack_confirm(pkt->skb) != NF_ACCEPT)
 		return join(pkt, &new.reply.src);
-	/* Conntrack has merged the entry with another CPU's, and that CPU makes the record. */
+	/* Conntrack has merged the entry with another CPU's, and that CPU makes the translation. */
 	if (unlikely(ct != (struct nf_conn *)skb_nfct(pkt->skb)))
 		return NF_ACCEPT;
 
@@ -533,8 +534,8 @@ static void accept(struct qlb_flows *flows, struct qlb_flow *flow, struct nf_con
 	clear_bit(IPS_FIXED_TIMEOUT_BIT, &ct->status);
 }
 
-unsigned int qlb_nat_accept(struct qlb_net *qn, struct sk_buff *skb,
-			    const struct nf_hook_state *state)
+unsigned int qlb_nat_after_firewall(struct qlb_net *qn, struct sk_buff *skb,
+				    const struct nf_hook_state *state)
 {
 	enum ip_conntrack_info ctinfo;
 	struct nf_conn *ct = nf_ct_get(skb, &ctinfo);
@@ -554,7 +555,7 @@ unsigned int qlb_nat_accept(struct qlb_net *qn, struct sk_buff *skb,
 
 	if (!qlb_source_suits_link(flow, ct, state->out)) {
 		qlb_flow_backend(pkt.config, flow, &pkt.service);
-		qlb_flow_end_because(qn->flows, flow, QLB_FLOW_REASON_SOURCE_LOST);
+		qlb_translation_end(qn->flows, flow, QLB_FLOW_REASON_SOURCE_LOST);
 		return qlb_drop(&pkt, QLB_DROP_NO_ROUTE);
 	}
 	if (ctinfo == IP_CT_ESTABLISHED &&
@@ -621,11 +622,11 @@ unsigned int qlb_nat_reply(struct qlb_packet *pkt, const struct qlb_backend *bac
 	       leave_loopback(pkt) : NF_ACCEPT;
 }
 
-static struct qlb_translation untranslated_source(const struct qlb_service *service,
-						  const struct qlb_backend *backend,
-						  const struct qlb_tuple *request)
+static struct qlb_new_translation untranslated_source(const struct qlb_service *service,
+						      const struct qlb_backend *backend,
+						      const struct qlb_tuple *request)
 {
-	return (struct qlb_translation){
+	return (struct qlb_new_translation){
 		.request = *request,
 		.reply = { qlb_destination(service, backend, &request->dst), request->src },
 		.account = service->account,
@@ -637,7 +638,7 @@ static struct qlb_translation untranslated_source(const struct qlb_service *serv
 struct qlb_flow *qlb_nat_assume(const struct qlb_service *service,
 				const struct qlb_backend *backend, const struct qlb_tuple *request)
 {
-	struct qlb_translation new = untranslated_source(service, backend, request);
+	struct qlb_new_translation new = untranslated_source(service, backend, request);
 
 	if (!qlb_make_room_for_translation(service->flows, service))
 		return ERR_PTR(-ENOSPC);
@@ -652,9 +653,9 @@ struct qlb_flow *qlb_nat_assume(const struct qlb_service *service,
  */
 int qlb_nat_seed(struct qlb_net *qn, const struct qlb_service *service,
 		 const struct qlb_backend *backend, const struct qlb_tuple *request,
-		 const struct qlb_pin *pin)
+		 const struct qlb_new_pin *pin)
 {
-	struct qlb_translation new = untranslated_source(service, backend, request);
+	struct qlb_new_translation new = untranslated_source(service, backend, request);
 	enum ip_conntrack_dir dir = IP_CT_DIR_REPLY;
 	struct nf_conn *theirs = qlb_ct_find(qn->net, &nf_ct_zone_dflt, request, &dir);
 	struct qlb_tuple reply = theirs ? qlb_ct_tuple(theirs, IP_CT_DIR_REPLY) : new.reply;
@@ -674,10 +675,10 @@ int qlb_nat_seed(struct qlb_net *qn, const struct qlb_service *service,
 	/* What qlb has on record is from before the other balancer had the listener. */
 	old = qlb_flow_to(qn->flows, NULL, request, &new.reply.src);
 	if (old)
-		qlb_flow_end(qn->flows, old);
+		qlb_translation_discard(qn->flows, old);
 	old = qlb_flow_of_reply(qn->flows, &new.reply);
 	if (old)
-		qlb_flow_end(qn->flows, old);
+		qlb_translation_discard(qn->flows, old);
 
 	/* With no room, the pin alone still keeps the connection if its client speaks first. */
 	if (!qlb_make_room_for_translation(qn->flows, service))

@@ -67,8 +67,8 @@ unsigned int qlb_nat_track_tcp(struct qlb_packet *pkt, const struct qlb_backend 
 unsigned int qlb_nat_forward_tcp(struct qlb_packet *pkt, const struct qlb_backend *backend);
 
 /* For a client's packet that is past the firewall, and whose entry is not yet accepted. */
-unsigned int qlb_nat_accept(struct qlb_net *qn, struct sk_buff *skb,
-			    const struct nf_hook_state *state);
+unsigned int qlb_nat_after_firewall(struct qlb_net *qn, struct sk_buff *skb,
+				    const struct nf_hook_state *state);
 
 /* For a backend's packet. @ct is qlb_flow_entry()'s answer, whose reference it consumes. */
 unsigned int qlb_nat_reply(struct qlb_packet *pkt, const struct qlb_backend *backend,
@@ -87,6 +87,6 @@ struct qlb_flow *qlb_nat_assume(const struct qlb_service *service,
 /* Records a connection that began at another balancer, and is about to get @pin. */
 int qlb_nat_seed(struct qlb_net *qn, const struct qlb_service *service,
 		 const struct qlb_backend *backend, const struct qlb_tuple *request,
-		 const struct qlb_pin *pin);
+		 const struct qlb_new_pin *pin);
 
 #endif

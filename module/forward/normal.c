@@ -82,7 +82,7 @@ static void expect_reply(const struct qlb_packet *pkt, const struct qlb_backend 
 			 const struct qlb_tuple *reply)
 {
 	const struct qlb_service *service = pkt->service;
-	struct qlb_translation new = {
+	struct qlb_new_translation new = {
 		.request = pkt->tuple,
 		.reply = *reply,
 		.account = service->account,
@@ -105,10 +105,10 @@ static void expect_reply(const struct qlb_packet *pkt, const struct qlb_backend 
 	}
 	/* The socket has moved to another listener, or had a translated source in another mode. */
 	if (flow)
-		qlb_flow_end(service->flows, flow);
+		qlb_translation_discard(service->flows, flow);
 	flow = qlb_flow_to(service->flows, NULL, &new.request, &reply->src);
 	if (flow)
-		qlb_flow_end(service->flows, flow);
+		qlb_translation_discard(service->flows, flow);
 	if (qlb_make_room_for_translation(service->flows, service))
 		qlb_flow_translate(service->flows, &new);
 }

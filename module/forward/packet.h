@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
 /*
  * A packet that concerns a service: reading its headers, and counting what becomes of it.
- * It is handled under RCU, with bottom halves off.
+ * It is handled under RCU. Bottom halves are off until it has been routed. The hooks after that may
+ * run with them on, and so must not use qlb_cpu_add().
  */
 #ifndef QLB_FORWARD_PACKET_H
 #define QLB_FORWARD_PACKET_H
@@ -38,7 +39,7 @@ struct qlb_packet {
 	u32 l4off;
 	u32 quote_l4off;	/* zero unless the packet is an ICMP error */
 	struct qlb_flow *flow;	/* a request's first record, if that has been found already */
-	bool copy;		/* a search's copy, which must not evict a connection's state */
+	bool copy;		/* a search's copy, for which no active connection gives way */
 };
 
 /* For a packet that has its skb, state and namespace, these fill in the rest or fail. */

@@ -63,7 +63,7 @@ static struct qlb_endpoint candidate(const struct qlb_endpoint *server,
 }
 
 /* Whether conntrack has the tuple for another flow. Another CPU may be opening this same flow. */
-static bool is_strangers(const struct qlb_packet *pkt, const struct qlb_tuple *reply)
+static bool is_taken_in_conntrack(const struct qlb_packet *pkt, const struct qlb_tuple *reply)
 {
 	enum ip_conntrack_dir dir;
 	struct nf_conn *ct = qlb_ct_find(pkt->state->net, &nf_ct_zone_dflt, reply, &dir);
@@ -126,7 +126,7 @@ static bool choose_source(const struct qlb_packet *pkt, const struct addresses *
 		if (holder && qlb_flow_is_direct(holder))
 			holder = NULL;
 		if (holder ? qlb_tuple_equal(&holder->request.key.tuple, &pkt->tuple) :
-			     !is_strangers(pkt, reply))
+			     !is_taken_in_conntrack(pkt, reply))
 			return true;
 		if (holder)
 			weigh(may_be_handshaking(holder) ? &young : &old, holder, &rule);
@@ -140,7 +140,7 @@ static bool choose_source(const struct qlb_packet *pkt, const struct addresses *
 	if (!READ_ONCE(old.flow->closed))
 		qlb_count_event(pkt->service, QLB_EVENT_FLOW_EVICTED);
 	reply->dst = old.flow->reply.key.tuple.dst;
-	qlb_flow_end_because(pkt->qn->flows, old.flow, QLB_FLOW_REASON_EVICTED);
+	qlb_translation_end(pkt->qn->flows, old.flow, QLB_FLOW_REASON_EVICTED);
 	return true;
 }
 
@@ -280,8 +280,8 @@ static int masquerade_link(const struct nf_conn *ct)
 }
 
 /* Whether @source is listed in source-nat, or is an address of the host in the VRF of @link. */
-static bool is_held(struct net *net, const struct qlb_config *config,
-		    const struct qlb_endpoint *source, int link)
+static bool is_our_source(struct net *net, const struct qlb_config *config,
+			  const struct qlb_endpoint *source, int link)
 {
 	const struct nf_hook_state state = { .net = net, .in = dev_get_by_index_rcu(net, link) };
 
@@ -289,21 +289,21 @@ static bool is_held(struct net *net, const struct qlb_config *config,
 	       qlb_is_host_address(&state, source);
 }
 
-void qlb_note_origin(struct qlb_translation *new, struct nf_conn *ct, struct net *net,
+void qlb_note_origin(struct qlb_new_translation *new, struct nf_conn *ct, struct net *net,
 		     const struct qlb_config *config)
 {
 	if (masquerade_link(ct)) {
 		new->origin = QLB_ORIGIN_MASQUERADE;
 		new->link = masquerade_link(ct);
 	} else if (!nf_inet_addr_cmp(&new->reply.dst.addr, &new->request.src.addr) &&
-		   is_held(net, config, &new->reply.dst, new->link)) {
-		new->origin = QLB_ORIGIN_HELD;
+		   is_our_source(net, config, &new->reply.dst, new->link)) {
+		new->origin = QLB_ORIGIN_HOST;
 	}
 }
 
 /* The entry is not confirmed yet, so both it and its packet can still get another port. */
 static int change_port(const struct qlb_packet *pkt, struct nf_conn *ct,
-		       const struct qlb_translation *new)
+		       const struct qlb_new_translation *new)
 {
 	ct->tuplehash[IP_CT_DIR_REPLY].tuple.dst.u.all = new->reply.dst.port;
 	ct->status |= IPS_SRC_NAT;
@@ -321,7 +321,7 @@ static int change_port(const struct qlb_packet *pkt, struct nf_conn *ct,
  * something other than qlb made it for the same request. Any other entry keeps the port.
  */
 static noinline int take_port_back(const struct qlb_packet *pkt, struct nf_conn *ct,
-				   struct qlb_translation *new)
+				   struct qlb_new_translation *new)
 {
 	const struct qlb_tuple reply = { new->reply.src, new->request.src };
 	enum ip_conntrack_dir dir;
@@ -343,7 +343,7 @@ static noinline int take_port_back(const struct qlb_packet *pkt, struct nf_conn 
  * that has lost its entry. The new flow then moves to another port.
  */
 static noinline int give_way(const struct qlb_packet *pkt, struct nf_conn *ct,
-			     struct qlb_translation *new, struct qlb_flow *holder)
+			     struct qlb_new_translation *new, struct qlb_flow *holder)
 {
 	const union nf_inet_addr address = new->reply.dst.addr;
 	const struct addresses same = { { &address }, 1 };
@@ -362,11 +362,11 @@ static noinline int give_way(const struct qlb_packet *pkt, struct nf_conn *ct,
 
 	/* The holder is a direct client that conntrack does not know, or its backend has gone. */
 	if (holder)
-		qlb_flow_end(pkt->qn->flows, holder);
+		qlb_translation_discard(pkt->qn->flows, holder);
 	return 0;
 }
 
-int qlb_settle_source(const struct qlb_packet *pkt, struct nf_conn *ct, struct qlb_translation *new)
+int qlb_settle_source(const struct qlb_packet *pkt, struct nf_conn *ct, struct qlb_new_translation *new)
 {
 	const struct net_device *out = pkt->state->out;
 	struct qlb_flow *holder;
@@ -384,7 +384,7 @@ int qlb_settle_source(const struct qlb_packet *pkt, struct nf_conn *ct, struct q
 
 	new->link = out->ifindex;
 	if (pkt->service->set.source_nat)
-		new->origin = QLB_ORIGIN_HELD;
+		new->origin = QLB_ORIGIN_HOST;
 	else if (ct->status & IPS_SRC_NAT)
 		qlb_note_origin(new, ct, pkt->state->net, pkt->config);
 	return 0;
@@ -394,8 +394,8 @@ bool qlb_check_source(const struct qlb_packet *pkt, struct qlb_flow *flow)
 {
 	u32 epoch = qlb_address_epoch(pkt);
 
-	if (!is_held(pkt->state->net, pkt->config, &flow->reply.key.tuple.dst, flow->link)) {
-		qlb_flow_end_because(pkt->qn->flows, flow, QLB_FLOW_REASON_SOURCE_LOST);
+	if (!is_our_source(pkt->state->net, pkt->config, &flow->reply.key.tuple.dst, flow->link)) {
+		qlb_translation_end(pkt->qn->flows, flow, QLB_FLOW_REASON_SOURCE_LOST);
 		return false;
 	}
 	WRITE_ONCE(flow->checked, epoch);

@@ -19,14 +19,14 @@ unsigned int qlb_nat_hairpin_hook(void *priv, struct sk_buff *skb,
 				  const struct nf_hook_state *state);
 
 /*
- * For the first packet of a flow that is about to get its record. Whoever chose the entry's source,
+ * For the first packet of a flow that is about to get a translation. Whoever chose its source,
  * this makes sure that no other flow has the same source, and fills in @new's link and origin.
  * -EEXIST means that an earlier packet has just made the same flow.
  */
 int qlb_settle_source(const struct qlb_packet *pkt, struct nf_conn *ct,
-		      struct qlb_translation *new);
+		      struct qlb_new_translation *new);
 /* Notes where the source in @new's reply came from. @ct is the entry that has it. */
-void qlb_note_origin(struct qlb_translation *new, struct nf_conn *ct, struct net *net,
+void qlb_note_origin(struct qlb_new_translation *new, struct nf_conn *ct, struct net *net,
 		     const struct qlb_config *config);
 
 bool qlb_check_source(const struct qlb_packet *pkt, struct qlb_flow *flow);

@@ -294,11 +294,11 @@ static int put_id_use(struct sk_buff *skb, const struct qlb_service *service,
 static int put_claims(struct sk_buff *skb, const struct qlb_service *service,
 		      const struct qlb_backend *backend)
 {
-	const struct qlb_backend_record *record = backend->record;
-	bool unnamed = !*record->owner && !READ_ONCE(record->named);
+	const struct qlb_lasting_backend *lasting = backend->lasting;
+	bool unnamed = !*lasting->owner && !READ_ONCE(lasting->named);
 	unsigned int i;
 
-	if ((*record->owner && nla_put_string(skb, QLB_A_BACKEND_OWNER, record->owner)) ||
+	if ((*lasting->owner && nla_put_string(skb, QLB_A_BACKEND_OWNER, lasting->owner)) ||
 	    (unnamed && nla_put_flag(skb, QLB_A_BACKEND_UNNAMED)) ||
 	    (qlb_backend_was_used(backend) && nla_put_flag(skb, QLB_A_BACKEND_USED)))
 		return -EMSGSIZE;

@@ -68,7 +68,7 @@ static const char *pin_outcome(const struct qlb_plan *plan)
 					"the tuple has no pin that holds";
 	if (plan->rule == QLB_RULE_SEARCHED)
 		return "the tuple's pin is the result of a search";
-	if (plan->in_doubt && qlb_service_searches(plan->service))
+	if (plan->in_doubt && qlb_may_start_search(plan->service))
 		return "the tuple is pinned; a search would follow unless that backend owns the CID";
 	return "the tuple is pinned";
 }
@@ -119,7 +119,7 @@ static void describe(const struct qlb_plan *plan, const char **outcomes)
 	if (plan->rule == QLB_RULE_LEARNED)
 		return;
 
-	if (plan->in_doubt && qlb_service_searches(service))
+	if (plan->in_doubt && qlb_may_start_search(service))
 		outcomes[QLB_RULE_SEARCHED] = "a search would ask the hashed backend, and then the others";
 	outcomes[QLB_RULE_HASHED] = hash_outcome(plan);
 }

@@ -14,7 +14,7 @@ static_assert(SAME(QLB_PIN_KIND_HANDSHAKE, QLB_HANDSHAKE_PINS) && SAME(QLB_PIN_K
 	      SAME(QLB_PIN_KIND_TCP, QLB_TCP_PINS) && SAME(QLB_PIN_KIND_PUBLISHED, QLB_PUBLISHED_CIDS) &&
 	      SAME(QLB_PIN_KIND_LEARNED, QLB_LEARNED_CIDS));
 static_assert(SAME(QLB_FLOW_STANDING_OPENING, QLB_OPENING) && SAME(QLB_FLOW_STANDING_PROVEN, QLB_PROVEN));
-static_assert(SAME(QLB_FLOW_ORIGIN_HELD, QLB_ORIGIN_HELD) &&
+static_assert(SAME(QLB_FLOW_ORIGIN_HELD, QLB_ORIGIN_HOST) &&
 	      SAME(QLB_FLOW_ORIGIN_MASQUERADE, QLB_ORIGIN_MASQUERADE));
 
 /* Claims compare their times as signed 32-bit differences. */
@@ -276,7 +276,7 @@ static int read_cid(struct reader *r, const struct nlattr *cid)
 	return 0;
 }
 
-static void read_notes(const struct reader *r, u32 bits, struct qlb_pin *pin)
+static void read_notes(const struct reader *r, u32 bits, struct qlb_new_pin *pin)
 {
 	u32 handshake_left = read_time(r->claim[QLB_A_CLAIM_HANDSHAKE_MS]);
 
@@ -309,7 +309,7 @@ static bool has_use_for(const struct qlb_service *service, const struct qlb_flow
 static int read_pin(struct reader *r, const struct nlattr *nest)
 {
 	const struct nlattr *name = r->flow[QLB_A_FLOW_BACKEND];
-	struct qlb_pin *pin = &r->saved.pin;
+	struct qlb_new_pin *pin = &r->saved.pin;
 	const struct qlb_backend *backend;
 	int err = read_claim(r, nest, &r->saved.pin_ages);
 	u32 bits;
@@ -337,7 +337,7 @@ static int read_pin(struct reader *r, const struct nlattr *nest)
 
 static int read_translation(struct reader *r, const struct nlattr *nest)
 {
-	struct qlb_translation *new = &r->saved.translation;
+	struct qlb_new_translation *new = &r->saved.translation;
 	const struct qlb_tuple *request = &r->saved.key.tuple;
 	int err = read_claim(r, nest, &r->saved.translation_ages);
 	const struct nlattr *source;

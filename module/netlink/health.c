@@ -27,7 +27,7 @@ struct qlb_traits qlb_nl_traits(const struct nlattr *nest)
 int qlb_nl_put_traits(struct sk_buff *skb, const struct qlb_service *service,
 		      const struct qlb_backend *backend)
 {
-	const struct qlb_traits *traits = &backend->record->traits;
+	const struct qlb_traits *traits = &backend->lasting->traits;
 	int len = qlb_backend_cid_len(backend);
 	struct nlattr *nest;
 

@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /*
  * flow-watch, and the notifications that follow it. While somebody listens, a work item empties
- * the journal's queues, so a packet neither builds a message nor touches a listener's socket.
+ * the journal's queues, so a packet neither builds a message nor touches a subscriber's socket.
  */
 
-#include "core/watch/journal.h"
+#include "core/observe/journal.h"
 #include "message.h"
 
 #define SEND_PERIOD		(HZ / 20)
@@ -125,8 +125,8 @@ static int put_sequence(struct sk_buff *skb, const void *sequence)
 				 QLB_A_JOURNAL_PAD);
 }
 
-/* A listener may come before the first service does. */
-static int watch(struct qlb_request *req)
+/* A subscriber may come before the first service does. */
+static int subscribe(struct qlb_request *req)
 {
 	struct qlb_net *qn = req->qn;
 	u64 sequence;
@@ -140,7 +140,7 @@ static int watch(struct qlb_request *req)
 
 	mutex_lock(&qn->journal->lock);
 	sequence = qn->journal->sequence;
-	/* Pairs with enqueue() in core/watch/journal.c. */
+	/* Pairs with enqueue() in core/observe/journal.c. */
 	smp_store_release(&qn->flows->journal, qn->journal);
 	queue_delayed_work(qlb_workqueue, &qn->journal->sender, SEND_PERIOD);
 	mutex_unlock(&qn->journal->lock);
@@ -149,5 +149,5 @@ static int watch(struct qlb_request *req)
 
 int qlb_nl_flow_watch_doit(struct sk_buff *skb, struct genl_info *info)
 {
-	return qlb_nl_locked(info, watch);
+	return qlb_nl_locked(info, subscribe);
 }

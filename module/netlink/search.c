@@ -76,7 +76,7 @@ static int read_tuple(struct qlb_request *req, struct qlb_tuple *tuple)
 static void pin_result(const struct qlb_account *account, const struct qlb_tuple *tuple,
 		       struct nlattr **attrs)
 {
-	struct qlb_pin_owner owner = {
+	struct qlb_cid_owner owner = {
 		.cid = nla_data(attrs[QLB_A_SEARCH_CID]),
 		.searched = attrs[QLB_A_SEARCH_OWNS],
 	};
@@ -132,7 +132,7 @@ static int set_search(struct qlb_request *req)
 		pin_result(service->account, &tuple, attrs);
 	}
 
-	sampling = &service->record->sampling;
+	sampling = &service->lasting->sampling;
 	WRITE_ONCE(sampling->cid_len, qlb_nl_u8(attrs[QLB_A_SEARCH_CID_LENGTH]));
 	WRITE_ONCE(sampling->search_bytes, qlb_nl_u32(attrs[QLB_A_SEARCH_BYTES], 0));
 	count_events(service, attrs);

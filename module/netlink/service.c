@@ -144,9 +144,9 @@ static int set_service(struct qlb_request *req, struct qlb_draft *draft)
 
 	set = &service->set;
 	set->mode = qlb_nl_u32(attrs[QLB_A_SERVICE_MODE], QLB_MODE_NAT);
-	set->fast_path = attrs[QLB_A_SERVICE_FAST_PATH];
-	set->no_fast_path = attrs[QLB_A_SERVICE_NO_FAST_PATH];
-	if (set->fast_path && set->no_fast_path)
+	set->always_fast = attrs[QLB_A_SERVICE_FAST_PATH];
+	set->never_fast = attrs[QLB_A_SERVICE_NO_FAST_PATH];
+	if (set->always_fast && set->never_fast)
 		return qlb_nl_refuse_attr(req, -EINVAL, "fast-path and no-fast-path exclude each other",
 					  attrs[QLB_A_SERVICE_NO_FAST_PATH]);
 
@@ -210,8 +210,8 @@ static int put_settings(struct sk_buff *skb, const struct qlb_service *service)
 	}
 
 	if (nla_put_u32(skb, QLB_A_SERVICE_MODE, set->mode) ||
-	    (set->fast_path && nla_put_flag(skb, QLB_A_SERVICE_FAST_PATH)) ||
-	    (set->no_fast_path && nla_put_flag(skb, QLB_A_SERVICE_NO_FAST_PATH)) ||
+	    (set->always_fast && nla_put_flag(skb, QLB_A_SERVICE_FAST_PATH)) ||
+	    (set->never_fast && nla_put_flag(skb, QLB_A_SERVICE_NO_FAST_PATH)) ||
 	    (set->source_nat && nla_put_flag(skb, QLB_A_SERVICE_SOURCE_NAT)) ||
 	    nla_put_u32(skb, QLB_A_SERVICE_HAIRPIN, set->hairpin) ||
 	    (set->hide_rebinding && nla_put_flag(skb, QLB_A_SERVICE_HIDE_REBINDING)) ||
@@ -309,7 +309,7 @@ static int put_tables(struct sk_buff *skb, const struct qlb_service *service)
 				QLB_SEARCH_BYTES_MAX);
 	if (!err && qlb_service_is_sampled(qlb_net(sock_net(skb->sk)), service))
 		err = put_table(skb, "search-bytes",
-				READ_ONCE(service->record->sampling.search_bytes), QLB_SEARCH_BYTES_MAX);
+				READ_ONCE(service->lasting->sampling.search_bytes), QLB_SEARCH_BYTES_MAX);
 	return err;
 }
 
@@ -318,7 +318,7 @@ static int put_obstacle(struct sk_buff *skb, const struct qlb_service *service)
 	char text[QLB_TEXT_MAX + 1];
 	bool blocked;
 
-	if (service->set.fast_path || service->set.no_fast_path)
+	if (service->set.always_fast || service->set.never_fast)
 		return 0;
 
 	rcu_read_lock();
@@ -335,7 +335,7 @@ static int put_service(struct sk_buff *skb, const void *data)
 	return nla_put_string(skb, QLB_A_SERVICE_NAME, service->name) ?:
 	       put_settings(skb, service) ?: put_labels(skb, &service->set) ?:
 	       qlb_nl_put_discovery(skb, service) ?: put_obstacle(skb, service) ?:
-	       nla_put_u32(skb, QLB_A_SERVICE_CHECKING, READ_ONCE(service->record->checker.checking)) ?:
+	       nla_put_u32(skb, QLB_A_SERVICE_CHECKING, READ_ONCE(service->lasting->checker.checking)) ?:
 	       qlb_nl_put_traffic(skb, QLB_A_SERVICE_TRAFFIC, service, NULL) ?:
 	       put_counters(skb, QLB_A_SERVICE_ROUTED, qlb_rule_names, stats->routed,
 			    QLB_RULE_COUNT) ?:

@@ -63,7 +63,7 @@ unsigned int qlb_guard_zero_rtt(struct qlb_packet *pkt, unsigned int len)
 		else if (packet.header.type != QLB_QUIC_SHORT)
 			others = true;
 	}
-	if (!early || qlb_limiter_admit(service->record->limiter, &pkt->tuple.src, early,
+	if (!early || qlb_limiter_admit(service->lasting->limiter, &pkt->tuple.src, early,
 					service->set.zero_rtt_packets,
 					msecs_to_jiffies(service->set.zero_rtt_period_ms)))
 		return NF_ACCEPT;

@@ -1,5 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-only
-/* Offering the XDP path to BPF. A loaded program that calls it holds the module. */
+/*
+ * Offering the XDP path to BPF. qlbadm builds the program that calls it, in
+ * tools/qlbadm/xdp/program.c. While that program is loaded, it holds the module.
+ */
 
 #include <linux/bpf.h>
 #include <linux/btf.h>

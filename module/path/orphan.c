@@ -50,7 +50,7 @@ static void remember_direct(const struct qlb_packet *pkt, const struct qlb_tuple
 	if (flow)
 		qlb_claim_renew(&flow->translation, lifetime);
 	else if (qlb_make_room_for_translation(flows, NULL))
-		qlb_flow_translate(flows, &(struct qlb_translation){
+		qlb_flow_translate(flows, &(struct qlb_new_translation){
 			.request = { reply->dst, reply->src },
 			.reply = *reply,
 			.account = flows->unowned,
@@ -80,7 +80,7 @@ void qlb_note_direct_request(const struct qlb_packet *pkt, const struct qlb_matc
 	if (flow && !qlb_flow_is_direct(flow)) {
 		if (qlb_nat_defend(pkt, flow))
 			return;
-		qlb_flow_end(pkt->qn->flows, flow);
+		qlb_translation_discard(pkt->qn->flows, flow);
 		flow = NULL;
 	}
 	request.service = to->service;
@@ -94,7 +94,7 @@ void qlb_note_direct_request(const struct qlb_packet *pkt, const struct qlb_matc
  */
 static bool has_local_server(const struct qlb_packet *pkt)
 {
-	u32 *known = &pkt->service->record->has_local_server[qlb_packet_is_v6(pkt)];
+	u32 *known = &pkt->service->lasting->has_local_server[qlb_packet_is_v6(pkt)];
 	u32 answer = READ_ONCE(*known), epoch = qlb_address_epoch(pkt) << 1;
 	const struct qlb_backend *backend;
 
@@ -130,7 +130,7 @@ void qlb_share_listeners(const struct qlb_service *service)
 {
 	unsigned long until = jiffies +
 			      max_t(unsigned long, QLB_TCP_IDLE_MAX, service->flow_timeout);
-	unsigned long *shared_until = &service->record->shared_until;
+	unsigned long *shared_until = &service->lasting->shared_until;
 
 	if (!READ_ONCE(*shared_until) || time_after(until, READ_ONCE(*shared_until)))
 		WRITE_ONCE(*shared_until, (until + HZ) | 1);
@@ -158,7 +158,7 @@ bool __qlb_answers_this_host(const struct qlb_packet *pkt)
 {
 	struct qlb_flow *flow;
 
-	if (time_after(jiffies, READ_ONCE(pkt->service->record->shared_until)))
+	if (time_after(jiffies, READ_ONCE(pkt->service->lasting->shared_until)))
 		return false;
 
 	flow = qlb_flow_of_reply(pkt->qn->flows, &pkt->tuple);

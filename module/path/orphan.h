@@ -25,7 +25,7 @@ bool __qlb_answers_this_host(const struct qlb_packet *pkt);
 /* Whether a packet to a listener is really an answer to a socket of this host. */
 static __always_inline bool qlb_answers_this_host(const struct qlb_packet *pkt)
 {
-	return unlikely(READ_ONCE(pkt->service->record->shared_until)) &&
+	return unlikely(READ_ONCE(pkt->service->lasting->shared_until)) &&
 	       __qlb_answers_this_host(pkt);
 }
 

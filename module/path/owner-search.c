@@ -104,7 +104,8 @@ static void start(struct qlb_search *search, const struct qlb_plan *plan)
 
 /*
  * Silence alone proves nothing, as the first backend may be far away or the packet a mere
- * acknowledgement. So a watch starts asking only when the client retransmits.
+ * acknowledgement. So a watch starts asking only when the client retransmits. One retransmission
+ * fewer is enough if the backend has never answered.
  */
 static void watch_for_silence(struct qlb_search *search, bool was_awaited)
 {
@@ -140,10 +141,10 @@ static void take_part(struct qlb_search *search, const struct qlb_packet *pkt,
 	new_cid = qlb_evidence_is_open(evidence) &&
 		  qlb_evidence_forward(evidence, plan->header.dcid);
 	replay = new_cid && !qlb_traits_is_silent(plan->backend) && !evidence->abandoned &&
-		 (evidence->pinned ? search->careful : !search->taken);
+		 (evidence->settled ? search->careful : !search->taken);
 	if (evidence->state == QLB_SEARCH_WATCHING)
 		watch_for_silence(search, was_awaited);
-	if (evidence->pinned && qlb_evidence_is_open(evidence) && plan->step == QLB_FOLLOW_PIN)
+	if (evidence->settled && qlb_evidence_is_open(evidence) && plan->step == QLB_FOLLOW_PIN)
 		qlb_set_watched(plan->pin.flow, true);
 
 	if (holds_packets(search) && !qlb_is_batch(pkt) &&
@@ -229,7 +230,7 @@ static noinline enum admission search_for_owner(struct qlb_packet *pkt, struct q
 static bool may_be_overtaken(const struct qlb_search *search, u8 index)
 {
 	return index == search->evidence.first &&
-	       (search->evidence.busy || !search->evidence.pinned) &&
+	       (search->evidence.busy || !search->evidence.settled) &&
 	       !time_after(jiffies, search->started + QLB_REORDERING_TIME);
 }
 
@@ -274,7 +275,7 @@ unsigned int qlb_search_request(struct qlb_packet *pkt, struct qlb_plan *plan)
 
 	if (pkt->service->searches && plan->step == QLB_FOLLOW_PIN)
 		qlb_traits_see_request(plan, is_greased(pkt));
-	if (plan->in_doubt && qlb_service_searches(pkt->service))
+	if (plan->in_doubt && qlb_may_start_search(pkt->service))
 		admission = search_for_owner(pkt, plan);
 	else if (plan->watched &&
 		 !see_other_connection(pkt, plan->backend, &pkt->tuple, plan->header.dcid))
@@ -333,7 +334,7 @@ static unsigned int screen_error(const struct qlb_packet *pkt, const struct qlb_
 	if (index == QLB_NO_INDEX)
 		passes = !search->overflowed;
 	else if (index == evidence->first && evidence->chosen == QLB_NO_INDEX)
-		passes = evidence->pinned || evidence->abandoned ||
+		passes = evidence->settled || evidence->abandoned ||
 			 evidence->state == QLB_SEARCH_FAILED ||
 			 qlb_icmp_is_too_big(pkt->skb, qlb_packet_is_v6(pkt), pkt->l4off, &mtu);
 	else
@@ -395,8 +396,8 @@ static enum qlb_fate weigh(struct qlb_search *search, const struct qlb_packet *p
 		fate = qlb_search_hold_reply(search, pkt, index, qlb_hash_tail(tail)) ?
 		       QLB_FATE_HOLD : QLB_FATE_DROP;
 	else if (fate != QLB_FATE_PASS)
-		fate = fate >= QLB_FATE_FOUND && index == evidence->chosen ? QLB_FATE_PASS :
-									     QLB_FATE_DROP;
+		fate = (fate == QLB_FATE_FOUND || fate == QLB_FATE_VOID) && index == evidence->chosen ?
+		       QLB_FATE_PASS : QLB_FATE_DROP;
 	qlb_search_follow(search, pkt->service, before, released);
 	return fate;
 }
@@ -418,7 +419,7 @@ static unsigned int screen(struct qlb_packet *pkt, const struct qlb_backend *bac
 	index = index_of_replier(search, pkt->service, backend);
 	split = index != QLB_NO_INDEX && qlb_is_batch(pkt) && holds_packets(search) &&
 		(index != search->evidence.chosen ||
-		 (search->evidence.pinned && !search->evidence.passing));
+		 (search->evidence.settled && !search->evidence.passing));
 	if (index != QLB_NO_INDEX && !split)
 		fate = weigh(search, pkt, backend, index, len, &released);
 	spin_unlock(&search->lock);

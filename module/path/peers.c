@@ -27,7 +27,7 @@
 static const struct qlb_backend *own_backend(const struct qlb_packet *pkt)
 {
 	const struct qlb_service *service = pkt->service;
-	struct qlb_peers *peers = &service->record->peers;
+	struct qlb_peers *peers = &service->lasting->peers;
 	const struct qlb_backend *backend;
 	bool v6 = qlb_packet_is_v6(pkt);
 	unsigned long left = READ_ONCE(peers->own_expires[v6]) - jiffies;
@@ -76,7 +76,7 @@ static bool is_peer(const struct qlb_packet *pkt, const u8 *mac)
 static bool came_from_neighbour(const struct qlb_packet *pkt, const u8 *mac)
 {
 	u64 sender = (u64)(jiffies / SENDER_TIME) << PERIOD_SHIFT | ether_addr_to_u64(mac);
-	u64 *memos = pkt->service->record->peers.senders, *free = memos, memo;
+	u64 *memos = pkt->service->lasting->peers.senders, *free = memos, memo;
 	unsigned int i;
 
 	for (i = 0; i < QLB_SENDERS_REMEMBERED; i++) {

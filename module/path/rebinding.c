@@ -109,7 +109,7 @@ static void note_reply(const struct trial *trial)
 static bool put_on_trial(const struct qlb_service *service, const struct qlb_backend *backend,
 			 struct trial *trial, u16 port)
 {
-	struct qlb_pin new = { backend->ref, qlb_flow_timeout(service, backend), QLB_HELD_PINS,
+	struct qlb_new_pin new = { backend->ref, qlb_flow_timeout(service, backend), QLB_HELD_PINS,
 			       QLB_OPENING };
 	u32 idle = trial->port ? qlb_claim_idle(&trial->at.flow->pin) : 0;
 
@@ -133,7 +133,7 @@ static bool put_on_trial(const struct qlb_service *service, const struct qlb_bac
  * Makes the translation @moved, ending any flow that has one of its tuples. A packet on another CPU
  * may make such a flow again, hence the retries.
  */
-static bool take_translation(struct qlb_flows *flows, const struct qlb_translation *moved)
+static bool take_translation(struct qlb_flows *flows, const struct qlb_new_translation *moved)
 {
 	struct qlb_flow *other;
 	int attempt;
@@ -141,10 +141,10 @@ static bool take_translation(struct qlb_flows *flows, const struct qlb_translati
 	for (attempt = 0; attempt < MOVE_ATTEMPTS; attempt++) {
 		other = qlb_flow_to(flows, NULL, &moved->request, &moved->reply.src);
 		if (other)
-			qlb_flow_end(flows, other);
+			qlb_translation_discard(flows, other);
 		other = qlb_flow_of_reply(flows, &moved->reply);
 		if (other)
-			qlb_flow_end_because(flows, other, QLB_FLOW_REASON_REBINDING);
+			qlb_translation_end(flows, other, QLB_FLOW_REASON_REBINDING);
 		if (!IS_ERR(qlb_flow_translate(flows, moved)))
 			return true;
 	}
@@ -157,13 +157,13 @@ static bool complete_move(struct qlb_packet *pkt, const struct qlb_plan *plan, s
 {
 	const struct qlb_service *service = pkt->service;
 	u32 lifetime = qlb_flow_timeout(service, plan->backend);
-	const struct qlb_translation moved = {
+	const struct qlb_new_translation moved = {
 		pkt->tuple, flow->reply.key.tuple, service->account, .ref = plan->backend->ref,
 		.link = flow->link, .lifetime = lifetime, .origin = flow->origin,
 		.standing = QLB_PROVEN,
 		.former_client = &flow->request.key.tuple.src,
 	};
-	struct qlb_pin pin = { plan->backend->ref, lifetime, QLB_HELD_PINS, QLB_PROVEN };
+	struct qlb_new_pin pin = { plan->backend->ref, lifetime, QLB_HELD_PINS, QLB_PROVEN };
 	struct qlb_lookup at = { .key.tuple = pkt->tuple };
 	int attempt, err = -EEXIST;
 

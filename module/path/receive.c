@@ -112,7 +112,7 @@ static noinline unsigned int balance_by_rules(struct qlb_packet *pkt, struct qlb
 send:
 	qlb_trace_plan(&plan);
 	/* In nat, a handshake's entry is seldom accepted yet, so "auto" skips the fast path. */
-	if (!is_short && pkt->service->set.mode == QLB_MODE_NAT && !pkt->service->set.fast_path)
+	if (!is_short && pkt->service->set.mode == QLB_MODE_NAT && !pkt->service->set.always_fast)
 		verdict = qlb_nat_forward(pkt, plan.backend);
 	else
 		verdict = qlb_forward(pkt, plan.backend);
@@ -501,7 +501,7 @@ static noinline unsigned int postrouting_reply(struct qlb_net *qn, struct sk_buf
 	return qlb_reply_finish(&pkt, from);
 }
 
-static __always_inline bool is_from_stranger(struct qlb_net *qn, const struct sk_buff *skb, bool v6)
+static __always_inline bool is_from_no_backend(struct qlb_net *qn, const struct sk_buff *skb, bool v6)
 {
 	const struct qlb_config *config = rcu_dereference(qn->config);
 
@@ -526,7 +526,7 @@ static __always_inline unsigned int accept_if_pending(struct qlb_net *qn, struct
 	if (ctinfo == IP_CT_ESTABLISHED ||
 	    (ctinfo == IP_CT_NEW &&
 	     (!nf_ct_is_confirmed(ct) || test_bit(IPS_SRC_NAT_BIT, &ct->status))))
-		return qlb_nat_accept(qn, skb, state);
+		return qlb_nat_after_firewall(qn, skb, state);
 	return NF_ACCEPT;
 }
 
@@ -552,7 +552,11 @@ static bool is_tracked_reply(const struct sk_buff *skb)
 	return (skb_get_nfct(skb) & NFCT_INFOMASK) >= IP_CT_IS_REPLY && skb_nfct(skb);
 }
 
-/* An untracked reply keeps the backend's address until here, or routing would see a martian. */
+/*
+ * This runs after SNAT. In nat mode it is where a client's new flow is confirmed, and where a reply
+ * may be routed again. An untracked reply gets the listener's address only here, because routing
+ * would have taken it for a martian.
+ */
 unsigned int qlb_hook_postrouting(void *priv, struct sk_buff *skb,
 				  const struct nf_hook_state *state)
 {
@@ -566,8 +570,8 @@ unsigned int qlb_hook_postrouting(void *priv, struct sk_buff *skb,
 			return postrouting_tracked_reply(qn, skb, state);
 		return NF_ACCEPT;
 	}
-	if (state->pf == NFPROTO_IPV6 ? is_from_stranger(qn, skb, true) :
-					is_from_stranger(qn, skb, false))
+	if (state->pf == NFPROTO_IPV6 ? is_from_no_backend(qn, skb, true) :
+					is_from_no_backend(qn, skb, false))
 		return NF_ACCEPT;
 	return postrouting_reply(qn, skb, state);
 }

@@ -77,7 +77,7 @@ static __always_inline const struct qlb_match *qlb_plain_match(const struct qlb_
 {
 	u32 rest = qlb_endpoint_rest(v6, qlb_plain_port(ip, v6, side), qlb_plain_protocol(ip, v6));
 
-	return *qlb_matcher_place(&config->matcher, v6, qlb_plain_address(ip, v6, side), rest);
+	return *qlb_matcher_bucket(&config->matcher, v6, qlb_plain_address(ip, v6, side), rest);
 }
 
 /* What a packet's destination is to qlb, or else its source. At most one is set. */

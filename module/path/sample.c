@@ -119,7 +119,7 @@ static struct qlb_sampler *sampler_for(const struct qlb_net *qn, const struct ql
 {
 	struct qlb_sampler *sampler = READ_ONCE(qn->sampler);
 
-	if (sampler && READ_ONCE(sampler->portid) && READ_ONCE(service->record->sampling.cid_len) &&
+	if (sampler && READ_ONCE(sampler->portid) && READ_ONCE(service->lasting->sampling.cid_len) &&
 	    qlb_mode_leaves_search_to_qlbd(service->set.mode, service->set.owner_search))
 		return sampler;
 	return NULL;
@@ -143,7 +143,7 @@ static bool is_guess(const struct qlb_plan *plan)
 
 static u32 *slot_of(struct qlb_sampler *sampler, const struct qlb_plan *plan)
 {
-	u8 cid_len = READ_ONCE(plan->service->record->sampling.cid_len);
+	u8 cid_len = READ_ONCE(plan->service->lasting->sampling.cid_len);
 	u32 hash = jhash(plan->tuple, sizeof(*plan->tuple), sampler->seed);
 
 	return &sampler->earned_at[jhash(plan->header.dcid, cid_len, hash) % CONNECTION_SLOTS];
@@ -177,7 +177,7 @@ static u32 period_limit(const struct qlb_service *service)
 
 static bool service_has_room(const struct qlb_service *service)
 {
-	const struct qlb_sampling *sampling = &service->record->sampling;
+	const struct qlb_sampling *sampling = &service->lasting->sampling;
 
 	return READ_ONCE(sampling->period) != this_period() ||
 	       atomic_read(&sampling->taken) < period_limit(service);
@@ -185,7 +185,7 @@ static bool service_has_room(const struct qlb_service *service)
 
 static void charge_service(const struct qlb_service *service)
 {
-	struct qlb_sampling *sampling = &service->record->sampling;
+	struct qlb_sampling *sampling = &service->lasting->sampling;
 	unsigned long period = this_period();
 
 	if (READ_ONCE(sampling->period) != period && xchg(&sampling->period, period) != period)

@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /*
  * The steps of receive.c, for an XDP frame in the driver. Only a short-header datagram whose
- * backend and next hop are known is served here. Any other frame is passed up to the netfilter
- * hook, which defines the right behaviour. So nothing is changed or counted until the last check
- * has passed, and nothing is ever dropped. Start reading at serve(), near the end.
+ * backend and next hop are known is served here, and only for a service with "fast-path: true". Any
+ * other frame is passed up unchanged to the netfilter hook, which defines the right behaviour, and
+ * the reason is counted. Nothing is ever dropped. Start reading at serve(), near the end.
  */
 
 #include "forward/forward.h"
@@ -80,7 +80,7 @@ static noinline __flatten enum qlb_detour balance_by_rules(struct qlb_frame *fra
 		      decoded);
 	qlb_decide(&plan);
 	if (!plan.backend || plan.step == QLB_MAKE_PIN || plan.watched ||
-	    (plan.in_doubt && (qlb_service_searches(pkt->service) || qlb_pin_at_old_port(&plan))))
+	    (plan.in_doubt && (qlb_may_start_search(pkt->service) || qlb_pin_at_old_port(&plan))))
 		return QLB_DETOUR_UNDECIDED;
 	if (plan.in_doubt && frame->len - qlb_payload_offset(pkt) <= QLB_SAMPLE_MAX &&
 	    qlb_sample_is_due(pkt, &plan))
@@ -165,7 +165,7 @@ static enum qlb_detour reply(struct qlb_frame *frame, const struct qlb_match *fr
 	if (unlikely(!action.ct))
 		return QLB_DETOUR_NEW_FLOW;
 
-	detour = likely(pkt->service->set.fast_path) ?
+	detour = likely(pkt->service->set.always_fast) ?
 		 send_reply(backend, &action.flow->request.key.tuple, action, QLB_TRANSLATE) :
 		 QLB_DETOUR_NO_FAST_PATH;
 	if (unlikely(detour))
@@ -221,7 +221,7 @@ static int serve(struct qlb_frame *frame, const struct vlan_ethhdr *tagged, void
 	 * wrong service. reply() then checks fast-path, once the flow's record has named the
 	 * service.
 	 */
-	if (!pkt->service->set.fast_path && (sides.to || match->listener))
+	if (!pkt->service->set.always_fast && (sides.to || match->listener))
 		detour = QLB_DETOUR_NO_FAST_PATH;
 	else
 		detour = vet(frame, detour, v6);

@@ -9,20 +9,20 @@
 
 bool qlb_holders_init(struct qlb_holders *table, size_t capacity)
 {
-	size_t places = 2;
+	size_t buckets = 2;
 
-	while (places < 2 * capacity)
-		places *= 2;
+	while (buckets < 2 * capacity)
+		buckets *= 2;
 	table->count = 0;
-	table->mask = places - 1;
-	table->places = allocate(places, sizeof(*table->places));
+	table->mask = buckets - 1;
+	table->buckets = allocate(buckets, sizeof(*table->buckets));
 	table->holders = allocate(capacity + 1, sizeof(*table->holders));
-	return table->places && table->holders;
+	return table->buckets && table->holders;
 }
 
 void qlb_holders_destroy(struct qlb_holders *table)
 {
-	kvfree(table->places);
+	kvfree(table->buckets);
 	kvfree(table->holders);
 }
 
@@ -36,18 +36,18 @@ struct qlb_holder *qlb_holder_of(struct qlb_holders *table, const void *key, siz
 {
 	u8 padded[QLB_HOLDER_KEY_LEN] = {};
 	struct qlb_holder *holder;
-	u32 place;
+	u32 bucket;
 
 	memcpy(padded, key, len);
-	place = mix(mix(mix(0, padded), padded + 8), padded + sizeof(padded) - 8) * SPREAD >> 32;
-	for (place &= table->mask; table->places[place]; place = (place + 1) & table->mask) {
-		holder = &table->holders[table->places[place] - 1];
+	bucket = mix(mix(mix(0, padded), padded + 8), padded + sizeof(padded) - 8) * SPREAD >> 32;
+	for (bucket &= table->mask; table->buckets[bucket]; bucket = (bucket + 1) & table->mask) {
+		holder = &table->holders[table->buckets[bucket] - 1];
 		if (!memcmp(holder->key, padded, sizeof(padded)))
 			return holder;
 	}
 
 	holder = &table->holders[table->count++];
-	table->places[place] = table->count;
+	table->buckets[bucket] = table->count;
 	memcpy(holder->key, padded, sizeof(padded));
 	if (!(table->count % KEYS_PER_BREAK))
 		cond_resched();

@@ -17,7 +17,7 @@ struct qlb_holder {
 
 struct qlb_holders {
 	struct qlb_holder *holders;
-	u32 *places;		/* open addressing: an index into the holders, plus one */
+	u32 *buckets;		/* open addressing: an index into the holders, plus one */
 	u32 count, mask;
 };
 

@@ -45,8 +45,8 @@ struct qlb_xdp_devices {
 /* Both kinds of settings have no pointers and are zeroed first, so that they compare as bytes. */
 struct qlb_service_settings {
 	u8 mode;
-	bool fast_path;		/* always */
-	bool no_fast_path;	/* never; with neither, it is "auto" */
+	bool always_fast;	/* "fast-path: true" */
+	bool never_fast;	/* "fast-path: false"; with neither, it is "auto" */
 	u8 affinity;
 	u8 unknown_id;
 	u8 bypass_guard;

@@ -249,7 +249,7 @@ static bool begin_round(struct visit *visit)
 	if (!is_round_due(search, &again))
 		return false;
 
-	twice = search->evidence.pinned || visit->service->backend_count >= QLB_RESPONDENTS_MAX ||
+	twice = search->evidence.settled || visit->service->backend_count >= QLB_RESPONDENTS_MAX ||
 		(!search->rounds && first && !first_is_refuted(search) &&
 		 !qlb_traits_is_silent(first));
 	paid = pay(visit, 1 + twice);
@@ -435,7 +435,7 @@ static void plan(struct visit *visit)
 	struct qlb_evidence *evidence = &search->evidence;
 	u8 before = evidence->state;
 
-	if (evidence->pinned && !evidence->passing && !has_unsent_replay(search) &&
+	if (evidence->settled && !evidence->passing && !has_unsent_replay(search) &&
 	    replays_have_had_time(search))
 		qlb_evidence_resume(evidence);
 
@@ -522,7 +522,7 @@ static bool is_idle(const struct qlb_search *search)
 	if (READ_ONCE(search->evidence.state) == QLB_SEARCH_WATCHING)
 		return READ_ONCE(search->evidence.exchanges) < EXCHANGES;
 	if (READ_ONCE(search->evidence.state) == QLB_SEARCH_ASKING)
-		return !READ_ONCE(search->evidence.pinned);
+		return !READ_ONCE(search->evidence.settled);
 	return READ_ONCE(search->concluded);
 }
 
@@ -587,11 +587,11 @@ int qlb_searches_prepare(struct qlb_net *qn, const struct qlb_config *config)
 
 		if (!qn->searchers)
 			qn->searchers = qlb_limiter_new();
-		if (!service->record->searches)
-			service->record->searches = searches_new(qn);
-		if (!qn->searchers || !service->record->searches)
+		if (!service->lasting->searches)
+			service->lasting->searches = searches_new(qn);
+		if (!qn->searchers || !service->lasting->searches)
 			return -ENOMEM;
-		service->searches = service->record->searches;
+		service->searches = service->lasting->searches;
 	}
 	return 0;
 }

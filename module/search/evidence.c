@@ -4,14 +4,21 @@
  * for one CID all have the same tail, while an owner's packets never repeat theirs. So
  * a backend is the owner once it has shown more tails than it was sent CIDs.
  *
+ * There are three other ways to win. A backend that is known to send no large resets wins with one
+ * reply of 1,200 bytes. The first backend wins when all the others are refuted, or when a watch ends
+ * after it has answered.
+ *
  * The first backend's replies would reach the client if there were no search. So they are held
  * back only while they may be a reset of a connection that another backend has.
  */
 
 #include "evidence.h"
 
+/* On a shared tuple, the first backend's replies are held back only up to this many CIDs. */
 #define CIDS_HELD_FOR	2
+/* A pause ends after this many replies. */
 #define PAUSED_REPLIES	12
+#define EXCHANGES_MAX	0xff
 #define COUNT_OF(array)	(sizeof(array) / sizeof(*(array)))
 #define COUNT_MAX	0xffff
 #define MIXER		0x61c8864680b583ebULL
@@ -103,7 +110,7 @@ void qlb_evidence_start(struct qlb_evidence *evidence, u8 first, const u8 cid[QL
 	evidence->state = QLB_SEARCH_ASKING;
 	evidence->first = first;
 	evidence->chosen = QLB_NO_INDEX;
-	evidence->pinned = false;
+	evidence->settled = false;
 	evidence->busy = false;
 	evidence->revocable = false;
 	evidence->final = false;
@@ -118,14 +125,14 @@ void qlb_evidence_watch(struct qlb_evidence *evidence, bool busy)
 {
 	evidence->state = first_of(evidence)->refuted ? QLB_SEARCH_ASKING : QLB_SEARCH_WATCHING;
 	evidence->chosen = QLB_NO_INDEX;
-	evidence->pinned = true;
+	evidence->settled = true;
 	evidence->busy = busy;
 	evidence->passing = true;
 }
 
 /*
  * The tuple's other backends may be answering packets that came before this search, and those
- * answers would pass for a claim. But talkers are asked only once the first backend is refuted,
+ * answers would pass for an owner's. But talkers are asked only once the first backend is refuted,
  * so this is done only if that backend has been seen to send resets.
  */
 void qlb_evidence_recall_talkers(struct qlb_evidence *evidence)
@@ -151,7 +158,7 @@ void qlb_evidence_resume(struct qlb_evidence *evidence)
 	const struct qlb_respondent *first = first_of(evidence);
 
 	if (!first->refuted || first->talking || evidence->busy ||
-	    (evidence->pinned && first->cids > 1))
+	    (evidence->settled && first->cids > 1))
 		evidence->passing = true;
 }
 
@@ -185,8 +192,8 @@ bool qlb_evidence_forward(struct qlb_evidence *evidence, const u8 cid[QLB_CID_MA
 	return true;
 }
 
-/* The first claim wins. A second claim voids the search, since a CID has only one owner. */
-static enum qlb_fate weigh_claim(struct qlb_evidence *evidence, u8 index)
+/* If another backend has passed for the owner already, the search is void: a CID has only one. */
+static enum qlb_fate declare_owner(struct qlb_evidence *evidence, u8 index)
 {
 	if (evidence->state == QLB_SEARCH_FOUND) {
 		evidence->state = QLB_SEARCH_VOID;
@@ -207,7 +214,7 @@ void qlb_evidence_see_talker(struct qlb_evidence *evidence, u8 index)
 		 */
 		if (!evidence->revocable || index == evidence->first || first_of(evidence)->refuted)
 			return;
-		weigh_claim(evidence, index);
+		declare_owner(evidence, index);
 	}
 	evidence->respondents[index].talking = true;
 	if (index == evidence->first && evidence->state == QLB_SEARCH_WATCHING)
@@ -240,7 +247,7 @@ bool qlb_evidence_is_ambiguous(const struct qlb_evidence *evidence)
 
 	chosen = &evidence->respondents[evidence->chosen];
 	return evidence->chosen == evidence->first ?
-	       !evidence->pinned && !chosen->talking && chosen->cids > 1 : chosen->talking;
+	       !evidence->settled && !chosen->talking && chosen->cids > 1 : chosen->talking;
 }
 
 bool qlb_evidence_wants_copy(const struct qlb_evidence *evidence, u8 index,
@@ -351,7 +358,7 @@ static bool must_be_heard(const struct qlb_evidence *evidence)
 /* Whether the first backend is paused because it may yet repeat a reset for some other CID. */
 static bool is_paused_for_others(const struct qlb_evidence *evidence)
 {
-	return evidence->pinned && evidence->busy && !evidence->passing &&
+	return evidence->settled && evidence->busy && !evidence->passing &&
 	       first_of(evidence)->cids > 1;
 }
 
@@ -391,12 +398,12 @@ enum qlb_fate qlb_evidence_fate(const struct qlb_evidence *evidence, u8 index, u
 }
 
 /* Whether the backend's replies so far, the latest of @len bytes, show it to be the owner. */
-static bool claims(const struct qlb_evidence *evidence, u8 index, size_t len, bool silent)
+static bool shows_ownership(const struct qlb_evidence *evidence, u8 index, size_t len, bool silent)
 {
 	const struct qlb_respondent *respondent = &evidence->respondents[index];
 
 	if (evidence->state == QLB_SEARCH_VOID || evidence->final || index == evidence->chosen ||
-	    (evidence->pinned && respondent->refuted) || respondent->talking)
+	    (evidence->settled && respondent->refuted) || respondent->talking)
 		return false;
 	/* The replies may be to the packets that the tuple's connection has just sent. */
 	if (index == evidence->first && evidence->busy && evidence->state != QLB_SEARCH_ASKING)
@@ -409,10 +416,10 @@ static bool claims(const struct qlb_evidence *evidence, u8 index, size_t len, bo
 
 static void note_answer_of_first(struct qlb_evidence *evidence)
 {
-	if (evidence->awaited && evidence->exchanges < QLB_NO_INDEX)
+	if (evidence->awaited && evidence->exchanges < EXCHANGES_MAX)
 		evidence->exchanges++;
 	evidence->awaited = false;
-	if (evidence->pinned && !evidence->passing && ++evidence->since_pause >= PAUSED_REPLIES)
+	if (evidence->settled && !evidence->passing && ++evidence->since_pause >= PAUSED_REPLIES)
 		qlb_evidence_resume(evidence);
 }
 
@@ -432,7 +439,7 @@ enum qlb_fate qlb_evidence_weigh(struct qlb_evidence *evidence, u8 index,
 	bump(&respondent->heard);
 	/* This reset answers the previous search, which may have sought another CID. */
 	if (tail == respondent->reset_tail && !respondent->refuted &&
-	    !(is_first && evidence->pinned))
+	    !(is_first && evidence->settled))
 		return QLB_FATE_DROP;
 	if (!note_tail(evidence, index, tail)) {
 		refute(evidence, index, tail);
@@ -443,8 +450,8 @@ enum qlb_fate qlb_evidence_weigh(struct qlb_evidence *evidence, u8 index,
 
 	if (is_first)
 		note_answer_of_first(evidence);
-	if (claims(evidence, index, len, silent))
-		return weigh_claim(evidence, index);
+	if (shows_ownership(evidence, index, len, silent))
+		return declare_owner(evidence, index);
 
 	qlb_evidence_eliminate(evidence);
 	fate = qlb_evidence_fate(evidence, index, tail);
@@ -473,7 +480,7 @@ void qlb_evidence_eliminate(struct qlb_evidence *evidence)
 		refuted |= other != first && other->refuted;
 	}
 	/* A first backend that was sent several CIDs may be answering one and resetting another. */
-	if (!refuted || (first->cids > 1 && !evidence->pinned && !first->talking))
+	if (!refuted || (first->cids > 1 && !evidence->settled && !first->talking))
 		return;
 
 	evidence->abandoned = first->refuted && first->cids == 1;
@@ -490,7 +497,7 @@ void qlb_evidence_pick_talker(struct qlb_evidence *evidence)
 		talker = &evidence->respondents[i];
 		if (i != evidence->first && talker->talking && talker->sent && talker->heard &&
 		    !talker->refuted)
-			weigh_claim(evidence, i);
+			declare_owner(evidence, i);
 	}
 }
 
@@ -510,7 +517,7 @@ void qlb_evidence_give_up(struct qlb_evidence *evidence, bool had_time)
 		return;
 	if (first->refuted) {
 		qlb_evidence_resume(evidence);
-		evidence->abandoned |= had_time && (first->cids == 1 || !evidence->pinned);
+		evidence->abandoned |= had_time && (first->cids == 1 || !evidence->settled);
 		return;
 	}
 

@@ -19,11 +19,11 @@
 #define QLB_NO_INDEX		0xff
 
 /*
- * A "respondent" is a backend as one search sees it: what it was sent, and what it answered. Resets
- * can explain cids + slack different tails, so a backend that shows more claims the connection.
+ * A "respondent" is a backend as one search sees it: what it was sent, and what it answered. Its
+ * resets can have at most cids + slack different tails. If it sends more than that, it is the owner.
  *
  * A "talker" is a respondent that serves another connection on the same tuple. Its replies may
- * belong to that connection, so their tails do not count as a claim.
+ * belong to that connection, so their tails prove nothing.
  */
 struct qlb_respondent {
 	u64 ref;		/* of the backend, for qlb_backend_by_ref() */
@@ -42,7 +42,7 @@ struct qlb_respondent {
 };
 
 enum qlb_search_state {
-	QLB_SEARCH_WATCHING,	/* the pinned backend is the likely owner, so nobody is asked yet */
+	QLB_SEARCH_WATCHING,	/* the first backend is the likely owner, so nobody is asked yet */
 	QLB_SEARCH_ASKING,
 	QLB_SEARCH_FOUND,
 	QLB_SEARCH_FAILED,
@@ -55,7 +55,7 @@ struct qlb_evidence {
 	u8 state;
 	u8 first;		/* the first backend's index in @respondents, or QLB_NO_INDEX */
 	u8 chosen;		/* the winner's index once found or void, or QLB_NO_INDEX */
-	bool pinned;		/* the tuple has had a connection, on the first backend */
+	bool settled;		/* the tuple's pin is: it has had a connection on the first backend */
 	bool busy;		/* that connection sent lately, and so may still be there */
 	bool revocable;		/* no search made the pin, so a rival's win can still be undone */
 	bool shared;		/* the tuple may have a connection that the search cannot see */
@@ -89,7 +89,7 @@ enum qlb_fate {
 /* Starts or restarts a search, allowing for late replies to the previous search. */
 void qlb_evidence_start(struct qlb_evidence *evidence, u8 first, const u8 cid[QLB_CID_MAX]);
 /*
- * Turns a search that has just started on a pinned tuple into a "watch": no other backend is asked
+ * Turns a search that has just started on a settled pin into a "watch": no other backend is asked
  * unless something speaks against the first.
  */
 void qlb_evidence_watch(struct qlb_evidence *evidence, bool busy);

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /*
- * Holding packets for a search, and sending them on later. A held packet may outlive the hook that
- * saw it by seconds. It then goes through the rest of that hook's chain, so the firewall and SNAT
- * treat it like any other packet.
+ * Holding packets for a search, and sending them on later. They are the backends' replies, and
+ * duplicates of the client's packets. A held packet may outlive the hook that saw it by seconds. It
+ * then goes through the rest of that hook's chain, so the firewall and SNAT treat it like any other.
  */
 
 #include <net/dst_metadata.h>

@@ -174,7 +174,7 @@ struct sk_buff *qlb_search_let_go(struct qlb_search *search, struct sk_buff *skb
 /* On a pinned tuple, other connections' packets are triggers too. */
 static bool is_sought(const struct qlb_search *search, const struct qlb_packet *pkt)
 {
-	return !search->evidence.pinned ||
+	return !search->evidence.settled ||
 	       qlb_evidence_matches(&search->evidence, search->evidence.first,
 				    pkt->skb->data + qlb_payload_offset(pkt) + 1);
 }
@@ -255,7 +255,7 @@ static void drop_triggers(struct qlb_search *search)
 
 /*
  * Frees a respondent's place, preferring a silent or refuted backend to the next in turn.
- * Forgetting a backend's tails can delay its claim, but never makes a false claim.
+ * Forgetting a backend's tails can delay its win, but never makes the wrong one win.
  */
 static u8 evict(struct qlb_search *search, const struct qlb_service *service)
 {
@@ -353,14 +353,14 @@ static void pin_result(const struct qlb_search *search, const struct qlb_service
 		       const struct qlb_backend *owner)
 {
 	const struct qlb_evidence *evidence = &search->evidence;
-	const struct qlb_pin_owner result = {
+	const struct qlb_cid_owner result = {
 		.backend = owner,
 		.cid = evidence->cid,
 		.cid_len = max(qlb_backend_cid_len(owner), 0),
 		.unproven = qlb_evidence_on_probation(evidence) ||
 			    qlb_evidence_is_ambiguous(evidence),
 		.searched = evidence->state == QLB_SEARCH_FOUND,
-		.beside_others = evidence->pinned &&
+		.beside_others = evidence->settled &&
 				 (evidence->busy || search->respondents[evidence->first].talking),
 	};
 
@@ -497,7 +497,7 @@ void qlb_search_follow(struct qlb_search *search, const struct qlb_service *serv
 void qlb_search_mark_cid(const struct qlb_search *search, const struct qlb_service *service,
 			 u8 index, bool proven)
 {
-	const struct qlb_pin_owner owner = {
+	const struct qlb_cid_owner owner = {
 		.backend = qlb_search_backend(search, service, index),
 		.cid = search->evidence.cid,
 		.unproven = !proven,

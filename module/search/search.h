@@ -1,12 +1,13 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
 /*
- * The search for a CID's owner, on one tuple. The client's packets go on to the backend that the
- * hash or a pin gives, called the "first". The search keeps some of them, called "triggers". A
- * "round" copies one trigger to the other backends.
+ * The search for a CID's owner, on one tuple. The client's packets go on at once to the backend that
+ * the hash or a pin gives, called the "first". The search keeps duplicates of some of them, called
+ * "triggers". A "round" copies one trigger to the other backends. Only replies are ever held back.
  *
- * A hashed backend is only a guess. Its replies are held back, and if it does not soon prove to be
- * the owner, the rounds begin. A pinned backend is nearly always right, since clients change their
- * CIDs without moving. So that backend is only "watched", until it resets the CID or stays silent.
+ * A backend that the hash chose is only a guess. Its replies are held back, and if it does not soon
+ * prove to be the owner, the rounds begin. The backend of a settled pin is nearly always right,
+ * since clients change their CIDs without moving. So that backend is only "watched", until it
+ * resets the CID or stays silent.
  *
  * The packet path (path/owner-search.c) starts searches and brings them the replies. The "asker"
  * (asker.c), a work item, sends the copies and handles the timeouts. evidence.c decides.

@@ -17,7 +17,7 @@
 
 static struct qlb_traits *traits_of(const struct qlb_backend *backend)
 {
-	return &backend->record->traits;
+	return &backend->lasting->traits;
 }
 
 void qlb_traits_forget(const struct qlb_backend *backend)
@@ -47,8 +47,8 @@ static void set_cid_len(const struct qlb_service *service, const struct qlb_back
 	WRITE_ONCE(traits->cid_len, len);
 	/* Pairs with qlb_backend_cid_len(). */
 	smp_store_release(&traits->certainty, certainty);
-	if (!READ_ONCE(service->record->speaks_quic))
-		WRITE_ONCE(service->record->speaks_quic, true);
+	if (!READ_ONCE(service->lasting->speaks_quic))
+		WRITE_ONCE(service->lasting->speaks_quic, true);
 }
 
 void qlb_traits_report(const struct qlb_service *service, const struct qlb_backend *backend,
@@ -137,7 +137,7 @@ static void see_undecoded_cid(const struct qlb_service *service, const struct ql
 		WRITE_ONCE(traits->first_undecoded, hash);
 	} else if (hash != READ_ONCE(traits->first_undecoded) && !READ_ONCE(traits->undecoded)) {
 		WRITE_ONCE(traits->undecoded, true);
-		WRITE_ONCE(service->record->has_undecoded_backend, true);
+		WRITE_ONCE(service->lasting->has_undecoded_backend, true);
 	}
 }
 

@@ -4,7 +4,7 @@
  * draw another, and least-connections then lets a few others challenge it. Whatever stays with
  * the hash's backend is found again by a balancer that has no pin for it.
  *
- * watch/census.c counts a connection only when its handshake is complete, so that junk does not
+ * observe/census.c counts a connection only when its handshake is complete, so that junk does not
  * count. A burst therefore arrives before any of it shows, and all of it would go to the backend
  * that was lightest. So a challenger is also charged with the connections that it has won and that
  * have not shown yet. Junk can run that charge up, which is why it has a limit. At the limit, the
@@ -36,23 +36,23 @@ void qlb_place_init(void)
  */
 void qlb_note_pool(const struct qlb_service *service)
 {
-	struct qlb_service_record *record = service->record;
+	struct qlb_lasting_service *lasting = service->lasting;
 	unsigned long now = jiffies, eldest = now, joined;
-	unsigned long arrival = record->started ? now : now - msecs_to_jiffies(QLB_TIMEOUT_MAX);
+	unsigned long arrival = lasting->started ? now : now - msecs_to_jiffies(QLB_TIMEOUT_MAX);
 	const struct qlb_backend *backend;
 
 	qlb_for_each_backend(backend, service) {
-		joined = backend->record->joined;
+		joined = backend->lasting->joined;
 		if (!backend->in_pool || qlb_backend_is_unhealthy(backend))
 			joined = 0;
 		else if (!joined)
 			joined = arrival ?: 1;
 		if (joined && time_before(joined, eldest))
 			eldest = joined;
-		WRITE_ONCE(backend->record->joined, joined);
+		WRITE_ONCE(backend->lasting->joined, joined);
 	}
-	WRITE_ONCE(record->eldest_joined, eldest);
-	record->started = true;
+	WRITE_ONCE(lasting->eldest_joined, eldest);
+	lasting->started = true;
 }
 
 /*
@@ -61,13 +61,13 @@ void qlb_note_pool(const struct qlb_service *service)
  */
 u32 qlb_warmth(const struct qlb_service *service, const struct qlb_backend *backend)
 {
-	unsigned long joined = READ_ONCE(backend->record->joined), now = jiffies, age, full_age;
+	unsigned long joined = READ_ONCE(backend->lasting->joined), now = jiffies, age, full_age;
 
 	if (!service->slow_start || !joined)
 		return QLB_WARM;
 
 	age = now - joined;
-	full_age = min(service->slow_start, now - READ_ONCE(service->record->eldest_joined));
+	full_age = min(service->slow_start, now - READ_ONCE(service->lasting->eldest_joined));
 	return age >= full_age ? QLB_WARM : max_t(u32, div_u64((u64)age * QLB_WARM, full_age), 1);
 }
 
@@ -147,7 +147,7 @@ static u32 expected_at(const struct qlb_service *service, const struct qlb_load 
 /* At the limit this writes nothing, so a flood does not make CPUs fight over the cache line. */
 void qlb_expect_connection(const struct qlb_service *service, const struct qlb_backend *backend)
 {
-	struct qlb_load *load = &backend->record->load;
+	struct qlb_load *load = &backend->lasting->load;
 	u32 expected = expected_at(service, load);
 
 	if (expected >= EXPECTED_MAX)
@@ -216,7 +216,7 @@ static __always_inline const struct qlb_backend *lightest(const struct qlb_servi
 					   qlb_warmth(service, backend)))
 			continue;
 
-		expected = expected_at(service, &backend->record->load);
+		expected = expected_at(service, &backend->lasting->load);
 		if (expected >= EXPECTED_MAX) {
 			drawn = drawn ?: drawn_for(service, tuple);
 			if (backend != drawn)

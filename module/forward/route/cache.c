@@ -127,13 +127,13 @@ const struct qlb_route *__qlb_route_for_stack(const struct qlb_packet *pkt,
 	return own;
 }
 
-void qlb_routes_forget(struct qlb_backend_record *record)
+void qlb_routes_forget(struct qlb_lasting_backend *lasting)
 {
 	int v6;
 
 	for (v6 = 0; v6 < QLB_FAMILIES; v6++) {
-		put(rcu_replace_pointer(record->routes.shared[v6], NULL, true));
-		put(rcu_replace_pointer(record->routes.last_made[v6], NULL, true));
+		put(rcu_replace_pointer(lasting->routes.shared[v6], NULL, true));
+		put(rcu_replace_pointer(lasting->routes.last_made[v6], NULL, true));
 	}
 }
 

@@ -81,7 +81,7 @@ qlb_route_for_stack(const struct qlb_packet *pkt, const struct qlb_backend *back
 }
 
 /* No packet may be using the backend any more. */
-void qlb_routes_forget(struct qlb_backend_record *record);
+void qlb_routes_forget(struct qlb_lasting_backend *lasting);
 
 void qlb_route_keeper_init(struct qlb_net *qn);
 /* Makes the keeper release the routes through any device that is being removed. */

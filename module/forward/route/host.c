@@ -211,7 +211,7 @@ bool __qlb_backend_is_local(const struct qlb_packet *pkt, const struct qlb_backe
 {
 	const struct qlb_endpoint *host = qlb_backend_address(backend, v6);
 	const struct net_device *link = pkt->state->in ?: pkt->state->out;
-	u32 *known = &backend->record->is_local[v6];
+	u32 *known = &backend->lasting->is_local[v6];
 	u32 answer = READ_ONCE(*known), epoch = qlb_address_epoch(pkt) << 1;
 
 	if ((answer & ~1) != epoch) {

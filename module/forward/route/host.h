@@ -80,7 +80,7 @@ bool __qlb_backend_is_local(const struct qlb_packet *pkt, const struct qlb_backe
 static __always_inline bool qlb_backend_is_local(const struct qlb_packet *pkt,
 						 const struct qlb_backend *backend, bool v6)
 {
-	return unlikely(READ_ONCE(backend->record->is_local[v6]) != qlb_address_epoch(pkt) << 1) &&
+	return unlikely(READ_ONCE(backend->lasting->is_local[v6]) != qlb_address_epoch(pkt) << 1) &&
 	       __qlb_backend_is_local(pkt, backend, v6);
 }
 

@@ -8,7 +8,7 @@
  */
 
 #include "core/quotas.h"
-#include "watchers.h"
+#include "observers.h"
 
 static bool is_active(const struct qlb_service *service, const struct qlb_claim *claim)
 {
@@ -30,7 +30,7 @@ static bool is_connection(const struct qlb_service *service, const struct qlb_fl
 	const struct qlb_flow_key *key = &flow->request.key;
 	bool pinned = flow->pin.quota != QLB_NO_QUOTA;
 
-	if (key->variant || flow->marks & (QLB_MARK_HASHED | QLB_MARK_AIMED) ||
+	if (key->variant || flow->marks & (QLB_MARK_MIDSTREAM | QLB_MARK_AIMED) ||
 	    qlb_is_internal_pin(flow))
 		return false;
 	/* Only with conntrack are all of a backend's replies sure to pass this balancer. */
@@ -50,7 +50,7 @@ static struct qlb_load *load_of(const struct qlb_service *service, const struct 
 {
 	const struct qlb_backend *backend = service ? qlb_backend_by_ref(service, flow->ref) : NULL;
 
-	return backend ? &backend->record->load : NULL;
+	return backend ? &backend->lasting->load : NULL;
 }
 
 void qlb_census_leave(struct qlb_flow *flow)

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /*
- * Turning the changes of records into events for a listener.
+ * Turning the changes of records into events for "qlbadm monitor --flows".
  *
  * Where conntrack translates, a flow is its translation, since only that knows the source that the
  * backend sees. In the other modes a flow is its pin. An event waits in the queue of its record's
@@ -11,7 +11,7 @@
 #include <linux/timekeeping.h>
 
 #include "journal.h"
-#include "watchers.h"
+#include "observers.h"
 
 #define QUEUE_LENGTH_MAX	8192
 
@@ -61,13 +61,13 @@ static void enqueue(struct qlb_flows *flows, unsigned int shard, const struct re
 
 /* How a pin came by its backend. Only a handshake's pin is opening and has no CID settled. */
 static enum qlb_flow_reason origin_of(const struct qlb_pin_notes *notes, enum qlb_standing standing,
-				      bool hashed)
+				      bool midstream)
 {
 	if (READ_ONCE(notes->made_by) == QLB_MADE_BY_SEARCH)
 		return QLB_FLOW_REASON_SEARCHED;
 	if (READ_ONCE(notes->made_by) == QLB_MADE_BY_REBINDING)
 		return QLB_FLOW_REASON_REBINDING;
-	if (hashed)
+	if (midstream)
 		return QLB_FLOW_REASON_HASHED;
 	if (standing == QLB_OPENING && READ_ONCE(notes->settled))
 		return QLB_FLOW_REASON_LEARNED;
@@ -148,7 +148,7 @@ static const struct qlb_endpoint *source_at(const struct qlb_flows *flows,
 }
 
 void qlb_journal_pin(struct qlb_flows *flows, const struct qlb_flow *flow,
-		     const struct qlb_pin *pin)
+		     const struct qlb_new_pin *pin)
 {
 	struct report report = {
 		.service = service_of_pin(flow), .request = &flow->request.key.tuple
@@ -161,7 +161,7 @@ void qlb_journal_pin(struct qlb_flows *flows, const struct qlb_flow *flow,
 
 	before = qlb_pin_backend(report.service, flow);
 	report.backend = qlb_backend_by_ref(report.service, pin->ref);
-	report.reason = origin_of(&pin->notes, pin->standing, pin->hashed);
+	report.reason = origin_of(&pin->notes, pin->standing, pin->midstream);
 	report.source = source_at(flows, report.service, flow, report.backend);
 	if (!before)
 		qlb_journal_pin_end(flows, flow, QLB_FLOW_REASON_REPLACED);
@@ -196,7 +196,7 @@ void qlb_journal_translation(struct qlb_flows *flows, const struct qlb_flow *flo
 	struct report report = describe_translation(flows, flow);
 	const struct qlb_flow *first = qlb_flow_of_tuple(flows, report.request);
 	/* The tuple's pin may be in another shard's record, which this does not lock. */
-	bool hashed = first && data_race(first->marks) & QLB_MARK_HASHED;
+	bool midstream = first && data_race(first->marks) & QLB_MARK_MIDSTREAM;
 
 	if (!report.service)
 		return;
@@ -204,7 +204,7 @@ void qlb_journal_translation(struct qlb_flows *flows, const struct qlb_flow *flo
 	if (!late && flow->translation.standing == QLB_PROVEN)
 		report.reason = QLB_FLOW_REASON_RESTORED;
 	else if (report.backend && qlb_pin_backend(report.service, first) == report.backend)
-		report.reason = origin_of(&first->notes, qlb_claim_standing(&first->pin), hashed);
+		report.reason = origin_of(&first->notes, qlb_claim_standing(&first->pin), midstream);
 	else
 		report.reason = QLB_FLOW_REASON_CID;
 	report.action = QLB_FLOW_ACTION_BEGIN;

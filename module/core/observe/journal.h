@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
-/* The flows that begin, move and end, on their way to a listener. netlink/journal.c sends them. */
+/* The flows that begin, move and end, on their way to a reader. netlink/journal.c sends them. */
 #ifndef QLB_CORE_JOURNAL_H
 #define QLB_CORE_JOURNAL_H
 
@@ -27,7 +27,7 @@ struct qlb_journal_queue {
 	atomic_t dropped;		/* for want of room */
 } ____cacheline_aligned_in_smp;
 
-/* A namespace has one from its first listener on. */
+/* A namespace has one from its first subscriber on. */
 struct qlb_journal {
 	struct mutex lock;		/* for the sender, and for turning the reports on */
 	struct delayed_work sender;
