@@ -62,6 +62,12 @@ check check-peers check-kubernetes lint:
 check-all:
 	@selftests/lab/check $@ $(PARTS)
 
+coverage:
+	@rm -rf build/out/coverage
+	@$(LAB) exec selftests/coverage/build 6.12
+	-@$(LAB) run --no-build --timeout 7200 -- env QLB_AUTO=1 selftests/coverage/record selftests/run
+	@$(LAB) exec selftests/coverage/report
+
 soak:
 	@$(LAB) run --kernel debug --timeout 3300 -- selftests/run --set soak
 
@@ -86,4 +92,5 @@ fuzz:
 include packaging/install.mk
 
 .PHONY: all kernel-headers module programs toolchain $(DIRS) clean-programs clean
-.PHONY: demo check check-all check-peers check-kubernetes lint soak check-install bench bench-docs fuzz
+.PHONY: demo check check-all check-peers check-kubernetes lint coverage soak check-install
+.PHONY: bench bench-docs fuzz

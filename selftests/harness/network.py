@@ -34,8 +34,9 @@ FAST_MODES = tuple(f"{mode}+fast" for mode in MODES[1:])
 ALL_MODES = MODES + FAST_MODES
 XDP_MODES = tuple(f"{mode}+xdp" for mode in MODES)
 DIRECT_RETURN = ("direct", "ipip", "gue")
-# That module cannot be told "fast-path: false", which is its default.
 RELEASED_MODULE = "QLB_RELEASED_MODULE" in os.environ
+# The released module cannot be told "fast-path: false", which is its default.
+BARE_MODES_HAVE_DEFAULT = RELEASED_MODULE or "QLB_AUTO" in os.environ
 
 VIPS = {"ipv4": ("198.51.100.1", 443), "ipv6": ("2001:db8::1", 443)}
 VIP_NETWORKS = {"ipv4": "198.51.100.0/24", "ipv6": "2001:db8::/64"}
@@ -177,7 +178,7 @@ class Network:
             "backends": {backend.name: backend.config for backend in self.backends},
         }
         self.config = {"services": {"web": self.service}}
-        if fast == "auto" or (RELEASED_MODULE and not fast):
+        if fast == "auto" or (BARE_MODES_HAVE_DEFAULT and not fast):
             del self.service["fast-path"]
         if fast == "xdp":
             self._use_xdp()
