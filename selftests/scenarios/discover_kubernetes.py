@@ -492,6 +492,7 @@ def large():
     change(1)
     note(f"one change: {total_ns() - before:,} ns; "
          f"{memory('VmRSS')} MiB resident, {memory('VmHWM')} MiB at most")
+    assert memory("VmHWM") < 64, "qlbd's peak memory is twice what the manual says"
     changes = [change for event in events.events() for change in event.get("change", [])]
     expect([(c["backend"], c["state"]) for c in changes], [("web-7d4b9c6f5-1-0", "draining")])
 

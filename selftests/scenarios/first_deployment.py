@@ -92,8 +92,7 @@ def sections():
             for title, text in re.findall(r"^## (.*?)\n(.*?)(?=^## |\Z)", page, re.M | re.S)}
 
 
-@scenario(layout=("one-subnet", "a-gateway"), needs=["nginx", "curl"],
-          extended={"layout": ("a-gateway",)}, timeout=180)
+@scenario(layout=("one-subnet", "a-gateway"), needs=["nginx", "curl"], timeout=180)
 def manual(layout):
     hosts, environment, page = build(layout), prepare_programs(), sections()
     promised = re.findall(r"`([\d.]+ answers [\d.]+)`", page[layout])
@@ -107,7 +106,7 @@ def manual(layout):
     assert answer in promised, answer
 
 
-@scenario(needs=["nginx", "curl"], extended=True, timeout=180)
+@scenario(needs=["nginx", "curl"], timeout=180)
 def readme():
     """Its VIP is a free address of one subnet, and its backends have no route to the client."""
     hosts, environment = build("a-gateway"), prepare_programs()

@@ -264,6 +264,7 @@ def every_table_full(mode):
         another_round()
     counters = rig.lb.qlb.counters()
     note(f"evicted {counters['events.flow-evicted']} flows and {counters['events.pin-evicted']} pins")
+    assert counters["events.flow-evicted"] and counters["events.pin-evicted"], counters
 
 
 @scenario(needs=["conntrack", "nft"])

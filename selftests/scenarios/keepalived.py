@@ -427,7 +427,7 @@ def start_director(net):
     return environment
 
 
-@scenario(needs=["keepalived", "ipvsadm", "nginx"], extended=True, timeout=170)
+@scenario(needs=["keepalived", "ipvsadm", "nginx"], timeout=170)
 def replaced():
     """Old connections go on and new ones are made all through the move. Then the checks are tried."""
     def ipvs_servers():

@@ -66,7 +66,8 @@ def is_steady(rig, connection):
     return any(flow["pin"].get("standing", "stray") != "stray" for flow in flows)
 
 
-@scenario(mode=MODES, extended={"mode": set(MODES) - {"direct+xdp"}}, needs=["ethtool"])
+@scenario(mode=MODES, extended={"mode": set(MODES) - {"direct+xdp", "ipip", "gue", "stateless-nat"}},
+          needs=["ethtool"])
 def found(mode):
     rig = stock_rig(mode)
     stranded = rig.connect().move_away()

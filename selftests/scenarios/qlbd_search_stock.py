@@ -115,6 +115,7 @@ def default_cid_limit(move):
     note(f"nginx with its default limit keeps {100 - crowd.lost()} of 100 ({move}); "
          f"the hash alone would keep {len(by_hash)}")
     expect(set(by_hash), {"alive"})
+    assert crowd.lost(), "the manual says that the default limit loses connections"
 
 
 @scenario(extended=True, needs=["nginx"], timeout=180)

@@ -186,7 +186,7 @@ def replayed_during_a_long_poll():
         rig.speak_first(connection)
 
 
-@scenario(extended=True)
+@scenario()
 def off_by_default():
     rig = stock_rig("nat", (ROOTED,) * 3)
     connections = rebind(rig.connect_to_all())

@@ -12,8 +12,8 @@ from harness import (NetlinkError, Rig, endpoint, expect, load_modules, machine,
                      wait_for, wire)
 from harness.admin import edited, expect_failure, sample_host, write_file
 from harness.crowd import repeating
-from harness.mock_quic import (CADDY, NGINX, NGTCP2, Connection, Server, StockRig, expect_kept,
-                               expect_no_reset, unanswered)
+from harness.mock_quic import (CADDY, NGINX, NGTCP2, RETRANSMISSION, Connection, Server, StockRig,
+                               expect_kept, expect_no_reset, unanswered)
 from harness.network import BACK, DEFAULT, FRONT, MASQUERADE, ROUTER, STATEFUL_FIREWALL, wait_for_links
 
 SEARCHING = "nat", "nat+masquerade", "stateless-nat", "stateless-nat+fast"
@@ -58,6 +58,20 @@ def migration(mode):
     expect(rig.events("no-owner") + rig.events("search-void"), 0)
     wait_for(lambda: rig.traits("stray-answer") == {"be1": "reset", "be2": "silence", "be3": "reset"},
              "the backends' answers to be known")
+
+
+@scenario(server=("nginx", "caddy"))
+def needs_no_retransmission(server):
+    """A search holds the client's packet and asks at once. Only a loaded machine makes one slow."""
+    rig = stock_rig("nat", ({"nginx": NGINX, "caddy": CADDY}[server],) * 3)
+    connection, times = rig.connect(), []
+    for _ in range(10):
+        connection.move_away()
+        start = time.monotonic()
+        expect_kept([connection], resend=False)
+        times.append(time.monotonic() - start)
+    expect(rig.events("search-found"), 10, "the searches that found")
+    assert min(times) < RETRANSMISSION, times
 
 
 @scenario()

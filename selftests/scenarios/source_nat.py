@@ -112,7 +112,7 @@ def balancers_agree(ports):
         expect(connection.client.recv(5), b"first")
 
 
-@scenario(extended=True)
+@scenario()
 def owner_search():
     rig = StockRig("nat", source_nat=True)
     cut_the_way_back(rig)

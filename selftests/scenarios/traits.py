@@ -197,7 +197,7 @@ def await_moves(host, followed, service="web"):
            {name: {move: move in moves for move in MOVES} for name, moves in followed.items()})
 
 
-@scenario(needs=["nginx", "caddy"], extended=True, timeout=300)
+@scenario(needs=["nginx", "caddy"], timeout=300)
 def moves_of_stock_servers():
     host = lone_host()
     start_nginx(host, 8001, workers=1)
