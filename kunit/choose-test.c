@@ -41,7 +41,9 @@ static struct outcome choose(struct kunit *test, struct packet packet, bool comm
 	struct qlb_quic_header header = {
 		datagram + 1, packet.type == QLB_QUIC_SHORT ? QLB_CID_MAX : CID_LEN, packet.type
 	};
-	const struct qlb_id_bucket bucket = { .backend = packet.named, .last_used = &t->traffic->last_sent };
+	const struct qlb_id_bucket bucket = {
+		.backend = packet.named, .last_used = &t->traffic->last_sent
+	};
 	struct qlb_plan *plan = kunit_kzalloc(test, sizeof(*plan), GFP_KERNEL);
 	const struct qlb_backend *steady = NULL;
 	struct qlb_flow before = {}, after = {}, *flow;
@@ -50,7 +52,8 @@ static struct outcome choose(struct kunit *test, struct packet packet, bool comm
 
 	KUNIT_ASSERT_NOT_NULL(test, plan);
 	memset(datagram + 1, packet.cid, CID_LEN);
-	qlb_plan_init(plan, &t->service, &tuple, header, (struct qlb_decoded){ packet.named ? &any_layout : NULL, &bucket });
+	qlb_plan_init(plan, &t->service, &tuple, header,
+		      (struct qlb_decoded){ packet.named ? &any_layout : NULL, &bucket });
 	rcu_read_lock();
 	flow = qlb_flow_of_tuple(t->flows, &tuple);
 	if (flow)
@@ -73,11 +76,13 @@ static struct outcome choose(struct kunit *test, struct packet packet, bool comm
 		KUNIT_EXPECT_FALSE(test, plan->in_doubt);
 	}
 	return (struct outcome){
-		plan->backend ? plan->backend - t->backends : -1, plan->rule, plan->step, plan->in_doubt, steady
+		plan->backend ? plan->backend - t->backends : -1, plan->rule, plan->step,
+		plan->in_doubt, steady
 	};
 }
 
-static struct outcome expect_choice(struct kunit *test, struct packet packet, int backend, enum qlb_rule rule)
+static struct outcome expect_choice(struct kunit *test, struct packet packet, int backend,
+				    enum qlb_rule rule)
 {
 	struct outcome outcome = choose(test, packet, true);
 
@@ -91,7 +96,8 @@ static void connect(struct kunit *test, unsigned int client)
 {
 	struct table *t = test->priv;
 
-	expect_choice(test, (struct packet){ client, QLB_QUIC_INITIAL, 9, &t->backends[1] }, 1, QLB_RULE_DECODED);
+	expect_choice(test, (struct packet){ client, QLB_QUIC_INITIAL, 9, &t->backends[1] }, 1,
+		      QLB_RULE_DECODED);
 	expect_choice(test, (struct packet){ client, QLB_QUIC_HANDSHAKE, 1 }, 1, QLB_RULE_PINNED);
 	expect_choice(test, (struct packet){ client, QLB_QUIC_SHORT, 1 }, 1, QLB_RULE_PINNED);
 }
@@ -110,8 +116,10 @@ static void a_server_id_outranks_a_pin(struct kunit *test)
 	struct table *t = test->priv;
 
 	connect(test, 1);
-	expect_choice(test, (struct packet){ 1, QLB_QUIC_SHORT, 2, &t->backends[2] }, 2, QLB_RULE_DECODED);
-	expect_choice(test, (struct packet){ 2, QLB_QUIC_SHORT, 2, &t->backends[2] }, 2, QLB_RULE_DECODED);
+	expect_choice(test, (struct packet){ 1, QLB_QUIC_SHORT, 2, &t->backends[2] }, 2,
+		      QLB_RULE_DECODED);
+	expect_choice(test, (struct packet){ 2, QLB_QUIC_SHORT, 2, &t->backends[2] }, 2,
+		      QLB_RULE_DECODED);
 	KUNIT_EXPECT_EQ(test, qlb_quota_count(&t->service, QLB_HELD_PINS), 1);
 	KUNIT_EXPECT_EQ(test, qlb_quota_count(&t->service, QLB_HANDSHAKE_PINS), 0);
 }
@@ -126,7 +134,10 @@ static void only_a_proven_cid_takes_the_short_cut(struct kunit *test)
 	for (round = 0; round < 3; round++) {
 		KUNIT_EXPECT_TRUE(test, expect_choice(test, known, 1, QLB_RULE_PINNED).steady);
 		KUNIT_EXPECT_TRUE(test, expect_choice(test, other, 1, QLB_RULE_PINNED).in_doubt);
-		KUNIT_EXPECT_TRUE(test, expect_choice(test, stray, 0, round ? QLB_RULE_PINNED : QLB_RULE_HASHED).in_doubt);
+		KUNIT_EXPECT_TRUE(test,
+				  expect_choice(test, stray, 0,
+						round ? QLB_RULE_PINNED :
+							QLB_RULE_HASHED).in_doubt);
 	}
 }
 
@@ -188,9 +199,11 @@ static void a_plan_that_is_not_committed_changes_nothing(struct kunit *test)
 	connect(test, 1);
 	t->backends[1].set.state = QLB_STATE_DRAINING;
 	KUNIT_EXPECT_EQ(test, choose(test, initial, false).step, QLB_MOVE_PIN);
-	KUNIT_EXPECT_EQ(test, choose(test, (struct packet){ 1, QLB_QUIC_SHORT, 1 }, true).step, QLB_FOLLOW_PIN);
+	KUNIT_EXPECT_EQ(test, choose(test, (struct packet){ 1, QLB_QUIC_SHORT, 1 }, true).step,
+			QLB_FOLLOW_PIN);
 	KUNIT_EXPECT_EQ(test, choose(test, initial, true).step, QLB_MOVE_PIN);
-	KUNIT_EXPECT_EQ(test, choose(test, (struct packet){ 1, QLB_QUIC_SHORT, 1 }, true).step, QLB_FOLLOW_CID_PIN);
+	KUNIT_EXPECT_EQ(test, choose(test, (struct packet){ 1, QLB_QUIC_SHORT, 1 }, true).step,
+			QLB_FOLLOW_CID_PIN);
 }
 
 static void a_pin_stays_if_its_cids_find_no_room(struct kunit *test)
@@ -219,7 +232,8 @@ static void a_chance_server_id_does_not_open_a_closed_backend(struct kunit *test
 	expect_choice(test, (struct packet){ 1, QLB_QUIC_INITIAL, 9, named }, 2, QLB_RULE_DECODED);
 	t->backends[2].closed_since -= t->service.handshake_timeout;
 	expect_choice(test, (struct packet){ 2, QLB_QUIC_INITIAL, 9, named }, 0, QLB_RULE_HASHED);
-	expect_choice(test, (struct packet){ 3, QLB_QUIC_HANDSHAKE, 9, named }, 2, QLB_RULE_DECODED);
+	expect_choice(test, (struct packet){ 3, QLB_QUIC_HANDSHAKE, 9, named }, 2,
+		      QLB_RULE_DECODED);
 }
 
 static void tcp_stays_until_its_backend_closes_and_it_reopens(struct kunit *test)
@@ -233,7 +247,8 @@ static void tcp_stays_until_its_backend_closes_and_it_reopens(struct kunit *test
 	KUNIT_EXPECT_PTR_EQ(test, qlb_choose_tcp(&t->service, &tuple, QLB_SEGMENT_SYN, NULL), own);
 	t->backends[1].set.state = QLB_STATE_DRAINING;
 	KUNIT_EXPECT_PTR_EQ(test, qlb_choose_tcp(&t->service, &tuple, QLB_SEGMENT_ACK, NULL), own);
-	KUNIT_EXPECT_PTR_EQ(test, qlb_choose_tcp(&t->service, &tuple, QLB_SEGMENT_SYN, NULL), hashed);
+	KUNIT_EXPECT_PTR_EQ(test, qlb_choose_tcp(&t->service, &tuple, QLB_SEGMENT_SYN, NULL),
+			    hashed);
 	rcu_read_unlock();
 }
 

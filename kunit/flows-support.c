@@ -58,7 +58,8 @@ int table_init(struct kunit *test)
 		.number_count = BACKENDS,
 		.set = { .mode = QLB_MODE_NAT, .flow_limit = 8, .pin_limit = 8, .cid_limit = 8 },
 	};
-	RCU_INIT_POINTER(service->pool, qlb_pool_new(&(struct qlb_pool_member){ "be1", 1, t->backends }, 1, NULL));
+	RCU_INIT_POINTER(service->pool,
+			 qlb_pool_new(&(struct qlb_pool_member){ "be1", 1, t->backends }, 1, NULL));
 	if (!t->flows || !t->traffic || !service->stats || !service->account ||
 	    !rcu_access_pointer(service->pool))
 		return -ENOMEM;
@@ -74,7 +75,8 @@ void table_exit(struct kunit *test)
 
 	qlb_flows_free(t->flows);
 	for (quota = 0; t->service.account && quota < QLB_QUOTAS; quota++)
-		KUNIT_EXPECT_EQ_MSG(test, qlb_quota_count(&t->service, quota), 0, "quota %u", quota);
+		KUNIT_EXPECT_EQ_MSG(test, qlb_quota_count(&t->service, quota), 0,
+				    "quota %u", quota);
 	qlb_account_put(t->service.account);
 	qlb_pool_free(rcu_dereference_protected(t->service.pool, true));
 	free_percpu(t->service.stats);

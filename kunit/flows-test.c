@@ -6,7 +6,9 @@
 
 #include "flows-support.h"
 
-/* A case runs in one RCU section, as a packet would. It may only expect, since an assertion exits. */
+/*
+ * A case runs in one RCU section, as a packet would. It may only expect, since an assertion exits.
+ */
 #define FLOW_CASE(name)						\
 	static void __##name(struct kunit *test, struct table *t);	\
 	static void name(struct kunit *test)			\
@@ -17,8 +19,8 @@
 	}							\
 	static void __##name(struct kunit *test, struct table *t)
 
-static struct qlb_new_translation translation_of(struct table *t, unsigned int client, unsigned int backend,
-						 u8 protocol)
+static struct qlb_new_translation translation_of(struct table *t, unsigned int client,
+						 unsigned int backend, u8 protocol)
 {
 	struct qlb_new_translation new = {
 		.request = request_of(client, protocol),
@@ -45,7 +47,8 @@ static struct qlb_flow *translate(struct table *t, unsigned int client, enum qlb
 static struct qlb_flow *with_entry(struct table *t, struct qlb_flow *flow)
 {
 	struct nf_conntrack_tuple tuple = { .src.l3num = AF_INET, .dst.protonum = IPPROTO_UDP };
-	struct nf_conn *ct = nf_conntrack_alloc(&init_net, &nf_ct_zone_dflt, &tuple, &tuple, GFP_ATOMIC);
+	struct nf_conn *ct = nf_conntrack_alloc(&init_net, &nf_ct_zone_dflt, &tuple, &tuple,
+						GFP_ATOMIC);
 
 	hlist_nulls_add_fake(&ct->tuplehash[IP_CT_DIR_ORIGINAL].hnnode);
 	hlist_nulls_add_fake(&ct->tuplehash[IP_CT_DIR_REPLY].hnnode);
@@ -62,7 +65,8 @@ static int pin(struct table *t, unsigned int client, enum qlb_standing standing)
 
 	qlb_look_up(&t->service, &at);
 	return qlb_pin_add(&t->service, &at,
-			   &(struct qlb_new_pin){ t->backends[1].ref, 2 * LONG_TIME, QLB_HELD_PINS, standing });
+			   &(struct qlb_new_pin){ t->backends[1].ref, 2 * LONG_TIME,
+						  QLB_HELD_PINS, standing });
 }
 
 static struct qlb_flow *record_of(struct table *t, unsigned int client)
@@ -92,10 +96,13 @@ FLOW_CASE(each_backend_has_a_record)
 
 	/* The others outlive the tuple's first. */
 	for (i = 0; i < BACKENDS; i++) {
-		KUNIT_EXPECT_PTR_EQ(test, qlb_flow_to(t->flows, NULL, &new[i].request, &new[i].reply.src), flows[i]);
+		KUNIT_EXPECT_PTR_EQ(test,
+				    qlb_flow_to(t->flows, NULL, &new[i].request, &new[i].reply.src),
+				    flows[i]);
 		KUNIT_EXPECT_PTR_EQ(test, qlb_flow_of_reply(t->flows, &new[i].reply), flows[i]);
 		qlb_translation_discard(t->flows, flows[i]);
-		KUNIT_EXPECT_NULL(test, qlb_flow_to(t->flows, NULL, &new[i].request, &new[i].reply.src));
+		KUNIT_EXPECT_NULL(test,
+				  qlb_flow_to(t->flows, NULL, &new[i].request, &new[i].reply.src));
 		KUNIT_EXPECT_NULL(test, qlb_flow_of_reply(t->flows, &new[i].reply));
 	}
 	KUNIT_EXPECT_EQ(test, atomic_read(&t->flows->table.nelems), 0);
@@ -115,7 +122,8 @@ FLOW_CASE(a_reply_belongs_to_one_flow)
 
 FLOW_CASE(tcp_has_one_translation)
 {
-	struct qlb_new_translation old = translation_of(t, 1, 0, IPPROTO_TCP), new = translation_of(t, 1, 1, IPPROTO_TCP);
+	struct qlb_new_translation old = translation_of(t, 1, 0, IPPROTO_TCP),
+				   new = translation_of(t, 1, 1, IPPROTO_TCP);
 	struct qlb_flow *flow;
 
 	qlb_flow_translate(t->flows, &old);
@@ -149,7 +157,9 @@ FLOW_CASE(a_pin_outlives_its_translations)
 
 FLOW_CASE(a_changed_pin_is_not_overwritten)
 {
-	const struct qlb_new_pin late = { t->backends[0].ref, LONG_TIME, QLB_HELD_PINS, QLB_PROVEN };
+	const struct qlb_new_pin late = {
+		t->backends[0].ref, LONG_TIME, QLB_HELD_PINS, QLB_PROVEN
+	};
 	struct qlb_lookup at = { .key.tuple = request_of(1, IPPROTO_UDP) };
 	unsigned int round;
 
@@ -184,9 +194,11 @@ FLOW_CASE(entries_give_way_in_order)
 	for (i = 0; i < ARRAY_SIZE(order); i++) {
 		t->service.set.flow_limit = ARRAY_SIZE(order) - i;
 		KUNIT_EXPECT_TRUE(test, qlb_make_room_for_entry(&t->service, false, false));
-		KUNIT_EXPECT_EQ(test, qlb_quota_count(&t->service, QLB_UDP_ENTRIES), ARRAY_SIZE(order) - i - 1);
+		KUNIT_EXPECT_EQ(test, qlb_quota_count(&t->service, QLB_UDP_ENTRIES),
+				ARRAY_SIZE(order) - i - 1);
 		KUNIT_EXPECT_NULL_MSG(test, order[i]->ct, "flow %u", i);
-		KUNIT_EXPECT_PTR_EQ(test, qlb_flow_of_reply(t->flows, &order[i]->reply.key.tuple), order[i]);
+		KUNIT_EXPECT_PTR_EQ(test, qlb_flow_of_reply(t->flows, &order[i]->reply.key.tuple),
+				    order[i]);
 	}
 	KUNIT_EXPECT_EQ(test, events(t, QLB_EVENT_FLOW_EVICTED), ARRAY_SIZE(order));
 }
@@ -277,7 +289,8 @@ static void the_sweeper_frees_what_is_dead(struct kunit *test)
 	/* A record that translates is in the hash table twice. */
 	qlb_flows_reconfigured(t->flows);
 	for (waited = 0; waited < 2000 && (atomic_read(&t->flows->table.nelems) != 2 * 200 ||
-					   qlb_quota_count(&t->service, QLB_HELD_PINS) != 100); waited++)
+					   qlb_quota_count(&t->service, QLB_HELD_PINS) != 100);
+	     waited++)
 		msleep(20);
 	KUNIT_EXPECT_EQ(test, atomic_read(&t->flows->table.nelems), 2 * 200);
 	KUNIT_EXPECT_EQ(test, qlb_quota_count(&t->service, QLB_HELD_PINS), 100);

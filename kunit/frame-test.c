@@ -68,7 +68,8 @@ static int init_bench(struct kunit *test)
 
 	KUNIT_ASSERT_NOT_NULL(test, b);
 	for (i = 0; i < DEVICES; i++) {
-		struct net_device *dev = alloc_netdev(max(sizeof(struct nic), sizeof(struct bonding)),
+		struct net_device *dev = alloc_netdev(max(sizeof(struct nic),
+							  sizeof(struct bonding)),
 						      "qlbtest%d", NET_NAME_ENUM, ether_setup);
 
 		KUNIT_ASSERT_NOT_NULL(test, dev);
@@ -156,8 +157,10 @@ static void enslave(struct kunit *test, struct bench *b, int which)
 
 	slave->dev = b->devices[which];
 	slave->link = BOND_LINK_UP;
-	KUNIT_EXPECT_EQ(test, netdev_master_upper_dev_link(slave->dev, b->devices[BOND], slave, NULL,
-							   NULL), 0);
+	KUNIT_EXPECT_EQ(test,
+			netdev_master_upper_dev_link(slave->dev, b->devices[BOND], slave,
+						     NULL, NULL),
+			0);
 	set_bit(__LINK_STATE_START, &slave->dev->state);
 }
 
@@ -253,7 +256,8 @@ static void empty_first_buffer(struct kunit *test)
 	KUNIT_EXPECT_TRUE_MSG(test, xdp_buff_has_frags(&view), "the view could be served");
 
 	skb_frag_size_set(info->frags, VLAN_ETH_HLEN - 1);
-	KUNIT_EXPECT_FALSE_MSG(test, qlb_frame_view_fragment(&b->xdp, &view), "without a link header");
+	KUNIT_EXPECT_FALSE_MSG(test, qlb_frame_view_fragment(&b->xdp, &view),
+			       "without a link header");
 }
 
 static void only_its_own_flow_waits_for_a_handshake(struct kunit *test)

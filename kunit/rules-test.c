@@ -34,7 +34,8 @@ static struct qlb_endpoint endpoint(const char *address, u16 port)
 
 static struct sample *sample(struct kunit *test)
 {
-	static const char *const services[] = { "api", "web" }, *const backends[] = { "one", "two" };
+	static const char *const services[] = { "api", "web" },
+			  *const backends[] = { "one", "two" };
 	struct sample *s = kunit_kzalloc(test, sizeof(*s), GFP_KERNEL);
 	u8 i, j;
 
@@ -43,7 +44,8 @@ static struct sample *sample(struct kunit *test)
 		s->set[i].listeners[s->set[i].listener_count++] = endpoint("198.51.100.1", 443 + i);
 		for (j = 0; j < 2; j++) {
 			s->backend[i][j].address[0] = endpoint("10.0.0.1", 8000 + 10 * i + j);
-			qlb_server_id_set(&s->backend[i][j].ids[s->backend[i][j].id_count++], &j, 1);
+			qlb_server_id_set(&s->backend[i][j].ids[s->backend[i][j].id_count++],
+					  &j, 1);
 			s->backend_views[i][j] =
 				(struct qlb_backend_view){ backends[j], &s->backend[i][j] };
 		}
@@ -160,7 +162,8 @@ static void server_ids_are_unique(struct kunit *test)
 	s->backend[1][1].ids[s->backend[1][1].id_count++] = s->backend[1][0].ids[0];
 	expect_refusal(test, s, -EEXIST, "duplicate server ID", "two");
 	KUNIT_EXPECT_STREQ(test, s->refusal.other_backend, "one");
-	KUNIT_EXPECT_TRUE(test, qlb_server_id_equal(&s->refusal.server_id, &s->backend[1][0].ids[0]));
+	KUNIT_EXPECT_TRUE(test,
+			  qlb_server_id_equal(&s->refusal.server_id, &s->backend[1][0].ids[0]));
 }
 
 static void an_endpoint_means_one_thing(struct kunit *test)

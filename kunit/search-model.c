@@ -42,7 +42,8 @@ static void receive(struct model *model, u8 server, const u8 *cid, bool is_repla
 	struct reply *reply = &model->replies[model->reply_count];
 	unsigned int i;
 
-	if (model->reply_count == IN_FLIGHT || (server == model->owner ? is_replay : model->silent[server]))
+	if (model->reply_count == IN_FLIGHT ||
+	    (server == model->owner ? is_replay : model->silent[server]))
 		return;
 
 	model->reply_count++;
@@ -94,7 +95,8 @@ static const char *deliver(struct model *model, u8 choice, bool lost)
 	fate = qlb_evidence_weigh(evidence, reply.sender, reply.tail,
 				  choice & 1 ? QLB_PATH_PROBE_LEN : QLB_TAIL_LEN * 3,
 				  model->silent[reply.sender]);
-	if (evidence->chosen != QLB_NO_INDEX && evidence->chosen != model->owner && model->owner != NO_OWNER)
+	if (evidence->chosen != QLB_NO_INDEX && evidence->chosen != model->owner &&
+	    model->owner != NO_OWNER)
 		return "another was chosen";
 	if (reply.sender == model->owner)
 		return fate == QLB_FATE_VOID ? "the owner made the search void" : NULL;

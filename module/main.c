@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /*
- * qlb: a QUIC load balancer that routes by connection ID. This file only starts and stops the parts.
+ * qlb: a QUIC load balancer that routes by connection ID. This file only starts and stops the
+ * parts.
  *
  * A packet's way begins in path/receive.c. core/choose.c decides on its backend, and
  * forward/forward.h sends it there. A change of the configuration begins in netlink/transaction.c.

@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
-/* One block of AES, by the cheapest interface through which a kernel gives modules its fast code. */
+/*
+ * One block of AES, by the cheapest interface through which a kernel gives modules its fast code.
+ */
 #ifndef QLB_COMPAT_AES_H
 #define QLB_COMPAT_AES_H
 

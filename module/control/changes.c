@@ -65,7 +65,8 @@ static void add_layouts(struct qlb_changes *changes, const struct qlb_service *o
 static u8 what_changed(const struct qlb_backend *before, const struct qlb_backend *after)
 {
 	return (before->set.state != after->set.state ? QLB_CHANGED_STATE : 0) |
-	       (!after->verdict_source && READ_ONCE(before->verdict.health) ? QLB_CHANGED_HEALTH : 0);
+	       (!after->verdict_source && READ_ONCE(before->verdict.health) ?
+		QLB_CHANGED_HEALTH : 0);
 }
 
 static void add_backends(struct qlb_changes *changes, const struct qlb_service *old,

@@ -16,9 +16,11 @@
  * A kernel that was booted with ipv6.disable=1 has IPv6's functions but none of its tables,
  * and a route lookup there would crash it.
  */
-static int refuse_if_unsupported(const struct qlb_service_view *service, struct qlb_refusal *refusal)
+static int refuse_if_unsupported(const struct qlb_service_view *service,
+				 struct qlb_refusal *refusal)
 {
-	static const char no_ipv6[] = "IPv6 is off in this kernel, which was booted with ipv6.disable=1";
+	static const char no_ipv6[] =
+		"IPv6 is off in this kernel, which was booted with ipv6.disable=1";
 	const struct qlb_endpoint *listener;
 	unsigned int i;
 
@@ -68,7 +70,8 @@ static int build_service(struct commit *commit, const struct qlb_draft_service *
 	unsigned int zone_count = qlb_zone_count(commit->new);
 	int err;
 
-	if (running && fits_zones(commit->new, running) && qlb_service_is_unchanged(draft, running)) {
+	if (running && fits_zones(commit->new, running) &&
+	    qlb_service_is_unchanged(draft, running)) {
 		add_service(commit->new, qlb_service_get(running));
 		return 0;
 	}

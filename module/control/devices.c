@@ -8,7 +8,9 @@
 #include "devices.h"
 #include "forward/route/cache.h"
 
-/* A device cannot go while a cached route holds it, and the kernel does not loosen every such hold. */
+/*
+ * A device cannot go while a cached route holds it, and the kernel does not loosen every such hold.
+ */
 static int device_changed(struct notifier_block *block, unsigned long event, void *data)
 {
 	if (event == NETDEV_UNREGISTER)

@@ -271,7 +271,8 @@ struct qlb_layout *qlb_draft_set_layout(struct qlb_draft_service *service,
 
 	layout = qlb_layout_new(&codec, key);
 	if (layout == ERR_PTR(-ENOENT))
-		return ERR_PTR(qlb_refuse(refusal, -EOPNOTSUPP, "the kernel lacks the layout's cipher",
+		return ERR_PTR(qlb_refuse(refusal, -EOPNOTSUPP,
+					  "the kernel lacks the layout's cipher",
 					  .service = service->name, .layout = &codec.spec));
 	if (!IS_ERR(layout))
 		replace_layout(service, layout->index, layout, key_file);

@@ -59,7 +59,8 @@ void qlb_draft_free(struct qlb_draft *draft);
 
 /* After one of these has failed, the draft is only fit to be freed. Pointers are ERR_PTR()s. */
 int qlb_draft_set_zones(struct qlb_draft *draft, u16 min, u16 max, struct qlb_refusal *refusal);
-int qlb_draft_add_xdp_device(struct qlb_draft *draft, const char *name, struct qlb_refusal *refusal);
+int qlb_draft_add_xdp_device(struct qlb_draft *draft, const char *name,
+			     struct qlb_refusal *refusal);
 
 struct qlb_draft_service *qlb_draft_edit_service(struct qlb_draft *draft, const char *name,
 						 struct qlb_refusal *refusal);

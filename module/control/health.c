@@ -29,7 +29,8 @@ enum standing { GOOD, GOOD_BACKUP, WAITING, WAITING_BACKUP, UNHEALTHY, UNHEALTHY
 bool qlb_health_is_waiting(const struct qlb_service *service, const struct qlb_verdict *verdict)
 {
 	return READ_ONCE(service->lasting->checker.checking) != QLB_CHECKING_NONE &&
-	       READ_ONCE(verdict->health) == QLB_HEALTH_UNCHECKED && !READ_ONCE(verdict->uncheckable);
+	       READ_ONCE(verdict->health) == QLB_HEALTH_UNCHECKED &&
+	       !READ_ONCE(verdict->uncheckable);
 }
 
 static enum standing standing_of(const struct qlb_service *service,
@@ -100,7 +101,8 @@ static int update_pool(struct qlb_net *qn, struct qlb_service *service,
 			WRITE_ONCE(backend->lasting->last_in_pool, jiffies);
 		WRITE_ONCE(backend->in_pool, standing_of(service, backend) == best);
 	}
-	qlb_pool_retire(rcu_replace_pointer(service->pool, pool, lockdep_is_held(&qn->health_lock)));
+	qlb_pool_retire(rcu_replace_pointer(service->pool, pool,
+					    lockdep_is_held(&qn->health_lock)));
 	return 0;
 }
 
@@ -213,7 +215,8 @@ void qlb_health_set(struct qlb_net *qn, struct qlb_service *service,
 		if (checks->reports[i].traits.certainty != QLB_UNSEEN)
 			qlb_traits_report(service, backend, &checks->reports[i].traits);
 		if (what)
-			qlb_changes_add_backend(changes, QLB_ACTION_CHANGED, service, backend, what);
+			qlb_changes_add_backend(changes, QLB_ACTION_CHANGED, service, backend,
+						what);
 		moved |= standing_of(service, backend) != before;
 	}
 	if (checks->has_lease)
@@ -294,7 +297,8 @@ void qlb_health_catch_up(struct qlb_net *qn, struct qlb_config *config)
 
 	for (i = 0; i < config->service_count; i++) {
 		struct qlb_service *service = config->services[i];
-		const struct qlb_service *running = qlb_service_by_name(qlb_running(qn), service->name);
+		const struct qlb_service *running =
+			qlb_service_by_name(qlb_running(qn), service->name);
 
 		if (service == running)
 			continue;

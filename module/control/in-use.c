@@ -157,7 +157,8 @@ static int check_ids(const struct qlb_service *service, const struct qlb_service
 			continue;
 
 		for (id = old->set.ids; id < old->set.ids + old->set.id_count; id++)
-			if (!id_use(service, id) && is_recent(running, qlb_id_last_used(running, id)))
+			if (!id_use(service, id) &&
+			    is_recent(running, qlb_id_last_used(running, id)))
 				return qlb_refuse(refusal, -EBUSY,
 						  "the server ID has routed traffic within flow-timeout, and no backend would hold it",
 						  .service = service->name,

@@ -47,7 +47,9 @@ static int number_backends(struct qlb_service *service, const struct qlb_service
 	return 0;
 }
 
-/* In nat mode a backend keeps its zone, unless that has been taken away. Its pins stay either way. */
+/*
+ * In nat mode a backend keeps its zone, unless that has been taken away. Its pins stay either way.
+ */
 static int assign_zones(struct qlb_service *service, unsigned int zone_count)
 {
 	struct qlb_backend *backend;
@@ -64,7 +66,8 @@ static int assign_zones(struct qlb_service *service, unsigned int zone_count)
 		return -ENOMEM;
 
 	qlb_for_each_backend(backend, service) {
-		backend->zone_offset = backend->predecessor ? backend->predecessor->zone_offset : U16_MAX;
+		backend->zone_offset = backend->predecessor ?
+				       backend->predecessor->zone_offset : U16_MAX;
 		if (backend->zone_offset < zone_count)
 			__set_bit(backend->zone_offset, taken);
 	}
@@ -143,7 +146,9 @@ static int index_servers(struct qlb_service *service)
 		listeners[count] = qlb_first_listener(&service->set, kind % QLB_FAMILIES, protocol);
 		count += listeners[count] && qlb_mode_uses_conntrack(service->set.mode, protocol);
 	}
-	if (count && qlb_matcher_init(&service->servers, count * service->backend_count << service->has_ranges))
+	if (count &&
+	    qlb_matcher_init(&service->servers,
+			     count * service->backend_count << service->has_ranges))
 		return -ENOMEM;
 
 	while (count--)

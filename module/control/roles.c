@@ -108,7 +108,8 @@ static void add_sender(struct walk *walk, const struct qlb_backend *backend,
 	} else if (match->listener != only) {
 		match->listener = NULL;
 	}
-	add_address(walk, key, QLB_ROLE_HIDDEN | (role == QLB_ROLE_STATELESS ? QLB_ROLE_REASSEMBLE : 0));
+	add_address(walk, key,
+		    QLB_ROLE_HIDDEN | (role == QLB_ROLE_STATELESS ? QLB_ROLE_REASSEMBLE : 0));
 	if (!qlb_is_v6(key) && qlb_is_loopback(key))
 		walk->config->needs[0] |= BIT(QLB_NEED_LOOPBACK_ROUTE);
 }
@@ -171,7 +172,8 @@ static void add_backends(struct walk *walk)
 			   qlb_first_listener(&walk->service->set, v6, IPPROTO_TCP)) {
 			qlb_for_each_backend(backend, walk->service)
 				if (backend->set.address[v6].family)
-					add_address(walk, &backend->set.address[v6], QLB_ROLE_NEIGHBOUR);
+					add_address(walk, &backend->set.address[v6],
+						    QLB_ROLE_NEIGHBOUR);
 		}
 	}
 }
@@ -185,7 +187,9 @@ static void guard_ports(struct walk *walk, struct qlb_endpoint key, __be16 port,
 	match->guard = match->guard ?: walk->service;
 }
 
-/* Without a port of its own, the server is on the listeners'. With @ranges, it is on those anyway. */
+/*
+ * Without a port of its own, the server is on the listeners'. With @ranges, it is on those anyway.
+ */
 static void guard_address(struct walk *walk, const struct qlb_endpoint *endpoint, __be16 port,
 			  bool ranges)
 {
@@ -205,7 +209,8 @@ static void guard_address(struct walk *walk, const struct qlb_endpoint *endpoint
 	qlb_for_each_listener(listener, set) {
 		u16 last = qlb_last_port(set, listener);
 
-		if (listener->protocol == IPPROTO_UDP && (last || (!port && listener->port != previous)))
+		if (listener->protocol == IPPROTO_UDP &&
+		    (last || (!port && listener->port != previous)))
 			guard_ports(walk, *endpoint, listener->port, last);
 		previous = last ? 0 : listener->port;
 	}
@@ -314,7 +319,9 @@ static unsigned long *end_of(struct qlb_config *config, const struct qlb_span *r
 	return &config->departures[match->departure - config->departures].until;
 }
 
-/* A port is found in only one of the ranges that hold it, so those that overlap must end together. */
+/*
+ * A port is found in only one of the ranges that hold it, so those that overlap must end together.
+ */
 static void finish_departed_ranges(struct qlb_config *config)
 {
 	struct qlb_spans *ranges = &config->matcher.departed_ranges;

@@ -12,7 +12,8 @@
 
 bool qlb_should_retry(int err, int *tries)
 {
-	if ((err != -EEXIST && err != -ENOMEM) || ++*tries == TRIES || fatal_signal_pending(current))
+	if ((err != -EEXIST && err != -ENOMEM) || ++*tries == TRIES ||
+	    fatal_signal_pending(current))
 		return false;
 
 	schedule_timeout_killable(1);
@@ -27,7 +28,8 @@ static int try_to_pin(struct qlb_net *qn, const struct qlb_service *service,
 	struct qlb_lookup at = { .key.tuple = seed->tuple };
 	const struct qlb_new_pin pin = {
 		.ref = seed->backend->ref,
-		.lifetime = max3(theirs, qlb_flow_timeout(service, seed->backend), tcp * QLB_TCP_IDLE_MAX),
+		.lifetime = max3(theirs, qlb_flow_timeout(service, seed->backend),
+				 tcp * QLB_TCP_IDLE_MAX),
 		.quota = tcp ? QLB_TCP_PINS : QLB_HELD_PINS,
 		.standing = QLB_PROVEN,
 		.seeded = theirs,
@@ -123,9 +125,11 @@ static bool is_left_behind(const struct qlb_flows *flows, const struct qlb_flow 
  * IPVS lists a connection for long after qlb has taken it over, and does not list its source. So
  * where a seed agrees with a saved flow on the backend, the saved flow knows the source better.
  */
-static bool is_seed_without_source(const struct qlb_flow *flow, const struct qlb_new_translation *new)
+static bool is_seed_without_source(const struct qlb_flow *flow,
+				   const struct qlb_new_translation *new)
 {
-	return READ_ONCE(flow->translation.seeded) && !READ_ONCE(flow->ct) && qlb_flow_keeps_source(flow) &&
+	return READ_ONCE(flow->translation.seeded) && !READ_ONCE(flow->ct) &&
+	       qlb_flow_keeps_source(flow) &&
 	       qlb_tuple_equal(&flow->request.key.tuple, &new->request) &&
 	       qlb_endpoint_equal(&flow->reply.key.tuple.src, &new->reply.src) &&
 	       !qlb_endpoint_equal(&new->reply.dst, &new->request.src);
@@ -139,7 +143,8 @@ static bool gives_way(const struct qlb_flows *flows, const struct qlb_flow *flow
 	if (new->account == flows->unowned)
 		return false;
 	return qlb_flow_is_direct(flow) || is_seed_without_source(flow, new) ||
-	       (new->standing != QLB_STRAY && !flow->guessed && qlb_claim_standing(&flow->translation) == QLB_STRAY);
+	       (new->standing != QLB_STRAY && !flow->guessed &&
+		qlb_claim_standing(&flow->translation) == QLB_STRAY);
 }
 
 /* Ends the translations that are in the way of @new, or fails if one of them outranks it. */
@@ -161,13 +166,16 @@ static bool clear_the_way(struct qlb_flows *flows, const struct qlb_new_translat
 	return true;
 }
 
-/* While qlb was stopped, a socket of this host, such as a health check's, may have taken the port. */
+/*
+ * While qlb was stopped, a socket of this host, such as a health check's, may have taken the port.
+ */
 static void reclaim_source(struct net *net, const struct qlb_new_translation *new)
 {
 	enum ip_conntrack_dir dir;
 	struct nf_conn *ct = qlb_ct_find(net, &nf_ct_zone_dflt, &new->reply, &dir);
 
-	if (ct && !(ct->status & IPS_DST_NAT) && !qlb_ct_has_tuple(ct, IP_CT_DIR_ORIGINAL, &new->request))
+	if (ct && !(ct->status & IPS_DST_NAT) &&
+	    !qlb_ct_has_tuple(ct, IP_CT_DIR_ORIGINAL, &new->request))
 		nf_ct_kill(ct);
 	nf_ct_put(ct);
 }
@@ -221,8 +229,8 @@ static int try_pin(const struct qlb_service *service, const struct qlb_saved_flo
 	return 0;
 }
 
-static int restore_half(struct qlb_net *qn, const struct qlb_service *service, struct qlb_saved_flow *saved,
-			bool pin)
+static int restore_half(struct qlb_net *qn, const struct qlb_service *service,
+			struct qlb_saved_flow *saved, bool pin)
 {
 	int tries = 0, err;
 
@@ -238,8 +246,8 @@ static int restore_half(struct qlb_net *qn, const struct qlb_service *service, s
 	return err;
 }
 
-int qlb_restore_flow(struct qlb_net *qn, const struct qlb_service *service, struct qlb_saved_flow *saved,
-		     struct qlb_restored *count)
+int qlb_restore_flow(struct qlb_net *qn, const struct qlb_service *service,
+		     struct qlb_saved_flow *saved, struct qlb_restored *count)
 {
 	/* The translation comes first, or a packet that follows the pin could be given another. */
 	int translated = restore_half(qn, service, saved, false);

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
 /*
- * Records that user space makes: for published CIDs, for connections that began at another balancer,
- * and for those that it saved at a stop.
+ * Records that user space makes: for published CIDs, for connections that began at another
+ * balancer, and for those that it saved at a stop.
  */
 #ifndef QLB_CONTROL_SEED_H
 #define QLB_CONTROL_SEED_H
@@ -14,7 +14,10 @@ struct qlb_seed {
 	u32 lifetime_ms;		/* zero for the service's own */
 };
 
-/* Both need the namespace's mutex. The first gives the number of pins that it made, or a negative errno. */
+/*
+ * Both need the namespace's mutex. The first gives the number of pins that it made, or a negative
+ * errno.
+ */
 int qlb_seed_pins(struct qlb_net *qn, const struct qlb_service *service,
 		  const struct qlb_seed *seeds, unsigned int count);
 int qlb_seed_cid(const struct qlb_service *service, const struct qlb_flow_key *cid,
@@ -45,7 +48,7 @@ struct qlb_restored {
 };
 
 /* It needs the namespace's mutex. @service is that of the pin, or NULL if there is no pin. */
-int qlb_restore_flow(struct qlb_net *qn, const struct qlb_service *service, struct qlb_saved_flow *saved,
-		     struct qlb_restored *count);
+int qlb_restore_flow(struct qlb_net *qn, const struct qlb_service *service,
+		     struct qlb_saved_flow *saved, struct qlb_restored *count);
 
 #endif

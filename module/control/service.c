@@ -11,7 +11,8 @@
 #include "search/traits.h"
 #include "service.h"
 
-static void fill_in_settings(struct qlb_backend_settings *set, const struct qlb_draft_backend *draft,
+static void fill_in_settings(struct qlb_backend_settings *set,
+			     const struct qlb_draft_backend *draft,
 			     const struct qlb_backend *running)
 {
 	memcpy(set, &draft->set, sizeof(*set));
@@ -38,7 +39,8 @@ bool qlb_service_is_unchanged(const struct qlb_draft_service *draft,
 
 	qlb_draft_for_each_backend(backend, draft) {
 		fill_in_settings(&set, backend, old);
-		if (strcmp(backend->name, old->name) || strcmp(backend->owner, old->lasting->owner) ||
+		if (strcmp(backend->name, old->name) ||
+		    strcmp(backend->owner, old->lasting->owner) ||
 		    memcmp(&set, &old->set, sizeof(set)))
 			return false;
 		old++;
@@ -144,7 +146,8 @@ struct qlb_service *qlb_service_new(const struct qlb_draft_service *draft,
 				      service->set.affinity != QLB_AFFINITY_ADDRESS;
 	if (service->weighs_connections || service->slow_start)
 		service->places_below = service->set.pin_limit / 2;
-	service->has_ranges = memchr_inv(service->set.last_ports, 0, sizeof(service->set.last_ports));
+	service->has_ranges = memchr_inv(service->set.last_ports, 0,
+					 sizeof(service->set.last_ports));
 	service->view.name = service->name;
 	service->view.set = &service->set;
 
@@ -158,7 +161,8 @@ struct qlb_service *qlb_service_new(const struct qlb_draft_service *draft,
 
 static int inherit_record(struct qlb_service *service, const struct qlb_service *running)
 {
-	struct qlb_lasting_service *lasting = running ? running->lasting : qlb_lasting_service_new();
+	struct qlb_lasting_service *lasting =
+		running ? running->lasting : qlb_lasting_service_new();
 
 	if (!lasting)
 		return -ENOMEM;

@@ -92,9 +92,9 @@ void qlb_commit_plan(struct qlb_plan *plan);
 /*
  * The same two steps for a "steady" packet: a short header of a connection that is under way, as
  * nearly all packets are. Either the CID names a backend, or the tuple has a held pin that knows
- * the CID. The pin is not tried if a layout fits the CID, or if the service has a CID table. For any
- * other packet this fails, and qlb_decide() is needed. Where it succeeds, qlb_decide() would give the
- * same backend.
+ * the CID. The pin is not tried if a layout fits the CID, or if the service has a CID table. For
+ * any other packet this fails, and qlb_decide() is needed. Where it succeeds, qlb_decide() would
+ * give the same backend.
  */
 static __always_inline bool qlb_decide_steady(struct qlb_plan *plan)
 {

@@ -15,7 +15,8 @@ const struct qlb_backend *qlb_backend_at(const struct qlb_config *config,
 					 const struct qlb_endpoint *server,
 					 const struct qlb_service **service)
 {
-	const struct qlb_match *match = qlb_matcher_find(&config->matcher, listener, QLB_ROLE_LISTENER);
+	const struct qlb_match *match =
+		qlb_matcher_find(&config->matcher, listener, QLB_ROLE_LISTENER);
 	struct qlb_endpoint key = *server;
 
 	*service = match ? match->service : NULL;

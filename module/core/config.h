@@ -16,7 +16,9 @@ enum qlb_need {
 	QLB_NEEDS
 };
 
-/* A backend's address that the configuration no longer has, but that clients may still hear from. */
+/*
+ * A backend's address that the configuration no longer has, but that clients may still hear from.
+ */
 struct qlb_departure {
 	struct qlb_endpoint listener;	/* none if it served several */
 	unsigned long until;
@@ -57,7 +59,8 @@ static inline const struct qlb_match *qlb_match_address(const struct qlb_config 
 	return qlb_matcher_find(&config->matcher, &key, roles);
 }
 
-static inline bool qlb_host_has_role(const struct qlb_config *config, const struct qlb_endpoint *host, u32 roles)
+static inline bool qlb_host_has_role(const struct qlb_config *config,
+				     const struct qlb_endpoint *host, u32 roles)
 {
 	return qlb_match_address(config, qlb_is_v6(host), &host->addr, roles);
 }

@@ -57,8 +57,8 @@ const struct qlb_match *qlb_matcher_find(const struct qlb_matcher *matcher,
 
 	if (match && match->roles & roles)
 		return match;
-	return unlikely(matcher->has_ranges) && key->port ? qlb_matcher_find_range(matcher, key, roles) :
-							    NULL;
+	return unlikely(matcher->has_ranges) && key->port ?
+	       qlb_matcher_find_range(matcher, key, roles) : NULL;
 }
 
 int qlb_matcher_init_ranges(struct qlb_matcher *matcher, unsigned int capacity,
@@ -84,8 +84,9 @@ static struct qlb_endpoint address_of(const struct qlb_endpoint *endpoint)
 }
 
 /* It takes two matches: the range's, and that of its address. */
-struct qlb_match *qlb_matcher_add_range(struct qlb_matcher *matcher, const struct qlb_endpoint *first,
-					u16 last, enum qlb_role role)
+struct qlb_match *qlb_matcher_add_range(struct qlb_matcher *matcher,
+					const struct qlb_endpoint *first, u16 last,
+					enum qlb_role role)
 {
 	struct qlb_match *match = &matcher->matches[matcher->count++];
 	struct qlb_endpoint address = address_of(first);
@@ -100,7 +101,10 @@ struct qlb_match *qlb_matcher_add_range(struct qlb_matcher *matcher, const struc
 	return match;
 }
 
-/* A backend's port that is in two ranges, or is in one and has a match too, serves several listeners. */
+/*
+ * A backend's port that is in two ranges, or is in one and has a match too, serves several
+ * listeners.
+ */
 void qlb_matcher_finish_ranges(struct qlb_matcher *matcher)
 {
 	struct qlb_spans *ranges = &matcher->ranges;
@@ -120,13 +124,15 @@ void qlb_matcher_finish_ranges(struct qlb_matcher *matcher)
 		}
 	}
 	for (match = matcher->matches; match < matcher->matches + matcher->count; match++) {
-		if (!(match->roles & QLB_ROLE_RANGE) && match->listener && qlb_span_at(ranges, &match->key))
+		if (!(match->roles & QLB_ROLE_RANGE) && match->listener &&
+		    qlb_span_at(ranges, &match->key))
 			match->listener = NULL;
 		cond_resched();
 	}
 }
 
-static const struct qlb_match *match_in(const struct qlb_spans *ranges, const struct qlb_endpoint *key)
+static const struct qlb_match *match_in(const struct qlb_spans *ranges,
+					const struct qlb_endpoint *key)
 {
 	const struct qlb_span *span = qlb_span_at(ranges, key);
 

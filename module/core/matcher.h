@@ -23,7 +23,8 @@ enum qlb_role {
 	QLB_ROLE_REASSEMBLE	= BIT(6),
 	QLB_ROLE_TUNNEL_END	= BIT(7),
 	QLB_ROLE_VIP		= BIT(8),
-	QLB_ROLE_HIDDEN		= BIT(9),	/* a backend's, whose traffic has to cross this host */
+	/* a backend's, whose traffic has to cross this host */
+	QLB_ROLE_HIDDEN		= BIT(9),
 	QLB_ROLE_SOURCE		= BIT(10),	/* listed for source NAT */
 	QLB_ROLE_HAS_RANGES	= BIT(11),
 	QLB_ROLE_NEIGHBOUR	= BIT(12),	/* a backend's, in direct mode */
@@ -109,8 +110,9 @@ const struct qlb_match *qlb_matcher_find(const struct qlb_matcher *matcher,
  */
 int qlb_matcher_init_ranges(struct qlb_matcher *matcher, unsigned int capacity,
 			    unsigned int departed);
-struct qlb_match *qlb_matcher_add_range(struct qlb_matcher *matcher, const struct qlb_endpoint *first,
-					u16 last, enum qlb_role role);
+struct qlb_match *qlb_matcher_add_range(struct qlb_matcher *matcher,
+					const struct qlb_endpoint *first, u16 last,
+					enum qlb_role role);
 void qlb_matcher_finish_ranges(struct qlb_matcher *matcher);
 const struct qlb_match *qlb_matcher_find_range(const struct qlb_matcher *matcher,
 					       const struct qlb_endpoint *key, u32 roles);

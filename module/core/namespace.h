@@ -74,7 +74,9 @@ static inline struct qlb_net *qlb_net_rcu(const struct net *net)
 /* The configuration in force, for holders of either mutex. */
 static inline struct qlb_config *qlb_running(const struct qlb_net *qn)
 {
-	return rcu_dereference_protected(qn->config, lockdep_is_held(&qn->lock) || lockdep_is_held(&qn->health_lock));
+	return rcu_dereference_protected(qn->config,
+					 lockdep_is_held(&qn->lock) ||
+					 lockdep_is_held(&qn->health_lock));
 }
 
 #endif

@@ -140,7 +140,8 @@ static int borrow(struct loan *loan, struct table *table, const struct qlb_ranki
 	for (i = 0; i < now->count; i++) {
 		const struct qlb_candidate *candidate = &now->candidates[i];
 
-		while (at < then->count && qlb_candidate_compare(&then->candidates[at], candidate) < 0)
+		while (at < then->count &&
+		       qlb_candidate_compare(&then->candidates[at], candidate) < 0)
 			at++;
 		if (at < then->count && !qlb_candidate_compare(&then->candidates[at], candidate))
 			loan->survivors[at++] = i;
@@ -266,8 +267,10 @@ const void *qlb_pool_compute_besides(const struct qlb_pool *pool, u32 bucket, co
 	const struct qlb_ranking *ranking = &pool->own->ranking;
 	const struct qlb_candidate *candidate, *best = NULL;
 
-	for (candidate = ranking->candidates; candidate < ranking->candidates + ranking->count; candidate++)
-		if (candidate->value != left_out && (!best || qlb_candidate_beats(candidate, best, bucket)))
+	for (candidate = ranking->candidates; candidate < ranking->candidates + ranking->count;
+	     candidate++)
+		if (candidate->value != left_out &&
+		    (!best || qlb_candidate_beats(candidate, best, bucket)))
 			best = candidate;
 	return best ? best->value : NULL;
 }

@@ -31,7 +31,10 @@ void qlb_pool_retire(struct qlb_pool *pool);
 /* Both give the value of the member that wins @bucket; the second never uses a table. */
 const void *qlb_pool_pick(const struct qlb_pool *pool, u32 bucket);
 const void *qlb_pool_compute(const struct qlb_pool *pool, u32 bucket);
-/* The one that would win if the member with the value @left_out were not there. NULL if there is none. */
+/*
+ * The one that would win if the member with the value @left_out were not there. NULL if there is
+ * none.
+ */
 const void *qlb_pool_compute_besides(const struct qlb_pool *pool, u32 bucket, const void *left_out);
 
 #endif

@@ -69,10 +69,13 @@ static struct qlb_eviction pin_rule(const struct qlb_service *service, enum qlb_
 {
 	bool takes_idle = quota == QLB_HELD_PINS && standing == QLB_PROVEN;
 
-	return (struct qlb_eviction){ quota, standing, takes_idle ? service->flow_timeout : QLB_NEVER_IDLE };
+	return (struct qlb_eviction){
+		quota, standing, takes_idle ? service->flow_timeout : QLB_NEVER_IDLE
+	};
 }
 
-__flatten int qlb_pin_add(const struct qlb_service *service, struct qlb_lookup *at, const struct qlb_new_pin *pin)
+__flatten int qlb_pin_add(const struct qlb_service *service, struct qlb_lookup *at,
+			  const struct qlb_new_pin *pin)
 {
 	if (unlikely(!has_room_for_pin(service, pin->quota, at->flow))) {
 		struct qlb_eviction rule = pin_rule(service, pin->quota, pin->standing);
@@ -95,7 +98,9 @@ bool qlb_pin_would_fit(const struct qlb_service *service, enum qlb_quota quota,
 /* With @any, a QUIC connection's entry may go too. That of an established TCP one never does. */
 static struct qlb_eviction entry_rule(bool tcp, bool any)
 {
-	return (struct qlb_eviction){ QLB_UDP_ENTRIES + tcp, QLB_PROVEN, any && !tcp ? 0 : QLB_NEVER_IDLE };
+	return (struct qlb_eviction){
+		QLB_UDP_ENTRIES + tcp, QLB_PROVEN, any && !tcp ? 0 : QLB_NEVER_IDLE
+	};
 }
 
 static bool evict_own(const struct qlb_service *service, struct qlb_eviction rule)
@@ -104,7 +109,8 @@ static bool evict_own(const struct qlb_service *service, struct qlb_eviction rul
 }
 
 /* For a limit that all services share: the one that has the most pays, or else the newcomer's. */
-static bool evict_anywhere(struct qlb_flows *flows, struct qlb_account *own, struct qlb_eviction rule)
+static bool evict_anywhere(struct qlb_flows *flows, struct qlb_account *own,
+			   struct qlb_eviction rule)
 {
 	struct qlb_account *fullest = READ_ONCE(flows->fullest[rule.quota]);
 
@@ -127,7 +133,8 @@ void qlb_relieve_conntrack(const struct qlb_service *service, const struct net *
 
 static int all_entries(const struct qlb_flows *flows)
 {
-	return atomic_read(&flows->count[QLB_UDP_ENTRIES]) + atomic_read(&flows->count[QLB_TCP_ENTRIES]);
+	return atomic_read(&flows->count[QLB_UDP_ENTRIES]) +
+	       atomic_read(&flows->count[QLB_TCP_ENTRIES]);
 }
 
 enum room { ROOM, ROOM_MADE, NO_ROOM };
@@ -182,7 +189,8 @@ static bool forget_one(struct qlb_flows *flows, struct qlb_account *own, struct 
 
 /*
  * A namespace has as many translations as conntrack may have entries. At most three quarters of
- * them have an entry, and entries are evicted in the same order, so the rest are the least valuable.
+ * them have an entry, and entries are evicted in the same order, so the rest are the least
+ * valuable.
  *
  * A forger can make a flow look proven, so a flood could leave nothing that is junk or idle. The
  * last resort is then a flow whose source is not translated, which its client's next packet makes

@@ -15,7 +15,8 @@ static inline int qlb_quota_count(const struct qlb_service *service, enum qlb_qu
 }
 
 /* qlb_flow_set_pin(), after evicting another pin if the quota is used up. */
-int qlb_pin_add(const struct qlb_service *service, struct qlb_lookup *at, const struct qlb_new_pin *pin);
+int qlb_pin_add(const struct qlb_service *service, struct qlb_lookup *at,
+		const struct qlb_new_pin *pin);
 /* Whether a proven pin would find room in @quota. @flow is the record that it is for, or NULL. */
 bool qlb_pin_would_fit(const struct qlb_service *service, enum qlb_quota quota,
 		       const struct qlb_flow *flow);
@@ -27,7 +28,9 @@ bool qlb_make_room_for_entry(const struct qlb_service *service, bool tcp, bool c
 /* Before a translation is made. @service is NULL for a client that asks a backend's own address. */
 bool qlb_make_room_for_translation(struct qlb_flows *flows, const struct qlb_service *service);
 
-/* How long a QUIC flow must have been silent before it gives up its translation, and so its port. */
+/*
+ * How long a QUIC flow must have been silent before it gives up its translation, and so its port.
+ */
 static inline u32 qlb_idle_time(const struct qlb_service *service)
 {
 	return min(service->handshake_timeout, 30UL * HZ);

@@ -57,7 +57,10 @@ bool qlb_backend_is_askable(const struct qlb_service *service, const struct qlb_
 		return false;
 	if (!backend->set.id_count || !service->view.layout_count)
 		return true;
-	/* qlbd's word outranks what the traffic has shown, since the server may have been mended since. */
+	/*
+	 * qlbd's word outranks what the traffic has shown, since the server may have been mended
+	 * since.
+	 */
 	return check == QLB_CID_CHECK_UNCHECKED ? READ_ONCE(backend->lasting->traits.undecoded) :
 						  check != QLB_CID_CHECK_OK;
 }
@@ -74,7 +77,8 @@ bool qlb_is_in_range(const struct qlb_service *service, const struct qlb_endpoin
 }
 
 struct qlb_endpoint qlb_destination(const struct qlb_service *service,
-				    const struct qlb_backend *backend, const struct qlb_endpoint *dst)
+				    const struct qlb_backend *backend,
+				    const struct qlb_endpoint *dst)
 {
 	return qlb_is_in_range(service, dst) ? qlb_backend_endpoint_in_range(&backend->set, dst) :
 					       qlb_backend_endpoint(&backend->set, dst);

@@ -61,8 +61,10 @@ struct qlb_lasting_service {
 	struct qlb_searches *searches;	/* likewise */
 	bool speaks_quic;		/* a backend has been seen to speak QUIC */
 	bool has_undecoded_backend;	/* a backend has been seen not to use its server ID */
-	unsigned long indexed_lengths;	/* a bit for each CID length in the index of shared-tuple.c */
-	u32 has_local_server[QLB_FAMILIES];	/* the answer in the lowest bit, and its epoch above that */
+	/* a bit for each CID length in the index of shared-tuple.c */
+	unsigned long indexed_lengths;
+	/* the answer in the lowest bit, and its epoch above that */
+	u32 has_local_server[QLB_FAMILIES];
 	unsigned long shared_until;	/* zero unless this host has sent from a listener's port */
 	unsigned long eldest_joined;	/* when the longest-serving backend joined the pool */
 	bool started;			/* it has been in force */
@@ -91,8 +93,10 @@ struct qlb_service {
 	u32 id_mask;
 	u8 id_shift;
 	bool has_ranges;		/* among its listeners */
-	bool has_stock_backend;		/* one whose CIDs no layout decodes, as was known at the commit */
-	u32 places_below;		/* placement stops at this many handshake pins; 0 if it is off */
+	/* one whose CIDs no layout decodes, as was known at the commit */
+	bool has_stock_backend;
+	/* placement stops at this many handshake pins; 0 if it is off */
+	u32 places_below;
 	bool weighs_connections;	/* least-connections, without "affinity: address" */
 	u64 version;			/* unique; it tags cached routes */
 	unsigned long handshake_timeout;
@@ -135,12 +139,15 @@ static inline bool qlb_may_start_search(const struct qlb_service *service)
 {
 	const struct qlb_lasting_service *lasting = service->lasting;
 
-	return service->searches && (service->has_stock_backend || READ_ONCE(lasting->has_undecoded_backend)) &&
-	       (service->set.owner_search == QLB_OWNER_SEARCH_ALWAYS || READ_ONCE(lasting->speaks_quic));
+	return service->searches &&
+	       (service->has_stock_backend || READ_ONCE(lasting->has_undecoded_backend)) &&
+	       (service->set.owner_search == QLB_OWNER_SEARCH_ALWAYS ||
+		READ_ONCE(lasting->speaks_quic));
 }
 
 /* How long a QUIC flow lasts without a packet: at least as long as its server would wait. */
-static inline u32 qlb_flow_timeout(const struct qlb_service *service, const struct qlb_backend *backend)
+static inline u32 qlb_flow_timeout(const struct qlb_service *service,
+				   const struct qlb_backend *backend)
 {
 	return max_t(u32, service->flow_timeout, READ_ONCE(backend->verdict.idle_timeout));
 }
@@ -149,7 +156,8 @@ static inline u32 qlb_flow_timeout(const struct qlb_service *service, const stru
 bool qlb_is_in_range(const struct qlb_service *service, const struct qlb_endpoint *dst);
 /* Where a packet to @dst goes, in the modes that rewrite its destination. */
 struct qlb_endpoint qlb_destination(const struct qlb_service *service,
-				    const struct qlb_backend *backend, const struct qlb_endpoint *dst);
+				    const struct qlb_backend *backend,
+				    const struct qlb_endpoint *dst);
 
 /* The bucket that holds @id, or else the free one where it belongs. */
 static __always_inline struct qlb_id_bucket *qlb_id_bucket(const struct qlb_service *service,

@@ -76,7 +76,10 @@ enum qlb_event {
 	QLB_EVENT_COUNT
 };
 
-/* Why a packet does not go fast. XDP counts each frame under one of these, and passes it up to the hook. */
+/*
+ * Why a packet does not go fast. XDP counts each frame under one of these, and passes it up to the
+ * hook.
+ */
 enum qlb_detour {
 	QLB_NO_DETOUR,
 	QLB_DETOUR_NO_FAST_PATH,

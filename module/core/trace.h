@@ -83,7 +83,8 @@ TRACE_EVENT(qlb_search,
 	    TP_fast_assign(strscpy_pad(__entry->service, service->name, QLB_NAME_MAX + 1);
 			   strscpy_pad(__entry->backend, backend ? backend->name : "",
 				       QLB_NAME_MAX + 1);
-			   strscpy_pad(__entry->result, qlb_event_names[result], QLB_TRACE_WORD_MAX);
+			   strscpy_pad(__entry->result, qlb_event_names[result],
+				       QLB_TRACE_WORD_MAX);
 			   qlb_trace_endpoint(__entry->src, &tuple->src);
 			   qlb_trace_endpoint(__entry->dst, &tuple->dst);
 			   __entry->ms = jiffies_to_msecs(took);),

@@ -43,7 +43,8 @@ struct qlb_fast_action {
 	 * able to tell the result from the normal path's.
 	 */
 	bool by_auto;
-	const struct qlb_endpoint *endpoint;	/* a request's new destination, or a reply's source */
+	/* a request's new destination, or a reply's source */
+	const struct qlb_endpoint *endpoint;
 	struct qlb_flow *flow;
 	struct nf_conn *ct;		/* the flow's, with a reference that the emitter consumes */
 	struct qlb_wrapping wrapping;
@@ -237,7 +238,10 @@ static __always_inline enum qlb_detour qlb_resolve_request(struct qlb_packet *pk
 			return QLB_DETOUR_MARK_RULE;
 		if (unlikely(!route) &&
 		    qlb_route_look_up(pkt, backend, QLB_ROUTE_FOR_PACKET, own)) {
-			/* This drops only the reference. RCU keeps the dst until the packet is sent. */
+			/*
+			 * This drops only the reference. RCU keeps the dst until the packet is
+			 * sent.
+			 */
 			qlb_route_release(own);
 			/*
 			 * In direct mode this dst does not name the backend, so a device that reads

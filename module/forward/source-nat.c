@@ -366,7 +366,8 @@ static noinline int give_way(const struct qlb_packet *pkt, struct nf_conn *ct,
 	return 0;
 }
 
-int qlb_settle_source(const struct qlb_packet *pkt, struct nf_conn *ct, struct qlb_new_translation *new)
+int qlb_settle_source(const struct qlb_packet *pkt, struct nf_conn *ct,
+		      struct qlb_new_translation *new)
 {
 	const struct net_device *out = pkt->state->out;
 	struct qlb_flow *holder;

@@ -26,7 +26,8 @@ static int read_addresses(struct qlb_request *req, int type,
 		if (err)
 			return err;
 		if (addresses[qlb_is_v6(&address)].family)
-			return qlb_nl_refuse_attr(req, -EINVAL, "at most one for each family", attr);
+			return qlb_nl_refuse_attr(req, -EINVAL, "at most one for each family",
+						  attr);
 		addresses[qlb_is_v6(&address)] = address;
 	}
 	return 0;
@@ -45,12 +46,12 @@ static int read_server_ids(struct qlb_request *req, struct qlb_backend_settings 
 			continue;
 		if (nla_len(attr) > QLB_SERVER_ID_MAX)
 			return qlb_nl_refuse_attr(req, -ERANGE,
-						  "at most " __stringify(QLB_SERVER_ID_MAX) " bytes",
-						  attr);
+						  "at most " __stringify(QLB_SERVER_ID_MAX)
+						  " bytes", attr);
 		if (set->id_count == QLB_SERVER_IDS_MAX)
 			return qlb_nl_refuse_attr(req, -ENOSPC, "at most "
-						  __stringify(QLB_SERVER_IDS_MAX) " for each backend",
-						  attr);
+						  __stringify(QLB_SERVER_IDS_MAX)
+						  " for each backend", attr);
 		qlb_server_id_set(&set->ids[set->id_count++], nla_data(attr), nla_len(attr));
 	}
 	return 0;
@@ -152,7 +153,8 @@ static const char *read_owner(struct qlb_request *req)
 {
 	const struct nlattr *attr = req->info->attrs[QLB_A_BACKEND_OWNER];
 
-	return attr && nla_strcmp(attr, QLB_FILE_OWNER) ? qlb_nl_name(req, QLB_A_BACKEND_OWNER) : "";
+	return attr && nla_strcmp(attr, QLB_FILE_OWNER) ?
+	       qlb_nl_name(req, QLB_A_BACKEND_OWNER) : "";
 }
 
 static int edit_backend(struct qlb_request *req, struct qlb_draft *draft)
@@ -249,7 +251,8 @@ static int put_health(struct sk_buff *skb, const struct qlb_service *service,
 	    (verdict.idle_timeout_ms &&
 	     nla_put_u32(skb, QLB_A_BACKEND_IDLE_TIMEOUT_MS, verdict.idle_timeout_ms)) ||
 	    (verdict.cid_limit && nla_put_u8(skb, QLB_A_BACKEND_CID_LIMIT, verdict.cid_limit)) ||
-	    (qlb_health_is_waiting(service, &verdict) && nla_put_flag(skb, QLB_A_BACKEND_WAITING)) ||
+	    (qlb_health_is_waiting(service, &verdict) &&
+	     nla_put_flag(skb, QLB_A_BACKEND_WAITING)) ||
 	    nla_put_u32(skb, QLB_A_BACKEND_ADDRESS_GENERATION, verdict.address_generation))
 		return -EMSGSIZE;
 	return 0;
@@ -328,7 +331,8 @@ static int put_handshakes(struct sk_buff *skb, const struct qlb_service *service
 		}
 	}
 	return nla_put_u64_64bit(skb, QLB_A_BACKEND_HANDSHAKES_SENT, sent, QLB_A_BACKEND_PAD) ?:
-	       nla_put_u64_64bit(skb, QLB_A_BACKEND_HANDSHAKES_ANSWERED, answered, QLB_A_BACKEND_PAD);
+	       nla_put_u64_64bit(skb, QLB_A_BACKEND_HANDSHAKES_ANSWERED, answered,
+				 QLB_A_BACKEND_PAD);
 }
 
 static int put_placement(struct sk_buff *skb, const struct qlb_service *service,

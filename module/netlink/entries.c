@@ -96,7 +96,8 @@ static int publish(struct qlb_request *req)
 
 	qlb_nl_for_each(nest, req->info, QLB_A_CIDS_MAPPING) {
 		err = read_mapping(req, service, nest, &mapping) ?:
-		      qlb_seed_cid(service, &mapping.key, mapping.backend, msecs_to_jiffies(mapping.ttl_ms));
+		      qlb_seed_cid(service, &mapping.key, mapping.backend,
+				   msecs_to_jiffies(mapping.ttl_ms));
 		if (err)
 			return err;
 		cond_resched();
@@ -189,7 +190,8 @@ static int read_seed(struct qlb_request *req, const struct qlb_service *service,
 	name = nla_data(attrs[QLB_A_PIN_BACKEND]);
 	seed->backend = qlb_backend_by_name(service, name);
 	if (!seed->backend)
-		return qlb_refuse(&req->refusal, -ENOENT, "no such backend", .service = service->name,
+		return qlb_refuse(&req->refusal, -ENOENT, "no such backend",
+				  .service = service->name,
 				  .backend = qlb_name_fault(name) ? NULL : name);
 	return 0;
 }
@@ -280,7 +282,8 @@ static bool is_answered(const struct qlb_service *service, const struct qlb_flow
 {
 	if (!qlb_mode_sees_replies(service->set.mode, flow->request.key.tuple.dst.protocol))
 		return flow->pin.standing == QLB_PROVEN;
-	return READ_ONCE(flow->notes.answer) == QLB_ANSWERED || flow->notes.made_by != QLB_MADE_BY_PACKET;
+	return READ_ONCE(flow->notes.answer) == QLB_ANSWERED ||
+	       flow->notes.made_by != QLB_MADE_BY_PACKET;
 }
 
 static int put_entry(struct sk_buff *skb, const void *data)
@@ -297,8 +300,10 @@ static int put_entry(struct sk_buff *skb, const void *data)
 		return -EMSGSIZE;
 	if (qlb_quota_has_cids(entry->pin.quota))
 		return nla_put(skb, QLB_A_ENTRY_CID, key->cid_len, key->cid);
-	if ((entry->notes.made_by == QLB_MADE_BY_SEARCH && nla_put_flag(skb, QLB_A_ENTRY_SEARCHED)) ||
-	    (entry->notes.made_by == QLB_MADE_BY_REBINDING && nla_put_flag(skb, QLB_A_ENTRY_REBOUND)) ||
+	if ((entry->notes.made_by == QLB_MADE_BY_SEARCH &&
+	     nla_put_flag(skb, QLB_A_ENTRY_SEARCHED)) ||
+	    (entry->notes.made_by == QLB_MADE_BY_REBINDING &&
+	     nla_put_flag(skb, QLB_A_ENTRY_REBOUND)) ||
 	    (is_answered(listing->service, entry) && nla_put_flag(skb, QLB_A_ENTRY_ANSWERED)))
 		return -EMSGSIZE;
 	return qlb_nl_put_endpoint(skb, QLB_A_ENTRY_CLIENT, &key->tuple.src) ?:

@@ -83,8 +83,8 @@ static const char *hash_outcome(const struct qlb_plan *plan)
 		return "the hash's backend is in its slow start, so another is drawn";
 	if (plan->backend->set.backup)
 		return "the backups are hashed, as no other backend is usable";
-	return plan->service->set.affinity == QLB_AFFINITY_ADDRESS ? "the client's address is hashed" :
-								     "the tuple is hashed";
+	return plan->service->set.affinity == QLB_AFFINITY_ADDRESS ?
+	       "the client's address is hashed" : "the tuple is hashed";
 }
 
 /* Says what each rule found, up to the one that decided. */
@@ -98,13 +98,15 @@ static void describe(const struct qlb_plan *plan, const char **outcomes)
 	if (qlb_named_backend(plan->decoded))
 		outcomes[QLB_RULE_DECODED] = "the server ID's backend takes no new connections";
 	else
-		outcomes[QLB_RULE_DECODED] = plan->decoded.layout ? "no enabled backend holds the CID's server ID" :
-								    "no layout decodes the CID";
+		outcomes[QLB_RULE_DECODED] = plan->decoded.layout ?
+					     "no enabled backend holds the CID's server ID" :
+					     "no layout decodes the CID";
 
 	outcomes[QLB_RULE_PUBLISHED] = plan->rule == QLB_RULE_PUBLISHED ? "the CID is published" :
 				       service->set.cid_length ? "the CID is not published" :
 								 "the service has no CID table";
-	if (plan->rule == QLB_RULE_PUBLISHED || (!plan->backend && plan->drop == QLB_DROP_UNKNOWN_ID))
+	if (plan->rule == QLB_RULE_PUBLISHED ||
+	    (!plan->backend && plan->drop == QLB_DROP_UNKNOWN_ID))
 		return;
 
 	outcomes[QLB_RULE_PINNED] = pin_outcome(plan);
@@ -113,18 +115,21 @@ static void describe(const struct qlb_plan *plan, const char **outcomes)
 	if (plan->rule == QLB_RULE_PINNED || plan->rule == QLB_RULE_SEARCHED)
 		return;
 
-	outcomes[QLB_RULE_LEARNED] = plan->rule == QLB_RULE_LEARNED ? "the CID was seen on a pinned tuple" :
+	outcomes[QLB_RULE_LEARNED] = plan->rule == QLB_RULE_LEARNED ?
+				     "the CID was seen on a pinned tuple" :
 				     service->set.learn ? "the CID has not been seen" :
 							  "the service does not learn CIDs";
 	if (plan->rule == QLB_RULE_LEARNED)
 		return;
 
 	if (plan->in_doubt && qlb_may_start_search(service))
-		outcomes[QLB_RULE_SEARCHED] = "a search would ask the hashed backend, and then the others";
+		outcomes[QLB_RULE_SEARCHED] =
+			"a search would ask the hashed backend, and then the others";
 	outcomes[QLB_RULE_HASHED] = hash_outcome(plan);
 }
 
-static int put_decoding(struct sk_buff *skb, const struct qlb_plan *plan, const struct qlb_server_id *id)
+static int put_decoding(struct sk_buff *skb, const struct qlb_plan *plan,
+			const struct qlb_server_id *id)
 {
 	const struct qlb_backend *named = qlb_named_backend(plan->decoded);
 	const struct qlb_layout *layout = NULL;
@@ -171,8 +176,9 @@ static int put_verdict(struct sk_buff *skb, const struct qlb_plan *plan)
 	if (!backend)
 		return nla_put_string(skb, QLB_A_QUERY_DROPPED, qlb_drop_names[plan->drop]);
 
-	to = qlb_mode_is_dsr(plan->service->set.mode) ? *qlb_backend_address(backend, qlb_is_v6(dst)) :
-							  qlb_destination(plan->service, backend, dst);
+	to = qlb_mode_is_dsr(plan->service->set.mode) ?
+	     *qlb_backend_address(backend, qlb_is_v6(dst)) :
+	     qlb_destination(plan->service, backend, dst);
 	return nla_put_string(skb, QLB_A_QUERY_ROUTED, qlb_rule_names[plan->rule]) ?:
 	       nla_put_string(skb, QLB_A_QUERY_BACKEND, backend->name) ?:
 	       qlb_nl_put_endpoint(skb, QLB_A_QUERY_ADDRESS, &to);
@@ -226,7 +232,8 @@ static int explain(struct qlb_request *req)
 		return err;
 
 	rcu_read_lock();
-	plan->decoded = qlb_decode(plan->service, plan->header.dcid, plan->header.dcid_len, &explanation.id);
+	plan->decoded = qlb_decode(plan->service, plan->header.dcid, plan->header.dcid_len,
+				   &explanation.id);
 	if (plan->tuple) {
 		qlb_decide(plan);
 		describe(plan, explanation.outcomes);

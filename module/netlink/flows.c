@@ -10,10 +10,13 @@
 
 /* These enums go to user space as they are. */
 #define SAME(a, b)	((int)(a) == (int)(b))
-static_assert(SAME(QLB_PIN_KIND_HANDSHAKE, QLB_HANDSHAKE_PINS) && SAME(QLB_PIN_KIND_HELD, QLB_HELD_PINS) &&
-	      SAME(QLB_PIN_KIND_TCP, QLB_TCP_PINS) && SAME(QLB_PIN_KIND_PUBLISHED, QLB_PUBLISHED_CIDS) &&
+static_assert(SAME(QLB_PIN_KIND_HANDSHAKE, QLB_HANDSHAKE_PINS) &&
+	      SAME(QLB_PIN_KIND_HELD, QLB_HELD_PINS) &&
+	      SAME(QLB_PIN_KIND_TCP, QLB_TCP_PINS) &&
+	      SAME(QLB_PIN_KIND_PUBLISHED, QLB_PUBLISHED_CIDS) &&
 	      SAME(QLB_PIN_KIND_LEARNED, QLB_LEARNED_CIDS));
-static_assert(SAME(QLB_FLOW_STANDING_OPENING, QLB_OPENING) && SAME(QLB_FLOW_STANDING_PROVEN, QLB_PROVEN));
+static_assert(SAME(QLB_FLOW_STANDING_OPENING, QLB_OPENING) &&
+	      SAME(QLB_FLOW_STANDING_PROVEN, QLB_PROVEN));
 static_assert(SAME(QLB_FLOW_ORIGIN_HELD, QLB_ORIGIN_HOST) &&
 	      SAME(QLB_FLOW_ORIGIN_MASQUERADE, QLB_ORIGIN_MASQUERADE));
 
@@ -21,7 +24,8 @@ static_assert(SAME(QLB_FLOW_ORIGIN_HELD, QLB_ORIGIN_HOST) &&
 #define TICKS_MAX	(S32_MAX / 2)
 
 struct listing {
-	struct qlb_service *held;	/* any version keeps the account alive; NULL for the unowned */
+	/* any version keeps the account alive; NULL for the unowned */
+	struct qlb_service *held;
 	struct qlb_flows *flows;
 	struct qlb_pin_walk walk;
 	struct netlink_callback *cb;
@@ -83,8 +87,10 @@ static int put_claim(struct sk_buff *skb, const struct qlb_claim *claim, u32 not
 	       put_time(skb, QLB_A_CLAIM_IDLE_MS, qlb_claim_idle(claim)) ?:
 	       put_u8(skb, QLB_A_CLAIM_STANDING, claim->standing) ?:
 	       put_time(skb, QLB_A_CLAIM_STANDING_AGE_MS,
-			claim->standing == QLB_PROVEN ? 0 : (u32)jiffies - READ_ONCE(claim->since)) ?:
-	       put_u32(skb, QLB_A_CLAIM_NOTES, notes | READ_ONCE(claim->seeded) * QLB_FLOW_NOTE_SEEDED);
+			claim->standing == QLB_PROVEN ?
+			0 : (u32)jiffies - READ_ONCE(claim->since)) ?:
+	       put_u32(skb, QLB_A_CLAIM_NOTES,
+		       notes | READ_ONCE(claim->seeded) * QLB_FLOW_NOTE_SEEDED);
 }
 
 /* Three notes share one place, and which of them it holds depends on the pin. */
@@ -92,12 +98,14 @@ static u32 shared_note(const struct qlb_flow_key *key, enum qlb_quota quota)
 {
 	if (qlb_quota_has_cids(quota))
 		return QLB_FLOW_NOTE_CONTESTED;
-	return key->tuple.dst.protocol == IPPROTO_TCP ? QLB_FLOW_NOTE_CLOSING : QLB_FLOW_NOTE_FORMER_IN_USE;
+	return key->tuple.dst.protocol == IPPROTO_TCP ?
+	       QLB_FLOW_NOTE_CLOSING : QLB_FLOW_NOTE_FORMER_IN_USE;
 }
 
 static int put_pin(struct sk_buff *skb, const struct qlb_flow *flow)
 {
-	const struct qlb_pin_notes notes = data_race(flow->notes); /* a packet's note may be missed */
+	/* a packet's note may be missed */
+	const struct qlb_pin_notes notes = data_race(flow->notes);
 	struct nlattr *nest = nla_nest_start(skb, QLB_A_FLOW_PIN);
 	u32 bits = (notes.answer == QLB_ANSWERED) * QLB_FLOW_NOTE_ANSWERED |
 		   notes.settled * QLB_FLOW_NOTE_SETTLED |
@@ -115,7 +123,8 @@ static int put_pin(struct sk_buff *skb, const struct qlb_flow *flow)
 	    put_u8(skb, QLB_A_CLAIM_SPILLED, notes.spilled) ||
 	    put_u8(skb, QLB_A_CLAIM_CID_LENGTH, notes.cid_len) ||
 	    put_u8(skb, QLB_A_CLAIM_FORMER_CID_LENGTH, notes.former_cid_len) ||
-	    put_time(skb, QLB_A_CLAIM_HANDSHAKE_MS, notes.handshake_end ? notes.handshake_end - (u32)jiffies : 0))
+	    put_time(skb, QLB_A_CLAIM_HANDSHAKE_MS,
+		     notes.handshake_end ? notes.handshake_end - (u32)jiffies : 0))
 		return -EMSGSIZE;
 
 	nla_nest_end(skb, nest);
@@ -129,9 +138,11 @@ static int put_translation(struct sk_buff *skb, const struct qlb_flow *flow)
 
 	if (!nest ||
 	    put_claim(skb, &flow->translation,
-		      READ_ONCE(flow->closed) * QLB_FLOW_NOTE_CLOSED | flow->guessed * QLB_FLOW_NOTE_GUESSED) ||
+		      READ_ONCE(flow->closed) * QLB_FLOW_NOTE_CLOSED |
+		      flow->guessed * QLB_FLOW_NOTE_GUESSED) ||
 	    qlb_nl_put_endpoint(skb, QLB_A_CLAIM_SERVER, &reply->src) ||
-	    (!qlb_flow_keeps_source(flow) && qlb_nl_put_endpoint(skb, QLB_A_CLAIM_SOURCE, &reply->dst)) ||
+	    (!qlb_flow_keeps_source(flow) &&
+	     qlb_nl_put_endpoint(skb, QLB_A_CLAIM_SOURCE, &reply->dst)) ||
 	    put_u8(skb, QLB_A_CLAIM_ORIGIN, flow->origin) ||
 	    put_u32(skb, QLB_A_CLAIM_LINK, flow->origin == QLB_ORIGIN_OTHER ? 0 : flow->link))
 		return -EMSGSIZE;
@@ -160,7 +171,8 @@ static int put_flow(struct sk_buff *skb, const void *data)
 
 	if (!nest || put_key(skb, flow) ||
 	    (listing->backend &&
-	     (nla_put_string(skb, QLB_A_FLOW_BACKEND, listing->backend->name) || put_pin(skb, flow))) ||
+	     (nla_put_string(skb, QLB_A_FLOW_BACKEND, listing->backend->name) ||
+	      put_pin(skb, flow))) ||
 	    (flow->translates && put_translation(skb, flow)))
 		return -EMSGSIZE;
 
@@ -168,7 +180,10 @@ static int put_flow(struct sk_buff *skb, const void *data)
 	return 0;
 }
 
-/* The walk comes to each half. A record is listed with its pin, or with its translation if it has no pin. */
+/*
+ * The walk comes to each half. A record is listed with its pin, or with its translation if it has
+ * no pin.
+ */
 static int list_flow(struct listing *listing, const struct qlb_flow *flow, bool at_pin)
 {
 	const struct qlb_service *service = rcu_dereference(flow->account->service);
@@ -202,7 +217,8 @@ int qlb_nl_flow_get_dumpit(struct sk_buff *skb, struct netlink_callback *cb)
 
 	listing->skb = skb;
 	listing->cb = cb;
-	return qlb_claims_walk(listing->flows, listing->held ? listing->held->account : listing->flows->unowned,
+	return qlb_claims_walk(listing->flows,
+			       listing->held ? listing->held->account : listing->flows->unowned,
 			       &listing->walk, list_pin, list_translation, listing) ? skb->len : 0;
 }
 
@@ -233,7 +249,8 @@ static u32 read_time(const struct nlattr *attr)
 
 static int read_claim(struct reader *r, const struct nlattr *nest, struct qlb_claim_ages *ages)
 {
-	int err = nla_parse_nested(r->claim, QLB_A_CLAIM_MAX, nest, qlb_claim_nl_policy, r->req->info->extack);
+	int err = nla_parse_nested(r->claim, QLB_A_CLAIM_MAX, nest, qlb_claim_nl_policy,
+				   r->req->info->extack);
 
 	if (err)
 		return err;
@@ -252,25 +269,29 @@ static int read_tuple(struct reader *r, const struct nlattr *nest)
 	if (!r->flow[QLB_A_FLOW_CLIENT] || !r->flow[QLB_A_FLOW_LISTENER] ||
 	    (protocol != IPPROTO_UDP && protocol != IPPROTO_TCP))
 		return qlb_nl_refuse_attr(r->req, -EINVAL,
-					  "a flow needs a CID, or a client, a listener and UDP or TCP", nest);
+					  "a flow needs a CID, or a client, a listener and UDP or TCP",
+					  nest);
 
 	err = qlb_nl_endpoint(r->req, r->flow[QLB_A_FLOW_CLIENT], protocol, &key->tuple.src) ?:
 	      qlb_nl_endpoint(r->req, r->flow[QLB_A_FLOW_LISTENER], protocol, &key->tuple.dst);
 	if (err)
 		return err;
 	if (key->tuple.src.family != key->tuple.dst.family)
-		return qlb_nl_refuse_attr(r->req, -EINVAL, "a flow's addresses must be of one family", nest);
+		return qlb_nl_refuse_attr(r->req, -EINVAL,
+					  "a flow's addresses must be of one family", nest);
 
 	key->variant = qlb_nl_u32(r->flow[QLB_A_FLOW_CID_HASH], 0);
 	if (key->variant && !(key->variant & 1))
-		return qlb_nl_refuse_attr(r->req, -EINVAL, "a CID's hash is odd", r->flow[QLB_A_FLOW_CID_HASH]);
+		return qlb_nl_refuse_attr(r->req, -EINVAL, "a CID's hash is odd",
+					  r->flow[QLB_A_FLOW_CID_HASH]);
 	return 0;
 }
 
 static int read_cid(struct reader *r, const struct nlattr *cid)
 {
 	if (!nla_len(cid) || nla_len(cid) > QLB_CID_MAX || r->flow[QLB_A_FLOW_TRANSLATION])
-		return qlb_nl_refuse_attr(r->req, -EINVAL, "a CID has 1 to 20 bytes, and no translation", cid);
+		return qlb_nl_refuse_attr(r->req, -EINVAL,
+					  "a CID has 1 to 20 bytes, and no translation", cid);
 	if (r->service)
 		qlb_key_set_cid(&r->saved.key, r->service, nla_data(cid), nla_len(cid));
 	return 0;
@@ -281,7 +302,8 @@ static void read_notes(const struct reader *r, u32 bits, struct qlb_new_pin *pin
 	u32 handshake_left = read_time(r->claim[QLB_A_CLAIM_HANDSHAKE_MS]);
 
 	pin->notes = (struct qlb_pin_notes){
-		.handshake_end = handshake_left > r->age ? (jiffies + handshake_left - r->age) | 1 : 0,
+		.handshake_end = handshake_left > r->age ?
+				 (jiffies + handshake_left - r->age) | 1 : 0,
 		.next_hash = qlb_nl_u8(r->claim[QLB_A_CLAIM_NEXT_HASH]),
 		.cid_len = qlb_nl_u8(r->claim[QLB_A_CLAIM_CID_LENGTH]),
 		.former_cid_len = qlb_nl_u8(r->claim[QLB_A_CLAIM_FORMER_CID_LENGTH]),
@@ -295,15 +317,18 @@ static void read_notes(const struct reader *r, u32 bits, struct qlb_new_pin *pin
 		.answer = bits & QLB_FLOW_NOTE_ANSWERED ? QLB_ANSWERED : QLB_NO_ANSWER,
 	};
 	if (r->claim[QLB_A_CLAIM_CID_HASHES])
-		nla_memcpy(pin->notes.cid_hashes, r->claim[QLB_A_CLAIM_CID_HASHES], sizeof(pin->notes.cid_hashes));
+		nla_memcpy(pin->notes.cid_hashes, r->claim[QLB_A_CLAIM_CID_HASHES],
+			   sizeof(pin->notes.cid_hashes));
 }
 
 /* Whether the service, as it is now, would look the pin up. */
-static bool has_use_for(const struct qlb_service *service, const struct qlb_flow_key *key, enum qlb_quota quota)
+static bool has_use_for(const struct qlb_service *service, const struct qlb_flow_key *key,
+			enum qlb_quota quota)
 {
 	if (quota == QLB_PUBLISHED_CIDS)
 		return key->cid_len == service->set.cid_length;
-	return quota == QLB_LEARNED_CIDS ? service->set.learn : !!qlb_listener_at(&service->set, &key->tuple.dst);
+	return quota == QLB_LEARNED_CIDS ?
+	       service->set.learn : !!qlb_listener_at(&service->set, &key->tuple.dst);
 }
 
 static int read_pin(struct reader *r, const struct nlattr *nest)
@@ -319,7 +344,8 @@ static int read_pin(struct reader *r, const struct nlattr *nest)
 
 	pin->quota = qlb_nl_u8(r->claim[QLB_A_CLAIM_KIND]);
 	if (qlb_quota_has_cids(pin->quota) != !!r->flow[QLB_A_FLOW_CID])
-		return qlb_nl_refuse_attr(r->req, -EINVAL, "only a CID's pin is published or learned", nest);
+		return qlb_nl_refuse_attr(r->req, -EINVAL,
+					  "only a CID's pin is published or learned", nest);
 
 	backend = name ? qlb_backend_by_name(r->service, nla_data(name)) : NULL;
 	if (!backend || backend->set.state == QLB_STATE_DISABLED ||
@@ -349,12 +375,15 @@ static int read_translation(struct reader *r, const struct nlattr *nest)
 		return qlb_nl_refuse_attr(r->req, -EINVAL, "a translation needs a server", nest);
 
 	source = r->claim[QLB_A_CLAIM_SOURCE] ?: r->flow[QLB_A_FLOW_CLIENT];
-	err = qlb_nl_endpoint(r->req, r->claim[QLB_A_CLAIM_SERVER], request->dst.protocol, &new->reply.src) ?:
+	err = qlb_nl_endpoint(r->req, r->claim[QLB_A_CLAIM_SERVER], request->dst.protocol,
+			      &new->reply.src) ?:
 	      qlb_nl_endpoint(r->req, source, request->dst.protocol, &new->reply.dst);
 	if (err)
 		return err;
-	if (new->reply.src.family != request->dst.family || new->reply.dst.family != request->dst.family)
-		return qlb_nl_refuse_attr(r->req, -EINVAL, "a flow's addresses must be of one family", nest);
+	if (new->reply.src.family != request->dst.family ||
+	    new->reply.dst.family != request->dst.family)
+		return qlb_nl_refuse_attr(r->req, -EINVAL,
+					  "a flow's addresses must be of one family", nest);
 
 	bits = qlb_nl_u32(r->claim[QLB_A_CLAIM_NOTES], 0);
 	new->request = *request;
@@ -370,7 +399,8 @@ static int read_translation(struct reader *r, const struct nlattr *nest)
 
 static int read_flow(struct reader *r, const struct nlattr *nest)
 {
-	int err = nla_parse_nested(r->flow, QLB_A_FLOW_MAX, nest, qlb_flow_nl_policy, r->req->info->extack);
+	int err = nla_parse_nested(r->flow, QLB_A_FLOW_MAX, nest, qlb_flow_nl_policy,
+				   r->req->info->extack);
 
 	if (err)
 		return err;
@@ -418,8 +448,8 @@ static int add_flows(struct qlb_request *req)
 		return qlb_refuse(&req->refusal, -ENOENT, "no service is running");
 	if (req->info->attrs[QLB_A_FLOWS_SERVICE])
 		reader.service = qlb_nl_running_service(req, QLB_A_FLOWS_SERVICE);
-	return PTR_ERR_OR_ZERO(reader.service) ?: add_each(&reader, NULL) ?: add_each(&reader, &count) ?:
-	       qlb_nl_reply(req->info, put_count, &count);
+	return PTR_ERR_OR_ZERO(reader.service) ?: add_each(&reader, NULL) ?:
+	       add_each(&reader, &count) ?: qlb_nl_reply(req->info, put_count, &count);
 }
 
 int qlb_nl_flow_add_doit(struct sk_buff *skb, struct genl_info *info)

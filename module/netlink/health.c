@@ -1,5 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-only
-/* What qlbd reports: a backend's health and traits, and the state of a service's source of backends. */
+/*
+ * What qlbd reports: a backend's health and traits, and the state of a service's source of
+ * backends.
+ */
 
 #include "control/health.h"
 #include "event.h"

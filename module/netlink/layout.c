@@ -13,7 +13,8 @@ static int set_layout(struct qlb_request *req, struct qlb_draft *draft)
 {
 	struct qlb_draft_service *service = qlb_nl_draft_service(req, draft, QLB_A_LAYOUT_SERVICE);
 	struct nlattr **attrs = req->info->attrs;
-	const struct nlattr *key = attrs[QLB_A_LAYOUT_KEY], *key_file = attrs[QLB_A_LAYOUT_KEY_FILE];
+	const struct nlattr *key = attrs[QLB_A_LAYOUT_KEY],
+			    *key_file = attrs[QLB_A_LAYOUT_KEY_FILE];
 	const struct qlb_cid_spec spec = {
 		.format = qlb_nl_u32(attrs[QLB_A_LAYOUT_FORMAT], QLB_FORMAT_QUIC_LB),
 		.config_id = qlb_nl_u8(attrs[QLB_A_LAYOUT_CONFIG_ID]),

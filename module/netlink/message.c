@@ -228,7 +228,8 @@ int qlb_nl_endpoint(struct qlb_request *req, const struct nlattr *nest, u8 proto
 	return err;
 }
 
-int qlb_nl_put_range(struct sk_buff *skb, int type, const struct qlb_endpoint *endpoint, u16 last_port)
+int qlb_nl_put_range(struct sk_buff *skb, int type, const struct qlb_endpoint *endpoint,
+		     u16 last_port)
 {
 	struct nlattr *nest = nla_nest_start(skb, type);
 

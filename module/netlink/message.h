@@ -58,7 +58,8 @@ int qlb_nl_range(struct qlb_request *req, const struct nlattr *nest, u8 protocol
 
 /* These return zero, or -EMSGSIZE. */
 int qlb_nl_put_endpoint(struct sk_buff *skb, int type, const struct qlb_endpoint *endpoint);
-int qlb_nl_put_range(struct sk_buff *skb, int type, const struct qlb_endpoint *endpoint, u16 last_port);
+int qlb_nl_put_range(struct sk_buff *skb, int type, const struct qlb_endpoint *endpoint,
+		     u16 last_port);
 int qlb_nl_put_server_id(struct sk_buff *skb, int type, const struct qlb_server_id *id);
 int qlb_nl_put_age(struct sk_buff *skb, int type, unsigned long since, int pad);
 int qlb_nl_put_traffic(struct sk_buff *skb, int type, const struct qlb_service *service,

@@ -40,7 +40,8 @@ static const struct number {
 	  QLB_DEFAULT_ZERO_RTT_PERIOD_MS, QLB_TIMEOUT_MAX },
 };
 
-#define LABEL(type, name) { type, SETTING(labels.name), sizeof_field(struct qlb_service_labels, name) }
+#define LABEL(type, name) \
+	{ type, SETTING(labels.name), sizeof_field(struct qlb_service_labels, name) }
 
 static const struct label {
 	int type;
@@ -147,7 +148,8 @@ static int set_service(struct qlb_request *req, struct qlb_draft *draft)
 	set->always_fast = attrs[QLB_A_SERVICE_FAST_PATH];
 	set->never_fast = attrs[QLB_A_SERVICE_NO_FAST_PATH];
 	if (set->always_fast && set->never_fast)
-		return qlb_nl_refuse_attr(req, -EINVAL, "fast-path and no-fast-path exclude each other",
+		return qlb_nl_refuse_attr(req, -EINVAL,
+					  "fast-path and no-fast-path exclude each other",
 					  attrs[QLB_A_SERVICE_NO_FAST_PATH]);
 
 	set->affinity = qlb_nl_u32(attrs[QLB_A_SERVICE_AFFINITY], QLB_AFFINITY_TUPLE);
@@ -160,7 +162,8 @@ static int set_service(struct qlb_request *req, struct qlb_draft *draft)
 	set->placement = qlb_nl_u32(attrs[QLB_A_SERVICE_PLACEMENT], QLB_PLACEMENT_HASH);
 	set->slow_start_ms = qlb_nl_u32(attrs[QLB_A_SERVICE_SLOW_START_MS], 0);
 	if (set->slow_start_ms > QLB_TIMEOUT_MAX)
-		return qlb_nl_refuse_attr(req, -ERANGE, "out of range", attrs[QLB_A_SERVICE_SLOW_START_MS]);
+		return qlb_nl_refuse_attr(req, -ERANGE, "out of range",
+					  attrs[QLB_A_SERVICE_SLOW_START_MS]);
 
 	set->learn = attrs[QLB_A_SERVICE_CID_TABLE_LEARN];
 	read_labels(attrs, set);
@@ -302,14 +305,16 @@ static int put_tables(struct sk_buff *skb, const struct qlb_service *service)
 
 	for (quota = shown; !err && quota < shown + ARRAY_SIZE(shown); quota++)
 		if (has_use_for(service, *quota))
-			err = put_table(skb, qlb_quota_names[*quota], qlb_quota_count(service, *quota),
+			err = put_table(skb, qlb_quota_names[*quota],
+					qlb_quota_count(service, *quota),
 					qlb_quota_limit(service, *quota));
 	if (!err && service->searches)
 		err = put_table(skb, "search-bytes", atomic_read(&service->searches->bytes),
 				QLB_SEARCH_BYTES_MAX);
 	if (!err && qlb_service_is_sampled(qlb_net(sock_net(skb->sk)), service))
 		err = put_table(skb, "search-bytes",
-				READ_ONCE(service->lasting->sampling.search_bytes), QLB_SEARCH_BYTES_MAX);
+				READ_ONCE(service->lasting->sampling.search_bytes),
+				QLB_SEARCH_BYTES_MAX);
 	return err;
 }
 
@@ -335,7 +340,8 @@ static int put_service(struct sk_buff *skb, const void *data)
 	return nla_put_string(skb, QLB_A_SERVICE_NAME, service->name) ?:
 	       put_settings(skb, service) ?: put_labels(skb, &service->set) ?:
 	       qlb_nl_put_discovery(skb, service) ?: put_obstacle(skb, service) ?:
-	       nla_put_u32(skb, QLB_A_SERVICE_CHECKING, READ_ONCE(service->lasting->checker.checking)) ?:
+	       nla_put_u32(skb, QLB_A_SERVICE_CHECKING,
+			   READ_ONCE(service->lasting->checker.checking)) ?:
 	       qlb_nl_put_traffic(skb, QLB_A_SERVICE_TRAFFIC, service, NULL) ?:
 	       put_counters(skb, QLB_A_SERVICE_ROUTED, qlb_rule_names, stats->routed,
 			    QLB_RULE_COUNT) ?:
@@ -343,7 +349,8 @@ static int put_service(struct sk_buff *skb, const void *data)
 			    QLB_DROP_COUNT) ?:
 	       put_counters(skb, QLB_A_SERVICE_EVENTS, qlb_event_names, stats->events,
 			    QLB_EVENT_COUNT) ?:
-	       put_counters(skb, QLB_A_SERVICE_XDP, qlb_detour_names, stats->xdp, QLB_DETOUR_COUNT) ?:
+	       put_counters(skb, QLB_A_SERVICE_XDP, qlb_detour_names, stats->xdp,
+			    QLB_DETOUR_COUNT) ?:
 	       put_tables(skb, service);
 }
 

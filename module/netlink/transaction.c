@@ -160,7 +160,8 @@ int qlb_nl_commit(const struct sk_buff *skb, struct genl_info *info, unsigned in
 	qlb_nl_lock(&req, info);
 	transaction = find(req.qn, skb);
 	if (!transaction)
-		return qlb_nl_unlock(&req, qlb_refuse(&req.refusal, -EINVAL, "commit without begin"));
+		return qlb_nl_unlock(&req,
+				     qlb_refuse(&req.refusal, -EINVAL, "commit without begin"));
 
 	err = transaction->draft ? commit(&req, transaction->draft, transaction->flags | flags) :
 				   refuse_cancelled(&req);

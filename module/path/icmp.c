@@ -91,7 +91,8 @@ static unsigned int forward_error(struct qlb_packet *pkt, bool *copied)
 
 	if (qlb_packet_is_tcp(pkt) && qlb_mode_uses_conntrack(service->set.mode, IPPROTO_TCP)) {
 		backend = qlb_nat_tcp_backend(pkt);
-		return backend ? qlb_nat_forward(pkt, backend) : qlb_drop(pkt, QLB_DROP_ICMP_UNROUTABLE);
+		return backend ? qlb_nat_forward(pkt, backend) :
+				 qlb_drop(pkt, QLB_DROP_ICMP_UNROUTABLE);
 	}
 
 	backend = by_quoted_cid(pkt) ?: by_tuple(pkt);
@@ -151,7 +152,8 @@ void qlb_note_tunnel_mtu(const struct qlb_packet *pkt)
 
 	__skb_pull(skb, quote);
 	if (v6)
-		ip6_update_pmtu(skb, net, htonl(mtu), qlb_packet_vrf(pkt), 0, sock_net_uid(net, NULL));
+		ip6_update_pmtu(skb, net, htonl(mtu), qlb_packet_vrf(pkt), 0,
+				sock_net_uid(net, NULL));
 	else
 		ipv4_update_pmtu(skb, net, mtu, qlb_packet_vrf(pkt), pkt->tuple.src.protocol);
 	__skb_push(skb, quote);
@@ -184,7 +186,8 @@ static bool is_harmful_ipv4(const struct qlb_config *config, const struct sk_buf
 	return ip->protocol == IPPROTO_ICMP && !ip_is_fragment(ip) &&
 	       !skb_copy_bits(skb, ip_hdrlen(skb), &redirect, sizeof(redirect)) &&
 	       redirect.icmp.type == ICMP_REDIRECT &&
-	       (is_hidden(config, false, &ip->daddr) || is_hidden(config, false, &redirect.quote.daddr));
+	       (is_hidden(config, false, &ip->daddr) ||
+		is_hidden(config, false, &redirect.quote.daddr));
 }
 
 static bool is_harmful_ipv6(const struct qlb_config *config, const struct sk_buff *skb)

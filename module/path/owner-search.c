@@ -396,8 +396,8 @@ static enum qlb_fate weigh(struct qlb_search *search, const struct qlb_packet *p
 		fate = qlb_search_hold_reply(search, pkt, index, qlb_hash_tail(tail)) ?
 		       QLB_FATE_HOLD : QLB_FATE_DROP;
 	else if (fate != QLB_FATE_PASS)
-		fate = (fate == QLB_FATE_FOUND || fate == QLB_FATE_VOID) && index == evidence->chosen ?
-		       QLB_FATE_PASS : QLB_FATE_DROP;
+		fate = (fate == QLB_FATE_FOUND || fate == QLB_FATE_VOID) &&
+		       index == evidence->chosen ? QLB_FATE_PASS : QLB_FATE_DROP;
 	qlb_search_follow(search, pkt->service, before, released);
 	return fate;
 }

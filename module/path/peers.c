@@ -33,7 +33,8 @@ static const struct qlb_backend *own_backend(const struct qlb_packet *pkt)
 	unsigned long left = READ_ONCE(peers->own_expires[v6]) - jiffies;
 	u64 ref = 0;
 
-	if (likely(left && left <= OWN_BACKEND_TIME && READ_ONCE(peers->version[v6]) == service->version))
+	if (likely(left && left <= OWN_BACKEND_TIME &&
+		   READ_ONCE(peers->version[v6]) == service->version))
 		return qlb_backend_by_ref(service, READ_ONCE(peers->own_backend[v6]));
 
 	qlb_for_each_backend(backend, service)
@@ -113,7 +114,8 @@ static bool was_wrapped_by_peer(const struct qlb_packet *pkt, bool v6, unsigned 
 	if (skb_headroom(pkt->skb) < back || ip->version != (v6 ? 6 : 4))
 		return false;
 
-	return qlb_match_address(pkt->config, v6, v6 ? (const void *)&ip6->saddr : &ip->saddr, QLB_ROLE_TUNNEL_END);
+	return qlb_match_address(pkt->config, v6, v6 ? (const void *)&ip6->saddr : &ip->saddr,
+				 QLB_ROLE_TUNNEL_END);
 }
 
 const struct qlb_backend *qlb_sent_by_peer(const struct qlb_packet *pkt)

@@ -501,7 +501,8 @@ static noinline unsigned int postrouting_reply(struct qlb_net *qn, struct sk_buf
 	return qlb_reply_finish(&pkt, from);
 }
 
-static __always_inline bool is_from_no_backend(struct qlb_net *qn, const struct sk_buff *skb, bool v6)
+static __always_inline bool is_from_no_backend(struct qlb_net *qn, const struct sk_buff *skb,
+					       bool v6)
 {
 	const struct qlb_config *config = rcu_dereference(qn->config);
 

@@ -119,7 +119,8 @@ static struct qlb_sampler *sampler_for(const struct qlb_net *qn, const struct ql
 {
 	struct qlb_sampler *sampler = READ_ONCE(qn->sampler);
 
-	if (sampler && READ_ONCE(sampler->portid) && READ_ONCE(service->lasting->sampling.cid_len) &&
+	if (sampler && READ_ONCE(sampler->portid) &&
+	    READ_ONCE(service->lasting->sampling.cid_len) &&
 	    qlb_mode_leaves_search_to_qlbd(service->set.mode, service->set.owner_search))
 		return sampler;
 	return NULL;

@@ -50,8 +50,8 @@ static int hold_listeners(struct holdings *table, const struct qlb_service_view 
 		if (holder->use)
 			return qlb_refuse(refusal, -EADDRINUSE,
 					  holder->backend ? backend_is_listener :
-					  qlb_span_at(&table->ranges, listener) ? listeners_overlap :
-										  "duplicate listener",
+					  qlb_span_at(&table->ranges, listener) ?
+					  listeners_overlap : "duplicate listener",
 					  .service = service->name, .address = listener,
 					  .other_service = holder->service,
 					  .other_backend = holder->backend);
@@ -95,7 +95,8 @@ static int hold_backends(struct holdings *table, const struct qlb_service_view *
 		struct qlb_endpoint address = qlb_backend_endpoint(backend->set, listener);
 		struct qlb_holder *holder = holder_at(table, &address);
 		const char *fault = clash_fault(holder, service->name, use,
-						one_listener && !qlb_span_at(&table->ranges, &address));
+						one_listener &&
+						!qlb_span_at(&table->ranges, &address));
 
 		if (fault)
 			return qlb_refuse(refusal, -EADDRINUSE, fault, .service = service->name,

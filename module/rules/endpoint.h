@@ -35,7 +35,8 @@ static inline bool qlb_is_v6(const struct qlb_endpoint *endpoint)
 }
 
 /* Or not at all. */
-static inline bool qlb_differ_only_in_port(const struct qlb_endpoint *a, const struct qlb_endpoint *b)
+static inline bool qlb_differ_only_in_port(const struct qlb_endpoint *a,
+					   const struct qlb_endpoint *b)
 {
 	return a->family == b->family && a->protocol == b->protocol &&
 	       !memcmp(&a->addr, &b->addr, sizeof(a->addr));

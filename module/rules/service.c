@@ -188,9 +188,9 @@ static int hold_ids(struct qlb_holders *ids, const char *service,
 	for (id = backend->set->ids; id < backend->set->ids + backend->set->id_count; id++) {
 		holder = qlb_holder_of(ids, id, sizeof(*id));
 		if (holder->backend)
-			return qlb_refuse(refusal, -EEXIST, "duplicate server ID", .service = service,
-					  .backend = backend->name, .server_id = id,
-					  .other_backend = holder->backend);
+			return qlb_refuse(refusal, -EEXIST, "duplicate server ID",
+					  .service = service, .backend = backend->name,
+					  .server_id = id, .other_backend = holder->backend);
 		holder->backend = backend->name;
 	}
 	return 0;
@@ -227,7 +227,8 @@ static int hold_hosts(struct qlb_holders *hosts, const struct qlb_service_view *
 		if (holder->backend)
 			return qlb_refuse(refusal, -EADDRINUSE,
 					  "a range keeps the port, so no two backends can share an address",
-					  .service = service->name, .backend = service->backends[i].name,
+					  .service = service->name,
+					  .backend = service->backends[i].name,
 					  .address = &host, .other_backend = holder->backend);
 		holder->backend = service->backends[i].name;
 	}

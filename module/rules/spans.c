@@ -16,9 +16,12 @@ void qlb_spans_destroy(struct qlb_spans *spans)
 	kvfree(spans->list);
 }
 
-void qlb_spans_add(struct qlb_spans *spans, const struct qlb_endpoint *first, u16 last, void *object)
+void qlb_spans_add(struct qlb_spans *spans, const struct qlb_endpoint *first, u16 last,
+		   void *object)
 {
-	spans->list[spans->count++] = (struct qlb_span){ .first = *first, .last = last, .object = object };
+	spans->list[spans->count++] = (struct qlb_span){
+		.first = *first, .last = last, .object = object
+	};
 }
 
 static int compare_endpoints(const struct qlb_endpoint *a, const struct qlb_endpoint *b)
@@ -28,7 +31,8 @@ static int compare_endpoints(const struct qlb_endpoint *a, const struct qlb_endp
 	for (i = 0; i < 4; i++)
 		if (a->addr.all[i] != b->addr.all[i])
 			return a->addr.all[i] < b->addr.all[i] ? -1 : 1;
-	return a->family - b->family ?: a->protocol - b->protocol ?: ntohs(a->port) - ntohs(b->port);
+	return a->family - b->family ?: a->protocol - b->protocol ?:
+	       ntohs(a->port) - ntohs(b->port);
 }
 
 /* The objects settle a tie, so that the kernel's sort and the C library's agree. */
@@ -41,13 +45,15 @@ static int compare_spans(const void *left, const void *right)
 }
 
 /* For a span that begins no later than @endpoint. */
-static const struct qlb_span *reaching(const struct qlb_span *span, const struct qlb_endpoint *endpoint)
+static const struct qlb_span *reaching(const struct qlb_span *span,
+				       const struct qlb_endpoint *endpoint)
 {
 	return span->furthest->last >= ntohs(endpoint->port) &&
 	       qlb_differ_only_in_port(&span->first, endpoint) ? span->furthest : NULL;
 }
 
-const struct qlb_span *qlb_span_overlapped(const struct qlb_spans *spans, const struct qlb_span *span)
+const struct qlb_span *qlb_span_overlapped(const struct qlb_spans *spans,
+					   const struct qlb_span *span)
 {
 	return span > spans->list ? reaching(span - 1, &span->first) : NULL;
 }
@@ -67,7 +73,8 @@ void qlb_spans_sort(struct qlb_spans *spans)
 	}
 }
 
-const struct qlb_span *qlb_span_at(const struct qlb_spans *spans, const struct qlb_endpoint *endpoint)
+const struct qlb_span *qlb_span_at(const struct qlb_spans *spans,
+				   const struct qlb_endpoint *endpoint)
 {
 	unsigned int low = 0, high = spans->count, middle;
 

@@ -26,12 +26,15 @@ bool qlb_spans_init(struct qlb_spans *spans, size_t capacity);
 void qlb_spans_destroy(struct qlb_spans *spans);
 
 /* The caller keeps to the capacity, and sorts the list before it asks anything. */
-void qlb_spans_add(struct qlb_spans *spans, const struct qlb_endpoint *first, u16 last, void *object);
+void qlb_spans_add(struct qlb_spans *spans, const struct qlb_endpoint *first, u16 last,
+		   void *object);
 void qlb_spans_sort(struct qlb_spans *spans);
 
 /* A span that has @endpoint, or NULL. */
-const struct qlb_span *qlb_span_at(const struct qlb_spans *spans, const struct qlb_endpoint *endpoint);
+const struct qlb_span *qlb_span_at(const struct qlb_spans *spans,
+				   const struct qlb_endpoint *endpoint);
 /* An earlier span that overlaps @span, or NULL. Any others overlap that one too. */
-const struct qlb_span *qlb_span_overlapped(const struct qlb_spans *spans, const struct qlb_span *span);
+const struct qlb_span *qlb_span_overlapped(const struct qlb_spans *spans,
+					   const struct qlb_span *span);
 
 #endif

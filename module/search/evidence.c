@@ -5,8 +5,8 @@
  * a backend is the owner once it has shown more tails than it was sent CIDs.
  *
  * There are three other ways to win. A backend that is known to send no large resets wins with one
- * reply of 1,200 bytes. The first backend wins when all the others are refuted, or when a watch ends
- * after it has answered.
+ * reply of 1,200 bytes. The first backend wins when all the others are refuted, or when a watch
+ * ends after it has answered.
  *
  * The first backend's replies would reach the client if there were no search. So they are held
  * back only while they may be a reset of a connection that another backend has.

@@ -20,7 +20,8 @@
 
 /*
  * A "respondent" is a backend as one search sees it: what it was sent, and what it answered. Its
- * resets can have at most cids + slack different tails. If it sends more than that, it is the owner.
+ * resets can have at most cids + slack different tails. If it sends more than that, it is the
+ * owner.
  *
  * A "talker" is a respondent that serves another connection on the same tuple. Its replies may
  * belong to that connection, so their tails prove nothing.
@@ -55,7 +56,8 @@ struct qlb_evidence {
 	u8 state;
 	u8 first;		/* the first backend's index in @respondents, or QLB_NO_INDEX */
 	u8 chosen;		/* the winner's index once found or void, or QLB_NO_INDEX */
-	bool settled;		/* the tuple's pin is: it has had a connection on the first backend */
+	/* the tuple's pin is: it has had a connection on the first backend */
+	bool settled;
 	bool busy;		/* that connection sent lately, and so may still be there */
 	bool revocable;		/* no search made the pin, so a rival's win can still be undone */
 	bool shared;		/* the tuple may have a connection that the search cannot see */

@@ -2,7 +2,8 @@
 /*
  * Holding packets for a search, and sending them on later. They are the backends' replies, and
  * duplicates of the client's packets. A held packet may outlive the hook that saw it by seconds. It
- * then goes through the rest of that hook's chain, so the firewall and SNAT treat it like any other.
+ * then goes through the rest of that hook's chain, so the firewall and SNAT treat it like any
+ * other.
  */
 
 #include <net/dst_metadata.h>

@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
 /*
- * The search for a CID's owner, on one tuple. The client's packets go on at once to the backend that
- * the hash or a pin gives, called the "first". The search keeps duplicates of some of them, called
- * "triggers". A "round" copies one trigger to the other backends. Only replies are ever held back.
+ * The search for a CID's owner, on one tuple. The client's packets go on at once to the backend
+ * that the hash or a pin gives, called the "first". The search keeps duplicates of some of them,
+ * called "triggers". A "round" copies one trigger to the other backends. Only replies are ever held
+ * back.
  *
  * A backend that the hash chose is only a guess. Its replies are held back, and if it does not soon
  * prove to be the owner, the rounds begin. The backend of a settled pin is nearly always right,

@@ -204,7 +204,8 @@ void qlb_journal_translation(struct qlb_flows *flows, const struct qlb_flow *flo
 	if (!late && flow->translation.standing == QLB_PROVEN)
 		report.reason = QLB_FLOW_REASON_RESTORED;
 	else if (report.backend && qlb_pin_backend(report.service, first) == report.backend)
-		report.reason = origin_of(&first->notes, qlb_claim_standing(&first->pin), midstream);
+		report.reason = origin_of(&first->notes, qlb_claim_standing(&first->pin),
+					  midstream);
 	else
 		report.reason = QLB_FLOW_REASON_CID;
 	report.action = QLB_FLOW_ACTION_BEGIN;
