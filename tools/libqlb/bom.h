@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0-only OR MIT */
-/* The byte order mark that some editors put at the start of a UTF-8 file. The tools use this too. */
+/*
+ * The byte order mark that some editors put at the start of a UTF-8 file. The tools use this too.
+ */
 #ifndef QLB_BOM_H
 #define QLB_BOM_H
 

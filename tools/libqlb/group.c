@@ -198,7 +198,8 @@ static int *filler_at(struct qlb_group *group, unsigned int place, int sender)
 	if (getentropy(&probe, sizeof(probe)) || qlb_steering_attach_fixed(place, group->fd))
 		return NULL;
 	for (round = 0; round < PROBE_ROUNDS; round++) {
-		sendto(sender, &probe, sizeof(probe), 0, &group->address.any, sizeof(group->address));
+		sendto(sender, &probe, sizeof(probe), 0, &group->address.any,
+		       sizeof(group->address));
 		poll(group->fillers, group->filler_count, WATCH_MS);
 		for (i = 0; i < group->filler_count; i++)
 			if (group->fillers[i].revents && has_received(group->fillers[i].fd, probe))
@@ -219,7 +220,9 @@ static bool find_fillers(struct qlb_group *group, int **order, unsigned int coun
 	return place == count;
 }
 
-/* Packets that come meanwhile fall to a filler, never to the wrong worker, and QUIC resends them. */
+/*
+ * Packets that come meanwhile fall to a filler, never to the wrong worker, and QUIC resends them.
+ */
 static void take_over(struct qlb_group *group)
 {
 	unsigned int fillers = group->filler_count;
@@ -227,7 +230,10 @@ static void take_over(struct qlb_group *group)
 	int *order[QLB_WORKERS_MAX];
 	bool found = find_fillers(group, order, moved);
 
-	/* No child may be forked with the minter locked. Others take these locks the other way round. */
+	/*
+	 * No child may be forked with the minter locked. Others take these locks the other way
+	 * round.
+	 */
 	lock_takeovers();
 	while (pthread_mutex_trylock(group->lock)) {
 		unlock_takeovers();
@@ -286,7 +292,8 @@ static int start_takeover(struct qlb_group *group, unsigned int others, char *er
 		if (!group->fillers || add_filler(group))
 			return qlb_fail(error, "cannot wait for the port: %s", strerror(errno));
 	if (count_sockets(group) != (int)(2 * others + group->workers))
-		return qlb_fail(error, "another process is opening or closing the port; bind it again");
+		return qlb_fail(error,
+				"another process is opening or closing the port; bind it again");
 
 	/* The program's signals are not for this thread. */
 	sigfillset(&all);

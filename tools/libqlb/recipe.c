@@ -37,7 +37,8 @@ static int set_layout(struct qlb_recipe *recipe, const struct qlb_minter_config 
 
 	while (config->format && strcmp(config->format, formats[spec.format])) {
 		if (spec.format++ == QLB_FORMAT_HMAC)
-			return qlb_fail(error, "format must be quic-lb, aws-nlb, mvfst, msquic or hmac");
+			return qlb_fail(error,
+					"format must be quic-lb, aws-nlb, mvfst, msquic or hmac");
 	}
 	if (config->key_file && config->plaintext)
 		return qlb_fail(error, "key-file and plaintext exclude each other");
@@ -72,7 +73,8 @@ static int set_server_id(struct qlb_recipe *recipe, const struct qlb_minter_conf
 		return qlb_fail(error, "one of server-id and server-id-env is needed");
 
 	if (config->server_id) {
-		fault = qlb_server_id_parse_for(config->server_id, recipe->layout.server_id_len, id);
+		fault = qlb_server_id_parse_for(config->server_id,
+						recipe->layout.server_id_len, id);
 		if (fault)
 			return qlb_fail(error, "%s", fault);
 	} else if (read_variable(config->server_id_env, recipe->layout.server_id_len, id, error)) {

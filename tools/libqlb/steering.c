@@ -76,7 +76,8 @@ int qlb_steering_attach(const struct qlb_steering *steering, struct qlb_places p
 		const struct sock_filter read_worker[] = {
 			BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, slot, offset ? 0 : 2, 2),
 			BPF_STMT(BPF_LD | BPF_B | BPF_ABS, DCID_OFFSET + offset),
-			BPF_STMT(BPF_JMP | BPF_JA, 3 * (QLB_CID_SLOTS - 1 - slot) + LEN(hash_client)),
+			BPF_STMT(BPF_JMP | BPF_JA,
+				 3 * (QLB_CID_SLOTS - 1 - slot) + LEN(hash_client)),
 		};
 
 		emit(&program, read_worker, LEN(read_worker));

@@ -67,13 +67,15 @@ static void track_client(void *arg, struct MHD_Connection *connection, void **co
 		shutdown(leave_line(TAILQ_FIRST(&line)), SHUT_RDWR);
 	*context = xcalloc(1, sizeof(*client));
 	join_line(*context,
-		  MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd);
+		  MHD_get_connection_info(connection,
+					  MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd);
 }
 
 static void send_to_back(struct MHD_Connection *connection)
 {
 	struct client *client =
-		MHD_get_connection_info(connection, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
+		MHD_get_connection_info(connection,
+					MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
 
 	if (client->fd >= 0)
 		join_line(client, leave_line(client));
@@ -149,7 +151,8 @@ static enum MHD_Result handle(void *arg, struct MHD_Connection *connection, cons
 		return refuse(connection, MHD_HTTP_METHOD_NOT_ALLOWED, "Use GET\n");
 	if (!read_omission(connection, "backends", &filter.no_backends) ||
 	    !read_omission(connection, "zeros", &filter.no_zeros))
-		return refuse(connection, MHD_HTTP_BAD_REQUEST, "backends and zeros are true or false\n");
+		return refuse(connection, MHD_HTTP_BAD_REQUEST,
+			      "backends and zeros are true or false\n");
 	send_to_back(connection);
 	if (render(filter, &text, &len, &err)) {
 		free(text);
@@ -168,7 +171,8 @@ static enum MHD_Result handle(void *arg, struct MHD_Connection *connection, cons
  */
 static void pause_if_starved(void *arg, const char *format, va_list args)
 {
-	if (!line_length && (errno == EMFILE || errno == ENFILE || errno == ENOMEM || errno == ENOBUFS))
+	if (!line_length &&
+	    (errno == EMFILE || errno == ENFILE || errno == ENOMEM || errno == ENOBUFS))
 		usleep(1000 * ACCEPT_PAUSE_MS);
 }
 
@@ -195,8 +199,8 @@ static int replace_server(int fd, const struct address *address)
 {
 	exporter_stop();
 	/* The limit leaves room for clients that have been turned out and are not closed yet. */
-	server = MHD_start_daemon(MHD_USE_EPOLL_INTERNAL_THREAD | MHD_USE_ITC | MHD_USE_ERROR_LOG, 0,
-				  NULL, NULL, handle, NULL,
+	server = MHD_start_daemon(MHD_USE_EPOLL_INTERNAL_THREAD | MHD_USE_ITC | MHD_USE_ERROR_LOG,
+				  0, NULL, NULL, handle, NULL,
 				  MHD_OPTION_EXTERNAL_LOGGER, pause_if_starved, NULL,
 				  MHD_OPTION_LISTEN_SOCKET, fd,
 				  MHD_OPTION_NOTIFY_CONNECTION, track_client, NULL,

@@ -165,7 +165,9 @@ static void take_reading(struct reading *reading)
 		zone_min = state->zone_min;
 		zone_max = state->zone_max;
 	}
-	/* Probes are marked with their backends' zones, and no event tells that those have moved. */
+	/*
+	 * Probes are marked with their backends' zones, and no event tells that those have moved.
+	 */
 	changed.all |= state->zone_min != zone_min || state->zone_max != zone_max;
 
 	backends = backend_count();
@@ -283,7 +285,8 @@ void follow_new_settings(void)
 	struct stagger stagger = { .count = backend_count() };
 
 	for_each(pool, pools, n_pools)
-		pool_configure(*pool, settings_for(settings, (*pool)->group.service->name), &stagger);
+		pool_configure(*pool, settings_for(settings, (*pool)->group.service->name),
+			       &stagger);
 	if (complete)
 		warn_of_unused_settings();
 }

@@ -223,7 +223,8 @@ void pool_follow(struct pool *pool, struct service *source, uint32_t generation,
 	pool->searcher = searcher_follow(pool->searcher, service);
 	before = *pool;
 	pool->targets = targets;
-	pool->state = (struct config){ .services = service, .n_services = 1, .generation = generation };
+	pool->state = (struct config){ .services = service, .n_services = 1,
+				       .generation = generation };
 	pool->group.service = service;
 	outliers_follow(pool->outliers, targets);
 	free_targets(&before);

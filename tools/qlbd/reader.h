@@ -17,7 +17,9 @@ struct wish {
 
 struct reading {
 	struct wish wish;
-	/* One for each name, empty if the service has gone. The first has all, if that was wished. */
+	/*
+	 * One for each name, empty if the service has gone. The first has all, if that was wished.
+	 */
 	struct config states[READING_NAMES_MAX];
 	int ret;
 	struct error err;

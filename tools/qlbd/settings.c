@@ -103,8 +103,10 @@ static void read_statuses(const struct node *node, struct expected_response *exp
 		char *last_text = copy.s, *first_text = strsep(&last_text, "-");
 		uint64_t first, last;
 
-		if (!text_to_uint(first_text, CHECK_STATUS_MAX, &first) || first < CHECK_STATUS_MIN ||
-		    !text_to_uint(last_text ?: first_text, CHECK_STATUS_MAX, &last) || last < first) {
+		if (!text_to_uint(first_text, CHECK_STATUS_MAX, &first) ||
+		    first < CHECK_STATUS_MIN ||
+		    !text_to_uint(last_text ?: first_text, CHECK_STATUS_MAX, &last) ||
+		    last < first) {
 			node_fail(item, "\"%.64s\" is not a status from %d to %d, or a range such as 200-299",
 				  text, CHECK_STATUS_MIN, CHECK_STATUS_MAX);
 			return;
@@ -132,8 +134,10 @@ static void read_expected(const struct node *map, struct expected_response *expe
 		node_fail(body, "can have at most %d bytes", CHECK_BODY_MAX);
 
 	if (digits && *digits &&
-	    (strlen(digits) != 2 * MD5_DIGEST_SIZE || digits[strspn(digits, "0123456789abcdefABCDEF")]))
-		node_fail(md5, "must be %d hexadecimal digits, as md5sum prints them", 2 * MD5_DIGEST_SIZE);
+	    (strlen(digits) != 2 * MD5_DIGEST_SIZE ||
+	     digits[strspn(digits, "0123456789abcdefABCDEF")]))
+		node_fail(md5, "must be %d hexadecimal digits, as md5sum prints them",
+			  2 * MD5_DIGEST_SIZE);
 	else if (digits)
 		replace_text(expected->body_md5, sizeof(expected->body_md5), digits);
 }
@@ -176,7 +180,8 @@ static uint32_t read_within_interval(const struct node *node, uint32_t min_ms, u
 }
 
 /* Reads the CHECK_KEYS but "check". @check has its kind, and holds what it inherits. */
-static void read_check(const struct node *map, uint32_t timeout_max_ms, struct check_settings *check)
+static void read_check(const struct node *map, uint32_t timeout_max_ms,
+		       struct check_settings *check)
 {
 	check->timeout_ms = read_within_interval(node_get(map, "timeout"), CHECK_TIMEOUT_MIN_MS,
 						 timeout_max_ms, check->timeout_ms);
@@ -185,11 +190,13 @@ static void read_check(const struct node *map, uint32_t timeout_max_ms, struct c
 	read_expected(map, &check->expected);
 	read_command(node_get(map, "command"), check);
 	if (check->kind == CHECK_COMMAND && !check->command_len)
-		node_fail(node_get(map, "check") ?: map, "a command check needs the key \"command\"");
+		node_fail(node_get(map, "check") ?: map,
+			  "a command check needs the key \"command\"");
 }
 
 /* An item of the list is the name of a check, or a map of CHECK_KEYS. */
-static void read_list(const struct node *list, uint32_t timeout_max_ms, struct check_settings *settings)
+static void read_list(const struct node *list, uint32_t timeout_max_ms,
+		      struct check_settings *settings)
 {
 	static const char *const keys[] = { CHECK_KEYS, NULL };
 	const struct check_settings inherited = *settings;
@@ -222,16 +229,19 @@ static void read_checks(const struct node *map, struct check_settings *settings)
 	settings->interval_ms = node_duration(node_get(map, "interval"), CHECK_INTERVAL_MIN_MS,
 					      CHECK_INTERVAL_MAX_MS, settings->interval_ms);
 	settings->retry_interval_ms = read_within_interval(node_get(map, "retry-interval"),
-							   CHECK_INTERVAL_MIN_MS, settings->interval_ms,
+							   CHECK_INTERVAL_MIN_MS,
+							   settings->interval_ms,
 							   settings->retry_interval_ms);
 	settings->rise = node_uint(node_get(map, "rise"), 1, CHECK_STREAK_MAX, settings->rise);
 	settings->fall = node_uint(node_get(map, "fall"), 1, CHECK_STREAK_MAX, settings->fall);
-	settings->check_backups = node_bool(node_get(map, "check-backups"), settings->check_backups);
+	settings->check_backups = node_bool(node_get(map, "check-backups"),
+					    settings->check_backups);
 	settings->verify_cids = node_bool(node_get(map, "verify-cids"), settings->verify_cids);
 	settings->verify_moves = node_bool(node_get(map, "verify-moves"), settings->verify_moves);
 	read_check(map, settings->interval_ms, settings);
 	if (is_list)
-		read_list(kind, node_get(map, "check") ? settings->interval_ms : CHECK_INTERVAL_MAX_MS,
+		read_list(kind,
+			  node_get(map, "check") ? settings->interval_ms : CHECK_INTERVAL_MAX_MS,
 			  settings);
 }
 
@@ -452,7 +462,8 @@ bool settings_ask_the_same(const struct check_settings *a, const struct check_se
 
 bool settings_are_equal(const struct check_settings *a, const struct check_settings *b)
 {
-	return settings_ask_the_same(a, b) && !memcmp(&a->expected, &b->expected, sizeof(a->expected)) &&
+	return settings_ask_the_same(a, b) &&
+	       !memcmp(&a->expected, &b->expected, sizeof(a->expected)) &&
 	       a->interval_ms == b->interval_ms && a->retry_interval_ms == b->retry_interval_ms &&
 	       a->timeout_ms == b->timeout_ms && a->rise == b->rise && a->fall == b->fall &&
 	       a->verify_cids == b->verify_cids && a->verify_moves == b->verify_moves &&

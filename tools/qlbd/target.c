@@ -23,7 +23,8 @@
 #define CHECKS_PER_SURVEY 32
 #define FILES_PER_SURVEY (2 * SURVEY_PROBE_FILES)
 #define FILES_FOR(checks) \
-	(SPARE_FILES + (checks) * FILES_PER_CHECK + howmany(checks, CHECKS_PER_SURVEY) * FILES_PER_SURVEY)
+	(SPARE_FILES + (checks) * FILES_PER_CHECK + \
+	 howmany(checks, CHECKS_PER_SURVEY) * FILES_PER_SURVEY)
 /* How many intervals pass between the handshakes that only fetch CIDs. */
 #define CID_INTERVALS 15
 #define CID_INTERVALS_IN_DOUBT 2
@@ -277,7 +278,8 @@ static void advance_survey(struct target *target, bool passed)
 
 	for_each(step, target->steps, target->n_steps) {
 		if (step->result.traits.known && yields_cids(target->group, step->check)) {
-			survey_note_handshake(&target->survey, step->check, &step->path, &step->result);
+			survey_note_handshake(&target->survey, step->check, &step->path,
+					      &step->result);
 			return;
 		}
 	}
@@ -305,7 +307,8 @@ void target_describe(const struct target *target, char detail[QLB_TEXT_MAX + 1])
 	if (target->health == QLB_HEALTH_UNHEALTHY)
 		snprintf(detail, size, "%s", target->failure);
 	else if (target->alert[0] && wants_cids(target))
-		snprintf(detail, size, PASSED_BY_ALERT "%s; its CIDs are checked once sni and alpn fit",
+		snprintf(detail, size,
+			 PASSED_BY_ALERT "%s; its CIDs are checked once sni and alpn fit",
 			 target->alert);
 	else if (target->alert[0])
 		snprintf(detail, size, PASSED_BY_ALERT "%s", target->alert);
@@ -415,7 +418,8 @@ static struct check_step *add_step(struct target *target, const struct check_set
 {
 	struct check_step *step = append(target->steps, target->n_steps);
 
-	*step = (struct check_step){ .target = target, .check = check, .kind = kind, .path = *path };
+	*step = (struct check_step){ .target = target, .check = check, .kind = kind,
+				     .path = *path };
 	return step;
 }
 
@@ -481,7 +485,8 @@ static void add_command_steps(struct target *target, const struct check_settings
  * An operator who names a port, or one of the two protocols, wants nothing else asked. Nor is
  * the other protocol added where the list has a check of its own for those listeners.
  */
-static bool checks_both_protocols(const struct target_group *group, const struct check_settings *check)
+static bool checks_both_protocols(const struct target_group *group,
+				  const struct check_settings *check)
 {
 	for_each(other, group->settings->list, group->settings->n_list)
 		if (other->kind != CHECK_COMMAND && !other->port &&
@@ -581,7 +586,8 @@ void target_start(struct target *target, uint64_t delay_ms)
 	if (!check_yields_cids(target->group) || !target->group->settings->verify_moves)
 		target->survey.moves = (struct moves){};
 	if (target->group->kind == CHECK_NONE) {
-		if (target->health || target->backend->cid_check || target->cid_check.verdict.result)
+		if (target->health || target->backend->cid_check ||
+		    target->cid_check.verdict.result)
 			report(target, false);
 		target->health = QLB_HEALTH_UNCHECKED;
 		target->cid_check = (struct cid_check){};

@@ -151,7 +151,8 @@ struct listener service_listener(const struct service *s, size_t index)
 	if (index < s->n_listen)
 		return (struct listener){ s->listen[index], IPPROTO_UDP, s, index };
 	if (index < s->n_listen + s->n_listen_tcp)
-		return (struct listener){ s->listen_tcp[index - s->n_listen], IPPROTO_TCP, s, index };
+		return (struct listener){ s->listen_tcp[index - s->n_listen], IPPROTO_TCP, s,
+					  index };
 	return (struct listener){};
 }
 
@@ -178,7 +179,8 @@ uint16_t service_default_port(const struct service *s, int family)
 {
 	uint16_t single = 0, range = 0;
 
-	for_each(listener, s->n_listen ? s->listen : s->listen_tcp, s->n_listen ?: s->n_listen_tcp) {
+	for_each(listener, s->n_listen ? s->listen : s->listen_tcp,
+		 s->n_listen ?: s->n_listen_tcp) {
 		if (!listener->port || (family && listener->family != family))
 			continue;
 		if (listener->last_port) {
@@ -235,7 +237,8 @@ bool backend_is_drained_by_discovery(const struct backend *backend)
 
 bool backend_state_is_given(const struct backend *backend)
 {
-	return backend->given & setting_bit(backend_settings, setting_named(backend_settings, "state"));
+	return backend->given &
+	       setting_bit(backend_settings, setting_named(backend_settings, "state"));
 }
 
 bool backend_has_verdict(const struct backend *backend)

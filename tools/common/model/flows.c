@@ -215,7 +215,8 @@ static void add_clues(struct walk *w, const struct service *s)
 				(struct clue){ s, backend->zone, .backend = backend };
 		for_each(address, backend->addresses, s->n_listen_tcp ? backend->n_addresses : 0) {
 			struct clue clue = {
-				s, .server = backend_tcp_address(backend, address), .backend = backend
+				s, .server = backend_tcp_address(backend, address),
+				.backend = backend
 			};
 
 			*append(w->clues, w->n_clues) = clue;

@@ -25,7 +25,8 @@ struct cursor {
 
 static void start(struct cursor *at, enum object_kind scope, const char *metric, const char *help)
 {
-	*at = (struct cursor){ at->out, at->state, at->filter, metric, at->filter.no_zeros, .scope = scope };
+	*at = (struct cursor){ at->out, at->state, at->filter, metric, at->filter.no_zeros,
+			       .scope = scope };
 	fprintf(at->out, "# HELP %s %s\n# TYPE %s %s\n", metric, help, metric,
 		strstr(metric, "_total") ? "counter" : "gauge");
 }
@@ -39,7 +40,8 @@ static bool next(struct cursor *at)
 
 		at->service = s;
 		at->layout = at->scope == PER_LAYOUT && i < s->n_layouts ? &s->layouts[i] : NULL;
-		at->backend = at->scope == PER_BACKEND && i < s->n_backends ? &s->backends[i] : NULL;
+		at->backend = at->scope == PER_BACKEND && i < s->n_backends ?
+			      &s->backends[i] : NULL;
 		if (at->layout || at->backend || (at->scope == PER_SERVICE && !i))
 			return true;
 		at->member_index = 0;
@@ -198,7 +200,8 @@ static void write_discovery(struct cursor *at)
 		if (service_discovers(at->service))
 			sample(at, at->service->discovery.stale, NULL);
 
-	start(at, PER_SERVICE, "qlb_discovery_age_seconds", "Time since that source last answered.");
+	start(at, PER_SERVICE, "qlb_discovery_age_seconds",
+	      "Time since that source last answered.");
 	at->skips_zeros = false;
 	while (next(at))
 		if (service_discovers(at->service) && at->service->discovery.age_ms != NEVER)
@@ -322,7 +325,8 @@ void metrics_write(FILE *out, const struct config *state, struct metrics_filter 
 
 	start(&at, PER_HOST, "qlb_module_info", "The kernel module's version.");
 	sample(&at, 1, "version", state->version, NULL);
-	start(&at, PER_HOST, "qlb_config_generation", "Rises with each change of the configuration.");
+	start(&at, PER_HOST, "qlb_config_generation",
+	      "Rises with each change of the configuration.");
 	sample(&at, state->generation, NULL);
 	start(&at, PER_HOST, "qlb_conntrack_max", "The host's nf_conntrack_max, which qlb shares.");
 	sample(&at, conntrack_setting("max"), NULL);

@@ -10,7 +10,8 @@
 /* What to leave out. */
 struct metrics_filter {
 	bool no_backends;		/* the qlb_backend_ metrics */
-	bool no_zeros;			/* but for qlb_service_usable_backends, whose zero is the alarm */
+	/* but for qlb_service_usable_backends, whose zero is the alarm */
+	bool no_zeros;
 };
 
 /* Writes a running configuration in Prometheus's text format. */

@@ -35,7 +35,9 @@ struct answer {
 	char routed[32], dropped[32];
 	char backend[QLB_NAME_MAX + 1];
 
-	/* The backends that the hash leaves out until they pass a check, and the first few names. */
+	/*
+	 * The backends that the hash leaves out until they pass a check, and the first few names.
+	 */
 	uint32_t waiting_count;
 	char waiting[8][QLB_NAME_MAX + 1];
 	size_t n_waiting;

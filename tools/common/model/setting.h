@@ -61,7 +61,8 @@ struct setting {
 	bool on_heap;			/* the member points to the list */
 	size_t rules_offset, rules_size;	/* in the struct that module/rules checks */
 	uint16_t attr;			/* 0 if the kernel is not told */
-	uint16_t off_attr;		/* if a switch is two flags: @attr for true, and this for false */
+	/* if a switch is two flags: @attr for true, and this for false */
+	uint16_t off_attr;
 	const char *attr_name, *off_attr_name;
 };
 

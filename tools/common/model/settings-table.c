@@ -31,7 +31,8 @@
 #define WORD(list)		.type = SETTING_WORD, .words = (list)
 #define SWITCH			.type = SETTING_SWITCH, .words = switch_names
 
-_Static_assert((int)QLB_OWNER_SEARCH_ALWAYS == SWITCH_ON && (int)QLB_OWNER_SEARCH_NEVER == SWITCH_OFF,
+_Static_assert((int)QLB_OWNER_SEARCH_ALWAYS == SWITCH_ON &&
+	       (int)QLB_OWNER_SEARCH_NEVER == SWITCH_OFF,
 	       "owner-search is a switch");
 
 #define DIGITS			"0123456789"
@@ -82,7 +83,8 @@ static const char *kubernetes_service_fault(const char *text)
 	const char *rest = skip_kubernetes_name(text);
 
 	rest = rest && *rest == '/' ? skip_kubernetes_name(rest + 1) : NULL;
-	return rest && !*rest ? NULL : "is not NAMESPACE/SERVICE, in lower-case letters, digits and -";
+	return rest && !*rest ? NULL :
+	       "is not NAMESPACE/SERVICE, in lower-case letters, digits and -";
 }
 
 static const char *discover_port_fault(const char *text)
@@ -90,7 +92,8 @@ static const char *discover_port_fault(const char *text)
 	const char *rest = skip_kubernetes_name(text);
 	uint64_t port;
 
-	if (strpbrk(text, LOWER_CASE) ? rest && !*rest : text_to_uint(text, UINT16_MAX, &port) && port)
+	if (strpbrk(text, LOWER_CASE) ? rest && !*rest :
+					text_to_uint(text, UINT16_MAX, &port) && port)
 		return NULL;
 	return "is neither a port from 1 to 65535 nor the name of a Kubernetes port";
 }
@@ -156,8 +159,9 @@ static const struct setting discover_settings[] = {
 	{ "port", .type = SETTING_TEXT, .traits = SETTING_OPTIONAL, .fault = discover_port_fault,
 	  IN(service, discover.port), ATTR(SERVICE_DISCOVER_PORT),
 	  .help = "a number, or the name of a Kubernetes port" },
-	{ "tcp-port", .type = SETTING_TEXT, .traits = SETTING_OPTIONAL, .fault = discover_port_fault,
-	  IN(service, discover.tcp_port), ATTR(SERVICE_DISCOVER_TCP_PORT),
+	{ "tcp-port", .type = SETTING_TEXT, .traits = SETTING_OPTIONAL,
+	  .fault = discover_port_fault, IN(service, discover.tcp_port),
+	  ATTR(SERVICE_DISCOVER_TCP_PORT),
 	  .help = "the same for listen-tcp" },
 	{ "server-id", WORD(id_source_names), IN(service, discover.server_id),
 	  ATTR(SERVICE_DISCOVER_SERVER_ID) },
@@ -183,8 +187,9 @@ const struct setting service_settings[] = {
 	  .help = "keep showing backends a client's old port when only that changes" },
 	{ "placement", WORD(placement_names), IN(service, placement), RULES(service, placement),
 	  ATTR(SERVICE_PLACEMENT), .help = "how a new connection gets its backend" },
-	{ "slow-start", .type = SETTING_DURATION, .max = QLB_TIMEOUT_MAX, IN(service, slow_start_ms),
-	  ATTR(SERVICE_SLOW_START_MS), .help = "how long a new backend takes to reach its share" },
+	{ "slow-start", .type = SETTING_DURATION, .max = QLB_TIMEOUT_MAX,
+	  IN(service, slow_start_ms), ATTR(SERVICE_SLOW_START_MS),
+	  .help = "how long a new backend takes to reach its share" },
 	{ "affinity", WORD(affinity_names), IN(service, affinity), ATTR(SERVICE_AFFINITY),
 	  .help = "what is hashed" },
 	{ "unknown-id", WORD(unknown_id_names), IN(service, unknown_id), RULES(service, unknown_id),
@@ -205,7 +210,8 @@ const struct setting service_settings[] = {
 	  IN(service, flow_limit), ATTR(SERVICE_FLOW_LIMIT), .help = "the most conntrack entries" },
 	{ "pin-limit", NUMBER(1, QLB_TABLE_MAX), .initial = QLB_DEFAULT_PIN_LIMIT,
 	  IN(service, pin_limit), ATTR(SERVICE_PIN_LIMIT), .help = "the most pins of each kind" },
-	{ "cid-layouts", .type = SETTING_CHILDREN, .help = "a list; see \"qlbadm layout add --help\"" },
+	{ "cid-layouts", .type = SETTING_CHILDREN,
+	  .help = "a list; see \"qlbadm layout add --help\"" },
 	{ "cid-table", .type = SETTING_GROUP, .members = cid_table_settings,
 	  .traits = SETTING_OPTIONAL, .help = "route CIDs that no layout decodes" },
 	{ "bypass-guard", WORD(bypass_guard_names), IN(service, bypass_guard),
@@ -218,7 +224,8 @@ const struct setting service_settings[] = {
 	  .traits = SETTING_OPTIONAL, .help = "have qlbd find backends" },
 	{ "included-by", .type = SETTING_TEXT, .traits = SETTING_OPTIONAL | SETTING_NO_KEY,
 	  IN(service, included_by), ATTR(SERVICE_INCLUDED_BY) },
-	{ "backends", .type = SETTING_CHILDREN, .help = "by name; see \"qlbadm backend add --help\"" },
+	{ "backends", .type = SETTING_CHILDREN,
+	  .help = "by name; see \"qlbadm backend add --help\"" },
 	{}
 };
 
@@ -243,7 +250,8 @@ const struct setting layout_settings[] = {
 };
 
 const struct setting backend_settings[] = {
-	{ "address", .type = SETTING_ADDRESS, LIST_IN(backend, addresses, n_addresses, QLB_FAMILIES),
+	{ "address", .type = SETTING_ADDRESS,
+	  LIST_IN(backend, addresses, n_addresses, QLB_FAMILIES),
 	  ATTR(BACKEND_ADDRESS), .value_name = "ADDRESS[:PORT]", .help = "one for each family" },
 	{ "preferred-address", .type = SETTING_ADDRESS,
 	  LIST_IN(backend, preferred, n_preferred, QLB_FAMILIES), ATTR(BACKEND_PREFERRED_ADDRESS),

@@ -103,7 +103,8 @@ bool address_in_prefix(const struct address *address, const struct address *netw
 {
 	unsigned int bytes = prefix_len / 8, bits = prefix_len % 8;
 
-	return network->family == address->family && !memcmp(network->bytes, address->bytes, bytes) &&
+	return network->family == address->family &&
+	       !memcmp(network->bytes, address->bytes, bytes) &&
 	       (!bits || !((network->bytes[bytes] ^ address->bytes[bytes]) >> (8 - bits)));
 }
 

@@ -30,7 +30,8 @@ struct text address_host_text(const struct address *address);	/* without port an
 
 int address_compare(const struct address *a, const struct address *b);
 bool address_same_host(const struct address *a, const struct address *b);
-bool address_has_port(const struct address *address, uint16_t port);	/* as its own, or in its range */
+/* as its own, or in its range */
+bool address_has_port(const struct address *address, uint16_t port);
 /* Whether a packet to @address is one to @listener. */
 bool address_covers(const struct address *listener, const struct address *address);
 bool address_in_prefix(const struct address *address, const struct address *network,

@@ -20,7 +20,9 @@ struct long_text {
 	char s[4096];
 };
 
-/* Fills an array from the arguments of the function in which it is used, which end "format, ...". */
+/*
+ * Fills an array from the arguments of the function in which it is used, which end "format, ...".
+ */
 #define format_arguments(array, format) do {			\
 	va_list args;						\
 								\
@@ -31,7 +33,8 @@ struct long_text {
 
 __printf(1, 2) struct text text_format(const char *format, ...);
 /* Adds an item to a list, after @separator unless it is the first. */
-__printf(3, 4) void text_add(struct long_text *list, const char *separator, const char *format, ...);
+__printf(3, 4) void text_add(struct long_text *list, const char *separator,
+			     const char *format, ...);
 struct text text_hex(const uint8_t *bytes, size_t len);
 /* The first line of a file, or nothing if it cannot be read. */
 struct text first_line(const char *path);

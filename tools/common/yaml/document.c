@@ -92,7 +92,8 @@ static unsigned int line_at(const struct loader *l, size_t offset)
 /* Text from a web page brings them. YAML joins the next line on, and may stumble only there. */
 static void blame_no_break_space(struct loader *l, unsigned int line)
 {
-	const unsigned char *space = memmem(l->data, l->len, NO_BREAK_SPACE, strlen(NO_BREAK_SPACE));
+	const unsigned char *space = memmem(l->data, l->len, NO_BREAK_SPACE,
+					    strlen(NO_BREAK_SPACE));
 	unsigned int found = space ? line_at(l, space - l->data) : 0;
 
 	if (space && (found == line || found + 1 == line))
@@ -128,8 +129,8 @@ static void fail_syntax(struct loader *l)
 	if (stopped_at == '\t')
 		document_fail(l->doc, line, "YAML is indented with spaces, and this is a tab");
 	else if (stopped_at == '`' || stopped_at == '@')
-		document_fail(l->doc, line, "not valid YAML: outside quotes, nothing starts with %c",
-			      stopped_at);
+		document_fail(l->doc, line,
+			      "not valid YAML: outside quotes, nothing starts with %c", stopped_at);
 	else if (p->context)
 		document_fail(l->doc, line, "not valid YAML: %s (%s from line %zu)", p->problem,
 			      p->context, p->context_mark.line + 1);

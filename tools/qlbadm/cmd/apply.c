@@ -174,8 +174,8 @@ static bool starts_a_service(const struct config *config, const struct config *r
 static void recall(struct call *call, struct application *app, struct snapshot *memory)
 {
 	resume_recall(&app->state_file, &call->state, memory);
-	app->handover.stopped |= memory->stopped && memory->same_boot && memory->config.n_services &&
-				 !call->state.n_services;
+	app->handover.stopped |= memory->stopped && memory->same_boot &&
+				 memory->config.n_services && !call->state.n_services;
 }
 
 /* These three take what is running from call->state. */
@@ -278,7 +278,8 @@ static int check_config(struct call *call, struct application *app)
 	struct json_object *changes;
 
 	if (ret && app->exit_code)
-		return error_prefix(&call->err, ret, "%s is valid, but cannot be compared", app->name);
+		return error_prefix(&call->err, ret, "%s is valid, but cannot be compared",
+				    app->name);
 	if (ret == -ENOENT || ret == -ENOEXEC || ret == -EPERM) {
 		print_check(call, app->name, NULL);
 		return 0;
@@ -356,7 +357,8 @@ static int start_from_file(struct call *call, struct application *app)
 
 	/*
 	 * IPVS goes on serving after this refusal, so nothing is put back. A boot is no cut-over,
-	 * though it may load old rules into IPVS, and turns forwarding on only after qlb has started.
+	 * though it may load old rules into IPVS, and turns forwarding on only after qlb has
+	 * started.
 	 */
 	if (!ret && refuse_dead_cutover(call, app) && !ran_before_this_boot(app))
 		return -ENETDOWN;
@@ -379,7 +381,8 @@ static int start_from_file(struct call *call, struct application *app)
 
 static int start(struct call *call)
 {
-	struct application app = { .name = call->args[0], .force = call_switch(call, "force"), .command = START };
+	struct application app = { .name = call->args[0], .force = call_switch(call, "force"),
+				   .command = START };
 	int ret = change_all(call, &app, start_from_file);
 
 	config_free(&app.config);

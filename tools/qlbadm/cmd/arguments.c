@@ -161,7 +161,8 @@ static const struct flag *find_flag(struct call *call, const struct command *com
 		*next++ = f->name;
 	}
 	closest = words_closest(names, name);
-	call_misuse(call, "\"%s\" has no flag %s%s%s", command->name, *name == '-' ? "" : "--", name,
+	call_misuse(call, "\"%s\" has no flag %s%s%s",
+		    command->name, *name == '-' ? "" : "--", name,
 		    closest ? text_format("; did you mean --%s?", closest).s : "");
 	return NULL;
 }

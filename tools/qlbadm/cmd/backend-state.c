@@ -44,7 +44,9 @@ static int send_draft(struct call *call, const struct wait *target)
 	return ret ?: draft_commit(call->nl, 0, &call->err);
 }
 
-/* The state is read under the lock, so that no other qlbadm adds the backend somewhere meanwhile. */
+/*
+ * The state is read under the lock, so that no other qlbadm adds the backend somewhere meanwhile.
+ */
 static int change_all(struct call *call, const struct wait *target, struct json_object **changes)
 {
 	struct state_file file;

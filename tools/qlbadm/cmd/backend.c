@@ -90,7 +90,8 @@ static int backend_add(struct call *call)
 static int backend_set(struct call *call)
 {
 	if (call->flags.root.count ==
-	    0U + !!call_flag(call, "json") + !!call_flag(call, "owner") + !!call_flag(call, "force"))
+	    0U + !!call_flag(call, "json") + !!call_flag(call, "owner") +
+	    !!call_flag(call, "force"))
 		return call_misuse(call, "nothing to set: give a flag such as --weight");
 	return edit_from_flags(call, QLB_CMD_BACKEND_SET);
 }
@@ -125,7 +126,8 @@ const struct command backend_add_command = {
 	.flags = (const struct flag[]){
 		MOVE_FLAG,
 		{ "wait", NULL, "return once it has passed a check by qlbd", false },
-		{ "timeout", "DURATION", "exit 1, and keep it, after this long; 60s by default", false },
+		{ "timeout", "DURATION", "exit 1, and keep it, after this long; 60s by default",
+		  false },
 		{}
 	},
 	.examples = "qlbadm backend add web be3 --address 10.0.0.13:8443 --server-id 0x5c1e0003 --wait",

@@ -40,14 +40,16 @@ static int add_mapping(struct batch *batch, const char *cid, const char *backend
 	if (problem)
 		return error_set(err, -EINVAL, "the CID \"%.64s\" %s", cid, problem);
 	if (mapping->cid.len != batch->service->cid_table.length)
-		return error_set(err, -EINVAL, "the CID %s has %u bytes, but cid-table's length is %u",
+		return error_set(err, -EINVAL,
+				 "the CID %s has %u bytes, but cid-table's length is %u",
 				 cid, mapping->cid.len, batch->service->cid_table.length);
 	if (!batch->publish)
 		return 0;
 
 	backend = backend ?: batch->backend;
 	if (!backend)
-		return error_set(err, -EINVAL, "no backend follows the CID, and there is no --backend");
+		return error_set(err, -EINVAL,
+				 "no backend follows the CID, and there is no --backend");
 	mapping->backend = service_backend(batch->service, backend);
 	if (!mapping->backend)
 		return error_set(err, -ENOENT, "service %s has no backend \"%.64s\"",
@@ -123,7 +125,8 @@ static int send_batch(struct call *call, const struct batch *batch)
 		int ret = send_mappings(call, batch, sent);
 
 		if (ret && sent)
-			error_prefix(&call->err, ret, "only the first %zu CIDs were %s", sent, verb);
+			error_prefix(&call->err, ret, "only the first %zu CIDs were %s",
+				     sent, verb);
 		if (ret)
 			return ret;
 	}

@@ -9,7 +9,8 @@ struct flag *command_flags(const struct command *command)
 	size_t count = 0;
 
 	for_each_setting(s, command->settings)
-		*append(flags, count) = (struct flag){ s->name, s->value_name, s->help, s->max_items };
+		*append(flags, count) =
+			(struct flag){ s->name, s->value_name, s->help, s->max_items };
 	for (const struct flag *flag = command->flags; flag && flag->name; flag++)
 		*append(flags, count) = *flag;
 	*append(flags, count) = (struct flag){ .name = "json", .help = "print JSON" };

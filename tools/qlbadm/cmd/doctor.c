@@ -38,7 +38,8 @@ static void print_text(const struct doctor *doctor)
 		printf("%s %s\n\n", styled(STYLE_BOLD, "note:").s,
 		       text_escape(json_get_text(item, "note")).s);
 	if (hidden)
-		printf("%s; --json also lists the %zu left out\n", count_text(count, "finding").s, hidden);
+		printf("%s; --json also lists the %zu left out\n",
+		       count_text(count, "finding").s, hidden);
 	else if (count)
 		puts(count_text(count, "finding").s);
 	else

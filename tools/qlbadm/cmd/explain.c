@@ -85,7 +85,8 @@ static int cid_decode(struct call *call)
 	call->answered = true;
 	if (call->json) {
 		object = decoding_json(&query, &answer);
-		json_put_text(object, ret ? "error" : "backend", ret ? call->err.text : answer.owner);
+		json_put_text(object, ret ? "error" : "backend",
+			      ret ? call->err.text : answer.owner);
 		json_print(object);
 	} else {
 		print_decoding(&answer);

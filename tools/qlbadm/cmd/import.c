@@ -1,5 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-only
-/* import ipvs, import keepalived and ipvs replaced: the first and the last step of moving from IPVS. */
+/*
+ * import ipvs, import keepalived and ipvs replaced: the first and the last step of moving from
+ * IPVS.
+ */
 #include <err.h>
 #include <fcntl.h>
 #include <stdlib.h>
@@ -12,10 +15,13 @@
 #include "qlbadm/keepalived/servers.h"
 #include "qlbadm/output/yaml.h"
 
-/* Prints @config, or else @checks. qlbd's file is YAML even with --json, which is about the output. */
+/*
+ * Prints @config, or else @checks. qlbd's file is YAML even with --json, which is about the output.
+ */
 static int print(struct call *call, const struct config *config, struct json_object *checks)
 {
-	int ret = config ? config_print(config, call->json, &call->err) : yaml_print(checks, &call->err);
+	int ret = config ? config_print(config, call->json, &call->err) :
+			   yaml_print(checks, &call->err);
 
 	return ret ?: output_flush(&call->err);
 }
@@ -54,13 +60,14 @@ static int read_quic_ports(struct call *call, struct ipvs_import *import)
 	size_t n_ports = node_items(call_flag(call, "quic-port"), &ports);
 
 	for_each(port, ports, n_ports)
-		*append(import->quic_ports, import->n_quic_ports) = node_uint(port, 1, UINT16_MAX, 0);
+		*append(import->quic_ports, import->n_quic_ports) =
+			node_uint(port, 1, UINT16_MAX, 0);
 	return call->flags.failed ? -EINVAL : 0;
 }
 
 /* @keeper is the program that has to go on serving what is left out. */
-static int deliver(struct call *call, const struct ipvs_import *import, const struct ipvs_saved *saved,
-		   const char *keeper)
+static int deliver(struct call *call, const struct ipvs_import *import,
+		   const struct ipvs_saved *saved, const char *keeper)
 {
 	const char *output = node_text(call_flag(call, "output"), NULL);
 	int ret = output ? print_into(call, &import->config, NULL, output) :
@@ -80,7 +87,8 @@ static int import_ipvs(struct call *call)
 	struct ipvs_saved saved = {};
 	int ret;
 
-	ret = read_quic_ports(call, &import) ?: ipvs_saved_read(call->args[0], &saved, &call->err) ?:
+	ret = read_quic_ports(call, &import) ?:
+	      ipvs_saved_read(call->args[0], &saved, &call->err) ?:
 	      ipvs_convert(&saved, &import, &call->err) ?: deliver(call, &import, &saved, "IPVS");
 	config_free(&import.config);
 	free(import.quic_ports);
@@ -170,7 +178,8 @@ const struct command import_ipvs_command = {
 		   "A service that qlb cannot serve as IPVS did is left out, and the status is then 3.\n"
 		   "Applying the result keeps IPVS's connections.",
 	.flags = (const struct flag[]){
-		{ .name = "output", .value = "FILE", .help = "write a new file; never replaces one" },
+		{ .name = "output", .value = "FILE",
+		  .help = "write a new file; never replaces one" },
 		{ .name = "quic-port", .value = "PORT", .is_list = true,
 		  .help = "a UDP port that carries QUIC, beside 443 and 853" },
 		{}
@@ -190,8 +199,10 @@ const struct command import_keepalived_command = {
 		   "A service that qlb cannot serve or check as keepalived did is left out, and the status\n"
 		   "is then 3. Applying the result keeps IPVS's connections.",
 	.flags = (const struct flag[]){
-		{ .name = "output", .value = "FILE", .help = "write a new file; never replaces one" },
-		{ .name = "checks", .value = "FILE", .help = "write the health checks as a new qlbd.yaml" },
+		{ .name = "output", .value = "FILE",
+		  .help = "write a new file; never replaces one" },
+		{ .name = "checks", .value = "FILE",
+		  .help = "write the health checks as a new qlbd.yaml" },
 		{ .name = "config-id", .value = "NAME",
 		  .help = "the name that lines with @ are for; by default this host's" },
 		{ .name = "quic-port", .value = "PORT", .is_list = true,

@@ -76,7 +76,8 @@ static int write_to_new_file(struct call *call, const char *path, const struct q
 	}
 	if (ret)
 		return error_set(&call->err, ret, "%s: %s", path, ret == -EEXIST ?
-				 "the file exists, and a key is never overwritten" : strerror(-ret));
+				 "the file exists, and a key is never overwritten" :
+				 strerror(-ret));
 	print_fingerprint(call, key, path);
 	return 0;
 }
@@ -91,7 +92,9 @@ static const char *key_path(struct call *call)
 static int key_gen(struct call *call)
 {
 	uint32_t format = node_word(call_flag(call, "format"), format_names, QLB_FORMAT_QUIC_LB);
-	struct qlb_key key = { .len = format == QLB_FORMAT_HMAC ? QLB_HMAC_KEY_LEN : QLB_AES_KEY_LEN };
+	struct qlb_key key = {
+		.len = format == QLB_FORMAT_HMAC ? QLB_HMAC_KEY_LEN : QLB_AES_KEY_LEN
+	};
 	const char *path = key_path(call);
 	int ret;
 

@@ -15,7 +15,8 @@ static void put_text(struct json_object *change, const char *key, const char *co
 		     const struct nlattr *attr)
 {
 	if (attr)
-		json_put_text(change, key, words ? words_at(words, attr_uint(attr)) : attr_str(attr));
+		json_put_text(change, key,
+			      words ? words_at(words, attr_uint(attr)) : attr_str(attr));
 }
 
 static void read_change(struct json_object *change, const struct nlattr *nest)

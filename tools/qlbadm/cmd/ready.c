@@ -54,7 +54,8 @@ static const struct link *find_link(const struct host *host, int index)
 
 static bool forwards_ipv4(const struct link *link)
 {
-	return *first_line(text_format("/proc/sys/net/ipv4/conf/%s/forwarding", link->name).s).s != '0';
+	return *first_line(text_format("/proc/sys/net/ipv4/conf/%s/forwarding",
+				       link->name).s).s != '0';
 }
 
 /* Whether a link has the default route. No other route covers RFC 7600's dummy address. */
@@ -235,7 +236,8 @@ static int report_readiness(struct call *call)
 }
 
 static const struct flag ready_flags[] = {
-	{ .name = "serving", .help = "exit 0 if a client would be forwarded, even to an unhealthy backend" },
+	{ .name = "serving",
+	  .help = "exit 0 if a client would be forwarded, even to an unhealthy backend" },
 	{}
 };
 

@@ -55,7 +55,8 @@ static void merge_layouts(struct service *service, const struct service *old)
 	for_each(l, service->layouts, service->n_layouts) {
 		const struct layout *was = service_layout(old, l->format, l->config_id);
 
-		if (was && was->server_id_len == l->server_id_len && was->nonce_len == l->nonce_len &&
+		if (was && was->server_id_len == l->server_id_len &&
+		    was->nonce_len == l->nonce_len &&
 		    !memcmp(was->fingerprint, l->fingerprint, sizeof(l->fingerprint))) {
 			l->remembered = true;
 			l->idle_ms = was->idle_ms;
@@ -231,7 +232,8 @@ static void tell_of_drains(const struct service *service)
 {
 	for_each(b, service->backends, service->n_backends)
 		if (b->remembered && b->state != QLB_STATE_ACTIVE)
-			fprintf(stderr, "qlbadm: backend %s/%s is still %s, as it has been for %s\n",
+			fprintf(stderr,
+				"qlbadm: backend %s/%s is still %s, as it has been for %s\n",
 				service->name, b->name, words_at(state_names, b->state),
 				duration_rough(b->state_age_ms).s);
 }
@@ -271,7 +273,8 @@ bool resume_has_connections(const struct snapshot *memory)
 			if (layout->idle_ms < s->flow_timeout_ms)
 				return true;
 		for_each(b, s->backends, s->n_backends)
-			if (b->unnamed && b->used && b->idle_ms + memory->age_ms < s->flow_timeout_ms)
+			if (b->unnamed && b->used &&
+			    b->idle_ms + memory->age_ms < s->flow_timeout_ms)
 				return true;
 	}
 	return false;

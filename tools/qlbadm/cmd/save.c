@@ -53,7 +53,8 @@ static int refuse(struct call *call)
 	}
 	call->answered = memory.config.n_services && !print_config(call, &memory.config);
 	config_free(&memory.config);
-	return error_set(&call->err, -ENODATA, "no service is running, so there is nothing to save%s",
+	return error_set(&call->err, -ENODATA,
+			 "no service is running, so there is nothing to save%s",
 			 call->answered ? "; the output holds what last ran" : "");
 }
 

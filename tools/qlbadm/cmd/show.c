@@ -68,7 +68,8 @@ static int watch(struct call *call, struct view view, uint32_t interval_ms, uint
 
 static int show(struct call *call)
 {
-	uint32_t interval_ms = node_duration(call_flag(call, "interval"), 100, QLB_TIMEOUT_MAX, 1000);
+	uint32_t interval_ms = node_duration(call_flag(call, "interval"),
+					     100, QLB_TIMEOUT_MAX, 1000);
 	uint32_t frames = node_uint(call_flag(call, "count"), 1, UINT32_MAX, 0);
 	bool watching = call_switch(call, "watch") || call_flag(call, "interval") || frames;
 	struct view view = { &call->state, .only_unhealthy = call_switch(call, "unhealthy") };

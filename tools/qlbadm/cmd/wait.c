@@ -37,7 +37,8 @@ static void tally_flow(const struct flow *flow, void *arg)
 	if (flow_is_tcp(flow))
 		tally->n_tcp += flow_is_open_tcp(flow);
 	else if (flow->protocol ? flow->answered : !strcmp(flow->table, "held-pins"))
-		*append(tally->quic, tally->n_quic) = (struct tuple){ flow->client, flow->listener };
+		*append(tally->quic, tally->n_quic) =
+			(struct tuple){ flow->client, flow->listener };
 }
 
 static int compare_tuples(const void *a, const void *b)
@@ -143,7 +144,8 @@ static int judge_drain(struct call *call, struct wait *wait)
 
 	if (is_quiet && !(waits_for_tcp && open->tcp))
 		return error_set(&wait->progress, 0, "drained: no packet for %s%s%s",
-				 duration_text(silence.wanted_ms).s, *left.s ? ", but " : "", left.s);
+				 duration_text(silence.wanted_ms).s, *left.s ? ", but " : "",
+				 left.s);
 	return error_set(&wait->progress, -EINPROGRESS, "quiet for %s of %s, after %s%s%s",
 			 duration_rough(silence.idle_ms).s, duration_text(silence.wanted_ms).s,
 			 count_text(silence.packets, "packet").s, *left.s ? "; " : "", left.s);
@@ -251,7 +253,8 @@ static int look_once(struct call *call, struct wait *wait, uint64_t next_report)
 		ret = look_again(call, wait);
 	if (ret == -ENOENT && call->nl && wait->is_discovered) {
 		wait->open = (struct leftovers){};
-		return error_set(&wait->progress, 0, "is no longer discovered, and has been removed");
+		return error_set(&wait->progress, 0,
+				 "is no longer discovered, and has been removed");
 	}
 	if (ret)
 		return ret;
@@ -286,7 +289,8 @@ static int watch(struct call *call, struct wait *wait)
 			next_report = now + (terminal ? TERMINAL_PERIOD_MS : LOG_PERIOD_MS);
 		}
 		pause_ms = MAX(POLL_MS, MIN((DUTY_CYCLE - 1) * (now - began), LOG_PERIOD_MS));
-		usleep(1000 * MIN(pause_ms, wait->timeout_ms - MIN(wait->timeout_ms, now - wait->started)));
+		usleep(1000 * MIN(pause_ms,
+				  wait->timeout_ms - MIN(wait->timeout_ms, now - wait->started)));
 	}
 	if (terminal)
 		fputs("\033[K", stderr);

@@ -38,7 +38,8 @@ struct text shell_word(const char *word, const char *placeholder)
 		"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+-./:@_";
 	size_t len = strspn(word, plain);
 
-	return text_format("%s", len && !word[len] && len < sizeof(struct text) ? word : placeholder);
+	return text_format("%s",
+			   len && !word[len] && len < sizeof(struct text) ? word : placeholder);
 }
 
 struct text link_name(int link)

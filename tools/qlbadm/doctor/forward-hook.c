@@ -42,7 +42,8 @@ static struct json_object *run(struct forward_hook *hook, const char *commands)
 }
 
 /* What nft printed for item @index of the list at @list, under @path; NULL if there is none. */
-static const char *field(struct json_object *reply, const char *list, size_t index, const char *path)
+static const char *field(struct json_object *reply, const char *list, size_t index,
+			 const char *path)
 {
 	struct json_object *value = NULL;
 
@@ -75,7 +76,8 @@ void forward_hook_open(struct forward_hook *hook)
 		hook->error = text_format("%s", err.text);
 	} else {
 		hook->nft = nft_ctx_new(NFT_CTX_DEFAULT);
-		nft_ctx_output_set_flags(hook->nft, NFT_CTX_OUTPUT_JSON | NFT_CTX_OUTPUT_NUMERIC_PROTO);
+		nft_ctx_output_set_flags(hook->nft,
+					 NFT_CTX_OUTPUT_JSON | NFT_CTX_OUTPUT_NUMERIC_PROTO);
 		nft_ctx_buffer_output(hook->nft);
 		nft_ctx_buffer_error(hook->nft);
 	}
@@ -115,7 +117,8 @@ static void write_side(FILE *out, const struct forward_hook *hook, const char *s
 			name.s, kind->family == AF_INET ? 4 : 6);
 		for_each(tally, hook->tallies, hook->n_tallies)
 			if (is_of_kind(tally, kind))
-				fprintf(out, "%s%s", count++ ? ",\n" : "elements = { ", element_of(tally).s);
+				fprintf(out, "%s%s",
+					count++ ? ",\n" : "elements = { ", element_of(tally).s);
 		fprintf(out, "%s }\nchain %s { type filter hook forward priority %d; %s @%s; }\n",
 			count ? " };" : "", name.s, priority, kind->key, name.s);
 	}
@@ -141,8 +144,9 @@ static void read_set(struct forward_hook *hook, const struct kind *kind, bool le
 {
 	struct json_object *counts = json_object_new_object();
 	const char *list = "/nftables/1/set/elem", *packets;
-	struct json_object *reply = run(hook, text_format("list set inet qlb-doctor-%d %s-%s", getpid(),
-							  left ? "left" : "entered", kind->name).s);
+	struct json_object *reply =
+		run(hook, text_format("list set inet qlb-doctor-%d %s-%s", getpid(),
+				      left ? "left" : "entered", kind->name).s);
 
 	for (size_t i = 0; (packets = field(reply, list, i, "/elem/counter/packets")); i++) {
 		struct text element = text_format("%s . %s . %s",
@@ -155,7 +159,8 @@ static void read_set(struct forward_hook *hook, const struct kind *kind, bool le
 	for_each(tally, hook->tallies, hook->n_tallies)
 		if (is_of_kind(tally, kind))
 			*(left ? &tally->left : &tally->entered) =
-				json_object_get_uint64(json_object_object_get(counts, element_of(tally).s));
+				json_object_get_uint64(json_object_object_get(counts,
+									      element_of(tally).s));
 	json_object_put(counts);
 	json_object_put(reply);
 }

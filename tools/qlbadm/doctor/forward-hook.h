@@ -15,7 +15,8 @@ struct tally {
 };
 
 struct forward_hook {
-	struct long_text chains;	/* of nftables and both kinds of iptables, with commas between */
+	/* of nftables and both kinds of iptables, with commas between */
+	struct long_text chains;
 	struct tally *tallies;		/* the caller's, made with append() */
 	size_t n_tallies;
 	struct text error;		/* why the tallies are not to be trusted, or empty */

@@ -28,7 +28,8 @@ static void read_conntrack(struct conntrack *ct)
 	ct->max = conntrack_setting("max");
 	wanted = 2 * MAX(ct->count, ct->max);
 	text_add(&ct->enlarge, "",
-		 "sysctl -w net.netfilter.nf_conntrack_buckets=%" PRIu64 " net.netfilter.nf_conntrack_max=%" PRIu64,
+		 "sysctl -w net.netfilter.nf_conntrack_buckets=%" PRIu64
+		 " net.netfilter.nf_conntrack_max=%" PRIu64,
 		 MAX(wanted, conntrack_setting("buckets")), wanted);
 }
 
@@ -53,7 +54,8 @@ static void examine_conntrack(struct doctor *doctor, const struct conntrack *ct)
 		{ "the host holds", ct->count, ct->max, "new flows of every kind may be dropped" },
 		{ "qlb's services hold", entries_in_all(&doctor->state, "flows") + tcp,
 		  ct->max - ct->max / 4, "qlb evicts its own entries" },
-		{ "qlb's TCP listeners hold", tcp, ct->max / 4, "new TCP connections may be dropped" },
+		{ "qlb's TCP listeners hold", tcp, ct->max / 4,
+		  "new TCP connections may be dropped" },
 	};
 
 	for_each(share, shares, ARRAY_SIZE(shares)) {
@@ -142,9 +144,13 @@ void examine_limits(struct doctor *doctor)
 
 	read_conntrack(&ct);
 	for_each(service, doctor->state.services, doctor->state.n_services) {
-		tracks |= service_tracks(service, IPPROTO_UDP) || service_tracks(service, IPPROTO_TCP);
+		tracks |= service_tracks(service, IPPROTO_UDP) ||
+			  service_tracks(service, IPPROTO_TCP);
 		examine_source_ports(doctor, service);
-		/* No setting enlarges search-bytes, and searches that it stops count as over budget. */
+		/*
+		 * No setting enlarges search-bytes, and searches that it stops count as over
+		 * budget.
+		 */
 		for_each(table, service->tables, service->n_tables)
 			if (is_nearly_full(table->entries, table->limit) &&
 			    strcmp(table->name, "search-bytes"))

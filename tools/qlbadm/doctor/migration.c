@@ -46,7 +46,8 @@ static void examine_moves(struct doctor *doctor, const struct service *service)
 		if (first)
 			doctor_note(doctor, "backend %s/%s%s not follow %s; %s", service->name,
 				    first->name,
-				    count > 1 ? text_format(" and %zu more do", count - 1).s : " does",
+				    count > 1 ? text_format(" and %zu more do", count - 1).s :
+						" does",
 				    loss->whom, loss->advice);
 	}
 }

@@ -40,7 +40,8 @@ void examine_module(struct doctor *doctor, bool installed)
 	} else if (signatures_are_enforced()) {
 		doctor_find(doctor, "module-refused", NULL, NULL,
 			    "this kernel loads only modules signed with a key that it trusts (Secure Boot), and it did not load qlb");
-		doctor_mend(doctor, "mokutil --import %s  # then reboot, and enrol the key at the console",
+		doctor_mend(doctor,
+			    "mokutil --import %s  # then reboot, and enrol the key at the console",
 			    signing_key());
 	} else {
 		doctor_find(doctor, "module-refused", NULL, NULL,

@@ -89,13 +89,15 @@ static size_t count_on_link(struct doctor *doctor, struct address *hosts, size_t
 
 	qsort(hosts, n_hosts, sizeof(*hosts), compare_hosts);
 	for_each(host, hosts, n_hosts)
-		count += (host == hosts || address_compare(host, host - 1)) && takes_an_entry(doctor, host);
+		count += (host == hosts || address_compare(host, host - 1)) &&
+			 takes_an_entry(doctor, host);
 	return count;
 }
 
 static void examine_table(struct doctor *doctor, int family)
 {
-	size_t enough = table_limit(doctor->routes, family) * FULL_PERCENT / 100, n_hosts = 0, count;
+	size_t enough = table_limit(doctor->routes, family) * FULL_PERCENT / 100,
+	       n_hosts = 0, count;
 	int version = family == AF_INET ? 4 : 6;
 	struct address *hosts = NULL;
 

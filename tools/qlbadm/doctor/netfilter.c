@@ -75,7 +75,8 @@ static void examine_ipvs(struct doctor *doctor)
 		if (!service)
 			continue;
 		doctor_find(doctor, "ipvs-conflict", service, NULL,
-			    "IPVS has a service on %s too, and qlb takes its packets", ipvs_key_text(key).s);
+			    "IPVS has a service on %s too, and qlb takes its packets",
+			    ipvs_key_text(key).s);
 		doctor_mend(doctor, "ipvsadm -D -%c '%s'", key->protocol == IPPROTO_TCP ? 't' : 'u',
 			    address_text(&key->address).s);
 	}
@@ -93,7 +94,8 @@ static void examine_fast_path(struct doctor *doctor)
 		size_t count = 0;
 
 		for_each(other, state->services, obstacle ? state->n_services : 0) {
-			if (!other->fast_path_obstacle || strcmp(other->fast_path_obstacle, obstacle))
+			if (!other->fast_path_obstacle ||
+			    strcmp(other->fast_path_obstacle, obstacle))
 				continue;
 			told |= other < first;
 			all_nat &= other->mode == QLB_MODE_NAT;
@@ -103,8 +105,8 @@ static void examine_fast_path(struct doctor *doctor)
 			continue;
 		doctor_note(doctor,
 			    "service %s%s cannot take the fast path, because %s; that makes a packet cost %s twice as much. \"fast-path: true\" skips the rest of netfilter, firewall included, and \"fast-path: false\" ends this note",
-			    first->name, count > 1 ? text_format(" and %zu more", count - 1).s : "", obstacle,
-			    all_nat ? "about" : "up to");
+			    first->name, count > 1 ? text_format(" and %zu more", count - 1).s : "",
+			    obstacle, all_nat ? "about" : "up to");
 	}
 }
 
@@ -113,7 +115,8 @@ void examine_netfilter(struct doctor *doctor)
 	bool tracks = false;
 
 	for_each(service, doctor->state.services, doctor->state.n_services)
-		tracks |= service_tracks(service, IPPROTO_UDP) || service_tracks(service, IPPROTO_TCP);
+		tracks |= service_tracks(service, IPPROTO_UDP) ||
+			  service_tracks(service, IPPROTO_TCP);
 	if (tracks)
 		examine_zones(doctor);
 	examine_ipvs(doctor);

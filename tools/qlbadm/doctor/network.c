@@ -27,7 +27,8 @@ static void examine_loop(struct doctor *doctor, const struct service *service,
 			    "%s is routed here and no interface holds it, so a packet for another of its ports goes back to the router, and bounces until its TTL runs out",
 			    host.s);
 		advise_holding(doctor, vip, vrf);
-	} else if (!strstr(hook.chains.s, vip->family == AF_INET ? "ip qlb-forward " : "ip6 qlb-forward ")) {
+	} else if (!strstr(hook.chains.s,
+			   vip->family == AF_INET ? "ip qlb-forward " : "ip6 qlb-forward ")) {
 		doctor_note(doctor,
 			    "no interface holds %s, so a packet for another of its ports bounces between this host and the router, unless the firewall drops it",
 			    host.s);
@@ -70,7 +71,8 @@ static struct text in_vrf(struct doctor *doctor, const struct service *service)
 	struct address vip = service_listener(service, 0).address;
 	int vrf = vrf_of_address(doctor->routes, &doctor->vrfs, &vip);
 
-	return vrf ? text_format(" vrf %s", shell_word(link_name(vrf).s, "VRF").s) : (struct text){};
+	return vrf ? text_format(" vrf %s", shell_word(link_name(vrf).s, "VRF").s) :
+		     (struct text){};
 }
 
 static void examine_route(struct doctor *doctor, const struct service *service,
@@ -80,14 +82,16 @@ static void examine_route(struct doctor *doctor, const struct service *service,
 	struct text host = address_host_text(address);
 
 	if (!route->found) {
-		doctor_find(doctor, "no-route", service, backend, "there is no route to %s", host.s);
-		doctor_mend(doctor, "ip route replace %s via GATEWAY%s", host.s, in_vrf(doctor, service).s);
+		doctor_find(doctor, "no-route", service, backend, "there is no route to %s",
+			    host.s);
+		doctor_mend(doctor, "ip route replace %s via GATEWAY%s",
+			    host.s, in_vrf(doctor, service).s);
 	} else if (service->mode == QLB_MODE_DIRECT && route->has_gateway) {
 		doctor_find(doctor, "no-route", service, backend,
 			    "%s is behind a router, and direct mode needs it on the link (ipip and gue do not)",
 			    host.s);
-		doctor_mend(doctor, "ip route replace %s dev DEVICE%s  # if it is on that link", host.s,
-			    in_vrf(doctor, service).s);
+		doctor_mend(doctor, "ip route replace %s dev DEVICE%s  # if it is on that link",
+			    host.s, in_vrf(doctor, service).s);
 	}
 }
 
@@ -119,7 +123,8 @@ static void examine_family(struct doctor *doctor, int family)
 			if (own || !has_family(service, backend->addresses->family))
 				examine_route(doctor, service, backend, own ?: backend->addresses,
 					      &route);
-			off = off || (route.found && !route.local && !route_forwards(family, route.link));
+			off = off ||
+			      (route.found && !route.local && !route_forwards(family, route.link));
 		}
 	}
 	if (!off)
@@ -142,8 +147,8 @@ static void examine_guard(struct doctor *doctor, int family)
 	ret = guard_ask(name, GUARD_CATCH_UP, "", &err);
 	if (!ret || ret == -EACCES)
 		return;
-	doctor_find(doctor, "forwarding-unguarded", NULL, NULL, "qlb-forward turned forwarding on, but %s",
-		    err.text);
+	doctor_find(doctor, "forwarding-unguarded", NULL, NULL,
+		    "qlb-forward turned forwarding on, but %s", err.text);
 	doctor_mend(doctor, "qlb-forward %s", name);
 }
 

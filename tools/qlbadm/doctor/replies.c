@@ -40,7 +40,8 @@ static bool is_one_armed(const struct service *service, int family, int link)
 	for (struct ifaddrs *it = list; it; it = it->ifa_next) {
 		struct address address = address_of(it->ifa_addr);
 		/* An IPv4 address may have a label, such as eth0:1. */
-		struct text device = text_format("%.*s", (int)strcspn(it->ifa_name, ":"), it->ifa_name);
+		struct text device = text_format("%.*s",
+						 (int)strcspn(it->ifa_name, ":"), it->ifa_name);
 
 		if (address.family != family || (it->ifa_flags & IFF_LOOPBACK) ||
 		    (family == AF_INET6 && IN6_IS_ADDR_LINKLOCAL(&address.v6)))
@@ -71,14 +72,17 @@ static void advise_return_route(struct doctor *doctor, const struct service *ser
 	bool has_rule[2] = {};
 
 	text_add(&mend, "", "%s route replace default via %s table %d", ip,
-		 route->source.family ? address_host_text(&route->source).s : "NEXT_HOP_TO_THIS_HOST",
+		 route->source.family ? address_host_text(&route->source).s :
+					"NEXT_HOP_TO_THIS_HOST",
 		 RETURN_TABLE);
 	for_each_listener(vip, service) {
 		bool tcp = vip.protocol == IPPROTO_TCP;
-		struct text ports = text_format("%u", tcp ? backend_tcp_address(backend, address).port :
-							    address->port);
+		struct text ports =
+			text_format("%u", tcp ? backend_tcp_address(backend, address).port :
+						address->port);
 
-		if (vip.address.family != address->family || (has_rule[tcp] && !vip.address.last_port))
+		if (vip.address.family != address->family ||
+		    (has_rule[tcp] && !vip.address.last_port))
 			continue;
 		if (vip.address.last_port)
 			ports = text_format("%u-%u", vip.address.port, vip.address.last_port);
@@ -131,7 +135,8 @@ void report_silence(struct doctor *doctor, const struct service *service,
 				is_one_armed(service, address->family, route->link);
 	struct error symptom;
 
-	error_set(&symptom, 0, "%s was sent %" PRIu64 " packets and no reply came through this host",
+	error_set(&symptom, 0,
+		  "%s was sent %" PRIu64 " packets and no reply came through this host",
 		  address_text(address).s, packets);
 	if (service->source_nat.on) {
 		report_under_source_nat(doctor, service, backend, address, route, symptom.text);
@@ -198,7 +203,8 @@ static void examine_pool(struct doctor *doctor, const struct service *now,
 	struct handshakes ever = handshakes_in(now, NULL), lately = handshakes_in(now, earlier);
 
 	for_each(backend, now->backends, now->n_backends) {
-		struct handshakes own = handshakes_of(backend, earlier), peers = without(lately, own);
+		struct handshakes own = handshakes_of(backend, earlier),
+				  peers = without(lately, own);
 		bool is_recent = are_enough(own, peers);
 
 		/* The totals may be of a fault that has been mended. */
@@ -215,7 +221,8 @@ static void examine_pool(struct doctor *doctor, const struct service *now,
 			    own.answered, own.sent,
 			    is_recent ? "while doctor watched" : "since it was added",
 			    percent_text(peers.answered, peers.sent).s,
-			    backend->health == QLB_HEALTH_HEALTHY ? ", though it passes its check" : "");
+			    backend->health == QLB_HEALTH_HEALTHY ?
+			    ", though it passes its check" : "");
 		doctor_mend(doctor, "qlbadm backend drain %s %s  # until its server is set right",
 			    now->name, backend->name);
 	}

@@ -82,7 +82,8 @@ struct route clients_route(struct doctor *doctor, const struct service *service,
 	if (!doctor->ruled.read)
 		read_ruled_routes(doctor->routes, &doctor->ruled);
 	for_each(entry, doctor->ruled.entries, doctor->ruled.n_entries)
-		if (address_in_prefix(backend, &entry->network, entry->route.prefix_len) && suits(service, &entry->route))
+		if (address_in_prefix(backend, &entry->network, entry->route.prefix_len) &&
+		    suits(service, &entry->route))
 			return entry->route;
 	return route;
 }

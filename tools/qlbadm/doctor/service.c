@@ -72,14 +72,16 @@ static void examine_discovery(struct doctor *doctor, const struct service *s)
 	if (!service_discovers(s) || (!s->discovery.stale && !detail))
 		return;
 	if (!s->discovery.stale)
-		doctor_find(doctor, "partial-discovery", s, NULL, "%s answers, but: %s", source, detail);
+		doctor_find(doctor, "partial-discovery", s, NULL, "%s answers, but: %s",
+			    source, detail);
 	else if (s->discovery.age_ms == NEVER)
-		doctor_find(doctor, "stale-discovery", s, NULL, "%s has not answered yet: %s", source,
-			    detail ?: "qlbd has reported nothing");
+		doctor_find(doctor, "stale-discovery", s, NULL, "%s has not answered yet: %s",
+			    source, detail ?: "qlbd has reported nothing");
 	else
 		doctor_find(doctor, "stale-discovery", s, NULL,
-			    "%s last answered %s ago, and the backends stay as they were: %s", source,
-			    duration_rough(s->discovery.age_ms).s, detail ?: "qlbd has stopped reporting");
+			    "%s last answered %s ago, and the backends stay as they were: %s",
+			    source, duration_rough(s->discovery.age_ms).s,
+			    detail ?: "qlbd has stopped reporting");
 	doctor_mend(doctor, detail ? "journalctl -u qlbd -n 20" : "systemctl restart qlbd");
 }
 

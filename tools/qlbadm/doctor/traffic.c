@@ -54,9 +54,11 @@ static void choose_tallies(struct forward_hook *hook, const struct service *serv
 		for_each(address, backend->addresses, backend->n_addresses) {
 			struct address tcp = backend_tcp_address(backend, address);
 
-			add_tally(hook, service, (struct tally){ *address, IPPROTO_UDP, .backend = backend });
+			add_tally(hook, service,
+				  (struct tally){ *address, IPPROTO_UDP, .backend = backend });
 			if (service->n_listen_tcp)
-				add_tally(hook, service, (struct tally){ tcp, IPPROTO_TCP, .backend = backend });
+				add_tally(hook, service,
+					  (struct tally){ tcp, IPPROTO_TCP, .backend = backend });
 		}
 	}
 }
@@ -65,7 +67,8 @@ static bool has_traffic_now(const struct config *state)
 {
 	for_each(service, state->services, state->n_services)
 		for_each(backend, service->backends, service->n_backends)
-			if (backend->idle_ms < WATCH_MS && traffic_total(&backend->traffic).in_packets)
+			if (backend->idle_ms < WATCH_MS &&
+			    traffic_total(&backend->traffic).in_packets)
 				return true;
 	return false;
 }
@@ -100,7 +103,8 @@ static uint64_t packets_sent(const struct watch *watch, const struct service *se
 
 	for (int i = 0; i < 2; i++) {
 		const struct service *then = config_service(states[i], service->name);
-		const struct backend *own = then ? service_backend(then, tally->backend->name) : NULL;
+		const struct backend *own =
+			then ? service_backend(then, tally->backend->name) : NULL;
 
 		if (!own)
 			return 0;
@@ -149,7 +153,8 @@ static void report_loss(struct doctor *doctor, const struct watch *watch,
 		    "the firewall dropped %" PRIu64 " of %" PRIu64 " forwarded packets, such as those %s %s; the forward chains are: %s",
 		    crossing->entered - crossing->left, crossing->entered,
 		    loss->reply ? "from" : "to", address_text(&loss->address).s,
-		    *watch->hook.chains.s ? watch->hook.chains.s : "none of nftables' or iptables'");
+		    *watch->hook.chains.s ? watch->hook.chains.s :
+					    "none of nftables' or iptables'");
 	doctor_mend(doctor,
 		    "nft 'table inet qlb-trace { chain first { type filter hook forward priority -1000; %s %caddr %s %s %cport %u limit rate 5/second meta nftrace set 1; }; }'; timeout 3 nft monitor trace; nft delete table inet qlb-trace  # shows the rule to change",
 		    loss->address.family == AF_INET ? "ip" : "ip6", end,
@@ -191,7 +196,8 @@ static void examine_replies(struct doctor *doctor, const struct service *service
 }
 
 /* Returns false if the firewall may have caused a loss that was not seen. */
-static bool examine_service(struct doctor *doctor, struct watch *watch, const struct service *service)
+static bool examine_service(struct doctor *doctor, struct watch *watch,
+			    const struct service *service)
 {
 	const struct service *later = config_service(&watch->end, service->name) ?: service;
 	bool has_firewall = *watch->hook.chains.s;

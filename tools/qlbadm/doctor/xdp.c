@@ -13,9 +13,11 @@
 #define PACKETS_MIN 20
 
 /* Adds a command for @nic, if changing that NIC would help. */
-typedef void advise_fn(struct long_text *commands, const struct links *links, const struct link *nic);
+typedef void advise_fn(struct long_text *commands, const struct links *links,
+		       const struct link *nic);
 
-static void advise_queues(struct long_text *commands, const struct links *links, const struct link *link)
+static void advise_queues(struct long_text *commands, const struct links *links,
+			  const struct link *link)
 {
 	unsigned int cpus = sysconf(_SC_NPROCESSORS_CONF);
 	const struct nic nic = nic_read(link);
@@ -28,7 +30,8 @@ static void advise_queues(struct long_text *commands, const struct links *links,
 			 shell_word(link->name, "DEVICE").s, wanted);
 }
 
-static void advise_buffers(struct long_text *commands, const struct links *links, const struct link *link)
+static void advise_buffers(struct long_text *commands, const struct links *links,
+			   const struct link *link)
 {
 	const struct nic nic = nic_read(link);
 
@@ -38,7 +41,8 @@ static void advise_buffers(struct long_text *commands, const struct links *links
 			 shell_word(link->name, "DEVICE").s);
 }
 
-static void advise_headroom(struct long_text *commands, const struct links *links, const struct link *link)
+static void advise_headroom(struct long_text *commands, const struct links *links,
+			    const struct link *link)
 {
 	static const char *const drivers[] = { "i40e", "ice", "igb", "igc", "ixgbe", "ixgbevf" };
 	const struct nic nic = nic_read(link);
@@ -51,11 +55,13 @@ static void advise_headroom(struct long_text *commands, const struct links *link
 }
 
 /* A bond does not hand this setting down, so it is each port that needs the command. */
-static void advise_tags(struct long_text *commands, const struct links *links, const struct link *nic)
+static void advise_tags(struct long_text *commands, const struct links *links,
+			const struct link *nic)
 {
 	for_each(link, links->items, links->count) {
 		if (link_is_nic_of(nic, link) && link_has_vlans(links, link)) {
-			text_add(commands, " && ", "ethtool -K %s rxvlan off rx-vlan-stag-hw-parse off",
+			text_add(commands, " && ",
+				 "ethtool -K %s rxvlan off rx-vlan-stag-hw-parse off",
 				 shell_word(nic->name, "DEVICE").s);
 			return;
 		}
@@ -82,7 +88,8 @@ static const struct cause {
 	{ "ingress-link", "they come to a bridge or another link that XDP cannot stand in for",
 	  .mend = "ip -details link show  # move the addresses to a NIC, a bond or a VLAN" },
 	{ "egress-link", "they must leave by a link that takes no frames from XDP",
-	  .mend = EDIT_FILE "  # list the outgoing link under xdp; for a veth, turn GRO on at its peer" },
+	  .mend = EDIT_FILE
+		  "  # list the outgoing link under xdp; for a veth, turn GRO on at its peer" },
 	{ "mark-rule", "a routing rule tests the firewall's mark, which XDP does not have",
 	  .mend = "ip -4 rule show; ip -6 rule show  # remove those with fwmark" },
 	{ "route", "they are too big for their route, the route is not a plain one, or the host has an IPsec policy",
@@ -91,7 +98,8 @@ static const struct cause {
 	  .mend = "ip neighbour show nud failed nud incomplete" },
 };
 
-static bool is_listed_nic(const struct config *state, const struct links *links, const struct link *nic)
+static bool is_listed_nic(const struct config *state, const struct links *links,
+			  const struct link *nic)
 {
 	for (size_t i = 0; i < state->n_xdp; i++) {
 		const struct link *listed = links_find(links, state->xdp[i]);
@@ -150,7 +158,8 @@ static bool has_fast_service(const struct config *state)
 }
 
 /* Old counts may be of a fault that has been mended since, so they only make a note. */
-static void report_cause(struct doctor *doctor, const struct period *period, const struct cause *cause)
+static void report_cause(struct doctor *doctor, const struct period *period,
+			 const struct cause *cause)
 {
 	struct text share = percent_text(count_of(period, cause->reason), count_all(period));
 	struct long_text mend = mend_for(doctor, cause);
@@ -191,7 +200,8 @@ static void examine_share(struct doctor *doctor, const struct period *period)
 	if (!explained && strcmp(commonest, "served"))
 		doctor_note(doctor,
 			    "XDP serves %s of the packets of service %s; the commonest reason is \"%s\", which comes of the traffic and not of the host",
-			    percent_text(count_of(period, "served"), all).s, period->end->name, commonest);
+			    percent_text(count_of(period, "served"), all).s, period->end->name,
+			    commonest);
 }
 
 static void examine_service(struct doctor *doctor, const struct service *service, bool all_attached)
@@ -234,8 +244,8 @@ static void examine_device(struct doctor *doctor, const struct xdp_device *devic
 	}
 
 	doctor_find(doctor, "xdp-not-attached", NULL, NULL,
-		    "%s lacks the XDP program, so its packets take the slower way: %s", device->name,
-		    device->why.text);
+		    "%s lacks the XDP program, so its packets take the slower way: %s",
+		    device->name, device->why.text);
 	if (device->obstacles.count)
 		mend_obstacles(doctor, &device->obstacles);
 	else if (device->state == XDP_DETACHED)

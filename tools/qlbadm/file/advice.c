@@ -86,7 +86,8 @@ static bool idle_tcp_port(const struct service *s, const struct backend *b, stru
 static bool idle_preferred(const struct service *s, const struct backend *b, struct error *problem)
 {
 	return b->n_preferred && !has_guard(s) &&
-	       found(problem, "preferred-address has no effect without bypass-guard or zero-rtt-limit");
+	       found(problem,
+		     "preferred-address has no effect without bypass-guard or zero-rtt-limit");
 }
 
 static backend_check *const backend_checks[] = {
@@ -116,7 +117,8 @@ static void find_in_service(const struct service *s, idle_setting_fn *tell, void
 		  "guard-action has no effect without bypass-guard or zero-rtt-limit" },
 		{ s->n_layouts && !s->n_listen, "cid-layouts has no effect without listen" },
 		{ s->cid_table.length && !s->n_listen, "cid-table has no effect without listen" },
-		{ s->zero_rtt.packets && !s->n_listen, "zero-rtt-limit has no effect without listen" },
+		{ s->zero_rtt.packets && !s->n_listen,
+		  "zero-rtt-limit has no effect without listen" },
 		{ told_to_search && !s->n_listen, "owner-search has no effect without listen" },
 		{ s->discover.server_id && !s->n_layouts,
 		  "discover's server-id has no effect without a layout in cid-layouts" },

@@ -90,11 +90,12 @@ static void include_file(struct inclusion *in, const struct node *pattern, const
 		node_fail(pattern, "%s: %s", path, strerror(errno));
 	else if (!S_ISREG(file.st_mode))
 		node_fail(pattern, "%s is %s", path,
-			  S_ISDIR(file.st_mode) ? "a directory; name its files, as in DIRECTORY/*.yaml" :
-						  "not a regular file");
+			  S_ISDIR(file.st_mode) ?
+			  "a directory; name its files, as in DIRECTORY/*.yaml" :
+			  "not a regular file");
 	else if (strlen(label) > QLB_TEXT_MAX || strcmp(text_escape(label).s, label))
-		node_fail(pattern, "%.300s: the path must be printable, and at most %d bytes", label,
-			  QLB_TEXT_MAX);
+		node_fail(pattern, "%.300s: the path must be printable, and at most %d bytes",
+			  label, QLB_TEXT_MAX);
 	else if (was_seen(in, &file))
 		return;
 	else if (in->doc->n_included == FILES_MAX)
@@ -118,7 +119,8 @@ static void include_matches(struct inclusion *in, const struct node *node, const
 	if (names_searched > NAMES_SEARCHED_MAX)
 		node_fail(node, "more than the limit of %d names to search", NAMES_SEARCHED_MAX);
 	else if (ret == GLOB_NOMATCH)
-		warning("%s:%u: include: \"%s\" matches no file", in->doc->name, node->line, pattern);
+		warning("%s:%u: include: \"%s\" matches no file",
+			in->doc->name, node->line, pattern);
 	else if (ret)
 		node_fail(node, "%s", ret == GLOB_ABORTED ? unreadable.text : "out of memory");
 	for (size_t i = 0; !in->doc->failed && i < found.gl_pathc; i++) {

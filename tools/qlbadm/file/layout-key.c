@@ -76,7 +76,8 @@ int layout_reload_key(struct layout *layout, struct error *err)
 	if (!ret && memcmp(layout->fingerprint, running.fingerprint, sizeof(running.fingerprint)))
 		return error_set(err, -ESTALE,
 				 "key-file %s holds key %s, but layout %s runs with key %s",
-				 layout->key_file, text_hex(layout->fingerprint, QLB_FINGERPRINT_LEN).s,
+				 layout->key_file,
+				 text_hex(layout->fingerprint, QLB_FINGERPRINT_LEN).s,
 				 layout_text(layout).s,
 				 text_hex(running.fingerprint, QLB_FINGERPRINT_LEN).s);
 	return ret;

@@ -85,8 +85,8 @@ static void read_item(const struct node *node, const struct setting *s, void *it
 		read_text(node, s, item);
 		break;
 	case SETTING_ADDRESS:
-		*(struct address *)item = s->traits & SETTING_PORT_RANGE ? node_address_range(node) :
-									   node_address(node);
+		*(struct address *)item = s->traits & SETTING_PORT_RANGE ?
+					  node_address_range(node) : node_address(node);
 		break;
 	case SETTING_SERVER_ID:
 		*(struct id *)item = read_server_id(node);
@@ -104,7 +104,8 @@ static void read_range(const struct node *node, const struct setting ends[2], vo
 	char *last = range.s, *first = strsep(&last, "-");
 	uint64_t min = 0, max = 0;
 
-	if (!text_to_uint(first, ends[0].max, &min) || !text_to_uint(last ?: first, ends[1].max, &max))
+	if (!text_to_uint(first, ends[0].max, &min) ||
+	    !text_to_uint(last ?: first, ends[1].max, &max))
 		node_fail(node, "\"%.64s\" is not a range within %u-%u, such as %u-%u", text,
 			  ends[0].min, ends[1].max, ends[0].initial, ends[1].initial);
 	number_store(object + ends[0].offset, ends[0].size, min);
@@ -151,8 +152,8 @@ uint64_t read_settings(const struct node *map, const struct setting *table, void
 
 	settings_init(table, object);
 	for_each_setting(s, table) {
-		const struct node *node = s->traits & SETTING_REQUIRED ? node_require(map, s->name) :
-									 node_get(map, s->name);
+		const struct node *node = s->traits & SETTING_REQUIRED ?
+					  node_require(map, s->name) : node_get(map, s->name);
 
 		if (!node || s->type == SETTING_CHILDREN)
 			continue;
@@ -281,7 +282,8 @@ static void check_discover(const struct node *map, const struct service *s)
 		node_fail(map, "needs either dns or kubernetes");
 	else if (*s->discover.dns && s->discover.port[strspn(s->discover.port, "0123456789")])
 		node_fail(node_get(map, "port"), "must be a number for dns");
-	else if (*s->discover.dns && s->discover.tcp_port[strspn(s->discover.tcp_port, "0123456789")])
+	else if (*s->discover.dns &&
+		 s->discover.tcp_port[strspn(s->discover.tcp_port, "0123456789")])
 		node_fail(node_get(map, "tcp-port"), "must be a number for dns");
 	else if (*s->discover.kubernetes && s->discover.type)
 		node_fail(node_get(map, "type"), "is only for dns");
@@ -321,7 +323,8 @@ static void check_unique(const struct node *item, const struct service *others, 
 		if (!strcmp(other->name, item->key))
 			document_fail(item->doc, item->line,
 				      "duplicate service \"%s\"; the first is on line %u of %s",
-				      other->name, other->line, other->file ?: item->doc->parent->name);
+				      other->name, other->line,
+				      other->file ?: item->doc->parent->name);
 }
 
 static void read_services(const struct node *map, struct config *config, size_t *n_backends)
@@ -362,7 +365,8 @@ static void read_services(const struct node *map, struct config *config, size_t 
 static bool check_root(struct document *doc)
 {
 	if (doc->root.kind == NODE_NULL)
-		document_fail(doc, 0, "the file is empty; write \"services: {}\" to remove them all");
+		document_fail(doc, 0,
+			      "the file is empty; write \"services: {}\" to remove them all");
 	return !doc->failed && check_keys(&doc->root, config_settings);
 }
 
@@ -372,7 +376,8 @@ static void read_included(struct document *doc, struct config *config, size_t *n
 		return;
 	for_each(item, doc->root.items, doc->root.count)
 		if (strcmp(item->key, "services"))
-			node_fail(item, "belongs in the main file; an included one has only services");
+			node_fail(item,
+				  "belongs in the main file; an included one has only services");
 	*append(config->included, config->n_included) = xstrndup(doc->short_name, QLB_TEXT_MAX);
 	read_services(node_require(&doc->root, "services"), config, n_backends);
 }

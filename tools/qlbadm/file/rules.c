@@ -24,7 +24,8 @@ static void copy_numbers(const struct setting *table, const void *object, void *
 /* The document owns the views' memory. */
 #define allocate(doc, count, type) ((type *)document_keep(doc, xcalloc(count, sizeof(type))))
 
-static struct qlb_backend_view view_backend(const struct backend *b, struct qlb_backend_settings *set)
+static struct qlb_backend_view view_backend(const struct backend *b,
+					    struct qlb_backend_settings *set)
 {
 	copy_numbers(backend_settings, b, set);
 	for_each(a, b->addresses, b->n_addresses)
@@ -36,7 +37,8 @@ static struct qlb_backend_view view_backend(const struct backend *b, struct qlb_
 	return (struct qlb_backend_view){ .name = b->name, .set = set };
 }
 
-static void add_listener(struct qlb_service_settings *set, const struct address *a, uint8_t protocol)
+static void add_listener(struct qlb_service_settings *set, const struct address *a,
+			 uint8_t protocol)
 {
 	set->last_ports[set->listener_count] = htons(a->last_port);
 	set->listeners[set->listener_count++] = endpoint_of(a, protocol);
@@ -116,8 +118,8 @@ static void check_layouts(struct document *doc, const struct service *service)
 			if (fault)
 				document_fail(document_of(doc, service), l[i].line,
 					      "layout %s: %s (conflicts with layout %s on line %u)",
-					      layout_text(&l[i]).s, fault, layout_text(&l[earlier]).s,
-					      l[earlier].line);
+					      layout_text(&l[i]).s, fault,
+					      layout_text(&l[earlier]).s, l[earlier].line);
 		}
 	}
 }
@@ -146,7 +148,8 @@ static const struct node *key_at_fault(const struct document *doc, const struct 
 	if (r->address.family && !r->address.protocol)
 		return node_get(service, "source-nat");
 	if (r->address.family)
-		return node_get(service, r->address.protocol == IPPROTO_TCP ? "listen-tcp" : "listen");
+		return node_get(service,
+				r->address.protocol == IPPROTO_TCP ? "listen-tcp" : "listen");
 	return node_get(service, text_format("%.*s", (int)strcspn(r->cause, " :"), r->cause).s);
 }
 

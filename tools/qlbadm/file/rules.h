@@ -15,7 +15,9 @@ void rules_check(struct document *doc, struct config *config);
 unsigned int line_of(const struct config *config, const char *service, const char *backend,
 		     int config_id);
 
-/* For each backend of @new, the same one in @old or NULL, as the kernel finds it. Free the array. */
+/*
+ * For each backend of @new, the same one in @old or NULL, as the kernel finds it. Free the array.
+ */
 struct backend **backend_predecessors(const struct service *old, const struct service *new);
 
 #endif

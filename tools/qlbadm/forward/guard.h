@@ -35,7 +35,8 @@ struct links {
 int host_links_read(const struct family *family, struct links *links, struct error *err);
 void host_links_free(struct links *links);
 
-int host_start_forwarding(const struct family *family, const struct links *links, struct error *err);
+int host_start_forwarding(const struct family *family, const struct links *links,
+			  struct error *err);
 /* Undoes host_start_forwarding(), and does nothing where that has not run. */
 int host_stop_forwarding(const struct family *family, struct error *err);
 

@@ -119,7 +119,8 @@ static int survey_links(struct nl *nl, const struct family *family, struct links
 	fclose(survey.known);
 	fclose(survey.exceptions);
 	if (!ret && *survey.unquotable.s)
-		return error_set(err, -EINVAL, "nftables cannot match the name of link %s; rename it",
+		return error_set(err, -EINVAL,
+				 "nftables cannot match the name of link %s; rename it",
 				 survey.unquotable.s);
 	return ret;
 }
@@ -136,7 +137,8 @@ static int keep_first_links(struct nl *nl, const struct family *family, struct l
 	uint64_t cookie;
 
 	if (getsockopt(nl_fd(nl), SOL_SOCKET, SO_NETNS_COOKIE, &cookie, &len))
-		return error_set(err, -errno, "the network namespace's cookie: %s", strerror(errno));
+		return error_set(err, -errno, "the network namespace's cookie: %s",
+				 strerror(errno));
 	path = guard_path(family->name, text_format("%ju.links", (uintmax_t)cookie).s);
 	if (!*first_line(path.s).s)
 		return write_file(path.s, links->known, err);
@@ -181,7 +183,8 @@ static int keep_advertisements(const struct family *family, struct error *err)
 	for_each(path, found.gl_pathv, found.gl_pathc) {
 		int directory = strrchr(*path, '/') - *path;
 
-		if (!ret && is_on(*path) && !is_on(text_format("%.*s/forwarding", directory, *path).s))
+		if (!ret && is_on(*path) &&
+		    !is_on(text_format("%.*s/forwarding", directory, *path).s))
 			ret = write_file(*path, "2", err);
 	}
 	globfree(&found);
@@ -201,7 +204,8 @@ static int switch_off(const struct family *family, char *exceptions, struct erro
 {
 	struct text redirects = setting(family, "all", "accept_redirects");
 	struct text heeded = first_line(redirects.s);
-	int ret = write_file(family->host_switch, "0", err) ?: write_file(redirects.s, heeded.s, err);
+	int ret = write_file(family->host_switch, "0", err) ?:
+		  write_file(redirects.s, heeded.s, err);
 	char link[IFNAMSIZ], next;
 	struct error gone;
 

@@ -112,8 +112,8 @@ static int read_config(struct guard *guard, struct error *err)
 		if (same)
 			return 0;
 	} else {
-		ret = nl_open_if_loaded(&guard->changes, err) ?: nl_subscribe(guard->changes, err) ?:
-		      nl_open_if_loaded(&guard->qlb, err);
+		ret = nl_open_if_loaded(&guard->changes, err) ?:
+		      nl_subscribe(guard->changes, err) ?: nl_open_if_loaded(&guard->qlb, err);
 		if (ret)
 			return ret;
 	}
@@ -154,7 +154,8 @@ static struct text rules_path(const struct family *family)
 	return text_format("/etc/qlb/forward-%s.nft", family->name);
 }
 
-static int load_table(struct guard *guard, const char *rules, struct links *links, struct error *err)
+static int load_table(struct guard *guard, const char *rules, struct links *links,
+		      struct error *err)
 {
 	int ret = host_links_read(guard->family, links, err);
 
@@ -243,7 +244,8 @@ static int watch(pid_t worker, sigset_t awaited, struct error *err)
 			return 0;
 		}
 	}
-	return status ? error_set(err, -ECHILD, "the guard's worker failed, so forwarding ends") : 0;
+	return status ?
+	       error_set(err, -ECHILD, "the guard's worker failed, so forwarding ends") : 0;
 }
 
 /* If forwarding cannot be turned off, the table stays. */
@@ -336,7 +338,8 @@ static int listen_for_requests(struct guard *guard, struct error *err)
 
 	unlink(address.sun_path);
 	guard->listener = socket(AF_UNIX, SOCK_STREAM, 0);
-	if (guard->listener < 0 || bind(guard->listener, (struct sockaddr *)&address, sizeof(address)) ||
+	if (guard->listener < 0 ||
+	    bind(guard->listener, (struct sockaddr *)&address, sizeof(address)) ||
 	    listen(guard->listener, SOMAXCONN))
 		return system_error(err, address.sun_path);
 	return 0;
@@ -409,7 +412,9 @@ static int run(const struct family *family, bool stopping, struct error *err)
 	struct text path = guard_path(family->name, "lock");
 	int turn;
 
-	/* leave_caller() replaces the first three descriptors, so none of ours may be among them. */
+	/*
+	 * leave_caller() replaces the first three descriptors, so none of ours may be among them.
+	 */
 	for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
 		open("/dev/null", O_RDWR);
 	/* The guard must not keep the caller's other files open. */

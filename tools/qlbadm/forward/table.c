@@ -180,15 +180,18 @@ static char *elements(const struct table_state *table, enum role role, uint8_t r
 
 		if (it->role != role || (address.last_port ? it->protocol : 0) != ranges_of)
 			continue;
-		/* A set refuses ranges that overlap, as those of two listeners may on one backend. */
-		while (ranges_of && it + 1 < end && it[1].role == role && it[1].protocol == ranges_of &&
-		       address_same_host(&it[1].address, &address) &&
+		/*
+		 * A set refuses ranges that overlap, as those of two listeners may on one backend.
+		 */
+		while (ranges_of && it + 1 < end && it[1].role == role &&
+		       it[1].protocol == ranges_of && address_same_host(&it[1].address, &address) &&
 		       it[1].address.port <= address.last_port) {
 			it++;
 			address.last_port = MAX(address.last_port, it->address.last_port);
 		}
 		fprintf(out, "%s%s%s", separator, as_numbers ? "0x" : "",
-			as_numbers ? text_hex(address.bytes, size).s : address_host_text(&address).s);
+			as_numbers ? text_hex(address.bytes, size).s :
+				     address_host_text(&address).s);
 		if (role != HOST && !ranges_of)
 			fprintf(out, " . %u", it->protocol);
 		if (role != HOST)
@@ -219,7 +222,8 @@ static void write_rules(FILE *out, const struct table_state *table, const char *
 		char *set = elements(table, role, shape->ranges_of, false);
 
 		if (*set)
-			fprintf(out, "add rule %s qlb-forward %s %s %s %caddr . %s %cport { %s } %s\n",
+			fprintf(out,
+				"add rule %s qlb-forward %s %s %s %caddr . %s %cport { %s } %s\n",
 				ip, chain, state, ip, end, shape->header, end, set, rest);
 		free(set);
 	}
@@ -232,7 +236,8 @@ static void write_qlb_chain(FILE *out, const struct table_state *table)
 	char *numbers = elements(table, HOST, 0, true);
 	const char *untracked = "ct state untracked", *ip = family->nft;
 
-	fprintf(out, "flush chain %s qlb-forward qlb\nflush chain %s qlb-forward unless-to-backend\n",
+	fprintf(out,
+		"flush chain %s qlb-forward qlb\nflush chain %s qlb-forward unless-to-backend\n",
 		ip, ip);
 	write_rules(out, table, "qlb", untracked, TO_BACKEND, "accept");
 	write_rules(out, table, "qlb", untracked, TO_LISTENER, "accept");
@@ -242,12 +247,14 @@ static void write_qlb_chain(FILE *out, const struct table_state *table)
 	 */
 	write_rules(out, table, "qlb", untracked, FROM_STATELESS, "jump unless-to-backend");
 	write_rules(out, table, "qlb", untracked, FROM_BACKEND, NOT_FORGED " accept");
-	write_rules(out, table, "qlb", "ct state new,untracked", FROM_HANDOFF, NOT_FORGED " accept");
+	write_rules(out, table, "qlb", "ct state new,untracked", FROM_HANDOFF,
+		    NOT_FORGED " accept");
 
 	if (*hosts) {
 		/* Any router may send an error, so it is known by the packet that it quotes. */
 		fprintf(out, "add rule %s qlb-forward qlb %s %s %s daddr { %s } %s { %s } accept\n",
-			ip, untracked, family->icmp_errors, ip, hosts, family->quoted_source, numbers);
+			ip, untracked, family->icmp_errors, ip, hosts, family->quoted_source,
+			numbers);
 		fprintf(out, "add rule %s qlb-forward qlb %s %s %s { %s } accept\n",
 			ip, untracked, family->icmp_errors, family->quoted_destination, numbers);
 		fprintf(out, "add rule %s qlb-forward unless-to-backend %s daddr { %s } return\n",
@@ -379,7 +386,8 @@ int table_load(struct table_state *table, const struct links *links, const char 
 	int ret;
 
 	if (table->flags)
-		fprintf(out, "flush chain %s qlb-forward forward\nflush chain %s qlb-forward track\n",
+		fprintf(out,
+			"flush chain %s qlb-forward forward\nflush chain %s qlb-forward track\n",
 			ip, ip);
 	else if (would_succeed(table, deletion(table).s))
 		fputs(deletion(table).s, out);

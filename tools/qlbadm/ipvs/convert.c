@@ -26,7 +26,8 @@ enum scheduler_trait {
 	COUNTS_CONNECTIONS = 1 << 1,
 	HASHES_SOURCE = 1 << 2,
 	FAILS_OVER = 1 << 3,		/* the server with the highest weight gets everything */
-	COUNTS_DIFFERENTLY = 1 << 4,	/* it does not simply take the fewest connections for the weight */
+	/* it does not simply take the fewest connections for the weight */
+	COUNTS_DIFFERENTLY = 1 << 4,
 };
 
 /*
@@ -51,8 +52,8 @@ static const struct scheduler {
 
 /* @about is a service or a server. */
 #define note(about, format, ...) \
-	warning("%s:%u: %s: " format, (about)->file, (about)->line, ipvs_key_text(&(about)->key).s, \
-		##__VA_ARGS__)
+	warning("%s:%u: %s: " format, (about)->file, (about)->line, \
+		ipvs_key_text(&(about)->key).s, ##__VA_ARGS__)
 
 #define leave_out(service, about, format, ...) ({		\
 	note(about, "left out: " format, ##__VA_ARGS__);	\
@@ -118,7 +119,8 @@ static void add_listener(struct service *service, const struct ipvs_key *key)
 {
 	const char *name = key->protocol == IPPROTO_UDP ? "listen" : "listen-tcp";
 
-	*(struct address *)setting_add(setting_named(service_settings, name), service) = key->address;
+	*(struct address *)setting_add(setting_named(service_settings, name), service) =
+		key->address;
 }
 
 /* Names come from addresses, so that every balancer gets the same ones, and so hashes alike. */
@@ -138,9 +140,9 @@ static struct service *add_service(struct config *config, const struct ipvs_serv
 	add_listener(service, &from->key);
 
 	/*
-	 * IPVS kept a QUIC client on its server when a NAT changed its port. The hash of its address
-	 * may name another server, after the cut-over or a change of the pool. In nat mode an owner
-	 * search then finds the right one, and in the other modes its CID has to.
+	 * IPVS kept a QUIC client on its server when a NAT changed its port. The hash of its
+	 * address may name another server, after the cut-over or a change of the pool. In nat mode
+	 * an owner search then finds the right one, and in the other modes its CID has to.
 	 */
 	if (from->key.protocol == IPPROTO_UDP && service->affinity == QLB_AFFINITY_ADDRESS &&
 	    service->mode != QLB_MODE_NAT) {
@@ -190,7 +192,8 @@ static int check_rules(const struct ipvs_saved *saved, struct config *config, st
 	struct document *parts = xcalloc(config->n_services, sizeof(*parts));
 
 	for (size_t i = 0; i < config->n_services; i++) {
-		parts[i] = (struct document){ .name = config->services[i].file, .err = err, .parent = &doc };
+		parts[i] = (struct document){ .name = config->services[i].file, .err = err,
+					      .parent = &doc };
 		*append(doc.included, doc.n_included) = &parts[i];
 	}
 	rules_check(&doc, config);
@@ -236,25 +239,32 @@ static bool sift_by_options(const struct ipvs_saved *saved, struct ipvs_service 
 		const char *why, *term;
 	} obstacles[] = {
 		{ from->key.mark,
-		  "qlb matches no marks; write a service that listens on the marked addresses and ports", NULL },
+		  "qlb matches no marks; write a service that listens on the marked addresses and ports",
+		  NULL },
 		{ from->key.protocol == IPPROTO_SCTP, "qlb does not balance SCTP", NULL },
-		{ !port, "qlb has no listener for every port; write a service with a range of ports", NULL },
+		{ !port,
+		  "qlb has no listener for every port; write a service with a range of ports",
+		  NULL },
 		{ from->key.protocol == IPPROTO_TCP && port == FTP_PORT,
 		  "IPVS also steers FTP's data connections, and qlb has no FTP helper", NULL },
 		{ from->one_packet, "qlb has no one-packet scheduling", terms->one_packet },
 		{ from->persistence_s && from->masked,
-		  "qlb hashes a client's whole address, and has no persistence netmask", terms->netmask },
+		  "qlb hashes a client's whole address, and has no persistence netmask",
+		  terms->netmask },
 		{ from->has_engine, "qlb has no persistence engine", terms->engine },
-		{ !from->n_servers, "it has no real server, so its forwarding method is unknown", NULL },
+		{ !from->n_servers, "it has no real server, so its forwarding method is unknown",
+		  NULL },
 	};
 
 	for_each(obstacle, obstacles, ARRAY_SIZE(obstacles))
 		if (obstacle->applies)
 			return leave_out(from, from, "%s%s", obstacle->why,
-					 obstacle->term ? text_format(" (%s)", obstacle->term).s : "");
+					 obstacle->term ?
+					 text_format(" (%s)", obstacle->term).s : "");
 	if (from->key.protocol == IPPROTO_UDP && !is_quic(port, import))
 		return leave_out(from, from,
-				 "qlb balances no UDP but QUIC; if this is QUIC, add --quic-port %u", port);
+				 "qlb balances no UDP but QUIC; if this is QUIC, add --quic-port %u",
+				 port);
 	if (!scheduler_of(from))
 		return leave_out(from, from, "qlb has nothing like the scheduler \"%s\"",
 				 from->scheduler);
@@ -283,8 +293,8 @@ static bool sift_by_servers(const struct ipvs_saved *saved, struct ipvs_service 
 
 		if (server->thresholds)
 			return leave_out(from, server,
-					 "server %s has connection thresholds (%s), which qlb lacks", name.s,
-					 saved->terms->thresholds);
+					 "server %s has connection thresholds (%s), which qlb lacks",
+					 name.s, saved->terms->thresholds);
 		if (own && method == IPVS_NAT)
 			return leave_out(from, server,
 					 "server %s listens on the VIP itself, which qlb's nat mode does not allow",
@@ -324,8 +334,10 @@ static size_t list_servers_left(const struct ipvs_saved *saved, struct ipvs_key 
 	for_each(from, saved->services, saved->n_services)
 		for_each(server, from->servers, from->left_out ? from->n_servers : 0)
 			if (server->method == IPVS_NAT)
-				*append(*list, count) = (struct ipvs_key){ .address = server->address,
-									   .protocol = from->key.protocol };
+				*append(*list, count) = (struct ipvs_key){
+					.address = server->address,
+					.protocol = from->key.protocol
+				};
 	sort(*list, count, sizeof(**list), ipvs_key_compare);
 	return count;
 }
@@ -360,7 +372,8 @@ static bool sift_by_shared_servers(const struct ipvs_saved *saved)
 
 	for_each(from, saved->services, saved->n_services)
 		for_each(server, from->servers, from->n_servers)
-			if (!from->left_out && server->method == IPVS_NAT && is_listed(server, left, count))
+			if (!from->left_out && server->method == IPVS_NAT &&
+			    is_listed(server, left, count))
 				changed = leave_out(from, server,
 						    "server %s also answers a service that stays with IPVS, and qlb would take those replies",
 						    address_text(&server->address).s);
@@ -380,7 +393,8 @@ static void fit_weights(struct ipvs_service *from)
 			most = server->weight;
 	}
 	for_each(server, from->servers, from->n_servers)
-		server->standby = server->sorry || (scheduler_has(from, FAILS_OVER) && server->weight < most);
+		server->standby = server->sorry ||
+				  (scheduler_has(from, FAILS_OVER) && server->weight < most);
 	if (most <= UINT16_MAX)
 		return;
 
@@ -467,8 +481,9 @@ int ipvs_convert(struct ipvs_saved *saved, struct ipvs_import *import, struct er
 
 	for_each(from, saved->services, saved->n_services) {
 		bool is_udp = from->key.protocol == IPPROTO_UDP;
-		const struct ipvs_service *twin = ipvs_saved_find(saved, from->key.address,
-								  is_udp ? IPPROTO_TCP : IPPROTO_UDP);
+		const struct ipvs_service *twin =
+			ipvs_saved_find(saved, from->key.address,
+					is_udp ? IPPROTO_TCP : IPPROTO_UDP);
 		const char *differs = twin ? difference(from, twin) : NULL;
 
 		if (differs && !is_udp)
@@ -484,7 +499,8 @@ int ipvs_convert(struct ipvs_saved *saved, struct ipvs_import *import, struct er
 	if (!config->n_services)
 		return error_set(err, -ENODATA, "%s: no service has an equivalent", saved->name);
 	if (config->n_services > QLB_SERVICES_MAX || n_backends > QLB_BACKENDS_MAX)
-		return error_set(err, -E2BIG, "%s: more than the limit of %d services or %d backends",
+		return error_set(err, -E2BIG,
+				 "%s: more than the limit of %d services or %d backends",
 				 saved->name, QLB_SERVICES_MAX, QLB_BACKENDS_MAX);
 	return check_rules(saved, config, err);
 }

@@ -20,7 +20,8 @@
 
 static uint8_t protocol_of(const char *line)
 {
-	return !strncmp(line, "UDP ", 4) ? IPPROTO_UDP : !strncmp(line, "TCP ", 4) ? IPPROTO_TCP : 0;
+	return !strncmp(line, "UDP ", 4) ? IPPROTO_UDP :
+	       !strncmp(line, "TCP ", 4) ? IPPROTO_TCP : 0;
 }
 
 /* IPv4 is eight hexadecimal digits, and IPv6 is as usual. */
@@ -66,7 +67,8 @@ static void read_service(const struct nlmsghdr *msg, void *arg)
 	key.protocol = attr_uint(attr_find(service, IPVS_SVC_ATTR_PROTOCOL));
 	key.address.family = attr_uint(attr_find(service, IPVS_SVC_ATTR_AF));
 	key.address.port = ntohs(attr_uint(attr_find(service, IPVS_SVC_ATTR_PORT)));
-	attr_bytes(attr_find(service, IPVS_SVC_ATTR_ADDR), key.address.bytes, sizeof(key.address.bytes));
+	attr_bytes(attr_find(service, IPVS_SVC_ATTR_ADDR), key.address.bytes,
+		   sizeof(key.address.bytes));
 	if (key.address.family == AF_INET)
 		memset(key.address.bytes + sizeof(key.address.v4), 0,
 		       sizeof(key.address.bytes) - sizeof(key.address.v4));
@@ -124,8 +126,9 @@ static bool parse_connection(const char *line, struct ipvs_connection *c)
 
 	*c = (struct ipvs_connection){ .protocol = protocol_of(line) };
 	if (!c->protocol ||
-	    sscanf(line, "%*s %45s %4hx %45s %4hx %45s %4hx %15s %u", client, &c->client.port, listener,
-		   &c->listener.port, server, &c->server.port, state, &seconds) != 8)
+	    sscanf(line, "%*s %45s %4hx %45s %4hx %45s %4hx %15s %u",
+		   client, &c->client.port, listener, &c->listener.port,
+		   server, &c->server.port, state, &seconds) != 8)
 		return false;
 
 	/* The kernel rounds the seconds down. */

@@ -9,7 +9,8 @@ struct ipvs_connection {
 	uint8_t protocol;
 	struct address client, listener, server;
 	bool fin_wait;			/* TCP that one side has closed */
-	uint32_t expires_ms;		/* how much longer IPVS keeps it if it stays idle; at least 1000 */
+	/* how much longer IPVS keeps it if it stays idle; at least 1000 */
+	uint32_t expires_ms;
 };
 
 /* Counts the UDP, TCP and marked services, and gives an array to free. */

@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only
-/* Reads ipvsadm's rules. Each line has the options of one command that adds a service or a server. */
+/*
+ * Reads ipvsadm's rules. Each line has the options of one command that adds a service or a server.
+ */
 #include <errno.h>
 #include <getopt.h>
 #include <linux/qlb.h>
@@ -106,7 +108,8 @@ bool ipvs_mask_joins_clients(const char *mask)
 int ipvs_saved_add_service(struct ipvs_saved *saved, struct ipvs_service service, struct error *err)
 {
 	if (saved->n_services == IPVS_SERVICES_MAX)
-		return error_set(err, -EINVAL, "more services than the limit of %d", IPVS_SERVICES_MAX);
+		return error_set(err, -EINVAL, "more services than the limit of %d",
+				 IPVS_SERVICES_MAX);
 	*append(saved->services, saved->n_services) = service;
 	return 0;
 }
@@ -114,7 +117,8 @@ int ipvs_saved_add_service(struct ipvs_saved *saved, struct ipvs_service service
 int ipvs_saved_add_server(struct ipvs_saved *saved, struct ipvs_server server, struct error *err)
 {
 	if (saved->n_servers == IPVS_SERVERS_MAX)
-		return error_set(err, -EINVAL, "more real servers than the limit of %d", IPVS_SERVERS_MAX);
+		return error_set(err, -EINVAL, "more real servers than the limit of %d",
+				 IPVS_SERVERS_MAX);
 	/* Only masquerading changes the port. */
 	if (server.method != IPVS_NAT || !server.address.port)
 		server.address.port = server.key.address.port;
@@ -125,8 +129,9 @@ int ipvs_saved_add_server(struct ipvs_saved *saved, struct ipvs_server server, s
 struct ipvs_service *ipvs_saved_find(const struct ipvs_saved *saved, struct address address,
 				     uint8_t protocol)
 {
-	return search(&(struct ipvs_key){ .address = address, .protocol = protocol }, saved->services,
-		      saved->n_services, sizeof(*saved->services), ipvs_key_compare);
+	return search(&(struct ipvs_key){ .address = address, .protocol = protocol },
+		      saved->services, saved->n_services, sizeof(*saved->services),
+		      ipvs_key_compare);
 }
 
 static const char *option_name(int option)
@@ -187,14 +192,16 @@ static int read_match(struct rule *rule, int option, const char *value)
 {
 	if (option == 'f')
 		return read_number(rule, option, value, 1, UINT32_MAX, &rule->key.mark);
-	rule->key.protocol = option == 't' ? IPPROTO_TCP : option == 'u' ? IPPROTO_UDP : IPPROTO_SCTP;
+	rule->key.protocol = option == 't' ? IPPROTO_TCP :
+			     option == 'u' ? IPPROTO_UDP : IPPROTO_SCTP;
 	return read_address(rule, value, &rule->key.address);
 }
 
 static int read_scheduler_flags(struct rule *rule, char *list)
 {
 	static const char *const flags[] = {
-		"sh-port", "mh-port", "flag-2", "sh-fallback", "mh-fallback", "flag-1", "flag-3", NULL
+		"sh-port", "mh-port", "flag-2", "sh-fallback", "mh-fallback", "flag-1", "flag-3",
+		NULL
 	};
 
 	for (const char *flag; (flag = strsep(&list, ","));) {
@@ -221,7 +228,8 @@ static int read_service_option(struct rule *rule, int option, char *value)
 		break;
 	case 'p':
 		service->persistence_s = DEFAULT_PERSISTENCE_S;
-		return value ? read_number(rule, option, value, 1, INT32_MAX, &service->persistence_s) : 0;
+		return value ?
+		       read_number(rule, option, value, 1, INT32_MAX, &service->persistence_s) : 0;
 	case 'M':
 		service->masked = ipvs_mask_joins_clients(value);
 		break;
@@ -262,7 +270,8 @@ static int read_server_option(struct rule *rule, int option, const char *value)
 		break;
 	case TUNNEL_TYPE:
 		if (words_find(tunnels, value) < 0)
-			return refuse(rule, "tun-type \"%.64s\" is not %s", value, words_join(tunnels).s);
+			return refuse(rule, "tun-type \"%.64s\" is not %s",
+				      value, words_join(tunnels).s);
 		rule->tunnel = IPVS_IPIP + words_find(tunnels, value);
 		break;
 	case TUNNEL_PORT:
@@ -334,7 +343,8 @@ static int add_server(struct ipvs_saved *saved, struct rule *rule)
 		return refuse(rule, "-a needs a real server, as in -r 10.0.0.11:443");
 
 	server->key = rule->key;
-	server->method = rule->method == 'm' ? IPVS_NAT : rule->method == 'i' ? rule->tunnel : IPVS_DIRECT;
+	server->method = rule->method == 'm' ? IPVS_NAT :
+			 rule->method == 'i' ? rule->tunnel : IPVS_DIRECT;
 	if (server->method == IPVS_GUE && !server->tunnel_port)
 		return refuse(rule, "--tun-type gue needs --tun-port");
 	return ipvs_saved_add_server(saved, *server, rule->err);
@@ -374,7 +384,8 @@ static int read_line(struct ipvs_saved *saved, char *text, unsigned int line, st
 	int count = 1;
 
 	*strchrnul(text, '#') = '\0';
-	for (char *word = strtok_r(text, BLANKS, &rest); word; word = strtok_r(NULL, BLANKS, &rest)) {
+	for (char *word = strtok_r(text, BLANKS, &rest); word;
+	     word = strtok_r(NULL, BLANKS, &rest)) {
 		if (count == WORDS_MAX)
 			return refuse(&rule, "too many words; a line holds one rule");
 		/* ipvsadm-restore takes a script's lines too. */
@@ -405,9 +416,10 @@ static int refuse_repeat(const char *what, const char *file_a, unsigned int a, c
 			 unsigned int b, struct error *err)
 {
 	if (strcmp(file_a, file_b))
-		return error_set(err, -EEXIST, "%s:%u: %s is also at %s:%u", file_b, b, what, file_a, a);
-	return error_set(err, -EEXIST, "%s:%u: %s is on line %u already", file_a, a > b ? a : b, what,
-			 a > b ? b : a);
+		return error_set(err, -EEXIST, "%s:%u: %s is also at %s:%u",
+				 file_b, b, what, file_a, a);
+	return error_set(err, -EEXIST, "%s:%u: %s is on line %u already",
+			 file_a, a > b ? a : b, what, a > b ? b : a);
 }
 
 int ipvs_saved_finish(struct ipvs_saved *saved, struct error *err)
@@ -417,8 +429,8 @@ int ipvs_saved_finish(struct ipvs_saved *saved, struct error *err)
 
 	for_each(s, saved->services, saved->n_services)
 		if (s > saved->services && !ipvs_key_compare(s - 1, s))
-			return refuse_repeat(ipvs_key_text(&s->key).s, s[-1].file, s[-1].line, s->file,
-					     s->line, err);
+			return refuse_repeat(ipvs_key_text(&s->key).s, s[-1].file, s[-1].line,
+					     s->file, s->line, err);
 	for_each(s, saved->servers, saved->n_servers) {
 		struct ipvs_service *service = search(s, saved->services, saved->n_services,
 						      sizeof(*service), ipvs_key_compare);
@@ -429,8 +441,8 @@ int ipvs_saved_finish(struct ipvs_saved *saved, struct error *err)
 		if (!service->n_servers++)
 			service->servers = s;
 		else if (!compare_servers(s - 1, s))
-			return refuse_repeat(address_text(&s->address).s, s[-1].file, s[-1].line, s->file,
-					     s->line, err);
+			return refuse_repeat(address_text(&s->address).s, s[-1].file, s[-1].line,
+					     s->file, s->line, err);
 	}
 	return 0;
 }

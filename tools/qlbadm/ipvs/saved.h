@@ -78,7 +78,8 @@ int ipvs_saved_read(const char *path, struct ipvs_saved *saved, struct error *er
 void ipvs_saved_free(struct ipvs_saved *saved);
 
 /* For a reader: add all services and servers, in any order, and then finish. */
-int ipvs_saved_add_service(struct ipvs_saved *saved, struct ipvs_service service, struct error *err);
+int ipvs_saved_add_service(struct ipvs_saved *saved, struct ipvs_service service,
+			   struct error *err);
 int ipvs_saved_add_server(struct ipvs_saved *saved, struct ipvs_server server, struct error *err);
 int ipvs_saved_finish(struct ipvs_saved *saved, struct error *err);
 bool ipvs_is_scheduler_name(const char *name);

@@ -81,7 +81,8 @@ static size_t list_listeners(const struct config *config, const struct newcomer 
 
 	for_each(service, config->services, config->n_services) {
 		for_each_listener(vip, service) {
-			struct newcomer found = { .key.address = vip.address, .key.protocol = vip.protocol };
+			struct newcomer found = { .key.address = vip.address,
+						  .key.protocol = vip.protocol };
 
 			memcpy(found.service, service->name, sizeof(found.service));
 			if (!search(&found, except, n_except, sizeof(found), compare_listeners))
@@ -105,7 +106,8 @@ static size_t list_newcomers(const struct config *running, const struct config *
 
 static const struct newcomer *newcomer_at(const struct takeover *t, const struct ipvs_key *key)
 {
-	return search(key, t->newcomers, t->n_newcomers, sizeof(*t->newcomers), compare_to_listener);
+	return search(key, t->newcomers, t->n_newcomers, sizeof(*t->newcomers),
+		      compare_to_listener);
 }
 
 /* The table is slow to read, so it is left alone where IPVS serves only other addresses. */
@@ -242,13 +244,15 @@ static void add_places(struct takeover *t, const struct service *service,
 	for_each(address, backend->addresses, backend->n_addresses) {
 		struct ipvs_key keys[] = {
 			{ .address = *address, .protocol = IPPROTO_UDP },
-			{ .address = backend_tcp_address(backend, address), .protocol = IPPROTO_TCP },
+			{ .address = backend_tcp_address(backend, address),
+			  .protocol = IPPROTO_TCP },
 			{ .address = *address },
 		};
 
 		keys[2].address.port = 0;
 		for_each(key, keys, backend->state == QLB_STATE_DISABLED ? 0 : ARRAY_SIZE(keys))
-			*append(t->places, t->n_places) = (struct place){ *key, service, backend->name };
+			*append(t->places, t->n_places) =
+				(struct place){ *key, service, backend->name };
 	}
 }
 
@@ -286,7 +290,8 @@ static void note_connection(const struct ipvs_connection *c, void *arg)
 	struct ipvs_key listener = { .address = c->listener, .protocol = c->protocol };
 	struct takeover *t = arg;
 	const struct newcomer *newcomer = newcomer_at(t, &listener);
-	const struct service *service = newcomer ? config_service(t->config, newcomer->service) : NULL;
+	const struct service *service =
+		newcomer ? config_service(t->config, newcomer->service) : NULL;
 	const struct place *place;
 
 	/* Where it sees no replies, IPVS leaves every finished connection in FIN_WAIT. */

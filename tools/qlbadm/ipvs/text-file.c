@@ -47,7 +47,8 @@ int text_file_read(const char *path, char **text, struct error *err)
 		ret = error_set(err, -EFBIG, "%s: larger than the limit of %d MiB", name,
 				DOCUMENT_BYTES_MAX >> 20);
 	else if (memchr(bytes, 0, len))
-		ret = error_set(err, -EINVAL, "%s: has zero bytes, as UTF-16 does; save it as UTF-8", name);
+		ret = error_set(err, -EINVAL,
+				"%s: has zero bytes, as UTF-16 does; save it as UTF-8", name);
 	else
 		*text = xstrndup(bytes + bom, len - bom);
 	if (file && file != stdin)

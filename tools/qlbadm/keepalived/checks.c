@@ -74,24 +74,28 @@ static struct timing timing_of(const struct statement *checker)
 					    !statement_is(checker, "MISC_CHECK"));
 	uint32_t delay_ms = statement_number(statement_inherit(checker, "delay_before_retry"),
 					     is_get(checker) ? GET_RETRY_DELAY_MS : RETRY_DELAY_MS);
-	uint32_t loop_ms = statement_number(statement_inherit(checker, "delay_loop"), 0) ?: DELAY_LOOP_MS;
+	uint32_t loop_ms = statement_number(statement_inherit(checker, "delay_loop"), 0) ?:
+			   DELAY_LOOP_MS;
 	struct timing timing = {
 		.interval_ms = clamp(loop_ms, CHECK_INTERVAL_MIN_MS, CHECK_INTERVAL_MAX_MS),
 		.fall = MIN(retries + 1, CHECK_STREAK_MAX),
 	};
 
-	timing.retry_interval_ms = retries ? clamp(delay_ms, CHECK_INTERVAL_MIN_MS, timing.interval_ms) :
-					     timing.interval_ms;
+	timing.retry_interval_ms =
+		retries ? clamp(delay_ms, CHECK_INTERVAL_MIN_MS, timing.interval_ms) :
+			  timing.interval_ms;
 	return timing;
 }
 
 /* No checker runs less often than it did, or gives up on a server after fewer tries. */
 static bool merge_timing(struct checks *checks, struct timing timing)
 {
-	bool differs = checks->fall && (checks->interval_ms != timing.interval_ms || checks->fall != timing.fall);
+	bool differs = checks->fall &&
+		       (checks->interval_ms != timing.interval_ms || checks->fall != timing.fall);
 
 	checks->interval_ms = MIN(checks->interval_ms ?: UINT32_MAX, timing.interval_ms);
-	checks->retry_interval_ms = MIN(checks->retry_interval_ms ?: UINT32_MAX, timing.retry_interval_ms);
+	checks->retry_interval_ms = MIN(checks->retry_interval_ms ?: UINT32_MAX,
+					timing.retry_interval_ms);
 	checks->fall = MAX(checks->fall, timing.fall);
 	return differs;
 }
@@ -120,7 +124,8 @@ static uint16_t own_port(const struct translation *t)
 
 static uint16_t checked_port(const struct translation *t, const struct statement *checker)
 {
-	return statement_number(statement_get(checker, "connect_port"), t->real->address.port ?: own_port(t));
+	return statement_number(statement_get(checker, "connect_port"),
+				t->real->address.port ?: own_port(t));
 }
 
 /* The timeout is a number for now, so that the longest among the servers can be taken. */
@@ -146,9 +151,12 @@ static void put_destination(struct translation *t, const struct statement *check
 
 	if (ip && (address_parse(ip->values[0], &to) || to.port))
 		refuse(t, ip, "connect_ip \"%.64s\" is not an IP address", ip->values[0]);
-	/* A marked check of the VIP takes the clients' path to one server, as qlbd's own checks do. */
+	/*
+	 * A marked check of the VIP takes the clients' path to one server, as qlbd's own checks do.
+	 */
 	else if (!address_same_host(&to, &t->real->address) &&
-		 !(address_same_host(&to, &t->listener->address) && statement_get(checker, "fwmark")))
+		 !(address_same_host(&to, &t->listener->address) &&
+		   statement_get(checker, "fwmark")))
 		obstruct(t, ip, "qlbd checks a backend at its own address, and has no connect_ip");
 	for_each(keyword, source_keywords, ARRAY_SIZE(source_keywords))
 		t->checks->own_source = t->checks->own_source ?: statement_get(checker, *keyword);
@@ -179,7 +187,8 @@ static void put_host(struct translation *t, const struct statement *url, struct 
 	if (colon && text_to_uint(colon + 1, UINT16_MAX, &port))
 		*colon = '\0';
 	if (!*name || strlen(name) > CHECK_SNI_MAX || !is_graphic(name) || strpbrk(name, ":/*"))
-		obstruct(t, host, "qlbd needs a host name alone, and not \"%.64s\"", host->values[0]);
+		obstruct(t, host, "qlbd needs a host name alone, and not \"%.64s\"",
+			 host->values[0]);
 	if (sni && strcmp(sni->values[0], name))
 		obstruct(t, sni, "qlbd sends the same name for sni_name and virtualhost");
 	json_put_text(check, "sni", name);
@@ -193,7 +202,8 @@ static void read_statuses(struct translation *t, const struct statement *codes, 
 		uint64_t first, last;
 
 		if (!text_to_uint(first_text, CHECK_STATUS_MAX, &first) || first < LOWEST_STATUS ||
-		    !text_to_uint(last_text ?: first_text, CHECK_STATUS_MAX, &last) || last < first) {
+		    !text_to_uint(last_text ?: first_text, CHECK_STATUS_MAX, &last) ||
+		    last < first) {
 			refuse(t, codes, "status_code \"%.64s\" is not a status from %d to %d, or a range of them",
 			       *value, LOWEST_STATUS, CHECK_STATUS_MAX);
 			return;
@@ -202,7 +212,8 @@ static void read_statuses(struct translation *t, const struct statement *codes, 
 	}
 }
 
-static void put_statuses(struct translation *t, const struct statement *url, struct json_object *check)
+static void put_statuses(struct translation *t, const struct statement *url,
+			 struct json_object *check)
 {
 	struct json_object *list = json_put_array(check, "status");
 	bool wanted[CHECK_STATUS_MAX + 2] = {};
@@ -215,12 +226,14 @@ static void put_statuses(struct translation *t, const struct statement *url, str
 		if (end == first + 1)
 			json_object_array_add(list, json_object_new_int(first));
 		else if (end > first)
-			json_object_array_add(list, json_text(text_format("%d-%d", first, end - 1).s));
+			json_object_array_add(list,
+					      json_text(text_format("%d-%d", first, end - 1).s));
 	}
 	if (!url->items)
 		json_object_array_add(list, json_text(STATUSES));
 	else if (!json_object_array_length(list))
-		obstruct(t, url->items, "qlbd waits for a final status, which is at least %d", CHECK_STATUS_MIN);
+		obstruct(t, url->items, "qlbd waits for a final status, which is at least %d",
+			 CHECK_STATUS_MIN);
 }
 
 static void put_body(struct translation *t, const struct statement *url, struct json_object *check)
@@ -228,22 +241,26 @@ static void put_body(struct translation *t, const struct statement *url, struct 
 	static const char *const regex_keywords[] = {
 		"regex_no_match", "regex_options", "regex_min_offset", "regex_max_offset"
 	};
-	const struct statement *regex = statement_get(url, "regex"), *digest = statement_get(url, "digest");
+	const struct statement *regex = statement_get(url, "regex"),
+			       *digest = statement_get(url, "digest");
 	const char *text = statement_word(regex, NULL);
 	char *digits = digest ? digest->values[0] : NULL;
 
-	if (text && (strpbrk(text, "\\^$.[|()?*+{") || strlen(text) > CHECK_BODY_MAX || !text_is_utf8(text)))
+	if (text && (strpbrk(text, "\\^$.[|()?*+{") || strlen(text) > CHECK_BODY_MAX ||
+		     !text_is_utf8(text)))
 		obstruct(t, regex, "qlbd looks for up to %d bytes of plain text in a body, and for no regular expression",
 			 CHECK_BODY_MAX);
 	for_each(keyword, regex_keywords, regex ? ARRAY_SIZE(regex_keywords) : 0)
 		if (statement_get(url, *keyword))
-			obstruct(t, statement_get(url, *keyword), "qlbd has nothing like %s", *keyword);
+			obstruct(t, statement_get(url, *keyword), "qlbd has nothing like %s",
+				 *keyword);
 	json_put_text(check, "body", text);
 
 	for (char *digit = digits; digit && *digit; digit++)
 		*digit = tolower((unsigned char)*digit);
 	if (digits && (strlen(digits) != MD5_DIGITS || digits[strspn(digits, "0123456789abcdef")]))
-		refuse(t, digest, "digest \"%.64s\" is not %d hexadecimal digits", digits, MD5_DIGITS);
+		refuse(t, digest, "digest \"%.64s\" is not %d hexadecimal digits",
+		       digits, MD5_DIGITS);
 	json_put_text(check, "body-md5", digits);
 }
 
@@ -293,8 +310,10 @@ static struct long_text replace_whole(const char *word, const char *part, const 
 static struct long_text with_placeholders(const struct translation *t, const char *word)
 {
 	const struct address *address = &t->real->address;
-	const char *neighbours = address->family == AF_INET ? "0123456789." : "0123456789abcdefABCDEF:";
-	struct long_text general = replace_whole(word, address_host_text(address).s, neighbours, "{address}");
+	const char *neighbours = address->family == AF_INET ? "0123456789." :
+							      "0123456789abcdefABCDEF:";
+	struct long_text general = replace_whole(word, address_host_text(address).s, neighbours,
+						 "{address}");
 
 	if (!t->style->placeholder)
 		return general;
@@ -315,10 +334,12 @@ static void add_command(struct translation *t, const struct statement *checker)
 		return;
 	}
 	if (statement_get(checker, "misc_dynamic"))
-		obstruct(t, statement_get(checker, "misc_dynamic"), "qlbd's checks do not change weights");
+		obstruct(t, statement_get(checker, "misc_dynamic"),
+			 "qlbd's checks do not change weights");
 	for_each(placeholder, placeholders, ARRAY_SIZE(placeholders))
 		if (strstr(path->values[0], *placeholder))
-			obstruct(t, path, "qlbd would replace the %s in this command", *placeholder);
+			obstruct(t, path, "qlbd would replace the %s in this command",
+				 *placeholder);
 
 	snprintf(line, sizeof(line), "%s", path->values[0]);
 	count = text_is_utf8(line) ? split_command(line) : -1;
@@ -363,7 +384,8 @@ static void translate(struct translation *t)
 			return;
 		if (merge_timing(checks, timing_of(checker)))
 			checks->other_timing = checks->other_timing ?: checker;
-		if (timeout_setting(checker) && timeout_ms_of(checker) > timing_of(checker).interval_ms)
+		if (timeout_setting(checker) &&
+		    timeout_ms_of(checker) > timing_of(checker).interval_ms)
 			checks->long_timeout = checks->long_timeout ?: timeout_setting(checker);
 
 		if (is_get(checker))
@@ -414,8 +436,8 @@ static bool has_all(struct json_object *list, struct json_object *checks)
 }
 
 /* Returns the first server whose list is not the first one's, or NULL. */
-static const struct real_server *translate_all(struct translation *t, const struct real_server *servers,
-					       size_t count)
+static const struct real_server *translate_all(struct translation *t,
+					       const struct real_server *servers, size_t count)
 {
 	struct checks *checks = t->checks;
 	const struct real_server *odd = NULL;
@@ -468,10 +490,12 @@ void checks_note(const struct checks *checks)
 		origin_warn(checks->command->origin,
 			    "qlbd runs this command without privilege and in a sandbox; see qlbd.yaml(5)");
 	if (checks->replaced)
-		origin_warn(checks->replaced->origin, "%s becomes a handshake on the service's port",
+		origin_warn(checks->replaced->origin,
+			    "%s becomes a handshake on the service's port",
 			    checks->replaced->keyword);
 	if (checks->own_source)
-		origin_warn(checks->own_source->origin, "%s is dropped; qlbd chooses its checks' source and route",
+		origin_warn(checks->own_source->origin,
+			    "%s is dropped; qlbd chooses its checks' source and route",
 			    checks->own_source->keyword);
 }
 
@@ -498,7 +522,8 @@ struct json_object *checks_json(const struct checks *checks, const struct checks
 	add_new_checks(list, checks->list);
 	if (twin && twin->fall) {
 		add_new_checks(list, twin->list);
-		merge_timing(&both, (struct timing){ twin->interval_ms, twin->retry_interval_ms, twin->fall });
+		merge_timing(&both, (struct timing){ twin->interval_ms, twin->retry_interval_ms,
+						     twin->fall });
 	}
 	count = json_object_array_length(list);
 	if (!count) {

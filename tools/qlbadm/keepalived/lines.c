@@ -132,7 +132,8 @@ static void define(struct reader *reader, const char *name, size_t name_len, con
 static const char *config_id(struct reader *reader)
 {
 	if (reader->config_id_is_guess)
-		origin_warn(reader->at, "reading the file as the host \"%s\" would; --config-id names another",
+		origin_warn(reader->at,
+			    "reading the file as the host \"%s\" would; --config-id names another",
 			    reader->config_id);
 	reader->config_id_is_guess = false;
 	return reader->config_id;
@@ -145,8 +146,8 @@ static bool is_word(const char *text, size_t len, const char *word)
 
 static const char *value_of(struct reader *reader, const char *name, size_t len)
 {
-	struct definition **found = tfind(&(struct definition){ name, len, NULL }, &reader->definitions,
-					  compare_definitions);
+	struct definition **found = tfind(&(struct definition){ name, len, NULL },
+					  &reader->definitions, compare_definitions);
 
 	if (found)
 		return (*found)->value;
@@ -174,7 +175,8 @@ static struct reference first_reference(struct reader *reader, char *line)
 
 static int refuse_long_line(struct reader *reader)
 {
-	return refuse(reader, "the line is longer than keepalived's limit of %d bytes", CONF_LINE_MAX);
+	return refuse(reader, "the line is longer than keepalived's limit of %d bytes",
+		      CONF_LINE_MAX);
 }
 
 /* Puts in the value's first line. @line has room for CONF_LINE_MAX bytes. */
@@ -226,7 +228,8 @@ static int read_sequence(struct reader *reader, const char *name, char *numbers,
 		char *text = trim(strsep(&numbers, ",")), *end;
 		long number = strtol(text, &end, 0);
 
-		if (count == ARRAY_SIZE(given) || !*text || *end || number < INT32_MIN || number > INT32_MAX)
+		if (count == ARRAY_SIZE(given) || !*text || *end || number < INT32_MIN ||
+		    number > INT32_MAX)
 			return refuse(reader, "a sequence is written as ~SEQ(NAME, START, STEP, END), with whole numbers");
 		given[count++] = number;
 	}
@@ -234,7 +237,8 @@ static int read_sequence(struct reader *reader, const char *name, char *numbers,
 	first = count > 1 ? given[0] : last < 0 ? -1 : 1;
 	step = count > 2 ? given[1] : first <= last ? 1 : -1;
 	if (!step || (step > 0 ? first > last : first < last))
-		return refuse(reader, "steps of %ld do not lead from %ld to %ld", step, first, last);
+		return refuse(reader, "steps of %ld do not lead from %ld to %ld",
+			      step, first, last);
 
 	for (long n = first; !ret && (step > 0 ? n <= last : n >= last); n += step)
 		ret = read_turn(reader, name, text_format(hex ? "%lx" : "%ld", n).s, body);
@@ -249,7 +253,8 @@ static int read_loop(struct reader *reader, char *line)
 
 	name = body && values ? trim(strsep(&values, ",")) : "";
 	if (*name == '{')
-		return refuse(reader, "import does not read ~LST with several names; write the lines out");
+		return refuse(reader,
+			      "import does not read ~LST with several names; write the lines out");
 	if (*name && values && !name[name_length(name)]) {
 		if (!strcmp(kind, "~SEQ") || !strcmp(kind, "~SEQx"))
 			return read_sequence(reader, name, values, !strcmp(kind, "~SEQx"), body);
@@ -259,7 +264,8 @@ static int read_loop(struct reader *reader, char *line)
 			return ret;
 		}
 	}
-	return refuse(reader, "a loop is written as ~SEQ(NAME, START, END) or ~LST(NAME, VALUE, ...)");
+	return refuse(reader,
+		      "a loop is written as ~SEQ(NAME, START, END) or ~LST(NAME, VALUE, ...)");
 }
 
 /* glob() tries each combination of the alternatives in braces. */
@@ -304,7 +310,8 @@ static int count_include(struct reader *reader)
 {
 	if (++reader->includes <= INCLUDES_MAX)
 		return 0;
-	return refuse(reader, "more includes and included files than the limit of %d", INCLUDES_MAX);
+	return refuse(reader, "more includes and included files than the limit of %d",
+		      INCLUDES_MAX);
 }
 
 static int include_file(struct reader *reader, const char *path, bool strict)
@@ -316,8 +323,11 @@ static int include_file(struct reader *reader, const char *path, bool strict)
 	if (S_ISREG(status.st_mode) && !(status.st_mode & 0111))
 		return read_file(reader, path);
 	if (strict)
-		return refuse(reader, "%s is executable or no regular file, so keepalived refuses it", path);
-	origin_warn(reader->at, "%s is executable or no regular file, so it is skipped, as keepalived does",
+		return refuse(reader,
+			      "%s is executable or no regular file, so keepalived refuses it",
+			      path);
+	origin_warn(reader->at,
+		    "%s is executable or no regular file, so it is skipped, as keepalived does",
 		    path);
 	return 0;
 }
@@ -334,7 +344,8 @@ static int include(struct reader *reader, char variant, const char *pattern)
 	char *full;
 
 	if (has_too_many_alternatives(pattern))
-		return refuse(reader, "the braces give more names than the limit of %d", ALTERNATIVES_MAX);
+		return refuse(reader, "the braces give more names than the limit of %d",
+			      ALTERNATIVES_MAX);
 	full = full_pattern(reader->at.file, pattern);
 	ret = count_include(reader);
 	result = ret ? 0 : glob(full, GLOB_BRACE, stops_glob, &found);
@@ -356,7 +367,8 @@ static int read_plain_line(struct reader *reader, char *line)
 	static const char keyword[] = "include";
 	size_t len = strcspn(line, CONF_BLANKS), keyword_len = strlen(keyword);
 	bool includes = !strncmp(line, keyword, keyword_len) &&
-			(len == keyword_len || (len == keyword_len + 1 && strchr("rmwba", line[len - 1])));
+			(len == keyword_len ||
+			 (len == keyword_len + 1 && strchr("rmwba", line[len - 1])));
 
 	if (!includes)
 		return *line ? reader->take(reader->arg, reader->at, line) : 0;
@@ -466,7 +478,8 @@ static void join_lines(struct reader *reader, char *value, char **rest, const ch
  * Returns whether the line begins a definition that goes on in the next. If so, it has read all
  * of that. A backslash at the end of any other line means nothing to keepalived.
  */
-static bool take_long_definition(struct reader *reader, char *line, char **rest, const char *newline)
+static bool take_long_definition(struct reader *reader, char *line, char **rest,
+				 const char *newline)
 {
 	char *start = *line == '@' ? skip_blanks(line + strcspn(line, CONF_BLANKS)) : line;
 	char *value = defined_value(start);

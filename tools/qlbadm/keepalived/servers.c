@@ -30,7 +30,8 @@ struct virtual_server {
 	struct real_server *reals;
 	size_t n_reals;
 	struct real_server sorry;	/* without a block if there is none */
-	int family;			/* of the listeners that its servers can serve, or 0 for both */
+	/* of the listeners that its servers can serve, or 0 for both */
+	int family;
 	struct checks checks;
 	bool noted;
 };
@@ -51,7 +52,8 @@ static int read_host(struct reading *reading, const struct statement *at, const 
 	if (address_parse(text, address))
 		return refuse(reading, at, "\"%.64s\" is not an IP address", text);
 	if (address->port)
-		return refuse(reading, at, "\"%.64s\": a space comes between the address and the port", text);
+		return refuse(reading, at,
+			      "\"%.64s\": a space comes between the address and the port", text);
 	return 0;
 }
 
@@ -67,14 +69,16 @@ static int read_port(struct reading *reading, const struct statement *at, const 
 }
 
 /* "ADDRESS [PORT]" */
-static int read_address(struct reading *reading, const struct statement *at, struct address *address)
+static int read_address(struct reading *reading, const struct statement *at,
+			struct address *address)
 {
 	return read_host(reading, at, at->values[0], address) ?:
 	       read_port(reading, at, at->values[1], &address->port);
 }
 
 /* "NAT", "DR" or "TUN [type ipip|gue|gre] [port NUMBER] [nocsum|csum|remcsum]" */
-static int read_method(struct reading *reading, const struct statement *at, struct ipvs_server *server)
+static int read_method(struct reading *reading, const struct statement *at,
+		       struct ipvs_server *server)
 {
 	static const char *const methods[] = { "DR", "NAT", "TUN", NULL };
 	static const char *const tunnels[] = { "ipip", "gue", "gre", NULL };
@@ -83,7 +87,8 @@ static int read_method(struct reading *reading, const struct statement *at, stru
 
 	/* keepalived would ignore "dr" and use NAT, which is unlikely to be what runs. */
 	if (method < 0 || strcmp(methods[method], name))
-		return refuse(reading, at, "the method \"%.64s\" is not %s", name, words_join(methods).s);
+		return refuse(reading, at, "the method \"%.64s\" is not %s",
+			      name, words_join(methods).s);
 	server->method = IPVS_DIRECT + method;
 	if (server->method != IPVS_IPIP)
 		return 0;
@@ -110,7 +115,8 @@ static int read_server(struct reading *reading, const struct statement *block,
 	real->block = block;
 	real->server.file = block->origin.file;
 	real->server.line = block->origin.line;
-	return read_address(reading, block, &real->address) ?: read_method(reading, method, &real->server);
+	return read_address(reading, block, &real->address) ?:
+	       read_method(reading, method, &real->server);
 }
 
 static int read_servers(struct reading *reading, struct virtual_server *vs)
@@ -121,7 +127,8 @@ static int read_servers(struct reading *reading, struct virtual_server *vs)
 		struct real_server *real = append(vs->reals, vs->n_reals);
 
 		if (vs->n_reals > IPVS_SERVERS_MAX)
-			return refuse(reading, block, "more real servers than the limit of %d", IPVS_SERVERS_MAX);
+			return refuse(reading, block, "more real servers than the limit of %d",
+				      IPVS_SERVERS_MAX);
 		if (read_server(reading, block, statement_inherit(block, "lvs_method"), real))
 			return -EINVAL;
 		real->server.weight = statement_number(statement_inherit(block, "weight"), 1);
@@ -222,7 +229,8 @@ static bool has_backup(const struct virtual_server *vs)
 	return vs->sorry.block && !is_also_real(vs, &vs->sorry);
 }
 
-static int add_service(struct reading *reading, const struct virtual_server *vs, struct ipvs_key key)
+static int add_service(struct reading *reading, const struct virtual_server *vs,
+		       struct ipvs_key key)
 {
 	struct ipvs_saved *saved = &reading->keepalived->saved;
 	struct ipvs_service service = vs->service;
@@ -256,7 +264,8 @@ static int count_listener(struct reading *reading, const struct statement *at)
 }
 
 /* "fwmark NUMBER [inet|inet6]" */
-static int add_mark(struct reading *reading, const struct virtual_server *vs, const struct statement *at)
+static int add_mark(struct reading *reading, const struct virtual_server *vs,
+		    const struct statement *at)
 {
 	struct ipvs_key key = { .address.family = vs->family };
 	uint64_t mark;
@@ -333,7 +342,8 @@ static int add_range(struct reading *reading, const struct virtual_server *vs,
 		return refuse(reading, entry, "\"%.64s\" is not a rising range or a network, such as 192.0.2.1-10 or 192.0.2.8/29",
 			      text);
 	if (entry->values[1] && entry->values[2])
-		return refuse(reading, entry, "unexpected \"%.64s\"; a line holds one entry", entry->values[2]);
+		return refuse(reading, entry, "unexpected \"%.64s\"; a line holds one entry",
+			      entry->values[2]);
 	ret = read_port(reading, entry, entry->values[1], &key.address.port);
 	if (ret || (vs->family && vs->family != key.address.family))
 		return ret;
@@ -360,38 +370,44 @@ static int list_groups(struct reading *reading, const struct statement *root)
 	sort(reading->groups, reading->n_groups, sizeof(*reading->groups), compare_groups);
 	for_each(group, reading->groups, reading->n_groups)
 		if (group > reading->groups && !compare_groups(group - 1, group))
-			return refuse(reading, *group, "the group \"%.64s\" is also at %s:%u", (*group)->values[0],
-				      group[-1]->origin.file, group[-1]->origin.line);
+			return refuse(reading, *group, "the group \"%.64s\" is also at %s:%u",
+				      (*group)->values[0], group[-1]->origin.file,
+				      group[-1]->origin.line);
 	return 0;
 }
 
 static int add_group(struct reading *reading, const struct virtual_server *vs)
 {
-	const struct statement *wanted = &(struct statement){ .values = vs->block->values + 1 }, **group;
+	const struct statement *wanted = &(struct statement){ .values = vs->block->values + 1 },
+			       **group;
 	size_t before = reading->keepalived->saved.n_services;
 
 	if (!wanted->values[0])
 		return refuse(reading, vs->block, "group needs a name");
 	group = search(&wanted, reading->groups, reading->n_groups, sizeof(*group), compare_groups);
 	if (!group)
-		return refuse(reading, vs->block, "there is no virtual_server_group \"%.64s\"", wanted->values[0]);
+		return refuse(reading, vs->block, "there is no virtual_server_group \"%.64s\"",
+			      wanted->values[0]);
 
 	for_each_item(entry, *group) {
 		int ret = count_listener(reading, vs->block) ?:
-			  (strcmp(entry->values[0], "fwmark") ? add_range : add_mark)(reading, vs, entry);
+			  (strcmp(entry->values[0], "fwmark") ?
+			   add_range : add_mark)(reading, vs, entry);
 
 		if (ret)
 			return ret;
 	}
 	if (reading->keepalived->saved.n_services == before)
-		return refuse(reading, vs->block, "the group \"%.64s\" has no entry in the real servers' family",
+		return refuse(reading, vs->block,
+			      "the group \"%.64s\" has no entry in the real servers' family",
 			      wanted->values[0]);
 	return 0;
 }
 
 static int read_virtual_server(struct reading *reading, const struct statement *block)
 {
-	bool by_group = !strcmp(block->values[0], "group"), by_mark = !strcmp(block->values[0], "fwmark");
+	bool by_group = !strcmp(block->values[0], "group"),
+	     by_mark = !strcmp(block->values[0], "fwmark");
 	struct keepalived *keepalived = reading->keepalived;
 	struct virtual_server *vs = xcalloc(1, sizeof(*vs));
 	struct ipvs_key *key = &vs->service.key;
@@ -436,12 +452,15 @@ int keepalived_read(const char *path, const char *config_id, struct keepalived *
 	if (ret)
 		return ret;
 
-	namespace = statement_get(root, "net_namespace_ipvs") ?: statement_get(root, "net_namespace");
+	namespace = statement_get(root, "net_namespace_ipvs") ?:
+		    statement_get(root, "net_namespace");
 	if (namespace && namespace->values[0])
-		origin_warn(namespace->origin, "run qlb and qlbd in the network namespace \"%.64s\" too",
+		origin_warn(namespace->origin,
+			    "run qlb and qlbd in the network namespace \"%.64s\" too",
 			    namespace->values[0]);
 	if (!keepalived->n_virtuals)
-		return error_set(err, -ENODATA, "%s: has no virtual_server", keepalived->saved.name);
+		return error_set(err, -ENODATA, "%s: has no virtual_server",
+				 keepalived->saved.name);
 	return ipvs_saved_finish(&keepalived->saved, err);
 }
 
@@ -477,8 +496,8 @@ static void note_differences(struct virtual_server *vs)
 			    "the sorry server is a real server too; when all of those fail their checks, qlb uses them all");
 }
 
-static struct virtual_server *source_of(const struct keepalived *keepalived, const struct address *address,
-					uint8_t protocol)
+static struct virtual_server *source_of(const struct keepalived *keepalived,
+					const struct address *address, uint8_t protocol)
 {
 	return address ? ipvs_saved_find(&keepalived->saved, *address, protocol)->source : NULL;
 }
@@ -490,11 +509,15 @@ struct json_object *keepalived_checks(struct keepalived *keepalived, const struc
 
 	for_each(service, config->services, config->n_services) {
 		struct virtual_server *udp = source_of(keepalived, service->listen, IPPROTO_UDP);
-		struct virtual_server *tcp = source_of(keepalived, service->listen_tcp, IPPROTO_TCP);
+		struct virtual_server *tcp = source_of(keepalived, service->listen_tcp,
+						       IPPROTO_TCP);
 		struct virtual_server *vs = udp ?: tcp, *twin = udp ? tcp : NULL;
 		struct json_object *keys = checks_json(&vs->checks, twin ? &twin->checks : NULL);
 
-		/* keepalived does not check a sorry server, which often answers every request with 503. */
+		/*
+		 * keepalived does not check a sorry server, which often answers every request with
+		 * 503.
+		 */
 		if (has_backup(vs))
 			json_put_bool(keys, "check-backups", false);
 		json_object_object_add(services, service->name, keys);

@@ -107,13 +107,14 @@ static const struct keyword real_server_keywords[] = {
 static const struct keyword virtual_server_keywords[] = {
 	{ TAKES("lb_kind", WORDS, 1, ANY), .stands_for = "lvs_method" },
 	ONE("lvs_sched", WORDS), { TAKES("lb_algo", WORDS, 1, 1), .stands_for = "lvs_sched" },
-	FLAG("hashed"), FLAG("ops"), FLAG("flag-1"), FLAG("flag-2"), FLAG("flag-3"), FLAG("sh-port"),
-	FLAG("sh-fallback"), FLAG("mh-port"), FLAG("mh-fallback"), ONE("protocol", WORDS),
-	ONE("ip_family", WORDS), { TAKES("persistence_timeout", NUMBER, 0, 1) },
-	ONE("persistence_granularity", WORDS), ONE("persistence_engine", WORDS), LOOSE("ha_suspend"),
-	LOOSE("omega"), ONE("quorum", NUMBER), ONE("hysteresis", NUMBER), SCRIPT("quorum_up"),
-	SCRIPT("quorum_down"), { TAKES("sorry_server", WORDS, 1, 2) }, LOOSE("sorry_server_inhibit"),
-	{ TAKES("sorry_server_lvs_method", WORDS, 1, ANY) },
+	FLAG("hashed"), FLAG("ops"), FLAG("flag-1"), FLAG("flag-2"), FLAG("flag-3"),
+	FLAG("sh-port"), FLAG("sh-fallback"), FLAG("mh-port"), FLAG("mh-fallback"),
+	ONE("protocol", WORDS), ONE("ip_family", WORDS),
+	{ TAKES("persistence_timeout", NUMBER, 0, 1) },
+	ONE("persistence_granularity", WORDS), ONE("persistence_engine", WORDS),
+	LOOSE("ha_suspend"), LOOSE("omega"), ONE("quorum", NUMBER), ONE("hysteresis", NUMBER),
+	SCRIPT("quorum_up"), SCRIPT("quorum_down"), { TAKES("sorry_server", WORDS, 1, 2) },
+	LOOSE("sorry_server_inhibit"), { TAKES("sorry_server_lvs_method", WORDS, 1, ANY) },
 	{ TAKES("real_server", WORDS, 1, 2), .repeats = true, .block = real_server_keywords },
 	{ .more = server_keywords }
 };
@@ -123,11 +124,12 @@ static const struct keyword top_keywords[] = {
 	{ TAKES("virtual_server_group", WORDS, 1, 1), .repeats = true, .block = group_entries },
 	LOOSE("net_namespace"), LOOSE("net_namespace_ipvs"),
 	SKIP("global_defs"), SKIP("SSL"), SKIP("vrrp_instance"), SKIP("vrrp_script"),
-	SKIP("vrrp_sync_group"), SKIP("vrrp_track_file"), SKIP("vrrp_track_process"), SKIP("track_file"),
-	SKIP("track_group"), SKIP("garp_group"), SKIP("bfd_instance"), SKIP("static_ipaddress"),
-	SKIP("static_routes"), SKIP("static_rules"), SKIP("linkbeat_interfaces"),
-	SKIP("linkbeat_use_polling"), SKIP("interface_up_down_delays"), SKIP("namespace_with_ipsets"),
-	SKIP("instance"), SKIP("use_pid_dir"), SKIP("child_wait_time"),
+	SKIP("vrrp_sync_group"), SKIP("vrrp_track_file"), SKIP("vrrp_track_process"),
+	SKIP("track_file"), SKIP("track_group"), SKIP("garp_group"), SKIP("bfd_instance"),
+	SKIP("static_ipaddress"), SKIP("static_routes"), SKIP("static_rules"),
+	SKIP("linkbeat_interfaces"), SKIP("linkbeat_use_polling"), SKIP("interface_up_down_delays"),
+	SKIP("namespace_with_ipsets"), SKIP("instance"), SKIP("use_pid_dir"),
+	SKIP("child_wait_time"),
 	{}
 };
 
@@ -163,7 +165,8 @@ const struct statement *statement_get(const struct statement *block, const char 
 
 const struct statement *statement_inherit(const struct statement *block, const char *keyword)
 {
-	return block ? statement_get(block, keyword) ?: statement_inherit(block->parent, keyword) : NULL;
+	return block ?
+	       statement_get(block, keyword) ?: statement_inherit(block->parent, keyword) : NULL;
 }
 
 /*
@@ -184,7 +187,8 @@ static int split(char *text, bool single_quotes, bool drop_backslashes)
 				if (!drop_backslashes)
 					*to++ = *from;
 				*to++ = *++from;
-			} else if (quote ? *from == quote : *from == '"' || (*from == '\'' && single_quotes)) {
+			} else if (quote ? *from == quote :
+					   *from == '"' || (*from == '\'' && single_quotes)) {
 				quote = quote ? 0 : *from;
 			} else {
 				*to++ = *from;
@@ -212,13 +216,14 @@ static int read_number(struct parser *parser, struct statement *statement)
 		char *end;
 		double seconds = strtod(text, &end);
 
-		if (!*text || *end || text[strspn(text, "0123456789.")] || seconds > INT32_MAX / 1000)
+		if (!*text || *end || text[strspn(text, "0123456789.")] ||
+		    seconds > INT32_MAX / 1000)
 			return refuse(parser, "%s \"%.64s\" is not a number of seconds up to %d, such as 3 or 0.5",
 				      keyword->name, text, INT32_MAX / 1000);
 		number = seconds * 1000 + 0.5;
 	} else if (!text_to_uint(text, max, &number) || number < min) {
-		return refuse(parser, "%s \"%.64s\" is not a number from %u to %u", keyword->name, text, min,
-			      max);
+		return refuse(parser, "%s \"%.64s\" is not a number from %u to %u",
+			      keyword->name, text, min, max);
 	}
 	statement->number = number;
 	return 0;
@@ -282,14 +287,16 @@ static int take_unknown(struct parser *parser, const char *word)
 	const struct keyword *known = parser->block->grammar->block;
 
 	if (!strcmp(word, "virtual_server") || !strcmp(word, "real_server"))
-		return refuse(parser, "%s cannot stand here; is a brace missing, or one too many?", word);
+		return refuse(parser, "%s cannot stand here; is a brace missing, or one too many?",
+			      word);
 	if (strstr(word, NO_BREAK_SPACE))
 		return refuse(parser, "a no-break space (U+00A0) is not a space to keepalived");
 	for (size_t i = 0; known && i < KEYWORDS_MAX; i++, known = next_keyword(known))
 		names[i] = known->name;
 	closest = words_closest(names, word);
 	origin_warn(parser->at, "\"%.64s\" is no keyword of %s, and is ignored%s", word,
-		    parser->block->keyword, closest ? text_format("; did you mean %s?", closest).s : "");
+		    parser->block->keyword,
+		    closest ? text_format("; did you mean %s?", closest).s : "");
 	parser->unknown = text_format("%.64s", word);
 	return 0;
 }
@@ -340,8 +347,8 @@ static int open_block(struct parser *parser)
 
 static int refuse_unopened(const struct parser *parser)
 {
-	return origin_refuse(parser->unopened->origin, parser->doc->err, "%s needs a block in braces",
-			     parser->unopened->keyword);
+	return origin_refuse(parser->unopened->origin, parser->doc->err,
+			     "%s needs a block in braces", parser->unopened->keyword);
 }
 
 /* A piece is a brace, or the text between braces. */
@@ -414,7 +421,8 @@ int syntax_read(struct document *doc, const char *path, const char *config_id,
 	if (parser.unopened)
 		return refuse_unopened(&parser);
 	if (parser.foreign_depth || parser.block != root)
-		return origin_refuse(parser.foreign_depth ? parser.foreign_origin : parser.block->origin,
+		return origin_refuse(parser.foreign_depth ? parser.foreign_origin :
+							    parser.block->origin,
 				     doc->err, "the block that begins here is never closed");
 	return 0;
 }

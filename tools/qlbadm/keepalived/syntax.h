@@ -19,7 +19,8 @@ struct statement {
 	struct statement *next;
 };
 
-#define for_each_item(it, block) for (const struct statement *it = (block)->items; it; it = it->next)
+#define for_each_item(it, block) \
+	for (const struct statement *it = (block)->items; it; it = it->next)
 
 /*
  * Reads the file and checks its keywords, the number of their values, and the values of those that
@@ -45,7 +46,8 @@ static inline const char *statement_word(const struct statement *statement, cons
 
 /*
  * Splits a script's command line as keepalived does, and returns the number of words. They replace
- * @text, each with a zero byte at its end. It returns -1 for an open quote, or an escape such as \n.
+ * @text, each with a zero byte at its end. It returns -1 for an open quote, or an escape such as
+ * \n.
  */
 int split_command(char *text);
 

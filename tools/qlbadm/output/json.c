@@ -70,7 +70,8 @@ static void break_line(const struct json_stream *stream)
 static void print_value(const struct json_stream *stream, struct json_object *value)
 {
 	int flags = stream->indented ? JSON_C_TO_STRING_PRETTY | JSON_C_TO_STRING_SPACED : 0;
-	const char *text = json_object_to_json_string_ext(value, flags | JSON_C_TO_STRING_NOSLASHESCAPE);
+	const char *text = json_object_to_json_string_ext(value,
+							  flags | JSON_C_TO_STRING_NOSLASHESCAPE);
 
 	for (const char *end; (end = strchr(text, '\n')); text = end + 1) {
 		fwrite(text, 1, end - text, stdout);

@@ -41,7 +41,8 @@ static struct json_object *value_json(const struct setting *s, const void *objec
 		return value_json(&s->members[!!setting_count(&s->members[1], object)], object,
 				  selection);
 	if (s->type == SETTING_RANGE)
-		return json_text(text_format("%u-%u", number_load(object + ends[0].offset, ends[0].size),
+		return json_text(text_format("%u-%u",
+					     number_load(object + ends[0].offset, ends[0].size),
 					     number_load(object + ends[1].offset, ends[1].size)).s);
 	if (!s->max_items)
 		return item_json(s, setting_item(s, object, 0));

@@ -124,7 +124,8 @@ static void put_xdp(struct json_object *o, const struct service *s)
 
 	put_counters(o, "xdp", &s->xdp);
 	if (seen)
-		json_object_object_add(o, "xdp-share", json_object_new_double((double)served / seen));
+		json_object_object_add(o, "xdp-share",
+				       json_object_new_double((double)served / seen));
 }
 
 /* Without its backends. */

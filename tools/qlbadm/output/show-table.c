@@ -31,7 +31,8 @@ static const struct {
 	[DETAIL]	= { "DETAIL", 0 },
 };
 
-__printf(3, 4) static void put(struct libscols_line *line, enum column column, const char *format, ...)
+__printf(3, 4) static void put(struct libscols_line *line, enum column column,
+			       const char *format, ...)
 {
 	struct long_text cell;
 
@@ -81,7 +82,8 @@ void show_table(const struct view *view)
 		checked(scols_table_new_column(table, column->name, 0, column->flags));
 	for_each(service, view->state->services, view->state->n_services)
 		for_each(backend, service->backends, service->n_backends)
-			put_backend(checked(scols_table_new_line(table, NULL)), view, service, backend);
+			put_backend(checked(scols_table_new_line(table, NULL)), view, service,
+				    backend);
 	if (scols_table_is_empty(table))
 		puts(view->only_unhealthy ? "no unhealthy backends" : "no backends");
 	else

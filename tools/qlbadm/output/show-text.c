@@ -115,7 +115,8 @@ static void print_tables(const struct service *service)
 
 	for_each(table, service->tables, service->n_tables)
 		if (table->entries)
-			text_add(&list, ", ", "%u of %u %s", table->entries, table->limit, table->name);
+			text_add(&list, ", ", "%u of %u %s",
+				 table->entries, table->limit, table->name);
 	print_list(SERVICE_FIELD, "tables", &list);
 }
 
@@ -155,7 +156,8 @@ static void print_health(const struct backend *b)
 	if (b->health_age_ms == NEVER)
 		return;
 	start_field(MEMBER_FIELD, "health");
-	fputs(styled(b->health == QLB_HEALTH_UNHEALTHY ? STYLE_RED : STYLE_GREEN, health).s, stdout);
+	fputs(styled(b->health == QLB_HEALTH_UNHEALTHY ? STYLE_RED : STYLE_GREEN, health).s,
+	      stdout);
 	if (b->health_detail)
 		printf(" (%s)", text_escape(b->health_detail).s);
 	if (b->health_stale)

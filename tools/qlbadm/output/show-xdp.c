@@ -13,7 +13,8 @@ void show_xdp_devices(const struct config *state)
 			puts("attached");
 		else
 			printf("%s: %s\n",
-			       styled(STYLE_RED, device->state == XDP_UNKNOWN ? "unknown" : "not attached").s,
+			       styled(STYLE_RED,
+				      device->state == XDP_UNKNOWN ? "unknown" : "not attached").s,
 			       text_escape(device->why.text).s);
 	}
 	xdp_devices_free(devices, state->n_xdp);
@@ -29,7 +30,8 @@ void json_put_xdp_devices(struct json_object *object, const struct config *state
 
 		json_put_text(item, "name", device->name);
 		json_put_text(item, "state", xdp_state_names[device->state]);
-		json_put_text(item, "detail", device->state == XDP_ATTACHED ? NULL : device->why.text);
+		json_put_text(item, "detail",
+			      device->state == XDP_ATTACHED ? NULL : device->why.text);
 	}
 	xdp_devices_free(devices, state->n_xdp);
 }

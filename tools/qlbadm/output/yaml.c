@@ -74,7 +74,8 @@ static int add_value(yaml_document_t *doc, struct json_object *value, int depth)
 	if (json_object_is_type(value, json_type_array))
 		return add_sequence(doc, value, depth);
 	text = json_object_get_string(value);
-	return add_scalar(doc, text, !json_object_is_type(value, json_type_string) || is_plain(text));
+	return add_scalar(doc, text,
+			  !json_object_is_type(value, json_type_string) || is_plain(text));
 }
 
 int yaml_print(struct json_object *root, struct error *err)

@@ -62,7 +62,8 @@ static void save_flow(const struct nlmsghdr *msg, void *store)
 	attr_for_each(attr, msg)
 		if (mnl_attr_get_type(attr) == QLB_A_FLOWS_FLOW)
 			mnl_attr_put_check(store_add(store), STORE_BLOCK_MAX, attr->nla_type,
-					   mnl_attr_get_payload_len(attr), mnl_attr_get_payload(attr));
+					   mnl_attr_get_payload_len(attr),
+					   mnl_attr_get_payload(attr));
 }
 
 static int save_service(struct store *store, struct nl *nl, const char *name, struct error *err)
@@ -78,7 +79,8 @@ static int save_service(struct store *store, struct nl *nl, const char *name, st
 	return ret == -ENOENT ? 0 : ret;
 }
 
-static int save(struct handover *handover, FILE *file, const struct config *running, struct error *err)
+static int save(struct handover *handover, FILE *file, const struct config *running,
+		struct error *err)
 {
 	struct store_origin origin = origin_of(handover);
 	struct store store;
@@ -138,8 +140,8 @@ static void put_flow(struct restoration *r, const struct nlattr *flow)
 
 	mnl_attr_for_each_nested(attr, flow) {
 		if (mnl_attr_get_type(attr) != QLB_A_FLOW_BACKEND) {
-			nl_put_named(r->nl, attr->nla_type, "QLB_A_FLOWS_FLOW", mnl_attr_get_payload(attr),
-				     mnl_attr_get_payload_len(attr));
+			nl_put_named(r->nl, attr->nla_type, "QLB_A_FLOWS_FLOW",
+				     mnl_attr_get_payload(attr), mnl_attr_get_payload_len(attr));
 			continue;
 		}
 		backend = r->new ? service_backend(r->old, attr_str(attr)) : NULL;
@@ -184,10 +186,12 @@ static bool restore(struct handover *handover)
 	int ret = state_read(r.nl, NULL, NULL, &r.running, &err);
 	bool runs = r.running.n_services;
 
-	while (!ret && runs && handover->store.file && (ret = store_next(&handover->store, &batch, &err)) > 0)
+	while (!ret && runs && handover->store.file &&
+	       (ret = store_next(&handover->store, &batch, &err)) > 0)
 		ret = send_batch(&r, &batch, &err);
 	if (ret && handover->store.file)
-		warning("not all flows are put back from %s: %s", path_of(handover, SAVED).s, err.text);
+		warning("not all flows are put back from %s: %s",
+			path_of(handover, SAVED).s, err.text);
 	if (r.no_room)
 		warning("%s found no room: pin-limit, the cid-table's size or nf_conntrack_max is too low",
 			count_text(r.no_room, "saved flow").s);
@@ -201,7 +205,9 @@ static bool restore(struct handover *handover)
 /* Leaves the store closed unless it is of use. */
 static void open_store(struct handover *handover)
 {
-	int fd = open(path_of(handover, RESTORING).s, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC), ret;
+	int fd = open(path_of(handover, RESTORING).s,
+		      O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC),
+	    ret;
 	struct store_origin origin = origin_of(handover);
 	struct error err;
 
@@ -249,7 +255,10 @@ void handover_after_stop(struct handover *handover, const struct config *running
 {
 	struct error ignored;
 
-	/* This starts the 30 seconds anew, and forgets as askers the clients that qlb last let through. */
+	/*
+	 * This starts the 30 seconds anew, and forgets as askers the clients that qlb last let
+	 * through.
+	 */
 	if (removed) {
 		silence_begin(running, &ignored);
 		return;
@@ -277,7 +286,8 @@ static bool stopped_long_ago(const struct handover *handover)
 {
 	struct stat file;
 
-	return !stat(path_of(handover, RESTORING).s, &file) && time(NULL) - file.st_mtime > SILENCE_SECONDS;
+	return !stat(path_of(handover, RESTORING).s, &file) &&
+	       time(NULL) - file.st_mtime > SILENCE_SECONDS;
 }
 
 void handover_after_start(struct handover *handover, bool starting, bool failed)

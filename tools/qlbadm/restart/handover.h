@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
-/* Handing the flows from a stop to the next start. None of this can fail a command, so it only warns. */
+/*
+ * Handing the flows from a stop to the next start. None of this can fail a command, so it only
+ * warns.
+ */
 #ifndef QLBADM_RESTART_HANDOVER_H
 #define QLBADM_RESTART_HANDOVER_H
 

@@ -29,10 +29,13 @@ static void put_tuple(struct nlmsghdr *msg, const struct flow *flow, uint8_t pro
 	mnl_attr_put_u8(msg, QLB_A_FLOW_PROTOCOL, protocol);
 }
 
-/* A handshake's pin does not say, but a TCP connection leaves that table with its second segment. */
+/*
+ * A handshake's pin does not say, but a TCP connection leaves that table with its second segment.
+ */
 static uint8_t protocol_of(const struct flow *pin, int kind)
 {
-	for_each(listener, pin->service->listen, kind == QLB_PIN_KIND_TCP ? 0 : pin->service->n_listen)
+	for_each(listener, pin->service->listen,
+		 kind == QLB_PIN_KIND_TCP ? 0 : pin->service->n_listen)
 		if (address_covers(listener, &pin->listener))
 			return IPPROTO_UDP;
 	return IPPROTO_TCP;
@@ -64,7 +67,8 @@ static void save_pin(const struct flow *pin, void *store)
 	mnl_attr_put_u32(msg, QLB_A_CLAIM_LIFETIME_MS, lifetime_ms);
 	mnl_attr_put_u32(msg, QLB_A_CLAIM_IDLE_MS, lifetime_ms - pin->expires_ms);
 	mnl_attr_put_u8(msg, QLB_A_CLAIM_STANDING,
-			pin->answered || pin->cid.len ? QLB_FLOW_STANDING_PROVEN : QLB_FLOW_STANDING_OPENING);
+			pin->answered || pin->cid.len ? QLB_FLOW_STANDING_PROVEN :
+							QLB_FLOW_STANDING_OPENING);
 	mnl_attr_put_u32(msg, QLB_A_CLAIM_NOTES,
 			 pin->answered * (QLB_FLOW_NOTE_ANSWERED | QLB_FLOW_NOTE_SETTLED) |
 			 pin->searched * QLB_FLOW_NOTE_SEARCHED);
@@ -83,7 +87,8 @@ static void save_translation(const struct flow *entry, void *store)
 	/* Conntrack rounds down to seconds. */
 	mnl_attr_put_u32(msg, QLB_A_CLAIM_LIFETIME_MS,
 			 entry->expires_ms < INT32_MAX ? entry->expires_ms + 1000 : INT32_MAX);
-	mnl_attr_put_u8(msg, QLB_A_CLAIM_STANDING, proven ? QLB_FLOW_STANDING_PROVEN : QLB_FLOW_STANDING_STRAY);
+	mnl_attr_put_u8(msg, QLB_A_CLAIM_STANDING,
+			proven ? QLB_FLOW_STANDING_PROVEN : QLB_FLOW_STANDING_STRAY);
 	store_put_address(msg, QLB_A_CLAIM_SERVER, &entry->server);
 	store_put_address(msg, QLB_A_CLAIM_SOURCE, &entry->source);
 	if (entry->service->source_nat.on && !address_is_loopback(&entry->server) &&
@@ -93,7 +98,8 @@ static void save_translation(const struct flow *entry, void *store)
 	mnl_attr_nest_end(msg, flow);
 }
 
-int older_module_save(struct store *store, struct nl *nl, const struct config *running, struct error *err)
+int older_module_save(struct store *store, struct nl *nl, const struct config *running,
+		      struct error *err)
 {
 	return flows_walk_pins(nl, running, save_pin, store, err) ?:
 	       flows_walk_conntrack(running, save_translation, store, err);

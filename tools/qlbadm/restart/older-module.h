@@ -6,6 +6,7 @@
 #include "common/netlink/netlink.h"
 #include "store.h"
 
-int older_module_save(struct store *store, struct nl *nl, const struct config *running, struct error *err);
+int older_module_save(struct store *store, struct nl *nl, const struct config *running,
+		      struct error *err);
 
 #endif

@@ -37,7 +37,8 @@ struct endpoints {
 
 static void add(struct endpoints *list, struct address address, uint8_t protocol)
 {
-	*append(list->items, list->count) = (struct ipvs_key){ .address = address, .protocol = protocol };
+	*append(list->items, list->count) = (struct ipvs_key){ .address = address,
+							       .protocol = protocol };
 }
 
 static void add_backends(struct endpoints *list, const struct listener *listener)
@@ -66,12 +67,16 @@ static void list_endpoints(const struct config *config, struct endpoints *listen
 	size_t n_ipvs = ipvs_list_services(&ipvs);
 
 	for_each(service, config->services, config->n_services) {
-		/* All single ports of one family and protocol are answered from the same endpoints. */
+		/*
+		 * All single ports of one family and protocol are answered from the same endpoints.
+		 */
 		bool listed[2][2] = {};
 
 		for_each_listener(listener, service) {
-			struct ipvs_key key = { .address = listener.address, .protocol = listener.protocol };
-			bool *done = &listed[key.address.family == AF_INET6][key.protocol == IPPROTO_TCP];
+			struct ipvs_key key = { .address = listener.address,
+						.protocol = listener.protocol };
+			bool *done = &listed[key.address.family == AF_INET6]
+					    [key.protocol == IPPROTO_TCP];
 			bool served = false, range = key.address.last_port;
 
 			for_each(theirs, ipvs, n_ipvs)
@@ -81,7 +86,8 @@ static void list_endpoints(const struct config *config, struct endpoints *listen
 
 			add(listeners, key.address, key.protocol);
 			if ((range || !*done) &&
-			    (service->mode == QLB_MODE_STATELESS_NAT || service_tracks(service, key.protocol)))
+			    (service->mode == QLB_MODE_STATELESS_NAT ||
+			     service_tracks(service, key.protocol)))
 				add_backends(backends, &listener);
 			*done |= !range;
 		}
@@ -132,20 +138,24 @@ static const struct kind {
 };
 
 /* Tells whether it has elements. Without any, it is left out. */
-static bool print_set(FILE *out, const char *name, const struct kind *kind, const struct endpoints *list)
+static bool print_set(FILE *out, const char *name, const struct kind *kind,
+		      const struct endpoints *list)
 {
 	bool any = false;
 
 	for_each(key, list->items, list->count) {
 		const struct address *address = &key->address;
 
-		if ((address->family == AF_INET) != (kind->version == 4) || !!address->last_port != kind->ranges)
+		if ((address->family == AF_INET) != (kind->version == 4) ||
+		    !!address->last_port != kind->ranges)
 			continue;
 		if (!any)
 			fprintf(out, "add set " TABLE " %s%s { type %s . inet_proto . inet_service; %s timeout " TIMEOUT "; elements = {\n",
-				name, kind->suffix, kind->type, kind->ranges ? "flags interval, timeout;" : "");
+				name, kind->suffix, kind->type,
+				kind->ranges ? "flags interval, timeout;" : "");
 		any = true;
-		fprintf(out, "%s . %u . %u", address_host_text(address).s, key->protocol, address->port);
+		fprintf(out, "%s . %u . %u",
+			address_host_text(address).s, key->protocol, address->port);
 		if (address->last_port > address->port)
 			fprintf(out, "-%u", address->last_port);
 		fputs(",\n", out);
@@ -155,12 +165,14 @@ static bool print_set(FILE *out, const char *name, const struct kind *kind, cons
 	return any;
 }
 
-static void print_drop(FILE *out, const char *set, const struct kind *kind, char side, const char *local_drop)
+static void print_drop(FILE *out, const char *set, const struct kind *kind, char side,
+		       const char *local_drop)
 {
 	for (int local = 0; local < 2; local++)
-		fprintf(out, "add rule " TABLE " %s %s %caddr . meta l4proto . th %cport @%s%s %s\n",
-			local ? "output" : "prerouting", kind->header, side, side, set, kind->suffix,
-			local ? local_drop : "drop");
+		fprintf(out,
+			"add rule " TABLE " %s %s %caddr . meta l4proto . th %cport @%s%s %s\n",
+			local ? "output" : "prerouting", kind->header, side, side, set,
+			kind->suffix, local ? local_drop : "drop");
 }
 
 static void print_backend_rules(FILE *out, const struct kind *kind, const char *local_drop)
@@ -178,8 +190,8 @@ static void print_backend_rules(FILE *out, const struct kind *kind, const char *
 	print_drop(out, "backends", kind, 's', local_drop);
 }
 
-static void print_table(FILE *out, const struct endpoints *listeners, const struct endpoints *backends,
-			const char *local_drop)
+static void print_table(FILE *out, const struct endpoints *listeners,
+			const struct endpoints *backends, const char *local_drop)
 {
 	fprintf(out, "table " TABLE " {\n"
 		"chain prerouting { type filter hook prerouting priority raw - 10; }\n"

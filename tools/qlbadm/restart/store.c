@@ -100,7 +100,8 @@ static void write_service(struct store *store, const struct service *service)
 	mnl_attr_put_strz(store->msg, NAME, service->name);
 	mnl_attr_put_u32(store->msg, MODE, service->mode);
 	for_each_listener(listener, service)
-		store_put_address(store->msg, listener.protocol == IPPROTO_TCP ? LISTEN_TCP : LISTEN,
+		store_put_address(store->msg,
+				  listener.protocol == IPPROTO_TCP ? LISTEN_TCP : LISTEN,
 				  &listener.address);
 	write_block(store, BLOCK_SERVICE);
 
@@ -212,7 +213,8 @@ static bool read_service(struct store *store)
 		if (mnl_attr_get_type(attr) == LISTEN)
 			valid &= read_address(attr, append(service->listen, service->n_listen));
 		if (mnl_attr_get_type(attr) == LISTEN_TCP)
-			valid &= read_address(attr, append(service->listen_tcp, service->n_listen_tcp));
+			valid &= read_address(attr,
+					      append(service->listen_tcp, service->n_listen_tcp));
 	}
 	return valid;
 }
@@ -246,7 +248,8 @@ static int read_origin(struct store *store, const struct store_origin *origin, s
 	if (!ret && memcmp(header.magic, STORE_MAGIC, sizeof(header.magic)))
 		return refuse(err);
 	if (!ret && header.version != STORE_VERSION)
-		return error_set(err, -EPROTO, "it has version %u, and this qlbadm reads version %u",
+		return error_set(err, -EPROTO,
+				 "it has version %u, and this qlbadm reads version %u",
 				 header.version, STORE_VERSION);
 	ret = ret ?: read_block(store, err);
 	if (ret || store->block.type != BLOCK_ORIGIN)
@@ -257,7 +260,8 @@ static int read_origin(struct store *store, const struct store_origin *origin, s
 	return 0;
 }
 
-int store_open(struct store *store, FILE *file, const struct store_origin *origin, struct error *err)
+int store_open(struct store *store, FILE *file, const struct store_origin *origin,
+	       struct error *err)
 {
 	int ret;
 
@@ -269,7 +273,8 @@ int store_open(struct store *store, FILE *file, const struct store_origin *origi
 			break;
 		if (store->block.type != BLOCK_SERVICE && store->block.type != BLOCK_BACKEND)
 			store->unread = true;
-		else if (!(store->block.type == BLOCK_SERVICE ? read_service(store) : read_backend(store)))
+		else if (!(store->block.type == BLOCK_SERVICE ? read_service(store) :
+								read_backend(store)))
 			ret = refuse(err);
 	}
 	if (!ret)

@@ -62,7 +62,8 @@ struct store_batch {
 };
 
 /* ESTALE means that the file is from another boot or namespace. */
-int store_open(struct store *store, FILE *file, const struct store_origin *origin, struct error *err);
+int store_open(struct store *store, FILE *file, const struct store_origin *origin,
+	       struct error *err);
 /* Returns 1 with a batch, 0 at the end, or a negative errno. */
 int store_next(struct store *store, struct store_batch *batch, struct error *err);
 

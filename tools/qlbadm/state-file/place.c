@@ -96,11 +96,13 @@ void state_file_open(struct state_file *file)
 		snprintf(file->name, sizeof(file->name), "host.json");
 	file->outlives_boot = *file->name || name_after_namespace(file);
 	if (!file->outlives_boot)
-		snprintf(file->name, sizeof(file->name), "unnamed-%" PRIu64 ".json", file->namespace);
+		snprintf(file->name, sizeof(file->name), "unnamed-%" PRIu64 ".json",
+			 file->namespace);
 	file->directory = chosen && *chosen ? chosen :
 			  file->outlives_boot ? LASTING_DIRECTORY : RUNTIME_DIRECTORY;
 
-	file->lock = create_in(RUNTIME_DIRECTORY, path_of(RUNTIME_DIRECTORY, file->name, ".lock").s, 0);
+	file->lock = create_in(RUNTIME_DIRECTORY,
+			       path_of(RUNTIME_DIRECTORY, file->name, ".lock").s, 0);
 	if (file->lock < 0)
 		file->lock = create_in(file->directory,
 				       path_of(file->directory, file->name, ".lock").s, 0);
@@ -159,7 +161,8 @@ static int replace_in(const char *directory, const struct state_file *file,
 	if (!out)
 		return -errno;
 	print(out, arg);
-	if (fflush(out) || ferror(out) || fsync(fd) || rename(draft.s, path_of(directory, name, "").s))
+	if (fflush(out) || ferror(out) || fsync(fd) ||
+	    rename(draft.s, path_of(directory, name, "").s))
 		ret = errno ? -errno : -EIO;
 	fclose(out);
 	if (ret)

@@ -103,7 +103,8 @@ static void print_service(FILE *out, const struct service *service)
 	print_head(out, o, "backends");
 	for_each(b, service->backends, service->n_backends) {
 		o = backend_json(b);
-		fprintf(out, "%s\n  \"%s\":%s", b == service->backends ? "" : ",", b->name, text_of(o));
+		fprintf(out, "%s\n  \"%s\":%s",
+			b == service->backends ? "" : ",", b->name, text_of(o));
 		json_object_put(o);
 	}
 	fputs("}}", out);
@@ -121,7 +122,8 @@ static void print_contents(FILE *out, const void *arg)
 	json_put_bool(root, "stopped", c->stopped);
 	print_head(out, root, "services");
 	for_each(service, c->config->services, c->config->n_services) {
-		fprintf(out, "%s\n \"%s\":", service == c->config->services ? "" : ",", service->name);
+		fprintf(out, "%s\n \"%s\":",
+			service == c->config->services ? "" : ",", service->name);
 		print_service(out, service);
 	}
 	fputs("}}\n", out);
@@ -169,7 +171,8 @@ static void read_running_layout(const struct node *map, const struct snapshot *s
 	read_layout(map, l);
 	l->remembered = true;
 	l->unnamed = read_flag(map, "unnamed");
-	l->idle_ms = node_get(map, "idle-ms") ? read_number(map, "idle-ms") + snapshot->age_ms : NEVER;
+	l->idle_ms = node_get(map, "idle-ms") ?
+		     read_number(map, "idle-ms") + snapshot->age_ms : NEVER;
 	base16_decode_init(&decoder);
 	if (l->keyed && (strlen(hex) != 2 * len ||
 			 !base16_decode_update(&decoder, &len, l->fingerprint, strlen(hex), hex)))

@@ -30,7 +30,8 @@ struct host {
 static int host_open(struct host *host, struct error *err)
 {
 	*host = (struct host){ .program = -1 };
-	return nl_open_raw(&host->nl, NETLINK_ROUTE, err) ?: links_read(host->nl, &host->links, err);
+	return nl_open_raw(&host->nl, NETLINK_ROUTE, err) ?:
+	       links_read(host->nl, &host->links, err);
 }
 
 static void host_close(struct host *host)
@@ -124,12 +125,14 @@ void xdp_foresee(const struct config *config)
 	for_each(device, devices, config->n_xdp)
 		if (device->obstacles.count ||
 		    (device->state != XDP_ATTACHED && device->state != XDP_DETACHED))
-			warning("xdp: %s would not be attached: %s", device->name, device->why.text);
+			warning("xdp: %s would not be attached: %s",
+				device->name, device->why.text);
 	xdp_devices_free(devices, config->n_xdp);
 }
 
 /* @err has the kernel's own words, which are often no more than those of the error number. */
-static int explain_refusal(const struct host *host, const struct link *link, int code, struct error *err)
+static int explain_refusal(const struct host *host, const struct link *link, int code,
+			   struct error *err)
 {
 	struct obstacles obstacles = nic_obstacles(&host->links, link);
 
@@ -138,7 +141,8 @@ static int explain_refusal(const struct host *host, const struct link *link, int
 	else if (code == -EOPNOTSUPP && link_lacks_native_xdp(link))
 		error_set(err, code, NO_NATIVE_XDP);
 	else if (!strcmp(err->text, strerror(-code)))
-		error_set(err, code, "its driver refused the program (%s), and \"dmesg\" may say why",
+		error_set(err, code,
+			  "its driver refused the program (%s), and \"dmesg\" may say why",
 			  strerror(-code));
 	free(obstacles.items);
 	return code;

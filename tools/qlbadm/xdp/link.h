@@ -10,7 +10,8 @@
 struct link {
 	int index;
 	char name[IF_NAMESIZE];
-	uint32_t program;		/* the ID of what runs in the driver or just above it, or 0 */
+	/* the ID of what runs in the driver or just above it, or 0 */
+	uint32_t program;
 	char kind[16];			/* such as "bond"; empty for hardware */
 	int master, parent;		/* indexes, or 0 */
 	unsigned int mtu;
@@ -26,7 +27,9 @@ int links_read(struct nl *nl, struct links *links, struct error *err);
 /* By any of its names; NULL if there is none. */
 const struct link *links_find(const struct links *links, const char *name);
 
-/* Whether the frames of @link pass the driver of @nic: it is the same link, or a port of that bond. */
+/*
+ * Whether the frames of @link pass the driver of @nic: it is the same link, or a port of that bond.
+ */
 bool link_is_nic_of(const struct link *nic, const struct link *link);
 bool link_has_vlans(const struct links *links, const struct link *link);
 

@@ -82,15 +82,19 @@ static void check_port(struct obstacles *list, const struct link *link, const st
 		check_mtu(list, link, &nic, ENA_MTU_MAX);
 		half = queues->max_combined / 2;
 		if (half && queues->combined_count > half)
-			add(list, text_format("ena needs half of its %u queues for XDP", queues->max_combined),
+			add(list, text_format("ena needs half of its %u queues for XDP",
+					      queues->max_combined),
 			    "ethtool -L", port, text_format("combined %u", half));
 	} else if (nic_has_driver(&nic, "gve") && !link_lacks_native_xdp(port)) {
-		/* Where gve claims no XDP, the cause is the machine's queue format, which is fixed. */
+		/*
+		 * Where gve claims no XDP, the cause is the machine's queue format, which is fixed.
+		 */
 		check_mtu(list, link, &nic, GVE_MTU_MAX);
 		check_lro(list, port, &nic);
 		half = MIN(queues->max_tx / 2, queues->max_rx);
 		if (half && (queues->tx_count > half || queues->rx_count != queues->tx_count))
-			add(list, text_format("gve needs half of its %u transmit queues for XDP", queues->max_tx),
+			add(list, text_format("gve needs half of its %u transmit queues for XDP",
+					      queues->max_tx),
 			    "ethtool -L", port, text_format("rx %u tx %u", half, half));
 	} else if (nic_has_driver(&nic, "ixgbe")) {
 		check_mtu(list, link, &nic, IXGBE_MTU_MAX);

@@ -100,7 +100,8 @@ static int read_token(const struct discover_settings *settings, char token[TOKEN
 
 static int make_url(struct transfer *transfer, const char *server)
 {
-	const char *host = getenv("KUBERNETES_SERVICE_HOST"), *port = getenv("KUBERNETES_SERVICE_PORT");
+	const char *host = getenv("KUBERNETES_SERVICE_HOST"),
+		   *port = getenv("KUBERNETES_SERVICE_PORT");
 	const struct api_request *request = transfer->request;
 	struct long_text url = {};
 	CURLUcode code;
@@ -108,8 +109,8 @@ static int make_url(struct transfer *transfer, const char *server)
 	if (*server)
 		text_add(&url, "", "%s%s", server, request->path);
 	else if (host && port)
-		text_add(&url, "", strchr(host, ':') ? "https://[%s]:%s%s" : "https://%s:%s%s", host,
-			 port, request->path);
+		text_add(&url, "", strchr(host, ':') ? "https://[%s]:%s%s" : "https://%s:%s%s",
+			 host, port, request->path);
 	else
 		return error_set(transfer->err, -ECONNABORTED,
 				 "qlbd is not in a pod, so qlbd.yaml must name the API server");
@@ -161,13 +162,15 @@ static int prepare(struct transfer *transfer, const struct discover_settings *se
 	      read_token(settings, transfer->authorization + strlen(AUTHORIZATION), transfer->err);
 	if (ret)
 		return ret;
-	transfer->headers[0] = (struct curl_slist){ transfer->authorization, &transfer->headers[1] };
+	transfer->headers[0] = (struct curl_slist){ transfer->authorization,
+						    &transfer->headers[1] };
 	transfer->headers[1] = (struct curl_slist){ "Accept: application/json", NULL };
 
 	if (curl_easy_setopt(curl, CURLOPT_PROTOCOLS_STR, "https") ||
 	    curl_easy_setopt(curl, CURLOPT_PROXY, "") ||
 	    (*ca.s && curl_easy_setopt(curl, CURLOPT_CAINFO, ca.s)))
-		return error_set(transfer->err, -ECONNABORTED, "libcurl cannot make HTTPS requests");
+		return error_set(transfer->err, -ECONNABORTED,
+				 "libcurl cannot make HTTPS requests");
 	if (*ca.s)
 		curl_easy_setopt(curl, CURLOPT_CAPATH, NULL);
 	curl_easy_setopt(curl, CURLOPT_CURLU, transfer->url);
@@ -196,7 +199,8 @@ static int judge(struct transfer *transfer, CURLcode code)
 	if (http && http != 200) {
 		curl_easy_getinfo(transfer->curl, CURLINFO_RETRY_AFTER, &pause_s);
 		*status = (struct api_status){ http, MIN(MAX(pause_s, 0), UINT32_MAX) };
-		return error_set(transfer->err, -EREMOTE, "the API server answers with status %ld%s%s",
+		return error_set(transfer->err, -EREMOTE,
+				 "the API server answers with status %ld%s%s",
 				 http, *transfer->complaint ? ": " : "", transfer->complaint);
 	}
 	if (transfer->ret)
@@ -205,9 +209,11 @@ static int judge(struct transfer *transfer, CURLcode code)
 		return error_set(transfer->err,
 				 code == CURLE_OPERATION_TIMEDOUT ? -ETIMEDOUT : -ECONNABORTED,
 				 "the API server: %s",
-				 *transfer->curl_error ? transfer->curl_error : curl_easy_strerror(code));
+				 *transfer->curl_error ? transfer->curl_error :
+							 curl_easy_strerror(code));
 	if (transfer->stream.bytes)
-		return error_set(transfer->err, -ECONNABORTED, "the API server's answer is cut short");
+		return error_set(transfer->err, -ECONNABORTED,
+				 "the API server's answer is cut short");
 	return 0;
 }
 

@@ -129,7 +129,8 @@ struct discovery *discovery_follow(struct discovery *discovery, const struct ser
 
 	neighbours_note(service);
 	question_of(service, &question);
-	if (needed && discovery && !memcmp(&question, &discovery->source.question, sizeof(question)) &&
+	if (needed && discovery &&
+	    !memcmp(&question, &discovery->source.question, sizeof(question)) &&
 	    !memcmp(settings, &discovery->source.settings, sizeof(*settings))) {
 		discovery->source.generation = generation;
 		eventfd_write(discovery->source.wakeup, 1);

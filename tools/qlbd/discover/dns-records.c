@@ -229,7 +229,8 @@ static void list_broken_target(const struct question *question, const struct dns
 {
 	struct member *member = append(members->items, members->count);
 	const char *fault = dns_host_fault(question, host);
-	struct doubt doubt = { .priority = host->priority, .weight = host->weight, .denied = !fault };
+	struct doubt doubt = { .priority = host->priority, .weight = host->weight,
+			       .denied = !fault };
 
 	for (size_t i = 0; i < QLB_NAME_MAX && host->name[i]; i++) {
 		unsigned char c = host->name[i];

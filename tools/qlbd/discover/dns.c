@@ -200,7 +200,8 @@ static void run_round(struct resolver *resolver, struct round *round)
 	if (began_ms >= resolver->tcp_rested_ms) {
 		resolver->tcp_works |= ask_for_name(round, true);
 		if (round->ret && !resolver->tcp_works)
-			resolver->tcp_rested_ms = began_ms + TCP_REST_FACTOR * (monotonic_ms() - began_ms);
+			resolver->tcp_rested_ms =
+				began_ms + TCP_REST_FACTOR * (monotonic_ms() - began_ms);
 		else if (round->ret == -EIO)
 			error_prefix(&round->err, round->ret, "over TCP");
 	}

@@ -40,7 +40,8 @@ static int feed_piece(struct json_stream *stream, const char *data, size_t *len,
 	if (status == json_tokener_continue) {
 		stream->bytes += *len;
 		stream->cost += cost_of(data, *len);
-		return stream->cost > COST_MAX ? error_set(err, -EFBIG, "the answer is too large") : 0;
+		return stream->cost > COST_MAX ?
+		       error_set(err, -EFBIG, "the answer is too large") : 0;
 	}
 	if (!object)
 		return error_set(err, -EBADMSG, "the answer is not JSON: %s",

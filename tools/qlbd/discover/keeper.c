@@ -23,7 +23,9 @@
 /* The host's addresses change without a word, and an event about health can be lost. */
 #define REVIEW_MS 60000
 #define NEIGHBOURS_POLL_MS 200
-/* Each costs an attempt. After this many the other services get their turns, and then it goes on. */
+/*
+ * Each costs an attempt. After this many the other services get their turns, and then it goes on.
+ */
 #define REJECTIONS_PER_PASS 16
 #define REPORT_SPACING_MS 900
 #define LOG_SPACING_MS 60000
@@ -129,7 +131,8 @@ static enum patience choose_patience(const struct keeper *keeper)
 
 	if (after_ms == NO_DEADLINE || !keeper->empty_since_ms)
 		return KEEP_UNLESS_UNHEALTHY;
-	return keeper->answered_ms - keeper->empty_since_ms >= after_ms ? KEEP_IF_HEALTHY : KEEP_ALL;
+	return keeper->answered_ms - keeper->empty_since_ms >= after_ms ?
+	       KEEP_IF_HEALTHY : KEEP_ALL;
 }
 
 static bool has_ready_member(const struct members *members)
@@ -173,7 +176,8 @@ static int connect_to_module(struct keeper *keeper, struct error *err)
 	return keeper->nl ? 0 : module_open(&keeper->nl, err);
 }
 
-static int queue_edit(struct nl *nl, const char *service, const struct edit *edit, struct error *err)
+static int queue_edit(struct nl *nl, const char *service, const struct edit *edit,
+		      struct error *err)
 {
 	static const char *const ours[] = {
 		"address", "tcp-port", "server-id", "weight", "backup", "state"
@@ -229,15 +233,18 @@ static void describe_outcome(struct keeper *keeper, const struct plan *plan)
 	struct status *outcome = &keeper->outcome;
 
 	if (plan->left_out)
-		set_status(outcome, plan_is_useless(plan), "left out %s%s", plan->left_out == 1 ? "" :
-			   text_format("%zu, such as ", plan->left_out).s, plan->first_left_out.text);
+		set_status(outcome, plan_is_useless(plan), "left out %s%s",
+			   plan->left_out == 1 ? "" :
+						 text_format("%zu, such as ", plan->left_out).s,
+			   plan->first_left_out.text);
 	else if (plan->last_resorts)
 		set_status(outcome, false, "%s, so terminating ones serve", empty);
 	else if (plan->kept && keeper->patience == KEEP_ALL)
 		set_status(outcome, true, "%s, which is believed after %s", empty,
 			   duration_text(keeper->settings->empty_after_ms).s);
 	else if (plan->kept)
-		set_status(outcome, true, "%s, so the last ones serve until they fail their checks", empty);
+		set_status(outcome, true, "%s, so the last ones serve until they fail their checks",
+			   empty);
 	else
 		set_status(outcome, false, "%s", plan->offered ? "" : empty);
 }
@@ -305,7 +312,9 @@ static bool is_rejected(const struct keeper *keeper, const char *name)
 	return false;
 }
 
-/* Notes the edit that the kernel's refusal blames, as either party to a conflict, if there is one. */
+/*
+ * Notes the edit that the kernel's refusal blames, as either party to a conflict, if there is one.
+ */
 static bool reject_culprit(struct keeper *keeper, const struct plan *plan, const struct error *why)
 {
 	const struct culprit *at = nl_culprit(keeper->nl);
@@ -318,7 +327,8 @@ static bool reject_culprit(struct keeper *keeper, const struct plan *plan, const
 		bool second = !strcmp(other_service, service) && !strcmp(at->other_backend, name);
 		struct rejection *rejection;
 
-		if (edit->cmd == QLB_CMD_BACKEND_DEL || (!first && !second) || is_rejected(keeper, name))
+		if (edit->cmd == QLB_CMD_BACKEND_DEL || (!first && !second) ||
+		    is_rejected(keeper, name))
 			continue;
 		rejection = append(keeper->rejections, keeper->n_rejections);
 		memcpy(rejection->name, name, sizeof(rejection->name));
@@ -534,7 +544,8 @@ uint64_t keeper_work(struct keeper *keeper, uint32_t generation, uint32_t verdic
 		keeper->due_ms = 0;
 		keeper->reported_ms = 0;
 	}
-	if ((keeper->follows_health && verdicts != keeper->verdicts) || has_news_of_neighbours(keeper))
+	if ((keeper->follows_health && verdicts != keeper->verdicts) ||
+	    has_news_of_neighbours(keeper))
 		keeper->due_ms = MIN(keeper->due_ms, monotonic_ms());
 	if (keeper->answered_ms && monotonic_ms() >= MAX(keeper->due_ms, keeper->rested_ms)) {
 		keeper->verdicts = verdicts;

@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
-/* Keeps one service's discovered backends in the kernel as its source says, and reports on the source. */
+/*
+ * Keeps one service's discovered backends in the kernel as its source says, and reports on the
+ * source.
+ */
 #ifndef QLBD_DISCOVER_KEEPER_H
 #define QLBD_DISCOVER_KEEPER_H
 
@@ -10,7 +13,8 @@
 struct keeper;
 
 /* Both arguments must outlive it. */
-struct keeper *keeper_new(const struct question *question, const struct discover_settings *settings);
+struct keeper *keeper_new(const struct question *question,
+			  const struct discover_settings *settings);
 void keeper_free(struct keeper *keeper);
 
 /* Takes over @members, and leaves it empty. keeper_confirm() must come next. */

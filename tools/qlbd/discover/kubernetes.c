@@ -82,7 +82,8 @@ static int list_page(struct client *client, struct error *err)
 
 	snprintf(next, sizeof(next), "continue=%s", client->slices.next_page);
 	client->request = (struct api_request){
-		.parameters = { client->selector.s, PAGE_LIMIT, *client->slices.next_page ? next : NULL },
+		.parameters = { client->selector.s, PAGE_LIMIT,
+				*client->slices.next_page ? next : NULL },
 		.timeout_s = PAGE_TIMEOUT_S,
 		.take = take_page,
 	};

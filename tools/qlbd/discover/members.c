@@ -74,7 +74,8 @@ static int compare_names(const void *a, const void *b)
 
 const struct doubt *members_find_doubt(const struct members *members, const char *name)
 {
-	return search(name, members->doubts, members->n_doubts, sizeof(struct doubt), compare_names);
+	return search(name, members->doubts, members->n_doubts, sizeof(struct doubt),
+		      compare_names);
 }
 
 bool members_equal(const struct members *a, const struct members *b)

@@ -68,7 +68,8 @@ static void list_holdings(struct neighbour *neighbour, const struct service *ser
 		if (backend->state != QLB_STATE_ACTIVE)
 			continue;
 		for_each(address, backend->addresses, backend->n_addresses) {
-			struct holding *holding = append(neighbour->holdings, neighbour->n_holdings);
+			struct holding *holding = append(neighbour->holdings,
+							 neighbour->n_holdings);
 
 			holding->address = *address;
 			holding->tcp_port = backend->tcp_port;
@@ -131,7 +132,8 @@ void neighbours_demand(const char *service, const struct rejection *rejections, 
 	neighbour = find(service);
 	/* The same list is no news, or two services that block each other would never rest. */
 	if (neighbour && (n_demands != neighbour->n_demands ||
-			  (demands && memcmp(demands, neighbour->demands, n_demands * sizeof(*demands))))) {
+			  (demands &&
+			   memcmp(demands, neighbour->demands, n_demands * sizeof(*demands))))) {
 		free(neighbour->demands);
 		neighbour->demands = demands;
 		neighbour->n_demands = n_demands;
@@ -165,11 +167,13 @@ static bool is_successor(const struct neighbour *own, const struct leaver *leave
 			 const struct address *address, const struct neighbour *other,
 			 const struct holding *holding)
 {
-	bool same_port = shares_port(holding, address->port) || shares_port(holding, leaver->tcp_port);
+	bool same_port = shares_port(holding, address->port) ||
+			 shares_port(holding, leaver->tcp_port);
 	bool any_port = own->any_port || other->any_port;
 
 	if (!*holding->pod || !is_pod(own, leaver->name))
-		return !leaver->listed && (same_port || any_port) && holding->since_ms > leaver->ready_ms;
+		return !leaver->listed && (same_port || any_port) &&
+		       holding->since_ms > leaver->ready_ms;
 	if (!strcmp(holding->pod, leaver->name) && !strcmp(own->namespace, other->namespace))
 		return false;
 	/* Pods on a node's own network have one address, and differ only in their ports. */
@@ -203,7 +207,8 @@ static bool has_taken(const struct neighbour *own, const struct leaver *leaver,
 		      const struct neighbour *other)
 {
 	for_each(demand, other->demands, other->n_demands)
-		if (!strcmp(demand->backend, leaver->name) && !strcmp(demand->service, own->service))
+		if (!strcmp(demand->backend, leaver->name) &&
+		    !strcmp(demand->service, own->service))
 			return true;
 	for_each(address, leaver->addresses, ARRAY_SIZE(leaver->addresses))
 		if (address->family && has_successor(own, leaver, address, other))

@@ -11,7 +11,10 @@
 /* Call it with each reading of each service, whether that discovers or not. */
 void neighbours_note(const struct service *service);
 void neighbours_forget(const char *service);
-/* Asks for the other services' backends that keep @service's members out. It replaces the last list. */
+/*
+ * Asks for the other services' backends that keep @service's members out. It replaces the last
+ * list.
+ */
 void neighbours_demand(const char *service, const struct rejection *rejections, size_t count);
 
 /* It changes whenever there is news of any service but this one. */

@@ -56,7 +56,8 @@ struct claim {
 struct planner {
 	const struct plan_input *in;
 	struct plan *plan;
-	struct tenant *tenants;		/* the running backends in their order, then a member each */
+	/* the running backends in their order, then a member each */
+	struct tenant *tenants;
 	size_t n_tenants;
 	void *claims;			/* a tree */
 };
@@ -117,7 +118,8 @@ static bool shares_address(const struct backend *a, const struct backend *b, boo
 {
 	for_each(own, a->addresses, a->n_addresses)
 		for_each(other, b->addresses, b->n_addresses)
-			if (address_same_host(own, other) && (!with_port || own->port == other->port))
+			if (address_same_host(own, other) &&
+			    (!with_port || own->port == other->port))
 				return true;
 	return false;
 }
@@ -178,7 +180,8 @@ static void derive_ids(const struct service *service, struct backend *backend)
 								   sizeof(address->v6);
 			struct id id = { .len = layout->server_id_len };
 
-			memcpy(id.bytes, qlb_server_id_from_address(address->bytes, size, id.len).bytes,
+			memcpy(id.bytes,
+			       qlb_server_id_from_address(address->bytes, size, id.len).bytes,
 			       id.len);
 			add_id(backend, &id);
 		}
@@ -362,7 +365,8 @@ static struct absence recall_absence(const struct plan_input *in, const struct b
 static bool has_passed_on(struct planner *p, const struct backend *backend, bool listed,
 			  int64_t ready_ms)
 {
-	struct leaver leaver = { .tcp_port = backend->tcp_port, .listed = listed, .ready_ms = ready_ms };
+	struct leaver leaver = { .tcp_port = backend->tcp_port, .listed = listed,
+				 .ready_ms = ready_ms };
 
 	memcpy(leaver.name, backend->name, sizeof(leaver.name));
 	memcpy(leaver.addresses, backend->addresses, sizeof(leaver.addresses));
@@ -497,7 +501,8 @@ static bool is_unhealthy(const struct backend *backend)
 
 static bool is_operators_drain(const struct backend *backend)
 {
-	return backend && backend->state != QLB_STATE_ACTIVE && !backend_is_drained_by_discovery(backend);
+	return backend && backend->state != QLB_STATE_ACTIVE &&
+	       !backend_is_drained_by_discovery(backend);
 }
 
 /* Lets the usable members of a standing serve, and returns how many they are. */
@@ -524,7 +529,9 @@ static bool is_worth_keeping(const struct backend *backend, enum patience patien
 	return patience == KEEP_ALL || !is_unhealthy(backend);
 }
 
-/* After a restart nobody knows which backends a failing target had, so any that is missing may be. */
+/*
+ * After a restart nobody knows which backends a failing target had, so any that is missing may be.
+ */
 static const struct doubt *doubt_about(const struct planner *p, const struct tenant *tenant)
 {
 	if (tenant->member)
@@ -560,7 +567,9 @@ static void consider_keeping(struct planner *p, struct tenant *tenant, bool has_
 		return;
 
 	tenant->serves = true;
-	/* Without any record to go by, the backends keep the weights and the order that they have. */
+	/*
+	 * Without any record to go by, the backends keep the weights and the order that they have.
+	 */
 	tenant->weight = has_others ? doubt->weight : running->weight ?: 1;
 	tenant->priority = has_others ? doubt->priority : running->backup + !running->weight;
 	p->plan->kept++;
@@ -596,7 +605,8 @@ static void scale_weights(struct planner *p)
 /* The higher it is, the likelier the backend is to take new connections well. */
 static int promise_of(const struct tenant *tenant)
 {
-	if (is_operators_drain(tenant->before) || (tenant->running && is_unhealthy(tenant->running)))
+	if (is_operators_drain(tenant->before) ||
+	    (tenant->running && is_unhealthy(tenant->running)))
 		return 0;
 	return !tenant->running || tenant->running->waiting ? 1 : 2;
 }

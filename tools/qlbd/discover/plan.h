@@ -64,7 +64,8 @@ struct plan_input {
 	const struct rejection *rejections;
 	size_t n_rejections;
 	struct surroundings surroundings;
-	bool rechecks_addresses;	/* ask whether the backends' are forbidden, not only new ones */
+	/* ask whether the backends' are forbidden, not only new ones */
+	bool rechecks_addresses;
 	bool source_fails;		/* @members is its last answer, and no drain ends */
 	enum patience patience;
 	uint32_t drain_timeout_ms;	/* or NO_DEADLINE */
@@ -89,7 +90,8 @@ struct plan {
 
 	size_t offered, accepted;	/* ready members, and those of them that are backends */
 	size_t last_resorts;		/* terminating members that serve, since none is ready */
-	size_t kept;			/* backends that serve though they are not listed as ready */
+	/* backends that serve though they are not listed as ready */
+	size_t kept;
 	size_t left_out;
 	struct error first_left_out;	/* "NAME: why" */
 };

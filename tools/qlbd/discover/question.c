@@ -23,12 +23,14 @@ void question_of(const struct service *service, struct question *question)
 	memset(question, 0, sizeof(*question));
 	memccpy(question->service, service->name, 0, sizeof(question->service));
 	memccpy(question->dns, service->discover.dns, 0, sizeof(question->dns));
-	memccpy(question->kubernetes, service->discover.kubernetes, 0, sizeof(question->kubernetes));
+	memccpy(question->kubernetes, service->discover.kubernetes, 0,
+		sizeof(question->kubernetes));
 	question->asks_for_srv = type == QLB_RECORD_TYPE_SRV ||
 				 (type == QLB_RECORD_TYPE_AUTO && question->dns[0] == '_');
 	question->tcp_only = !service->n_listen;
 	question->needs_port = mode_rewrites(service->mode);
-	question->needs_tcp_port = question->needs_port && service->n_listen && service->n_listen_tcp;
+	question->needs_tcp_port = question->needs_port && service->n_listen &&
+				   service->n_listen_tcp;
 	read_port(question->tcp_only && *tcp_port ? tcp_port : port, &question->port);
 	if (question->needs_tcp_port)
 		read_port(tcp_port, &question->tcp_port);

@@ -41,7 +41,9 @@ static bool read_list(struct json_object *object, const char *key, struct json_o
 	return !*list || json_object_is_type(*list, json_type_array);
 }
 
-/* Counts a slice's ports of a protocol, name and number, and gives the last. Zero or "" fits all. */
+/*
+ * Counts a slice's ports of a protocol, name and number, and gives the last. Zero or "" fits all.
+ */
 static int find_ports(struct json_object *ports, const char *protocol, const char *name,
 		      uint16_t number, uint16_t *port)
 {
@@ -101,7 +103,8 @@ static const char *choose_tcp_port(const struct question *question, struct json_
 		*port = 0;
 		return NULL;
 	}
-	if (find_ports(ports, "TCP", "https", 0, port) || find_ports(ports, "TCP", "", 0, port) <= 1)
+	if (find_ports(ports, "TCP", "https", 0, port) ||
+	    find_ports(ports, "TCP", "", 0, port) <= 1)
 		return NULL;
 	return "it has several TCP ports; choose one with \"tcp-port\"";
 }
@@ -136,7 +139,8 @@ static bool is_not_false(struct json_object *conditions, const char *key)
 static enum standing read_standing(struct json_object *conditions)
 {
 	if (json_object_get_boolean(json_member(conditions, "terminating", json_type_boolean)))
-		return is_not_false(conditions, "serving") ? MEMBER_LAST_RESORT : MEMBER_TERMINATING;
+		return is_not_false(conditions, "serving") ?
+		       MEMBER_LAST_RESORT : MEMBER_TERMINATING;
 	return is_not_false(conditions, "ready") ? MEMBER_READY : MEMBER_UNREADY;
 }
 
@@ -196,7 +200,8 @@ static int add_slice(struct slices *slices, const char *name, struct json_object
 	uint16_t port, tcp_port = 0;
 	size_t count;
 
-	if (!*type || !read_list(object, "endpoints", &endpoints) || !read_list(object, "ports", &ports))
+	if (!*type || !read_list(object, "endpoints", &endpoints) ||
+	    !read_list(object, "ports", &ports))
 		return error_set(err, -EBADMSG, "the EndpointSlice %.64s is malformed", name);
 	count = family && endpoints ? json_object_array_length(endpoints) : 0;
 	if (!count)
@@ -257,7 +262,8 @@ int slices_read_page(struct slices *slices, struct json_object *page, struct err
 	    !read_list(page, "items", &items))
 		return error_set(err, -EBADMSG, "the answer is not an EndpointSliceList");
 	/* To misread it as absent would be to take a part of the list for the whole. */
-	if (strlen(next) >= sizeof(slices->next_page) || (token && !*next && *json_object_get_string(token)))
+	if (strlen(next) >= sizeof(slices->next_page) ||
+	    (token && !*next && *json_object_get_string(token)))
 		return error_set(err, -EBADMSG, "the list has no valid continue token");
 	memcpy(slices->next_page, next, strlen(next) + 1);
 	ret = read_version(slices, page, err);
@@ -289,8 +295,10 @@ int slices_read_event(struct slices *slices, struct json_object *event, struct a
 	if (!strcmp(type, "BOOKMARK"))
 		return read_version(slices, object, err);
 	if (deleted || !strcmp(type, "ADDED") || !strcmp(type, "MODIFIED"))
-		return read_version(slices, object, err) ?: read_slice(slices, object, deleted, err);
-	return error_set(err, -EBADMSG, "the watch has an event of the unknown type \"%.32s\"", type);
+		return read_version(slices, object, err) ?:
+		       read_slice(slices, object, deleted, err);
+	return error_set(err, -EBADMSG, "the watch has an event of the unknown type \"%.32s\"",
+			 type);
 }
 
 static int compare_pods(const struct endpoint *a, const struct endpoint *b)

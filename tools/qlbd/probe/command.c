@@ -57,7 +57,8 @@ static char *fill_placeholders(const struct probe *probe, const char *word)
 	while (*word) {
 		size_t i = 0;
 
-		while (i < ARRAY_SIZE(values) && strncmp(word, placeholders[i], strlen(placeholders[i])))
+		while (i < ARRAY_SIZE(values) &&
+		       strncmp(word, placeholders[i], strlen(placeholders[i])))
 			i++;
 		if (i < ARRAY_SIZE(values)) {
 			fputs(values[i], out);
@@ -93,7 +94,8 @@ static int drop_privileges(void)
 	struct __user_cap_data_struct none[_LINUX_CAPABILITY_U32S_3] = {};
 
 	if ((!getuid() || !geteuid()) &&
-	    (setgroups(0, NULL) || setresgid(NOBODY, NOBODY, NOBODY) || setresuid(NOBODY, NOBODY, NOBODY)))
+	    (setgroups(0, NULL) || setresgid(NOBODY, NOBODY, NOBODY) ||
+	     setresuid(NOBODY, NOBODY, NOBODY)))
 		return -1;
 	return syscall(SYS_capset, &header, none) ?: prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
 }
@@ -101,7 +103,8 @@ static int drop_privileges(void)
 /* Another thread may have held a lock at the fork, so nothing here allocates or uses stdio. */
 static void become_program(char **argv, int output, pid_t parent)
 {
-	static char *const environment[] = { "PATH=/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin", NULL };
+	static char *const environment[] = { "PATH=/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin",
+					     NULL };
 	char message[200] = "cannot run it: ";
 	sigset_t no_signals;
 
@@ -141,7 +144,8 @@ static void read_output(int fd, short what, void *arg)
 	command->printed += len;
 	/* Traffic ranks above deadlines, so endless output would hold up every other check. */
 	if (command->printed > OUTPUT_MAX)
-		probe_end(&command->probe, PROBE_FAILED, "it printed more than %d MiB", OUTPUT_MAX >> 20);
+		probe_end(&command->probe, PROBE_FAILED, "it printed more than %d MiB",
+			  OUTPUT_MAX >> 20);
 }
 
 static void judge(struct command_probe *command, int status)
@@ -213,7 +217,8 @@ static void launch(struct command_probe *command, struct process *process)
 	close(ends[1]);
 
 	if (pidfd >= 0) {
-		*process = (struct process){ pid, loop_watch(pidfd, EV_READ, reap, process), command };
+		*process = (struct process){ pid, loop_watch(pidfd, EV_READ, reap, process),
+					     command };
 		command->process = process;
 		probe->io = loop_watch(probe->fd, EV_READ, read_output, command);
 		loop_arm(probe->deadline, probe->settings->timeout_ms);
@@ -245,7 +250,9 @@ static void launch_next(int fd, short what, void *arg)
 
 void command_probes_init(void)
 {
-	/* If whoever started qlbd ignored this signal, the kernel would discard the exit statuses. */
+	/*
+	 * If whoever started qlbd ignored this signal, the kernel would discard the exit statuses.
+	 */
 	signal(SIGCHLD, SIG_DFL);
 	launcher = loop_timer(LOOP_NEW_WORK, launch_next, NULL);
 }

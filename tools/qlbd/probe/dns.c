@@ -33,7 +33,8 @@ static void begin(struct quic_probe *quic)
 static bool is_good(const struct check_settings *settings, ares_dns_rcode_t rcode)
 {
 	return rcode == ARES_RCODE_NOERROR ||
-	       (!settings->query[0] && (rcode == ARES_RCODE_REFUSED || rcode == ARES_RCODE_NXDOMAIN));
+	       (!settings->query[0] &&
+		(rcode == ARES_RCODE_REFUSED || rcode == ARES_RCODE_NXDOMAIN));
 }
 
 static void judge(struct probe *probe, const uint8_t *message, size_t len)
@@ -120,7 +121,8 @@ static bool write_query(struct dns_probe *dns, const char *name)
 	unsigned char *message = NULL;
 	size_t len = 0;
 
-	if (!ares_dns_record_create(&query, 0, ARES_FLAG_RD, ARES_OPCODE_QUERY, ARES_RCODE_NOERROR) &&
+	if (!ares_dns_record_create(&query, 0, ARES_FLAG_RD, ARES_OPCODE_QUERY,
+				    ARES_RCODE_NOERROR) &&
 	    !ares_dns_record_query_add(query, name, ARES_REC_TYPE_SOA, ARES_CLASS_IN) &&
 	    !ares_dns_write(query, &message, &len) && len <= QUERY_MAX) {
 		dns->query[0] = len >> 8;

@@ -105,8 +105,10 @@ static void use_tls(struct http_probe *http)
 	CURL *transfer = http->transfer;
 
 	/* libcurl takes the server name from the URL. This keeps it from looking that name up. */
-	http->destination = checked(curl_slist_append(NULL,
-						      text_format("::%s", address_text(&http->probe.path.to).s).s));
+	http->destination =
+		checked(curl_slist_append(NULL,
+					  text_format("::%s",
+						      address_text(&http->probe.path.to).s).s));
 	curl_easy_setopt(transfer, CURLOPT_CONNECT_TO, http->destination);
 	/* As with QUIC, the question is whether the server works, and not who it is. */
 	curl_easy_setopt(transfer, CURLOPT_SSL_VERIFYPEER, 0L);

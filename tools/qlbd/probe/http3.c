@@ -31,7 +31,8 @@ static int on_header(nghttp3_conn *conn, int64_t stream, int32_t token, nghttp3_
 
 	if (token == NGHTTP3_QPACK_TOKEN__STATUS)
 		response_take_status(&http3->response, probe,
-				     strtol((const char *)nghttp3_rcbuf_get_buf(value).base, NULL, 10));
+				     strtol((const char *)nghttp3_rcbuf_get_buf(value).base,
+					    NULL, 10));
 	return 0;
 }
 

@@ -89,7 +89,8 @@ static void move_start(struct probe *probe)
 	struct move_probe *move = (struct move_probe *)probe;
 
 	move->old_fd = -1;
-	move->quic.bare = probe->question.move & (QLB_MOVE_BARE_REBINDING | QLB_MOVE_BARE_MIGRATION);
+	move->quic.bare = probe->question.move &
+			  (QLB_MOVE_BARE_REBINDING | QLB_MOVE_BARE_MIGRATION);
 	quic_start(probe);
 }
 

@@ -245,7 +245,8 @@ static int plan_family(struct plan plan, int family, struct error *err)
 
 	plan.for_clients = tcp == plan.wish.tcp;
 	for_each_listener(vip, service)
-		if (vip.address.family == family && vip.protocol == (tcp ? IPPROTO_TCP : IPPROTO_UDP))
+		if (vip.address.family == family &&
+		    vip.protocol == (tcp ? IPPROTO_TCP : IPPROTO_UDP))
 			plan.vips[plan.n_vips++] = vip.address;
 	if (!plan.n_vips)
 		return 0;

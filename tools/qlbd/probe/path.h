@@ -12,7 +12,8 @@ struct path {
 	struct address from;	/* no family leaves the choice to the kernel */
 	uint32_t mark;
 	int vrf;		/* in which the replies arrive; 0 for none */
-	bool other_port;	/* than the first listener's, so it may have another protocol on top */
+	/* than the first listener's, so it may have another protocol on top */
+	bool other_port;
 };
 
 struct paths {

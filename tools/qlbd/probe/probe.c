@@ -111,7 +111,8 @@ int prepare_socket(int fd, int type, const struct path *path)
 		return -1;
 	if (path->mark && setsockopt(fd, SOL_SOCKET, SO_MARK, &path->mark, sizeof(path->mark)))
 		return -1;
-	if (path->vrf && setsockopt(fd, SOL_SOCKET, SO_BINDTOIFINDEX, &path->vrf, sizeof(path->vrf)))
+	if (path->vrf &&
+	    setsockopt(fd, SOL_SOCKET, SO_BINDTOIFINDEX, &path->vrf, sizeof(path->vrf)))
 		return -1;
 	return path->from.family ? bind(fd, (struct sockaddr *)&from, len) : 0;
 }

@@ -109,8 +109,8 @@ static void end_on_alert(struct quic_probe *quic, uint8_t alert)
 		       (!quic->application && !settings->sni[0] && !settings->alpn_given);
 
 	record_traits(quic);
-	probe_end(&quic->probe, guessed ? PROBE_ALERTED : PROBE_FAILED, "TLS alert %u (%s)%s", alert,
-		  gnutls_alert_get_name(alert) ?: "unknown",
+	probe_end(&quic->probe, guessed ? PROBE_ALERTED : PROBE_FAILED, "TLS alert %u (%s)%s",
+		  alert, gnutls_alert_get_name(alert) ?: "unknown",
 		  guessed ? "" : "; check sni and alpn in qlbd.yaml");
 }
 
@@ -143,7 +143,8 @@ static void fail(struct quic_probe *quic, int error)
 		end_on_alert(quic, GNUTLS_A_NO_APPLICATION_PROTOCOL);
 	else if (error == NGTCP2_ERR_CRYPTO)
 		probe_end(probe, PROBE_FAILED, "TLS failed: %s",
-			  gnutls_alert_get_name(ngtcp2_conn_get_tls_alert(quic->conn)) ?: "unknown");
+			  gnutls_alert_get_name(ngtcp2_conn_get_tls_alert(quic->conn)) ?:
+			  "unknown");
 	else if (error == NGTCP2_ERR_NOMEM)
 		probe_end_errno(probe, ENOMEM);
 	else

@@ -50,7 +50,8 @@ static void look_for(struct response *response, const char *text, const char *da
 	}
 }
 
-void response_take_body(struct response *response, struct probe *probe, const void *data, size_t len)
+void response_take_body(struct response *response, struct probe *probe, const void *data,
+			size_t len)
 {
 	const struct expected_response *expected = &probe->settings->expected;
 	size_t taken = MIN(len, BODY_MAX - response->length);
@@ -80,7 +81,8 @@ void response_end(struct response *response, struct probe *probe)
 	md5_digest(&response->md5, sizeof(digest), digest);
 	md5 = text_hex(digest, sizeof(digest));
 	if (*expected->body && !response->has_text)
-		probe_end(probe, PROBE_FAILED, "the body lacks \"%.100s\"", text_escape(expected->body).s);
+		probe_end(probe, PROBE_FAILED, "the body lacks \"%.100s\"",
+			  text_escape(expected->body).s);
 	else if (*expected->body_md5 && strcasecmp(md5.s, expected->body_md5))
 		probe_end(probe, PROBE_FAILED, "the body's MD5 is %s", md5.s);
 	else

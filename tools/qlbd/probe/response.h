@@ -17,7 +17,8 @@ struct response {
 
 /* Each of these ends the probe as soon as the outcome is certain. */
 void response_take_status(struct response *response, struct probe *probe, long status);
-void response_take_body(struct response *response, struct probe *probe, const void *data, size_t len);
+void response_take_body(struct response *response, struct probe *probe, const void *data,
+			size_t len);
 void response_end(struct response *response, struct probe *probe);
 
 #endif
