@@ -246,9 +246,9 @@ static __always_inline enum qlb_detour qlb_resolve_request(struct qlb_packet *pk
 			/*
 			 * In direct mode this dst does not name the backend, so a device that reads
 			 * the dst cannot be used. A packet that waits for its neighbour is routed
-			 * again by its dst, and would go to the VIP.
+			 * again by its dst, and would go to the VIP. A frame never carries a dst.
 			 */
-			action->without_dst = action->method == QLB_AS_IS;
+			action->without_dst = !action->xdp && action->method == QLB_AS_IS;
 			if (!action->without_dst || qlb_needs_no_dst(qlb_route_dev(own)))
 				route = own;
 		}
