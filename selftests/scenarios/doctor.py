@@ -246,7 +246,7 @@ def forward_chain(lb, rules):
 
 @scenario(needs=["nft"])
 def firewall():
-    rig = Rig(backends=1)
+    rig = Rig(backends=1, fast_path=False)
     lb = rig.lb
 
     forward_chain(lb, "policy drop; meta mark 7 accept")
@@ -285,7 +285,7 @@ def firewall():
 @scenario(needs=["nft"], extended=True, timeout=300)
 def firewall_of_large_pool():
     """There are more addresses than doctor counts."""
-    rig = Rig(backends=1)
+    rig = Rig(backends=1, fast_path=False)
     rig.apply(backends=rig.service["backends"] | rig.sinks(4200), owner_search=False)
     forward_chain(rig.lb, "policy drop")
     finding, = watched(rig, "forward-policy")
@@ -295,7 +295,7 @@ def firewall_of_large_pool():
 @scenario(needs=["iptables-legacy"])
 def legacy_firewall():
     load_modules("iptable_filter")
-    rig = Rig("stateless-nat", backends=1)
+    rig = Rig("stateless-nat", backends=1, fast_path=False)
     rig.lb.run("iptables-legacy", "-P", "FORWARD", "DROP")
     finding, = watched(rig, "forward-policy")
     assert "iptables-legacy filter FORWARD" in finding["problem"], finding
@@ -312,7 +312,7 @@ def legacy_firewall():
 @scenario(mode=("direct", "gue"), extended={"mode": ("gue",)}, needs=["nft"])
 def direct_return(mode):
     """No replies come this way, and that is no fault."""
-    rig = Rig(mode, backends=1)
+    rig = Rig(mode, backends=1, fast_path=False)
     forward_chain(rig.lb, "policy drop")
     watched(rig, "forward-policy")
     forward_chain(rig.lb, "policy drop; udp dport 443 accept")

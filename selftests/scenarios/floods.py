@@ -264,7 +264,8 @@ def every_table_full(mode):
         another_round()
     counters = rig.lb.qlb.counters()
     note(f"evicted {counters['events.flow-evicted']} flows and {counters['events.pin-evicted']} pins")
-    assert counters["events.flow-evicted"] and counters["events.pin-evicted"], counters
+    assert counters["events.pin-evicted"], counters
+    expect(bool(counters["events.flow-evicted"]), mode == "nat", "whether conntrack entries were evicted")
 
 
 @scenario(needs=["conntrack", "nft"])

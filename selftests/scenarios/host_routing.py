@@ -146,7 +146,7 @@ def no_redirects_on_one_link(mode):
         for _ in range(5):
             rig.check_every_backend()
     expect(list(filter(is_redirect, tap.packets())), [], "redirects")
-    if rig.mode in ("nat", "stateless-nat") and not rig.fast_path:
+    if rig.mode in ("nat", "stateless-nat") and rig.service.get("fast-path") is False:
         assert rig.lb.qlb.counters()["events.redirect-withheld"], "no redirect was counted"
 
 
