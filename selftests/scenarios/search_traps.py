@@ -76,9 +76,9 @@ def empty_cids():
     for searches in both_ways(rig):
         expect_kept([c.move_home() for c in (one, two, bare)])
         if searches:
-            before = shorts_received(rig)["be3"]
             expect_kept([one.move(rig.socket_hashed_to("be2"))])
-            expect(shorts_received(rig)["be3"], before, "the packets to that server")
+            wait_for_searches_to_end(rig)
+            expect([data for data in bare.server.received if one.cid in data], [], "the copies to that server")
 
 
 @scenario()
