@@ -61,7 +61,7 @@ def expect_moved(process):
     When it migrates it keeps its old port open, and quic-go answers there until it has validated
     the new one. So the new path must be seen to work too.
     """
-    process.wait_for_output(r"\[:status: 200\]", 3 * PATIENCE)
+    process.wait_for_output(r"(?s)\[:status: 200\].*headers ended", 3 * PATIENCE)
     moved = re.search(r"Local address is now (\S+)", process.output())
     assert moved and moved.start() < process.output().index("[:status"), "gtlsclient did not move"
     if "--nat-rebinding" in process.args:
