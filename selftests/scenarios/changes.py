@@ -6,11 +6,13 @@ import itertools
 import json
 import re
 import signal
+import subprocess
 from collections import Counter
 
-from harness import QLBADM, Host, NetlinkError, Rig, endpoint, expect, scenario, wait_for, wire
-from harness.admin import generation
-from harness.family import spec
+from harness import (QLBADM, Host, NetlinkError, Rig, Skip, endpoint, expect, scenario, wait_for,
+                     wire)
+from harness.admin import generation, sample_host, with_setting
+from harness.family import message, spec
 from harness.network import FRONT, VIP_NETWORKS
 
 LISTENER = "198.51.100.1", 443
@@ -31,6 +33,16 @@ def big_config(count, port=443):
 
 def names(host):
     return list(host.qlb.backends())
+
+
+def expect_refusal(qlb, operation, values, number, text):
+    try:
+        qlb.request(operation, values)
+    except NetlinkError as error:
+        expect((errno.errorcode[error.errno], error.strerror), (errno.errorcode[number], text),
+               f"the refusal of {operation} {values}")
+    else:
+        raise AssertionError(f"{operation} {values} was accepted")
 
 
 @scenario(core=True)
@@ -63,6 +75,139 @@ def drafts():
     editor.request("begin", {"replace": True})
     editor.close()
     expect(names(host), ["b1", "b3"], "after the editor has gone")
+
+
+@scenario()
+def too_many_drafts():
+    host = Host("lb")
+    host.apply(big_config(1))
+    *editors, late = (host.open_qlb() for _ in range(17))
+    for editor in editors:
+        editor.request("begin")
+    expect_refusal(late, "begin", {}, errno.ENOSPC, "too many changes are under way; try again")
+
+    # Starting a draft again, and an edit without one, need no further place.
+    editors[0].request("begin")
+    late.request("backend-new", backend(2))
+    editors[0].close()
+    for operation, values in ("begin", {}), ("backend-new", backend(3)), ("commit", {}):
+        late.request(operation, values)
+    expect(names(host), ["b1", "b2", "b3"])
+
+
+@scenario(exclusive=True)
+def draft_outlives_the_module():
+    """An open draft does not keep the module loaded, and the next module knows nothing of it."""
+    if subprocess.call(["modprobe", "-qn", "qlb"]):
+        raise Skip("modprobe could not load qlb again")
+    host = Host("lb")
+    editor = host.open_qlb()
+    editor.request("begin")
+    editor.request("service-set", {"name": "web", "listen": LISTENER})
+    wait_for(lambda: not subprocess.call(["rmmod", "qlb"], stderr=subprocess.DEVNULL),
+             "the module to be free")
+    subprocess.check_call(["modprobe", "qlb"])
+    with NetlinkError.expected(errno.EINVAL):
+        editor.netlink.transact(host.qlb.id, message("commit", {}))
+    expect(host.qlb.dump("service-get"), [])
+
+
+@scenario()
+def removing_what_is_not_running():
+    host = Host("lb")
+    host.apply(big_config(1))
+    before, shop = generation(host), {"name": "shop"}
+    host.qlb.request("service-del", shop)
+    for operation, values in [("begin", {}), ("service-set", shop | {"listen": (LISTENER[0], 444)}),
+                              ("backend-new", backend(2, service="shop")), ("service-del", shop),
+                              ("service-del", shop), ("commit", {})]:
+        host.qlb.request(operation, values)
+    expect([service["name"] for service in host.qlb.dump("service-get")], ["web"])
+    expect(generation(host), before, "the generation")
+
+
+@scenario()
+def layouts_with_one_config_id():
+    def formats():
+        return sorted(layout["format"] for layout in host.qlb.dump("layout-get"))
+
+    host, layout = Host("lb"), {"service": "web", "config-id": 1}
+    host.qlb.request("service-set", {"name": "web", "listen": LISTENER})
+    host.qlb.request("layout-set", layout | {"server-id-length": 2, "nonce-length": 8})
+    host.qlb.request("layout-set", layout | {"format": "hmac", "key": bytes(32)})
+    expect_refusal(host.qlb, "layout-del", layout, errno.EINVAL,
+                   "two layouts have this config-id; give the format too")
+    expect(formats(), ["hmac", "quic-lb"])
+    host.qlb.request("layout-del", layout | {"format": "hmac"})
+    expect(formats(), ["quic-lb"])
+
+
+def wrong_requests():
+    """Return (operation, values, errno, message). In a list, only the last item is wrong."""
+    web, too_long = {"service": "web"}, spec().constants["timeout-max"] + 1
+    service, be1 = {"name": "web", "listen": LISTENER}, web | {"name": "be1"}
+    layout = web | {"config-id": 1, "server-id-length": 2, "nonce-length": 8}
+    mapping, ipv4 = {"cid": bytes(8), "backend": "be1"}, {"ipv4": bytes([10, 0, 0, 11]), "port": 1}
+    pin = {"client": ("192.0.2.10", 1), "listener": LISTENER, "backend": "be1"}
+    return [
+        *(("service-set", service | {"cid-table-length": length}, errno.ERANGE, "must be 4 to 20")
+          for length in (3, 21)),
+        ("service-set", service | {"fast-path": True, "no-fast-path": True},
+         errno.EINVAL, "fast-path and no-fast-path exclude each other"),
+        ("service-set", service | {"slow-start-ms": too_long}, errno.ERANGE, "out of range"),
+        ("service-set", service | {"mode": "direct", "listen-tcp": LISTENER},
+         errno.EINVAL, "this mode does not change ports, so tcp-port must be the listener's"),
+        ("service-set", service | {"mode": "gue", "listen": [LISTENER, ("10.0.0.11", 8443)]},
+         errno.EADDRINUSE, "a backend's address cannot be a listener"),
+        ("layout-set", layout | {"key": bytes(32)}, errno.EINVAL, "the key must be 16 bytes long"),
+        ("layout-set", layout | {"format": "hmac", "key": bytes(16)},
+         errno.EINVAL, "the key must be 32 bytes long"),
+        *(("backend-set", be1 | {"address": [("fd00::11", 1), *addresses]}, errno.EINVAL, text)
+          for addresses, text in [
+              ([("fd00::13", 1)], "at most one for each family"),
+              ([{"port": 1}], "an address is either IPv4 or IPv6"),
+              ([ipv4 | {"ipv6": bytes(16)}], "an address is either IPv4 or IPv6"),
+              ([ipv4 | {"last-port": 2}], "it takes no range of ports"),
+              ([("10.0.0.11", 0)], "a backend's address needs a port in this mode"),
+              ([], "the backend has no address in this listener's family")]),
+        ("backend-set", be1 | {"preferred-address": ("224.0.0.1", 443)},
+         errno.EINVAL, "not a unicast address"),
+        ("backend-set", be1 | {"server-id": [b"\1", bytes(16)]}, errno.ERANGE, "at most 15 bytes"),
+        ("backend-set", be1 | {"server-id": [bytes([n]) for n in range(17)]},
+         errno.ENOSPC, "at most 16 for each backend"),
+        ("cid-publish", web | {"mapping": [mapping, mapping | {"backend": "be2"}]},
+         errno.EINVAL, "a disabled backend has no CIDs"),
+        *(("cid-publish", web | {"mapping": [mapping, mapping | {"ttl-ms": ttl}]},
+           errno.ERANGE, "a TTL must be 1 ms to 24 h") for ttl in (0, too_long)),
+        *(("pin-add", web | {"pin": [pin, {key: pin[key] for key in pin if key != missing}]},
+           errno.EINVAL, "a pin needs a client, a listener and a backend") for missing in pin),
+        ("pin-add", {"service": "shop", "pin": [pin]}, errno.ENOENT, "no such service"),
+        ("health-set", web | {"lease-ms": too_long, "ttl-ms": 600000,
+                              "report": [{"backend": "be1", "health": "unhealthy"}]},
+         errno.ERANGE, "a lease lasts at most 24 h"),
+        ("explain", web | {"cid": bytes(21)}, errno.ERANGE, "a CID has at most 20 bytes"),
+        *(("explain", web | {"client": pin["client"], "listener": listener},
+           errno.EINVAL, "no such listener in the client's family")
+          for listener in ((LISTENER[0], 444), ("2001:db8::1", 443))),
+    ]
+
+
+@scenario()
+def refusals():
+    """Each has its error and its message, and changes nothing."""
+    def state():
+        return (generation(host), host.qlb.dump("entry-get", {"service": "web"}),
+                host.qlb.backends()["be1"]["health"])
+
+    expect_refusal(Host("idle").qlb, "flow-add", {}, errno.ENOENT, "no service is running")
+    host = sample_host(with_setting("cid-table: {length: 8}"))
+    host.qlb.request("backend-set", {"service": "web", "name": "be1", "tcp-port": 80})
+    host.qlb.request("backend-set", {"service": "web", "name": "be2", "state": "disabled"})
+    before, saved = state(), host.qlbadm("save").stdout
+    for operation, values, number, text in wrong_requests():
+        expect_refusal(host.qlb, operation, values, number, text)
+        expect(state(), before, f"the state after {text!r}")
+    expect(host.qlbadm("save").stdout, saved, "the configuration")
 
 
 @scenario(count=(10, 1000), extended={"count": (1000,)}, needs=["strace"], timeout=300)
@@ -160,3 +305,14 @@ def limits():
     expect(answer["owner"], f"b{limit['backends-max']}")
     with NetlinkError.expected(errno.ENOSPC, errno.E2BIG):
         host.qlb.request("backend-new", backend(1 << 16))
+
+
+@scenario(timeout=600, extended=True)
+def no_room_for_an_owners_backend():
+    """A file that is at the limit by itself is refused, and does not push that backend out."""
+    host, most = Host("lb"), spec().constants["backends-max"]
+    host.apply(big_config(1))
+    host.qlb.request("backend-new", backend(1 << 16, owner="scaler"))
+    error = host.apply(big_config(most) | {"conntrack-zones": "1-65535"}, check=False).stderr
+    assert f"at most {most} backends in all" in error, error
+    expect(names(host), ["b1", f"b{1 << 16}"])
