@@ -17,6 +17,7 @@ from harness.tcp import TcpServers, exchange, send
 
 DIRECT_RETURN_MODES = ("direct", "direct+fast") + TUNNEL_MODES
 TRANSLATING_MODES = ("nat", "stateless-nat", "stateless-nat+fast")
+ROUTED_MODES = TRANSLATING_MODES + ("nat+fast",) + TUNNEL_MODES
 # It ends by itself, so whatever waits for its CPU does not wait for good.
 POLLER = """
 import os, sys, time
@@ -95,6 +96,51 @@ def dead_next_hop(mode):
         else:
             backend.ip(f"link set {in_use} down")
         serve_with_retries(rig, clients)
+
+
+def lead_nowhere(host, link, *addresses):
+    """Give these neighbours a MAC address that nobody has."""
+    host.ip(*(f"neighbour replace {address} dev {link} lladdr 02:00:00:00:00:99"
+              for address in addresses))
+
+
+def expect_steady_path(rig):
+    """Once a flow is under way, its packets take the mode's own path and no detour."""
+    client, backend = rig.socket(), rig.backends[0]
+    for _ in range(3):
+        rig.route(client, rig.short(backend))
+    changes = {"routed.decoded": 1, "events.slow-path": 0}
+    if "xdp" in rig.config:
+        changes["xdp.served"] = 1 if rig.mode in DIRECT_RETURN else 2
+    with rig.counts(changes):
+        rig.route(client, rig.short(backend))
+
+
+@scenario(**sample(ROUTED_MODES, "stateless-nat+fast", "ipip"))
+def ipv6_gateway(mode):
+    """IPv4's routes to the backend and to the clients have one. Tunnels carry both families."""
+    rig = Rig(mode, backends=1, applied=False)
+    backend, = rig.backends
+    router = FRONT.host(ROUTER)
+    if rig.mode in DIRECT_RETURN:
+        backend.config["address"] = backend.addr["ipv4"]
+    rig.apply()
+    rig.lb.ip(f"route add {backend.addr['ipv4']} via inet6 {backend.addr['ipv6']} dev back",
+              f"route replace {DEFAULT['ipv4']} via inet6 {router['ipv6']} dev front")
+    lead_nowhere(rig.lb, "back", backend.addr["ipv4"])
+    lead_nowhere(rig.lb, "front", router["ipv4"])
+    for _ in rig.families():
+        expect_steady_path(rig)
+
+
+@scenario()
+def ipv6_gateway_in_direct_mode():
+    """A gateway would route the packet by the VIP, so the backend counts as having no route."""
+    rig = Rig("direct", backends=1)
+    backend, = rig.backends
+    rig.check_every_backend()
+    rig.lb.ip(f"route add {backend.addr['ipv4']} via inet6 {BACK.host(ROUTER)['ipv6']} dev back")
+    rig.expect_drop(rig.socket(), rig.short(backend), "no-route")
 
 
 @scenario(**sample(ALL_MODES, "gue+fast", "direct+fast"))

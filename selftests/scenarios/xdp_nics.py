@@ -97,6 +97,21 @@ def macvlan_on_a_bond():
 
 
 @scenario(extended=True, needs=["ethtool"])
+def macvlan_beside_a_vlan():
+    """The VLAN has the bond's address too, and is not taken for a macvlan."""
+    site = Bonded()
+    site.lb.ip("link add tagged link front up type vlan id 9",
+               f"link add vrrp link front address {VIRTUAL_MAC.hex(':')} up type macvlan")
+    site.lb.run("ethtool", "-K", "front-0", "rxvlan", "off", "rx-vlan-stag-hw-parse", "off")
+    site.lb.sysctl({"net.ipv4.conf.tagged.forwarding": 0})
+    to_macvlan = Injector(site.wire, "front", VIRTUAL_MAC)
+    site.expect_outcome("served", lambda: to_macvlan.send(site.packet))
+    site.lb.sysctl({"net.ipv4.conf.vrrp.forwarding": 0})
+    site.expect_outcome("route", lambda: to_macvlan.send(site.packet))
+    site.expect_outcome("served")
+
+
+@scenario(extended=True, needs=["ethtool"])
 def port_without_a_queue():
     """A veth whose peer is down claims to take frames, and refuses them as mlx5 does."""
     site = Bonded()
