@@ -11,6 +11,8 @@ from harness import QLBADM, TOP, Network, Rig, endpoint, expect, scenario, udp, 
 from harness.admin import expect_failure
 from harness.crowd import Crowd
 from harness.mock_quic import StockRig, expect_kept
+from harness.netfilter import Netfilter
+from harness.network import MASQUERADE, Subnet, veth, wait_for_links
 from harness.servers import serve_nginx, wait_for_ports
 from harness.tcp import TcpServers, exchange
 
@@ -104,6 +106,50 @@ def reasons(mode):
         rig.deliver(junk, wire.short())
         rig.deliver(rig.socket(), wire.initial())
         expect(story(log, junk, 2)[1], ("end", "evicted", "be1"))
+
+
+@scenario()
+def begins_without_a_handshake():
+    """One client comes with a routable CID, and another's flow is put back as at a start."""
+    rig = Rig(backends=2)
+    log, owner = monitor(rig.lb, "--json"), rig.backends[1]
+    for family in rig.families():
+        restored, migrated = rig.socket(), rig.socket()
+        rig.lb.qlb.request("flow-add", {"service": "web", "flow": [{
+            "client": udp.name(restored), "listener": rig.vip, "protocol": socket.IPPROTO_UDP,
+            "translation": {"server": owner.listens[family], "standing": "proven",
+                            "lifetime-ms": 600000}}]})
+        for client in restored, migrated:
+            rig.expect_route(client, rig.short(owner), owner, "decoded")
+        expect(story(log, migrated, 1), [("begin", "cid", "be2")])
+        expect(story(log, restored, 1), [("begin", "restored", "be2")])
+
+
+@scenario(needs=["nft"])
+def route_leaves_the_masqueraded_link():
+    """A flow that had no entry meanwhile loses one packet, and begins again from the new link."""
+    rig = Rig(backends=1)
+    backend, = rig.backends
+    log, way = monitor(rig.lb, "--json"), Subnet("10.1.0.", "fd00:1::")
+    rig.lb.nft(MASQUERADE.replace('"back"', '{ "back", "way" }'))
+    rig.lb.ip(veth("way", backend, "way"), *way.join("way", 1))
+    backend.ip(*way.join("way", 2))
+    for host in rig.lb, backend:
+        wait_for_links(host, "way")
+    for family in rig.families():
+        client = rig.socket()
+        for _ in range(2):
+            rig.answer(arrival := rig.deliver(client, rig.short(backend)), client)
+        expect(arrival.source[0], rig.lb.back_addr[family], "the source")
+
+        Netfilter(rig.lb).flush()
+        rig.lb.ip(*way.route({family: backend.addr[family]}, 2))
+        with rig.counts({"routed.decoded": 1, "dropped.no-route": 1}):
+            client.sendto(rig.short(backend), rig.vip)
+        rig.answer(arrival := rig.deliver(client, rig.short(backend)), client)
+        expect(arrival.source[0], way.host(1)[family], "the source on the new link")
+        expect(story(log, client, 3),
+               [("begin", "cid", "be1"), ("end", "source-lost", "be1"), ("begin", "cid", "be1")])
 
 
 @scenario(extended=True)

@@ -145,6 +145,26 @@ def after_removal(mode):
         expect(server.recvfrom(100)[1][:2], udp.name(own), "the source of the backend's own")
 
 
+@scenario()
+def overlapping_removals():
+    """A range moves twice, and its server leaves. Every port that it had still gets the VIP."""
+    rig = Rig("stateless-nat", backends=1, applied=False)
+    backend, = rig.backends
+    for first, last in (4400, 5500), (4000, 5000), (4800, 5900):
+        rig.apply(listen=ranges(vips(rig), first, last))
+        for _ in rig.families():
+            exchange_at(rig, backend, first)
+    rig.remove(backend)
+
+    for family in rig.families():
+        client, own = rig.socket(), backend.addr[family]
+        for port in 3999, 4000, 4400, 4800, 5000, 5001, 5500, 5501, 5900, 5901:
+            with backend.udp((own, port)) as server:
+                server.sendto(wire.short(), udp.name(client))
+            expect(client.recvfrom(100)[1][:2], (rig.vip[0] if 4000 <= port <= 5900 else own, port),
+                   "the source")
+
+
 @scenario(extended=True)
 def called_by_a_backend():
     """A server may open connections from the socket on which it listens."""

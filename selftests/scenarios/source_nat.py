@@ -3,10 +3,11 @@
 
 import errno
 
-from harness import (Host, NetlinkError, Network, Rig, endpoint, expect, load_modules, note,
+from harness import (Host, NetlinkError, Network, Rig, endpoint, expect, inet, load_modules, note,
                      scenario, udp, wait_for, wire)
 from harness.crowd import Crowd
 from harness.family import address_family
+from harness.links import Injector, mac_address
 from harness.mock_quic import StockRig, expect_kept
 from harness.network import (BACK, BACKEND_PORT, CLIENTS, DEFAULT, FRONT, ROUTER,
                              STATEFUL_FIREWALL, VIP_NETWORKS, Subnet, wait_for_links)
@@ -110,6 +111,26 @@ def balancers_agree(ports):
         wait_for(lambda: rig.lb.qlb.counters()["dropped.orphan-reply"] > orphans, "the drop")
         send(connection.client, connection.server)
         expect(connection.client.recv(5), b"first")
+
+
+@scenario()
+def family_with_only_tcp():
+    """Its listed addresses are used, and a segment to one of them that has no flow is dropped."""
+    rig = Rig(backends=1, applied=False)
+    cut_the_way_back(rig)
+    route_through(rig, 1)
+    rig.apply(source_nat=LISTED, listen_tcp=rig.service["listen"],
+              listen=[endpoint(rig.vips["ipv4"])])
+    owner, servers = rig.backends[0], TcpServers(rig)
+    injector = Injector(owner, "eth0", mac_address(rig.lb, "back"))
+    for family in rig.families():
+        connection = servers.connect(source_kept=False)
+        exchange(connection)
+        source, port = connection.server.getpeername()[:2]
+        assert source in LISTED, source
+        with rig.counts({"dropped.orphan-reply": 1}):
+            injector.send(inet.tcp_segment(owner.listens[family], (source, port ^ 1), inet.ACK,
+                                           1, 1))
 
 
 @scenario()
