@@ -4,15 +4,19 @@
 import itertools
 import os
 import socket
+import time
 
 from harness import (Rig, expect, inet, load_modules, machine, note, scenario, udp, wait_for,
                      wire)
 from harness.crowd import QUIC_MODES, Crowd, repeating
 from harness.kernel_log import KernelLog
 from harness.links import Tap
+from harness.netfilter import Netfilter
 from harness.network import MASQUERADE, STATEFUL_FIREWALL
 from harness.servers import serve
 from harness.tcp import TcpServers, exchange
+
+from .flows import LONG, establish, expect_same_source
 
 CONNTRACK_MAX = 4096
 PIN_LIMIT = 20000
@@ -124,6 +128,110 @@ def services_share_the_table():
             for _ in range(10):
                 rig.deliver(rig.socket(), wire.initial())
         expect(rig.lb.qlb.counters("busy")["tables.flows"], 290)
+
+
+@scenario(exclusive=True)
+def services_share_tcps_quarter():
+    """The service that has the most half-open connections pays for another's new ones."""
+    rig, busy = Rig(backends=1, applied=False), "198.51.100.2:443"
+    rig.config["services"]["busy"] = {"listen": busy, "listen-tcp": busy,
+                                      "handshake-timeout": "600s", "backends": rig.sinks(1)}
+    servers = TcpServers(rig)
+    with machine.conntrack_max(400):
+        rig.apply(listen_tcp=rig.service["listen"])
+        syn = inet.tcp_syn(("172.16.0.1", 40000), ("198.51.100.2", 443))
+        expect(rig.injector.flood(syn, 150).wait(), 0)
+        expect(rig.lb.qlb.counters("busy")["tables.tcp-flows"], 100)
+        with rig.counts({"tables.tcp-flows": 10, "events.flow-evicted": 0}, others=True):
+            connections = [servers.connect() for _ in rig.families() for _ in range(5)]
+        expect(rig.lb.qlb.counters("busy")["tables.tcp-flows"], 90)
+        for connection in connections:
+            exchange(connection)
+
+
+def sources_with_entries(rig):
+    return {entry.client for entry in Netfilter(rig.lb).entries()}
+
+
+@scenario(exclusive=True)
+def host_fills_the_table():
+    """Below qlb's own limits, its junk gives way: QUIC's, and then TCP's. Nobody else's does."""
+    rig = Rig(backends=1, applied=False)
+    rig.apply(listen_tcp=rig.service["listen"], **LONG)
+    rig.router.ip("route add blackhole 172.16.0.0/12")
+    backend, servers = rig.backends[0], TcpServers(rig)
+    flow, connection = establish(rig, rig.socket(), backend), servers.connect()
+    exchange(connection)
+    unanswered, half_open = rig.socket(), ("172.16.0.1", 40000)
+    rig.deliver(unanswered, rig.short(backend))
+    with rig.counts({"tables.tcp-flows": 1}, others=True):
+        rig.injector.send(inet.tcp_syn(half_open, rig.vip))
+    for port in range(5000, 5030):
+        rig.lb.udp((rig.lb.addr["ipv4"], port)).sendto(b"own", (rig.client.addr["ipv4"], 9))
+
+    with machine.conntrack_max(rig.conntrack_count()):
+        for victim in udp.name(unanswered), half_open:
+            before = sources_with_entries(rig)
+            with rig.counts({"events.flow-evicted": 1, "routed.decoded": 3}):
+                establish(rig, rig.socket(), backend)
+            expect(before - sources_with_entries(rig), {victim}, "the evicted")
+        expect_same_source(rig, flow)
+        exchange(connection)
+
+
+@scenario(exclusive=True)
+def copies_beyond_the_limit():
+    """A search may exceed flow-limit, here by one entry. Then its copies evict only junk."""
+    rig = Rig(backends=4, applied=False)
+    routable, *stock = rig.backends
+    for backend in stock:
+        del backend.config["server-id"]
+    with machine.conntrack_max(31):
+        rig.apply(flow_limit=3, **LONG)
+        rig.lb.qlb.request("health-set", {"service": "web", "report": [
+            {"backend": backend.name, "traits": {"cid-length": 17, "stray-answer": "reset"}}
+            for backend in stock]})
+        clients = {udp.name(establish(rig, rig.socket(), routable).client) for _ in rig.families()}
+        rig.socket_hashed_to(*stock).sendto(wire.short(), rig.vip)
+        asked = set()
+        while not asked >= set(stock):
+            asked.add(rig.receive().backend)
+        counters = rig.lb.qlb.counters()
+        assert counters["events.flow-evicted"] and counters["tables.flows"] <= 4, counters
+        expect(clients - sources_with_entries(rig), set(), "the connections that lost an entry")
+
+
+@scenario(source=("kept", "translated"), exclusive=True)
+def flow_table_full_of_connections(source):
+    """One is forgotten for a newcomer only if it keeps its client's source, or is idle."""
+    def remembered():
+        return {flow["client"] for message in rig.lb.qlb.dump("flow-get", {"service": "web"})
+                for flow in message["flow"]}
+
+    rig = Rig(backends=1, source_nat=source == "translated", **LONG)
+    backend, = rig.backends
+    with machine.conntrack_max(32):
+        flows = [establish(rig, rig.socket(), backend) for _ in rig.families() for _ in range(16)]
+        before, newcomer = remembered(), rig.socket()
+        expect(len(before), 32, "the flows")
+
+        # A client of the backend's own address is served, and takes no connection's place.
+        direct, own = rig.socket(), backend.listens[rig.family]
+        rig.answer(rig.deliver(direct, wire.short(), own), direct, own)
+        expect(remembered(), before, "the flows after a direct client")
+
+        if source == "translated":
+            with rig.counts({"routed.decoded": 1, "dropped.flow-limit": 1}):
+                newcomer.sendto(rig.short(backend), rig.vip)
+            expect(remembered(), before, "the flows while all are active")
+            rig.apply(handshake_timeout="500ms")
+            # Silence is the condition here, and only time brings it about.
+            time.sleep(0.6)
+        establish(rig, newcomer, backend)
+        forgotten, = before - remembered()
+        for flow in flows:
+            if source == "kept" or udp.name(flow.client) != forgotten:
+                expect_same_source(rig, flow)
 
 
 @scenario(needs=["conntrack"])
