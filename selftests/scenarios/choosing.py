@@ -289,6 +289,26 @@ def shared_tuple(mode, length):
             expect(rig.route(client, wire.short(cid)), backend)
 
 
+@scenario(cause=("draining", "unhealthy"))
+def no_room_to_share_a_tuple(cause):
+    """The live CID can get no pin, so a new connection joins its backend unless that is down."""
+    rig = Rig(backends=2, pin_limit=1, **FOREVER)
+    leaver, heir = rig.backends
+    client, live, new = rig.socket_hashed_to(leaver), wire.unroutable(), wire.unroutable()
+    for datagram in wire.initial(), wire.handshake(live), wire.short(live):
+        rig.route(client, datagram)
+
+    if cause == "draining":
+        rig.set_state(leaver, cause)
+        backend, rule = leaver, "pinned"
+    else:
+        rig.set_health(cause, leaver)
+        backend, rule = heir, "hashed"
+    rig.expect_route(client, wire.initial(), backend, rule)
+    for datagram in wire.handshake(new), wire.short(new), wire.short(live):
+        rig.expect_route(client, datagram, backend, "pinned")
+
+
 @scenario()
 def affinity():
     rig = Rig(applied=False)

@@ -99,6 +99,41 @@ def forgery():
     expect_rebinding(rig, cid, other, "published")
 
 
+@scenario()
+def contested():
+    """Two backends chose one CID. Each keeps its connection, and the CID routes to neither."""
+    rig = stock_rig(learn=True)
+    one, two, _ = rig.backends
+    for _ in rig.families():
+        first, cid = connect(rig, one)
+        second = rig.socket_hashed_to(two)
+        for datagram in wire.initial(), wire.handshake(cid):
+            expect(rig.route(second, datagram), two)
+        for client, backend in (first, one), (second, two):
+            rig.expect_route(client, wire.short(cid), backend, "pinned")
+        expect_miss(rig, cid)
+
+
+@scenario()
+def shared_tuple():
+    """A drain has moved the tuple's pin. Learned CIDs keep their backends, and do not move it."""
+    rig = stock_rig(learn=True)
+    leaver, heir, third = rig.backends
+    for _ in rig.families():
+        rig.restore()
+        (client, old), (_, visitor) = connect(rig, leaver), connect(rig, third)
+        third.config["state"] = "draining"
+        rig.set_state(leaver, "draining")
+        new = os.urandom(LENGTH)
+        for datagram in wire.initial(), wire.handshake(new), wire.short(new):
+            expect(rig.route(client, datagram), heir)
+
+        rig.expect_route(client, wire.short(visitor), third, "learned")
+        unseen = os.urandom(LENGTH)
+        for cid, backend in (old, leaver), (visitor, third), (new, heir), (unseen, heir):
+            rig.expect_route(client, wire.short(cid), backend, "pinned")
+
+
 @scenario(mode=("nat", "direct+fast"))
 def publishing(mode):
     rig = stock_rig(mode)

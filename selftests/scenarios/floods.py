@@ -6,8 +6,8 @@ import os
 import socket
 import time
 
-from harness import (Rig, expect, inet, load_modules, machine, note, scenario, udp, wait_for,
-                     wire)
+from harness import (Rig, endpoint, expect, inet, load_modules, machine, note, scenario, udp,
+                     wait_for, wire)
 from harness.crowd import QUIC_MODES, Crowd, repeating
 from harness.kernel_log import KernelLog
 from harness.links import Tap
@@ -17,6 +17,7 @@ from harness.servers import serve
 from harness.tcp import TcpServers, exchange
 
 from .flows import LONG, establish, expect_same_source
+from .ranges import ranges, vips
 
 CONNTRACK_MAX = 4096
 PIN_LIMIT = 20000
@@ -410,3 +411,39 @@ def restored_handshake():
     connection = servers.accept(client, 40)
     exchange(connection, 100000)
     expect(len(rig.conntrack("-p", "tcp", "--state", "ESTABLISHED")), 1)
+
+
+@scenario(listener=("port", "range"), exclusive=True)
+def forgotten_handshake(listener):
+    """A flood has evicted its record, but the server's answer must not show the backend's address.
+
+    From a port in a range, that answer is dropped, and the client has to send again.
+    """
+    def flood_evicts(client):
+        expect(rig.flood(wire.initial(), 200, next(sources)).wait(), 0)
+        rig.discard_arrivals()
+        return endpoint(udp.name(client)) not in rig.lb.qlbadm("flows", "web").stdout
+
+    rig, sources = Rig(backends=1, applied=False), itertools.count(1, 256)
+    backend, = rig.backends
+    if listener == "range":
+        rig.service["listen"] = ranges(vips(rig), 400, 500)
+        for host in backend.addr.values():
+            rig.serve(backend, backend, (host, 443))
+    with machine.conntrack_max(64):
+        rig.apply(handshake_timeout="600s", pin_limit=1)
+        # This takes the only pin, so that no later client has one.
+        rig.deliver(rig.socket(), wire.initial())
+        outside = Tap(rig.client, "eth0")
+        for family in rig.families():
+            client, answer = rig.socket(), wire.initial()
+            arrival = rig.deliver(client, wire.initial())
+            wait_for(lambda: flood_evicts(client), "the record to be evicted")
+            fate = "events.untracked-reply" if listener == "port" else "dropped.orphan-reply"
+            with rig.counts({fate: 1}):
+                arrival.server.sendto(answer, arrival.source)
+            if listener == "port":
+                data, source = client.recvfrom(2000)
+                expect((source[:2], data), (rig.vip, answer), "the answer")
+            rig.route(client, wire.initial())
+            expect(outside.mentioning(backend.addr[family]), [], "the backend's address")

@@ -58,6 +58,20 @@ def server_bound_to_no_address(mode):
         rig.answer(rig.deliver(client, wire.short(), front), client, front)
 
 
+@scenario(mode=("nat", "stateless-nat"), extended={"mode": ("stateless-nat",)})
+def unbound_server_at_the_listeners_port(mode):
+    """The kernel gives its reply the listener's address, and that is still the backend's reply."""
+    rig = Rig(mode, backends=0, applied=False)
+    listeners, addresses = ([endpoint((host, 9001)) for host in hosts.values()]
+                            for hosts in (rig.lb.addr, rig.lb.back_addr))
+    rig.apply(listen=listeners, backends={"local": {"address": addresses}}, cid_layouts=None)
+    rig.serve("local", rig.lb, ("::", 9001))
+    for family in rig.families():
+        client, listener = rig.socket(), (rig.lb.addr[family], 9001)
+        with rig.counts({"routed.hashed": 1, "out-packets": 1}):
+            rig.answer(rig.deliver(client, wire.initial(), listener), client, listener)
+
+
 @scenario(mode=(*MODES, "nat+xdp"), needs=["ethtool"], extended={"mode": (*MODES[1:], "nat+xdp")})
 def connections_from_a_listeners_port(mode):
     """A range takes all the ports of an address from which the host also opens connections."""

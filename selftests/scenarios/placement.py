@@ -163,10 +163,12 @@ def junk(mode):
 def without_room_for_a_pin():
     """The connection's next packet will go by the hash, so its first must too."""
     rig = with_empty_backend("direct", 3)
-    rig.apply(pin_limit=1)
-    rig.deliver(rig.socket(), wire.initial())
+    rig.apply(pin_limit=2)
+    for _ in range(2):
+        rig.deliver(rig.socket(), wire.initial())
     for client in (rig.socket() for _ in range(10)):
-        expect(rig.deliver(client, wire.initial()).backend.name, hashed(rig, client))
+        with rig.counts({"routed.hashed": 1, "events.pin-table-full": 1}):
+            expect(rig.deliver(client, wire.initial()).backend.name, hashed(rig, client))
 
 
 def placed_off_the_hash(rig):

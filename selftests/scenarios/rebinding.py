@@ -4,7 +4,7 @@
 import itertools
 from dataclasses import replace
 
-from harness import Network, endpoint, expect, note, scenario, udp, wait_for, wire
+from harness import Network, Rig, endpoint, expect, note, scenario, udp, wait_for, wire
 from harness.admin import edited, expect_failure, sample_host, write_file
 from harness.clients import download_across_port_change
 from harness.mock_quic import CADDY, NGINX, Connection, expect_kept, unanswered
@@ -184,6 +184,74 @@ def replayed_during_a_long_poll():
     for _ in range(2):
         replay()
         rig.speak_first(connection)
+
+
+def open_by_hand(rig, client):
+    """Return the server's CID of a new connection, on a rig that has no mock servers."""
+    cid = wire.unroutable()
+    for datagram in wire.initial(), wire.handshake(cid), wire.short(cid):
+        rig.route(client, datagram)
+    return cid
+
+
+def beside(rig, client):
+    return rig.client.udp((udp.name(client)[0], next(_ports)))
+
+
+@scenario(lists=("off", "on"), needs=["ethtool"])
+def batches(lists):
+    """The new port's batch comes from the old port, and a batch of replies goes to both."""
+    rig = Rig(hide_rebinding=True)
+    rig.router.run("ethtool", "-K", "lb1-front", "tso", "off", "tx-udp-segmentation", "off")
+    rig.lb.run("ethtool", "-K", "front", "gro", "on", "rx-udp-gro-forwarding", "on",
+               "rx-gro-list", lists)
+    for _ in rig.families():
+        old = rig.socket()
+        cid, new = open_by_hand(rig, old), beside(rig, old)
+        datagrams = [wire.short(cid, 1000) for _ in range(4)]
+        with rig.counts({"routed.pinned": 4, "events.rebinding-hidden": 1,
+                         "events.batch-split": int(lists == "on")}):
+            udp.send_batch(new, datagrams, rig.vip)
+            arrivals = [rig.arrival_of(datagram) for datagram in datagrams]
+        expect({arrival.source for arrival in arrivals}, {udp.name(old)}, "the sources")
+
+        replies = [wire.short(size=1000) for _ in range(3)]
+        udp.send_batch(arrivals[0].server, replies, udp.name(old))
+        for client in old, new:
+            received = [client.recvfrom(2000) for _ in replies]
+            expect([(data, source[:2]) for data, source in received],
+                   [(reply, rig.vip) for reply in replies], f"the replies at {udp.name(client)}")
+
+
+@scenario()
+def replayed_from_a_busy_port():
+    """That port's own connection keeps it, and the replayed one can still move elsewhere."""
+    rig = Rig(hide_rebinding=True)
+    for _ in rig.families():
+        first = rig.socket()
+        busy = beside(rig, first)
+        cid, busy_cid = open_by_hand(rig, first), open_by_hand(rig, busy)
+        with rig.counts({"routed.pinned": 3, "events.rebinding-hidden": 0}):
+            for client, dcid in (busy, cid), (busy, busy_cid), (first, cid):
+                rig.route(client, wire.short(dcid))
+        expect(rig.deliver(beside(rig, first), wire.short(cid)).source, udp.name(first),
+               "the source after a move")
+
+
+@scenario()
+def only_recent_cids_are_followed():
+    """However often a connection changes its CID, it has one pin and four entries in the index."""
+    rig = Rig(hide_rebinding=True)
+    for _ in rig.families():
+        client = rig.socket()
+        with rig.counts({"tables.held-pins": 5}, others=True):
+            cids = [open_by_hand(rig, client)] + [wire.unroutable() for _ in range(11)]
+            for cid in cids:
+                rig.route(client, wire.short(cid))
+        with rig.counts({"routed.hashed": 1, "events.rebinding-hidden": 0}):
+            rig.route(beside(rig, client), wire.short(cids[-5]))
+        expect(rig.deliver(beside(rig, client), wire.short(cids[-4])).source, udp.name(client),
+               "the source after a move")
 
 
 @scenario()

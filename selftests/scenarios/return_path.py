@@ -7,7 +7,8 @@ import errno
 from harness import MODES, Network, Rig, endpoint, expect, inet, scenario, udp, wait_for, wire
 from harness.crowd import Crowd, repeating
 from harness.links import Tap
-from harness.network import FRONT, MASQUERADE, MORE_CLIENTS, ROUTER, STATEFUL_FIREWALL
+from harness.network import (BACK, DEFAULT, FRONT, MASQUERADE, MORE_CLIENTS, ROUTER,
+                             STATEFUL_FIREWALL)
 from harness.servers import serve
 from harness.tcp import TcpServers
 
@@ -66,6 +67,24 @@ def backend_speaks_first():
         expect(outside.mentioning(backend.addr[family]), [], "packets with the backend's address")
 
 
+@scenario(needs=["nft"])
+def only_a_pin_is_left():
+    """After a change of mode, the pinned backend's packet gets an entry, and no other's does."""
+    rig = Rig("stateless-nat", backends=2, handshake_timeout="600s")
+    owner, other = rig.backends
+    clients = {family: rig.socket_hashed_to(owner) for family in rig.families()}
+    arrivals = {family: rig.deliver(clients[family], wire.initial()) for family in rig.families()}
+    rig.apply(mode="nat")
+    rig.lb.nft(STATEFUL_FIREWALL)
+    for family in rig.families():
+        client = clients[family]
+        with rig.counts({"events.untracked-reply": 1, "events.flow-restored": 0}):
+            other.servers[family].sendto(wire.short(), udp.name(client))
+        with rig.counts({"events.untracked-reply": 0, "events.flow-restored": 1}):
+            rig.answer(arrivals[family], client)
+        rig.expect_route(client, wire.short(), owner, "pinned")
+
+
 @scenario(needs=["conntrack", "nft"])
 def forged_reply():
     """A backend's address opens no way through the firewall, from any link."""
@@ -81,6 +100,31 @@ def forged_reply():
         # The first packet that the stranger gets is the answer to its own.
         rig.route(stranger, rig.short(rig.backends[0]))
         rig.check_every_backend()
+
+
+@scenario()
+def forged_reply_to_the_balancer():
+    """Reverse path filtering protects the host's own client in stateless-nat too."""
+    rig = Rig("stateless-nat", backends=1)
+    backend, = rig.backends
+    rig.lb.sysctl({"net.ipv4.conf.all.rp_filter": 1})
+    client = rig.lb.udp((rig.lb.addr["ipv4"], 0))
+    arrival = rig.deliver(client, rig.short(backend))
+    with rig.counts({"dropped.no-route": 1}):
+        rig.injector.send(inet.udp(backend.listen, arrival.source, wire.short()))
+    rig.answer(arrival, client)
+
+
+@scenario()
+def direct_replies_cross_the_balancer():
+    """It is the backends' router, and forwards what they send from the VIP as it is."""
+    rig = Rig("direct", backends=2)
+    rig.lb.sysctl({"net.ipv4.conf.all.accept_local": 1})
+    for backend in rig.backends:
+        backend.ip(*BACK.route(DEFAULT, 1))
+    for _ in rig.families():
+        with rig.counts({"routed.decoded": 2, "out-packets": 0}):
+            rig.check_every_backend()
 
 
 @scenario(case=("two-listeners", "masquerade"), needs=["conntrack", "nft"])
@@ -296,6 +340,27 @@ def icmp_without_a_flow(mode):
         expect(len(sink.mentioning(rig.client_address(5000))), 1, "copies")
 
 
+@scenario(mode=("nat", "stateless-nat"), extended={"mode": ("stateless-nat",)})
+def icmp_is_withheld(mode):
+    """A damaged error reaches no backend, and a disabled backend gets no copy of a sound one."""
+    rig = Rig(mode)
+    first, disabled, last = rig.backends
+    rig.set_state(disabled, "disabled")
+    for family in rig.families():
+        for backend in rig.backends:
+            udp.set_options(backend.servers[family], report_errors=1)
+        client = rig.client_address(5000), 40000
+        error = inet.icmp_error(rig.router.addr[family], rig.vip[0], "too-big",
+                                inet.udp(rig.vip, client, wire.short()))
+        with rig.counts({"dropped.bad-checksum": 1, "events.icmp-copied": 0}):
+            rig.injector.send(error[:-1] + bytes([error[-1] ^ 1]))
+        with rig.counts({"events.icmp-copied": 1}):
+            rig.injector.send(error)
+        for backend in first, last:
+            expect(udp.read_error(backend.servers[family])[:3], (errno.EMSGSIZE, 1300, client))
+        expect(errors_at(rig), [], "the backends with further errors")
+
+
 @scenario(mode=("nat", "stateless-nat", "stateless-nat+fast", "direct"),
           extended={"mode": ("stateless-nat",)})
 def closed_port(mode):
@@ -329,3 +394,19 @@ def marked_replies(mode):
     for family in rig.families():
         rig.lb.run("ip", f"-{family[-1]}", "rule", "add", "fwmark", "7", "table", "7")
         rig.check_every_backend()
+
+
+@scenario()
+def rule_before_the_local_table():
+    """The balancer holds the client's address too, but a rule sends the backends' packets on."""
+    rig = Rig("stateless-nat", backends=1)
+    rig.lb.ip(*(route.replace("replace", "replace table 7")
+                for route in FRONT.route(MORE_CLIENTS, ROUTER)))
+    for family in rig.families():
+        client = rig.socket()
+        arrival, host = rig.deliver(client, rig.short(rig.backends[0])), udp.name(client)[0]
+        rig.lb.ip(f"address add {host} dev lo")
+        for rule in "add pref 20 table local", f"add pref 10 to {host} table 7", "del pref 0":
+            rig.lb.run("ip", f"-{family[-1]}", "rule", *rule.split())
+        with rig.counts({"out-packets": 1}):
+            rig.answer(arrival, client)

@@ -125,6 +125,25 @@ def mixed_with_routable_cids():
     expect_kept([c.move(rig.socket_hashed_to("be3")) for c in (one, two)])
 
 
+@scenario(needs=["nft"])
+def error_of_a_backend_that_was_not_asked():
+    """It is about another connection on the tuple, so the search lets it through."""
+    rig = stock_rig("nat", (NGINX, NGINX, NGINX))
+    routable = rig.backends[2]
+    routable.config["server-id"] = routable.server_id
+    rig.apply(cid_layouts=[{"config-id": 1, "server-id-length": 4, "nonce-length": 12,
+                            "key-file": str(rig.key_file)}])
+    routable.nft("""table inet down {
+        chain down { type filter hook input priority 0; udp dport 8443 reject; }
+    }""")
+    connection = rig.connect("be1").move(rig.socket_hashed_to("be2"))
+    expect_kept([connection])
+    client = udp.set_options(connection.socket, report_errors=1)
+    client.sendto(datagram := rig.short(routable), rig.vip)
+    error = udp.read_error(client)
+    expect((error.errno, error.destination, error.data), (errno.ECONNREFUSED, rig.vip, datagram))
+
+
 @scenario()
 def all_draining():
     """With no backend for the hash, the owner is still found."""
@@ -176,6 +195,36 @@ def batches(mode):
     wait_for(lambda: rig.events("search-found"), "the search to end")
     expect_kept([connection])
     expect({len(data) for mock in rig.mocks.values() for data in mock.received}, {64, 500})
+
+
+@scenario(move=("home", "away"))
+def batch_of_replies(move):
+    """Its datagrams are weighed one by one, and all arrive. The winner's next batch stays whole."""
+    rig = stock_rig("nat", (NGINX, CADDY))
+    connection = rig.connect_to_all()[0]
+    connection.server.kind = replace(NGINX, answers=())
+    client = (connection.move_home() if move == "home" else connection.move_away()).socket
+    client.sendto(request := wire.short(connection.cid), rig.vip)
+    wait_for(lambda: request in connection.server.received, "the owner to be asked")
+    for first in 1, 0:
+        replies = [wire.short(size=500) for _ in range(4)]
+        with rig.counts({"events.batch-split": first, "events.search-found": first}, others=True):
+            udp.send_batch(rig.backends[0].servers[rig.family], replies, udp.name(client))
+            expect({client.recv(2000) for _ in replies}, set(replies), "the replies")
+    expect(rig.explain(client=udp.name(client), cid=connection.cid)["backend"], "be1")
+
+
+@scenario()
+def silence_is_unlearned():
+    """A server that ignored others' CIDs now resets them, after the search has ended."""
+    rig = stock_rig("nat", (NGINX, NGINX, CADDY))
+    connection = rig.connect_to_all()[0]
+    rig.report_traits()
+    expect(rig.traits("stray-answer")["be3"], "silence")
+    rig.mocks["be3"].kind = replace(CADDY, stray="reset", delay=0.5)
+    expect_kept([connection.move(rig.socket_hashed_to("be2"))])
+    wait_for(lambda: rig.traits("stray-answer")["be3"] != "silence", "the silence to be doubted")
+    expect_kept([connection])
 
 
 @scenario()
@@ -327,8 +376,8 @@ def flood(sources):
     expect_no_reset(established)
 
 
-@scenario(size=(200, 1000), extended={"size": (1000,)})
-def large_pool(size):
+def large_rig(size):
+    """All the servers are on the first backend's host."""
     resource.setrlimit(resource.RLIMIT_NOFILE, (4096, 4096))
     rig = stock_rig("nat", (NGINX,))
     host, rig.mocks = rig.backends[0], {}
@@ -339,6 +388,13 @@ def large_pool(size):
         name: {"address": endpoint((host.addr["ipv4"], 9000 + number))}
         for number, name in enumerate(rig.mocks)})
     rig.report_traits()
+    return rig
+
+
+@scenario(size=(200, 1000), extended={"size": (1000,)})
+def large_pool(size):
+    rig = large_rig(size)
+    host = rig.backends[0]
     connections = rig.connect_on([rig.socket() for _ in range(8)])
     for connection in connections:
         expect_kept([connection.move(rig.socket())], interval=1)
@@ -355,6 +411,38 @@ def large_pool(size):
     expect(rig.events("search-found"), 1)
     expect(next(name for name, data in rig.arrivals if name != "new" and data[1:].startswith(connection.cid)),
            connection.backend, "the first backend to get a copy")
+
+
+@scenario(extended=True)
+def two_move_in_a_large_pool():
+    """To one socket. Their owners are asked late, when a search has had to forget others."""
+    rig = large_rig(200)
+    names = list(rig.lb.qlb.backends())
+    connections = rig.connect_on([rig.socket_hashed_to(*names[start:start + 40])
+                                  for start in (120, 160)])
+    socket = rig.socket_hashed_to(*names[:40])
+    for connection in connections:
+        expect_kept([connection.move(socket)], interval=1)
+    for connection in connections:
+        expect_kept([connection])
+        expect(rig.explain(client=udp.name(socket), cid=connection.cid)["backend"],
+               connection.backend)
+
+
+@scenario(hashed=("caddy",), extended=True)
+def second_try_in_a_large_pool(hashed):
+    """The owner ignores an acknowledgement, and is found when the client sends a request."""
+    rig = large_rig(200)
+    nginx, caddy = ([name for name in rig.lb.qlb.backends() if rig.mocks[name].kind is kind]
+                    for kind in (NGINX, CADDY))
+    connection, = rig.connect_on([rig.socket_hashed_to(*nginx[:30])])
+    connection.move(rig.socket_hashed_to(*{"nginx": nginx, "caddy": caddy}[hashed][30:]))
+    connection.server.kind = replace(NGINX, answers=())
+    connection.send()
+    wait_for(lambda: rig.events("no-owner"), "the search to fail")
+    connection.server.kind = NGINX
+    expect_kept([connection], interval=1)
+    expect(rig.events("search-found"), 1, "the searches that found")
 
 
 @scenario(witness=("traffic", "qlbd"))

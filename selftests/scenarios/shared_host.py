@@ -147,6 +147,29 @@ def zones():
     expect(len(rig.conntrack("-p", "udp")), 2 * len(theirs), "other users' entries")
 
 
+@scenario(needs=["nft"])
+def published_in_another_zone():
+    """The host's own DNAT leads to a backend's port, and its replies are not taken for qlb's."""
+    rig = Rig(backends=1)
+    rig.lb.nft("""
+        table inet host {
+            chain raw {
+                type filter hook prerouting priority raw
+                meta l4proto udp ct zone set 5
+            }
+            chain prerouting {
+                type nat hook prerouting priority dstnat
+                udp dport 8080 dnat ip to 10.0.0.11:8443
+                udp dport 8080 dnat ip6 to [fd00::11]:8443
+            }
+        }""")
+    for family in rig.families():
+        client, published = rig.socket(), (rig.lb.addr[family], 8080)
+        with rig.counts({"events.untracked-reply": 0, "out-packets": 0}):
+            rig.answer(rig.deliver(client, wire.short(), published), client, published)
+        rig.check_every_backend()
+
+
 @scenario(mode=MODES, core={"mode": ("nat",)}, extended={"mode": ("ipip", "handoff")})
 def local_client(mode):
     rig = Rig(mode, backends=2)

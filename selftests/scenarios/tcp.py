@@ -55,6 +55,17 @@ def invalid_segment():
             rig.injector.send(inet.tcp_syn((rig.client_address(0), 40000), rig.vip, inet.FIN))
 
 
+@scenario(mode=("nat", "stateless-nat+fast"))
+def bad_source(mode):
+    rig = Rig(mode, backends=1, applied=False)
+    rig.apply(listen_tcp=rig.service["listen"])
+    for family in rig.families():
+        martian = {"ipv4": "224.0.0.1", "ipv6": "fe80::1"}[family]
+        for source in (rig.client_address(0), 0), (martian, 40000):
+            with rig.counts({"dropped.bad-source": 1, "in-packets": 0}):
+                rig.injector.send(inet.tcp_syn(source, rig.vip))
+
+
 @scenario(mode=("stateless-nat", "direct"), extended={"mode": ("direct",)})
 def pin_lifetime(mode):
     """A pin outlasts flow-timeout while its connection is open, and not once that has ended."""
