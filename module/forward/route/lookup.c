@@ -126,14 +126,16 @@ static bool ask_through_vrf(const struct qlb_packet *pkt, struct qlb_query *quer
 static bool make_dst(struct qlb_route *route)
 {
 	unsigned int mtu = route->dst ? dst_mtu(route->dst) : route->mtu;
-	struct rtable *rt = route->hop_v6 ?
-			    NULL : rt_dst_alloc(qlb_route_dev(route), 0, RTN_UNICAST, false);
+	struct rtable *rt = rt_dst_alloc(qlb_route_dev(route), 0, RTN_UNICAST, false);
 
 	if (!rt)
 		return false;
 
-	rt->rt_gw_family = AF_INET;
-	rt->rt_gw4 = route->hop.ip;
+	rt->rt_gw_family = route->hop_v6 ? AF_INET6 : AF_INET;
+	if (route->hop_v6)
+		rt->rt_gw6 = route->hop.in6;
+	else
+		rt->rt_gw4 = route->hop.ip;
 	rt->rt_pmtu = mtu;
 	rt->dst.expires = jiffies + HZ;
 	qlb_route_release(route);

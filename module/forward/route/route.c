@@ -37,6 +37,20 @@ void qlb_route_describe(struct qlb_route *route, struct dst_entry *dst,
 		route->mtu = min(route->mtu, ip6_dst_mtu_maybe_forward(dst, true));
 }
 
+static bool goes_by(const struct rtable *rt, const struct fib_nh_common *hop)
+{
+	u8 family = qlb_gateway_family(hop);
+
+	if (hop->nhc_dev != rt->dst.dev)
+		return false;
+	if (!family)
+		return !rt->rt_uses_gateway;
+	if (family != rt->rt_gw_family)
+		return false;
+	return family == AF_INET ? hop->nhc_gw.ipv4 == rt->rt_gw4 :
+				   ipv6_addr_equal(&hop->nhc_gw.ipv6, &rt->rt_gw6);
+}
+
 bool qlb_entry_has_hop(const struct fib_result *entry, const struct dst_entry *dst)
 {
 	const struct rtable *rt = (const struct rtable *)dst;
@@ -45,8 +59,7 @@ bool qlb_entry_has_hop(const struct fib_result *entry, const struct dst_entry *d
 
 	for (i = 0; i < fib_info_num_path(entry->fi); i++) {
 		hop = fib_info_nhc(entry->fi, i);
-		if (hop && hop->nhc_dev == dst->dev &&
-		    (hop->nhc_gw_family != AF_INET || hop->nhc_gw.ipv4 == rt->rt_gw4))
+		if (hop && goes_by(rt, hop))
 			return true;
 	}
 	return false;

@@ -112,11 +112,18 @@ static inline bool qlb_needs_no_dst(const struct net_device *dev)
 void qlb_route_describe(struct qlb_route *route, struct dst_entry *dst,
 			const struct qlb_endpoint *to);
 
-/* The same from the first next hop of a FIB entry. */
+/* Zero if there is no gateway. The kernel ignores one that is this host's own address. */
+static inline u8 qlb_gateway_family(const struct fib_nh_common *hop)
+{
+	return hop->nhc_scope == RT_SCOPE_LINK ? hop->nhc_gw_family : 0;
+}
+
+/* What qlb_route_describe() gives, from the first next hop of a FIB entry. */
 static inline void qlb_route_describe_entry(struct qlb_route *route,
 					    const struct fib_result *entry, __be32 to)
 {
 	const struct fib_nh_common *next = entry->nhc;
+	u8 family = qlb_gateway_family(next);
 
 	route->dst = NULL;
 	route->dev = next->nhc_dev;
@@ -124,11 +131,11 @@ static inline void qlb_route_describe_entry(struct qlb_route *route,
 	route->plain = qlb_needs_no_dst(route->dev) && !next->nhc_lwtstate &&
 		       !netif_is_l3_master(route->dev);
 	route->mtu = min_not_zero(entry->fi->fib_mtu, READ_ONCE(route->dev->mtu));
-	route->hop_v6 = next->nhc_gw_family == AF_INET6;
+	route->hop_v6 = family == AF_INET6;
 	if (route->hop_v6)
 		route->hop.in6 = next->nhc_gw.ipv6;
 	else
-		route->hop.ip = next->nhc_gw_family ? next->nhc_gw.ipv4 : to;
+		route->hop.ip = family ? next->nhc_gw.ipv4 : to;
 }
 
 /* Whether an IPv4 route goes by one of the next hops of this entry. */
