@@ -355,7 +355,8 @@ static void plan_watch(struct qlb_search *search)
 /*
  * Whether an owner would have answered by now. An owner ignores a lone acknowledgement, so after
  * only a few packets, any healthy backend that has not replied may be the owner. A backend that is
- * known to ignore others' CIDs is not waited for, as its silence tells nothing.
+ * known to ignore others' CIDs is not waited for, as its silence tells nothing. In a large pool the
+ * silent backends are the first to lose their place among the respondents.
  */
 static bool owner_has_had_time(const struct visit *visit)
 {
@@ -363,7 +364,7 @@ static bool owner_has_had_time(const struct visit *visit)
 	const struct qlb_backend *backend;
 	unsigned int i;
 
-	if (!search->rounds)
+	if (!search->rounds || (search->overflowed && search->taken < EXCHANGES))
 		return false;
 
 	for (i = 0; search->taken < EXCHANGES && i < search->evidence.count; i++) {

@@ -429,7 +429,7 @@ def two_move_in_a_large_pool():
                connection.backend)
 
 
-@scenario(hashed=("caddy",), extended=True)
+@scenario(hashed=("caddy", "nginx"), extended=True)
 def second_try_in_a_large_pool(hashed):
     """The owner ignores an acknowledgement, and is found when the client sends a request."""
     rig = large_rig(200)
