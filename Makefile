@@ -69,7 +69,7 @@ coverage:
 	@$(LAB) exec selftests/coverage/report
 
 soak:
-	@$(LAB) run --kernel debug --timeout 3300 -- selftests/run --set soak
+	@$(LAB) run --kernel debug --timeout 4200 -- selftests/run --set soak
 
 check-install:
 	@$(LAB) check-install $(PARTS)

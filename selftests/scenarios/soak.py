@@ -22,6 +22,8 @@ PATIENCE = 180
 NOISE_BYTES = 8 << 20
 # How long qlb remembers a lost entry's translation, at the default flow-timeout.
 REMEMBERED = 120
+# How long a removed backend's packets still get the VIP.
+GUARDED = 900
 SIDE = "198.51.100.2", 443
 
 
@@ -142,3 +144,24 @@ def everything():
          ", ".join(f"{name} by {size >> 10}" for name, size in (slab_bytes() - slabs).most_common(5)))
     assert counters["events.flow-evicted"] and counters["events.pin-evicted"], counters
     assert after - before < NOISE_BYTES
+
+
+@scenario(soak=True, timeout=GUARDED + 120)
+def after_the_last_service():
+    """Its backends are hidden for a while. Then qlb takes its hooks out, and can put them back."""
+    def source_seen():
+        time.sleep(5)
+        arrival.server.sendto(wire.short(), arrival.source)
+        return client.recvfrom(2048)[1][:2]
+
+    rig = Rig("stateless-nat", backends=1)
+    client = rig.socket()
+    arrival = rig.deliver(client, rig.short(rig.backends[0]))
+    rig.lb.qlbadm("service", "del", "web")
+    start = time.monotonic()
+    wait_for(lambda: source_seen() != rig.vip, "the backend to be left alone", GUARDED + 60)
+    assert time.monotonic() - start > GUARDED - 10, "the backend was not hidden for long enough"
+
+    expect(source_seen(), rig.backends[0].listens[rig.family], "the source, with no hooks")
+    rig.apply()
+    rig.check_every_backend()
