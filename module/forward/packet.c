@@ -210,12 +210,49 @@ unsigned int qlb_reassemble(struct qlb_net *qn, struct sk_buff *skb, bool v6)
 	return NF_ACCEPT;
 }
 
+/*
+ * If prerouting changes a packet's destination to a host on the same bridge, br_netfilter bridges
+ * the packet, and a bridge silently drops what would leave by the port that it came in by. So
+ * br_netfilter is told that the final destination was the first. It then passes the packet up to be
+ * routed, as it does with any frame that is addressed to this host.
+ */
+void qlb_leave_to_routing(struct sk_buff *skb, bool v6)
+{
+#if IS_ENABLED(CONFIG_BRIDGE_NETFILTER)
+	const struct nf_bridge_info *shared = qlb_bridge_info(skb);
+	enum ip_conntrack_info ctinfo;
+	struct nf_bridge_info *bridge;
+	const struct nf_conn *ct;
+	const void *final;
+
+	if (likely(!shared) || !shared->in_prerouting)
+		return;
+
+	/* Copies and segments share the extension, and this gives the packet its own. */
+	bridge = skb_ext_add(skb, SKB_EXT_BRIDGE_NF);
+	if (!bridge)
+		return;
+
+	ct = nf_ct_get(skb, &ctinfo);
+	if (ct && READ_ONCE(ct->status) & IPS_NAT_MASK)
+		final = &ct->tuplehash[!CTINFO2DIR(ctinfo)].tuple.src.u3;
+	else
+		final = v6 ? (const void *)&ipv6_hdr(skb)->daddr : &ip_hdr(skb)->daddr;
+
+	if (v6)
+		bridge->ipv6_daddr = *(const struct in6_addr *)final;
+	else
+		bridge->ipv4_daddr = *(const __be32 *)final;
+#endif
+}
+
 void qlb_reinject(const struct qlb_packet *pkt, struct sk_buff *skb, enum qlb_reinject where)
 {
 	struct nf_hook_state state = *pkt->state;
 	const struct nf_hook_entries *entries;
 	unsigned int i;
 
+	qlb_leave_to_routing(skb, state.pf == NFPROTO_IPV6);
 	entries = state.pf == NFPROTO_IPV6 ? rcu_dereference(state.net->nf.hooks_ipv6[state.hook]) :
 					     rcu_dereference(state.net->nf.hooks_ipv4[state.hook]);
 	for (i = 0; entries && i < entries->num_hook_entries; i++) {

@@ -112,6 +112,14 @@ static inline u8 qlb_ttl(const struct sk_buff *skb, bool v6)
 	return v6 ? ip6->hop_limit : ip->ttl;
 }
 
+#if !IS_ENABLED(CONFIG_BRIDGE_NETFILTER)
+/* No packet has one, but the code that would read it must still compile. */
+struct nf_bridge_info {
+	bool pkt_otherhost, in_prerouting;
+	struct net_device *physoutdev;
+};
+#endif
+
 /* With br_netfilter, a bridge shows its frames to the IP hooks. NULL for any other packet. */
 static inline const struct nf_bridge_info *qlb_bridge_info(const struct sk_buff *skb)
 {
@@ -194,6 +202,9 @@ static inline void qlb_untrack(struct sk_buff *skb)
 
 bool qlb_icmp_is_too_big(const struct sk_buff *skb, bool v6, unsigned int l4off, u32 *mtu);
 __sum16 qlb_icmp_checksum(const struct sk_buff *skb, bool v6, unsigned int l4off);
+
+/* For a packet that qlb has accepted in prerouting. It does nothing without br_netfilter. */
+void qlb_leave_to_routing(struct sk_buff *skb, bool v6);
 
 enum qlb_reinject {
 	QLB_REINJECT_AT_QLB,

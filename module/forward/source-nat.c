@@ -215,17 +215,6 @@ unsigned int qlb_nat_source_hook(void *priv, struct sk_buff *skb, const struct n
 	return NF_ACCEPT;
 }
 
-/* Whether the packet is bridged between two ports. br_netfilter then shows qlb the reply too. */
-static bool crosses_bridge(const struct sk_buff *skb)
-{
-#if IS_ENABLED(CONFIG_BRIDGE_NETFILTER)
-	return nf_bridge_get_physoutif(skb) &&
-	       nf_bridge_get_physoutif(skb) != nf_bridge_get_physinif(skb);
-#else
-	return false;
-#endif
-}
-
 /*
  * Whether the server would answer this client directly. The caller has found the two to be close.
  */
@@ -236,7 +225,7 @@ static bool is_hairpin(const struct newcomer *new)
 	if (nf_inet_addr_cmp(&pkt->tuple.src.addr, &new->server.addr))
 		return true;
 	/* The client may be this host, or be behind another of its links by way of proxy ARP. */
-	return pkt->service->set.hairpin != QLB_HAIRPIN_KEEP_SOURCE && !crosses_bridge(pkt->skb) &&
+	return pkt->service->set.hairpin != QLB_HAIRPIN_KEEP_SOURCE &&
 	       qlb_link_leads_to(pkt->state->out, &pkt->tuple.src);
 }
 

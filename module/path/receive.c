@@ -358,7 +358,19 @@ static unsigned int dispatch(struct qlb_packet *pkt, const struct qlb_match *to,
 	return NF_ACCEPT;
 }
 
-/* Loopback and VRF devices show a packet a second time, and a bridge shows other hosts' frames. */
+/*
+ * br_netfilter shows a frame while it is in the bridge, even one for another host. In a VRF the
+ * packet then comes by again. That time it is new only if it has been decrypted, or if it is for a
+ * macvlan, which the bridge took for another host.
+ */
+static bool is_new_from_bridge(const struct sk_buff *skb, const struct nf_bridge_info *bridge,
+			       const struct net_device *in)
+{
+	return bridge->in_prerouting ? !bridge->pkt_otherhost :
+				       secpath_exists(skb) || netif_is_macvlan(in);
+}
+
+/* Loopback and VRF devices show a packet a second time. */
 static __always_inline bool is_ours_to_decide(const struct sk_buff *skb,
 					      const struct nf_hook_state *state)
 {
@@ -367,7 +379,8 @@ static __always_inline bool is_ours_to_decide(const struct sk_buff *skb,
 
 	if (likely(state->hook == NF_INET_PRE_ROUTING))
 		return skb->pkt_type == PACKET_HOST && !(state->in->flags & IFF_LOOPBACK) &&
-		       !netif_is_l3_master(state->in) && !(bridge && bridge->pkt_otherhost);
+		       !netif_is_l3_master(state->in) &&
+		       (!bridge || is_new_from_bridge(skb, bridge, state->in));
 
 	ct = (const struct nf_conn *)skb_nfct(skb);
 	return !ct || nf_ct_is_template(ct);
@@ -416,6 +429,8 @@ static noinline unsigned int hook_any(struct qlb_net *qn, struct sk_buff *skb,
 	local_bh_disable();
 	verdict = dispatch(&pkt, to, from);
 	local_bh_enable();
+	if (verdict == NF_ACCEPT && (to || from))
+		qlb_leave_to_routing(skb, v6);
 	return verdict;
 }
 
@@ -464,8 +479,8 @@ static __always_inline unsigned int hook(struct qlb_net *qn, struct sk_buff *skb
 		return NF_ACCEPT;
 	}
 	if (unlikely((sides.to && !(sides.to->roles & QLB_ROLE_LISTENER)) ||
-		     state->hook != NF_INET_PRE_ROUTING || !is_ours_to_decide(skb, state) ||
-		     !in_softirq()))
+		     state->hook != NF_INET_PRE_ROUTING || qlb_bridge_info(skb) ||
+		     !is_ours_to_decide(skb, state) || !in_softirq()))
 		return hook_any(qn, skb, state);
 
 	pkt.skb = skb;

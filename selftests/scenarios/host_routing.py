@@ -143,6 +143,25 @@ def ipv6_gateway_in_direct_mode():
     rig.expect_drop(rig.socket(), rig.short(backend), "no-route")
 
 
+@scenario(mode=("stateless-nat+fast", "nat+fast", "stateless-nat+xdp", "ipip"),
+          gateway=("ipv4", "ipv6", "none", "own"), needs=["ethtool"], extended=True)
+def rule_chooses_the_gateway(mode, gateway):
+    """The host's own packets to the backend take the same link, but another next hop."""
+    rig = Rig(mode, backends=1, applied=False)
+    backend, = rig.backends
+    address, wrong = backend.addr["ipv4"], BACK.host(99)["ipv4"]
+    via = {"ipv4": f"via {address}", "ipv6": f"via inet6 {backend.addr['ipv6']}", "none": "",
+           "own": f"via {rig.lb.back_addr['ipv4']}"}
+    if rig.mode in DIRECT_RETURN:
+        backend.config["address"] = address
+    rig.apply()
+    lead_nowhere(rig.lb, "back", wrong)
+    rig.lb.ip(f"route add {address} {via[gateway]} dev back table 20",
+              f"route add {address} via {wrong}", "rule add iif front lookup 20")
+    for _ in rig.families():
+        expect_steady_path(rig)
+
+
 @scenario(**sample(ALL_MODES, "gue+fast", "direct+fast"))
 def both_links_in_a_vrf(mode):
     rig = Rig(mode, backends=2)
@@ -332,6 +351,41 @@ def fast_through_br_netfilter(mode):
         with rig.counts({"routed.decoded": 3, "events.slow-path": 0}):
             for _ in range(3):
                 rig.route(rig.socket(), rig.short(rig.backends[0]))
+
+
+@scenario(**sample(("source-nat", "nat+auto", "stateless-nat+auto", *ALL_MODES), "source-nat",
+                   "stateless-nat"), vrf=(False, True))
+def one_port_with_br_netfilter(mode, vrf):
+    """As on a Docker host whose uplink is in a bridge: the router and the backends share a port."""
+    load_modules("br_netfilter")
+    rig = Rig(mode.replace("source-nat", "nat+auto"), backends=2, applied=False)
+    rig.router.ip(*(f"route replace {network} dev back" for network in BACK.networks.values()),
+                  *BACK.route(VIP_NETWORKS, 1))
+    rig.lb.ip("link set front down", "address flush dev back",
+              "link add br0 type bridge mcast_snooping 0", "link set back master br0")
+    if vrf:
+        rig.lb.ip("link add blue up type vrf table 7", "link set br0 master blue")
+        for vip, _ in rig.vips.values():
+            rig.lb.ip(f"address delete {vip} dev lo", f"address add {vip} dev blue")
+    rig.lb.ip(*BACK.join("br0", 1), *(f"route add {DEFAULT[family]} via {BACK.host(ROUTER)[family]}" +
+                                      " table 7" * vrf for family in rig.vips))
+    rig.lb.sysctl({f"net.bridge.bridge-nf-call-{tables}": 1 for tables in ("iptables", "ip6tables")})
+    wait_for_links(rig.lb, "br0")
+    rig.apply(listen_tcp=rig.service["listen"], source_nat=mode == "source-nat" or None)
+    servers, replies = TcpServers(rig), rig.mode in ("nat", "stateless-nat")
+    if replies:
+        # In a VRF the guard must not meet qlb's own packets when they come by again.
+        rig.apply(bypass_guard="any-initial")
+    for _ in rig.families():
+        client = rig.socket()
+        with rig.counts({"routed.decoded": 6, "out-packets": 6 * replies}):
+            for backend in rig.backends * 3:
+                arrival = rig.deliver(client, rig.short(backend))
+                expect(arrival.backend, backend)
+                rig.answer(arrival, client)
+        rig.deliver(rig.socket(), wire.initial())
+    for _ in rig.families():
+        exchange(servers.connect(source_kept=mode != "source-nat"))
 
 
 @scenario(**sample(["stateless-nat", "direct"], "stateless-nat"))

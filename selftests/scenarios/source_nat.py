@@ -233,7 +233,7 @@ def scarce_ports():
 def hairpin_on_a_bridge():
     """With br_netfilter, a reply from one port to another comes by without any translation."""
     load_modules("br_netfilter")
-    rig = Rig(backends=2)
+    rig = Rig(backends=2, hairpin="keep-source")
     owner, other = rig.backends
     rig.router.ip(f"link set {other}-back netns {rig.lb}")
     rig.lb.ip("address flush dev back", "link add br0 type bridge mcast_snooping 0",
@@ -244,10 +244,11 @@ def hairpin_on_a_bridge():
     for family in rig.families():
         rig.check_every_backend()
         expect(rig.route(other.udp((other.addr[family], 0)), rig.short(owner)), owner)
-    rig.apply(source_nat=True)
-    for family in rig.families():
-        arrival = exchange_datagrams(rig, other.udp((other.addr[family], 5000)), owner)
-        expect(arrival.source[0], rig.lb.back_addr[family], "the source")
+    for port, source_nat in (5000, None), (5001, True):
+        rig.apply(hairpin=None, source_nat=source_nat)
+        for family in rig.families():
+            arrival = exchange_datagrams(rig, other.udp((other.addr[family], port)), owner)
+            expect(arrival.source[0], rig.lb.back_addr[family], "the source")
 
 
 @scenario(server=("example", "nginx"), source=("link", "list"), needs=["nginx"], extended=True,
