@@ -105,6 +105,9 @@ def killed_backend():
              "connections to every backend", 60)
     start_qlbd(net.lb, interval="1s", fall=3, **{"verify-moves": False})
     await_verdicts(net.lb, "health", everyone(net, "healthy"))
+    # qlbd learns this with a handshake of its own, which must not be counted as a check below.
+    wait_for(lambda: net.lb.qlb.backends()[victim.name]["traits"]["stray-answer"] != "unknown",
+             "the answer to a strange CID")
 
     # Silence is the slow case: each check runs to its timeout.
     victim.server.crash()
