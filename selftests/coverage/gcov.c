@@ -8,7 +8,7 @@
 
 /* A module has only one init function, so ours calls those of the files below. */
 #undef device_initcall
-#define device_initcall(function)
+#define device_initcall(...)
 
 #undef pr_fmt
 #include "base.c"

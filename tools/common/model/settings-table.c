@@ -31,9 +31,8 @@
 #define WORD(list)		.type = SETTING_WORD, .words = (list)
 #define SWITCH			.type = SETTING_SWITCH, .words = switch_names
 
-_Static_assert((int)QLB_OWNER_SEARCH_ALWAYS == SWITCH_ON &&
-	       (int)QLB_OWNER_SEARCH_NEVER == SWITCH_OFF,
-	       "owner-search is a switch");
+_Static_assert((int)QLB_OWNER_SEARCH_ALWAYS == SWITCH_ON, "owner-search is a switch");
+_Static_assert((int)QLB_OWNER_SEARCH_NEVER == SWITCH_OFF, "owner-search is a switch");
 
 #define DIGITS			"0123456789"
 #define LOWER_CASE		"abcdefghijklmnopqrstuvwxyz"
