@@ -404,14 +404,20 @@ def follow_manual(lb, block, environment):
 
 
 def start_director(net):
-    """Return the environment, in which systemctl can also reload keepalived and stop qlb."""
+    """Return the environment, in which systemctl can also reload daemons and stop qlb."""
     environment = prepare_programs()
     os.rename("bin/systemctl", "bin/start-units")
     write_file(f"""#!/bin/sh
         [ "$*" != "reload keepalived" ] || exec /usr/bin/kill -HUP $(cat {os.getcwd()}/keepalived.pid)
+        [ "$*" != "try-reload-or-restart qlbd" ] || exec /usr/bin/kill -HUP $(cat {os.getcwd()}/qlbd.pid)
         [ "$1" != disable ] || exec qlbadm stop
-        exec start-units "$@"\n""", "bin/systemctl")
+        exec start-units $(echo "$@" | sed 's/ qlbd$//')\n""", "bin/systemctl")
     os.chmod("bin/systemctl", 0o755)
+
+    # The packages start it before there is any file.
+    qlbd = net.lb.spawn(QLBD)
+    qlbd.wait_for_output("following generation")
+    write_file(str(qlbd.pid), "qlbd.pid")
 
     os.makedirs("/etc/keepalived", exist_ok=True)
     kinds = (80, "TCP", "HTTP_GET"), (443, "TCP", "SSL_GET"), (443, "UDP", "SSL_GET")
