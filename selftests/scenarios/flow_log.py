@@ -148,7 +148,10 @@ def route_leaves_the_masqueraded_link():
             client.sendto(rig.short(backend), rig.vip)
         rig.answer(arrival := rig.deliver(client, rig.short(backend)), client)
         expect(arrival.source[0], way.host(1)[family], "the source on the new link")
-        expect(story(log, client, 3),
+        # These are two flows, whose events may be printed in either order.
+        story(log, client, 3)
+        told = sorted(events(log, client=endpoint(client.getsockname())), key=lambda event: event["time"])
+        expect([(event["event"], event["reason"], event["backend"]) for event in told],
                [("begin", "cid", "be1"), ("end", "source-lost", "be1"), ("begin", "cid", "be1")])
 
 
