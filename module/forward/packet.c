@@ -216,22 +216,24 @@ unsigned int qlb_reassemble(struct qlb_net *qn, struct sk_buff *skb, bool v6)
  * br_netfilter is told that the final destination was the first. It then passes the packet up to be
  * routed, as it does with any frame that is addressed to this host.
  */
-void qlb_leave_to_routing(struct sk_buff *skb, bool v6)
+unsigned int qlb_leave_to_routing(const struct qlb_packet *pkt)
 {
 #if IS_ENABLED(CONFIG_BRIDGE_NETFILTER)
-	const struct nf_bridge_info *shared = qlb_bridge_info(skb);
+	const struct nf_bridge_info *shared = qlb_bridge_info(pkt->skb);
+	bool v6 = pkt->state->pf == NFPROTO_IPV6;
+	struct sk_buff *skb = pkt->skb;
 	enum ip_conntrack_info ctinfo;
 	struct nf_bridge_info *bridge;
 	const struct nf_conn *ct;
 	const void *final;
 
 	if (likely(!shared) || !shared->in_prerouting)
-		return;
+		return NF_ACCEPT;
 
 	/* Copies and segments share the extension, and this gives the packet its own. */
 	bridge = skb_ext_add(skb, SKB_EXT_BRIDGE_NF);
 	if (!bridge)
-		return;
+		return qlb_drop(pkt, QLB_DROP_NO_MEMORY);
 
 	ct = nf_ct_get(skb, &ctinfo);
 	if (ct && READ_ONCE(ct->status) & IPS_NAT_MASK)
@@ -244,15 +246,22 @@ void qlb_leave_to_routing(struct sk_buff *skb, bool v6)
 	else
 		bridge->ipv4_daddr = *(const __be32 *)final;
 #endif
+	return NF_ACCEPT;
 }
 
 void qlb_reinject(const struct qlb_packet *pkt, struct sk_buff *skb, enum qlb_reinject where)
 {
 	struct nf_hook_state state = *pkt->state;
 	const struct nf_hook_entries *entries;
+	struct qlb_packet sent = *pkt;
 	unsigned int i;
 
-	qlb_leave_to_routing(skb, state.pf == NFPROTO_IPV6);
+	sent.skb = skb;
+	if (qlb_leave_to_routing(&sent) == NF_DROP) {
+		kfree_skb(skb);
+		return;
+	}
+
 	entries = state.pf == NFPROTO_IPV6 ? rcu_dereference(state.net->nf.hooks_ipv6[state.hook]) :
 					     rcu_dereference(state.net->nf.hooks_ipv4[state.hook]);
 	for (i = 0; entries && i < entries->num_hook_entries; i++) {

@@ -203,8 +203,8 @@ static inline void qlb_untrack(struct sk_buff *skb)
 bool qlb_icmp_is_too_big(const struct sk_buff *skb, bool v6, unsigned int l4off, u32 *mtu);
 __sum16 qlb_icmp_checksum(const struct sk_buff *skb, bool v6, unsigned int l4off);
 
-/* For a packet that qlb has accepted in prerouting. It does nothing without br_netfilter. */
-void qlb_leave_to_routing(struct sk_buff *skb, bool v6);
+/* Gives the verdict on a packet that qlb would accept. Without br_netfilter it just accepts it. */
+unsigned int qlb_leave_to_routing(const struct qlb_packet *pkt);
 
 enum qlb_reinject {
 	QLB_REINJECT_AT_QLB,

@@ -8,6 +8,8 @@
  * forward/forward.h sends it. A backend's packet goes on to reply().
  */
 
+#include <linux/if_vlan.h>
+
 #include "batch.h"
 #include "forward/adopt.h"
 #include "forward/forward.h"
@@ -359,15 +361,17 @@ static unsigned int dispatch(struct qlb_packet *pkt, const struct qlb_match *to,
 }
 
 /*
- * br_netfilter shows a frame while it is in the bridge, even one for another host. In a VRF the
- * packet then comes by again. That time it is new only if it has been decrypted, or if it is for a
- * macvlan, which the bridge took for another host.
+ * br_netfilter shows a frame while it is in the bridge, even one for another host. If the bridge,
+ * or a VLAN on it, is in a VRF, the packet then comes by again. A packet that has been decrypted
+ * since is new, and so is one on any other link, such as a container's ipvlan.
  */
 static bool is_new_from_bridge(const struct sk_buff *skb, const struct nf_bridge_info *bridge,
 			       const struct net_device *in)
 {
-	return bridge->in_prerouting ? !bridge->pkt_otherhost :
-				       secpath_exists(skb) || netif_is_macvlan(in);
+	if (bridge->in_prerouting)
+		return !bridge->pkt_otherhost;
+	return !netif_is_l3_slave(in) || !(netif_is_bridge_master(in) || is_vlan_dev(in)) ||
+	       secpath_exists(skb);
 }
 
 /* Loopback and VRF devices show a packet a second time. */
@@ -429,8 +433,8 @@ static noinline unsigned int hook_any(struct qlb_net *qn, struct sk_buff *skb,
 	local_bh_disable();
 	verdict = dispatch(&pkt, to, from);
 	local_bh_enable();
-	if (verdict == NF_ACCEPT && (to || from))
-		qlb_leave_to_routing(skb, v6);
+	if (verdict == NF_ACCEPT && (pkt.service || from))
+		return qlb_leave_to_routing(&pkt);
 	return verdict;
 }
 

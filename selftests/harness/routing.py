@@ -1,10 +1,18 @@
 # SPDX-License-Identifier: GPL-2.0-only
 """Changes to the routing of a network's balancer."""
 
+from .host import load_modules
 from .links import Tap
 from .network import BACK, DEFAULT, FRONT, ROUTER, wait_for_links
 
 TUNNEL_MODES = ("ipip", "ipip+fast", "gue", "gue+fast")
+
+
+def filter_bridges(host, on=True):
+    """Have br_netfilter show the host's bridged frames to the IP hooks."""
+    load_modules("br_netfilter")
+    host.sysctl({f"net.bridge.bridge-nf-call-{tables}": int(on)
+                 for tables in ("iptables", "ip6tables")})
 
 
 def add_management_link(host):

@@ -7,12 +7,13 @@ import select
 import sys
 import time
 
-from harness import (ALL_MODES, FAST_MODES, Rig, Skip, endpoint, expect, inet, load_modules,
-                     machine, note, scenario, wait_for, wire)
+from harness import (ALL_MODES, FAST_MODES, Rig, Skip, endpoint, expect, inet, machine, note,
+                     scenario, wait_for, wire)
 from harness.links import Tap
 from harness.network import (BACK, DEFAULT, DIRECT_RETURN, FORWARDING, FRONT, ROUTER, VIP_NETWORKS,
                              Subnet, veth, wait_for_links)
-from harness.routing import TUNNEL_MODES, add_management_link, leak_into_vrf, move_into_vrf
+from harness.routing import (TUNNEL_MODES, add_management_link, filter_bridges, leak_into_vrf,
+                             move_into_vrf)
 from harness.tcp import TcpServers, exchange, send
 
 DIRECT_RETURN_MODES = ("direct", "direct+fast") + TUNNEL_MODES
@@ -339,12 +340,11 @@ def local_backend_bound_to_no_address(mode):
 
 @scenario(**sample(FAST_MODES, "stateless-nat+fast"))
 def fast_through_br_netfilter(mode):
-    load_modules("br_netfilter")
     rig = Rig(mode, backends=1)
     rig.xdp_outcome = "ingress-link"
     rig.lb.ip("address flush dev front scope global", "link add br0 type bridge mcast_snooping 0",
               "link set front master br0", *FRONT.join("br0", 1), *FRONT.route(DEFAULT, ROUTER))
-    rig.lb.sysctl({f"net.bridge.bridge-nf-call-{tables}": 1 for tables in ("iptables", "ip6tables")})
+    filter_bridges(rig.lb)
     wait_for_links(rig.lb, "br0")
     for _ in rig.families():
         rig.check_every_backend()
@@ -357,7 +357,6 @@ def fast_through_br_netfilter(mode):
                    "stateless-nat"), vrf=(False, True))
 def one_port_with_br_netfilter(mode, vrf):
     """As on a Docker host whose uplink is in a bridge: the router and the backends share a port."""
-    load_modules("br_netfilter")
     rig = Rig(mode.replace("source-nat", "nat+auto"), backends=2, applied=False)
     rig.router.ip(*(f"route replace {network} dev back" for network in BACK.networks.values()),
                   *BACK.route(VIP_NETWORKS, 1))
@@ -369,7 +368,7 @@ def one_port_with_br_netfilter(mode, vrf):
             rig.lb.ip(f"address delete {vip} dev lo", f"address add {vip} dev blue")
     rig.lb.ip(*BACK.join("br0", 1), *(f"route add {DEFAULT[family]} via {BACK.host(ROUTER)[family]}" +
                                       " table 7" * vrf for family in rig.vips))
-    rig.lb.sysctl({f"net.bridge.bridge-nf-call-{tables}": 1 for tables in ("iptables", "ip6tables")})
+    filter_bridges(rig.lb)
     wait_for_links(rig.lb, "br0")
     rig.apply(listen_tcp=rig.service["listen"], source_nat=mode == "source-nat" or None)
     servers, replies = TcpServers(rig), rig.mode in ("nat", "stateless-nat")
@@ -390,11 +389,10 @@ def one_port_with_br_netfilter(mode, vrf):
 
 @scenario(**sample(["stateless-nat", "direct"], "stateless-nat"))
 def own_client_through_br_netfilter(mode):
-    load_modules("br_netfilter")
     rig = Rig(mode, backends=1)
     rig.lb.ip("address flush dev back", "link add br0 type bridge mcast_snooping 0",
               "link set back master br0", *BACK.join("br0", 1))
-    rig.lb.sysctl({f"net.bridge.bridge-nf-call-{tables}": 1 for tables in ("iptables", "ip6tables")})
+    filter_bridges(rig.lb)
     wait_for_links(rig.lb, "br0")
     for family in rig.families():
         rig.route(rig.lb.udp((rig.lb.back_addr[family], 0)), rig.short(rig.backends[0]))

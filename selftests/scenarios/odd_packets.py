@@ -1,9 +1,10 @@
 # SPDX-License-Identifier: GPL-2.0-only
 """What an ordinary network does to a UDP packet. docs/netfilter.md states each result."""
 
-from harness import Rig, expect, inet, load_modules, scenario, udp, wire
+from harness import Host, Rig, expect, inet, load_modules, scenario, udp, wire
 from harness.links import Tap, mac_address
 from harness.network import DEFAULT, FRONT, ROUTER, VIP_NETWORKS, Subnet, wait_for_links
+from harness.routing import filter_bridges
 
 SOME_MODES = ("nat", "stateless-nat", "stateless-nat+fast", "direct", "gue+fast")
 PADDING_OPTIONS = {"ipv4": bytes([1] * 6), "ipv6": bytes([1, 4, 0, 0, 0, 0])}
@@ -93,7 +94,7 @@ def not_ours(mode):
 @scenario(mode=("nat", "stateless-nat+fast", "ipip"), extended={"mode": ("ipip",)})
 def vlan_and_bridge(mode):
     """The VIP arrives tagged, and then through a bridge that also calls the IP hooks."""
-    load_modules("8021q", "br_netfilter")
+    load_modules("8021q")
     rig = Rig(mode, backends=2)
     tagged = Subnet("198.18.0.", "2001:db8:7::")
     add_vlan = "link add link front name vlan7 type vlan id 7"
@@ -110,12 +111,30 @@ def vlan_and_bridge(mode):
               f"link add br0 address {mac_address(rig.lb, 'front').hex(':')} type bridge",
               "link set front master br0", *FRONT.join("br0", 1), *FRONT.route(DEFAULT, ROUTER))
     wait_for_links(rig.lb, "br0")
-    for calls in 0, 1:
-        rig.lb.sysctl({"net.bridge.bridge-nf-call-iptables": calls,
-                       "net.bridge.bridge-nf-call-ip6tables": calls})
+    for filtered in False, True:
+        filter_bridges(rig.lb, filtered)
         for _ in rig.families():
             with rig.counts({"routed.decoded": 4}):
                 rig.check_every_backend()
                 datagrams = {rig.short(backend): backend for backend in rig.backends}
                 udp.send_batch(rig.socket(), list(datagrams), rig.vip)
                 expect({a.data: a.backend for a in (rig.receive(), rig.receive())}, datagrams)
+
+
+@scenario(kind=("ipvlan", "macvlan"), extended={"kind": ("macvlan",)})
+def above_another_hosts_bridge(kind):
+    """The balancer is a container. Its packets still carry the marks of the node's br_netfilter."""
+    load_modules(kind)
+    rig, node = Rig("nat+auto", backends=2), Host("node")
+    rig.lb.ip(f"link set front netns {node}")
+    node.ip("link add br0 up type bridge mcast_snooping 0", "link set front up master br0",
+            f"link add link br0 name uplink netns {rig.lb} type {kind}" +
+            " mode l2" * (kind == "ipvlan"))
+    filter_bridges(node)
+    rig.lb.ip(*FRONT.join("uplink", 1), *FRONT.route(DEFAULT, ROUTER))
+    # An ipvlan takes only the packets for its own addresses.
+    rig.lb.ip(*(f"address add {vip} dev uplink" for vip, _ in rig.vips.values()))
+    wait_for_links(rig.lb, "uplink")
+    for _ in rig.families():
+        with rig.counts({"routed.decoded": 2}):
+            rig.check_every_backend()

@@ -3,14 +3,15 @@
 
 import errno
 
-from harness import (Host, NetlinkError, Network, Rig, endpoint, expect, inet, load_modules, note,
-                     scenario, udp, wait_for, wire)
+from harness import (Host, NetlinkError, Network, Rig, endpoint, expect, inet, note, scenario, udp,
+                     wait_for, wire)
 from harness.crowd import Crowd
 from harness.family import address_family
 from harness.links import Injector, mac_address
 from harness.mock_quic import StockRig, expect_kept
 from harness.network import (BACK, BACKEND_PORT, CLIENTS, DEFAULT, FRONT, ROUTER,
                              STATEFUL_FIREWALL, VIP_NETWORKS, Subnet, wait_for_links)
+from harness.routing import filter_bridges
 from harness.servers import serve, serve_nginx, wait_for_ports
 from harness.tcp import TcpServers, exchange, send
 
@@ -232,14 +233,13 @@ def scarce_ports():
 @scenario(extended=True)
 def hairpin_on_a_bridge():
     """With br_netfilter, a reply from one port to another comes by without any translation."""
-    load_modules("br_netfilter")
     rig = Rig(backends=2, hairpin="keep-source")
     owner, other = rig.backends
     rig.router.ip(f"link set {other}-back netns {rig.lb}")
     rig.lb.ip("address flush dev back", "link add br0 type bridge mcast_snooping 0",
               "link set back master br0", f"link set {other}-back up master br0",
               *BACK.join("br0", 1))
-    rig.lb.sysctl({f"net.bridge.bridge-nf-call-{tables}": 1 for tables in ("iptables", "ip6tables")})
+    filter_bridges(rig.lb)
     wait_for_links(rig.lb, "br0")
     for family in rig.families():
         rig.check_every_backend()
