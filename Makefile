@@ -65,11 +65,14 @@ check-all:
 coverage:
 	@rm -rf build/out/coverage
 	@$(LAB) exec selftests/coverage/build 6.12
-	-@$(LAB) run --no-build --timeout 7200 -- env QLB_AUTO=1 selftests/coverage/record selftests/run
-	@$(LAB) exec selftests/coverage/report
+	@$(LAB) run --no-build --timeout 7200 -- \
+		env QLB_AUTO=1 selftests/coverage/record selftests/run $(SCENARIOS) || failed=1; \
+	$(LAB) exec selftests/coverage/report && exit $${failed-0}
 
+# With --icount an idle guest's clock jumps ahead, so a wait of 15 minutes takes seconds.
 soak:
-	@$(LAB) run --kernel debug --timeout 4200 -- selftests/run --set soak
+	@$(LAB) run --icount -- selftests/run --set soak soak.after-the-last-service
+	@$(LAB) run --kernel debug --timeout 3300 -- selftests/run --set soak soak.everything
 
 check-install:
 	@$(LAB) check-install $(PARTS)

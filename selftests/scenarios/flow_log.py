@@ -38,7 +38,9 @@ def story(process, client, length):
                       protocol="tcp" if client.type == socket.SOCK_STREAM else "udp")
 
     wait_for(lambda: len(told()) >= length, f"{length} events of {client.getsockname()}")
-    return [(event["event"], event["reason"], event.get("backend")) for event in told()]
+    # The events of two flows may be printed in either order.
+    return [(event["event"], event["reason"], event.get("backend"))
+            for event in sorted(told(), key=lambda event: event["time"])]
 
 
 def shake_hands(rig, client):
@@ -148,10 +150,7 @@ def route_leaves_the_masqueraded_link():
             client.sendto(rig.short(backend), rig.vip)
         rig.answer(arrival := rig.deliver(client, rig.short(backend)), client)
         expect(arrival.source[0], way.host(1)[family], "the source on the new link")
-        # These are two flows, whose events may be printed in either order.
-        story(log, client, 3)
-        told = sorted(events(log, client=endpoint(client.getsockname())), key=lambda event: event["time"])
-        expect([(event["event"], event["reason"], event["backend"]) for event in told],
+        expect(story(log, client, 3),
                [("begin", "cid", "be1"), ("end", "source-lost", "be1"), ("begin", "cid", "be1")])
 
 

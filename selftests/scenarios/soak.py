@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0-only
-"""Everything at once, for a long time. "make soak" runs it on the debug kernel."""
+"""What takes a long time to show. "make soak" runs both scenarios."""
 
 import contextlib
 import itertools
@@ -9,7 +9,7 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from harness import Rig, expect, inet, machine, note, scenario, wait_for, wire
+from harness import Rig, expect, inet, load_modules, machine, note, scenario, wait_for, wire
 from harness.crowd import Crowd, repeating
 from harness.mutation import seeded
 from harness.network import STATEFUL_FIREWALL
@@ -146,7 +146,7 @@ def everything():
     assert after - before < NOISE_BYTES
 
 
-@scenario(soak=True, timeout=GUARDED + 120)
+@scenario(soak=True, timeout=GUARDED + 180, needs=["nft"])
 def after_the_last_service():
     """Its backends are hidden for a while. Then qlb takes its hooks out, and can put them back."""
     def source_seen():
@@ -154,14 +154,20 @@ def after_the_last_service():
         arrival.server.sendto(wire.short(), arrival.source)
         return client.recvfrom(2048)[1][:2]
 
+    def has_hooks():
+        return "qlb_hook_ipv4" in rig.lb.run("nft", "list", "hooks").stdout
+
+    load_modules("nfnetlink_hook")
     rig = Rig("stateless-nat", backends=1)
     client = rig.socket()
     arrival = rig.deliver(client, rig.short(rig.backends[0]))
     rig.lb.qlbadm("service", "del", "web")
     start = time.monotonic()
+    assert has_hooks(), "the hooks went with the service"
     wait_for(lambda: source_seen() != rig.vip, "the backend to be left alone", GUARDED + 60)
     assert time.monotonic() - start > GUARDED - 10, "the backend was not hidden for long enough"
 
+    wait_for(lambda: time.sleep(1) or not has_hooks(), "the hooks to go", 60)
     expect(source_seen(), rig.backends[0].listens[rig.family], "the source, with no hooks")
     rig.apply()
     rig.check_every_backend()
