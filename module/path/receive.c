@@ -8,7 +8,7 @@
  * forward/forward.h sends it. A backend's packet goes on to reply().
  */
 
-#include <linux/if_vlan.h>
+#include <net/rtnetlink.h>
 
 #include "batch.h"
 #include "forward/adopt.h"
@@ -360,18 +360,25 @@ static unsigned int dispatch(struct qlb_packet *pkt, const struct qlb_match *to,
 	return NF_ACCEPT;
 }
 
+static bool has_parent_in_other_namespace(const struct net_device *dev)
+{
+	const struct rtnl_link_ops *ops = dev->rtnl_link_ops;
+
+	return ops && ops->get_link_net && !net_eq(ops->get_link_net(dev), dev_net(dev));
+}
+
 /*
- * br_netfilter shows a frame while it is in the bridge, even one for another host. If the bridge,
- * or a VLAN on it, is in a VRF, the packet then comes by again. A packet that has been decrypted
- * since is new, and so is one on any other link, such as a container's ipvlan.
+ * br_netfilter shows a frame while it is in the bridge, even one for another host. In a VRF the
+ * packet then comes by again. That time it is new only if it has been decrypted, if it is for a
+ * macvlan, which the bridge took for another host, or if the bridge is another namespace's.
  */
 static bool is_new_from_bridge(const struct sk_buff *skb, const struct nf_bridge_info *bridge,
 			       const struct net_device *in)
 {
 	if (bridge->in_prerouting)
 		return !bridge->pkt_otherhost;
-	return !netif_is_l3_slave(in) || !(netif_is_bridge_master(in) || is_vlan_dev(in)) ||
-	       secpath_exists(skb);
+	return !netif_is_l3_slave(in) || secpath_exists(skb) || netif_is_macvlan(in) ||
+	       has_parent_in_other_namespace(in);
 }
 
 /* Loopback and VRF devices show a packet a second time. */

@@ -4,7 +4,7 @@
 from harness import Host, Rig, expect, inet, load_modules, scenario, udp, wire
 from harness.links import Tap, mac_address
 from harness.network import DEFAULT, FRONT, ROUTER, VIP_NETWORKS, Subnet, wait_for_links
-from harness.routing import filter_bridges
+from harness.routing import filter_bridges, move_into_vrf
 
 SOME_MODES = ("nat", "stateless-nat", "stateless-nat+fast", "direct", "gue+fast")
 PADDING_OPTIONS = {"ipv4": bytes([1] * 6), "ipv6": bytes([1, 4, 0, 0, 0, 0])}
@@ -121,8 +121,8 @@ def vlan_and_bridge(mode):
                 expect({a.data: a.backend for a in (rig.receive(), rig.receive())}, datagrams)
 
 
-@scenario(kind=("ipvlan", "macvlan"), extended={"kind": ("macvlan",)})
-def above_another_hosts_bridge(kind):
+@scenario(kind=("ipvlan", "macvlan"), vrf=(False, True), extended={"kind": ("macvlan",)})
+def above_another_hosts_bridge(kind, vrf):
     """The balancer is a container. Its packets still carry the marks of the node's br_netfilter."""
     load_modules(kind)
     rig, node = Rig("nat+auto", backends=2), Host("node")
@@ -131,10 +131,12 @@ def above_another_hosts_bridge(kind):
             f"link add link br0 name uplink netns {rig.lb} type {kind}" +
             " mode l2" * (kind == "ipvlan"))
     filter_bridges(node)
-    rig.lb.ip(*FRONT.join("uplink", 1), *FRONT.route(DEFAULT, ROUTER))
+    rig.lb.ip("link set uplink name front", *FRONT.join("front", 1), *FRONT.route(DEFAULT, ROUTER))
+    if vrf:
+        move_into_vrf(rig)
     # An ipvlan takes only the packets for its own addresses.
-    rig.lb.ip(*(f"address add {vip} dev uplink" for vip, _ in rig.vips.values()))
-    wait_for_links(rig.lb, "uplink")
+    rig.lb.ip(*(f"address add {vip} dev front" for vip, _ in rig.vips.values()))
+    wait_for_links(rig.lb, "front")
     for _ in rig.families():
         with rig.counts({"routed.decoded": 2}):
             rig.check_every_backend()
