@@ -43,7 +43,17 @@ static void put_survey(struct nl *nl, const struct survey *survey)
 	traits_put(nl, QLB_A_REPORT_TRAITS, &survey->traits);
 	nl_put_u32(nl, QLB_A_REPORT_MOVES_TRIED, survey->moves.tried);
 	nl_put_u32(nl, QLB_A_REPORT_MOVES_FOLLOWED, survey->moves.followed);
-	nl_put_u8(nl, QLB_A_REPORT_CID_LIMIT, survey->cid_limit);
+}
+
+/*
+ * An upgrade restarts qlbd but leaves the old module loaded, and that refuses a whole report for
+ * one attribute that it does not know. So what only people read is put here, and can be left out.
+ */
+static void put_labels(struct nl *nl, const struct target *target, bool ejected)
+{
+	nl_put_u8(nl, QLB_A_REPORT_CID_LIMIT, target->survey.cid_limit);
+	if (ejected)
+		nl_put_u32(nl, QLB_A_REPORT_EJECTION, target->clients.ejection);
 }
 
 /* Returns at least the bytes that it took. */
@@ -60,8 +70,8 @@ static size_t put_report(const struct pool *pool, const struct target *target)
 		target_describe(target, detail);
 	nl_put_str(nl, QLB_A_REPORT_BACKEND, target->backend->name);
 	nl_put_u32(nl, QLB_A_REPORT_HEALTH, ejected ? QLB_HEALTH_UNHEALTHY : target->health);
-	if (ejected)
-		nl_put_u32(nl, QLB_A_REPORT_EJECTION, target->clients.ejection);
+	if (!pool->module_is_older)
+		put_labels(nl, target, ejected);
 	nl_put_u32(nl, QLB_A_REPORT_CID_CHECK, target->cid_check.verdict.result);
 	if (*detail)
 		nl_put_str(nl, QLB_A_REPORT_DETAIL, detail);
@@ -107,6 +117,10 @@ static size_t send_request(struct pool *pool, size_t first)
 	put_lease(pool, next < target_count(pool));
 
 	ret = nl_call(nl, NULL, NULL, &err);
+	if (ret == -EOPNOTSUPP && !pool->module_is_older) {
+		pool->module_is_older = true;
+		return send_request(pool, first);
+	}
 	while (first < next)
 		pool->targets[first++]->unreported = false;
 	if (ret && ret != -ENOENT)
@@ -212,6 +226,7 @@ void pool_follow(struct pool *pool, struct service *source, uint32_t generation,
 	*source = (struct service){};
 	choose_kind(pool, service);
 	pool->group.good_lengths = 0;
+	pool->module_is_older = false;
 
 	for (size_t i = 0; i < service->n_backends; i++) {
 		targets[i] = take_target(pool, &service->backends[i]);

@@ -21,6 +21,7 @@ struct pool {
 
 	struct event *reporter, *renewer;
 	uint64_t hurried_ms;		/* when an urgent report last went at once */
+	bool module_is_older;		/* it has refused a part of a report as unknown */
 };
 
 /* Spreads the first checks of @count targets over at most an interval. */

@@ -91,7 +91,7 @@ int refusal_explain(const struct refusal *r, int code, struct error *err)
 		return error_set(err, code, "the kernel module does not know this request: %s",
 				 older);
 	if (r->cause && means_unknown_attribute(r->cause) && r->attribute)
-		return error_set(err, code, "the kernel module does not know \"%s\": %s",
+		return error_set(err, -EOPNOTSUPP, "the kernel module does not know \"%s\": %s",
 				 attribute_name(r->attribute).s, older);
 
 	error_set(err, code, "%s", r->cause ?: strerror(-code));

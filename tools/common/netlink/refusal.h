@@ -36,6 +36,7 @@ struct refusal {
 
 void refusal_reset(struct refusal *refusal);
 void refusal_read_culprit(struct refusal *refusal, const struct nlmsghdr *msg);
+/* Returns @code, or -EOPNOTSUPP if the module is too old to know a part of the request. */
 int refusal_explain(const struct refusal *refusal, int code, struct error *err);
 
 /* Says why the kernel has no qlb family. */
