@@ -112,6 +112,18 @@ class Site:
                         ip6 saddr {SPECIAL.networks["ipv6"]} meta mark set {MARK}
                     }}
                 }}""")
+        # From Linux 6.15, a rule on "iif VRF" also matches a packet of the host's own that is
+        # routed again for a new destination. So there the reference must be such a packet too.
+        self._own_are_redirected = (setup.vrf, setup.rule) == ("all", "link")
+        if self._own_are_redirected:
+            self.lb.nft(f"""
+                table inet host {{
+                    chain output {{
+                        type route hook output priority mangle
+                        udp dport {PLAIN_PORT} ip daddr set {BACKEND["ipv4"]}
+                        udp dport {PLAIN_PORT} ip6 daddr set {BACKEND["ipv6"]}
+                    }}
+                }}""")
 
         self.senders = [Sender("client", self.client, USUAL.host(1), 0), Sender("own", self.lb, OWN, 0)]
         if setup.rule:
@@ -306,11 +318,12 @@ class Site:
     def plain_hops(self, sender, family):
         """Return the hops by which the host itself sends on this sender's flows."""
         to = BACKEND[family], PLAIN_PORT
+        redirected = self._own_are_redirected and sender.host is self.lb
         datagram = os.urandom(16)
         flows = PLAIN_FLOWS if self.setup.route.startswith("multipath") else 1
         for _ in range(flows):
             with self.open(sender, family) as flow:
-                flow.sendto(datagram, to)
+                flow.sendto(datagram, (VIPS[family][0], PLAIN_PORT) if redirected else to)
                 expect(self._servers[to].recv(2048), datagram, "the plain datagram")
         return {hop for hop, packet in self.crossings() if datagram in packet}
 
