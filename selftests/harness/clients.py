@@ -78,6 +78,9 @@ def roam_with_gtlsclient(net, move, count):
     """Return the backend of each connection."""
     owners = []
     while len(owners) < count:
+        # No port is used twice. On one that was just in use, a wrong backend's reset gets through.
+        lowest = 20000 + 16 * len(owners)
+        net.client.sysctl({"net.ipv4.ip_local_port_range": f"{lowest} {lowest + 63}"})
         batch = [gtlsclient_moves(net, vip, *MOVES[move]) for vip in 2 * [*net.vips.values()]]
         owners += [header(expect_moved(process), "x-backend") for process in batch]
     return owners
