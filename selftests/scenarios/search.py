@@ -338,9 +338,10 @@ def nobody_owns_it(kind):
     for connection in lone, stubborn, scattered:
         connection.move(rig.socket_hashed_to("be1")).cid = os.urandom(20)
     lone.send()
+    expect(unanswered([stubborn], patience=4), [stubborn])
+    # These come last, because they stall the hashed backend.
     for _ in range(50):
         scattered.socket.sendto(wire.short(), rig.vip)
-    expect(unanswered([stubborn], patience=4), [stubborn])
     wait_for_searches_to_end(rig)
 
     for connection in lone, stubborn, scattered:
