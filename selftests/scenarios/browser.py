@@ -63,7 +63,8 @@ def download_all(net):
     note("the downloads took " + ", ".join(ms for *_, ms in results) + " ms")
     print(net.lb.qlbadm("show").stdout)
     expect({site: state for site, state, _ in results}, dict.fromkeys(SITES, "whole"), "downloads")
-    expect(len(old_ports(net)), len(SITES), "connections whose port changed")
+    # When a download stalls, Chromium may try a new port of its own, which the NAT changes too.
+    assert len(old_ports(net)) >= len(SITES), f"the NAT changed only the ports {old_ports(net)}"
 
 
 # Alone, since an emulated Chromium that shares its processors stalls for seconds at a time.
