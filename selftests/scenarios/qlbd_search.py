@@ -11,7 +11,7 @@ from pathlib import Path
 
 from harness import (FAMILIES, NetlinkError, Rig, endpoint, expect, note, scenario, udp, wait_for,
                      wire)
-from harness.daemon import await_verdicts, start_qlbd
+from harness.daemon import await_verdicts, many_backends, start_qlbd
 from harness.links import Tap
 from harness.mock_quic import CADDY, NGINX, NGTCP2, Kind, StockRig, unanswered
 from harness.network import BACKEND_PORT
@@ -342,3 +342,16 @@ def messages():
     rig.lb.qlb.request("search-set", result)
     expect([(pin["backend"], pin.get("searched")) for pin in rig.entries("held-pins")],
            [("be2", True)])
+
+
+@scenario()
+def beside_endless_checks():
+    """Another service's checks are due far more often than qlbd can make them."""
+    rig, crowded = stock_rig("direct"), many_backends(200)
+    rig.config["services"]["busy"] = {"listen": "198.51.100.2:443", "backends": crowded}
+    rig.apply()
+    connections = rig.connect_to_all()
+    start_searching(rig, services={"busy": {"check": "quic", "interval": "100ms",
+                                            "timeout": "100ms", "fall": 1}})
+    await_verdicts(rig.lb, "health", dict.fromkeys(crowded, "unhealthy"), "busy", 60)
+    expect_answered([connection.move_away() for connection in connections])

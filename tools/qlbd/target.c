@@ -544,9 +544,16 @@ static void leave_queue(struct target *target)
 static void dispatch(int fd, short what, void *arg)
 {
 	struct target *target = TAILQ_FIRST(&queue);
+	uint64_t rest_ms;
 
 	if (!target || !free_slots)
 		return;
+	/* A late check costs little, but a client that has moved is lost without a search. */
+	rest_ms = searchers_exist() ? loop_rest_ms() : 0;
+	if (rest_ms) {
+		loop_arm(dispatcher, rest_ms);
+		return;
+	}
 	leave_queue(target);
 	begin_check(target);
 	dispatch_soon();

@@ -4,9 +4,17 @@
 #include <signal.h>
 #include <time.h>
 
+#include "common/util/duration.h"
 #include "loop.h"
 
+/* After so long without a lull, no new work starts until there has been a lull of REST_MS. */
+#define BUSY_MAX_MS 300
+#define REST_MS 100
+
 static struct event_base *base;
+static struct event *lull;
+static uint64_t busy_since_ms;		/* zero if no new work has started since the last lull */
+static uint64_t rest_end_ms;
 
 static struct event *new_event(enum loop_rank rank, int fd, short what,
 			       event_callback_fn callback, void *arg)
@@ -49,6 +57,33 @@ void loop_arm(struct event *timer, uint64_t delay_ms)
 		errx(1, "out of memory");
 }
 
+static bool is_overworked(uint64_t now_ms)
+{
+	return now_ms - busy_since_ms >= BUSY_MAX_MS;
+}
+
+static void note_lull(int fd, short what, void *arg)
+{
+	uint64_t now_ms = monotonic_ms();
+
+	if (is_overworked(now_ms))
+		rest_end_ms = now_ms + REST_MS;
+	busy_since_ms = 0;
+}
+
+uint64_t loop_rest_ms(void)
+{
+	uint64_t now_ms = monotonic_ms();
+
+	if (now_ms < rest_end_ms)
+		return rest_end_ms - now_ms;
+	if (!busy_since_ms) {
+		busy_since_ms = now_ms;
+		event_active(lull, EV_TIMEOUT, 0);
+	}
+	return is_overworked(now_ms) ? REST_MS : 0;
+}
+
 void loop_forget(struct event *event)
 {
 	if (event)
@@ -74,7 +109,10 @@ int loop_init(void)
 	event_config_set_flag(config, EVENT_BASE_FLAG_NO_CACHE_TIME);
 	base = event_base_new_with_config(config);
 	event_config_free(config);
-	return base ? event_base_priority_init(base, LOOP_RANKS) : -1;
+	if (!base || event_base_priority_init(base, LOOP_RANKS))
+		return -1;
+	lull = loop_timer(LOOP_LULL, note_lull, NULL);
+	return 0;
 }
 
 static void stop(int signal, short what, void *arg)

@@ -77,6 +77,11 @@ unsigned int searchers_init(uint64_t file_limit)
 	return lines_init(file_limit);
 }
 
+bool searchers_exist(void)
+{
+	return searchers;
+}
+
 static struct searcher *searcher_new(const struct service *service)
 {
 	struct searcher *searcher = xcalloc(1, sizeof(*searcher));

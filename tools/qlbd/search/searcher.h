@@ -9,6 +9,8 @@ struct searcher;
 
 /* Tells how many files the searches will take at most, if the process may have @file_limit. */
 unsigned int searchers_init(uint64_t file_limit);
+/* Whether any service leaves its owner search to qlbd. */
+bool searchers_exist(void);
 
 /*
  * For each reading of a service, while the reading before still exists. @searcher is the last
