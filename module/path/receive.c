@@ -360,10 +360,14 @@ static unsigned int dispatch(struct qlb_packet *pkt, const struct qlb_match *to,
 	return NF_ACCEPT;
 }
 
-static bool has_parent_in_other_namespace(const struct net_device *dev)
+/* Whether the link's packets come from a peer, or from a parent link in another namespace. */
+static bool is_fed_from_outside(const struct net_device *dev)
 {
 	const struct rtnl_link_ops *ops = dev->rtnl_link_ops;
 
+	/* For a link that has a peer, as a veth does, get_link_net() needs the RTNL lock. */
+	if (dev->netdev_ops->ndo_get_peer_dev)
+		return true;
 	return ops && ops->get_link_net && !net_eq(ops->get_link_net(dev), dev_net(dev));
 }
 
@@ -378,7 +382,7 @@ static bool is_new_from_bridge(const struct sk_buff *skb, const struct nf_bridge
 	if (bridge->in_prerouting)
 		return !bridge->pkt_otherhost;
 	return !netif_is_l3_slave(in) || secpath_exists(skb) || netif_is_macvlan(in) ||
-	       has_parent_in_other_namespace(in);
+	       is_fed_from_outside(in);
 }
 
 /* Loopback and VRF devices show a packet a second time. */

@@ -105,7 +105,7 @@ static bool resume(struct net *net, struct sk_buff *skb, struct nf_hook_state *s
 void qlb_held_release(struct qlb_net *qn, const struct qlb_service *service, struct sk_buff *skb)
 {
 	struct nf_hook_state state;
-	struct qlb_packet pkt = { .skb = skb, .state = &state, .qn = qn };
+	struct qlb_packet pkt = { .skb = skb, .state = &state, .qn = qn, .service = service };
 
 	if (resume(qn->net, skb, &state)) {
 		qlb_reinject(&pkt, skb, QLB_REINJECT_AT_QLB);

@@ -47,9 +47,10 @@ static void put_survey(struct nl *nl, const struct survey *survey)
 
 /*
  * An upgrade restarts qlbd but leaves the old module loaded, and that refuses a whole report for
- * one attribute that it does not know. So what only people read is put here, and can be left out.
+ * one attribute that it does not know. So what the previous release lacks is put here, and can be
+ * left out.
  */
-static void put_labels(struct nl *nl, const struct target *target, bool ejected)
+static void put_newer(struct nl *nl, const struct target *target, bool ejected)
 {
 	nl_put_u8(nl, QLB_A_REPORT_CID_LIMIT, target->survey.cid_limit);
 	if (ejected)
@@ -71,7 +72,7 @@ static size_t put_report(const struct pool *pool, const struct target *target)
 	nl_put_str(nl, QLB_A_REPORT_BACKEND, target->backend->name);
 	nl_put_u32(nl, QLB_A_REPORT_HEALTH, ejected ? QLB_HEALTH_UNHEALTHY : target->health);
 	if (!pool->module_is_older)
-		put_labels(nl, target, ejected);
+		put_newer(nl, target, ejected);
 	nl_put_u32(nl, QLB_A_REPORT_CID_CHECK, target->cid_check.verdict.result);
 	if (*detail)
 		nl_put_str(nl, QLB_A_REPORT_DETAIL, detail);

@@ -19,7 +19,10 @@
 #include "takeover.h"
 
 #define PINS_PER_REQUEST	400
-/* The kernel resumes each page of the table by position, and skips lines if others expire. */
+/*
+ * The kernel resumes each page of the table by position. So it skips lines if others expire, and
+ * repeats lines if others are added.
+ */
 #define READINGS_MAX		3
 
 /* A listener that the running configuration lacks. */
@@ -309,7 +312,10 @@ static int compare_seeds(const void *left, const void *right)
 {
 	const struct seed *a = left, *b = right;
 
-	return (a->place > b->place) - (a->place < b->place);
+	return (a->place > b->place) - (a->place < b->place) ?:
+	       a->connection.protocol - b->connection.protocol ?:
+	       address_compare(&a->connection.client, &b->connection.client) ?:
+	       address_compare(&a->connection.listener, &b->connection.listener);
 }
 
 static void count_added(const struct nlmsghdr *msg, void *added)
@@ -337,7 +343,6 @@ static int send_seeds(struct takeover *t, size_t *added, struct error *err)
 {
 	int ret = 0;
 
-	sort(t->seeds, t->n_seeds, sizeof(*t->seeds), compare_seeds);
 	for (size_t i = 0; !ret && i < t->n_seeds;) {
 		const struct service *service = t->seeds[i].place->service;
 		size_t end = i + PINS_PER_REQUEST;
@@ -351,11 +356,22 @@ static int send_seeds(struct takeover *t, size_t *added, struct error *err)
 	return ret;
 }
 
+/* Leaves each seed once, and those of one service together. */
 static int read_table(struct takeover *t, struct error *err)
 {
+	size_t distinct = 0;
+	int ret;
+
 	t->n_seeds = 0;
 	t->n_strays = 0;
-	return ipvs_walk_connections(note_connection, t, err);
+	ret = ipvs_walk_connections(note_connection, t, err);
+
+	sort(t->seeds, t->n_seeds, sizeof(*t->seeds), compare_seeds);
+	for_each(seed, t->seeds, t->n_seeds)
+		if (!distinct || compare_seeds(&t->seeds[distinct - 1], seed))
+			t->seeds[distinct++] = *seed;
+	t->n_seeds = distinct;
+	return ret;
 }
 
 static int pin_connections(struct takeover *t, size_t *added, struct error *err)
