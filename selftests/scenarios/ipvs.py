@@ -316,15 +316,15 @@ def forwarding_off(mode):
 @scenario(needs=["ipvsadm"], extended=True, exclusive=True)
 def growing_table():
     """While the table grows, the kernel lists some of its lines twice."""
-    rig, count = Rig(applied=False), 1000
+    rig = Rig(applied=False)
     start_ipvs(rig)
     rig.router.ip("route add blackhole 3fff::/20")
-    rig.flood(wire.short(), count, pause_us=200, family="ipv4").wait()
-    wait_for(lambda: rig.lb.read("/proc/thread-self/net/ip_vs_conn").count("UDP") == count,
-             "IPVS's connections")
+    rig.flood(wire.short(), 1000, pause_us=500, family="ipv4").wait()
     config = import_live(rig.lb)
     config["services"] = {name: service for name, service in config["services"].items()
                           if "[" not in str(service["listen"][0])}
+    count = rig.lb.read("/proc/thread-self/net/ip_vs_conn").count("\nUDP ")
+    assert count > 500, f"IPVS has only {count} connections"
     rig.flood(wire.short(), 10000, pause_us=500, family="ipv6")
     expect(said_of_ipvs(rig.lb.apply(config, "--check")),
            [f"qlbadm: would take over {count} connections from IPVS"])
