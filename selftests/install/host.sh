@@ -59,7 +59,7 @@ create_guest() {
 	# Every guest gets the packages, and a download of what they depend on.
 	compgen -G "$work/debs/*.deb" >/dev/null || part_debs
 	bootstrap "$work/guest" --skip=cleanup/apt \
-		--include="$base,ngtcp2-client,ngtcp2-server,nginx" trixie
+		--include="$base,ngtcp2-client,ngtcp2-server,nginx,ccache" trixie
 	cp "$ROOT"/etc/apt/sources.list.d/kernels.list "$work/guest/etc/apt/sources.list.d"
 	sed -i /bookworm/d "$work/guest/etc/apt/sources.list.d/kernels.list"
 	cp /etc/resolv.conf /etc/hosts "$work/guest/etc"
@@ -67,6 +67,19 @@ create_guest() {
 	cp "$HERE/check-install.service" "$work/guest/etc/systemd/system"
 	cp -r "$work/source.git" "$work"/debs/*.deb "$work/guest/opt/check"
 	in_root guest "$HERE/prepare-guest" "$@"
+}
+
+# rehearse PART
+rehearse() {
+	say "compiling for the guest"
+	rm -rf --one-file-system "$work/rehearsal"
+	cp -a "$work/guest" "$work/rehearsal"
+	in_root rehearsal "$HERE/rehearse" "$1"
+	mv "$work/rehearsal/opt/check/ccache" "$work/guest/opt/check"
+	rm -rf --one-file-system "$work/rehearsal"
+}
+
+make_disk() {
 	as_root sh -ec 'cd /lab/install; rm -f disk.img; mkfs.ext4 -q -d guest disk.img 8G'
 	rm -rf --one-file-system "$work/guest"
 }
@@ -94,6 +107,8 @@ run_step() {
 
 part_packages() {
 	create_guest cloud-amd64
+	rehearse packages
+	make_disk
 	run_step install_packages
 	run_step route_and_add_kernel
 	run_step route_and_purge_packages
@@ -101,6 +116,8 @@ part_packages() {
 
 part_make() {
 	create_guest amd64 "build-essential,dkms,nftables,$TOOL_LIBRARIES,$QLBD_LIBRARIES"
+	rehearse make
+	make_disk
 	run_step install_by_make
 	run_step route_and_add_kernel
 	run_step route_and_purge_by_make
@@ -109,6 +126,7 @@ part_make() {
 # The packages are installed before the first boot, which spares the emulator DKMS's build.
 part_xdp() {
 	create_guest cloud-amd64 "$(cd "$work/debs" && printf './%s,' qlb-dkms_*.deb qlbadm_*.deb qlbd_*.deb)"
+	make_disk
 	run_step upgrade_with_xdp
 }
 
