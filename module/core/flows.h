@@ -139,7 +139,10 @@ struct qlb_pin_notes {
 
 	u8 answer;		/* enum qlb_answer */
 	u8 lessons;		/* how many CIDs were learned on this tuple until @lessons_end */
-	u32 lessons_end;
+	union {
+		u32 lessons_end;
+		u32 trial_busy;	/* in the pin of a trial instead; see path/rebinding.c */
+	};
 };
 
 /* Where the address that a backend sees came from. A flow ends when its address is lost. */

@@ -33,6 +33,7 @@ const char *const qlb_drop_names[] = {
 	[QLB_DROP_ZERO_RTT_LIMIT]	= "zero-rtt-limit",
 	[QLB_DROP_NOT_OWNER]		= "not-owner",
 	[QLB_DROP_NO_SOURCE_PORT]	= "no-source-port",
+	[QLB_DROP_REBINDING_BUSY]	= "rebinding-busy",
 };
 
 const char *const qlb_event_names[] = {

@@ -9,6 +9,10 @@
  * look like the old one's, and replies go to both. Only when the old port has left replies
  * unanswered for a while does the flow become the new port's, with an ordinary translation of its
  * source.
+ *
+ * A single packet that reaches the server from the new port can end the connection. So one CPU at
+ * a time forwards a trial's packets, and any other drops its packet. That is rare, since a NIC
+ * gives all packets of one port to one CPU.
  */
 
 #include "batch.h"
@@ -24,7 +28,8 @@
 /* How long a port that has failed its trial is refused another. */
 #define REFUSAL_TIME	(10 * HZ)
 
-#define MOVE_ATTEMPTS	3
+/* How many times a change of the flow table is tried, when other CPUs keep coming first. */
+#define ATTEMPTS	3
 
 /*
  * A trial is stored in a pin whose key has the client's address and no port. The new port's packets
@@ -32,7 +37,7 @@
  * lock.
  */
 enum {
-	TRIAL_PORT,	/* the new port, perhaps with TRIAL_FAILED; zero once the flow moves */
+	TRIAL_PORT,	/* the new port, perhaps with TRIAL_FAILED */
 	TRIAL_BEGAN,
 	TRIAL_FIRST,	/* when the first reply that the old port has not answered left, or 0 */
 	TRIAL_SECOND,	/* the same for a later reply: the first may be an ACK, needing no answer */
@@ -102,31 +107,50 @@ static void note_reply(const struct trial *trial)
 	}
 }
 
-/*
- * Only one port is on trial at a time, which limits how often a flow moves. Returns whether @port
- * is now on trial.
- */
-static bool put_on_trial(const struct qlb_service *service, const struct qlb_backend *backend,
-			 struct trial *trial, u16 port)
+/* Returns false if another CPU is at work on the trial. */
+static bool try_lock_trial(const struct trial *trial)
+{
+	return !xchg(&trial->at.flow->notes.trial_busy, true);
+}
+
+static void unlock_trial(const struct trial *trial)
+{
+	/* Pairs with try_lock_trial(). */
+	smp_store_release(&trial->at.flow->notes.trial_busy, false);
+}
+
+/* Only one port is on trial at a time, which limits how often a flow moves. */
+static int put_on_trial(const struct qlb_service *service, const struct qlb_backend *backend,
+			struct trial *trial, u16 port)
 {
 	struct qlb_new_pin new = { backend->ref, qlb_flow_timeout(service, backend), QLB_HELD_PINS,
 			       QLB_OPENING };
 	u32 idle = trial->port ? qlb_claim_idle(&trial->at.flow->pin) : 0;
+	int err;
 
+	if (!trial->pin)
+		return -ENOENT;
 	if (trial->port == port)
-		return true;
+		return 0;
 	if (is_under_way(trial) ? idle < SETTLING_TIME :
 				  trial->port == (port | TRIAL_FAILED) && idle < REFUSAL_TIME)
-		return false;
+		return -EPERM;
+	/* The trial that is replaced must not be in use. Its successor begins unlocked. */
+	if (trial->port && !try_lock_trial(trial))
+		return -EBUSY;
 
 	new.notes.cid_hashes[TRIAL_PORT] = port;
 	new.notes.cid_hashes[TRIAL_BEGAN] = jiffies;
-	if (qlb_pin_add(service, &trial->at, &new))
-		return false;
+	err = qlb_pin_add(service, &trial->at, &new);
+	if (err) {
+		if (trial->port)
+			unlock_trial(trial);
+		return err;
+	}
 
 	trial->words = trial->at.flow->notes.cid_hashes;
 	qlb_count_event(service, QLB_EVENT_REBINDING_HIDDEN);
-	return true;
+	return 0;
 }
 
 /*
@@ -138,7 +162,7 @@ static bool take_translation(struct qlb_flows *flows, const struct qlb_new_trans
 	struct qlb_flow *other;
 	int attempt;
 
-	for (attempt = 0; attempt < MOVE_ATTEMPTS; attempt++) {
+	for (attempt = 0; attempt < ATTEMPTS; attempt++) {
 		other = qlb_flow_to(flows, NULL, &moved->request, &moved->reply.src);
 		if (other)
 			qlb_translation_discard(flows, other);
@@ -151,7 +175,23 @@ static bool take_translation(struct qlb_flows *flows, const struct qlb_new_trans
 	return false;
 }
 
-/* Gives the new port's tuple the old port's pin, and the source by which the backend knows it. */
+/* This pin may exceed pin-limit and evicts none, since two others are about to go. */
+static struct qlb_flow *pin_new_port(const struct qlb_packet *pkt, const struct qlb_new_pin *pin)
+{
+	struct qlb_lookup at = { .key.tuple = pkt->tuple };
+	int attempt, err = -EEXIST;
+
+	for (attempt = 0; attempt < ATTEMPTS && err == -EEXIST; attempt++) {
+		qlb_look_up(pkt->service, &at);
+		err = qlb_flow_set_pin(pkt->service, &at, pin, U32_MAX);
+	}
+	return err ? NULL : at.flow;
+}
+
+/*
+ * Gives the new port's tuple the old port's pin, and the source by which the backend knows it. The
+ * old pins go last, so that other CPUs find either the locked trial or the new pin.
+ */
 static bool complete_move(struct qlb_packet *pkt, const struct qlb_plan *plan, struct trial *trial,
 			  const struct qlb_flow *flow)
 {
@@ -164,29 +204,18 @@ static bool complete_move(struct qlb_packet *pkt, const struct qlb_plan *plan, s
 		.former_client = &flow->request.key.tuple.src,
 	};
 	struct qlb_new_pin pin = { plan->backend->ref, lifetime, QLB_HELD_PINS, QLB_PROVEN };
-	struct qlb_lookup at = { .key.tuple = pkt->tuple };
-	int attempt, err = -EEXIST;
-
-	/* Another CPU has come first. */
-	if (!xchg(&trial->words[TRIAL_PORT], 0))
-		return false;
+	bool translated;
 
 	pin.notes = data_race(trial->pin->notes); /* a packet's note may be missed */
 	pin.notes.made_by = QLB_MADE_BY_REBINDING;
 	pin.notes.indexed = 0;
-	qlb_flow_unpin(service->flows, trial->at.flow);
+	translated = take_translation(service->flows, &moved);
+	pkt->flow = translated ? pin_new_port(pkt, &pin) : NULL;
 	qlb_flow_unpin(service->flows, trial->pin);
-	if (!take_translation(service->flows, &moved))
-		return false;
-
-	for (attempt = 0; attempt < MOVE_ATTEMPTS && err == -EEXIST; attempt++) {
-		qlb_look_up(service, &at);
-		err = qlb_pin_add(service, &at, &pin);
-	}
-	pkt->flow = err ? NULL : at.flow;
-	if (!err)
-		qlb_index_cid(service, at.flow, plan->header.dcid);
-	return true;
+	qlb_flow_unpin(service->flows, trial->at.flow);
+	if (pkt->flow)
+		qlb_index_cid(service, pkt->flow, plan->header.dcid);
+	return translated;
 }
 
 /*
@@ -210,15 +239,14 @@ static bool disguise(struct qlb_packet *pkt, const struct qlb_backend *backend,
 	return true;
 }
 
-/* Finds the flow that has completed a handshake and has used the packet's CID at another port. */
-static struct qlb_flow *flow_at_old_port(const struct qlb_packet *pkt, const struct qlb_plan *plan,
-					 const struct qlb_backend **backend)
+/* The flow of the old port's @pin, if it has completed a handshake and may move. */
+static struct qlb_flow *movable_flow(const struct qlb_packet *pkt, const struct qlb_plan *plan,
+				     struct qlb_flow *pin, const struct qlb_backend *backend)
 {
-	struct qlb_flow *pin = qlb_pin_at_old_port(plan), *flow;
 	struct qlb_endpoint server;
+	struct qlb_flow *flow;
 
-	*backend = qlb_pin_backend(pkt->service, pin);
-	if (!*backend || qlb_claim_standing(&pin->pin) != QLB_PROVEN)
+	if (!backend || qlb_claim_standing(&pin->pin) != QLB_PROVEN)
 		return NULL;
 	/* The tuple has several backends, and only one translation can be carried over. */
 	if (READ_ONCE(pin->notes.former_cid_len))
@@ -228,41 +256,92 @@ static struct qlb_flow *flow_at_old_port(const struct qlb_packet *pkt, const str
 	    plan->pin_idle < TRIAL_TIME)
 		return NULL;
 
-	server = qlb_destination(pkt->service, *backend, &pkt->tuple.dst);
+	server = qlb_destination(pkt->service, backend, &pkt->tuple.dst);
 	flow = qlb_flow_to(pkt->qn->flows, pin, &pin->request.key.tuple, &server);
 	return flow && qlb_claim_standing(&flow->translation) == QLB_PROVEN ? flow : NULL;
 }
 
+/* Whether another CPU has moved a flow to the packet's port since @plan was made. */
+static bool has_just_moved(const struct qlb_plan *plan)
+{
+	const struct qlb_flow *pin = qlb_flow_of_tuple(plan->service->flows, plan->tuple);
+
+	return pin && READ_ONCE(pin->notes.made_by) == QLB_MADE_BY_REBINDING &&
+	       (pin != plan->pin.flow || READ_ONCE(pin->pin.version) != plan->pin.version);
+}
+
+/*
+ * Locks the trial of the packet's port for @flow, which is movable_flow()'s answer for @pin. Either
+ * may be NULL. -EBUSY means that the packet has to give way, and any other error that it is not to
+ * be hidden.
+ */
+static int enter_trial(const struct qlb_plan *plan, const struct qlb_flow *pin,
+		       const struct qlb_flow *flow, const struct qlb_backend *backend,
+		       struct trial *trial)
+{
+	u16 port = ntohs(plan->tuple->src.port);
+	int attempt, err = 0;
+
+	for (attempt = 0; attempt < ATTEMPTS; attempt++) {
+		/* A move under way may have hidden @pin or @flow, so the trial is read after. */
+		smp_rmb();
+		if (pin) {
+			look_up_trial(plan->service, &pin->request.key.tuple, trial);
+			if (trial->port && READ_ONCE(trial->at.flow->notes.trial_busy))
+				return -EBUSY;
+		}
+		/* A move that has removed its trial has made its pin, so that is read last. */
+		smp_rmb();
+		if (has_just_moved(plan))
+			return -EBUSY;
+		if (!flow)
+			return -ENOENT;
+		/* A refusal stands, unless its cause was another CPU that began this very trial. */
+		if (err && err != -EEXIST && trial->port != port)
+			return err;
+
+		err = put_on_trial(plan->service, backend, trial, port);
+		if (!err)
+			return try_lock_trial(trial) ? 0 : -EBUSY;
+	}
+	return -EBUSY;
+}
+
 bool qlb_hide_rebinding(struct qlb_packet *pkt, struct qlb_plan *plan, unsigned int *verdict)
 {
+	struct qlb_flow *pin = qlb_pin_at_old_port(plan);
+	const struct qlb_backend *backend = qlb_pin_backend(pkt->service, pin);
+	struct qlb_flow *flow = movable_flow(pkt, plan, pin, backend);
 	struct qlb_volume volume = qlb_packet_volume(pkt);
-	const struct qlb_service *service = pkt->service;
-	bool v6 = qlb_packet_is_v6(pkt);
-	const struct qlb_backend *backend;
-	struct qlb_flow *flow = flow_at_old_port(pkt, plan, &backend);
+	bool v6 = qlb_packet_is_v6(pkt), moves;
 	struct trial trial;
+	int err;
 
-	if (!flow)
-		return false;
-	if (qlb_is_batch(pkt) && skb_shinfo(pkt->skb)->gso_type & SKB_GSO_FRAGLIST) {
+	if (flow && qlb_is_batch(pkt) && skb_shinfo(pkt->skb)->gso_type & SKB_GSO_FRAGLIST) {
 		*verdict = qlb_batch_split(pkt);
 		return true;
 	}
 
-	look_up_trial(service, &flow->request.key.tuple, &trial);
-	if (!trial.pin || !put_on_trial(service, backend, &trial, ntohs(pkt->tuple.src.port)))
+	err = enter_trial(plan, pin, flow, backend, &trial);
+	if (err == -EBUSY) {
+		*verdict = qlb_drop(pkt, QLB_DROP_REBINDING_BUSY);
+		return true;
+	}
+	if (err)
 		return false;
 
 	plan->backend = backend;
 	plan->rule = QLB_RULE_PINNED;
 	qlb_trace_plan(plan);
-	if (old_port_has_gone(&trial) ? !complete_move(pkt, plan, &trial, flow) :
-					!disguise(pkt, backend, &trial, flow)) {
+	moves = old_port_has_gone(&trial);
+	if (moves ? complete_move(pkt, plan, &trial, flow) : disguise(pkt, backend, &trial, flow))
+		*verdict = qlb_forward(pkt, backend);
+	else
 		*verdict = qlb_drop(pkt, QLB_DROP_NO_MEMORY);
-		return true;
-	}
 
-	*verdict = qlb_forward(pkt, backend);
+	/* A trial that has ended stays locked, for a CPU that looked it up before its end. */
+	if (!moves)
+		unlock_trial(&trial);
 	if (*verdict != NF_DROP)
 		qlb_count_plan(plan, v6, volume);
 	return true;

@@ -2,6 +2,8 @@
 """hide-rebinding: when only a client's port changes, its backend goes on seeing the old one."""
 
 import itertools
+import os
+import time
 from dataclasses import replace
 
 from harness import Network, Rig, endpoint, expect, note, scenario, udp, wait_for, wire
@@ -221,6 +223,74 @@ def batches(lists):
             received = [client.recvfrom(2000) for _ in replies]
             expect([(data, source[:2]) for data, source in received],
                    [(reply, rig.vip) for reply in replies], f"the replies at {udp.name(client)}")
+
+
+def send_from_two_cpus(datagrams, vip):
+    """Each socket sends its datagram from both CPUs at the same moment."""
+    start, senders = time.monotonic() + 0.1, []
+    for cpu in sorted(os.sched_getaffinity(0))[:2]:
+        if sender := os.fork():
+            senders.append(sender)
+            continue
+        try:
+            os.sched_setaffinity(0, {cpu})
+            for turn, (client, datagram) in enumerate(datagrams.items()):
+                while time.monotonic() < start + turn * 0.004:
+                    pass
+                client.sendto(datagram, vip)
+            os._exit(0)
+        finally:
+            os._exit(1)
+    expect([os.waitpid(sender, 0)[1] for sender in senders], [0, 0], "the senders' statuses")
+
+
+@scenario(exclusive=True)
+def on_two_cpus_at_once():
+    """Neither when its trial begins nor when the flow moves does a backend see the new port."""
+    rig = Rig(hide_rebinding=True)
+    first, datagrams = {}, {}
+    for old in [rig.socket() for _ in range(100)]:
+        datagram = wire.short(open_by_hand(rig, old))
+        first[datagram], datagrams[beside(rig, old)] = rig.deliver(old, datagram), datagram
+
+    def all_have_moved():
+        send_from_two_cpus(datagrams, rig.vip)
+        unseen = set(first)
+        while unseen or rig.has_arrival():
+            arrival = rig.receive()
+            expected = first[arrival.data]
+            expect((arrival.backend, arrival.source), (expected.backend, expected.source),
+                   "the backend, and the source that it sees")
+            unseen.discard(arrival.data)
+        for arrival in first.values():
+            arrival.server.sendto(wire.short(), arrival.source)
+        return len(hidden_clients(rig)) == len(first)
+
+    wait_for(all_have_moved, "the old ports to be given up")
+    counters = rig.lb.qlb.counters()
+    note(f"{counters['dropped.rebinding-busy']} packets gave way")
+    expect((counters["events.rebinding-hidden"], counters["dropped.no-memory"]), (len(first), 0),
+           "the hidden moves, and the packets dropped for want of memory")
+
+
+@scenario()
+def at_the_pin_limit():
+    """A flow that moves takes nothing from another, which is still on trial."""
+    def exchange():
+        for new, datagram, old in moving:
+            arrival = rig.deliver(new, datagram)
+            expect(arrival.source, udp.name(old), "the source")
+            arrival.server.sendto(wire.short(), arrival.source)
+        return len(hidden_clients(rig)) == len(moving)
+
+    # Each connection has its pin, an entry in the index, and a trial.
+    rig = Rig(hide_rebinding=True, pin_limit=6)
+    moving = [(beside(rig, old), wire.short(open_by_hand(rig, old)), old)
+              for old in (rig.socket(), rig.socket())]
+    wait_for(exchange, "the old ports to be given up")
+    counters = rig.lb.qlb.counters()
+    expect((counters["events.pin-evicted"], counters["tables.held-pins"]), (0, 4),
+           "the pins that were evicted, and those that are left")
 
 
 @scenario()
