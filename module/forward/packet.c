@@ -253,13 +253,16 @@ void qlb_reinject(const struct qlb_packet *pkt, struct sk_buff *skb, enum qlb_re
 {
 	struct nf_hook_state state = *pkt->state;
 	const struct nf_hook_entries *entries;
-	struct qlb_packet sent = *pkt;
 	unsigned int i;
 
-	sent.skb = skb;
-	if (qlb_leave_to_routing(&sent) == NF_DROP) {
-		kfree_skb(skb);
-		return;
+	if (unlikely(qlb_bridge_info(skb))) {
+		struct qlb_packet sent = *pkt;
+
+		sent.skb = skb;
+		if (qlb_leave_to_routing(&sent) == NF_DROP) {
+			kfree_skb(skb);
+			return;
+		}
 	}
 
 	entries = state.pf == NFPROTO_IPV6 ? rcu_dereference(state.net->nf.hooks_ipv6[state.hook]) :
