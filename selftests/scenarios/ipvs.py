@@ -313,7 +313,7 @@ def forwarding_off(mode):
 
 
 # Alone, since other namespaces' connections share the table, and those that go make it skip lines.
-@scenario(needs=["ipvsadm"], extended=True, exclusive=True)
+@scenario(needs=["ipvsadm"], exclusive=True)
 def growing_table():
     """While the table grows, the kernel lists some of its lines twice."""
     rig = Rig(applied=False)

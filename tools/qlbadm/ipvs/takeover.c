@@ -40,7 +40,7 @@ struct place {
 
 struct seed {
 	struct ipvs_connection connection;
-	const struct place *place;
+	const struct place *place;	/* NULL for a stray, until those are taken out */
 };
 
 struct takeover {
@@ -295,17 +295,12 @@ static void note_connection(const struct ipvs_connection *c, void *arg)
 	const struct newcomer *newcomer = newcomer_at(t, &listener);
 	const struct service *service =
 		newcomer ? config_service(t->config, newcomer->service) : NULL;
-	const struct place *place;
 
 	/* Where it sees no replies, IPVS leaves every finished connection in FIN_WAIT. */
 	if (!service || (c->fin_wait && !mode_rewrites(service->mode)))
 		return;
 
-	place = place_of(t, service, c);
-	if (place)
-		*append(t->seeds, t->n_seeds) = (struct seed){ *c, place };
-	else if (!t->n_strays++)
-		t->stray_server = c->server;
+	*append(t->seeds, t->n_seeds) = (struct seed){ *c, place_of(t, service, c) };
 }
 
 static int compare_seeds(const void *left, const void *right)
@@ -356,9 +351,10 @@ static int send_seeds(struct takeover *t, size_t *added, struct error *err)
 	return ret;
 }
 
-/* Leaves each seed once, and those of one service together. */
+/* Leaves each seed once, and those of one service together. Strays are only counted. */
 static int read_table(struct takeover *t, struct error *err)
 {
+	struct seed last = {};
 	size_t distinct = 0;
 	int ret;
 
@@ -367,9 +363,16 @@ static int read_table(struct takeover *t, struct error *err)
 	ret = ipvs_walk_connections(note_connection, t, err);
 
 	sort(t->seeds, t->n_seeds, sizeof(*t->seeds), compare_seeds);
-	for_each(seed, t->seeds, t->n_seeds)
-		if (!distinct || compare_seeds(&t->seeds[distinct - 1], seed))
+	for_each(seed, t->seeds, t->n_seeds) {
+		if (!compare_seeds(&last, seed))
+			continue;
+
+		last = *seed;
+		if (seed->place)
 			t->seeds[distinct++] = *seed;
+		else if (!t->n_strays++)
+			t->stray_server = seed->connection.server;
+	}
 	t->n_seeds = distinct;
 	return ret;
 }
