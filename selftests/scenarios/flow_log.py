@@ -31,16 +31,19 @@ def events(process, **wanted):
     return [event for event in found if wanted.items() <= event.items()]
 
 
-def story(process, client, length):
+def story(process, client, length, order=list):
     """Wait for so many events of a client, and return what happened and why."""
     def told():
         return events(process, client=endpoint(client.getsockname()),
                       protocol="tcp" if client.type == socket.SOCK_STREAM else "udp")
 
     wait_for(lambda: len(told()) >= length, f"{length} events of {client.getsockname()}")
-    # The events of two flows may be printed in either order.
-    return [(event["event"], event["reason"], event.get("backend"))
-            for event in sorted(told(), key=lambda event: event["time"])]
+    return [(event["event"], event["reason"], event.get("backend")) for event in order(told())]
+
+
+def by_time(told):
+    """For the events of two flows, which may be printed in either order."""
+    return sorted(told, key=lambda event: event["time"])
 
 
 def shake_hands(rig, client):
@@ -150,7 +153,7 @@ def route_leaves_the_masqueraded_link():
             client.sendto(rig.short(backend), rig.vip)
         rig.answer(arrival := rig.deliver(client, rig.short(backend)), client)
         expect(arrival.source[0], way.host(1)[family], "the source on the new link")
-        expect(story(log, client, 3),
+        expect(story(log, client, 3, by_time),
                [("begin", "cid", "be1"), ("end", "source-lost", "be1"), ("begin", "cid", "be1")])
 
 

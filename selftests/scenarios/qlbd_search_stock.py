@@ -27,13 +27,13 @@ def serve(net, server):
     net.service["listen"] = [endpoint(vip) for vip in net.vips.values()]
 
 
-def start_pool(server, mode, balancers=1, backends=3):
+def start_pool(server, mode, balancers=1, backends=3, **checks):
     net = Network(f"{mode}+auto", backends=backends, balancers=balancers)
     net.router.sysctl(HASH_PORTS)
     serve(net, server)
     net.apply(backends={backend.name: backend.config for backend in net.backends[:3]})
     for lb in net.balancers:
-        start_qlbd(lb, **TOLERANT)
+        start_qlbd(lb, **TOLERANT, **checks)
     await_traits(net)
     return net
 
@@ -49,7 +49,7 @@ def cid_notes(net):
 
 @scenario(needs=["nginx"])
 def sample():
-    net = start_pool("nginx", "direct")
+    net = start_pool("nginx", "direct", interval="500ms", timeout="500ms")
     crowd = Crowd(net).connect(12).expect_alive("connecting")
     crowd.migrate().expect_alive("a migration").rebind().expect_alive("a rebinding")
     assert found(net), "no search found an owner"

@@ -8,13 +8,13 @@ import resource
 import time
 from dataclasses import replace
 
-from harness import (NetlinkError, Rig, endpoint, expect, load_modules, machine, note, scenario, udp,
-                     wait_for, wire)
+from harness import NetlinkError, Rig, endpoint, expect, machine, note, scenario, udp, wait_for, wire
 from harness.admin import edited, expect_failure, sample_host, write_file
 from harness.crowd import repeating
 from harness.mock_quic import (CADDY, NGINX, NGTCP2, RETRANSMISSION, Connection, Server, StockRig,
                                expect_kept, expect_no_reset, unanswered)
 from harness.network import BACK, DEFAULT, FRONT, MASQUERADE, ROUTER, STATEFUL_FIREWALL, wait_for_links
+from harness.routing import filter_bridges
 
 SEARCHING = "nat", "nat+masquerade", "stateless-nat", "stateless-nat+fast"
 SEARCH_BYTES = 16 << 20
@@ -177,7 +177,7 @@ def held_packets_resume(place, mode):
                     for family, network in DEFAULT.items()))
         wait_for_links(rig.lb, "front", "back")
     else:
-        load_modules("br_netfilter")
+        filter_bridges(rig.lb)
         for link, subnet in ("front", FRONT), ("back", BACK):
             rig.lb.ip(f"address flush dev {link}", f"link add br-{link} type bridge mcast_snooping 0",
                       f"link set {link} master br-{link}", *subnet.join(f"br-{link}", 1))
