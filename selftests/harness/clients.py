@@ -19,6 +19,8 @@ from .servers import DOWNLOAD, DOWNLOAD_SIZE, certificate, download_body
 QUIC_GO_CLIENT = TOP / "selftests/quic-go-client/quic-go-client"
 TRUST_STORE = "/etc/ssl/certs/ca-certificates.crt"
 TOP_BIT = 0x8000
+# forgetful_nat() leaves a port dead once it has been used.
+_fresh_ports = itertools.count(TOP_BIT + 10000)
 MOVES = {"migrate": [], "rebind": ["--nat-rebinding"]}
 
 
@@ -136,7 +138,8 @@ def download_across_port_change(net, count, patience=PATIENCE // 2):
     for first in range(0, count, 4):
         files = [f"download-{n}" for n in range(first, min(first + 4, count))]
         running = [net.client.spawn(*curl(next(vips), DOWNLOAD, "--http3-only", "--speed-limit", "1",
-                                          "--speed-time", str(patience), "--output", file))
+                                          "--speed-time", str(patience), "--output", file,
+                                          "--local-port", str(next(_fresh_ports))))
                    for file in files]
         whole += sum(process.wait(4 * PATIENCE) == 0 and Path(file).read_bytes() == download_body()
                      for process, file in zip(running, files))
