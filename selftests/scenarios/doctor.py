@@ -390,6 +390,17 @@ def notes(host):
     return [item["note"] for item in report["notes"]]
 
 
+@scenario()
+def before_the_first_check():
+    """The README runs doctor right after the start, when qlbd may have no verdict yet."""
+    host = local_service()
+    host.qlb.request("health-set", {"service": "web", "lease-ms": 600000, "first-round": True})
+    assert any("waiting for a first health check" in note for note in notes(host))
+    host.qlb.request("health-set", {"service": "web", "ttl-ms": 600000,
+                                    "report": {"backend": "be1", "health": "unhealthy"}})
+    expect_findings(host, "no-usable-backend")
+
+
 def router():
     host = Host("lb")
     host.ip("link set lo up", "address add 198.51.100.1 dev lo", "link add sink up type dummy",

@@ -37,13 +37,15 @@ static void examine_layout(struct doctor *doctor, const struct service *service,
 
 static void examine_backends(struct doctor *doctor, const struct service *service)
 {
-	bool stale = false, usable = false;
+	bool stale = false, usable = false, awaited = false;
 
 	for_each(backend, service->backends, service->n_backends) {
 		bool explained = backend->health != QLB_HEALTH_UNHEALTHY && backend->health_detail;
 
 		stale |= backend->health_stale;
 		usable |= backend_is_usable(backend);
+		awaited |= backend->waiting && backend->weight &&
+			   backend->state == QLB_STATE_ACTIVE;
 		if (backend->cid_check <= QLB_CID_CHECK_OK || backend->state != QLB_STATE_ACTIVE)
 			continue;
 		doctor_find(doctor, "unroutable-cids", service, backend, "%s: %s",
@@ -57,7 +59,12 @@ static void examine_backends(struct doctor *doctor, const struct service *servic
 			    "health checks have stopped, and their last verdicts are still in force");
 		doctor_mend(doctor, "systemctl restart qlbd");
 	}
-	if (!usable) {
+	/* Waiting is no fault, and ends with the backend's first verdict. */
+	if (!usable && awaited) {
+		doctor_note(doctor,
+			    "cannot tell yet whether service %s has a usable backend: some are waiting for a first health check, so run doctor again",
+			    service->name);
+	} else if (!usable) {
 		doctor_find(doctor, "no-usable-backend", service, NULL,
 			    "no backend is active, healthy and given a weight");
 		doctor_mend(doctor, "qlbadm backend enable %s BACKEND --wait", service->name);
