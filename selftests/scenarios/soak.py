@@ -19,7 +19,9 @@ SECONDS = int(os.environ.get("QLB_SOAK_SECONDS", 1800))
 LIMIT = 64
 PATIENCE = 180
 # What the kernel's own caches may keep.
-NOISE_BYTES = 8 << 20
+NOISE_BYTES = 1 << 20
+# A smaller change than this is not worth waiting for.
+SETTLED_BYTES = 256 << 10
 # How long qlb remembers a lost entry's translation, at the default flow-timeout.
 REMEMBERED = 120
 # How long a removed backend's packets still get the VIP.
@@ -35,7 +37,7 @@ def settled_memory():
         for shrink in {path.resolve() for path in Path("/sys/kernel/slab").glob("*/shrink")}:
             shrink.write_text("1")
         now = machine.kernel_memory()
-        if now > last - NOISE_BYTES // 32:
+        if now > last - SETTLED_BYTES:
             return min(now, last)
         last = now
 
@@ -137,7 +139,7 @@ def everything():
          f"evicted, {counters['events.flow-restored']} entries restored")
     memory_when_idle()
     with contextlib.suppress(AssertionError):
-        wait_for(lambda: settled_memory() - before < NOISE_BYTES // 32, "translations to expire",
+        wait_for(lambda: settled_memory() - before < SETTLED_BYTES, "translations to expire",
                  REMEMBERED + 30)
     after = settled_memory()
     note(f"kernel memory went from {before >> 10} to {after >> 10} KiB; most grew " +
