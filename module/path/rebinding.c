@@ -119,7 +119,10 @@ static void unlock_trial(const struct trial *trial)
 	smp_store_release(&trial->at.flow->notes.trial_busy, false);
 }
 
-/* Only one port is on trial at a time, which limits how often a flow moves. */
+/*
+ * Only one port is on trial at a time, which limits how often a flow moves. Returns zero if @port
+ * is now on trial. -EBUSY and -EEXIST mean that another CPU came first.
+ */
 static int put_on_trial(const struct qlb_service *service, const struct qlb_backend *backend,
 			struct trial *trial, u16 port)
 {
@@ -189,6 +192,23 @@ static struct qlb_flow *pin_new_port(const struct qlb_packet *pkt, const struct 
 }
 
 /*
+ * The record is looked up afresh. While the flow had no translation, a reply on another CPU may
+ * have made one, and so have moved the pin to a new record.
+ */
+static void unpin_old_port(struct qlb_flows *flows, const struct qlb_tuple *old)
+{
+	struct qlb_flow *pin;
+	int attempt;
+
+	for (attempt = 0; attempt < ATTEMPTS; attempt++) {
+		pin = qlb_flow_of_tuple(flows, old);
+		if (!pin || qlb_pin_quota(pin) == QLB_NO_QUOTA)
+			return;
+		qlb_flow_unpin(flows, pin);
+	}
+}
+
+/*
  * Gives the new port's tuple the old port's pin, and the source by which the backend knows it. The
  * old pins go last, so that other CPUs find either the locked trial or the new pin.
  */
@@ -211,7 +231,7 @@ static bool complete_move(struct qlb_packet *pkt, const struct qlb_plan *plan, s
 	pin.notes.indexed = 0;
 	translated = take_translation(service->flows, &moved);
 	pkt->flow = translated ? pin_new_port(pkt, &pin) : NULL;
-	qlb_flow_unpin(service->flows, trial->pin);
+	unpin_old_port(service->flows, &flow->request.key.tuple);
 	qlb_flow_unpin(service->flows, trial->at.flow);
 	if (pkt->flow)
 		qlb_index_cid(service, pkt->flow, plan->header.dcid);
@@ -283,7 +303,7 @@ static int enter_trial(const struct qlb_plan *plan, const struct qlb_flow *pin,
 	int attempt, err = 0;
 
 	for (attempt = 0; attempt < ATTEMPTS; attempt++) {
-		/* A move under way may have hidden @pin or @flow, so the trial is read after. */
+		/* A move may have removed @pin or @flow, so the trial is read after them. */
 		smp_rmb();
 		if (pin) {
 			look_up_trial(plan->service, &pin->request.key.tuple, trial);

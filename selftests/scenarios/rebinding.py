@@ -225,36 +225,40 @@ def batches(lists):
                    [(reply, rig.vip) for reply in replies], f"the replies at {udp.name(client)}")
 
 
-def send_from_two_cpus(datagrams, vip):
-    """Each socket sends its datagram from both CPUs at the same moment."""
-    start, senders = time.monotonic() + 0.1, []
-    for cpu in sorted(os.sched_getaffinity(0))[:2]:
-        if sender := os.fork():
-            senders.append(sender)
+def on_two_cpus(keys, *senders):
+    """For each key, call both senders at the same moment, each on a CPU of its own."""
+    start, children = time.monotonic() + 0.1, []
+    for cpu, send in zip(sorted(os.sched_getaffinity(0)), senders):
+        if child := os.fork():
+            children.append(child)
             continue
         try:
             os.sched_setaffinity(0, {cpu})
-            for turn, (client, datagram) in enumerate(datagrams.items()):
+            for turn, key in enumerate(keys):
                 while time.monotonic() < start + turn * 0.004:
                     pass
-                client.sendto(datagram, vip)
+                send(key)
             os._exit(0)
         finally:
             os._exit(1)
-    expect([os.waitpid(sender, 0)[1] for sender in senders], [0, 0], "the senders' statuses")
+    expect([os.waitpid(child, 0)[1] for child in children], [0, 0], "the senders' statuses")
 
 
-@scenario(exclusive=True)
-def on_two_cpus_at_once():
-    """Neither when its trial begins nor when the flow moves does a backend see the new port."""
-    rig = Rig(hide_rebinding=True)
-    first, datagrams = {}, {}
-    for old in [rig.socket() for _ in range(100)]:
-        datagram = wire.short(open_by_hand(rig, old))
-        first[datagram], datagrams[beside(rig, old)] = rig.deliver(old, datagram), datagram
+@scenario(other=("request", "replies"), exclusive=True)
+def on_two_cpus_at_once(other):
+    """While a trial begins and the flow moves, another CPU has packets of the same connection."""
+    def request(datagram):
+        new[datagram].sendto(datagram, rig.vip)
+
+    def reply(datagram):
+        first[datagram].server.sendto(answer, first[datagram].source)
+
+    def replies(datagram):
+        for _ in range(4):
+            reply(datagram)
 
     def all_have_moved():
-        send_from_two_cpus(datagrams, rig.vip)
+        on_two_cpus(first, request, request if other == "request" else replies)
         unseen = set(first)
         while unseen or rig.has_arrival():
             arrival = rig.receive()
@@ -262,15 +266,21 @@ def on_two_cpus_at_once():
             expect((arrival.backend, arrival.source), (expected.backend, expected.source),
                    "the backend, and the source that it sees")
             unseen.discard(arrival.data)
-        for arrival in first.values():
-            arrival.server.sendto(wire.short(), arrival.source)
+        for datagram in first:
+            reply(datagram)
         return len(hidden_clients(rig)) == len(first)
 
+    rig, first, new, answer = Rig(hide_rebinding=True), {}, {}, wire.short()
+    for old in [rig.socket() for _ in range(100)]:
+        datagram = wire.short(open_by_hand(rig, old))
+        first[datagram], new[datagram] = rig.deliver(old, datagram), beside(rig, old)
     wait_for(all_have_moved, "the old ports to be given up")
+
     counters = rig.lb.qlb.counters()
     note(f"{counters['dropped.rebinding-busy']} packets gave way")
-    expect((counters["events.rebinding-hidden"], counters["dropped.no-memory"]), (len(first), 0),
-           "the hidden moves, and the packets dropped for want of memory")
+    expect(counters["events.rebinding-hidden"], len(first), "the hidden moves")
+    expect(counters["tables.held-pins"], 2 * len(first), "the new ports' pins and the index's entries")
+    expect(counters["dropped.no-memory"], 0, "the packets dropped for want of memory")
 
 
 @scenario()
