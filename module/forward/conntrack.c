@@ -239,6 +239,18 @@ static struct nf_conn *replace(struct net *net, const struct qlb_flow *flow,
 }
 
 /*
+ * Only one translation has a given reply tuple. So if @flow still has it, qlb's entry @old was made
+ * for a translation that has ended. A reply does that if it meets a hidden rebinding's move.
+ */
+static bool is_superseded(const struct nf_conn *old, const struct qlb_flow *flow)
+{
+	/* If @old is that of @flow's successor, the end of @flow has to be seen too. */
+	smp_rmb();
+	return qlb_ct_is_ours(old) && qlb_flow_translates(flow) &&
+	       qlb_claim_standing(&flow->translation) == QLB_PROVEN;
+}
+
+/*
  * Conntrack may have another entry with the flow's reply tuple. An entry that the backend opened is
  * a leftover, and is replaced. An entry for the same request is either qlb's, just restored by
  * another CPU, or that of an earlier balancer such as IPVS. In the latter case the new entry takes
@@ -255,8 +267,10 @@ static struct nf_conn *try_to_restore(struct net *net, const struct qlb_flow *fl
 	if (same && qlb_ct_is_ours(old))
 		return old;
 
-	ct = same || dir == IP_CT_DIR_ORIGINAL ? replace(net, flow, recipe, old, same) :
-						 ERR_PTR(-EADDRINUSE);
+	if (same || dir == IP_CT_DIR_ORIGINAL || is_superseded(old, flow))
+		ct = replace(net, flow, recipe, old, same);
+	else
+		ct = ERR_PTR(-EADDRINUSE);
 	recipe->adopted |= same && !IS_ERR(ct);
 	nf_ct_put(old);
 	return ct;

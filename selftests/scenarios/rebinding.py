@@ -257,15 +257,16 @@ def on_two_cpus_at_once(other):
         for _ in range(4):
             reply(datagram)
 
+    def expect_hidden(arrival):
+        expected = first[arrival.data]
+        expect((arrival.backend, arrival.source), (expected.backend, expected.source),
+               "the backend, and the source that it sees")
+
     def all_have_moved():
+        """A packet may be dropped in the race, but none may show the new port."""
         on_two_cpus(first, request, request if other == "request" else replies)
-        unseen = set(first)
-        while unseen or rig.has_arrival():
-            arrival = rig.receive()
-            expected = first[arrival.data]
-            expect((arrival.backend, arrival.source), (expected.backend, expected.source),
-                   "the backend, and the source that it sees")
-            unseen.discard(arrival.data)
+        while rig.has_arrival():
+            expect_hidden(rig.receive())
         for datagram in first:
             reply(datagram)
         return len(hidden_clients(rig)) == len(first)
@@ -275,9 +276,13 @@ def on_two_cpus_at_once(other):
         datagram = wire.short(open_by_hand(rig, old))
         first[datagram], new[datagram] = rig.deliver(old, datagram), beside(rig, old)
     wait_for(all_have_moved, "the old ports to be given up")
+    for datagram in first:
+        request(datagram)
+        expect_hidden(rig.receive())
 
     counters = rig.lb.qlb.counters()
-    note(f"{counters['dropped.rebinding-busy']} packets gave way")
+    note(f"{counters['dropped.rebinding-busy']} packets gave way, "
+         f"and conntrack refused {counters['dropped.conntrack']}")
     expect(counters["events.rebinding-hidden"], len(first), "the hidden moves")
     expect(counters["tables.held-pins"], 2 * len(first), "the new ports' pins and the index's entries")
     expect(counters["dropped.no-memory"], 0, "the packets dropped for want of memory")
