@@ -126,12 +126,28 @@ static __always_inline struct qlb_flow *unless_expired(struct qlb_flows *flows,
 	return NULL;
 }
 
-__flatten struct qlb_flow *qlb_flow_of_reply(struct qlb_flows *flows, const struct qlb_tuple *reply)
+static __always_inline struct qlb_flow_node *find_reply(struct qlb_flows *flows,
+							const struct qlb_tuple *reply)
 {
 	const struct qlb_flow_key key = { .tuple = *reply, .variant = REPLY_VARIANT };
-	struct qlb_flow_node *node = rhashtable_lookup(&flows->table, &key, params);
+
+	return rhashtable_lookup(&flows->table, &key, params);
+}
+
+__flatten struct qlb_flow *qlb_flow_of_reply(struct qlb_flows *flows, const struct qlb_tuple *reply)
+{
+	struct qlb_flow_node *node = find_reply(flows, reply);
 
 	return node ? unless_expired(flows, container_of(node, struct qlb_flow, reply)) : NULL;
+}
+
+void qlb_translation_end_by_reply(struct qlb_flows *flows, const struct qlb_tuple *reply,
+				  enum qlb_flow_reason reason)
+{
+	struct qlb_flow_node *node = find_reply(flows, reply);
+
+	if (node)
+		qlb_translation_end(flows, container_of(node, struct qlb_flow, reply), reason);
 }
 
 /* A client may reach thousands of backends from one port, so each gets its own hash chain. */

@@ -497,7 +497,11 @@ struct qlb_flow *qlb_flow_translate(struct qlb_flows *flows, const struct qlb_ne
 void qlb_translation_end(struct qlb_flows *flows, struct qlb_flow *flow,
 			 enum qlb_flow_reason reason);
 
-/* The same, for a translation that another is about to replace. */
+/* The same, for whichever translation has @reply, even one that another CPU is still making. */
+void qlb_translation_end_by_reply(struct qlb_flows *flows, const struct qlb_tuple *reply,
+				  enum qlb_flow_reason reason);
+
+/* Ends a translation that another is about to replace. */
 static inline void qlb_translation_discard(struct qlb_flows *flows, struct qlb_flow *flow)
 {
 	qlb_translation_end(flows, flow, QLB_FLOW_REASON_REPLACED);

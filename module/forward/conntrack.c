@@ -239,8 +239,9 @@ static struct nf_conn *replace(struct net *net, const struct qlb_flow *flow,
 }
 
 /*
- * Only one translation has a given reply tuple. So if @flow still has it, qlb's entry @old was made
- * for a translation that has ended. A reply does that if it meets a hidden rebinding's move.
+ * Only one translation has a given reply tuple. So if @flow still has it, qlb's entry @old belongs
+ * to no translation. A reply can leave such an entry for a moment if it meets a hidden rebinding's
+ * move. Only a proven flow may remove it, since any other may be a guess.
  */
 static bool is_superseded(const struct nf_conn *old, const struct qlb_flow *flow)
 {
@@ -254,7 +255,7 @@ static bool is_superseded(const struct nf_conn *old, const struct qlb_flow *flow
  * Conntrack may have another entry with the flow's reply tuple. An entry that the backend opened is
  * a leftover, and is replaced. An entry for the same request is either qlb's, just restored by
  * another CPU, or that of an earlier balancer such as IPVS. In the latter case the new entry takes
- * its place and its state.
+ * its place and its state. An entry of qlb's for another request is replaced if it is superseded.
  */
 static struct nf_conn *try_to_restore(struct net *net, const struct qlb_flow *flow,
 				      struct qlb_ct_recipe *recipe)

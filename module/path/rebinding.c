@@ -169,9 +169,7 @@ static bool take_translation(struct qlb_flows *flows, const struct qlb_new_trans
 		other = qlb_flow_to(flows, NULL, &moved->request, &moved->reply.src);
 		if (other)
 			qlb_translation_discard(flows, other);
-		other = qlb_flow_of_reply(flows, &moved->reply);
-		if (other)
-			qlb_translation_end(flows, other, QLB_FLOW_REASON_REBINDING);
+		qlb_translation_end_by_reply(flows, &moved->reply, QLB_FLOW_REASON_REBINDING);
 		if (!IS_ERR(qlb_flow_translate(flows, moved)))
 			return true;
 	}
@@ -197,14 +195,15 @@ static struct qlb_flow *pin_new_port(const struct qlb_packet *pkt, const struct 
  */
 static void unpin_old_port(struct qlb_flows *flows, const struct qlb_tuple *old)
 {
-	struct qlb_flow *pin;
+	struct qlb_flow *pin, *unpinned = NULL;
 	int attempt;
 
 	for (attempt = 0; attempt < ATTEMPTS; attempt++) {
 		pin = qlb_flow_of_tuple(flows, old);
-		if (!pin || qlb_pin_quota(pin) == QLB_NO_QUOTA)
+		if (!pin || pin == unpinned)
 			return;
 		qlb_flow_unpin(flows, pin);
+		unpinned = pin;
 	}
 }
 
