@@ -98,6 +98,32 @@ def docker():
             arrival.server.sendto(wire.short(), (arrival.source[0], 9))
 
 
+@scenario(needs=["nft", "conntrack"])
+def masquerade_after_a_flush():
+    """Masquerade gives a new client the port of a flow that has lost its entry. The flow keeps it."""
+    rig = Rig(backends=1, handshake_timeout="600s")
+    owner = rig.backends[0]
+    rig.lb.nft("""
+        table inet host {
+            chain postrouting {
+                type nat hook postrouting priority srcnat
+                oifname "back" masquerade
+            }
+        }""")
+    for _ in rig.families():
+        first, second = rig.socket(), rig.socket()
+        held = rig.deliver(first, rig.short(owner))
+        rig.answer(held, first)
+        expect(held.source[1], udp.name(second)[1], "the port that masquerade tries first")
+
+        rig.lb.run("conntrack", "-F")
+        moved = rig.deliver(second, rig.short(owner))
+        assert moved.source != held.source, f"both clients arrive from {held.source}"
+        for client, arrival in (first, held), (second, moved):
+            rig.answer(arrival, client)
+            expect(rig.deliver(client, rig.short(owner)).source, arrival.source, "the source")
+
+
 @scenario(needs=["nft"])
 def stateless_behind_a_firewall():
     rig = Rig("stateless-nat", backends=2)

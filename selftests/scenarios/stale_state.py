@@ -4,7 +4,7 @@
 import time
 from collections import Counter
 
-from harness import Rig, endpoint, expect, machine, note, scenario, wait_for, wire
+from harness import Rig, endpoint, expect, machine, note, scenario, udp, wait_for, wire
 from harness.family import traffic
 
 TRACK_EVERYTHING = """
@@ -35,6 +35,40 @@ def client_came_first(mode):
     rig.lb.qlbadm("service", "del", "web")
     for family in rig.families():
         expect(rig.deliver(clients[family], wire.short()).backend, rig.lb)
+
+
+@scenario(needs=["nft"])
+def leftover_has_the_clients_port():
+    """A DNAT rule's entry has the reply's tuple, so NAT alone would change the client's port."""
+    rig = Rig(backends=1, applied=False)
+    owner = rig.backends[0]
+    rig.lb.nft(TRACK_EVERYTHING)
+    clients = {}
+    for family in rig.families():
+        rig.lb.nft(f"add rule inet host prerouting udp dport {rig.vip[1]} dnat "
+                   f"{'ip' if family == 'ipv4' else 'ip6'} to {endpoint(owner.listens[family])}")
+        clients[family] = rig.socket()
+        expect(rig.route(clients[family], wire.short()), owner)
+
+    rig.apply()
+    for family in rig.families():
+        for datagram in wire.initial(), wire.handshake(), rig.short(owner):
+            expect(rig.route(clients[family], datagram), owner)
+
+
+@scenario(needs=["conntrack"])
+def leftover_in_the_backends_zone():
+    """Zones are reused, so the client's entry there may lead to a backend that had it before."""
+    rig = Rig(backends=2)
+    owner, former = rig.backends
+    zone = rig.lb.qlb.backends()[owner.name]["zone"]
+    for family in rig.families():
+        client = rig.socket()
+        host, port = udp.name(client)
+        rig.lb.run("conntrack", "-I", "-p", "udp", "-t", 600, "--orig-zone", zone,
+                   "-s", host, "--sport", port, "-d", rig.vip[0], "--dport", rig.vip[1],
+                   "--dst-nat", endpoint(former.listens[family]))
+        rig.expect_route(client, rig.short(owner), owner, "decoded")
 
 
 @scenario(mode=("nat", "stateless-nat+fast"), core={"mode": ("nat",)})
