@@ -4,7 +4,7 @@
 import socket
 
 from harness import MODES, Rig, endpoint, expect, inet, load_modules, scenario, udp, wait_for, wire
-from harness.network import BACK, DEFAULT, FRONT, ROUTER, wait_for_links
+from harness.network import BACK, DEFAULT, FRONT, MASQUERADE, ROUTER, wait_for_links
 from harness.tcp import Connection, exchange
 
 
@@ -103,13 +103,7 @@ def masquerade_after_a_flush():
     """Masquerade gives a new client the port of a flow that has lost its entry. The flow keeps it."""
     rig = Rig(backends=1, handshake_timeout="600s")
     owner = rig.backends[0]
-    rig.lb.nft("""
-        table inet host {
-            chain postrouting {
-                type nat hook postrouting priority srcnat
-                oifname "back" masquerade
-            }
-        }""")
+    rig.lb.nft(MASQUERADE.replace(" fully-random", ""))
     for _ in rig.families():
         first, second = rig.socket(), rig.socket()
         held = rig.deliver(first, rig.short(owner))

@@ -7,6 +7,8 @@ from collections import Counter
 from harness import Rig, endpoint, expect, machine, note, scenario, udp, wait_for, wire
 from harness.family import traffic
 
+from .adoption import dnat_rule
+
 TRACK_EVERYTHING = """
     table inet host {
         chain prerouting {
@@ -42,11 +44,9 @@ def leftover_has_the_clients_port():
     """A DNAT rule's entry has the reply's tuple, so NAT alone would change the client's port."""
     rig = Rig(backends=1, applied=False)
     owner = rig.backends[0]
-    rig.lb.nft(TRACK_EVERYTHING)
+    rig.lb.nft(dnat_rule(owner, masquerade=False))
     clients = {}
     for family in rig.families():
-        rig.lb.nft(f"add rule inet host prerouting udp dport {rig.vip[1]} dnat "
-                   f"{'ip' if family == 'ipv4' else 'ip6'} to {endpoint(owner.listens[family])}")
         clients[family] = rig.socket()
         expect(rig.route(clients[family], wire.short()), owner)
 
